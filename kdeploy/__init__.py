@@ -1,0 +1,1 @@
+"""Run Kubernetes on your own hosts over SSH."""

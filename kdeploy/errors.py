@@ -1,0 +1,65 @@
+"""Every failure that kdeploy reports. The class decides the exit code; `code` names the cause."""
+
+
+class KdeployError(Exception):
+    """An operation failed."""
+
+    exit_code = 1
+    default_code = "failed"
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        code: str | None = None,
+        node: str | None = None,
+        step: str | None = None,
+        remedy: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.code = code or self.default_code
+        self.node = node
+        self.step = step
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        place = ": ".join(part for part in (self.node, self.step) if part)
+        text = f"{place}: {self.message}" if place else self.message
+        return f"{text}\n{self.remedy}" if self.remedy else text
+
+    def to_json(self) -> dict[str, str | None]:
+        return {
+            "code": self.code,
+            "message": self.message,
+            "node": self.node,
+            "step": self.step,
+            "remedy": self.remedy,
+        }
+
+
+class TransientError(KdeployError):
+    """A failure that can pass by itself: a timeout, a reset, a 5xx or a conflict."""
+
+    default_code = "unavailable"
+
+
+class InputError(KdeployError):
+    """A file, flag or name that the user gave cannot be used."""
+
+    exit_code = 2
+    default_code = "bad_input"
+
+
+class RefusedError(KdeployError):
+    """The operation is unsafe, and nothing was changed."""
+
+    exit_code = 3
+    default_code = "refused"
+
+
+class InterruptedRunError(KdeployError):
+    """A signal ended the run. Running the same command again continues it."""
+
+    exit_code = 130
+    default_code = "interrupted"
