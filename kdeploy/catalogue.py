@@ -54,7 +54,9 @@ def default_version() -> Version:
 def resolve(text: str) -> Version:
     """Read `1.34`, `v1.34.3` or RKE's `v1.32.6-rancher1-1` as a version in the catalogue."""
     minors = _data()["minors"]
-    supported = f"Use a version from {next(iter(minors))} to {next(reversed(minors))}; `kdeploy versions` lists them."
+    supported = (
+        f"Use a version from {next(iter(minors))} to {next(reversed(minors))}; `kdeploy versions` lists them."
+    )
     match = _VERSION.fullmatch(text.strip())
     if not match:
         raise InputError(f"{text!r} is not a Kubernetes version", code="bad_version", remedy=supported)
