@@ -1,11 +1,18 @@
 """Every failure that kdeploy reports. The class decides the exit code; `code` names the cause."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kdeploy.results import Result
+
 
 class KdeployError(Exception):
     """An operation failed."""
 
     exit_code = 1
     default_code = "failed"
+    result: "Result | None" = None
+    """What the operation had planned or done by the time it failed."""
 
     def __init__(
         self,

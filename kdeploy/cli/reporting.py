@@ -1,0 +1,92 @@
+"""Turns a command's results and errors into output and an exit code."""
+
+import json
+import signal
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import typer
+
+from kdeploy.cli.options import Format
+from kdeploy.errors import InterruptedRunError, KdeployError
+
+
+@dataclass
+class Verbosity:
+    debug: bool = False
+    quiet: bool = False
+
+
+# Set once, from the flags that may stand anywhere on the command line.
+verbosity = Verbosity()
+
+
+class Report:
+    def __init__(self, output: Format) -> None:
+        self.output = output
+        self.keys: dict[str, object] = {}
+        self.exit_code = 0
+
+    def add(self, **keys: object) -> None:
+        """Add keys to the JSON document."""
+        self.keys.update(keys)
+
+    def say(self, text: str) -> None:
+        """Print a result for people; JSON output leaves it out."""
+        if self.output is Format.TEXT:
+            typer.echo(text)
+
+    def note(self, text: str) -> None:
+        """Print progress on standard error."""
+        if not verbosity.quiet:
+            typer.echo(text, err=True)
+
+    def finish(self, error: KdeployError | None) -> int:
+        if error:
+            typer.echo(f"Error: {error}", err=True)
+        if self.output is Format.JSON:
+            document = {"ok": error is None, "error": error.to_json() if error else None, **self.keys}
+            typer.echo(json.dumps(document, indent=2, default=str))
+        return error.exit_code if error else self.exit_code
+
+
+@contextmanager
+def command(output: Format) -> Iterator[Report]:
+    report = Report(output)
+    error = None
+    # Ending through an exception is what releases the locks.
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)
+        if number and not (name == "SIGHUP" and signal.getsignal(number) is signal.SIG_IGN):
+            signal.signal(number, signal.default_int_handler)
+    try:
+        yield report
+    except typer.Exit:
+        raise
+    except (Exception, KeyboardInterrupt) as caught:
+        if verbosity.debug:
+            traceback.print_exc(file=sys.stderr)
+        error = _explain(caught)
+    if exit_code := report.finish(error):
+        raise typer.Exit(exit_code)
+
+
+def _explain(caught: BaseException) -> KdeployError:
+    if isinstance(caught, KdeployError):
+        return caught
+    if isinstance(caught, KeyboardInterrupt | typer.Abort):
+        return InterruptedRunError("interrupted", remedy="Run the same command again to continue.")
+    if isinstance(caught, OSError) and caught.filename:
+        return KdeployError(
+            f"{caught.filename}: {caught.strerror}",
+            code="file",
+            remedy="Check the path, its permissions and the free space, then run the command again.",
+        )
+    return KdeployError(
+        f"{type(caught).__name__}: {caught}",
+        code="internal",
+        remedy="This is a fault in kdeploy. Run again with --debug and report the traceback.",
+    )

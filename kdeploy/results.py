@@ -1,0 +1,44 @@
+"""What operations return."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from kdeploy.errors import KdeployError
+
+
+class Status(StrEnum):
+    PLANNED = "planned"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True)
+class StepReport:
+    node: str | None
+    """None for a step that concerns the whole cluster."""
+    action: str
+    reason: str
+    status: Status = Status.PLANNED
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Result:
+    """The steps of an operation. A failed operation carries its own on the error, as `result`."""
+
+    steps: tuple[StepReport, ...] = ()
+    failed_nodes: tuple[str, ...] = ()
+    kubeconfig: Path | None = None
+    pending: tuple[str, ...] = ()
+    """Add-ons that are applied but cannot run yet."""
+
+    @property
+    def changed(self) -> bool:
+        return any(step.status in (Status.DONE, Status.FAILED) for step in self.steps)
+
+    def failing(self, error: KdeployError) -> KdeployError:
+        error.result = self
+        return error

@@ -1,0 +1,1 @@
+"""The state file: its content, its format on disk and its local lock."""

@@ -1,0 +1,93 @@
+"""The state file's format: a readable header, then the state, plain or encrypted."""
+
+import base64
+import json
+import os
+from functools import lru_cache
+from typing import Any
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
+
+from kdeploy.errors import RefusedError
+from kdeploy.state.model import Header, State
+
+FORMAT = 1
+CIPHER = "scrypt-aes-256-gcm"
+RECOVER = "Run `kdeploy state recover` to fetch the copy from the control-plane hosts."
+
+
+def encode(header: Header, state: State, passphrase: str | None) -> bytes:
+    document = header.model_dump(mode="json")
+    if passphrase is None:
+        document["state"] = state.model_dump(mode="json")
+    else:
+        salt, nonce = _salt(), os.urandom(12)
+        data = AESGCM(_key(passphrase, salt)).encrypt(nonce, state.model_dump_json().encode(), _bound(header))
+        parts = {"salt": salt, "nonce": nonce, "data": data}
+        document["encrypted"] = {"cipher": CIPHER} | {k: base64.b64encode(v).decode() for k, v in parts.items()}
+    return json.dumps(document, indent=2).encode() + b"\n"
+
+
+def decode_header(content: bytes, source: str) -> Header:
+    return _split(content, source)[0]
+
+
+def is_encrypted(content: bytes, source: str) -> bool:
+    return "encrypted" in _split(content, source)[1]
+
+
+def decode(content: bytes, source: str, passphrase: str | None) -> tuple[Header, State]:
+    header, document = _split(content, source)
+    try:
+        if "encrypted" in document:
+            return header, State.model_validate_json(_decrypt(header, document["encrypted"], source, passphrase))
+        return header, State.model_validate(document["state"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise _unreadable(source) from error
+
+
+def _split(content: bytes, source: str) -> tuple[Header, dict[str, Any]]:
+    try:
+        document = json.loads(content)
+        if document["format"] > FORMAT:
+            raise RefusedError(
+                f"{source} has format {document['format']}, and this kdeploy reads up to format {FORMAT}",
+                code="state_too_new",
+                remedy="Upgrade kdeploy to the release that wrote it, or a later one.",
+            )
+        return Header.model_validate({key: document[key] for key in Header.model_fields}), document
+    except (ValueError, KeyError, TypeError) as error:
+        raise _unreadable(source) from error
+
+
+def _decrypt(header: Header, sealed: dict[str, str], source: str, passphrase: str | None) -> bytes:
+    remedy = "Put the passphrase in KDEPLOY_STATE_PASSPHRASE, or its file in KDEPLOY_STATE_PASSPHRASE_FILE."
+    if passphrase is None:
+        raise RefusedError(f"{source} is encrypted", code="state_passphrase", remedy=remedy)
+    salt, nonce, data = (base64.b64decode(sealed[part]) for part in ("salt", "nonce", "data"))
+    try:
+        return AESGCM(_key(passphrase, salt)).decrypt(nonce, data, _bound(header))
+    except InvalidTag:
+        message = f"the passphrase does not open {source}, or the file was altered"
+        raise RefusedError(message, code="state_passphrase", remedy=remedy) from None
+
+
+def _bound(header: Header) -> bytes:
+    return f"{header.cluster_id} {header.generation} {header.revisions[0]}".encode()
+
+
+@lru_cache(maxsize=1)
+def _salt() -> bytes:
+    """One salt for a process, so that the slow derivation runs once however often the state is saved."""
+    return os.urandom(16)
+
+
+@lru_cache(maxsize=4)
+def _key(passphrase: str, salt: bytes) -> bytes:
+    return Scrypt(salt, length=32, n=2**16, r=8, p=1).derive(passphrase.encode())
+
+
+def _unreadable(source: str) -> RefusedError:
+    return RefusedError(f"{source} is damaged, or is not a state file", code="state_unreadable", remedy=RECOVER)

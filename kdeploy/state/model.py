@@ -1,0 +1,115 @@
+"""What kdeploy remembers about a cluster. docs/state.md describes each key."""
+
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_serializer
+
+from kdeploy.config import Role
+from kdeploy.pki.certificates import KeyPair
+
+
+class Record(BaseModel):
+    # Validation errors must not quote keys.
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Login(Record):
+    """Enough to reach a host whose entry has left cluster.yml. Never a key or a password."""
+
+    address: str
+    port: int | None = None
+    user: str | None = None
+    key_path: str | None = None
+    certificate_path: str | None = None
+    docker_socket: str = "/var/run/docker.sock"
+    sudo: bool = False
+
+
+class NodeRecord(Record):
+    name: str
+    host_id: str
+    login: Login
+    ip: str
+    roles: frozenset[Role]
+    pod_cidr: str | None = None
+    host_key: str | None = None
+    host_key_trusted: bool = False
+    joined: bool = False
+    certificates: dict[str, KeyPair] = Field(default_factory=dict)
+
+    @field_serializer("roles")
+    def _sorted_roles(self, roles: frozenset[Role]) -> list[str]:
+        return sorted(roles)
+
+    @property
+    def is_critical(self) -> bool:
+        return bool(self.roles & {Role.ETCD, Role.CONTROLPLANE})
+
+
+class Leftover(Record):
+    """A removed host that could not be cleaned."""
+
+    name: str
+    host_id: str
+    login: Login
+
+
+class EncryptionKey(Record):
+    name: str
+    secret: str = Field(repr=False)
+
+
+class Intent(Record):
+    """An operation that must finish before another may start."""
+
+    command: str
+    details: dict[str, str] = Field(default_factory=dict)
+
+
+class State(Record):
+    cluster_id: str
+    kubernetes_version: str
+    fixed: dict[str, str]
+    authorities: dict[str, KeyPair]
+    service_account_key: str = Field(repr=False)
+    encryption_keys: tuple[EncryptionKey, ...] = ()
+    certificates: dict[str, KeyPair] = Field(default_factory=dict)
+    etcd_cluster_id: str | None = None
+    bastion_host_keys: dict[str, str] = Field(default_factory=dict)
+    nodes: tuple[NodeRecord, ...] = ()
+    retired_hosts: tuple[str, ...] = ()
+    leftovers: tuple[Leftover, ...] = ()
+    intent: Intent | None = None
+
+    def with_node(self, host_id: str, **changes: Any) -> Self:
+        return self.but(nodes=tuple(n.but(**changes) if n.host_id == host_id else n for n in self.nodes))
+
+
+class Writer(Record):
+    user: str
+    machine: str
+    command: str
+    time: str
+
+    def __str__(self) -> str:
+        return f"{self.user}@{self.machine} (`kdeploy {self.command}`, {self.time})"
+
+
+class Header(Record):
+    """The part of a state file that stays readable when the rest is encrypted."""
+
+    format: int
+    cluster_id: str
+    generation: int
+    revisions: tuple[str, ...] = Field(min_length=1)
+    """A random ID for each recent generation, newest first: it tells an old copy from a diverged one."""
+    writer: Writer
+
+    def descends_from(self, other: "Header") -> bool:
+        age = self.generation - other.generation
+        if age < 0:
+            return False
+        return age >= len(self.revisions) or self.revisions[age] == other.revisions[0]

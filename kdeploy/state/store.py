@@ -1,0 +1,112 @@
+"""The local state file and its previous generations."""
+
+import getpass
+import os
+import secrets
+import socket
+from datetime import UTC, datetime
+from pathlib import Path
+
+from kdeploy.atomic import write_private
+from kdeploy.errors import InputError, RefusedError
+from kdeploy.state import codec
+from kdeploy.state.model import Header, State, Writer
+
+KEPT_GENERATIONS = 20
+KEPT_REVISIONS = 64
+
+
+def writer(command: str) -> Writer:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        user = "unknown"
+    return Writer(user=user, machine=socket.gethostname(), command=command, time=f"{_now():%Y-%m-%dT%H:%M:%SZ}")
+
+
+def passphrase_from_environment() -> str | None:
+    if passphrase := os.environ.get("KDEPLOY_STATE_PASSPHRASE"):
+        return passphrase
+    if not (name := os.environ.get("KDEPLOY_STATE_PASSPHRASE_FILE")):
+        return None
+    remedy = "Point KDEPLOY_STATE_PASSPHRASE_FILE at a UTF-8 file that holds the passphrase."
+    try:
+        passphrase = Path(name).expanduser().read_text(encoding="utf-8-sig").rstrip("\r\n")
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"cannot read the passphrase file {name}", remedy=remedy) from error
+    if not passphrase:
+        raise InputError(f"the passphrase file {name} is empty", remedy=remedy)
+    return passphrase
+
+
+class Store:
+    def __init__(self, path: Path, passphrase: str | None) -> None:
+        self.path = path
+        self.history = path.with_name(f"{path.name}.history")
+        self.passphrase = passphrase
+        self.header: Header | None = None
+        self.state: State | None = None
+        self.content = b""
+
+    def load(self) -> None:
+        """Leaves `state` as None where there is no file."""
+        try:
+            content = self.path.read_bytes()
+        except FileNotFoundError:
+            return
+        self.use(content, str(self.path))
+
+    def use(self, content: bytes, source: str) -> None:
+        self.header, self.state = codec.decode(content, source, self.passphrase)
+        self.content = content
+
+    @property
+    def awaits_encryption(self) -> bool:
+        return bool(self.passphrase and self.content) and not codec.is_encrypted(self.content, str(self.path))
+
+    def save(self, state: State, command: str) -> None:
+        """Write `state` as the next generation."""
+        previous = self.header
+        header = Header(
+            format=codec.FORMAT,
+            cluster_id=state.cluster_id,
+            generation=previous.generation + 1 if previous else 1,
+            revisions=(secrets.token_hex(4), *(previous.revisions if previous else ()))[:KEPT_REVISIONS],
+            writer=writer(command),
+        )
+        content = codec.encode(header, state, self.passphrase)
+        self.replace(content)
+        self.header, self.state, self.content = header, state, content
+
+    def replace(self, content: bytes) -> None:
+        self._keep_current()
+        write_private(self.path, content)
+
+    def retire(self) -> None:
+        """Move the file into the history: its keys still open the cluster's snapshots."""
+        self._keep_current(prefix="removed-")
+        self.path.unlink(missing_ok=True)
+
+    def _keep_current(self, prefix: str = "") -> None:
+        if not self.path.exists():
+            return
+        self.history.mkdir(mode=0o700, exist_ok=True)
+        content = self.path.read_bytes()
+        write_private(self.history / f"{prefix}{_now():%Y%m%dT%H%M%S.%fZ}.kdstate", content)
+        for old in sorted(self.history.glob("2*.kdstate"))[:-KEPT_GENERATIONS]:
+            old.unlink()
+        if self.awaits_encryption:
+            self._encrypt_history()
+
+    def _encrypt_history(self) -> None:
+        """A passphrase would protect nothing while the same keys lay beside it in plain text."""
+        for path in self.history.glob("*.kdstate"):
+            try:
+                header, state = codec.decode(path.read_bytes(), str(path), None)
+            except RefusedError:
+                continue
+            write_private(path, codec.encode(header, state, self.passphrase))
+
+
+def _now() -> datetime:
+    return datetime.now(UTC)
