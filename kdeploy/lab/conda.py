@@ -1,0 +1,56 @@
+"""Fetches the Kubernetes and CoreDNS programs from conda-forge."""
+
+import asyncio
+from pathlib import Path
+
+from kdeploy.errors import KdeployError
+from kdeploy.lab import cache
+from kdeploy.lab.machine import Progress
+
+COREDNS_VERSION = "1.8.4"
+
+
+def kubernetes(version: str, progress: Progress) -> Path:
+    """The directory that holds kubectl, kubeadm, the kubelet and the control plane's programs."""
+    specs = [f"kubernetes-server=={version}", f"kubernetes-client=={version}"]
+    return _programs(f"kubernetes-{version}", specs, progress)
+
+
+def coredns(progress: Progress) -> Path:
+    return _programs(f"coredns-{COREDNS_VERSION}", [f"coredns=={COREDNS_VERSION}"], progress) / "coredns"
+
+
+def _programs(name: str, specs: list[str], progress: Progress) -> Path:
+    def build(target: Path) -> None:
+        progress(f"Fetching {name}")
+        asyncio.run(_install(specs, target))
+        (target / "prefix/bin").rename(target / "bin")
+        cache.delete(target / "prefix")
+        cache.delete(target / "downloads")
+
+    return cache.cached(name, specs, build) / "bin"
+
+
+async def _install(specs: list[str], target: Path) -> None:
+    try:
+        import rattler
+    except ImportError as error:
+        raise KdeployError(
+            "building the lab needs py-rattler",
+            code="lab_unavailable",
+            remedy="Run `pip install py-rattler`.",
+        ) from error
+    try:
+        records = await rattler.solve(
+            ["conda-forge"],
+            specs,
+            gateway=rattler.Gateway(cache_dir=cache.root() / "conda-index"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, target / "prefix", cache_dir=target / "downloads", show_progress=False)
+    except Exception as error:  # rattler's errors share no base class
+        raise KdeployError(
+            f"cannot fetch {' and '.join(specs)} from conda-forge: {error}",
+            code="lab_failed",
+            remedy="Check the network, and use a version that `kdeploy versions` lists as tested.",
+        ) from error

@@ -1,0 +1,104 @@
+"""Builds Debian file trees: the hosts' system, and the programs that go into images."""
+
+import hashlib
+from pathlib import Path
+
+from kdeploy.lab import cache
+from kdeploy.lab.machine import Progress, install_missing, run
+from kdeploy.templating import render
+
+SUITE = "trixie"
+SSH_USER = "deploy"
+SUDO_USER = "admin"
+USER_IDS = {SSH_USER: 1000, SUDO_USER: 1001}
+
+_HOST_PACKAGES = (
+    "ca-certificates curl dbus iproute2 iptables kmod openssh-server procps sudo systemd systemd-sysv"
+)
+_DOCKER_PACKAGES = "docker.io docker-cli containerd"
+_PROGRAM_PACKAGES = (
+    "busybox-static catatonit conntrack containernetworking-plugins dash docker-registry etcd-client"
+    " etcd-server haproxy ipset iptables kmod nftables util-linux"
+)
+_KEYRING = "usr/share/keyrings/debian-archive-keyring.gpg"
+_BUILD_TOOLS = {"mmdebstrap": "mmdebstrap", "gpg": "gpg", "debian-archive-keyring": f"/{_KEYRING}"}
+# Whatever a killed build has mounted or started goes away with these namespaces.
+_ISOLATED = ("unshare", "--mount", "--pid", "--kill-child", "--mount-proc")
+
+
+def host_system(progress: Progress) -> Path:
+    """A directory of `bare` and `docker` root trees, and `apt`, the packages that turn one into the other."""
+    script = render("lab/finish-host.sh.j2", users=USER_IDS, ssh_user=SSH_USER, sudo_user=SUDO_USER)
+
+    def build(target: Path) -> None:
+        progress("Building the host image")
+        (target / "apt").mkdir()
+        _bootstrap(
+            target / "bare",
+            progress,
+            "--variant=apt",
+            f"--include={_HOST_PACKAGES}",
+            "--dpkgopt=force-unsafe-io",
+            '--customize-hook=rm -f "$1"/var/cache/apt/archives/*.deb',
+            '--customize-hook=APT_CONFIG="$MMDEBSTRAP_APT_CONFIG" apt-get install -y --download-only '
+            + _DOCKER_PACKAGES,
+            '--customize-hook=mv "$1"/var/cache/apt/archives/*.deb "$1"/../apt/',
+        )
+        _index_packages(target / "apt")
+        run(*_ISOLATED, "sh", "-c", script, "finish-host", target)
+
+    return cache.cached("host", [SUITE, _HOST_PACKAGES, _DOCKER_PACKAGES, script], build)
+
+
+def programs(progress: Progress) -> Path:
+    """Unpacked packages. Their control files are in `control/`."""
+
+    def build(target: Path) -> None:
+        progress("Fetching etcd, haproxy, the CNI plugins and the registry")
+        _bootstrap(
+            target,
+            progress,
+            "--variant=extract",
+            f"--include={_PROGRAM_PACKAGES}",
+            '--extract-hook=mkdir "$1/control" && for deb in "$1"/var/cache/apt/archives/*.deb; do'
+            ' dpkg-deb --field "$deb" > "$1/control/$(dpkg-deb --field "$deb" Package)"; done',
+        )
+
+    return cache.cached("programs", [SUITE, _PROGRAM_PACKAGES], build)
+
+
+def package_version(tree: Path, package: str) -> str:
+    """The program's own version: 1.37.0 for Debian's 1:1.37.0-6+b3."""
+    fields = (tree / "control" / package).read_text().splitlines()
+    version = next(line for line in fields if line.startswith("Version:")).split()[1]
+    return version.split(":")[-1].split("-")[0].split("+")[0].split("~")[0]
+
+
+def _bootstrap(target: Path, progress: Progress, *options: str) -> None:
+    install_missing(_BUILD_TOOLS, progress)
+    run(*_ISOLATED, "mmdebstrap", "--mode=root", f"--keyring={_keyring()}", *options, SUITE, target)
+
+
+def _keyring() -> Path:
+    if any(Path("/usr/share/keyrings").glob(f"debian-archive-{SUITE}-*")):
+        return Path("/", _KEYRING)
+
+    # An older system still trusts the release before, whose keyring package holds the newer keys.
+    def build(target: Path) -> None:
+        options = ("--mode=root", "--variant=extract", "--include=debian-archive-keyring")
+        run(*_ISOLATED, "mmdebstrap", *options, f"--keyring=/{_KEYRING}", "bookworm", target)
+
+    return cache.cached("keyring", SUITE, build) / _KEYRING
+
+
+def _index_packages(directory: Path) -> None:
+    entries = []
+    for download in sorted(directory.glob("*.deb")):
+        # apt writes an epoch's colon as %3a, which a web server would decode.
+        package = download.rename(download.with_name(download.name.replace("%", "_")))
+        content = package.read_bytes()
+        entries.append(
+            f"{run('dpkg-deb', '--field', package).rstrip()}\nFilename: ./{package.name}\n"
+            f"Size: {len(content)}\nSHA256: {hashlib.sha256(content).hexdigest()}\n"
+        )
+    (directory / "Packages").write_text("\n".join(entries), encoding="utf-8")

@@ -1,0 +1,86 @@
+"""Makes a host's disk: what it adds to the shared image, and its own /var/lib."""
+
+import os
+import uuid
+from pathlib import Path
+
+from kdeploy.lab import cache, debian
+from kdeploy.lab.credentials import write_ssh_key
+from kdeploy.lab.machine import run
+from kdeploy.lab.network import APT_PORT, HUB_ADDRESS
+
+# These would change the kernel that the hosts share with the machine, or wait for what a host lacks.
+_MASKED_UNITS = (
+    "apt-daily-upgrade.timer",
+    "apt-daily.timer",
+    "console-getty.service",
+    "fstrim.timer",
+    "getty.target",
+    "proc-sys-fs-binfmt_misc.automount",
+    "sshd-keygen.service",
+    "sys-kernel-config.mount",
+    "sys-kernel-debug.mount",
+    "sys-kernel-tracing.mount",
+    "systemd-binfmt.service",
+    "systemd-modules-load.service",
+    "systemd-pstore.service",
+    "systemd-sysctl.service",
+)
+# The image stores never rewrite the files below these, so hosts can share them.
+_IMMUTABLE = (
+    "docker/overlay2/*/diff",
+    "kdeploy/containerd/io.containerd.snapshotter.v1.overlayfs/snapshots/*/fs",
+    "kdeploy/containerd/io.containerd.content.v1.content/blobs",
+)
+
+
+def create(disk: Path, name: str, image: Path, workspace: Path, preloaded: Path | None) -> None:
+    draft = disk.with_suffix(".partial")
+    cache.delete(draft)
+    upper = draft / "upper"
+    authority = (workspace / "ca.crt").read_text()
+    bundle = "etc/ssl/certs/ca-certificates.crt"
+    files = {
+        "etc/hostname": f"{name}\n",
+        "etc/hosts": f"127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {name}\n",
+        "etc/machine-id": f"{uuid.uuid4().hex}\n",
+        # Nothing answers there, so a look-up fails at once. CoreDNS will not start without a server.
+        "etc/resolv.conf": f"nameserver {HUB_ADDRESS}\n",
+        "etc/apt/sources.list": f"deb [trusted=yes] http://{HUB_ADDRESS}:{APT_PORT}/ ./\n",
+        "etc/ssh/sshd_config.d/lab.conf": "HostKey /etc/ssh/ssh_host_ed25519_key\n",
+        "usr/local/share/ca-certificates/kdeploy-lab.crt": authority,
+        bundle: (image / bundle).read_text() + authority,
+    }
+    # Only a host without Docker lets the user with sudo in: `prepare` needs one.
+    users = [debian.SSH_USER] if image.name == "docker" else list(debian.USER_IDS)
+    files |= {f"home/{user}/.ssh/authorized_keys": (workspace / "ssh_key.pub").read_text() for user in users}
+    for path, text in files.items():
+        (upper / path).parent.mkdir(parents=True, exist_ok=True)
+        (upper / path).write_text(text)
+    (upper / "etc/systemd/system").mkdir(parents=True)
+    for unit in _MASKED_UNITS:
+        (upper / "etc/systemd/system" / unit).symlink_to("/dev/null")
+    run("chmod", "-R", "u=rwX,go=rX", upper)
+    for user in users:
+        run("chown", "-R", f"{debian.USER_IDS[user]}:{debian.USER_IDS[user]}", upper / "home" / user)
+    write_ssh_key(upper / "etc/ssh/ssh_host_ed25519_key")
+
+    # Image stores cannot sit on an overlay. One mount for all of /var/lib also leaves
+    # /var/lib/etcd and /var/lib/kubelet the plain directories that they are on a real host.
+    run("cp", "-a", image / "var/lib", draft / "lib")
+    if preloaded:
+        _add_images(preloaded, draft / "lib")
+    draft.rename(disk)
+
+
+def _add_images(preloaded: Path, lib: Path) -> None:
+    run("cp", "-a", "--link", *preloaded.iterdir(), lib)
+    shared = {path for pattern in _IMMUTABLE for path in lib.glob(pattern)}
+    for parent, directories, names in os.walk(lib):
+        directories[:] = [name for name in directories if Path(parent, name) not in shared]
+        for path in (Path(parent, name) for name in names):
+            if not path.is_symlink() and path.is_file() and path.stat().st_nlink > 1:
+                content, mode = path.read_bytes(), path.stat().st_mode
+                path.unlink()
+                path.write_bytes(content)
+                path.chmod(mode)

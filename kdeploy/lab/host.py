@@ -1,0 +1,103 @@
+"""One lab host: systemd as PID 1 in namespaces of its own."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from kdeploy.errors import KdeployError
+from kdeploy.lab import cache, cgroups, network
+from kdeploy.lab.daemon import Daemon
+from kdeploy.lab.machine import SYSTEM_PATH, run
+from kdeploy.templating import render
+
+_NAMESPACES = ("--net", "--mount", "--pid", "--uts", "--ipc", "--cgroup")
+# The kubelet writes these unless they already hold its values, and they are machine-wide.
+_KUBELET_SYSCTLS = {
+    "vm/overcommit_memory": 1,
+    "vm/panic_on_oom": 0,
+    "kernel/panic": 10,
+    "kernel/panic_on_oops": 1,
+    "kernel/keys/root_maxkeys": 1000000,
+    "kernel/keys/root_maxbytes": 25000000,
+}
+
+
+@dataclass(frozen=True)
+class Host:
+    workspace: Path
+    number: int
+    image: Path
+
+    @property
+    def name(self) -> str:
+        return f"n{self.number}"
+
+    @property
+    def address(self) -> str:
+        return network.host_address(self.number)
+
+    @property
+    def disk(self) -> Path:
+        return self.workspace / self.name
+
+    @property
+    def has_docker_image(self) -> bool:
+        return self.image.name == "docker"
+
+    @property
+    def running(self) -> bool:
+        return self._daemon.pid is not None
+
+    @property
+    def _daemon(self) -> Daemon:
+        return Daemon(self.workspace, self.name)
+
+    def command(self, *command: str) -> list[str]:
+        """What runs a command as root on the host, without its network."""
+        if not (pid := self._daemon.pid):
+            raise KdeployError(
+                "the host is off",
+                code="lab_down",
+                node=self.name,
+                remedy=f"Run `kdeploy lab start {self.name}`.",
+            )
+        environment = (
+            "/usr/bin/env",
+            "-i",
+            f"PATH={SYSTEM_PATH}",
+            "HOME=/root",
+            "LANG=C.UTF-8",
+            "TERM=xterm",
+        )
+        return ["nsenter", f"--target={pid}", *_NAMESPACES, "--", *environment, *command]
+
+    def require_running(self) -> None:
+        self.command()
+
+    def boot(self) -> None:
+        """Returns once systemd has started every service, or given up on it."""
+        if self.running:
+            return
+        self.power_off()
+        cache.delete(self.disk / "work")
+        script = render(
+            "lab/boot.sh.j2",
+            host=self,
+            hub=network.Hub(self.workspace).namespace,
+            network=network,
+            mac=f"02:6b:64:00:00:{self.number:02x}",
+            pid_file=self._daemon.pid_file,
+            hierarchies=cgroups.hierarchies(),
+            sysctls=_KUBELET_SYSCTLS,
+        )
+        self._daemon.start(["unshare", *_NAMESPACES, "--fork", "sh", "-c", script], self._booted)
+
+    def _booted(self) -> bool:
+        # Until then the namespaces still show the machine's own files.
+        if "starting systemd" not in self._daemon.log.read_text(errors="replace"):
+            return False
+        state = run(*self.command("timeout", "5", "systemctl", "is-system-running", "--wait"), check=False)
+        return state.strip() in ("running", "degraded")
+
+    def power_off(self) -> None:
+        self._daemon.kill()
+        network.Hub(self.workspace).unplug(self.name)

@@ -1,0 +1,223 @@
+"""A lab as its user sees it: a directory with a cluster.yml, and hosts to deploy it on."""
+
+import json
+import shutil
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from filelock import FileLock
+
+from kdeploy.errors import InputError, KdeployError, RefusedError
+from kdeploy.lab import cache, images, machine, network
+from kdeploy.lab.host import Host
+from kdeploy.lab.images import Build
+from kdeploy.lab.layout import Layout, cluster_file, description
+from kdeploy.lab.preload import image_stores
+from kdeploy.lab.site import Site
+
+_TOOLS = {"iproute2": "ip", "util-linux": "nsenter", "mount": "mount"}
+# They describe hosts that `down` destroys, and would mislead the next lab.
+_FILES = ("cluster.yml", "cluster.kdstate", "kube_config_cluster.yml", "ssh_key", "ca.crt", "bin/kubectl")
+
+
+@dataclass(frozen=True)
+class _Record:
+    """What a lab was made from. It keeps these even when a newer kdeploy builds others."""
+
+    layout: Layout
+    kubernetes: str
+    host_system: str
+    programs: str
+    store: str
+    preloaded: str | None
+
+
+class Lab:
+    def __init__(self, directory: Path | str, progress: machine.Progress = lambda _: None) -> None:
+        machine.require_usable()
+        self.directory = Path(directory).resolve()
+        self.config_path = self.directory / "cluster.yml"
+        self.kubeconfig_path = self.directory / "kube_config_cluster.yml"
+        self.kubectl_path = self.directory / "bin/kubectl"
+        self._progress = progress
+        # Disks live in the cache: it can hold overlays, and `down` works after the directory is deleted.
+        self._site = Site(cache.root() / f"kdeploy-lab-{cache.fingerprint(self.directory)}")
+        self._record_path = self._site.workspace / "record.json"
+
+    def build(self, kubernetes: str | None = None, *, preload: bool = False) -> Build:
+        """Fill the cache. Nothing else downloads."""
+        version = images.choose_version(kubernetes)
+        machine.install_missing(_TOOLS, self._progress)
+        build = images.build(version, self._progress)
+        if preload:
+            image_stores(build, self._progress)
+        return build
+
+    def up(
+        self, layout: Layout | None = None, kubernetes: str | None = None, *, preload: bool = False
+    ) -> None:
+        """Boot the hosts and write the files. An existing lab keeps its disks and its cluster.yml."""
+        with self._lock():
+            if self._record_path.exists():
+                record = self._record()
+                self._require_same(record, layout, kubernetes)
+                build = self.build(record.kubernetes)
+            else:
+                self._require_own_directory()
+                build = self.build(kubernetes)
+                record = self._create(layout or Layout(), build, preload)
+            self._site.start_hub()
+            self._site.hub.connect_caller()
+            self.start_registry()
+            if record.layout.bare:
+                self._site.start_apt_repository(Path(record.programs), Path(record.host_system, "apt"))
+            self._progress(f"Booting {', '.join(self.hosts)}")
+            self._boot(*self.hosts.values())
+            self._write_files(record.layout, build)
+
+    def down(self) -> None:
+        """Remove the lab, in whatever state it is. A cluster.yml that no lab wrote stays."""
+        with self._lock():
+            written = self._is_lab_directory()
+            if written:
+                self.config_path.unlink(missing_ok=True)
+            if self._site.workspace.exists():
+                self._site.destroy()
+            if written:
+                self._remove_files()
+
+    @property
+    def hosts(self) -> dict[str, Host]:
+        record = self._record()
+        hosts = (
+            Host(
+                self._site.workspace,
+                n,
+                Path(record.host_system, "docker" if record.layout.has_docker(n) else "bare"),
+            )
+            for n in range(1, record.layout.size + 1)
+        )
+        return {host.name: host for host in hosts}
+
+    def host(self, name: str) -> Host:
+        hosts = self.hosts
+        if name not in hosts:
+            raise InputError(f"the lab has no host {name!r}", remedy=f"Use one of {', '.join(hosts)}.")
+        return hosts[name]
+
+    def stop(self, name: str) -> None:
+        """Cut the power."""
+        self.host(name).power_off()
+
+    def start(self, name: str) -> None:
+        """Boot from cold, with the disk as it was left."""
+        self._boot(self.host(name))
+
+    def rebuild(self, name: str) -> None:
+        """Put a new machine, with a new host key, at the same address."""
+        self.stop(name)
+        cache.delete(self.host(name).disk)
+        self.start(name)
+
+    def cut(self, name: str) -> None:
+        self.host(name).require_running()
+        self._site.hub.set_cable(name, connected=False)
+
+    def heal(self, name: str) -> None:
+        self.host(name).require_running()
+        self._site.hub.set_cable(name, connected=True)
+
+    def stop_registry(self) -> None:
+        self._site.registry.kill()
+
+    def start_registry(self) -> None:
+        record = self._record()
+        self._site.start_registry(Path(record.programs), Path(record.store))
+
+    def hub_command(self, *command: str | Path) -> list[str]:
+        """What runs one of this machine's programs in the hub's network. The caller ends it."""
+        return self._site.hub.command(*command)
+
+    def _lock(self) -> FileLock:
+        return FileLock(cache.root() / "labs.lock")
+
+    def _boot(self, *hosts: Host) -> None:
+        preloaded = self._record().preloaded
+        self._site.boot(hosts, Path(preloaded) if preloaded else None)
+
+    def _record(self) -> _Record:
+        if not self._record_path.exists():
+            raise KdeployError(
+                f"there is no lab in {self.directory}",
+                code="lab_down",
+                remedy="Run `kdeploy lab up`, or name the lab's directory with --dir.",
+            )
+        record = _Record(**(fields := json.loads(self._record_path.read_text())))
+        return replace(record, layout=Layout(**fields["layout"]))
+
+    def _create(self, layout: Layout, build: Build, preload: bool) -> _Record:
+        preloaded = str(image_stores(build, self._progress)) if preload else None
+        record = _Record(
+            layout,
+            str(build.version),
+            str(build.host_system),
+            str(build.programs),
+            str(build.store),
+            preloaded,
+        )
+        self._site.destroy()
+        network.require_free_subnet()
+        if self._is_lab_directory():
+            self._remove_files()
+        self.directory.mkdir(parents=True, exist_ok=True)
+        self._site.workspace.mkdir()
+        draft = self._record_path.with_suffix(".draft")
+        draft.write_text(json.dumps(asdict(record)))
+        draft.replace(self._record_path)
+        return record
+
+    def _require_same(self, record: _Record, layout: Layout | None, kubernetes: str | None) -> None:
+        version = str(images.choose_version(kubernetes)) if kubernetes else record.kubernetes
+        if (layout or record.layout, version) != (record.layout, record.kubernetes):
+            raise RefusedError(
+                f"the lab in {self.directory} was made with {record.layout} --kubernetes {record.kubernetes}",
+                code="lab_exists",
+                remedy="Leave those flags out to keep it, or run `kdeploy lab down` first.",
+            )
+
+    def _is_lab_directory(self) -> bool:
+        with suppress(OSError, ValueError, TypeError, KeyError):
+            return bool(json.loads((self.directory / "lab.json").read_text())["registry"] == network.REGISTRY)
+        return False
+
+    def _require_own_directory(self) -> None:
+        taken = [name for name in (*_FILES, "lab.json") if (self.directory / name).exists()]
+        if taken and not self._is_lab_directory():
+            raise RefusedError(
+                f"{self.directory / taken[0]} exists, and no lab wrote it",
+                code="lab_exists",
+                remedy="Name another directory with --dir.",
+            )
+
+    def _write_files(self, layout: Layout, build: Build) -> None:
+        self._require_own_directory()
+        self.kubectl_path.parent.mkdir(parents=True, exist_ok=True)
+        # lab.json goes first: it marks the others as the lab's.
+        (self.directory / "lab.json").write_text(description(layout, build))
+        for name in ("ssh_key", "ca.crt"):
+            (self.directory / name).touch(mode=0o600)
+            shutil.copy(self._site.workspace / name, self.directory / name)
+        self.kubectl_path.unlink(missing_ok=True)
+        shutil.copy(build.kubernetes / "kubectl", self.kubectl_path)
+        if not self.config_path.exists():
+            self.config_path.write_text(
+                cluster_file(layout, build, self.directory / "ssh_key"), encoding="utf-8"
+            )
+
+    def _remove_files(self) -> None:
+        beside_state = [path for path in self.directory.glob("cluster.kdstate.*") if path.is_file()]
+        for path in (*(self.directory / name for name in _FILES), *beside_state, self.directory / "lab.json"):
+            path.unlink(missing_ok=True)
+        with suppress(OSError):
+            self.kubectl_path.parent.rmdir()

@@ -1,0 +1,68 @@
+"""Which hosts a lab has, and the files that tell its user about them."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from kdeploy.errors import InputError
+from kdeploy.lab import debian, network
+from kdeploy.lab.images import Build
+from kdeploy.templating import render
+
+
+@dataclass(frozen=True)
+class Layout:
+    nodes: int = 3
+    """Hosts with every role."""
+    workers: int = 0
+    spare: int = 0
+    """Hosts that are booted but not in cluster.yml."""
+    bare: int = 0
+    """Spare hosts without Docker, with a user that may use sudo."""
+
+    def __post_init__(self) -> None:
+        if self.nodes < 1 or min(self.workers, self.spare, self.bare) < 0 or self.size > network.MAX_HOSTS:
+            raise InputError(
+                f"a lab cannot have {self}",
+                remedy=f"Ask for at least one node, and at most {network.MAX_HOSTS} hosts in all.",
+            )
+
+    def __str__(self) -> str:
+        return f"--nodes {self.nodes} --workers {self.workers} --spare {self.spare} --bare {self.bare}"
+
+    @property
+    def size(self) -> int:
+        return self.nodes + self.workers + self.spare + self.bare
+
+    def has_docker(self, number: int) -> bool:
+        return number <= self.size - self.bare
+
+
+def cluster_file(layout: Layout, build: Build, ssh_key: Path) -> str:
+    nodes = [
+        {
+            "name": f"n{number}",
+            "address": network.host_address(number),
+            "roles": ["controlplane", "etcd", "worker"] if number <= layout.nodes else ["worker"],
+        }
+        for number in range(1, layout.nodes + layout.workers + 1)
+    ]
+    return render(
+        "lab/cluster.yml.j2",
+        nodes=nodes,
+        user=debian.SSH_USER,
+        ssh_key=str(ssh_key),
+        version=build.version,
+        registry=network.REGISTRY,
+        substitutes=build.substitutes,
+    )
+
+
+def description(layout: Layout, build: Build) -> str:
+    """The text of lab.json."""
+    document = {
+        "hosts": {f"n{n}": {"address": network.host_address(n)} for n in range(1, layout.size + 1)},
+        "images": {"busybox": build.images["helper"]},
+        "registry": network.REGISTRY,
+    }
+    return json.dumps(document, indent=2) + "\n"

@@ -1,0 +1,96 @@
+"""The machine that the lab runs on: whether it can, and how its tools are called."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from kdeploy.errors import KdeployError
+
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_CAP_NET_ADMIN = 12
+_CAP_SYS_ADMIN = 21
+
+Progress = Callable[[str], None]
+
+
+def obstacle() -> str | None:
+    """Why the lab cannot run here, or None if it can."""
+    if platform.system() != "Linux":
+        return f"the lab needs Linux namespaces, and this system is {platform.system() or sys.platform}"
+    if platform.machine() not in _ARCHITECTURES:
+        return f"the lab needs an amd64 or arm64 processor, and this one is {platform.machine()}"
+    if os.geteuid() != 0:
+        return "the lab needs root, to make namespaces, mounts and cgroups"
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    if not all(int(status["CapEff"], 16) >> bit & 1 for bit in (_CAP_NET_ADMIN, _CAP_SYS_ADMIN)):
+        return "the lab needs CAP_SYS_ADMIN and CAP_NET_ADMIN, which an unprivileged container lacks"
+    return None
+
+
+def require_usable() -> None:
+    if reason := obstacle():
+        raise KdeployError(
+            reason, code="lab_unavailable", remedy="Run it as root on a Debian or Ubuntu machine or VM."
+        )
+
+
+def architecture() -> str:
+    return _ARCHITECTURES[platform.machine()]
+
+
+def run(*command: str | Path, stdin: str = "", check: bool = True) -> str:
+    """Run a tool and return its standard output."""
+    environment = os.environ | {"PATH": SYSTEM_PATH, "LC_ALL": "C", "DEBIAN_FRONTEND": "noninteractive"}
+    done = subprocess.run(
+        command, input=stdin, capture_output=True, text=True, errors="replace", env=environment, umask=0o022
+    )
+    if check and done.returncode:
+        raise KdeployError(
+            f"`{' '.join(map(str, command))}` exited {done.returncode}:\n{tail(done.stdout + done.stderr)}",
+            code="lab_failed",
+            remedy="Fix the cause and run the command again.",
+        )
+    return done.stdout
+
+
+def tail(text: str) -> str:
+    return "\n".join(text.strip().splitlines()[-15:])
+
+
+def install_missing(packages: Mapping[str, str], progress: Progress) -> None:
+    """Install each apt package whose mark, a program's name or a file's path, is absent."""
+    missing = sorted(
+        package
+        for package, mark in packages.items()
+        if not (Path(mark).exists() if mark.startswith("/") else shutil.which(mark, path=SYSTEM_PATH))
+    )
+    if not missing:
+        return
+    if not shutil.which("apt-get", path=SYSTEM_PATH):
+        raise KdeployError(
+            f"the lab needs {', '.join(missing)}, and this system has no apt-get",
+            code="lab_unavailable",
+            remedy="Install them, or use a Debian or Ubuntu machine.",
+        )
+    progress(f"Installing {', '.join(missing)}")
+    # One broken third-party source fails the update, but need not stop the install.
+    run("apt-get", "update", check=False)
+    run("apt-get", "install", "-y", "--no-install-recommends", "-o", "DPkg::Lock::Timeout=300", *missing)
+
+
+def wait_for(condition: Callable[[], object], what: str, timeout: float = 180) -> None:
+    deadline = time.monotonic() + timeout
+    while not condition():
+        if time.monotonic() > deadline:
+            raise KdeployError(
+                f"waited {timeout:.0f} s for {what}",
+                code="lab_failed",
+                remedy="Run `kdeploy lab down`, then try again.",
+            )
+        time.sleep(0.05)

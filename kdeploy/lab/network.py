@@ -1,0 +1,105 @@
+"""The lab's network: a bridge in a hub namespace that has no route out."""
+
+import json
+from ipaddress import ip_network
+from pathlib import Path
+
+from kdeploy.errors import KdeployError, RefusedError
+from kdeploy.lab.daemon import Daemon
+from kdeploy.lab.machine import run, wait_for
+from kdeploy.templating import render
+
+SUBNET = ip_network("10.213.87.0/24")
+HUB_ADDRESS = str(SUBNET[1])
+CALLER_ADDRESS = str(SUBNET[2])
+REGISTRY_PORT = 5000
+REGISTRY = f"{HUB_ADDRESS}:{REGISTRY_PORT}"
+APT_PORT = 3142
+MAX_HOSTS = 200
+BRIDGE = "switch"
+CALLER_LINK = "kdeploy-lab"
+
+
+def host_address(number: int) -> str:
+    return str(SUBNET[10 + number])
+
+
+class Hub:
+    def __init__(self, workspace: Path) -> None:
+        self.daemon = Daemon(workspace, "hub")
+
+    @property
+    def namespace(self) -> str:
+        if not (pid := self.daemon.pid):
+            raise KdeployError("the lab is not running", code="lab_down", remedy="Run `kdeploy lab up`.")
+        return f"/proc/{pid}/ns/net"
+
+    def command(self, *command: str | Path) -> list[str]:
+        return ["nsenter", f"--net={self.namespace}", "--", *map(str, command)]
+
+    def start(self) -> None:
+        script = render("lab/hub.sh.j2", bridge=BRIDGE, address=f"{HUB_ADDRESS}/{SUBNET.prefixlen}")
+        self.daemon.start(
+            ["unshare", "--net", "sh", "-c", script], lambda: "hub is ready" in self.daemon.log.read_text()
+        )
+
+    def connect_caller(self) -> None:
+        """Plug the caller's network namespace into the bridge, unless it already is."""
+        if _caller_link_owner() == self.daemon.workspace.name:
+            return
+        require_free_subnet()
+        self.unplug("caller")
+        run(
+            "ip",
+            "link",
+            "add",
+            CALLER_LINK,
+            "type",
+            "veth",
+            "peer",
+            "name",
+            "caller",
+            "netns",
+            self.namespace,
+        )
+        run(*self.command("ip", "link", "set", "caller", "master", BRIDGE, "up"))
+        run("ip", "address", "add", f"{CALLER_ADDRESS}/{SUBNET.prefixlen}", "dev", CALLER_LINK)
+        run("ip", "link", "set", CALLER_LINK, "up", "alias", self.daemon.workspace.name)
+
+    def unplug(self, link: str) -> None:
+        """The kernel removes a dead namespace's links too, but only some time later."""
+        if self.daemon.pid:
+            run(*self.command("ip", "link", "delete", link), check=False)
+
+    def set_cable(self, link: str, *, connected: bool) -> None:
+        run(*self.command("ip", "link", "set", link, "up" if connected else "down"))
+
+    def stop(self) -> None:
+        self.unplug("caller")
+        self.daemon.kill()
+        if _caller_link_owner() == self.daemon.workspace.name:
+            run("ip", "link", "delete", CALLER_LINK, check=False)
+            wait_for(lambda: _caller_link_owner() is None, f"the link {CALLER_LINK} to go")
+
+    def listens(self, port: int) -> bool:
+        return bool(run(*self.command("ss", "--no-header", "--listening", "--tcp", f"sport = :{port}")))
+
+
+def _caller_link_owner() -> str | None:
+    links = json.loads(run("ip", "-json", "link", "show"))
+    return next((link.get("ifalias", "") for link in links if link["ifname"] == CALLER_LINK), None)
+
+
+def require_free_subnet() -> None:
+    if _caller_link_owner():
+        raise RefusedError(
+            "another lab is running, and there is room for one at a time",
+            code="lab_busy",
+            remedy="Run `kdeploy lab down --dir DIR` with the directory of that lab.",
+        )
+    if routes := run("ip", "route", "show", "table", "all", "root", str(SUBNET)).replace("\n", "; "):
+        raise RefusedError(
+            f"the lab's addresses, {SUBNET}, are in use on this machine: {routes}",
+            code="lab_busy",
+            remedy="Run the lab in a network namespace of its own: `unshare --net`, then `ip link set lo up`.",
+        )

@@ -1,0 +1,37 @@
+"""Prepares image stores that already hold every image, by letting a throwaway host pull them."""
+
+from pathlib import Path
+
+from kdeploy.lab import cache
+from kdeploy.lab.host import Host
+from kdeploy.lab.images import Build
+from kdeploy.lab.machine import Progress, run
+from kdeploy.lab.site import Site
+from kdeploy.templating import render
+
+
+def image_stores(build: Build, progress: Progress) -> Path:
+    """A directory of `docker` and `kdeploy`, to be copied into a host's /var/lib."""
+    script = render(
+        "lab/preload.sh.j2",
+        images=sorted(build.images.values()),
+        pod_images=[build.images[key] for key in ("pod_infra_container", "coredns")],
+    )
+
+    def pull(target: Path) -> None:
+        progress(f"Preparing pre-loaded disks for Kubernetes {build.version}")
+        site = Site(cache.root() / f"kdeploy-lab-preload-{build.version}")
+        host = Host(site.workspace, 1, build.host_system / "docker")
+        site.destroy()
+        try:
+            site.start_hub()
+            site.start_registry(build.programs, build.store)
+            site.boot([host])
+            run(*host.command("sh", "-c", script))
+            host.power_off()
+            for name in ("docker", "kdeploy"):
+                (host.disk / "lib" / name).rename(target / name)
+        finally:
+            site.destroy()
+
+    return cache.cached(f"preload-{build.version}", [build.host_system.name, build.store.name, script], pull)
