@@ -1,0 +1,28 @@
+"""Reads cluster.yml into a validated, frozen model."""
+
+from kdeploy.config.checks import check
+from kdeploy.config.model import ClusterConfig
+from kdeploy.config.nodes import Bastion, Node, Role, SshLogin, Taint
+from kdeploy.config.problems import Kind, Problem
+from kdeploy.config.reader import Reading, load, read, read_text
+from kdeploy.config.registries import PrivateRegistry, Proxy
+from kdeploy.config.services import Service
+
+__all__ = [
+    "Bastion",
+    "ClusterConfig",
+    "Kind",
+    "Node",
+    "PrivateRegistry",
+    "Problem",
+    "Proxy",
+    "Reading",
+    "Role",
+    "Service",
+    "SshLogin",
+    "Taint",
+    "check",
+    "load",
+    "read",
+    "read_text",
+]

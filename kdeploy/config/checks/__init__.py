@@ -1,0 +1,39 @@
+"""Checks that compare one setting with another. They read no file and use no network."""
+
+import re
+from collections.abc import Callable, Collection, Iterable
+
+from kdeploy.config.checks import addons, images, nodes, ranges, services
+from kdeploy.config.model import ClusterConfig
+from kdeploy.config.problems import Problem
+from kdeploy.config.unbuilt import check_unbuilt
+
+# Each check, and the keys without which its findings would be false.
+_CHECKS: tuple[tuple[Callable[[ClusterConfig], Iterable[Problem]], str | None], ...] = (
+    (nodes.check_roles, r"nodes(\.\d+(\.role.*)?)?|services(\.etcd(\.external_urls.*)?)?"),
+    (nodes.check_names, None),
+    (nodes.check_addresses, None),
+    (nodes.check_logins, None),
+    (nodes.check_taints, None),
+    (ranges.check_ranges, r"services(\.kube-(api|controller)(\.(cluster_cidr|service_cluster_ip_range))?)?"),
+    (services.check_etcd, r"services\.etcd\.external_urls.*"),
+    (services.check_api_server, None),
+    (services.check_kubelet, None),
+    (images.check_version, None),
+    (images.check_system_images, None),
+    (images.check_registries, None),
+    (addons.check_network, r"network\.plugin"),
+    (addons.check_dns, None),
+    (addons.check_ingress, r"ingress\.provider"),
+    (check_unbuilt, None),
+)
+
+
+def check(config: ClusterConfig, *, rejected: Collection[str] = ()) -> list[Problem]:
+    """`rejected` names keys whose written values were invalid and are missing from the model."""
+    return [
+        problem
+        for run, needs in _CHECKS
+        if not (needs and any(re.fullmatch(needs, key) for key in rejected))
+        for problem in run(config)
+    ]

@@ -1,0 +1,52 @@
+"""The Kubernetes version, `system_images` and registries."""
+
+from collections.abc import Iterator
+
+from kdeploy.config.model import ClusterConfig, supported_version
+from kdeploy.config.problems import Kind, Problem, closest, error, warning
+from kdeploy.config.registries import RKE_IMAGE_KEYS, image_keys
+
+
+def check_version(config: ClusterConfig) -> Iterator[Problem]:
+    tagged, wanted = config.system_images.hyperkube_version, config.kubernetes_version
+    if not tagged:
+        return
+    key = "system_images.kubernetes"
+    if wanted and not f"{tagged}.".startswith(f"{wanted}."):
+        yield error(key, f"its tag means {tagged}, but kubernetes_version is {wanted}; remove this image")
+        return
+    try:
+        supported_version(tagged)
+    except ValueError as failure:
+        yield error(key, f"its tag sets the version, and {failure}", Kind.UNSUPPORTED)
+
+
+def check_system_images(config: ClusterConfig) -> Iterator[Problem]:
+    images = config.system_images
+    used = images.overrides()
+    unused = [key for key in images.root if key not in used]
+    for key in unused:
+        if key not in RKE_IMAGE_KEYS:
+            guess = closest(key, image_keys())
+            advice = f"did you mean `{guess}`?" if guess else f"the keys are {', '.join(image_keys())}"
+            yield warning(f"system_images.{key}", f"unknown key; {advice}", Kind.UNKNOWN)
+    if ignored := [key for key in unused if key in RKE_IMAGE_KEYS]:
+        names = ", ".join(ignored[:4]) + (f" and {len(ignored) - 4} more" if len(ignored) > 4 else "")
+        message = f"ignored: {names}. RKE's images do not fit kdeploy, which runs upstream's"
+        yield warning("system_images", message, Kind.IGNORED)
+
+
+def check_registries(config: ClusterConfig) -> Iterator[Problem]:
+    seen = set()
+    has_default = False
+    for index, registry in enumerate(config.private_registries):
+        key = f"private_registries.{index}"
+        if registry.url in seen:
+            yield error(f"{key}.url", f"duplicate registry {registry.url}; keep one entry")
+        if registry.is_default and has_default:
+            yield error(f"{key}.is_default", "only one registry can be the default")
+        if (registry.user is None) != (registry.password is None):
+            missing = "password" if registry.user else "user"
+            yield warning(f"{key}.{missing}", "is not set, so there is no login for this registry")
+        seen.add(registry.url)
+        has_default |= registry.is_default

@@ -1,0 +1,89 @@
+"""Roles, names and addresses across all nodes."""
+
+from collections.abc import Iterator
+
+from kdeploy.config import syntax
+from kdeploy.config.model import ClusterConfig
+from kdeploy.config.nodes import Node, Role
+from kdeploy.config.problems import Kind, Problem, error, shown, warning
+
+
+def check_roles(config: ClusterConfig) -> Iterator[Problem]:
+    if not config.nodes:
+        yield error("nodes", "is required: list at least one node with its `address` and `role`")
+        return
+    count = {role: sum(role in node.roles for node in config.nodes) for role in Role}
+    members = count[Role.ETCD]
+    if config.services.etcd.external_urls:
+        if members:
+            yield error("services.etcd.external_urls", "cannot be used with nodes of role etcd; choose one")
+    elif not members:
+        yield error("nodes", "no node has the role etcd; add it, or set services.etcd.external_urls")
+    elif members % 2 == 0:
+        advice = f"{members} etcd members survive no more failures than {members - 1}; use an odd number"
+        yield warning("nodes", advice)
+    if not count[Role.CONTROLPLANE]:
+        yield error("nodes", "no node has the role controlplane; add it to at least one")
+    if not count[Role.WORKER]:
+        yield warning("nodes", "no node has the role worker, so ordinary pods have nowhere to run")
+
+
+def check_names(config: ClusterConfig) -> Iterator[Problem]:
+    seen: dict[str, Node] = {}
+    for index, node in enumerate(config.nodes):
+        key = f"nodes.{index}.{'hostname_override' if node.hostname_override else 'address'}"
+        if not node.hostname_override and ":" in node.address:
+            yield error(key, "an IPv6 address cannot be a node's name; add `hostname_override`")
+        elif not syntax.is_dns_name(node.name) or len(node.name) > 63:
+            rule = "at most 63 letters, digits, '-' and '.', with a letter or digit at each end"
+            yield error(key, f"{shown(node.name)} cannot be a node's name; set `hostname_override` to {rule}")
+        elif (first := seen.setdefault(node.name, node)) is not node and _door(first) != _door(node):
+            yield error(key, f"duplicate node name {node.name}; give each node its own `hostname_override`")
+
+
+def _door(node: Node) -> tuple[str, int]:
+    return node.address.lower().removesuffix("."), node.port or 22
+
+
+def check_addresses(config: ClusterConfig) -> Iterator[Problem]:
+    doors: dict[tuple[str, int], Node] = {}
+    insides: dict[str, Node] = {}
+    for index, node in enumerate(config.nodes):
+        key = _internal_address_key(index, node)
+        inside = syntax.ip_or_none(node.internal_address)
+        if (first := doors.setdefault(_door(node), node)) is not node:
+            message = f"duplicate address {node.address}, also that of node {first.name}; list a host once"
+            yield error(f"nodes.{index}.address", message)
+        elif (first := insides.setdefault(node.internal_address.lower(), node)) is not node:
+            message = f"duplicate internal address {node.internal_address}, also that of node {first.name}"
+            yield error(key, f"{message}; give each node its own `internal_address`")
+        elif inside and inside.version == 6:
+            yield error(key, "nodes talk to each other over IPv4; give an IPv4 `internal_address`")
+        elif inside and (inside.is_unspecified or inside.is_multicast):
+            yield error(key, f"{inside} is not the address of one host")
+        elif node.internal_address == "localhost" or (inside and inside.is_loopback):
+            yield warning(key, "pods and other nodes cannot reach a loopback address; set `internal_address`")
+
+
+def _internal_address_key(index: int, node: Node) -> str:
+    return f"nodes.{index}.{'internal_address' if node.is_set('internal_address') else 'address'}"
+
+
+def check_logins(config: ClusterConfig) -> Iterator[Problem]:
+    nameless = [index for index, node in enumerate(config.nodes) if node.user is None]
+    if nameless:
+        others = f" here and on {len(nameless) - 1} more" if len(nameless) > 1 else ""
+        message = f"is not set{others}, so ~/.ssh/config decides, else your own user name"
+        yield warning(f"nodes.{nameless[0]}.user", message)
+    if config.bastion_host and config.bastion_host.sudo:
+        yield warning("bastion_host.sudo", "ignored: no command runs on the bastion", Kind.IGNORED)
+
+
+def check_taints(config: ClusterConfig) -> Iterator[Problem]:
+    for index, node in enumerate(config.nodes):
+        seen = set()
+        for position, taint in enumerate(node.taints):
+            if (taint.key, taint.effect) in seen:
+                message = f"duplicate taint {taint.key}:{taint.effect}; keep one"
+                yield error(f"nodes.{index}.taints.{position}", message)
+            seen.add((taint.key, taint.effect))

@@ -1,0 +1,75 @@
+"""Settings of etcd, the API server and the kubelet that depend on each other."""
+
+from collections.abc import Iterator
+
+from kdeploy.config.model import ClusterConfig
+from kdeploy.config.problems import Kind, Problem, error, warning
+
+
+def check_etcd(config: ClusterConfig) -> Iterator[Problem]:
+    etcd = config.services.etcd
+    for name in ("ca_cert", "cert", "key", "path"):
+        key = f"services.etcd.{name}"
+        if etcd.external_urls and not etcd.is_set(name):
+            yield error(key, "is required with external_urls")
+        elif etcd.is_set(name) and not etcd.external_urls:
+            yield warning(key, "ignored without external_urls", Kind.IGNORED)
+    if etcd.external_urls:
+        for name in ("extra_args", "extra_args_array", "extra_binds", "extra_env", "uid", "gid"):
+            if getattr(etcd, name):
+                message = "ignored: kdeploy does not run an external etcd"
+                yield warning(f"services.etcd.{name}", message, Kind.IGNORED)
+        if (
+            etcd.snapshot
+            and etcd.backup_config.enabled
+            and {"snapshot", "backup_config"} & etcd.model_fields_set
+        ):
+            yield warning("services.etcd", "kdeploy takes no snapshots of an external etcd", Kind.IGNORED)
+    elif etcd.is_set("backup_config"):
+        for name in ("creation", "retention"):
+            if etcd.is_set(name):
+                yield warning(f"services.etcd.{name}", "ignored: backup_config replaces it", Kind.IGNORED)
+    s3 = etcd.backup_config.s3backupconfig
+    if s3 and (s3.access_key is None) != (s3.secret_key is None):
+        missing = "secret_key" if s3.access_key else "access_key"
+        yield error(f"services.etcd.backup_config.s3backupconfig.{missing}", "is required with the other key")
+
+
+def check_api_server(config: ClusterConfig) -> Iterator[Problem]:
+    api, authentication = config.services.kube_api, config.authentication
+    if "webhook" in authentication.strategy and not authentication.webhook:
+        yield error("authentication.webhook", "needs `config_file` when the strategy is x509|webhook")
+    elif authentication.webhook and "webhook" not in authentication.strategy:
+        yield error("authentication.webhook", "has no effect unless you set `strategy: x509|webhook`")
+    elif authentication.webhook and ":" not in authentication.webhook.config_file:
+        message = "must be the kubeconfig's content; for a file, write {file: PATH}"
+        yield error("authentication.webhook.config_file", message)
+    if config.authorization.mode == "none":
+        yield warning("authorization.mode", "every pod's token and every node may do anything; prefer rbac")
+    if config.pki.is_set("certificate_days") and config.pki.certificate_days > config.pki.authority_days:
+        yield warning("pki.certificate_days", "certificates stop working when their authority expires")
+
+    encryption, audit, limit = api.secrets_encryption_config, api.audit_log, api.event_rate_limit
+    for key, content, kind, enabled in (
+        ("admission_configuration", api.admission_configuration, "AdmissionConfiguration", True),
+        ("audit_log.configuration.policy", audit.configuration.policy, "Policy", audit.enabled),
+        ("event_rate_limit.configuration", limit.configuration, "Configuration", limit.enabled),
+        (
+            "secrets_encryption_config.custom_config",
+            encryption.custom_config,
+            "EncryptionConfiguration",
+            encryption.enabled,
+        ),
+    ):
+        if content and not enabled:
+            yield warning(f"services.kube-api.{key}", "ignored without `enabled: true`", Kind.IGNORED)
+        elif content and (content.get("kind") != kind or not content.get("apiVersion")):
+            yield error(f"services.kube-api.{key}", f"needs an `apiVersion` and `kind: {kind}`")
+
+
+def check_kubelet(config: ClusterConfig) -> Iterator[Problem]:
+    for index, bind in enumerate(config.services.kubelet.extra_binds):
+        source, *rest = bind.split(":")
+        if rest and rest[0].rstrip("/") != source.rstrip("/"):
+            message = f"has no effect: the kubelet sees the host's own files, so it finds this at {source}"
+            yield warning(f"services.kubelet.extra_binds.{index}", message, Kind.IGNORED)

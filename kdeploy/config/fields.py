@@ -1,0 +1,202 @@
+"""The base class and the value types that every block of cluster.yml is built from."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
+from pydantic_core import PydanticUseDefault
+
+from kdeploy.config import syntax
+from kdeploy.config.document import typed
+from kdeploy.config.encoding import UNDECODED, UnreadableError, read_text_file
+from kdeploy.config.problems import closest, shown
+
+T = TypeVar("T")
+
+
+class Block(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_blanks(cls, data: Any) -> Any:
+        """Generated files spell "unset" as null, "", [] or {}."""
+        if not isinstance(data, dict):
+            return data
+        blanks = [key for key, value in data.items() if value in (None, "", [], {})]
+        unset = cls.attributes().keys() & blanks if blanks else ()
+        return {key: value for key, value in data.items() if key not in unset}
+
+    @classmethod
+    def attributes(cls) -> dict[str, str]:
+        """Attribute names by their YAML key."""
+        return {field.alias or name: name for name, field in cls.model_fields.items()}
+
+    def is_set(self, name: str) -> bool:
+        """Whether the user gave this attribute, as opposed to leaving its default."""
+        return name in self.model_fields_set
+
+    def _settle(self, **values: object) -> None:
+        """Fill in values that depend on others, while the block is being built."""
+        self.__dict__.update(values)
+
+
+def setting(default: Any, description: str, **options: Any) -> Any:
+    """A field. The default is `...` when required, and a class for a nested block or an empty mapping."""
+    if isinstance(default, type):
+        return Field(default_factory=default, description=description, **options)
+    return Field(default, description=description, **options)
+
+
+def is_blank(value: Any) -> bool:
+    """Whether a value, however nested, holds only what `rke config` writes for "unset"."""
+    if isinstance(value, dict):
+        return all(is_blank(item) for item in value.values())
+    return not typed(value)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str | int | float | Path):
+        return str(value)
+    if value is None:
+        return ""
+    raise ValueError("must be a single value, not a list or mapping; quote text that holds ': ' or brackets")
+
+
+def _word(value: Any) -> str:
+    if word := _text(value).strip():
+        return word
+    raise ValueError("is empty")
+
+
+def spelled(rule: Callable[[str], object]) -> BeforeValidator:
+    return BeforeValidator(lambda value: rule(_word(value)))
+
+
+def one_of(*choices: str, instead: Mapping[str, str] | None = None) -> BeforeValidator:
+    """Accept the choices in any case. `instead` explains values that people know from other tools."""
+
+    def choose(word: str) -> str:
+        for choice in choices:
+            if word.lower() == choice.lower():
+                return choice
+        if instead and word.lower() in instead:
+            raise ValueError(instead[word.lower()])
+        guess = closest(word, choices)
+        hint = f"; did you mean {guess}?" if guess else ""
+        raise ValueError(f"{shown(word)} is not one of {', '.join(choices)}{hint}")
+
+    return spelled(choose)
+
+
+def _zero_is_unset(value: Any) -> Any:
+    if value in (0, "0"):
+        raise PydanticUseDefault
+    return value
+
+
+def _seconds(value: Any) -> float:
+    if seconds := syntax.seconds(_word(value)):
+        return seconds
+    raise PydanticUseDefault
+
+
+def _duration(value: Any) -> str:
+    """Keep the text where Go can read it; Go knows neither days nor bare numbers."""
+    seconds, text = syntax.seconds(_word(value)), _word(value)
+    return f"{seconds:.0f}s" if "d" in text or text[-1].isdigit() else text
+
+
+def as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _local_path(value: Any, info: ValidationInfo) -> Path:
+    text = _word(value)
+    if not text.isprintable() or text.startswith("-----") or len(text) > 1024:
+        raise ValueError("must be a file's path, not its content")
+    path = Path(os.path.expanduser(text))  # noqa: PTH111 - Path.expanduser raises for an unknown user
+    if not info.context:
+        return path
+    # RKE looks in the working directory; the cluster file's folder is the other place that people mean.
+    beside = info.context["folder"] / path
+    use_beside = not os.path.exists(path) and os.path.exists(beside)  # noqa: PTH110 - never raises
+    return (beside if use_beside else path).absolute()
+
+
+def referenced_text(value: Any, info: ValidationInfo) -> str:
+    """Text given in place, or as `{env: NAME}` or `{file: PATH}`."""
+    if isinstance(value, SecretStr):
+        return value.get_secret_value()
+    if not isinstance(value, dict):
+        return _text(value)
+    if value.keys() == {"env"}:
+        name = _word(value["env"])
+        source, text = f"the environment variable {shown(name)}", os.environ.get(name)
+    elif value.keys() == {"file"}:
+        path = _local_path(value["file"], info)
+        try:
+            source, text = str(path), read_text_file(path).text.replace("\r\n", "\n")
+        except UnreadableError as failure:
+            raise ValueError(f"{path} {failure}") from None
+        # A password ends where its line does; PEM and YAML keep their last line break.
+        text = text if "\n" in text.rstrip("\n") else text.rstrip("\n")
+    else:
+        raise ValueError("must be text, {env: NAME} or {file: PATH}")
+    if not text:
+        raise ValueError(f"{source} is {'not set' if text is None else 'empty'}")
+    if UNDECODED.search(text) or "\0" in text:
+        raise ValueError(f"{source} does not hold UTF-8 text")
+    return text
+
+
+def _distinct_flags(value: Any) -> Any:
+    names = [str(key).lstrip("-") for key in value] if isinstance(value, dict) else []
+    if len(set(names)) < len(names):
+        repeated = next(name for name in names if names.count(name) > 1)
+        raise ValueError(f"{shown(repeated)} is given both with and without leading dashes; keep one")
+    return value
+
+
+_REFERENCE_SCHEMA = WithJsonSchema({"type": "string", "format": "secret"})
+_DURATION_SCHEMA = WithJsonSchema({"type": "string", "format": "go-duration"})
+ZeroIsUnset = BeforeValidator(_zero_is_unset)
+
+Items = Annotated[tuple[T, ...], BeforeValidator(as_list)]
+Text = Annotated[str, BeforeValidator(_text)]
+Word = Annotated[str, spelled(syntax.one_line)]
+TextMap = dict[Word, Text]
+Count = Annotated[int, Field(ge=0, lt=2**31), ZeroIsUnset]
+Number = Annotated[int, Field(ge=0, lt=2**32)]
+Port = Annotated[int, Field(ge=0, le=65535), ZeroIsUnset]
+Seconds = Annotated[float, Field(le=30 * 86400), BeforeValidator(_seconds), _DURATION_SCHEMA]
+Duration = Annotated[str, BeforeValidator(_duration), _DURATION_SCHEMA]
+Host = Annotated[str, spelled(syntax.host)]
+Domain = Annotated[str, spelled(syntax.domain)]
+Ipv4 = Annotated[str, spelled(syntax.ipv4)]
+Url = Annotated[str, spelled(syntax.url)]
+Image = Annotated[str, spelled(syntax.image)]
+LocalPath = Annotated[Path, BeforeValidator(_local_path)]
+LabelKey = Annotated[str, spelled(syntax.label_key)]
+LabelValue = Annotated[Text, AfterValidator(syntax.label_value)]
+Labels = dict[LabelKey, LabelValue]
+FlagName = Annotated[str, spelled(syntax.flag_name)]
+Flags = Annotated[dict[FlagName, Text], BeforeValidator(_distinct_flags)]
+RepeatedFlags = Annotated[dict[FlagName, Items[Text]], BeforeValidator(_distinct_flags)]
+Content = Annotated[str, BeforeValidator(referenced_text), _REFERENCE_SCHEMA]
+Secret = Annotated[SecretStr, BeforeValidator(referenced_text), _REFERENCE_SCHEMA]
+KubernetesObject = Annotated[dict[str, Any], BeforeValidator(typed)]

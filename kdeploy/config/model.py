@@ -1,0 +1,181 @@
+"""The whole of cluster.yml, with every default resolved."""
+
+import re
+from contextlib import suppress
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from kdeploy import catalogue
+from kdeploy.config import syntax
+from kdeploy.config.addons import AddonSource, Dns, Ingress, Monitoring
+from kdeploy.config.fields import (
+    Block,
+    Content,
+    Count,
+    Duration,
+    Items,
+    Seconds,
+    Text,
+    Word,
+    ZeroIsUnset,
+    one_of,
+    setting,
+    spelled,
+)
+from kdeploy.config.network import Network
+from kdeploy.config.nodes import MAX_NODES, Bastion, Node, SshCredentials
+from kdeploy.config.registries import PrivateRegistry, Proxy, Registry, RegistryHost, SystemImages
+from kdeploy.config.scheduling import UpgradeStrategy
+from kdeploy.config.services import Services, UnlessBlank
+from kdeploy.errors import InputError
+
+API_PORT = 6443
+
+Days = Annotated[int, Field(ge=1, le=36500), ZeroIsUnset]
+
+
+def supported_version(text: str) -> str:
+    """`v1.32.6-rancher1-1` becomes 1.32.6; a bare minor stays one."""
+    try:
+        version = catalogue.resolve(text)
+    except InputError as failure:
+        raise ValueError(f"{failure.message}. {failure.remedy}") from None
+    return version.series if text.count(".") == 1 else str(version)
+
+
+class Timeouts(Block):
+    ssh: Seconds = setting(20.0, "Connecting and logging in.")
+    docker: Seconds = setting(120.0, "One call to Docker.")
+    pull: Seconds = setting(300.0, "A pull that makes no progress.")
+    component: Seconds = setting(300.0, "A component becoming healthy.")
+    node: Seconds = setting(300.0, "A node becoming Ready.")
+    addons: Seconds = setting(300.0, "Add-ons rolling out.")
+    drain: Seconds = setting(300.0, "Draining a node.")
+
+
+class Pki(Block):
+    key_algorithm: Annotated[Literal["ecdsa", "rsa"], one_of("ecdsa", "rsa")] = setting(
+        "ecdsa", "The kind of new keys."
+    )
+    authority_days: Days = setting(3650, "How long new authorities last.")
+    certificate_days: Days = setting(3650, "How long new certificates last.")
+
+
+class Webhook(Block):
+    config_file: Content = setting(..., "The content of the webhook's kubeconfig.", repr=False)
+    cache_timeout: Duration = setting("5s", "How long answers are cached.")
+
+
+def _strategy(text: str) -> str:
+    words = set(re.split(r"\s*\|\s*", text.lower()))
+    if words not in ({"x509"}, {"x509", "webhook"}):
+        raise ValueError("must be x509 or x509|webhook")
+    return "|".join(sorted(words, reverse=True))
+
+
+class Authentication(Block):
+    strategy: Annotated[Literal["x509", "x509|webhook"], spelled(_strategy)] = setting(
+        "x509", "How clients prove who they are."
+    )
+    sans: Items[Annotated[str, spelled(syntax.certificate_name)]] = setting(
+        (), "More names and addresses for the API server's certificate."
+    )
+    webhook: Annotated[Webhook | None, UnlessBlank] = setting(None, "The token webhook.")
+
+
+class Authorization(Block):
+    mode: Annotated[Literal["rbac", "none"], one_of("rbac", "none")] = setting(
+        "rbac", "`none` lets every authenticated client do anything."
+    )
+
+
+IN_TREE_ADVICE = (
+    "Kubernetes no longer has in-tree cloud providers; "
+    "set `cloud_provider: {name: external}` and deploy the cloud's controller manager with its own settings"
+)
+_IN_TREE = ("aws", "azure", "gce", "openstack", "vsphere", "harvester", "custom")
+
+
+class CloudProvider(Block):
+    name: Annotated[
+        Literal["none", "external", "external-aws"],
+        one_of("none", "external", "external-aws", instead=dict.fromkeys(_IN_TREE, IN_TREE_ADVICE)),
+    ] = setting("none", "With `external`, a cloud controller manager that you deploy initialises nodes.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, data: object) -> object:
+        return {"name": data} if isinstance(data, str) else data
+
+    @property
+    def external(self) -> bool:
+        return self.name != "none"
+
+
+class ClusterConfig(SshCredentials):
+    nodes: Annotated[tuple[Node, ...], Field(max_length=MAX_NODES)] = setting((), "The cluster's hosts.")
+    cluster_name: Word = setting("local", "The cluster's name in the kubeconfig.")
+    kubernetes_version: Annotated[str, spelled(supported_version)] | None = setting(
+        None, "A minor such as `1.34`, or a patch. Unset: the default at first, then what the cluster runs."
+    )
+    api_endpoint: Annotated[str, spelled(syntax.endpoint)] | None = setting(
+        None, "Your load balancer for the API, as `host[:port]`, for certificates and the kubeconfig."
+    )
+    prefix_path: Annotated[str, spelled(syntax.host_path)] = setting(
+        "/", "The folder on hosts under which kdeploy's files go."
+    )
+    concurrency: Count = setting(32, "How many steps run at once.")
+    ignore_docker_version: bool = setting(False, "The same as `--ignore-docker-version`.")
+    bastion_host: Annotated[Bastion | None, UnlessBlank] = setting(None, "The host that SSH goes through.")
+    timeouts: Timeouts = setting(Timeouts, "How long to wait for each thing.")
+    pki: Pki = setting(Pki, "Keys and certificates.")
+    authentication: Authentication = setting(Authentication, "Who may call the API.")
+    authorization: Authorization = setting(Authorization, "What they may do.")
+    cloud_provider: CloudProvider = setting(CloudProvider, "The cloud that the hosts run in.")
+    private_registries: Items[PrivateRegistry] = setting((), "Logins and authorities of registries.")
+    registry_mirrors: dict[RegistryHost, Items[Registry]] = setting(
+        dict, "Mirrors by registry host, tried in order before the registry itself."
+    )
+    proxy: Annotated[Proxy | None, UnlessBlank] = setting(
+        None, "The HTTP proxy for pulls. Unset: each host's Docker settings."
+    )
+    system_images: SystemImages = setting(SystemImages, "Images that replace kdeploy's own, by key.")
+    services: Services = setting(Services, "etcd and the Kubernetes components.")
+    upgrade_strategy: UpgradeStrategy = setting(UpgradeStrategy, "The pace of rolling changes.")
+    network: Network = setting(Network, "The pod network.")
+    dns: Dns = setting(Dns, "Cluster DNS.")
+    ingress: Ingress = setting(Ingress, "The ingress controller.")
+    monitoring: Monitoring = setting(Monitoring, "Resource metrics.")
+    addons: Text = setting("", "Your own manifests, as one YAML text.", repr=False)
+    addons_include: Items[AddonSource] = setting((), "Your own manifests: URLs, files and folders.")
+    addon_job_timeout: Count | None = setting(None, "Seconds. Raises `timeouts.addons`; never lowers it.")
+
+    @model_validator(mode="after")
+    def _resolve(self) -> Self:
+        # Behind a bastion, the proxy command is the way to the bastion.
+        inherited = ["sudo"] if self.bastion_host else ["sudo", "ssh_proxy_command"]
+        self._settle(nodes=tuple(node.inheriting(self, *inherited) for node in self.nodes))
+        if self.bastion_host:
+            self._settle(bastion_host=self.bastion_host.inheriting(self, "ssh_proxy_command"))
+        if (self.addon_job_timeout or 0) > self.timeouts.addons:
+            self._settle(timeouts=self.timeouts.model_copy(update={"addons": self.addon_job_timeout}))
+        if pause := self.services.kubelet.infra_container_image:
+            self._settle(system_images=SystemImages(self.system_images.root | {"pod_infra_container": pause}))
+        if not self.kubernetes_version and (tagged := self.system_images.hyperkube_version):
+            with suppress(ValueError):  # `check` reports a tag that is not in the catalogue
+                self._settle(kubernetes_version=supported_version(tagged))
+        if not self.addons.strip():
+            self._settle(addons="")
+        return self
+
+    @property
+    def api_endpoint_host(self) -> str | None:
+        return syntax.split_port(self.api_endpoint)[0] if self.api_endpoint else None
+
+    @property
+    def api_endpoint_url(self) -> str | None:
+        if not self.api_endpoint:
+            return None
+        host, port = syntax.split_port(self.api_endpoint)
+        return f"https://{syntax.join_port(host, port or API_PORT)}"

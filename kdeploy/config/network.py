@@ -1,0 +1,117 @@
+"""The `network` block."""
+
+from collections.abc import Callable
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from kdeploy.config import syntax
+from kdeploy.config.fields import Block, TextMap, Word, ZeroIsUnset, one_of, setting
+from kdeploy.config.problems import shown
+from kdeploy.config.scheduling import Workload
+
+PLUGINS = ("canal", "calico", "flannel", "none", "static")
+_RETIRED_PLUGINS = {
+    "weave": "Weave Net is no longer maintained; use canal, calico or flannel",
+    "aci": "Cisco ACI is not supported; use `none` and install it with Cisco's own manifests",
+    "cilium": "use `none`, then install Cilium with its own tool",
+}
+
+
+def _among(*choices: str) -> Callable[[str], str]:
+    def rule(text: str) -> str:
+        if text not in choices:
+            raise ValueError(f"{shown(text)} is not one of {', '.join(choices)}")
+        return text
+
+    return rule
+
+
+def _up_to(limit: int) -> Callable[[str], str]:
+    def rule(text: str) -> str:
+        if not (text.isascii() and text.isdigit() and len(text) < 10 and 0 < int(text) <= limit):
+            raise ValueError(f"{shown(text)} is not a number from 1 to {limit}")
+        return text
+
+    return rule
+
+
+def _flannel_options(prefix: str) -> dict[str, Callable[[str], str]]:
+    return {
+        f"{prefix}_backend_type": _among("vxlan", "host-gw", "wireguard", "ipip", "udp"),
+        f"{prefix}_backend_port": _up_to(65535),
+        f"{prefix}_backend_vni": _up_to(2**24 - 1),
+    }
+
+
+# Each plugin's `network.options`, with the rule for the value.
+OPTIONS: dict[str, dict[str, Callable[[str], str]]] = {
+    "canal": {
+        "canal_iface": syntax.interface,
+        **_flannel_options("canal_flannel"),
+        "canal_flex_volume_plugin_dir": syntax.host_path,
+        "canal_priority_class_name": syntax.domain,
+        "calico_kube_controllers_priority_class_name": syntax.domain,
+    },
+    "calico": {
+        "calico_cloud_provider": _among("none", "aws", "gce"),
+        "calico_flex_volume_plugin_dir": syntax.host_path,
+        "calico_node_priority_class_name": syntax.domain,
+        "calico_kube_controllers_priority_class_name": syntax.domain,
+    },
+    "flannel": {
+        "flannel_iface": syntax.interface,
+        **_flannel_options("flannel"),
+        "kube_flannel_priority_class_name": syntax.domain,
+    },
+    "none": {},
+    "static": {
+        "static_backend": _among("vxlan", "direct"),
+        "static_vxlan_port": _up_to(65535),
+        "static_vxlan_vni": _up_to(2**24 - 1),
+    },
+}
+
+
+class InterfaceProvider(Block):
+    iface: Word | None = setting(None, "The interface that carries pod traffic.")
+
+
+class CalicoProvider(Block):
+    cloudprovider: Word | None = setting(None, "The same as the option `calico_cloud_provider`.")
+
+
+class Network(Workload):
+    plugin: Annotated[
+        Literal["canal", "calico", "flannel", "none", "static"], one_of(*PLUGINS, instead=_RETIRED_PLUGINS)
+    ] = setting("canal", "The pod network. `static` runs no daemon and enforces no NetworkPolicy.")
+    mtu: Annotated[int, Field(ge=576, le=65535), ZeroIsUnset] | None = setting(
+        None, "The MTU of pod interfaces. Unset: derived from the host's interface."
+    )
+    options: TextMap = setting(dict, "The plugin's options, listed under Network options.")
+    canal_network_provider: InterfaceProvider = setting(InterfaceProvider, "Canal; `options` wins.")
+    flannel_network_provider: InterfaceProvider = setting(InterfaceProvider, "flannel; `options` wins.")
+    calico_network_provider: CalicoProvider = setting(CalicoProvider, "Calico; `options` wins.")
+
+    @model_validator(mode="after")
+    def _fold_providers_into_options(self) -> Self:
+        providers = {
+            "canal_iface": self.canal_network_provider.iface,
+            "flannel_iface": self.flannel_network_provider.iface,
+            "calico_cloud_provider": self.calico_network_provider.cloudprovider,
+        }
+        given = [*providers.items(), *self.options.items()]
+        self._settle(options={name: value for name, value in given if value})
+        return self
+
+    @property
+    def static_backend(self) -> Literal["vxlan", "direct"]:
+        return "direct" if self.options.get("static_backend") == "direct" else "vxlan"
+
+    @property
+    def static_vxlan_port(self) -> int:
+        return int(self.options.get("static_vxlan_port", 8472))
+
+    @property
+    def static_vxlan_vni(self) -> int:
+        return int(self.options.get("static_vxlan_vni", 1))

@@ -1,0 +1,133 @@
+"""Nodes and the bastion, and how to log in to them."""
+
+import re
+from enum import StrEnum
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, model_validator
+
+from kdeploy.config import syntax
+from kdeploy.config.fields import (
+    Block,
+    Host,
+    Items,
+    LabelKey,
+    Labels,
+    LabelValue,
+    LocalPath,
+    Port,
+    Secret,
+    Word,
+    as_list,
+    one_of,
+    setting,
+    spelled,
+)
+
+MAX_NODES = 5000
+
+
+class Role(StrEnum):
+    ETCD = "etcd"
+    CONTROLPLANE = "controlplane"
+    WORKER = "worker"
+
+
+_OTHER_ROLE_NAMES = {
+    "master": "the role is called controlplane",
+    "node": "the role is called worker",
+}
+RoleName = Annotated[Role, one_of(*Role, instead=_OTHER_ROLE_NAMES)]
+Effect = Annotated[
+    Literal["NoSchedule", "PreferNoSchedule", "NoExecute"],
+    one_of("NoSchedule", "PreferNoSchedule", "NoExecute"),
+]
+
+
+def _host_key(text: str) -> str:
+    if re.fullmatch(r"SHA256:[A-Za-z0-9+/]{43}=?", text):
+        return text.rstrip("=")
+    # ssh-keyscan and known_hosts put the host's name first.
+    if match := re.fullmatch(
+        r"(?:\S+\s+)?((?:ssh|ecdsa)-\S+)\s+(AAAA[A-Za-z0-9+/]{40,}={0,2})(?:\s.*)?", text
+    ):
+        return f"{match[1]} {match[2]}"
+    raise ValueError("must be a public key line (ssh-ed25519 AAAA...) or a fingerprint (SHA256:...)")
+
+
+def _socket(text: str) -> str:
+    path = syntax.one_line(text).removeprefix("unix://")
+    if not path.startswith("/"):
+        raise ValueError("must be the absolute path of a Unix socket on the host")
+    return path
+
+
+class Taint(Block):
+    key: LabelKey = setting(..., "The taint's key.")
+    value: LabelValue = setting("", "The taint's value.")
+    effect: Effect = setting(..., "What happens to pods that do not tolerate it.")
+
+
+class SshCredentials(Block):
+    """Given at the top level, these apply to every host that does not give its own."""
+
+    ssh_key: Secret | None = setting(None, "A private key. It wins over `ssh_key_path`.")
+    ssh_key_path: LocalPath | None = setting(None, "A private key file.")
+    ssh_key_passphrase: Secret | None = setting(None, "The passphrase of an encrypted key.")
+    ssh_cert: Secret | None = setting(None, "An OpenSSH certificate for the key.")
+    ssh_cert_path: LocalPath | None = setting(None, "An OpenSSH certificate file.")
+    ssh_agent_auth: bool = setting(False, "Log in with the SSH agent, and read no key file.")
+    ssh_proxy_command: Word | None = setting(None, "A command that carries SSH, as OpenSSH's ProxyCommand.")
+    sudo: bool = setting(False, "Run Docker through `sudo -n`.")
+
+
+class SshLogin(SshCredentials):
+    address: Host = setting(..., "The IP address or name that SSH connects to.")
+    port: Port | None = setting(None, "The SSH port. Unset: from `~/.ssh/config`, else 22.")
+    user: Annotated[str, spelled(syntax.user)] | None = setting(
+        None, "The SSH user. Unset: from `~/.ssh/config`, else your own name."
+    )
+    host_key: Annotated[str, spelled(_host_key)] | None = setting(
+        None, "The host's public key line or SHA256 fingerprint."
+    )
+
+    def inheriting(self, cluster: SshCredentials, *names: str) -> Self:
+        """A copy with the cluster's key and certificate, and the named settings, where it has none."""
+        wanted = ["ssh_key_passphrase", *names]
+        if not (self.ssh_key or self.ssh_key_path):
+            wanted += ["ssh_key", "ssh_key_path"]
+        if not (self.ssh_cert or self.ssh_cert_path):
+            wanted += ["ssh_cert", "ssh_cert_path"]
+        login = self.model_copy()
+        login._settle(
+            ssh_agent_auth=self.ssh_agent_auth or cluster.ssh_agent_auth,
+            **{name: getattr(cluster, name) for name in wanted if not self.is_set(name)},
+        )
+        return login
+
+
+class Bastion(SshLogin):
+    pass
+
+
+class Node(SshLogin):
+    roles: Annotated[frozenset[RoleName], BeforeValidator(as_list)] = setting(
+        ..., "What the node runs.", alias="role"
+    )
+    internal_address: Host = setting("", "The IPv4 address or name that other nodes use. Unset: `address`.")
+    hostname_override: Word | None = setting(None, "The node's name, lower-cased. Unset: `address`.")
+    docker_socket: Annotated[str, spelled(_socket)] = setting("/var/run/docker.sock", "Docker's socket.")
+    labels: Labels = setting(dict, "Labels of the Node object.")
+    taints: Items[Taint] = setting((), "Taints of the Node object.")
+
+    @model_validator(mode="after")
+    def _resolve(self) -> Self:
+        self._settle(internal_address=self.internal_address or self.address)
+        return self
+
+    @property
+    def name(self) -> str:
+        return (self.hostname_override or self.address).lower().removesuffix(".")
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.address))

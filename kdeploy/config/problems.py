@@ -1,0 +1,63 @@
+"""What can be wrong with a cluster file."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
+
+
+class Kind(StrEnum):
+    SYNTAX = "syntax"
+    INVALID = "invalid"
+    UNKNOWN = "unknown"
+    DUPLICATE = "duplicate"
+    UNSUPPORTED = "unsupported"
+    UNBUILT = "unbuilt"
+    IGNORED = "ignored"
+    ADVICE = "advice"
+
+
+@dataclass(frozen=True)
+class Problem:
+    level: Literal["error", "warning"]
+    key: str
+    line: int | None
+    message: str
+    kind: Kind = Kind.INVALID
+
+    def describe(self, file: object) -> str:
+        place = f"{file}:{self.line}" if self.line else str(file)
+        return ": ".join(part for part in (place, self.key, self.message) if part)
+
+    def to_json(self) -> dict[str, str | int | None]:
+        return {
+            "level": self.level,
+            "key": self.key,
+            "line": self.line,
+            "message": self.message,
+            "kind": self.kind.value,
+        }
+
+
+def error(key: str, message: str, kind: Kind = Kind.INVALID) -> Problem:
+    return Problem("error", key, None, message, kind)
+
+
+def warning(key: str, message: str, kind: Kind = Kind.ADVICE) -> Problem:
+    return Problem("warning", key, None, message, kind)
+
+
+def closest(word: str, choices: Iterable[str]) -> str | None:
+    by_spelling = {_bare(choice): choice for choice in choices}
+    matches = difflib.get_close_matches(_bare(word)[:80], by_spelling, n=1, cutoff=0.65)
+    return by_spelling[matches[0]] if matches else None
+
+
+def _bare(word: str) -> str:
+    return word.lower().replace("-", "").replace("_", "")
+
+
+def shown(text: str) -> str:
+    """Quote a value for a message. Text that is long or has several lines may be a misplaced key."""
+    return "this value" if len(text) > 100 or "\n" in text.strip() else repr(str(text))

@@ -1,0 +1,121 @@
+"""Reads a cluster file and gathers all of its problems, each with its line."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kdeploy.config import document
+from kdeploy.config.checks import check
+from kdeploy.config.checks.files import check_files
+from kdeploy.config.encoding import UnreadableError, read_text_file
+from kdeploy.config.model import ClusterConfig
+from kdeploy.config.nodes import MAX_NODES, Node
+from kdeploy.config.problems import Kind, Problem
+from kdeploy.config.validation import salvage
+from kdeploy.errors import InputError
+
+
+@dataclass(frozen=True)
+class Reading:
+    config: ClusterConfig | None
+    """None when there is any error."""
+    nodes: tuple[Node, ...]
+    problems: list[Problem]
+
+    @property
+    def errors(self) -> list[Problem]:
+        return [problem for problem in self.problems if problem.level == "error"]
+
+    def require(self, file: object) -> ClusterConfig:
+        if self.config is None:
+            raise InputError(
+                "\n".join(problem.describe(file) for problem in self.errors),
+                code="bad_config",
+                remedy=f"Correct {file}; `kdeploy validate` checks it without connecting to any host.",
+            )
+        return self.config
+
+
+def load(
+    path: Path | str, *, strict: bool = False, ssh_agent_auth: bool = False
+) -> tuple[ClusterConfig, list[Problem]]:
+    """The configuration and its warnings. Raises InputError listing every error."""
+    require_file(Path(path))
+    reading = read(path, strict=strict, ssh_agent_auth=ssh_agent_auth)
+    return reading.require(path), reading.problems
+
+
+def require_file(path: Path) -> None:
+    try:
+        path.stat()
+    except OSError as failure:
+        raise InputError(
+            f"{path}: {failure.strerror}",
+            code="bad_config",
+            remedy="Name the cluster file with --config, or write one with `kdeploy init`.",
+        ) from None
+
+
+def read(path: Path | str, *, strict: bool = False, ssh_agent_auth: bool = False) -> Reading:
+    """`strict` makes unknown and duplicate keys errors; `ssh_agent_auth` turns that setting on."""
+    try:
+        text = read_text_file(Path(path)).text
+    except UnreadableError as failure:
+        return _unreadable(failure)
+    return read_text(text, folder=Path(path).parent, strict=strict, ssh_agent_auth=ssh_agent_auth)
+
+
+def read_text(
+    text: str, *, folder: Path = Path(), strict: bool = False, ssh_agent_auth: bool = False
+) -> Reading:
+    try:
+        parsed = _parse(text)
+    except UnreadableError as failure:
+        return _unreadable(failure)
+    holders = parsed.anchor_holders() - ClusterConfig.attributes().keys()
+    data = {key: value for key, value in parsed.data.items() if key not in holders and key[:2] != "x-"}
+    if ssh_agent_auth:
+        data["ssh_agent_auth"] = True
+
+    result = salvage(data, folder)
+    mistyped = {problem.key for problem in parsed.problems if problem.level == "error"}
+    problems = parsed.problems + [problem for problem in result.problems if problem.key not in mistyped]
+    if result.config:
+        for problem in check(result.config, rejected=result.rejected) + check_files(result.config):
+            key = result.written_key(problem.key)
+            if not _is_under(key, result.rejected | mistyped):
+                problems.append(replace(problem, key=key))
+
+    problems = [replace(problem, line=problem.line or parsed.line_of(problem.key)) for problem in problems]
+    if strict:
+        problems = [
+            replace(problem, level="error") if problem.kind in (Kind.UNKNOWN, Kind.DUPLICATE) else problem
+            for problem in problems
+        ]
+    problems.sort(key=lambda problem: (problem.line is None, problem.line))
+    usable = all(problem.level == "warning" for problem in problems)
+    return Reading(result.config if usable else None, result.config.nodes if result.config else (), problems)
+
+
+def _parse(text: str) -> document.Document:
+    # Counting keys is instant, where parsing that many nodes takes seconds.
+    counts = (len(re.findall(rf"(?m)^[^#\n]*?\b{key}[\"']?:", text)) for key in ("address", "role"))
+    if all(count > MAX_NODES + 1 for count in counts):
+        raise UnreadableError(f"has more than {MAX_NODES:,} nodes, the most that Kubernetes supports")
+    inventory_advice = "if it is an Ansible inventory, convert it with `kdeploy init --from-inventory`"
+    if re.match(r"(?:[ \t]*(?:[#;].*)?\r?\n)*\[[\w:-]+\][ \t]*\r?\n", text):
+        raise UnreadableError(f"is an INI file, not YAML; {inventory_advice}")
+    parsed = document.parse(text)
+    if parsed.data is None:
+        raise UnreadableError("is empty; `kdeploy init` writes a file to start from")
+    if not isinstance(parsed.data, dict) or ("all" in parsed.data and "nodes" not in parsed.data):
+        raise UnreadableError(f"is not a cluster file, which has a `nodes:` list; {inventory_advice}", 1)
+    return parsed
+
+
+def _is_under(key: str, parents: set[str]) -> bool:
+    return any(key.rsplit(".", cut)[0] in parents for cut in range(key.count(".") + 1))
+
+
+def _unreadable(failure: UnreadableError) -> Reading:
+    return Reading(None, (), [Problem("error", "", failure.line, str(failure), Kind.SYNTAX)])

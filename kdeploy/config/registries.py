@@ -1,0 +1,100 @@
+"""Where images come from: registries, mirrors, proxies and `system_images`."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, RootModel, model_validator
+
+from kdeploy import catalogue
+from kdeploy.config import syntax
+from kdeploy.config.fields import Block, Content, Image, Secret, Word, setting, spelled
+from kdeploy.image_reference import ImageReference
+
+Registry = Annotated[str, spelled(syntax.registry)]
+
+RKE_IMAGE_KEYS = frozenset(
+    """etcd kubernetes alpine nginx_proxy cert_downloader kubernetes_services_sidecar pod_infra_container
+    windows_pod_infra_container kubedns dnsmasq kubedns_sidecar kubedns_autoscaler coredns coredns_autoscaler
+    nodelocal flannel flannel_cni calico_node calico_cni calico_controllers calico_ctl calico_flexvol
+    canal_node canal_cni canal_controllers canal_flannel canal_flexvol weave_node weave_cni ingress
+    ingress_backend ingress_webhook metrics_server aci_cni_deploy_container aci_host_container
+    aci_opflex_container aci_mcast_container aci_ovs_container aci_controller_container
+    aci_gbp_server_container aci_opflex_server_container""".split()  # noqa: SIM905
+)
+
+
+def _registry_host(text: str) -> str:
+    registry = syntax.registry(text)
+    if "/" in registry:
+        raise ValueError("must be a registry's host, such as docker.io, without a path")
+    return registry
+
+
+RegistryHost = Annotated[str, spelled(_registry_host)]
+
+
+class PrivateRegistry(Block):
+    url: Registry = setting("docker.io", "The registry, as `host[:port][/path]`.")
+    user: Annotated[Content, AfterValidator(syntax.one_line)] | None = setting(None, "The login's name.")
+    password: Secret | None = setting(None, "The login's password.")
+    is_default: bool = setting(False, "Pull all of kdeploy's images from here.")
+    ca_cert: Content | None = setting(None, "The authority of the registry's certificate, as PEM.")
+
+
+def _proxy_url(text: str) -> str:
+    return syntax.url(text.strip() if "://" in text else f"http://{text.strip()}")
+
+
+def _comma_separated(value: Any) -> Any:
+    return re.findall(r"[^,\s]+", value) if isinstance(value, str) else value
+
+
+def _proxy_exception(text: str) -> str:
+    if not re.fullmatch(r"[\w.*:/\[\]-]+", text, re.ASCII):
+        raise ValueError("must be one host, domain or range")
+    return text
+
+
+ProxyUrl = Annotated[Content, AfterValidator(_proxy_url)]
+
+
+class Proxy(Block):
+    http: ProxyUrl | None = setting(None, "The proxy for HTTP.", repr=False)
+    https: ProxyUrl | None = setting(None, "The proxy for HTTPS.", repr=False)
+    no_proxy: Annotated[
+        tuple[Annotated[str, spelled(_proxy_exception)], ...], BeforeValidator(_comma_separated)
+    ] = setting((), "Hosts, domains and ranges to reach directly.")
+
+
+def image_keys() -> list[str]:
+    """The images that kdeploy runs, by their `system_images` key."""
+    return list(catalogue.images(catalogue.default_version()))
+
+
+class SystemImages(RootModel[dict[Word, Image]]):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+    root: dict[Word, Image] = setting(dict, "Images by key.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_blanks(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {key: value for key, value in data.items() if value not in (None, "")}
+        return data
+
+    def overrides(self) -> dict[str, str]:
+        """The images that replace the catalogue's."""
+        used = image_keys() if self.root else []
+        return {key: image for key, image in self.root.items() if key in used and not self._is_rkes(key)}
+
+    def _is_rkes(self, key: str) -> bool:
+        """RKE's own builds, also where they were copied to another registry."""
+        folders = ImageReference.parse(self.root[key]).repository.split("/")[:-1]
+        return key in RKE_IMAGE_KEYS and "rancher" in folders
+
+    @property
+    def hyperkube_version(self) -> str | None:
+        """The Kubernetes version in the tag of RKE's all-in-one image."""
+        tag = ImageReference.parse(self.root.get("kubernetes", "")).tag
+        match = re.match(r"v?([0-9]+\.[0-9]+\.[0-9]+)", tag)
+        return match[1] if match else None

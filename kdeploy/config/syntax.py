@@ -1,0 +1,209 @@
+"""The spelling rules of names, addresses, ranges and durations. Each raises ValueError with advice."""
+
+import ipaddress
+import re
+from urllib.parse import urlsplit
+
+from kdeploy.config.problems import shown
+
+_DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
+_DNS_NAME = re.compile(rf"{_DNS_LABEL}(?:\.{_DNS_LABEL})*")
+_LABEL_WORD = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+_LABEL_RULE = "up to 63 letters, digits, '-', '_' and '.', starting and ending with a letter or digit"
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_DURATION_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?)(ms|s|m|h|d)")
+_BIND_OPTIONS = frozenset(("ro", "rw", "z", "Z", "nocopy", "consistent", "cached", "delegated")) | {
+    prefix + mode for prefix in ("", "r") for mode in ("shared", "slave", "private")
+}
+
+
+def ip_or_none(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(text)
+    except ValueError:
+        return None
+
+
+def is_dns_name(text: str) -> bool:
+    return len(text) <= 253 and bool(_DNS_NAME.fullmatch(text))
+
+
+def host(text: str) -> str:
+    """An IP address, a DNS name or a name from ~/.ssh/config."""
+    bare = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+    if (address := ip_or_none(bare)) and re.fullmatch(r"[\w:.%-]+", bare, re.ASCII):
+        return str(address)
+    if re.fullmatch(r"[0-9.]+", text):
+        raise ValueError(f"{shown(text)} is not an IP address: write four numbers from 0 to 255, unpadded")
+    if not re.fullmatch(r"\w[\w.-]{0,252}", text, re.ASCII):
+        raise ValueError(
+            f"{shown(text.rpartition('@')[2])} must be an IP address or a host name alone, "
+            "with no user, port, scheme or prefix length"
+        )
+    return text
+
+
+def ip(text: str) -> str:
+    if address := ip_or_none(text):
+        return str(address)
+    raise ValueError(f"{shown(text)} is not an IP address")
+
+
+def ipv4(text: str) -> str:
+    if ":" in ip(text):
+        raise ValueError(f"{shown(text)} is IPv6; addresses inside the cluster are IPv4 only")
+    return text
+
+
+def domain(text: str) -> str:
+    name = text.lower().removesuffix(".")
+    if not is_dns_name(name):
+        raise ValueError(f"{shown(text)} is not a DNS name: use letters, digits, '-' and '.'")
+    return name
+
+
+def certificate_name(text: str) -> str:
+    if text.startswith("*."):
+        return "*." + domain(text[2:])
+    return host(text).lower().removesuffix(".")
+
+
+def split_port(text: str) -> tuple[str, int | None]:
+    match = re.fullmatch(r"(\[.*\]|[^:]*):([0-9]{1,9})", text)
+    if not match:
+        return host(text), None
+    if not 0 < int(match[2]) < 65536:
+        raise ValueError(f"port {match[2]} is not between 1 and 65535")
+    return host(match[1]), int(match[2])
+
+
+def join_port(name: str, port: int | None) -> str:
+    return (f"[{name}]" if ":" in name else name) + (f":{port}" if port else "")
+
+
+def endpoint(text: str) -> str:
+    return join_port(*split_port(text.lower().removeprefix("https://").removesuffix("/")))
+
+
+def name_server(text: str) -> str:
+    name, port = split_port(text)
+    return join_port(ip(name), port) if port else ip(name)
+
+
+def url(text: str) -> str:
+    """The message leaves the text out, since a URL can hold a password."""
+    try:
+        parts = urlsplit(text)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or re.search(r"[\s\x00-\x1f]", text):
+        raise ValueError("must be a URL such as https://host.example.com:8443, without spaces")
+    return text
+
+
+def registry(text: str) -> str:
+    server, _, path = re.sub(r"^https?://", "", text).rstrip("/").partition("/")
+    if "@" in text or not re.fullmatch(r"([a-z0-9][a-z0-9._-]*(/[a-z0-9][a-z0-9._-]*)*)?", path):
+        raise ValueError("must be a registry as host[:port][/path], with a lower-case path and no login")
+    server = endpoint(server)
+    if server in ("index.docker.io", "registry-1.docker.io"):
+        server = "docker.io"
+    return server if path in ("", "v1", "v2") else f"{server}/{path}"
+
+
+def image(text: str) -> str:
+    repository = r"([A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]+)?/)?[a-z0-9][a-z0-9._-]*(/[a-z0-9][a-z0-9._-]*)*"
+    if not re.fullmatch(repository + r"(:\w[\w.-]{0,127})?(@sha256:[0-9a-f]{64})?", text, re.ASCII):
+        raise ValueError(f"{shown(text)} is not an image name such as registry.example.com/team/image:tag")
+    return text
+
+
+def cluster_range(text: str) -> str:
+    if ":" in text:
+        kind = "dual stack" if "," in text else "an IPv6 range"
+        raise ValueError(f"{kind} is not supported; give one IPv4 range, such as 10.42.0.0/16")
+    try:
+        network = ipaddress.IPv4Network(text, strict=False)
+    except ValueError:
+        network = None
+    if network is None or "/" not in text:
+        raise ValueError(f"{shown(text)} is not an IPv4 range such as 10.42.0.0/16")
+    return str(network)
+
+
+def port_range(text: str) -> str:
+    match = re.fullmatch(r"([0-9]{1,5}) *- *([0-9]{1,5})", text)
+    if not match or not 0 < int(match[1]) <= int(match[2]) < 65536:
+        raise ValueError(f"{shown(text)} is not a port range such as 30000-32767")
+    return f"{int(match[1])}-{int(match[2])}"
+
+
+def seconds(text: str) -> float:
+    spelled = text + "s" if text[-1:].isdigit() and not re.search("[a-z]", text) else text
+    if not spelled or _DURATION_PART.sub("", spelled):
+        raise ValueError(f"{shown(text)} is not a duration such as 90, 90s, 5m or 1h30m")
+    return sum(float(number) * _UNITS[unit] for number, unit in _DURATION_PART.findall(spelled))
+
+
+def label_key(text: str) -> str:
+    prefix, slash, name = text.rpartition("/")
+    if not _LABEL_WORD.fullmatch(name) or (slash and not is_dns_name(prefix)):
+        raise ValueError(f"{shown(text)} is not a valid key: use an optional dns.prefix/ and {_LABEL_RULE}")
+    return text
+
+
+def label_value(text: str) -> str:
+    if text and not _LABEL_WORD.fullmatch(text):
+        raise ValueError(f"{shown(text)} is not a value that Kubernetes accepts: use {_LABEL_RULE}")
+    return text
+
+
+def flag_name(text: str) -> str:
+    name = text.lstrip("-")
+    if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
+        raise ValueError("is not a flag name; write `name: value`, with no spaces or '=' in the name")
+    return name
+
+
+def variable(text: str) -> str:
+    if not re.match(r"[A-Za-z_][\w.-]*=", text, re.ASCII):
+        raise ValueError("must be written NAME=value")
+    return text
+
+
+def bind(text: str) -> str:
+    """A lone path is Docker's anonymous volume."""
+    parts = text.split(":")
+    source, target = parts[0], parts[min(1, len(parts) - 1)]
+    is_volume = re.fullmatch(r"[A-Za-z0-9][\w.-]+", source, re.ASCII)
+    if len(parts) > 3 or not (source.startswith("/") or is_volume) or not re.match("/+[^/]", target):
+        raise ValueError(f"{shown(text)} is not a Docker bind: write /host/path:/container/path[:options]")
+    if len(parts) == 3 and (unknown := set(parts[2].split(",")) - _BIND_OPTIONS):
+        raise ValueError(f"{shown(min(unknown))} is not a bind option such as ro, rw, z or rshared")
+    return text
+
+
+def host_path(text: str) -> str:
+    """A path that goes into unit files and Docker binds, where other characters have a meaning."""
+    if not re.fullmatch(r"/[\w./+@-]*", text, re.ASCII) or ".." in text.split("/"):
+        raise ValueError(f"{shown(text)} must be an absolute path of letters, digits and . _ - + @ /")
+    return "/" + "/".join(part for part in text.split("/") if part not in ("", "."))
+
+
+def interface(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.@:-]{0,14}", text, re.ASCII):
+        raise ValueError(f"{shown(text)} is not a network interface's name")
+    return text
+
+
+def one_line(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("must be one line of printable text")
+    return text
+
+
+def user(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.@\\+:$-]*", text):
+        raise ValueError(f"{shown(text)} is not a user name")
+    return text

@@ -1,0 +1,127 @@
+"""Builds the model from parsed YAML, setting bad values aside so that one pass finds every problem."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from kdeploy.config import outline, retired
+from kdeploy.config.model import ClusterConfig
+from kdeploy.config.problems import Kind, Problem, error, warning
+
+Location = tuple[str | int, ...]
+
+_MESSAGES = {
+    "missing": "is required",
+    "model_type": "must be a mapping of `key: value` lines; check the indentation",
+    "dict_type": "must be a mapping of `key: value` lines; check the indentation",
+    "tuple_type": "must be a list, with `- ` before each entry",
+    "frozen_set_type": "must be a list, with `- ` before each entry",
+    "too_short": "needs at least one entry",
+    "too_long": "has more than {max_length:,} entries, the most that kdeploy accepts",
+    "bool_parsing": "must be true or false",
+    "bool_type": "must be true or false",
+    "int_parsing": "must be a whole number",
+    "int_type": "must be a whole number",
+    "float_parsing": "must be a number",
+    "float_type": "must be a number",
+    "value_error": "{error}",
+}
+
+
+@dataclass
+class Salvage:
+    """The model of whatever was valid, and the keys that had to be left out of it."""
+
+    config: ClusterConfig | None = None
+    problems: list[Problem] = field(default_factory=list)
+    rejected: set[str] = field(default_factory=set)
+    # For each list that lost entries, the written positions of those that remain.
+    positions: dict[Location, list[int]] = field(default_factory=dict)
+
+    def as_written(self, location: Location) -> Location:
+        written: Location = ()
+        for part in location:
+            kept = self.positions.get(written)
+            written += (kept[int(part)] if kept and str(part).isdigit() else part,)
+        return written
+
+    def written_key(self, key: str) -> str:
+        parts = tuple(int(part) if part.isdecimal() and len(part) < 9 else part for part in key.split("."))
+        return _dotted(self.as_written(parts)) if self.positions else key
+
+
+def salvage(data: dict[str, Any], folder: Path) -> Salvage:
+    result = Salvage()
+    removed: set[Location] = set()
+    while True:
+        remaining = _without(data, (), removed, result.positions) if removed else data
+        try:
+            result.config = ClusterConfig.model_validate(remaining, context={"folder": folder})
+            return result
+        except ValidationError as failure:
+            details = failure.errors(include_url=False)
+        earlier = set(removed)
+        # A block that lost a value may now fail as a whole, which is no news.
+        damaged = with_parents(result.rejected)
+        for detail in details:
+            location = result.as_written(tuple(part for part in detail["loc"] if part != "[key]"))
+            written = _written_part(data, location)
+            is_news = _dotted(location) not in damaged
+            problems = _problems(detail, location) if is_news else []
+            result.problems += problems
+            culprit = written[:-1] if detail["type"] == "missing" and written == location else written
+            removed.add(culprit)
+            if not is_news or any(problem.level == "error" for problem in problems):
+                result.rejected.add(_dotted(culprit))
+        if removed == earlier or () in removed:
+            return result
+
+
+def with_parents(keys: set[str]) -> set[str]:
+    return {key.rsplit(".", cut)[0] for key in keys for cut in range(key.count(".") + 1)}
+
+
+def _problems(detail: ErrorDetails, location: Location) -> list[Problem]:
+    key = _dotted(location)
+    if detail["type"] == "extra_forbidden":
+        if (known := retired.explain(key, detail["input"])) is not None:
+            return known
+        parent = ".".join("*" if isinstance(part, int) else part for part in location[:-1])
+        return [warning(key, f"unknown key; {outline.suggestion(parent, str(location[-1]))}", Kind.UNKNOWN)]
+    if location and isinstance(location[-1], int) and detail["input"] in (None, ""):
+        return [warning(key, "ignored: the entry is empty", Kind.IGNORED)]
+    if detail["type"] in _MESSAGES:
+        return [error(key, _MESSAGES[detail["type"]].format(**detail.get("ctx", {})))]
+    return [error(key, detail["msg"].replace("Input should", "must"))]
+
+
+def _dotted(location: Location) -> str:
+    return ".".join(map(str, location))
+
+
+def _written_part(data: Any, location: Location) -> Location:
+    """The start of a location that exists in the file; short forms stand for deeper values."""
+    for length, part in enumerate(location):
+        in_list = isinstance(data, list) and isinstance(part, int)
+        if not (in_list or (isinstance(data, dict) and part in data)):
+            return location[:length]
+        data = data[part]
+    return location
+
+
+def _without(data: Any, at: Location, removed: set[Location], positions: dict[Location, list[int]]) -> Any:
+    if isinstance(data, dict):
+        return {
+            key: _without(value, (*at, key), removed, positions)
+            for key, value in data.items()
+            if (*at, key) not in removed
+        }
+    if isinstance(data, list):
+        kept = [index for index in range(len(data)) if (*at, index) not in removed]
+        if len(kept) < len(data):
+            positions[at] = kept
+        return [_without(data[index], (*at, index), removed, positions) for index in kept]
+    return data
