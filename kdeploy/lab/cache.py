@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import platformdirs
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
 
 from kdeploy.lab.machine import run
 
@@ -26,12 +26,16 @@ def fingerprint(recipe: object) -> str:
     return hashlib.sha256(json.dumps(recipe, sort_keys=True, default=str).encode()).hexdigest()[:12]
 
 
+def lock(name: str) -> BaseFileLock:
+    return FileLock(root() / f"{name}.lock")
+
+
 def cached(name: str, recipe: object, build: Callable[[Path], None]) -> Path:
     """The directory that `build` fills. It gets its name only once it is complete."""
     entry = root() / f"{name}-{fingerprint(recipe)}"
     if entry.is_dir():
         return entry
-    with FileLock(root() / f"{name}.lock"):
+    with lock(name):
         if not entry.is_dir():
             partial = root() / f"{name}.partial"
             delete(partial)

@@ -1,4 +1,4 @@
-"""The lab's stand-ins for upstream's images: the same names and paths, and a shell only where they have one."""
+"""Stand-ins for upstream's images: the same names and paths, and a shell only where they have one."""
 
 import json
 from collections.abc import Mapping

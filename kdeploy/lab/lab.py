@@ -6,14 +6,12 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from filelock import FileLock
-
 from kdeploy.errors import InputError, KdeployError, RefusedError
 from kdeploy.lab import cache, images, machine, network
 from kdeploy.lab.host import Host
 from kdeploy.lab.images import Build
 from kdeploy.lab.layout import Layout, cluster_file, description
-from kdeploy.lab.preload import image_stores
+from kdeploy.lab.preload import image_stores, remove_abandoned_hosts
 from kdeploy.lab.site import Site
 
 _TOOLS = {"iproute2": "ip", "util-linux": "nsenter", "mount": "mount"}
@@ -58,7 +56,7 @@ class Lab:
         self, layout: Layout | None = None, kubernetes: str | None = None, *, preload: bool = False
     ) -> None:
         """Boot the hosts and write the files. An existing lab keeps its disks and its cluster.yml."""
-        with self._lock():
+        with cache.lock("labs"):
             if self._record_path.exists():
                 record = self._record()
                 self._require_same(record, layout, kubernetes)
@@ -78,7 +76,7 @@ class Lab:
 
     def down(self) -> None:
         """Remove the lab, in whatever state it is. A cluster.yml that no lab wrote stays."""
-        with self._lock():
+        with cache.lock("labs"):
             written = self._is_lab_directory()
             if written:
                 self.config_path.unlink(missing_ok=True)
@@ -86,6 +84,7 @@ class Lab:
                 self._site.destroy()
             if written:
                 self._remove_files()
+            remove_abandoned_hosts()
 
     @property
     def hosts(self) -> dict[str, Host]:
@@ -139,9 +138,6 @@ class Lab:
         """What runs one of this machine's programs in the hub's network. The caller ends it."""
         return self._site.hub.command(*command)
 
-    def _lock(self) -> FileLock:
-        return FileLock(cache.root() / "labs.lock")
-
     def _boot(self, *hosts: Host) -> None:
         preloaded = self._record().preloaded
         self._site.boot(hosts, Path(preloaded) if preloaded else None)
@@ -172,6 +168,7 @@ class Lab:
             self._remove_files()
         self.directory.mkdir(parents=True, exist_ok=True)
         self._site.workspace.mkdir()
+        (self._site.workspace / "directory").write_text(str(self.directory), encoding="utf-8")
         draft = self._record_path.with_suffix(".draft")
         draft.write_text(json.dumps(asdict(record)))
         draft.replace(self._record_path)

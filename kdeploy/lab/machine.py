@@ -30,6 +30,8 @@ def obstacle() -> str | None:
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     if not all(int(status["CapEff"], 16) >> bit & 1 for bit in (_CAP_NET_ADMIN, _CAP_SYS_ADMIN)):
         return "the lab needs CAP_SYS_ADMIN and CAP_NET_ADMIN, which an unprivileged container lacks"
+    if Path("/proc/self/uid_map").read_text().split()[:3] != ["0", "0", "4294967295"]:
+        return "the lab needs the machine's own root, and this is the root of a user namespace"
     return None
 
 

@@ -1,10 +1,12 @@
 """The lab's network: a bridge in a hub namespace that has no route out."""
 
 import json
+import shlex
 from ipaddress import ip_network
 from pathlib import Path
 
 from kdeploy.errors import KdeployError, RefusedError
+from kdeploy.lab import cache
 from kdeploy.lab.daemon import Daemon
 from kdeploy.lab.machine import run, wait_for
 from kdeploy.templating import render
@@ -91,15 +93,17 @@ def _caller_link_owner() -> str | None:
 
 
 def require_free_subnet() -> None:
-    if _caller_link_owner():
+    if owner := _caller_link_owner():
+        note = cache.root() / owner / "directory"
+        directory = shlex.quote(note.read_text(encoding="utf-8")) if note.exists() else "ITS_DIRECTORY"
         raise RefusedError(
             "another lab is running, and there is room for one at a time",
             code="lab_busy",
-            remedy="Run `kdeploy lab down --dir DIR` with the directory of that lab.",
+            remedy=f"Run `kdeploy lab down --dir {directory}` first.",
         )
     if routes := run("ip", "route", "show", "table", "all", "root", str(SUBNET)).replace("\n", "; "):
         raise RefusedError(
             f"the lab's addresses, {SUBNET}, are in use on this machine: {routes}",
             code="lab_busy",
-            remedy="Run the lab in a network namespace of its own: `unshare --net`, then `ip link set lo up`.",
+            remedy="Give the lab its own network namespace: `unshare --net`, then `ip link set lo up`.",
         )

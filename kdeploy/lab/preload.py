@@ -1,6 +1,9 @@
 """Prepares image stores that already hold every image, by letting a throwaway host pull them."""
 
+from contextlib import suppress
 from pathlib import Path
+
+from filelock import Timeout
 
 from kdeploy.lab import cache
 from kdeploy.lab.host import Host
@@ -35,3 +38,10 @@ def image_stores(build: Build, progress: Progress) -> Path:
             site.destroy()
 
     return cache.cached(f"preload-{build.version}", [build.host_system.name, build.store.name, script], pull)
+
+
+def remove_abandoned_hosts() -> None:
+    """A killed build leaves its throwaway host running. A live one holds its lock."""
+    for workspace in cache.root().glob("kdeploy-lab-preload-*"):
+        with suppress(Timeout), cache.lock(workspace.name.removeprefix("kdeploy-lab-")).acquire(timeout=0):
+            Site(workspace).destroy()
