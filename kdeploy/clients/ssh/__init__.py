@@ -1,0 +1,20 @@
+"""One verified SSH connection per host, shared by every thread. docs/ssh.md describes its behaviour."""
+
+from kdeploy.clients.ssh.connection import CommandResult, SshConnection
+from kdeploy.clients.ssh.failures import StreamClosedError, StreamTimeoutError, UnreachableError
+from kdeploy.clients.ssh.host_keys import fingerprint
+from kdeploy.clients.ssh.pool import SshPool
+from kdeploy.clients.ssh.stream import Stream
+from kdeploy.clients.ssh.target import SshTarget
+
+__all__ = [
+    "CommandResult",
+    "SshConnection",
+    "SshPool",
+    "SshTarget",
+    "Stream",
+    "StreamClosedError",
+    "StreamTimeoutError",
+    "UnreachableError",
+    "fingerprint",
+]

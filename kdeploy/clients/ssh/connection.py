@@ -1,0 +1,215 @@
+"""Runs commands on one host and opens TCP connections from it, from any number of threads."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TypeVar
+
+from kdeploy.clients.ssh import shell
+from kdeploy.clients.ssh.dialer import Dialer
+from kdeploy.clients.ssh.failures import ChannelRefusedError, StreamTimeoutError, closed_error, last_words
+from kdeploy.clients.ssh.sessions import Sessions
+from kdeploy.clients.ssh.stream import RelayStream, Stream
+from kdeploy.clients.ssh.target import SshTarget, endpoint
+from kdeploy.clients.ssh.transport import Link
+from kdeploy.errors import KdeployError, TransientError
+
+_SMALL_INPUT = 1 << 18  # well inside sshd's window, so writing it cannot wait on the command
+_NOT_FOUND = 127
+
+AnyStream = TypeVar("AnyStream", bound=Stream)
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    status: int
+    stdout: bytes
+    stderr: str
+
+
+class SshConnection:
+    """Connects on first use, and again on the first use after a drop."""
+
+    def __init__(self, target: SshTarget, timeout: float, dialer: Dialer, *, shared: bool = False) -> None:
+        """A `shared` connection is a bastion's: the hosts behind it do not each repeat its failed login."""
+        self.target = target
+        self.relaying = False
+        """Whether sshd has refused to forward, so that `dial` uses up a session."""
+        self._timeout = timeout
+        self._dialer = dialer
+        self._shared = shared
+        self._lock = threading.Lock()
+        self._sessions: Sessions | None = None
+        self._failure: KdeployError | None = None
+        self._failure_holds_until = 0.0
+        self._reclaimers: list[Callable[[], None]] = []
+
+    @property
+    def host_key(self) -> str:
+        """The verified key, as "type base64"."""
+        if self._dialer.host_key is None:
+            self.open()
+        assert self._dialer.host_key
+        return self._dialer.host_key
+
+    @property
+    def bastion_host_key(self) -> str | None:
+        """The key of the target's own `bastion`, after `open`."""
+        return self._dialer.bastion_host_key
+
+    @property
+    def closed(self) -> bool:
+        return self._dialer.cancelled.is_set()
+
+    def open(self) -> None:
+        self._connected()
+
+    def link(self) -> Link:
+        return self._connected().link
+
+    def run(self, command: str, *, stdin: bytes = b"", timeout: float) -> CommandResult:
+        """Runs a POSIX shell command. Logging in has its own deadline. A late command is not killed."""
+        sessions = self._connected()
+        deadline = time.monotonic() + timeout
+        try:
+            with self._execute(Stream, sessions, command, timeout) as stream:
+                stream.settimeout(deadline - time.monotonic())
+                if len(stdin) <= _SMALL_INPUT:
+                    _feed(stream, stdin)
+                else:
+                    threading.Thread(target=_feed, args=(stream, stdin), daemon=True).start()
+                output = []
+                while data := stream.recv(1 << 20):
+                    output.append(data)
+                    if time.monotonic() > deadline:
+                        raise StreamTimeoutError("still writing")
+                    stream.settimeout(deadline - time.monotonic())
+                status = stream.exit_status(deadline - time.monotonic())
+                return CommandResult(status, b"".join(output), stream.stderr_text())
+        except StreamTimeoutError:
+            raise StreamTimeoutError(
+                f"a command did not finish within {timeout:g} s",
+                node=self.target.name,
+                remedy="The host may be overloaded. Check its load, or raise the limits under `timeouts`.",
+            ) from None
+
+    def start(self, command: str, *, timeout: float | None = None) -> Stream:
+        """Starts a POSIX shell command. `timeout` limits only the wait for a free session."""
+        return self._execute(Stream, self._connected(), command, timeout or 6 * self._timeout)
+
+    def dial(self, host: str, port: int, timeout: float) -> Stream:
+        """A TCP connection as the host would make it. The stream has no timeout until one is set."""
+        sessions = self._connected()
+        place = endpoint(host, port)
+        try:
+            if not self.relaying:
+                try:
+                    return Stream(sessions.link, sessions.link.channel(timeout, (host, port)))
+                except ChannelRefusedError as refusal:
+                    if not refusal.prohibited:
+                        raise self._dial_failure(place, str(refusal)) from None
+                    self.relaying = True
+            return self._relay(sessions, host, port, timeout)
+        except StreamTimeoutError:
+            raise self._dial_failure(place, f"no answer within {timeout:.3g} s") from None
+
+    def on_session_shortage(self, close_idle: Callable[[], None]) -> None:
+        """Registers a way to free sessions that are only being kept for later."""
+        self._reclaimers.append(close_idle)
+
+    def disconnect(self) -> None:
+        """Makes the next call log in again, as is needed after the user joins a group."""
+        if sessions := self._sessions:
+            sessions.link.wire.close()
+            sessions.link.close()
+
+    def close(self) -> None:
+        """Final. Calls in other threads end at once, with the code `ssh_closed`."""
+        self.mark_closed()
+        self._dialer.cancel()
+        self.disconnect()
+
+    def mark_closed(self) -> None:
+        """The half of `close` that cannot block, so that a pool can do it everywhere first."""
+        self._dialer.cancelled.set()
+        if sessions := self._sessions:
+            sessions.link.cancelled = True
+
+    def _connected(self) -> Sessions:
+        asked = time.monotonic()
+        with self._lock:
+            if not self.closed and not (self._sessions and self._sessions.link.alive):
+                # Threads that queued behind a failed attempt share its failure.
+                if self._failure is None or asked > self._failure_holds_until:
+                    self._log_in()
+                if (failure := self._failure) and not self.closed:
+                    raise type(failure)(
+                        failure.message, code=failure.code, node=self.target.name, remedy=failure.remedy
+                    ) from failure.__cause__
+            if self.closed:
+                self.close()
+                raise closed_error(self.target.name)
+            assert self._sessions
+            return self._sessions
+
+    def _log_in(self) -> None:
+        started = time.monotonic()
+        try:
+            self._sessions = Sessions(self._dialer.log_in(), self._timeout, self._reclaim)
+            self._failure = None
+        except KdeployError as error:
+            self._failure = error
+            self._failure_holds_until = now = time.monotonic()
+            if self._shared:
+                self._failure_holds_until += now - started if isinstance(error, TransientError) else 60
+
+    def _reclaim(self) -> None:
+        for close_idle in self._reclaimers:
+            close_idle()
+
+    def _execute(self, kind: type[AnyStream], sessions: Sessions, command: str, timeout: float) -> AnyStream:
+        stream = kind(sessions.link, sessions.open(timeout), sessions.release)
+        try:
+            stream.execute(command)
+        except BaseException:
+            stream.close()
+            raise
+        return stream
+
+    def _relay(self, sessions: Sessions, host: str, port: int, timeout: float) -> Stream:
+        deadline = time.monotonic() + timeout
+        stream = self._execute(RelayStream, sessions, shell.relay_command(host, port), timeout)
+        try:
+            stream.settimeout(deadline - time.monotonic())
+            if stream.await_connection():
+                stream.settimeout(None)
+                return stream
+            said = last_words(stream.stderr_text())
+            if stream.exit_status(timeout) == _NOT_FOUND or "No such file" in said:
+                raise KdeployError(
+                    f"sshd forbids TCP forwarding, and bash cannot stand in for it: {said}",
+                    code="ssh_forwarding",
+                    node=self.target.name,
+                    remedy="Set `AllowTcpForwarding local` in the host's sshd_config, or install bash.",
+                )
+            raise self._dial_failure(endpoint(host, port), said.rpartition(": ")[2])
+        except BaseException:
+            stream.close()
+            raise
+
+    def _dial_failure(self, place: str, cause: str) -> TransientError:
+        return TransientError(
+            f"cannot connect to {place} from the host: {last_words(cause).lower()}",
+            code="connection_refused" if "refused" in cause else "connection_failed",
+            node=self.target.name,
+            remedy="Check that the service is running and that no firewall blocks its port.",
+        )
+
+
+def _feed(stream: Stream, data: bytes) -> None:
+    # A command may end without reading its input. Any other failure also reaches the reader.
+    with suppress(KdeployError):
+        stream.sendall(data)
+        stream.shutdown_write()

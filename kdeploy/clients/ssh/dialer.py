@@ -1,0 +1,149 @@
+"""Reaches a host directly, through a ProxyCommand or through a bastion, and retries what can pass."""
+
+import random
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+
+from kdeploy.clients.ssh.failures import (
+    ChannelRefusedError,
+    StreamTimeoutError,
+    closed_error,
+    unreachable,
+)
+from kdeploy.clients.ssh.handshake import Handshake, HandshakeResetError
+from kdeploy.clients.ssh.host_keys import HostKeyCheck, key_type
+from kdeploy.clients.ssh.local import LocalSide
+from kdeploy.clients.ssh.ssh_config import Route
+from kdeploy.clients.ssh.target import SshTarget
+from kdeploy.clients.ssh.transport import Link
+from kdeploy.clients.ssh.wire import Wire
+from kdeploy.errors import KdeployError, RefusedError, TransientError
+
+_RETRY_PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6)
+
+BastionLink = Callable[[SshTarget], tuple[Link, str]]
+"""Gives the shared link to a bastion, and its host key."""
+
+
+class Dialer:
+    def __init__(self, target: SshTarget, timeout: float, local: LocalSide, bastion: BastionLink) -> None:
+        self.host_key: str | None = None
+        self.bastion_host_key: str | None = None
+        self.cancelled = threading.Event()
+        self._target = target
+        self._timeout = timeout
+        self._login_timeout = timeout
+        self._local = local
+        self._bastion = bastion
+        self._wire: Wire | None = None
+
+    def log_in(self) -> Link:
+        target = self._target
+        if self.host_key:  # a reconnection must find the same machine
+            target = replace(target, host_key=None, pinned_key=self.host_key, trust_pin=True)
+        route = self._local.route(target)
+        identities = self._local.keyring.identities(target, route)
+        check = HostKeyCheck(target, self._local.known_keys(route))
+        key_types = check.preferred_types()
+        mismatch: RefusedError | None = None
+        while True:
+            handshake = Handshake(target.name, route, key_types, check.verify, identities)
+            try:
+                link = self._perform(handshake, route)
+            except KdeployError as error:
+                if mismatch and error.code == "ssh_algorithms":
+                    raise mismatch from None  # the host has no further key to show
+                if not (isinstance(error, RefusedError) and check.type_unknown and handshake.host_key):
+                    raise
+                mismatch = mismatch or error
+                key_types = [kind for kind in key_types if kind != key_type(handshake.host_key)]
+                if not key_types:
+                    raise mismatch from None
+            else:
+                self.host_key = handshake.host_key
+                return link
+
+    def scan(self) -> str:
+        route = self._local.route(self._target)
+        key_types = HostKeyCheck(self._target, self._local.known_keys(route)).preferred_types()
+        handshake = Handshake(self._target.name, route, key_types, lambda _: None, None)
+        self._perform(handshake, route).close()
+        return handshake.host_key
+
+    def cancel(self) -> None:
+        self.cancelled.set()
+        if self._wire:
+            self._wire.close()
+
+    def _perform(self, handshake: Handshake, route: Route) -> Link:
+        for pause in _RETRY_PAUSES:
+            try:
+                return self._attempt(handshake, route)
+            except HandshakeResetError:
+                self.cancelled.wait(pause * random.uniform(0.5, 1.5))
+        return self._attempt(handshake, route)
+
+    def _attempt(self, handshake: Handshake, route: Route) -> Link:
+        with self._local.handshake_gate(route):
+            self._wire = wire = Wire(self._timeout)
+            try:
+                if self.cancelled.is_set():
+                    raise closed_error(self._target.name)
+                self._connect(wire, route)
+                return handshake.perform(wire, self._login_timeout)
+            except KdeployError as error:
+                wire.close()
+                if error.code == "ssh_slow":
+                    self._login_timeout = min(2 * self._login_timeout, 8 * self._timeout)
+                raise
+
+    def _connect(self, wire: Wire, route: Route) -> None:
+        if route.jump:
+            self._connect_through(route.jump, wire, route)
+        elif route.proxy_command:
+            try:
+                wire.spawn(route.proxy_command)
+            except OSError as error:
+                message = f"cannot start the ProxyCommand: {error.strerror}"
+                raise KdeployError(message, code="ssh_proxy", remedy="Check this machine's limits.") from None
+        else:
+            try:
+                wire.connect(route.host, route.port, self._timeout)
+            except UnicodeError:
+                raise unreachable(self._target.name, route.place, "invalid name") from None
+            except OSError as error:
+                raise unreachable(self._target.name, route.place, str(error)) from None
+
+    def _connect_through(self, jump: SshTarget, wire: Wire, route: Route) -> None:
+        place = f"{route.place} (from the bastion {jump.address})"
+        try:
+            link, key = self._bastion(jump)
+        except KdeployError as error:
+            raise self._bastion_failure(jump, error) from error
+        self.bastion_host_key = key if self._target.bastion else None
+        try:
+            wire.attach(link.channel(self._timeout, (route.host, route.port)))
+        except ChannelRefusedError as refusal:
+            if not refusal.prohibited:
+                raise unreachable(self._target.name, place, str(refusal)) from None
+            raise KdeployError(
+                f"the bastion {jump.address} let kdeploy log in, but refuses to forward to {route.place}",
+                code="ssh_bastion_forwarding",
+                remedy="Set `AllowTcpForwarding local` in the bastion's sshd_config. PermitOpen, "
+                "DisableForwarding and `restrict` in authorized_keys can also forbid it.",
+            ) from None
+        except StreamTimeoutError:
+            raise unreachable(self._target.name, place, "timed out") from None
+        except KdeployError as error:
+            raise self._bastion_failure(jump, error) from error
+
+    def _bastion_failure(self, jump: SshTarget, error: KdeployError) -> KdeployError:
+        """Never an UnreachableError: a bastion's trouble says nothing about the node behind it."""
+        transient = isinstance(error, TransientError)
+        code = "ssh_bastion" if transient else {"ssh_auth": "ssh_bastion_auth"}.get(error.code, error.code)
+        remedy = error.remedy
+        if code == "host_key_changed" and self._target.bastion is None:
+            remedy = "If this ProxyJump host was rebuilt, replace its entry in known_hosts."
+        kind = TransientError if transient else type(error)
+        return kind(f"bastion {jump.address}: {error.message}", code=code, remedy=remedy)

@@ -1,0 +1,154 @@
+"""One attempt to turn a wire into a link: agree on keys, verify the host, then log in."""
+
+import time
+from collections.abc import Callable
+
+import fabric
+import paramiko
+
+from kdeploy.clients.ssh.failures import SLOW_REMEDY, last_words
+from kdeploy.clients.ssh.identities import AgentError, Identities
+from kdeploy.clients.ssh.ssh_config import Route
+from kdeploy.clients.ssh.transport import Link
+from kdeploy.clients.ssh.wire import Wire
+from kdeploy.errors import KdeployError, TransientError
+
+
+class HandshakeResetError(TransientError):
+    """The host hung up before the login, as sshd does at random when it is over MaxStartups."""
+
+    default_code = "ssh_handshake"
+
+
+class Handshake(paramiko.MissingHostKeyPolicy):
+    """Both the host key policy and the authentication strategy of one fabric connection."""
+
+    def __init__(
+        self,
+        node: str,
+        route: Route,
+        key_types: list[str],
+        verify: Callable[[str], None],
+        identities: Identities | None,
+    ) -> None:
+        """Without `identities`, the handshake ends once the host has shown its key."""
+        self.host_key = ""
+        self._node = node
+        self._route = route
+        self._key_types = key_types
+        self._verify = verify
+        self._identities = identities
+
+    def perform(self, wire: Wire, timeout: float) -> Link:
+        link = Link(wire, self._node)
+        link.handshake_timeout = 2 * timeout  # only a backstop: the client's own deadline comes first
+        options = link.get_security_options()
+        options.key_types = [
+            algorithm
+            for kind in self._key_types
+            for algorithm in (("rsa-sha2-512", "rsa-sha2-256") if kind == "ssh-rsa" else (kind,))
+        ]
+        connection = fabric.Connection(
+            self._route.host,
+            user=self._route.user,
+            port=self._route.port,
+            config=fabric.Config(lazy=True),  # the route already holds ~/.ssh/config's answers
+            connect_kwargs={
+                "sock": wire,
+                "transport_factory": lambda *_, **__: link,
+                "auth_strategy": self,
+                "timeout": timeout,
+                "banner_timeout": timeout,
+                "auth_timeout": timeout,
+            },
+        )
+        # The client knows no host, so it brings every key to `missing_host_key`.
+        connection.client.set_missing_host_key_policy(self)
+        started = time.monotonic()
+        try:
+            connection.open()
+        except BaseException as error:
+            hung_up = wire.ended is not None and not link.is_active()
+            wire.close()
+            link.close()
+            if isinstance(error, paramiko.SSHException | EOFError | OSError | UnicodeError):
+                slow = not hung_up or time.monotonic() - started >= timeout
+                raise self._explain(error, link, timeout if slow else None) from error
+            raise
+        return link
+
+    def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
+        self.host_key = f"{key.get_name()} {key.get_base64()}"
+        self._verify(self.host_key)
+
+    def authenticate(self, transport: Link) -> None:
+        if self._identities is None:
+            return
+        tried = []
+        for label, key in self._identities.keys:
+            tried.append(label)
+            try:
+                further = transport.auth_publickey(self._route.user, key)
+            except AgentError:
+                raise self._refusal(f"the SSH agent did not sign with {label}", "Unlock the agent.") from None
+            except paramiko.BadAuthenticationType as error:
+                raise self._refusal(
+                    f"sshd accepts only {', '.join(error.allowed_types)}, not keys",
+                    "Set `PubkeyAuthentication yes` in the host's sshd_config.",
+                ) from None
+            except paramiko.SSHException as error:
+                if "too many" in transport.farewell.lower():
+                    raise self._refusal(
+                        f"sshd hung up after {len(tried)} keys (MaxAuthTries): {', '.join(tried)}",
+                        "Check the user, and name the right key with ssh_key_path.",
+                    ) from None
+                if not transport.alive or "timeout" in str(error):
+                    raise
+                continue
+            if transport.is_authenticated():
+                return
+            if "publickey" not in further:
+                raise self._refusal(
+                    f"sshd accepted {label} but also wants {' or '.join(further)}",
+                    "kdeploy never prompts. Let this user in by key alone (AuthenticationMethods).",
+                )
+        raise self._refusal(
+            "; ".join([f"sshd accepted none of: {', '.join(tried)}", *self._identities.passed_over]),
+            "Check the user, and that the public key is in that user's ~/.ssh/authorized_keys on the host.",
+        )
+
+    def _refusal(self, reason: str, remedy: str) -> KdeployError:
+        message = f"cannot log in to {self._route.place} as {self._route.user}: {reason}"
+        return KdeployError(message, code="ssh_auth", remedy=remedy)
+
+    def _explain(self, error: Exception, link: Link, waited: float | None) -> KdeployError:
+        place, proxy_output = self._route.place, link.wire.proxy_output
+        if isinstance(error, paramiko.ssh_exception.IncompatiblePeer):
+            return KdeployError(
+                f"{place} and kdeploy have no SSH algorithm in common: {error}",
+                code="ssh_algorithms",
+                remedy="Let sshd offer curve25519 or ECDH, AES, and an Ed25519, ECDSA or RSA-SHA2 host key.",
+            )
+        if link.wire.foreign_greeting and not link.remote_version:
+            return KdeployError(
+                f"{place} does not speak SSH; it said: {link.wire.foreign_greeting}",
+                code="ssh_protocol",
+                remedy="Check the node's port, and that the host lets this machine in.",
+            )
+        if waited:
+            said = f"; the ProxyCommand said: {proxy_output}" if proxy_output else ""
+            return TransientError(
+                f"{place} took the connection but did not finish the SSH login within {waited:g} s{said}",
+                code="ssh_slow",
+                remedy=f"Check the host's load, and that this is its SSH port. {SLOW_REMEDY}",
+            )
+        if self._route.proxy_command and not link.remote_version:
+            return HandshakeResetError(
+                f"the ProxyCommand for {place} ended: {proxy_output or 'it gave no reason'}",
+                code="ssh_proxy",
+                remedy="Run the command by hand to see why. It must work without a prompt.",
+            )
+        return HandshakeResetError(
+            f"{place} hung up during the SSH handshake: {last_words(link.farewell or link.wire.ended or '')}",
+            remedy="See sshd's log. MaxStartups, PerSourcePenalties or fail2ban may be the cause.",
+        )

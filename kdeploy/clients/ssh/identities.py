@@ -1,0 +1,203 @@
+"""Chooses the keys to log in with, in the same way for nodes and bastions."""
+
+import base64
+import copy
+import io
+import socket
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import paramiko
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from paramiko.pkey import PublicBlob
+
+from kdeploy import ssh_keys
+from kdeploy.clients.ssh.ssh_config import Route, expand_home
+from kdeploy.clients.ssh.target import SshTarget
+from kdeploy.errors import InputError
+
+_DEFAULT_FILES = ("id_ed25519", "id_ecdsa", "id_rsa")
+_AGENT_PATIENCE = 60  # an agent may be waiting for its owner's touch or approval
+
+
+class AgentError(Exception):
+    """The agent did not sign."""
+
+
+@dataclass
+class Identities:
+    keys: list[tuple[str, paramiko.PKey]] = field(default_factory=list)
+    """In the order to try, each with a label for messages."""
+    passed_over: list[str] = field(default_factory=list)
+
+
+class _AgentKey(paramiko.AgentKey):
+    def asbytes(self) -> bytes:
+        # paramiko would offer the bare key inside a certificate.
+        return bytes(self.blob)
+
+    def sign_ssh_data(self, data: Any, algorithm: str | None = None) -> Any:
+        try:
+            return super().sign_ssh_data(data, algorithm)
+        except (OSError, paramiko.SSHException) as error:
+            raise AgentError from error
+
+    def __copy__(self) -> "_AgentKey":
+        return _AgentKey(self.agent, self.blob, self.comment)
+
+
+class _SharedAgent(paramiko.Agent):
+    """One socket for all threads."""
+
+    def __init__(self) -> None:
+        self._turn = threading.Lock()
+        super().__init__()
+
+    def _connect(self, conn: Any) -> None:
+        if isinstance(conn, socket.socket):
+            conn.settimeout(_AGENT_PATIENCE)
+        super()._connect(conn)  # type: ignore[misc]
+
+    def _send_message(self, msg: Any) -> Any:
+        with self._turn:
+            return super()._send_message(msg)  # type: ignore[misc]
+
+
+class Keyring:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._agent: _SharedAgent | None = None
+        self._held: dict[bytes, _AgentKey] = {}
+
+    def identities(self, target: SshTarget, route: Route) -> Identities:
+        with self._lock:  # so that a key shared by many hosts is decrypted once
+            found = Identities()
+            named = bool(target.key or target.key_path)
+            files = [expand_home(target.key_path)] if target.key_path else list(route.identity_files)
+            defaults = [] if named or files else [Path.home() / ".ssh" / name for name in _DEFAULT_FILES]
+            if target.key:
+                files = []
+                self._add(found, "ssh_key", target.key.encode(), target.passphrase)
+            self._add_files(found, files, target.passphrase)
+            if target.use_agent or not (named or route.identities_only):
+                found.keys += [
+                    (f"agent key {key.comment}".strip(), key) for key in self._agent_keys().values()
+                ]
+                if target.use_agent and not self._held:
+                    found.passed_over.append("no SSH agent is running, or it holds no key")
+            self._add_files(found, [path for path in defaults if path.exists()], target.passphrase)
+        if not found.keys:
+            raise _key_error("; ".join(found.passed_over) or "no SSH key was found, in ~/.ssh or in an agent")
+        keys = _certified(found, target, route, files + defaults) + found.keys
+        unique: dict[bytes, tuple[str, paramiko.PKey]] = {}
+        for label, key in keys:
+            unique.setdefault(key.public_blob.key_blob if key.public_blob else key.asbytes(), (label, key))
+        return Identities(list(unique.values()), found.passed_over)
+
+    def close(self) -> None:
+        if self._agent:
+            self._agent.close()
+
+    def _add_files(self, found: Identities, paths: list[Path], passphrase: str | None) -> None:
+        for path in paths:
+            try:
+                self._add(found, str(path), path.read_bytes(), passphrase, Path(f"{path}.pub"))
+            except OSError as error:
+                found.passed_over.append(f"cannot read {path}: {error.strerror}")
+
+    def _add(
+        self, found: Identities, label: str, data: bytes, passphrase: str | None, public: Path | None = None
+    ) -> None:
+        key = _signer(data, passphrase)
+        if isinstance(key, paramiko.PKey):
+            found.keys.append((label, key))
+        elif held := self._agent_keys().get(_public_blob(data, public)):
+            found.keys.append((f"{label} (in the agent)", held))
+        else:
+            found.passed_over.append(f"{label}: {key}")
+
+    def _agent_keys(self) -> dict[bytes, _AgentKey]:
+        if self._agent is None:
+            with suppress(OSError, paramiko.SSHException):
+                self._agent = agent = _SharedAgent()
+                self._held = {key.blob: _AgentKey(agent, key.blob, key.comment) for key in agent.get_keys()}
+        return self._held
+
+
+@lru_cache(maxsize=2048)
+def _signer(data: bytes, passphrase: str | None) -> paramiko.PKey | str:
+    """The key, or what is wrong with it. It goes through cryptography, as paramiko cannot read PKCS#8."""
+    try:
+        key = ssh_keys.load_private_key(data, passphrase)
+    except ssh_keys.KeyProblemError as error:
+        return str(error)
+    if isinstance(key, rsa.RSAPrivateKey):
+        return paramiko.RSAKey(key=key)
+    if isinstance(key, ec.EllipticCurvePrivateKey):
+        return paramiko.ECDSAKey(vals=(key, key.public_key()))
+    text = key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
+    )
+    return paramiko.Ed25519Key(file_obj=io.StringIO(text.decode()))
+
+
+def _public_blob(data: bytes, public: Path | None) -> bytes:
+    """Identifies a key that cannot be loaded. ssh also lets IdentityFile name an agent key's .pub file."""
+    with suppress(OSError, ValueError, IndexError):
+        line = public.read_bytes() if public and public.exists() else data
+        return ssh_keys.public_half(data) or base64.b64decode(ssh_keys.tidy(line).split()[1])
+    return b""
+
+
+def _certified(
+    found: Identities, target: SshTarget, route: Route, key_files: list[Path]
+) -> list[tuple[str, paramiko.PKey]]:
+    """A certificate that the user named must be usable. Others are taken if they are."""
+    try:
+        if target.certificate:
+            return [_attach(found, "ssh_cert", target.certificate.encode())]
+        if target.certificate_path:
+            path = expand_home(target.certificate_path)
+            return [_attach(found, str(path), path.read_bytes())]
+    except OSError as error:
+        raise _key_error(f"cannot read {target.certificate_path}: {error.strerror}") from None
+    certified = []
+    for path in (*route.certificate_files, *(Path(f"{file}-cert.pub") for file in key_files)):
+        try:
+            certified.append(_attach(found, str(path), path.read_bytes()))
+        except InputError as error:
+            found.passed_over.append(error.message)
+        except OSError:
+            continue
+    return certified
+
+
+def _attach(found: Identities, label: str, data: bytes) -> tuple[str, paramiko.PKey]:
+    remedy = "Give a current user certificate for this key as ssh_cert_path."
+    if problem := ssh_keys.certificate_problem(data):
+        raise InputError(f"{label}: {problem}", code="ssh_key", remedy=remedy)
+    line = ssh_keys.tidy(data).strip()
+    certificate = serialization.load_ssh_public_identity(line)
+    assert isinstance(certificate, serialization.SSHCertificate)
+    subject = certificate.public_key().public_bytes(
+        serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
+    )
+    for _, key in found.keys:
+        if key.asbytes() == base64.b64decode(subject.split()[1]):
+            certified = copy.copy(key)
+            certified.public_blob = PublicBlob.from_string(b" ".join(line.split()[:2]).decode())
+            return label, certified
+    raise InputError(f"{label}: the certificate belongs to another key", code="ssh_key", remedy=remedy)
+
+
+def _key_error(message: str) -> InputError:
+    return InputError(
+        message,
+        code="ssh_key",
+        remedy="Set ssh_key_path to a private key, or load one with ssh-add and set ssh_agent_auth: true.",
+    )

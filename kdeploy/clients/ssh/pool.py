@@ -1,0 +1,81 @@
+"""All the SSH connections of one run."""
+
+import threading
+from contextlib import suppress
+from typing import Self
+
+from kdeploy.clients.ssh.connection import SshConnection
+from kdeploy.clients.ssh.dialer import Dialer
+from kdeploy.clients.ssh.local import LocalSide
+from kdeploy.clients.ssh.target import SshTarget
+from kdeploy.clients.ssh.transport import Link
+from kdeploy.errors import KdeployError
+
+_FILES_WANTED = 8192
+
+
+class SshPool:
+    def __init__(self, timeout: float) -> None:
+        """`timeout` limits connecting and logging in. A host that is silent six times as long is dropped."""
+        self._timeout = timeout
+        self._local = LocalSide()
+        self._lock = threading.Lock()
+        self._nodes: dict[SshTarget, SshConnection] = {}
+        self._bastions: dict[SshTarget, SshConnection] = {}
+        self._closed = False
+        _allow_many_sockets()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def connection(self, target: SshTarget) -> SshConnection:
+        return self._cached(self._nodes, target)
+
+    def scan_host_key(self, target: SshTarget) -> str:
+        """The key that the host shows now, unverified and without logging in. A bastion is still verified."""
+        try:
+            return self._dialer(target).scan()
+        except KdeployError as error:
+            error.node = target.name
+            raise
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            # Outermost first: closing a host writes to its bastion, which may be stuck.
+            connections = [*reversed(self._bastions.values()), *self._nodes.values()]
+        for connection in connections:
+            connection.mark_closed()
+        for connection in connections:
+            connection.close()
+        self._local.keyring.close()
+
+    def _cached(self, cache: dict[SshTarget, SshConnection], target: SshTarget) -> SshConnection:
+        with self._lock:
+            if target not in cache or cache[target].closed:
+                shared = cache is self._bastions
+                cache[target] = SshConnection(target, self._timeout, self._dialer(target), shared=shared)
+                if self._closed:
+                    cache[target].close()
+            return cache[target]
+
+    def _dialer(self, target: SshTarget) -> Dialer:
+        return Dialer(target, self._timeout, self._local, self._bastion)
+
+    def _bastion(self, target: SshTarget) -> tuple[Link, str]:
+        bastion = self._cached(self._bastions, target)
+        return bastion.link(), bastion.host_key
+
+
+def _allow_many_sockets() -> None:
+    """The usual soft limit on open files, 256 or 1024, is too few for one socket per host."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _FILES_WANTED if hard == resource.RLIM_INFINITY else min(_FILES_WANTED, hard)
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,0 +1,96 @@
+"""Keeps one link's commands within sshd's MaxSessions, which can only be learnt by being refused."""
+
+import threading
+import time
+from collections.abc import Callable
+
+import paramiko
+
+from kdeploy.clients.ssh.failures import ChannelRefusedError
+from kdeploy.clients.ssh.transport import Link
+from kdeploy.errors import KdeployError, TransientError
+
+_DEFAULT_LIMIT = 10
+_LONGEST_PAUSE = 0.5
+_REMEDY = "Set MaxSessions to 10, its default, in the host's sshd_config. kdeploy needs at least 4."
+
+
+class Sessions:
+    def __init__(self, link: Link, timeout: float, reclaim: Callable[[], None]) -> None:
+        """`reclaim` closes sessions that are only kept open for later."""
+        self.link = link
+        self._timeout = timeout
+        self._reclaim = reclaim
+        self._changed = threading.Condition()
+        self._held = 0
+        self._most_held = 0
+        self._opened = 0
+        self._queue = threading.Lock()
+
+    def open(self, timeout: float) -> paramiko.Channel:
+        """The caller must call `release` after closing the channel."""
+        deadline = time.monotonic() + timeout
+        if not self._queue.locked() and (channel := self._try(deadline)):
+            return channel
+        # Only the head of the queue asks again, because sshd logs every refusal.
+        if not self._queue.acquire(timeout=max(deadline - time.monotonic(), 0)):
+            raise self._shortage(timeout)
+        try:
+            return self._await_turn(deadline, timeout)
+        finally:
+            self._queue.release()
+
+    def release(self) -> None:
+        with self._changed:
+            self._opened -= 1
+            self._held -= 1
+            self._changed.notify()
+
+    def _await_turn(self, deadline: float, timeout: float) -> paramiko.Channel:
+        started, pause = time.monotonic(), 0.002
+        while not (channel := self._try(deadline)):
+            waited = time.monotonic() - started
+            if time.monotonic() >= deadline or (self._most_held < 2 and waited >= self._timeout):
+                raise self._shortage(min(timeout, waited))
+            self._reclaim()
+            # sshd frees a session a moment after its channel closes, and does not say when.
+            with self._changed:
+                released = self._changed.wait(min(pause, max(deadline - time.monotonic(), 0)))
+            pause = 0.002 if released else min(2 * pause, _LONGEST_PAUSE)
+        return channel
+
+    def _try(self, deadline: float) -> paramiko.Channel | None:
+        if not self.link.alive:
+            raise self.link.loss()
+        with self._changed:
+            if self._held >= _DEFAULT_LIMIT:
+                return None
+            self._held += 1
+        channel = None
+        try:
+            channel = self.link.channel(max(deadline - time.monotonic(), 0.1))
+        except ChannelRefusedError:
+            return None
+        finally:
+            with self._changed:
+                if channel is None:
+                    self._held -= 1
+                else:
+                    self._opened += 1
+                    self._most_held = max(self._most_held, self._opened)
+        return channel
+
+    def _shortage(self, waited: float) -> KdeployError:
+        if self._most_held < 2:
+            return KdeployError(
+                f"sshd's MaxSessions is too low: it allows {self._most_held} at a time",
+                code="ssh_max_sessions",
+                node=self.link.node,
+                remedy=_REMEDY,
+            )
+        return TransientError(
+            f"no SSH session came free within {waited:.3g} s; at most {self._most_held} could run at a time",
+            code="ssh_sessions_busy",
+            node=self.link.node,
+            remedy=_REMEDY if self._most_held < _DEFAULT_LIMIT else "Run the command again.",
+        )

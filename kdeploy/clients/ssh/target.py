@@ -1,0 +1,32 @@
+"""How to reach one host."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class SshTarget:
+    """What is None here comes from ~/.ssh/config, and then from OpenSSH's defaults."""
+
+    name: str
+    address: str
+    port: int | None = None
+    user: str | None = None
+    key: str | None = field(default=None, repr=False)
+    key_path: Path | None = None
+    passphrase: str | None = field(default=None, repr=False)
+    certificate: str | None = field(default=None, repr=False)
+    certificate_path: Path | None = None
+    use_agent: bool = False
+    proxy_command: str | None = None
+    host_key: str | None = None
+    """From cluster.yml: a public key line or a SHA256: fingerprint."""
+    pinned_key: str | None = None
+    """From the state, as "type base64"."""
+    trust_pin: bool = False
+    """The user ran `trust`, so the pin outranks known_hosts."""
+    bastion: "SshTarget | None" = None
+
+
+def endpoint(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -1,0 +1,161 @@
+"""paramiko's transport, made fit for many threads. Its private methods are relied on only here."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import paramiko
+from paramiko import common
+
+from kdeploy.clients.ssh.failures import (
+    SLOW_REMEDY,
+    ChannelRefusedError,
+    StreamTimeoutError,
+    closed_error,
+)
+from kdeploy.clients.ssh.wire import Wire
+from kdeploy.errors import KdeployError, TransientError
+
+_STDERR_KEPT = 1 << 20
+_PARAMIKO: Any = paramiko.Transport
+
+# Failures are raised with their cause; paramiko would also print each as a traceback.
+logging.getLogger("paramiko").addHandler(logging.NullHandler())
+logging.getLogger("paramiko").propagate = False
+
+
+class Link(paramiko.Transport):
+    """One SSH session with a host. A lost link is replaced, never reopened."""
+
+    def __init__(self, wire: Wire, node: str) -> None:
+        super().__init__(wire)  # type: ignore[arg-type]
+        self.wire = wire
+        self.node = node
+        self.cancelled = False
+        self.farewell = ""
+        """The text of the host's disconnect message."""
+        self._opening = threading.local()
+        self._refusals: dict[int, ChannelRefusedError] = {}
+        self._deferred: list[paramiko.Message] = []
+        self._stderr: WeakKeyDictionary[paramiko.Channel, bytearray] = WeakKeyDictionary()
+        self._channel_handler_table = {
+            **_PARAMIKO._channel_handler_table,
+            common.MSG_CHANNEL_EXTENDED_DATA: self._collect_stderr,
+        }
+        wire.probe = self._probe
+
+    @property
+    def alive(self) -> bool:
+        return self.is_active() and self.wire.ended is None
+
+    def loss(self) -> KdeployError:
+        if self.cancelled:
+            return closed_error(self.node)
+        return TransientError(
+            f"the SSH connection was lost: {self.farewell or self.wire.ended or 'the session ended'}",
+            code="ssh_dropped",
+            node=self.node,
+            remedy=f"Check the host and the network, and run the command again. {SLOW_REMEDY}",
+        )
+
+    @contextmanager
+    def reporting_loss(self) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, paramiko.SSHException) as error:
+            raise self.loss() from error
+
+    def channel(self, timeout: float, destination: tuple[str, int] | None = None) -> paramiko.Channel:
+        """A session, or a forwarded connection to `destination`."""
+        self._opening.number = None
+        try:
+            kind = "direct-tcpip" if destination else "session"
+            return self.open_channel(kind, destination, ("127.0.0.1", 0), timeout=timeout)
+        except (paramiko.SSHException, EOFError, OSError) as error:
+            if refusal := self._refusals.pop(self._opening.number, None):
+                raise refusal from None
+            if not self.alive:
+                raise self.loss() from error
+            raise StreamTimeoutError(
+                f"sshd did not open a channel within {timeout:.3g} s", node=self.node, remedy=SLOW_REMEDY
+            ) from None
+
+    def execute(self, channel: paramiko.Channel, command: str) -> bytearray:
+        """Starts a command and returns the buffer that its standard error will fill.
+
+        `exec_command` would wait a round trip, without a deadline. A refusal closes the channel.
+        """
+        stderr = self._stderr[channel] = bytearray()
+        request = _message(common.cMSG_CHANNEL_REQUEST, channel.remote_chanid, "exec", True, command)
+        with self.reporting_loss():
+            self._send_user_message(request)
+        return stderr
+
+    def _probe(self) -> None:
+        if self.is_authenticated():
+            self._send_user_message(_message(common.cMSG_GLOBAL_REQUEST, "keepalive@openssh.com", True))
+
+    def _collect_stderr(self, channel: Any, message: paramiko.Message) -> None:
+        """Unread standard error would use up the window that it shares with standard output."""
+        channel._feed_extended(message)
+        kept = self._stderr.get(channel, bytearray())
+        while channel.recv_stderr_ready():
+            kept += channel.recv_stderr(_STDERR_KEPT)
+        del kept[:-_STDERR_KEPT]
+
+    def _next_channel(self) -> int:
+        number: int = _PARAMIKO._next_channel(self)
+        self._opening.number = number
+        return number
+
+    def _parse_channel_open_failure(self, message: paramiko.Message) -> None:
+        """paramiko has one slot for the reasons of all channels, and drops sshd's text."""
+        number, code, reason = message.get_int(), message.get_int(), message.get_string()
+        prohibited = code == common.OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED
+        self._refusals[number] = ChannelRefusedError(prohibited, reason.decode(errors="replace"))
+        message.rewind()
+        _PARAMIKO._parse_channel_open_failure(self, message)
+
+    def _parse_channel_open_success(self, message: paramiko.Message) -> None:
+        """A channel that opens after its deadline must not keep one of the host's few sessions."""
+        number, remote_number = message.get_int(), message.get_int()
+        message.rewind()
+        awaited = self._channels.get(number)  # type: ignore[attr-defined]
+        if awaited is None:
+            self._send_user_message(_message(common.cMSG_CHANNEL_CLOSE, remote_number))
+        else:
+            _PARAMIKO._parse_channel_open_success(self, message)
+
+    def _parse_disconnect(self, message: paramiko.Message) -> None:
+        message.get_int()
+        self.farewell = message.get_string().decode(errors="replace")
+        self.wire.close()
+
+    def _send_user_message(self, message: paramiko.Message) -> None:
+        """While keys are renewed, the reading thread would wait here for a reply that only it can read."""
+        if threading.current_thread() is self and not self.clear_to_send.is_set():
+            self._deferred.append(message)
+        else:
+            _PARAMIKO._send_user_message(self, message)
+
+    def _parse_newkeys(self, message: paramiko.Message) -> None:
+        _PARAMIKO._parse_newkeys(self, message)
+        deferred, self._deferred = self._deferred, []
+        for waiting in deferred:
+            self._send_user_message(waiting)
+
+
+def _message(kind: bytes, *fields: int | str | bool) -> paramiko.Message:
+    message = paramiko.Message()
+    message.add_byte(kind)
+    for value in fields:
+        if isinstance(value, bool):
+            message.add_boolean(value)
+        elif isinstance(value, int):
+            message.add_int(value)
+        else:
+            message.add_string(value)
+    return message
