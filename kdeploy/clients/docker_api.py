@@ -210,7 +210,7 @@ class DockerApi:
         evidence = re.sub(r"\S*/\S*", lambda word: ":" * word[0].endswith(":"), own_words.lower())
         remedy = next((fix for sign, fix in _PERMANENT_PULL_FAILURES if re.search(sign, evidence)), None)
         if remedy is None and _PASSING_PULL_FAILURE.search(evidence):
-            remedy = "Check the registry and the host's way to it, and run the command again."
+            remedy = "Check the registry and the host's way to it. If it is only slow, raise timeouts.pull."
             return TransientError(message, code="image_pull", node=self._node, remedy=remedy)
         remedy = remedy or f"Try `docker pull {reference}` on the host."
         return KdeployError(message, code="image_pull", node=self._node, remedy=remedy)

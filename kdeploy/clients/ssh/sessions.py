@@ -25,6 +25,7 @@ class Sessions:
         self._held = 0
         self._most_held = 0
         self._opened = 0
+        self._refused = False
         self._queue = threading.Lock()
 
     def open(self, timeout: float) -> paramiko.Channel:
@@ -46,11 +47,15 @@ class Sessions:
             self._held -= 1
             self._changed.notify()
 
+    @property
+    def _too_low(self) -> bool:
+        return self._refused and self._most_held < 2
+
     def _await_turn(self, deadline: float, timeout: float) -> paramiko.Channel:
         started, pause = time.monotonic(), 0.002
         while not (channel := self._try(deadline)):
             waited = time.monotonic() - started
-            if time.monotonic() >= deadline or (self._most_held < 2 and waited >= self._timeout):
+            if time.monotonic() >= deadline or (self._too_low and waited >= self._timeout):
                 raise self._shortage(min(timeout, waited))
             self._reclaim()
             # sshd frees a session a moment after its channel closes, and does not say when.
@@ -70,6 +75,7 @@ class Sessions:
         try:
             channel = self.link.channel(max(deadline - time.monotonic(), 0.1))
         except ChannelRefusedError:
+            self._refused = True
             return None
         finally:
             with self._changed:
@@ -81,7 +87,7 @@ class Sessions:
         return channel
 
     def _shortage(self, waited: float) -> KdeployError:
-        if self._most_held < 2:
+        if self._too_low:
             return KdeployError(
                 f"sshd's MaxSessions is too low: it allows {self._most_held} at a time",
                 code="ssh_max_sessions",
@@ -92,5 +98,5 @@ class Sessions:
             f"no SSH session came free within {waited:.3g} s; at most {self._most_held} could run at a time",
             code="ssh_sessions_busy",
             node=self.link.node,
-            remedy=_REMEDY if self._most_held < _DEFAULT_LIMIT else "Run the command again.",
+            remedy=_REMEDY if self._refused else "Check the host's load, and run the command again.",
         )
