@@ -25,6 +25,11 @@ class UnreadableError(ValueError):
         super().__init__(message)
         self.line = line
 
+    @property
+    def is_absent(self) -> bool:
+        """Whether another machine or user might well be able to read it."""
+        return isinstance(self.__cause__, FileNotFoundError | PermissionError)
+
 
 @dataclass(frozen=True)
 class TextFile:

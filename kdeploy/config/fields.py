@@ -26,6 +26,10 @@ from kdeploy.config.problems import closest, shown
 T = TypeVar("T")
 
 
+class AbsentSecretError(ValueError):
+    """A reference to a variable or file that this machine lacks."""
+
+
 class Block(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, defer_build=True)
 
@@ -152,13 +156,13 @@ def referenced_text(value: Any, info: ValidationInfo) -> str:
         try:
             source, text = str(path), read_text_file(path).text.replace("\r\n", "\n")
         except UnreadableError as failure:
-            raise ValueError(f"{path} {failure}") from None
+            raise (AbsentSecretError if failure.is_absent else ValueError)(f"{path} {failure}") from None
         # A password ends where its line does; PEM and YAML keep their last line break.
         text = text if "\n" in text.rstrip("\n") else text.rstrip("\n")
     else:
         raise ValueError("must be text, {env: NAME} or {file: PATH}")
     if not text:
-        raise ValueError(f"{source} is {'not set' if text is None else 'empty'}")
+        raise AbsentSecretError(f"{source} is {'not set' if text is None else 'empty'}")
     if UNDECODED.search(text) or "\0" in text:
         raise ValueError(f"{source} does not hold UTF-8 text")
     return text

@@ -14,6 +14,7 @@ class Kind(StrEnum):
     DUPLICATE = "duplicate"
     UNSUPPORTED = "unsupported"
     UNBUILT = "unbuilt"
+    ABSENT = "absent"
     IGNORED = "ignored"
     ADVICE = "advice"
 

@@ -26,6 +26,11 @@ class Reading:
     def errors(self) -> list[Problem]:
         return [problem for problem in self.problems if problem.level == "error"]
 
+    def tolerating_absent_secrets(self) -> "Reading":
+        """For checking a file on a machine that does not hold the secrets that it refers to."""
+        problems = [replace(p, level="warning") if p.kind is Kind.ABSENT else p for p in self.problems]
+        return replace(self, problems=problems)
+
     def require(self, file: object) -> ClusterConfig:
         if self.config is None:
             raise InputError(

@@ -110,3 +110,9 @@ def explain(key: str, value: Any) -> list[Problem] | None:
 def _matches(key: str, pattern: str) -> bool:
     parts, wanted = key.split("."), pattern.split(".")
     return len(parts) == len(wanted) and all(b in (a, "*") for a, b in zip(parts, wanted, strict=True))
+
+
+def under(parent: str) -> list[tuple[str, str]]:
+    """The retired keys of one block, each with its message."""
+    names = [(key, key.rpartition(".")[2], entry.message) for entry in RETIRED for key in entry.keys]
+    return [(name, text) for key, name, text in names if _matches(f"{parent}.{name}".lstrip("."), key)]

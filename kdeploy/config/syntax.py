@@ -186,8 +186,8 @@ def bind(text: str) -> str:
 
 def host_path(text: str) -> str:
     """A path that goes into unit files and Docker binds, where other characters have a meaning."""
-    if not re.fullmatch(r"/[\w./+@-]*", text, re.ASCII) or ".." in text.split("/"):
-        raise ValueError(f"{shown(text)} must be an absolute path of letters, digits and . _ - + @ /")
+    if not re.fullmatch(r"/[\w./+@~-]*", text, re.ASCII) or ".." in text.split("/"):
+        raise ValueError(f"{shown(text)} must be an absolute path of letters, digits and . _ - + @ ~ /")
     return "/" + "/".join(part for part in text.split("/") if part not in ("", "."))
 
 

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from kdeploy.config import outline, retired
+from kdeploy.config.fields import AbsentSecretError
 from kdeploy.config.model import ClusterConfig
 from kdeploy.config.problems import Kind, Problem, error, warning
 
@@ -65,7 +66,7 @@ def salvage(data: dict[str, Any], folder: Path) -> Salvage:
             details = failure.errors(include_url=False)
         earlier = set(removed)
         # A block that lost a value may now fail as a whole, which is no news.
-        damaged = with_parents(result.rejected)
+        damaged = _with_parents(result.rejected)
         for detail in details:
             location = result.as_written(tuple(part for part in detail["loc"] if part != "[key]"))
             written = _written_part(data, location)
@@ -80,7 +81,7 @@ def salvage(data: dict[str, Any], folder: Path) -> Salvage:
             return result
 
 
-def with_parents(keys: set[str]) -> set[str]:
+def _with_parents(keys: set[str]) -> set[str]:
     return {key.rsplit(".", cut)[0] for key in keys for cut in range(key.count(".") + 1)}
 
 
@@ -93,6 +94,8 @@ def _problems(detail: ErrorDetails, location: Location) -> list[Problem]:
         return [warning(key, f"unknown key; {outline.suggestion(parent, str(location[-1]))}", Kind.UNKNOWN)]
     if location and isinstance(location[-1], int) and detail["input"] in (None, ""):
         return [warning(key, "ignored: the entry is empty", Kind.IGNORED)]
+    if isinstance(cause := detail.get("ctx", {}).get("error"), AbsentSecretError):
+        return [error(key, str(cause), Kind.ABSENT)]
     if detail["type"] in _MESSAGES:
         return [error(key, _MESSAGES[detail["type"]].format(**detail.get("ctx", {})))]
     return [error(key, detail["msg"].replace("Input should", "must"))]

@@ -43,8 +43,7 @@ def _check_credential(key: str, source: Path | SecretStr, login: SshLogin, is_ke
         data = read_bytes(source) if isinstance(source, Path) else source.get_secret_value().encode()
     except UnreadableError as failure:
         # Files are often checked on a machine that does not hold the keys.
-        elsewhere = isinstance(failure.__cause__, FileNotFoundError | PermissionError)
-        yield (warning if elsewhere else error)(key, f"{source} {failure}")
+        yield (warning if failure.is_absent else error)(key, f"{source} {failure}")
         return
 
     from kdeploy import ssh_keys

@@ -35,8 +35,8 @@ def check_etcd(config: ClusterConfig) -> Iterator[Problem]:
         yield error(f"services.etcd.backup_config.s3backupconfig.{missing}", "is required with the other key")
 
 
-def check_api_server(config: ClusterConfig) -> Iterator[Problem]:
-    api, authentication = config.services.kube_api, config.authentication
+def check_webhook(config: ClusterConfig) -> Iterator[Problem]:
+    authentication = config.authentication
     if "webhook" in authentication.strategy and not authentication.webhook:
         yield error("authentication.webhook", "needs `config_file` when the strategy is x509|webhook")
     elif authentication.webhook and "webhook" not in authentication.strategy:
@@ -44,6 +44,10 @@ def check_api_server(config: ClusterConfig) -> Iterator[Problem]:
     elif authentication.webhook and ":" not in authentication.webhook.config_file:
         message = "must be the kubeconfig's content; for a file, write {file: PATH}"
         yield error("authentication.webhook.config_file", message)
+
+
+def check_api_server(config: ClusterConfig) -> Iterator[Problem]:
+    api = config.services.kube_api
     if config.authorization.mode == "none":
         yield warning("authorization.mode", "every pod's token and every node may do anything; prefer rbac")
     if config.pki.is_set("certificate_days") and config.pki.certificate_days > config.pki.authority_days:

@@ -1,0 +1,40 @@
+"""Turns a kubespray or kubeasz inventory into a cluster file."""
+
+import re
+from pathlib import Path
+
+from kdeploy.config.encoding import UnreadableError, read_text_file
+from kdeploy.config.inventory import ini, yaml_files
+from kdeploy.config.inventory.cluster import import_settings
+from kdeploy.config.inventory.hosts import import_hosts
+from kdeploy.config.starter import Draft
+from kdeploy.errors import InputError
+
+
+def import_inventory(path: Path, *, user: str | None = None) -> Draft:
+    """As with Ansible's --user, `user` is for hosts that name none."""
+    draft = Draft()
+    try:
+        text = read_text_file(path).text
+        if text.startswith("$ANSIBLE_VAULT"):
+            raise UnreadableError("is encrypted; import the output of `ansible-vault view`")
+        inventory = yaml_files.parse(text) if _is_yaml(text) else ini.parse(text)
+        draft.notes += inventory.adopt_groups_listed_as_hosts()
+        draft.notes += yaml_files.add_variable_folders(inventory, path.parent)
+        first_control_plane = import_hosts(inventory, draft, user)
+        import_settings(inventory, first_control_plane, draft)
+    except UnreadableError as failure:
+        raise InputError(
+            f"{path}:{failure.line}: {failure}" if failure.line else f"{path}: {failure}",
+            code="bad_inventory",
+            remedy="Give an Ansible inventory file in INI or YAML form, as docs/inventories.md describes.",
+        ) from None
+    draft.notes = list(dict.fromkeys(draft.notes))
+    return draft
+
+
+def _is_yaml(text: str) -> bool:
+    """By the first line with content, since inventories are often named just `hosts`."""
+    lines = (line.strip() for line in text.splitlines())
+    first = next((line for line in lines if line and line[0] not in "#;"), "")
+    return bool(re.match(r"---|%YAML|\{|[^\s=\[]+\s*:(\s|$)", first))

@@ -1,0 +1,68 @@
+"""An inventory's cluster-wide variables as settings."""
+
+from kdeploy.config.inventory.hosts import plain_value, structured_value
+from kdeploy.config.inventory.model import Inventory, Variables
+from kdeploy.config.model import supported_version
+from kdeploy.config.starter import Draft, is_available
+
+# Each setting's variable in kubespray, then in kubeasz.
+SETTING_VARIABLES = {
+    "services.kube-api.service_cluster_ip_range": ("kube_service_addresses", "SERVICE_CIDR"),
+    "services.kube-api.service_node_port_range": ("kube_apiserver_node_port_range", "NODE_PORT_RANGE"),
+    "services.kube-controller.cluster_cidr": ("kube_pods_subnet", "CLUSTER_CIDR"),
+    "services.kubelet.cluster_domain": ("dns_domain", "cluster_name", "CLUSTER_DNS_DOMAIN"),
+    "services.kubeproxy.extra_args.proxy-mode": ("kube_proxy_mode", "PROXY_MODE"),
+}
+_PROXY_VARIABLES = {"proxy.http": "http_proxy", "proxy.https": "https_proxy", "proxy.no_proxy": "no_proxy"}
+
+
+def import_settings(inventory: Inventory, host: Variables, draft: Draft) -> None:
+    for key, names in SETTING_VARIABLES.items():
+        if value := plain_value(host, draft, *names):
+            draft.settings[key] = value.removesuffix(".") if isinstance(value, str) else value
+    for key, name in _PROXY_VARIABLES.items():
+        if "@" in str(value := plain_value(host, draft, name)):
+            draft.notes.append(f"{name} holds a password and was not copied; set {key} to {{env: NAME}}.")
+        elif value:
+            draft.settings[key] = value
+    _import_version(host, draft)
+    _import_network(host, draft)
+    _import_load_balancer(inventory, host, draft)
+
+
+def _import_version(host: Variables, draft: Draft) -> None:
+    if version := plain_value(host, draft, "kube_version", "K8S_VER"):
+        try:
+            draft.settings["kubernetes_version"] = supported_version(str(version))
+        except ValueError:
+            draft.notes.append(f"Kubernetes {version} is not supported, so the default version is used.")
+
+
+def _import_network(host: Variables, draft: Draft) -> None:
+    plugin = plain_value(host, draft, "kube_network_plugin", "CLUSTER_NETWORK")
+    if not plugin:
+        return
+    if plugin not in ("calico", "canal", "flannel"):
+        draft.settings["network.plugin"] = "none"
+        draft.notes.append(f"kdeploy does not install the network {plugin}: install it after `up`.")
+    elif is_available("network.plugin", plugin):
+        draft.settings["network.plugin"] = plugin
+    else:
+        draft.notes.append(f"The network {plugin} is not available in this release, and was not imported.")
+
+
+def _import_load_balancer(inventory: Inventory, host: Variables, draft: Draft) -> None:
+    names = structured_value(host, draft, "supplementary_addresses_in_ssl_keys", list)
+    balancer = structured_value(host, draft, "loadbalancer_apiserver", dict)
+    if address := balancer.get("address"):
+        name = plain_value(host, draft, "apiserver_loadbalancer_domain_name") or address
+        draft.settings["api_endpoint"] = f"{name}:{balancer.get('port') or 6443}"
+        names += [address] if name != address else []
+    # kubeasz installs these balancers itself, so there may be nothing at the address yet.
+    for member in sorted(inventory.members("ex_lb")):
+        address = plain_value(Variables(member, inventory.hosts[member]), draft, "EX_APISERVER_VIP")
+        if address and address not in names:
+            names.append(address)
+            draft.notes.append(f"Once a load balancer answers at {address}, set it as api_endpoint.")
+    if names:
+        draft.settings["authentication.sans"] = names
