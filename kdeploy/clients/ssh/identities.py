@@ -37,6 +37,8 @@ class Identities:
 
 
 class _AgentKey(paramiko.AgentKey):
+    public_blob = None  # paramiko 3 leaves it unset for key types that it does not know
+
     def asbytes(self) -> bytes:
         # paramiko would offer the bare key inside a certificate.
         return bytes(self.blob)
