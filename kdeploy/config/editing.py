@@ -15,6 +15,7 @@ from kdeploy.config import document
 from kdeploy.config.document import Element
 from kdeploy.config.encoding import UnreadableError, read_text_file
 from kdeploy.config.nodes import Node, Role
+from kdeploy.config.yaml_events import LINE_BREAK
 from kdeploy.errors import InputError
 
 Span = tuple[int, int]
@@ -97,8 +98,8 @@ def _block_spans(text: str, entries: list[Element], leaving: set[int]) -> list[S
         while start and not text[start : entry.start].lstrip().startswith("-"):
             start = _line_start(text, start - 1)
         end = len(text[: entry.end].rstrip())
-        rest = _REST_OF_LINE.match(text, end)
-        spans.append((start, rest.end() if rest else end))
+        line_break = LINE_BREAK.search(text, end)
+        spans.append((start, line_break.end() if line_break else len(text)))
     return spans
 
 

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from itertools import takewhile
 
 from kdeploy.config.encoding import UNDECODED, UnreadableError
 from kdeploy.config.inventory.model import Inventory, group_name
@@ -45,17 +46,14 @@ def _words(line: str, number: int) -> list[str]:
     # Jinja has spaces of its own: `ip={{ ansible_host }}`.
     lexer = shlex.shlex(re.sub(r"\{\{[^{}]*\}\}", lambda m: m[0].replace(" ", ""), line), posix=True)
     lexer.whitespace_split = True
-    words = []
     try:
-        for word in lexer:
-            if word.startswith(";"):
-                break
-            _check_typing(word.partition("=")[2] or word, number)
-            words.append(word)
+        words = list(takewhile(lambda word: not word.startswith(";"), lexer))
     except ValueError:
         raise UnreadableError("has a quote that is not closed", number) from None
     if not words or not words[0]:
         raise UnreadableError("expected a name", number)
+    for word in words:
+        _check_typing(word.partition("=")[2] or word, number)
     return words
 
 

@@ -1,0 +1,17 @@
+# One host that does everything. Good for trials; it has no redundancy.
+nodes:
+  - address: 192.0.2.10
+    hostname_override: node1
+    user: ops
+    role: [controlplane, etcd, worker]
+
+# Stand-ins for defaults that this release does not have. `static` enforces no NetworkPolicy.
+network:
+  plugin: static
+ingress:
+  provider: none
+monitoring:
+  provider: none
+services:
+  etcd:
+    snapshot: false

@@ -1,0 +1,124 @@
+"""Regenerates docs/configuration.md, and the settings that the files in inventories/ must carry."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from kdeploy.config import document, encoding, network, outline, retired, starter, unbuilt
+from kdeploy.config.fields import Block
+from kdeploy.config.nodes import MAX_NODES, SshCredentials
+from kdeploy.config.problems import Kind
+from kdeploy.config.registries import image_keys
+from kdeploy.config.scheduling import Workload
+from kdeploy.config.schema import strict_schema
+from kdeploy.config.services import Service
+from kdeploy.templating import render
+
+ROOT = Path(__file__).resolve().parent.parent
+MARKER = "# Stand-ins for defaults that this release does not have. `static` enforces no NetworkPolicy."
+# Keys that several blocks share are described once.
+SHARED: dict[type[Block], tuple[str, str]] = {
+    SshCredentials: (
+        "SSH keys",
+        "Given at the top level, these apply to every host that has none of its own.",
+    ),
+    Service: ("Service keys", "All six services take these. `scheduler` and `kubeproxy` take no others."),
+    Workload: ("Placement keys", "`network`, `dns`, `ingress` and `monitoring` take these."),
+}
+TYPE_NAMES = {"string": "text", "secret": "secret", "go-duration": "duration", "path": "path"}
+
+
+def type_of(schema: dict[str, Any], definitions: dict[str, Any]) -> str:
+    if "$ref" in schema:
+        target = definitions[schema["$ref"].rpartition("/")[2]]
+        return "block" if "properties" in target else type_of(target, definitions)
+    if "anyOf" in schema:
+        return type_of(schema["anyOf"][0], definitions)
+    if "enum" in schema:
+        return ", ".join(f"`{choice}`" for choice in schema["enum"])
+    if schema["type"] == "array":
+        return f"list of {type_of(schema['items'], definitions)}"
+    if schema["type"] == "object":
+        return "mapping" if isinstance(schema.get("additionalProperties"), dict) else "Kubernetes object"
+    name: str = schema.get("format", schema["type"])
+    return TYPE_NAMES.get(name, name)
+
+
+def default_of(value: Any) -> str:
+    if value in (None, "", []):
+        return ""
+    return (
+        f"`{value:g}`"
+        if isinstance(value, float)
+        else f"`{str(value).lower() if isinstance(value, bool) else value}`"
+    )
+
+
+def rows(block: type[Block], keys: list[str], definitions: dict[str, Any]) -> Iterator[list[str]]:
+    schema = definitions[block.__name__]
+    for key in keys:
+        field = schema["properties"][key]
+        default = "required" if key in schema.get("required", ()) else default_of(field.get("default"))
+        cells = [f"`{key}`", type_of(field, definitions), default, field["description"]]
+        yield [cell.replace("|", "\\|") for cell in cells]
+
+
+def sections() -> Iterator[dict[str, Any]]:
+    definitions = strict_schema()
+    places: dict[type[Block], list[str]] = {}
+    for key, block in outline.blocks().items():
+        places.setdefault(block, []).append(f"`{key.replace('.*', '[]')}`" if key else "Top level")
+    for block, names in places.items():
+        if block in SHARED:
+            continue
+        bases = [base for base in SHARED if issubclass(block, base)]
+        own = [key for key in block.attributes() if not any(key in base.attributes() for base in bases)]
+        remarks = [f"Also {', '.join(names[1:])}."] if names[1:] else []
+        for title, _ in (SHARED[base] for base in bases):
+            remarks.append(f"Also takes the [{title}](#{title.lower().replace(' ', '-')}).")
+        yield {"title": names[0], "remarks": remarks, "rows": list(rows(block, own, definitions))}
+    for base, (title, remark) in SHARED.items():
+        example = next(block for block in places if issubclass(block, base))
+        yield {
+            "title": title,
+            "remarks": [remark],
+            "rows": list(rows(example, list(base.attributes()), definitions)),
+        }
+
+
+def required_settings(unless: set[str]) -> str:
+    settings = starter.nested(unbuilt.required_settings())
+    missing = {key: value for key, value in settings.items() if key not in unless}
+    return starter.to_yaml(missing) if missing else ""
+
+
+def reference() -> str:
+    return render(
+        "config/reference.md.j2",
+        required=required_settings(set()),
+        limits=f"{encoding.MAX_BYTES // 10**6} MB, {MAX_NODES:,} nodes, "
+        f"and {document.MAX_VALUES:,} values once aliases are expanded.",
+        kinds=", ".join(f"`{kind}`" for kind in Kind),
+        unbuilt=unbuilt.UNBUILT,
+        sections=list(sections()),
+        network_options=network.OPTIONS,
+        image_keys=image_keys(),
+        retired=retired.RETIRED,
+    )
+
+
+def with_required_settings(text: str) -> str:
+    written = text.partition(MARKER)[0].rstrip("\n") + "\n"
+    settings = required_settings(set(document.parse(written).data))
+    return f"{written}\n{MARKER}\n{settings}\n" if settings else written
+
+
+def generated() -> dict[Path, str]:
+    examples = sorted((ROOT / "inventories").glob("*.yml"))
+    files = {path: with_required_settings(path.read_text(encoding="utf-8")) for path in examples}
+    return files | {ROOT / "docs" / "configuration.md": reference()}
+
+
+if __name__ == "__main__":
+    for path, text in generated().items():
+        path.write_text(text, encoding="utf-8")
