@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import re
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -14,6 +15,14 @@ class Format(StrEnum):
 
 DEFAULT_CONFIG = Path("cluster.yml")
 
+
+def seconds(value: str | float) -> float:
+    """`90`, `90s`, `5m` or `1h`."""
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)([smh]?)", str(value).strip())):
+        raise typer.BadParameter(f"{value!r} is not a duration such as 90, 90s or 5m")
+    return float(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)
+
+
 ConfigPath = Annotated[
     Path, typer.Option("--config", envvar=["KDEPLOY_CONFIG", "RKE_CONFIG"], help="The cluster file.")
 ]
@@ -21,5 +30,18 @@ Output = Annotated[Format, typer.Option("--output", "-o", help="With json, print
 Strict = Annotated[bool, typer.Option("--strict", help="Treat unknown and duplicate keys as errors.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Answer yes to every question.")]
 LockTimeout = Annotated[
-    float, typer.Option("--lock-timeout", min=0, help="Seconds to wait while another run holds the lock.")
+    float,
+    typer.Option(
+        "--lock-timeout",
+        parser=seconds,
+        metavar="SECONDS",
+        help="How long to wait while another run holds the lock.",
+    ),
+]
+AgentAuth = Annotated[bool, typer.Option("--ssh-agent-auth", help="Log in with the SSH agent.")]
+DrainTimeout = Annotated[
+    float | None,
+    typer.Option(
+        "--drain-timeout", parser=seconds, metavar="SECONDS", help="How long pods may take to leave."
+    ),
 ]

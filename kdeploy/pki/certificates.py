@@ -36,7 +36,11 @@ class Request:
 
 
 def new_key(algorithm: str) -> str:
-    key = rsa.generate_private_key(65537, 2048) if algorithm == "rsa" else ec.generate_private_key(ec.SECP256R1())
+    key = (
+        rsa.generate_private_key(65537, 2048)
+        if algorithm == "rsa"
+        else ec.generate_private_key(ec.SECP256R1())
+    )
     return key.private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     ).decode()
@@ -56,7 +60,9 @@ def load_certificate(pem: str) -> x509.Certificate:
 
 def public_key(private_pem: str) -> str:
     key = load_key(private_pem).public_key()
-    return key.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo).decode()
+    return key.public_bytes(
+        serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+    ).decode()
 
 
 def new_authority(name: str, algorithm: str, lifetime: timedelta) -> KeyPair:

@@ -26,7 +26,9 @@ def encode(header: Header, state: State, passphrase: str | None) -> bytes:
         salt, nonce = _salt(), os.urandom(12)
         data = AESGCM(_key(passphrase, salt)).encrypt(nonce, state.model_dump_json().encode(), _bound(header))
         parts = {"salt": salt, "nonce": nonce, "data": data}
-        document["encrypted"] = {"cipher": CIPHER} | {k: base64.b64encode(v).decode() for k, v in parts.items()}
+        document["encrypted"] = {"cipher": CIPHER} | {
+            k: base64.b64encode(v).decode() for k, v in parts.items()
+        }
     return json.dumps(document, indent=2).encode() + b"\n"
 
 
@@ -42,7 +44,9 @@ def decode(content: bytes, source: str, passphrase: str | None) -> tuple[Header,
     header, document = _split(content, source)
     try:
         if "encrypted" in document:
-            return header, State.model_validate_json(_decrypt(header, document["encrypted"], source, passphrase))
+            return header, State.model_validate_json(
+                _decrypt(header, document["encrypted"], source, passphrase)
+            )
         return header, State.model_validate(document["state"])
     except (ValueError, KeyError, TypeError) as error:
         raise _unreadable(source) from error
@@ -90,4 +94,6 @@ def _key(passphrase: str, salt: bytes) -> bytes:
 
 
 def _unreadable(source: str) -> RefusedError:
-    return RefusedError(f"{source} is damaged, or is not a state file", code="state_unreadable", remedy=RECOVER)
+    return RefusedError(
+        f"{source} is damaged, or is not a state file", code="state_unreadable", remedy=RECOVER
+    )

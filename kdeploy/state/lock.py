@@ -57,7 +57,11 @@ def local_lock(state_path: Path, command: str, timeout: float) -> Iterator[Holde
         raise locked(_read_note(note)) from None
     try:
         holder = Holder(
-            run=secrets.token_hex(8), writer=writer(command), pid=os.getpid(), system=_system(), lock_path=str(path)
+            run=secrets.token_hex(8),
+            writer=writer(command),
+            pid=os.getpid(),
+            system=_system(),
+            lock_path=str(path),
         )
         write_private(note, holder.model_dump_json().encode())
         yield holder

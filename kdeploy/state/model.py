@@ -79,6 +79,8 @@ class State(Record):
     certificates: dict[str, KeyPair] = Field(default_factory=dict)
     etcd_cluster_id: str | None = None
     bastion_host_keys: dict[str, str] = Field(default_factory=dict)
+    trusted_host_keys: dict[str, str] = Field(default_factory=dict)
+    """Keys accepted with `trust`, by entry name, until `up` has met them."""
     nodes: tuple[NodeRecord, ...] = ()
     retired_hosts: tuple[str, ...] = ()
     leftovers: tuple[Leftover, ...] = ()

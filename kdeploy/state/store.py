@@ -21,7 +21,9 @@ def writer(command: str) -> Writer:
         user = getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
         user = "unknown"
-    return Writer(user=user, machine=socket.gethostname(), command=command, time=f"{_now():%Y-%m-%dT%H:%M:%SZ}")
+    return Writer(
+        user=user, machine=socket.gethostname(), command=command, time=f"{_now():%Y-%m-%dT%H:%M:%SZ}"
+    )
 
 
 def passphrase_from_environment() -> str | None:

@@ -1,0 +1,1 @@
+"""Add-ons: what they consist of, and how they reach the API."""

@@ -1,0 +1,88 @@
+"""The command tree, and the flags that may stand anywhere in it."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from kdeploy.cli import cluster, configure, lab, recovery
+from kdeploy.cli.options import Format
+from kdeploy.cli.reporting import Report, verbosity
+from kdeploy.errors import InputError
+
+# Rich's help costs a fifth of a second to import.
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _group(name: str, help: str) -> typer.Typer:
+    group = typer.Typer(help=help, no_args_is_help=True)
+    app.add_typer(group, name=name)
+    return group
+
+
+app.command()(configure.init)
+app.command("config", hidden=True)(configure.init)
+app.command()(configure.validate)
+app.command()(configure.schema)
+app.command()(configure.versions)
+app.command()(cluster.plan)
+app.command()(cluster.up)
+app.command()(cluster.remove_node)
+app.command()(cluster.remove)
+app.command()(recovery.trust)
+
+etcd = _group("etcd", "Recover etcd.")
+etcd.command("recover")(recovery.etcd_recover)
+
+state = _group("state", "Recover the state file, or clear its lock.")
+state.command("recover")(recovery.state_recover)
+state.command("unlock")(recovery.state_unlock)
+
+app.add_typer(lab.app, name="lab")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"kdeploy {version('kdeploy')}")
+        raise typer.Exit
+
+
+@app.callback(context_settings={"help_option_names": ["-h", "--help"]})
+def _global_flags(
+    debug: Annotated[bool, typer.Option("--debug", "-d", "--trace", help="Show tracebacks.")] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")] = False,
+    _: Annotated[
+        bool,
+        typer.Option(
+            "--version", "-v", callback=_print_version, is_eager=True, help="Show kdeploy's version."
+        ),
+    ] = False,
+) -> None:
+    """Run highly available Kubernetes on your own hosts, over SSH, from one cluster.yml."""
+    verbosity.debug, verbosity.quiet = debug, quiet
+
+
+def run() -> None:
+    words = sys.argv[1:]
+    end = words.index("--") if "--" in words else len(words)
+    anywhere = ("--debug", "--quiet")
+    words[:end] = sorted(words[:end], key=lambda word: word not in anywhere)
+    try:
+        sys.exit(app(words, prog_name="kdeploy", standalone_mode=False))
+    except Exception as error:
+        # Typer does not export the class of its usage errors.
+        if not (hasattr(error, "format_message") and hasattr(error, "show")):
+            raise
+        if _wants_json(words[:end]):
+            sys.exit(
+                Report(Format.JSON).finish(InputError(error.format_message(), remedy="See `kdeploy --help`."))
+            )
+        error.show()
+        sys.exit(InputError.exit_code)
+
+
+def _wants_json(words: list[str]) -> bool:
+    line = f" {' '.join(words)} "
+    return any(f" {flag}json " in line for flag in ("--output ", "--output=", "-o ", "-o"))

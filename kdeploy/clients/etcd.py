@@ -1,0 +1,69 @@
+"""One etcd member's JSON gateway."""
+
+import json
+from typing import Any
+
+from kdeploy.clients.https import HttpClient
+from kdeploy.errors import KdeployError, TransientError
+
+_NOT_YET = (
+    "unhealthy cluster",
+    "in sync with leader",
+    "not enough started members",
+    "not supported for learner",
+)
+
+
+class EtcdClient:
+    def __init__(self, node: str, http: HttpClient, timeout: float = 10) -> None:
+        self.node, self._http, self._timeout = node, http, timeout
+
+    def is_healthy(self) -> bool:
+        """Whether it can serve a quorum read. A full database still has its quorum."""
+        try:
+            return self._http.request("GET", "/health?exclude=NOSPACE", timeout=self._timeout).status == 200
+        except TransientError:
+            return False
+
+    def status(self) -> dict[str, Any]:
+        return self._call("maintenance/status")
+
+    def member_list(self) -> dict[str, Any]:
+        return self._call("cluster/member/list", linearizable=True)
+
+    def add_learner(self, peer_url: str) -> dict[str, Any]:
+        return self._call("cluster/member/add", peerURLs=[peer_url], isLearner=True)
+
+    def promote(self, member_id: str) -> None:
+        self._call("cluster/member/promote", ID=member_id)
+
+    def remove(self, member_id: str) -> None:
+        self._call("cluster/member/remove", ID=member_id)
+
+    def set_peer_url(self, member_id: str, peer_url: str) -> None:
+        self._call("cluster/member/update", ID=member_id, peerURLs=[peer_url])
+
+    def hand_over_leadership(self, member_id: str) -> None:
+        self._call("maintenance/transfer-leadership", targetID=member_id)
+
+    def _call(self, method: str, **fields: object) -> dict[str, Any]:
+        response = self._http.request(
+            "POST", f"/v3/{method}", body=json.dumps(fields).encode(), timeout=self._timeout
+        )
+        try:
+            reply: dict[str, Any] = response.json()
+        except ValueError:
+            reply = {"message": response.text.strip()}
+        if response.status == 200:
+            return reply
+        message = f"etcd answered: {reply.get('message', response.status)}"
+        # After a lost reply a member may be gone or promoted already; the caller reads the list again.
+        outdated = response.status == 404 or "only promote a learner" in message
+        if (
+            response.status >= 500
+            or response.status == 429
+            or outdated
+            or any(text in message for text in _NOT_YET)
+        ):
+            raise TransientError(message, node=self.node)
+        raise KdeployError(message, code="etcd", node=self.node, remedy="See `docker logs etcd` on the host.")

@@ -1,0 +1,181 @@
+"""The kube-apiserver container."""
+
+import json
+import posixpath
+
+from kdeploy.config import Role
+from kdeploy.desired import etcd, layout
+from kdeploy.desired.certificates import FRONT_PROXY_CLIENT
+from kdeploy.desired.inputs import ComponentFiles, NodeInputs, shared_files_bind, with_extra_binds
+from kdeploy.desired.model import Container, Probe
+from kdeploy.observed import Json
+from kdeploy.pki.certificates import public_key
+
+Flags = dict[str, object]
+PROBE = Probe(layout.API_PORT, "/readyz", "cluster")
+
+_AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [
+        {"level": "None", "nonResourceURLs": ["/healthz*", "/livez*", "/readyz*"]},
+        {
+            "level": "None",
+            "verbs": ["get", "update"],
+            "resources": [{"group": "coordination.k8s.io", "resources": ["leases"]}],
+        },
+        {"level": "Metadata"},
+    ],
+}
+
+
+def container(node: NodeInputs) -> Container:
+    config, state = node.config, node.cluster.state
+    service = config.services.kube_api
+    files = ComponentFiles(node, layout.API_SERVER)
+    flags: Flags = {
+        "advertise-address": node.record.ip,
+        "secure-port": layout.API_PORT,
+        "allow-privileged": True,
+        "anonymous-auth": False,
+        "profiling": False,
+        "authorization-mode": "AlwaysAllow" if config.authorization.mode == "none" else "Node,RBAC",
+        "client-ca-file": files.authority(),
+        "tls-cert-file": files.cert("kube-apiserver"),
+        "tls-private-key-file": files.key("kube-apiserver"),
+        "kubelet-certificate-authority": files.authority(),
+        "kubelet-client-certificate": files.cert("kubelet-client"),
+        "kubelet-client-key": files.key("kubelet-client"),
+        "kubelet-preferred-address-types": "InternalIP,ExternalIP,Hostname",
+        "proxy-client-cert-file": files.cert("front-proxy-client"),
+        "proxy-client-key-file": files.key("front-proxy-client"),
+        **request_header_flags(files),
+        "service-account-issuer": f"https://kubernetes.default.svc.{config.services.kubelet.cluster_domain}",
+        "service-account-key-file": files.add("service-account.pub", public_key(state.service_account_key)),
+        "service-account-signing-key-file": files.add("service-account.key", state.service_account_key),
+        "service-cluster-ip-range": service.service_cluster_ip_range,
+        "service-node-port-range": service.service_node_port_range,
+        # Without these, open watches hold a stopping server for a minute.
+        "shutdown-send-retry-after": True,
+        "shutdown-watch-termination-grace-period": "2s",
+    }
+    for part in (_storage, _encryption, _admission, _audit, _token_webhook):
+        flags |= part(node, files)
+    binds: tuple[str, ...] = (files.bind, shared_files_bind(node))
+    if log_directory := posixpath.dirname(str(flags.get("audit-log-path", ""))):
+        binds += (f"{node.cluster.paths.under(log_directory)}:{log_directory}",)
+    return Container(
+        name=layout.API_SERVER,
+        image=node.cluster.images["kube_apiserver"],
+        command=("/usr/local/bin/kube-apiserver", *files.arguments(flags, service)),
+        probe=PROBE,
+        files=files.all(),
+        binds=with_extra_binds(binds, service),
+        env=service.extra_env,
+    )
+
+
+def request_header_flags(files: ComponentFiles) -> Flags:
+    return {
+        "requestheader-client-ca-file": files.authority("front-proxy"),
+        "requestheader-allowed-names": FRONT_PROXY_CLIENT,
+        "requestheader-username-headers": "X-Remote-User",
+        "requestheader-group-headers": "X-Remote-Group",
+        "requestheader-extra-headers-prefix": "X-Remote-Extra-",
+    }
+
+
+def _storage(node: NodeInputs, files: ComponentFiles) -> Flags:
+    service = node.config.services.etcd
+    if service.external_urls and service.ca_cert and service.cert and service.key:
+        return {
+            "etcd-servers": ",".join(service.external_urls),
+            "etcd-prefix": service.path or "/registry",
+            "etcd-cafile": files.add("etcd-ca.crt", service.ca_cert),
+            "etcd-certfile": files.add("etcd-client.crt", service.cert),
+            "etcd-keyfile": files.add("etcd-client.key", service.key.get_secret_value()),
+        }
+    return {
+        "etcd-servers": ",".join(etcd.client_url(member.ip) for member in node.cluster.by_role[Role.ETCD]),
+        "etcd-prefix": service.path or "/registry",
+        "etcd-cafile": files.authority("etcd"),
+        "etcd-certfile": files.cert("etcd-client"),
+        "etcd-keyfile": files.key("etcd-client"),
+    }
+
+
+def _encryption(node: NodeInputs, files: ComponentFiles) -> Flags:
+    settings = node.config.services.kube_api.secrets_encryption_config
+    if not settings.enabled:
+        return {}
+    keys = [key.model_dump() for key in node.cluster.state.encryption_keys]
+    document = settings.custom_config or {
+        "resources": [
+            {"resources": ["secrets"], "providers": [{"secretbox": {"keys": keys}}, {"identity": {}}]}
+        ]
+    }
+    kind = {"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration"}
+    return {"encryption-provider-config": files.add("encryption.json", _text(kind | document))}
+
+
+def _admission(node: NodeInputs, files: ComponentFiles) -> Flags:
+    service = node.config.services.kube_api
+    enabled = ["NodeRestriction", *(["AlwaysPullImages"] if service.always_pull_images else [])]
+    plugins: dict[str, Json] = {}
+    if service.pod_security_configuration == "restricted":
+        plugins["PodSecurity"] = {
+            "apiVersion": "pod-security.admission.config.k8s.io/v1",
+            "kind": "PodSecurityConfiguration",
+            "defaults": dict.fromkeys(("enforce", "audit", "warn"), "restricted"),
+            "exemptions": {"namespaces": ["kube-system", "ingress-nginx"]},
+        }
+    if service.event_rate_limit.enabled:
+        enabled.append("EventRateLimit")
+        plugins["EventRateLimit"] = {
+            "apiVersion": "eventratelimit.admission.k8s.io/v1alpha1",
+            "kind": "Configuration",
+            **(
+                service.event_rate_limit.configuration
+                or {"limits": [{"type": "Server", "qps": 5000, "burst": 20000}]}
+            ),
+        }
+    entries = {name: {"name": name, "configuration": settings} for name, settings in plugins.items()}
+    entries |= {
+        entry["name"]: entry for entry in (service.admission_configuration or {}).get("plugins") or ()
+    }
+    flags: Flags = {"enable-admission-plugins": ",".join(enabled)}
+    if entries:
+        kind = {"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration"}
+        document = kind | {"plugins": list(entries.values())}
+        flags["admission-control-config-file"] = files.add("admission.json", _text(document))
+    return flags
+
+
+def _audit(node: NodeInputs, files: ComponentFiles) -> Flags:
+    audit = node.config.services.kube_api.audit_log
+    if not audit.enabled:
+        return {}
+    settings = audit.configuration
+    return {
+        "audit-policy-file": files.add("audit-policy.json", _text(settings.policy or _AUDIT_POLICY)),
+        "audit-log-path": settings.path,
+        "audit-log-format": settings.format,
+        "audit-log-maxage": settings.max_age,
+        "audit-log-maxbackup": settings.max_backup,
+        "audit-log-maxsize": settings.max_size,
+    }
+
+
+def _token_webhook(node: NodeInputs, files: ComponentFiles) -> Flags:
+    webhook = node.config.authentication.webhook
+    if not webhook:
+        return {}
+    return {
+        "authentication-token-webhook-config-file": files.add("token-webhook.yaml", webhook.config_file),
+        "authentication-token-webhook-cache-ttl": webhook.cache_timeout,
+    }
+
+
+def _text(document: Json) -> str:
+    return json.dumps(document, indent=2) + "\n"

@@ -1,0 +1,61 @@
+"""Which certificates a cluster and each of its nodes need."""
+
+from kdeploy.config import ClusterConfig, Role
+from kdeploy.desired.inputs import ClusterInputs
+from kdeploy.pki.certificates import Request
+from kdeploy.state.model import NodeRecord
+
+AUTHORITIES = ("cluster", "etcd", "front-proxy")
+KUBELET_CLIENT = "kube-apiserver-kubelet-client"
+FRONT_PROXY_CLIENT = "front-proxy-client"
+_LOOPBACK = ("127.0.0.1", "localhost")
+
+OPERATOR_REQUESTS = {
+    "admin": Request("cluster", "kube-admin", ("system:masters",)),
+    "etcd-admin": Request("etcd", "kdeploy"),
+}
+
+
+def host_group(host_id: str) -> str:
+    """Names one installation of one host, so that its kubelet can be shut out once it is removed."""
+    return f"kdeploy:host:{host_id}"
+
+
+def node_requests(cluster: ClusterInputs, node: NodeRecord) -> dict[str, Request]:
+    """A certificate names only its own node, so other nodes come and go without reissuing it."""
+    own = (node.name, node.ip)
+    group = host_group(node.host_id)
+    requests = {
+        "kubelet": Request("cluster", f"system:node:{node.name}", ("system:nodes", group)),
+        "kubelet-server": Request("cluster", "kubelet", hosts=own, client=False),
+        "kube-proxy": Request("cluster", "system:kube-proxy", (group,)),
+    }
+    if Role.ETCD in node.roles:
+        requests["etcd"] = Request("etcd", "etcd", hosts=(*own, *_LOOPBACK))
+    if Role.CONTROLPLANE not in node.roles:
+        return requests | {"api-proxy": Request("cluster", "kdeploy:api-proxy", (group,))}
+    api_names = (*own, node.login.address, *_LOOPBACK, cluster.api_service_ip, *_api_names(cluster.config))
+    requests |= {
+        "kube-apiserver": Request("cluster", "kube-apiserver", hosts=api_names, client=False),
+        "kubelet-client": Request("cluster", KUBELET_CLIENT),
+        "front-proxy-client": Request("front-proxy", FRONT_PROXY_CLIENT),
+        "kube-controller-manager": Request(
+            "cluster", "system:kube-controller-manager", hosts=(*own, *_LOOPBACK)
+        ),
+        "kube-scheduler": Request("cluster", "system:kube-scheduler", hosts=(*own, *_LOOPBACK)),
+    }
+    if not cluster.config.services.etcd.external_urls:
+        requests["etcd-client"] = Request("etcd", "kube-apiserver-etcd-client")
+    return requests
+
+
+def _api_names(config: ClusterConfig) -> tuple[str, ...]:
+    service = "kubernetes.default.svc"
+    names = (
+        "kubernetes",
+        "kubernetes.default",
+        service,
+        f"{service}.{config.services.kubelet.cluster_domain}",
+    )
+    endpoint = (config.api_endpoint_host,) if config.api_endpoint_host else ()
+    return (*names, *endpoint, *config.authentication.sans)

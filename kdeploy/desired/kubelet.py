@@ -1,0 +1,74 @@
+"""The kubelet: a container that runs its binary in the host's own mount namespace."""
+
+import json
+from shlex import quote
+
+from kdeploy.desired import layout
+from kdeploy.desired.inputs import ComponentFiles, NodeInputs, port_of
+from kdeploy.desired.model import Container, NodeObject, Probe, Setup, digest
+from kdeploy.templating import render
+
+
+def binary_path(node: NodeInputs) -> str:
+    return f"{layout.BIN_DIR}/kubelet-{node.cluster.version}-{digest(node.cluster.images['kubelet'])[:8]}"
+
+
+def binary(node: NodeInputs) -> Setup:
+    image, path = node.cluster.images["kubelet"], binary_path(node)
+    return Setup(
+        name=layout.KUBELET_BINARY,
+        purpose="the kubelet's binary",
+        apply=render("host/kubelet-binary.sh.j2", image=image, path=path, directory=layout.BIN_DIR),
+        check=f"test -x {quote(path)}\n",
+        images=(image,),
+    )
+
+
+def container(node: NodeInputs, node_object: NodeObject) -> Container:
+    service, root = node.config.services.kubelet, node.cluster.paths.kubelet
+    files = ComponentFiles(node, layout.KUBELET)
+    settings = {
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "authentication": {
+            "anonymous": {"enabled": False},
+            "webhook": {"enabled": True},
+            "x509": {"clientCAFile": files.authority()},
+        },
+        "authorization": {"mode": "Webhook"},
+        "tlsCertFile": files.cert("kubelet-server"),
+        "tlsPrivateKeyFile": files.key("kubelet-server"),
+        "readOnlyPort": 0,
+        "cgroupDriver": "systemd",
+        "failCgroupV1": False,
+        "failSwapOn": service.fail_swap_on,
+        "containerRuntimeEndpoint": f"unix://{layout.RUNTIME_SOCKET}",
+        "clusterDNS": [service.cluster_dns_server],
+        "clusterDomain": service.cluster_domain,
+        "resolvConf": node.facts.resolv_conf,
+        "volumePluginDir": f"{root}/volumeplugins",
+    }
+    flags = {
+        "config": files.add("config.json", json.dumps(settings, indent=2) + "\n"),
+        "kubeconfig": files.kubeconfig("kubelet"),
+        "hostname-override": node.record.name,
+        "node-ip": node.record.ip,
+        "root-dir": root,
+        # cAdvisor would otherwise ask Docker's containerd about pods.
+        "containerd": layout.RUNTIME_SOCKET,
+    }
+    if node.config.cloud_provider.external:
+        flags["cloud-provider"] = "external"
+    taints = ",".join(f"{taint.key}={taint.value}:{taint.effect}" for taint in node_object.taints)
+    return Container(
+        name=layout.KUBELET,
+        image=node.cluster.images["kubelet"],
+        # In the container's own mounts, a subPath would write into the container and NFS tools be missing.
+        command=("nsenter", "-t", "1", "-m", "--", binary_path(node), *files.arguments(flags, service)),
+        probe=Probe(port_of(service, "healthz-port", 10248), "/healthz"),
+        files=files.all(),
+        env=(f"PATH={layout.HOST_PATH}", *service.extra_env),
+        privileged=True,
+        host_namespaces=True,
+        first_start_args=(f"--register-with-taints={taints}",) if taints else (),
+    )

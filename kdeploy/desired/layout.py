@@ -1,0 +1,84 @@
+"""Names, paths and ports on a host."""
+
+from dataclasses import dataclass
+
+ETCD = "etcd"
+API_SERVER = "kube-apiserver"
+CONTROLLER_MANAGER = "kube-controller-manager"
+SCHEDULER = "kube-scheduler"
+API_PROXY = "api-proxy"
+KUBELET = "kubelet"
+KUBE_PROXY = "kube-proxy"
+CONTROL_PLANE = (API_SERVER, CONTROLLER_MANAGER, SCHEDULER)
+CONTAINERS = (ETCD, *CONTROL_PLANE, API_PROXY, KUBELET, KUBE_PROXY)
+
+HOST_SETTINGS = "host"
+API_SERVERS = "api-servers"
+RUNTIME = "runtime"
+POD_IMAGES = "pod-images"
+CNI_PLUGINS = "cni-plugins"
+KUBELET_BINARY = "kubelet-binary"
+
+API_PORT = 6443
+ETCD_PORT = 2379
+
+CONFIG_DIR = "/etc/kdeploy"
+IDENTITY = f"{CONFIG_DIR}/identity"
+STATE_DIR = f"{CONFIG_DIR}/state"
+STATE_COPY = f"{STATE_DIR}/cluster.kdstate"
+STATE_HEADER = f"{STATE_DIR}/header.json"
+BIN_DIR = "/opt/kdeploy/bin"
+RUN_DIR = "/run/kdeploy"
+RUNTIME_SOCKET = f"{RUN_DIR}/containerd/containerd.sock"
+HOST_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+# Every file of ours outside CONFIG_DIR matches one of these.
+DROP_INS = (
+    "/etc/systemd/system/kdeploy-*.service",
+    "/etc/systemd/network/10-kdeploy.network",
+    "/etc/systemd/networkd.conf.d/kdeploy.conf",
+    "/etc/NetworkManager/conf.d/kdeploy.conf",
+    "/etc/sysctl.d/99-zz-kdeploy.conf",
+    "/etc/tmpfiles.d/kdeploy.conf",
+    "/etc/cni/net.d/10-kdeploy.conflist",
+)
+
+SPEC_LABEL = "io.kdeploy.spec"
+CLUSTER_LABEL = "io.kdeploy.cluster"
+HOST_LABEL = "io.kdeploy.host"
+
+
+def directory(name: str) -> str:
+    """Where a container or a set-up keeps its files."""
+    return f"{CONFIG_DIR}/{name}"
+
+
+def previous(container: str) -> str:
+    """What a replaced container is called until its successor is healthy."""
+    return f"{container}-previous"
+
+
+@dataclass(frozen=True)
+class DataPaths:
+    """The paths that `prefix_path` moves."""
+
+    prefix: str
+
+    def under(self, path: str) -> str:
+        return self.prefix.rstrip("/") + path
+
+    @property
+    def etcd(self) -> str:
+        return self.under("/var/lib/etcd")
+
+    @property
+    def snapshots(self) -> str:
+        return self.under("/var/lib/etcd-snapshots")
+
+    @property
+    def kubelet(self) -> str:
+        return self.under("/var/lib/kubelet")
+
+    @property
+    def runtime(self) -> str:
+        return self.under("/var/lib/kdeploy/containerd")

@@ -1,0 +1,112 @@
+"""The values that describe a node."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from kdeploy.config import Taint
+from kdeploy.desired import layout
+from kdeploy.observed import Json
+from kdeploy.state.model import NodeRecord
+
+ROOT = "0:0"
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class File:
+    path: str
+    content: str = field(repr=False)
+    mode: int = 0o600
+    owner: str = ROOT
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return f"{hashlib.sha256(self.content.encode()).hexdigest()} {self.mode:o} {self.owner}"
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A health endpoint on the host's loopback."""
+
+    port: int
+    path: str
+    authority: str | None = None
+    """The authority that signs its certificate; None for plain HTTP."""
+
+
+@dataclass(frozen=True)
+class Container:
+    name: str
+    image: str
+    command: tuple[str, ...]
+    probe: Probe
+    files: tuple[File, ...] = ()
+    binds: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    user: str = ROOT
+    privileged: bool = False
+    host_namespaces: bool = False
+    data_directories: tuple[str, ...] = ()
+    first_start_args: tuple[str, ...] = ()
+    """Arguments that a running container no longer needs, so changing them restarts nothing."""
+
+    @cached_property
+    def digest(self) -> str:
+        files = [(file.path, file.fingerprint) for file in self.files]
+        privileges = (self.user, self.privileged, self.host_namespaces)
+        return digest(self.image, self.command, self.binds, self.env, privileges, files)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Something on a host that is not a container: files, and a script that puts them into effect."""
+
+    name: str
+    purpose: str
+    apply: str
+    check: str
+    """A script that succeeds for as long as the set-up is in effect."""
+    contents: tuple[File, ...] = ()
+    images: tuple[str, ...] = ()
+    remedy: str | None = None
+
+    @cached_property
+    def files(self) -> tuple[File, ...]:
+        return (*self.contents, File(f"{layout.directory(self.name)}/check", self.check))
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.apply, [(file.path, file.fingerprint) for file in self.files])
+
+
+@dataclass(frozen=True)
+class NodeObject:
+    """The parts of a Kubernetes Node that kdeploy manages."""
+
+    name: str
+    labels: Mapping[str, str]
+    taints: tuple[Taint, ...]
+    pod_cidr: str | None
+    awaits_cloud_provider: bool = False
+
+
+@dataclass(frozen=True)
+class NodeSpec:
+    record: NodeRecord
+    containers: Mapping[str, Container]
+    setups: Mapping[str, Setup]
+    node_object: NodeObject
+
+
+@dataclass(frozen=True)
+class Addon:
+    name: str
+    objects: tuple[Json, ...]
+    follows_nodes: bool = False
+    """Its objects depend on the node list, so removing a node applies it again."""

@@ -1,0 +1,98 @@
+"""A node's labels and taints, and the patch that brings a live Node to them."""
+
+import json
+
+from kdeploy.config import Role, Taint
+from kdeploy.desired.inputs import NodeInputs
+from kdeploy.desired.model import NodeObject
+from kdeploy.observed import Json
+
+ROLE_LABEL = "node-role.kubernetes.io/"
+# What kdeploy set, so that it later removes those and never an administrator's.
+MANAGED = "kdeploy.io/managed"
+CORDONED = "kdeploy.io/cordoned"
+CLOUD_TAINT = {
+    "key": "node.cloudprovider.kubernetes.io/uninitialized",
+    "value": "true",
+    "effect": "NoSchedule",
+}
+
+_RESERVING = {Role.ETCD: "NoExecute", Role.CONTROLPLANE: "NoSchedule"}
+
+
+def describe(node: NodeInputs) -> NodeObject:
+    roles = sorted(node.record.roles)
+    labels = {ROLE_LABEL + role: "true" for role in roles}
+    if Role.CONTROLPLANE in roles:
+        labels[ROLE_LABEL + "control-plane"] = "true"
+    reserving = [] if Role.WORKER in roles else roles
+    taints = [
+        Taint.model_validate({"key": ROLE_LABEL + r, "value": "true", "effect": _RESERVING[r]})
+        for r in reserving
+    ]
+    unique = {
+        (taint.key, taint.effect): taint for taint in (*taints, *(node.entry.taints if node.entry else ()))
+    }
+    return NodeObject(
+        name=node.record.name,
+        labels=labels | (node.entry.labels if node.entry else {}),
+        taints=tuple(unique.values()),
+        pod_cidr=node.record.pod_cidr,
+        awaits_cloud_provider=node.config.cloud_provider.external,
+    )
+
+
+def new_node(wanted: NodeObject) -> Json:
+    """Made before the kubelet starts, so that no pod is scheduled ahead of the taints."""
+    blank = {"metadata": {}, "spec": {"taints": [CLOUD_TAINT] if wanted.awaits_cloud_provider else []}}
+    body = patch(blank, wanted)
+    body["metadata"]["name"] = wanted.name
+    return {"apiVersion": "v1", "kind": "Node", **body}
+
+
+def patch(live: Json, wanted: NodeObject) -> Json:
+    """A JSON merge patch; empty if the Node is as wanted."""
+    labels, annotations = (live["metadata"].get(key, {}) for key in ("labels", "annotations"))
+    before = _managed(annotations)
+    taint_ids = [[taint.key, taint.effect] for taint in wanted.taints]
+    managed = json.dumps({"labels": sorted(wanted.labels), "taints": sorted(taint_ids)})
+
+    label_changes: Json = {
+        key: None for key in before["labels"] if key in labels and key not in wanted.labels
+    }
+    label_changes |= {key: value for key, value in wanted.labels.items() if labels.get(key) != value}
+    annotation_changes: Json = {MANAGED: managed} if annotations.get(MANAGED) != managed else {}
+
+    spec: Json = {}
+    live_taints = live["spec"].get("taints", [])
+    taints = [
+        taint for taint in live_taints if [taint["key"], taint["effect"]] not in before["taints"] + taint_ids
+    ]
+    taints += [{"key": taint.key, "value": taint.value, "effect": taint.effect} for taint in wanted.taints]
+    if _comparable(taints) != _comparable(live_taints):
+        spec["taints"] = taints
+    if wanted.pod_cidr and not live["spec"].get("podCIDR"):
+        spec |= {"podCIDR": wanted.pod_cidr, "podCIDRs": [wanted.pod_cidr]}
+    if CORDONED in annotations:
+        annotation_changes[CORDONED] = None
+        spec["unschedulable"] = None
+
+    if not (label_changes or annotation_changes or spec):
+        return {}
+    return {"metadata": {"labels": label_changes, "annotations": annotation_changes}, "spec": spec}
+
+
+def is_worker(live: Json) -> bool:
+    return ROLE_LABEL + Role.WORKER in _managed(live["metadata"].get("annotations", {}))["labels"]
+
+
+def _managed(annotations: Json) -> Json:
+    try:
+        managed = json.loads(annotations[MANAGED])
+        return {"labels": list(managed["labels"]), "taints": list(managed["taints"])}
+    except (KeyError, ValueError, TypeError):
+        return {"labels": [], "taints": []}
+
+
+def _comparable(taints: list[Json]) -> set[tuple[str, str, str]]:
+    return {(taint["key"], taint.get("value") or "", taint["effect"]) for taint in taints}

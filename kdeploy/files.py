@@ -1,0 +1,17 @@
+"""The local files that belong to one cluster."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class ClusterFiles:
+    config: Path
+
+    @property
+    def state(self) -> Path:
+        return self.config.with_name(f"{self.config.stem}.kdstate")
+
+    @property
+    def kubeconfig(self) -> Path:
+        return self.config.with_name(f"kube_config_{self.config.name}")

@@ -1,0 +1,1 @@
+"""Reads hosts, etcd and the API. Nothing here changes them."""

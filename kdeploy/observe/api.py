@@ -1,0 +1,42 @@
+"""Reads Nodes, leases and add-ons from the Kubernetes API."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+from kdeploy.addons.engine import describe_changes
+from kdeploy.clients.kubernetes import KubernetesClient
+from kdeploy.desired.model import Addon
+from kdeploy.observed import ApiSeen, Json
+
+NODES = "/api/v1/nodes"
+NODE_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
+
+
+def read_api(api: KubernetesClient, addons: Iterable[Addon]) -> ApiSeen:
+    nodes = {node["metadata"]["name"]: node for node in api.items(NODES)}
+    live = frozenset(lease["metadata"]["name"] for lease in api.items(NODE_LEASES) if is_held(lease, api))
+    changes = {addon.name: change for addon in addons if (change := describe_changes(api, addon))}
+    return ApiSeen(nodes, live, changes)
+
+
+def renewed(lease: Json | None) -> datetime | None:
+    text = lease["spec"].get("renewTime") if lease else None
+    return datetime.fromisoformat(text) if text else None
+
+
+def is_held(lease: Json | None, api: KubernetesClient) -> bool:
+    if not lease or not (moment := renewed(lease)):
+        return False
+    return api.server_time < moment + timedelta(seconds=lease["spec"].get("leaseDurationSeconds", 0))
+
+
+def not_ready(node: Json | None) -> str | None:
+    """Why a Node is not Ready, or None if it is."""
+    if not node:
+        return "it has no Node object"
+    for condition in node.get("status", {}).get("conditions", ()):
+        if condition["type"] == "Ready":
+            return (
+                None if condition["status"] == "True" else str(condition.get("message", condition["status"]))
+            )
+    return "its kubelet has not reported yet"

@@ -1,0 +1,64 @@
+"""Reads etcd's member list, and which members are up."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from kdeploy import parallel
+from kdeploy.clients.cluster import ClusterClients
+from kdeploy.errors import KdeployError, TransientError
+from kdeploy.observed import Member
+
+
+@dataclass(frozen=True)
+class EtcdView:
+    members: tuple[Member, ...]
+    nodes: dict[str, str]
+    """Member ID to node, for the healthy members that SSH reaches."""
+    leader: str
+
+
+def read_etcd(
+    clients: ClusterClients, cluster_id: str | None, nodes: Collection[str] | None = None
+) -> EtcdView:
+    """Raises TransientError unless some member has a quorum."""
+    nodes = clients.etcd_nodes if nodes is None else nodes
+
+    def status(node: str) -> dict[str, Any]:
+        client = clients.etcd(node)
+        return client.status() if client.is_healthy() else {}
+
+    statuses = {
+        node: reply
+        for node, reply in zip(nodes, parallel.attempt_each(status, nodes), strict=True)
+        if reply
+        and not isinstance(reply, KdeployError)
+        and cluster_id in (None, reply["header"]["cluster_id"])
+    }
+    if not statuses:
+        raise TransientError(f"no etcd member on {', '.join(nodes) or 'any host'} has a quorum")
+    healthy = {reply["header"]["member_id"]: node for node, reply in statuses.items()}
+    witness = next(iter(statuses))
+
+    def member(entry: dict[str, Any]) -> Member:
+        learner = entry.get("isLearner", False)
+        # SSH may fail to a member that its peers still reach.
+        addresses = [] if learner else [urlsplit(url).hostname for url in entry.get("clientURLs", ())]
+        up = entry["ID"] in healthy or any(
+            _answers_as(clients, witness, a, entry["ID"]) for a in addresses if a
+        )
+        return Member(entry["ID"], entry.get("name", ""), entry["peerURLs"][0], learner, up and not learner)
+
+    members = parallel.each(member, clients.etcd(witness).member_list()["members"])
+    return EtcdView(
+        tuple(sorted(members, key=lambda m: m.name)), healthy, statuses[witness].get("leader", "")
+    )
+
+
+def _answers_as(clients: ClusterClients, witness: str, address: str, member_id: str) -> bool:
+    client = clients.etcd(witness, address)
+    try:
+        return client.is_healthy() and client.status()["header"]["member_id"] == member_id
+    except TransientError:
+        return False

@@ -1,0 +1,126 @@
+"""Reads one host: its facts, its containers and images, and kdeploy's files."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from kdeploy.clients.host import Host
+from kdeploy.clients.root_shell import NoHelperImageError
+from kdeploy.desired import layout
+from kdeploy.errors import InputError, KdeployError
+from kdeploy.image_reference import ImageReference
+from kdeploy.observed import ContainerSeen, Facts, HostSeen, Identity
+from kdeploy.state.model import Header
+from kdeploy.templating import render
+
+_CAP_SYS_RESOURCE = 1 << 24
+_OPEN_FILES = 1048576
+
+
+def observe_host(host: Host, internal_address: str, paths: layout.DataPaths) -> HostSeen:
+    facts = read_facts(host, internal_address)
+    listed = host.docker.call(lambda client: client.containers(all=True))
+    containers = {
+        name: ContainerSeen(entry["State"] == "running", (entry["Labels"] or {}).get(layout.SPEC_LABEL))
+        for entry in listed
+        for name in (name.lstrip("/") for name in entry["Names"] or ())
+    }
+    if not facts.identity:
+        facts = replace(facts, identity=_labelled_identity(listed))
+    seen = HostSeen(facts, host.ssh.host_key or "", containers, read_images(host))
+    try:
+        return _with_inventory(seen, host, paths)
+    except NoHelperImageError as error:
+        if not facts.identity:
+            return seen
+        error.remedy = "Run `kdeploy up`, which pulls it."
+        raise
+
+
+def read_images(host: Host) -> frozenset[str]:
+    return frozenset(
+        str(ImageReference.parse(name))
+        for image in host.docker.call(lambda client: client.images())
+        for name in (*(image.get("RepoTags") or ()), *(image.get("RepoDigests") or ()))
+    )
+
+
+def read_facts(host: Host, internal_address: str) -> Facts:
+    script = render(
+        "host/facts.sh.j2", path=layout.HOST_PATH, internal_address=internal_address, identity=layout.IDENTITY
+    )
+    output = host.ssh.run("sh", stdin=script.encode(), timeout=host.timeout).stdout.decode(errors="replace")
+    values = dict(line.partition("=")[::2] for line in output.splitlines())
+    if not values.get("addresses"):
+        raise KdeployError(
+            "cannot list the host's IPv4 addresses",
+            code="host_unfit",
+            node=host.name,
+            remedy="Install iproute2 there, and give it an IPv4 address.",
+        )
+    if not values["device"] or values["ip"].startswith("127."):
+        raise InputError(
+            f"{internal_address} is not an address of this host, which has {values['addresses'].strip()}",
+            code="bad_address",
+            node=host.name,
+            remedy="Set the node's `internal_address` to the one that the other nodes reach it at.",
+        )
+    if not (version := re.search(r" v?(\d+)\.\d+", values["containerd_version"])):
+        raise KdeployError(
+            "the host has no containerd, which comes with Docker",
+            code="host_unfit",
+            node=host.name,
+            remedy="Install Docker from the system's or Docker's packages, not as a snap.",
+        )
+    identity = values["identity"].split()
+    may_raise_limits = bool(int(values["capabilities"], 16) & _CAP_SYS_RESOURCE)
+    own_limit = int(values["open_files"]) if values["open_files"].isdecimal() else _OPEN_FILES
+    return Facts(
+        ip=values["ip"],
+        identity=Identity(*identity) if len(identity) == 2 else None,
+        machine=values["machine"],
+        architecture=values["architecture"],
+        mtu=int(values["mtu"] or 1500),
+        cgroup_v2=values["cgroup"] == "cgroup2fs",
+        containerd=values["containerd"],
+        containerd_major=int(version[1]),
+        may_raise_limits=may_raise_limits,
+        open_files=_OPEN_FILES if may_raise_limits else min(own_limit, _OPEN_FILES),
+        resolv_conf=values["resolv_conf"],
+        has_nameservers=bool(values["nameservers"].strip()),
+    )
+
+
+def _labelled_identity(containers: list[dict[str, Any]]) -> Identity | None:
+    """The containers carry the identity too, so that losing /etc/kdeploy does not make a node a stranger."""
+    for labels in (entry["Labels"] or {} for entry in containers):
+        if layout.HOST_LABEL in labels:
+            return Identity(labels[layout.CLUSTER_LABEL], labels[layout.HOST_LABEL])
+    return None
+
+
+def _with_inventory(seen: HostSeen, host: Host, paths: layout.DataPaths) -> HostSeen:
+    script = render(
+        "host/inventory.sh.j2",
+        config_dir=layout.CONFIG_DIR,
+        drop_ins=layout.DROP_INS,
+        state_header=layout.STATE_HEADER,
+        etcd_data=paths.etcd,
+    )
+    rows: dict[str, list[str]] = {}
+    for line in host.root.run(script).splitlines():
+        kind, _, rest = line.partition(" ")
+        rows.setdefault(kind, []).append(rest)
+    sums = {path: digest for digest, _, path in (row.partition("  ") for row in rows.get("sum", ()))}
+    modes = (row.split(" ", 2) for row in rows.get("mode", ()))
+    header = None
+    with suppress(KeyError, ValueError):
+        header = Header.model_validate_json(rows["header"][0])
+    return replace(
+        seen,
+        files={path: f"{sums.get(path)} {mode} {owner}" for mode, owner, path in modes},
+        setups=dict(row.partition(" ")[::2] for row in rows.get("setup", ())),
+        has_etcd_data="etcd-data" in rows,
+        state_copy=header,
+    )

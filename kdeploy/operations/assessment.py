@@ -1,0 +1,159 @@
+"""From a survey to the planner's input: what each node should run, and what etcd and the API report."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from kdeploy import parallel
+from kdeploy.addons.builtin import wanted_addons
+from kdeploy.clients.cluster import ClusterClients
+from kdeploy.config import Role
+from kdeploy.desired import api_server, host, layout, node
+from kdeploy.desired.inputs import ClusterInputs, NodeInputs
+from kdeploy.desired.model import Addon, Setup
+from kdeploy.errors import KdeployError, TransientError
+from kdeploy.observe.api import read_api
+from kdeploy.observe.etcd import read_etcd
+from kdeploy.observed import ApiSeen, HostSeen, Member, Observed
+from kdeploy.operations.session import Session
+from kdeploy.operations.survey import Survey
+from kdeploy.plan.situation import Situation
+from kdeploy.steps.ledger import copy_files
+
+# Long enough for an election, and for members that were started a moment ago.
+_ELECTION_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Assessment:
+    survey: Survey
+    situation: Situation
+    clients: ClusterClients
+
+
+def assess(session: Session, survey: Survey, *, membership_only: bool = False) -> Assessment:
+    config, roster, state = session.config, survey.roster, survey.state
+    cluster = ClusterInputs(config, state, roster.staying)
+    specs = {
+        record.name: node.describe(NodeInputs(cluster, record, survey.entries.get(record.name), seen.facts))
+        for record in roster.staying
+        if (seen := survey.seen.get(record.name))
+    }
+    addons = wanted_addons(cluster, {name: survey.seen[name] for name in specs})
+    clients = connect(survey)
+    ours = _own_hosts(survey)
+    serving = [name for name, seen in ours.items() if seen.runs(layout.API_SERVER)]
+    ready = dict(
+        zip(serving, parallel.each(lambda n: clients.is_healthy(n, api_server.PROBE), serving), strict=True)
+    )
+    observed = Observed(
+        hosts={name: replace(seen, api_ready=ready.get(name, False)) for name, seen in survey.seen.items()},
+        members=_members(session, survey, clients),
+        api=_api(session, clients, addons) if any(ready.values()) else None,
+    )
+    situation = Situation(
+        roster=roster,
+        observed=observed,
+        specs=specs,
+        state=state,
+        state_change=_state_change(session, survey),
+        addons=addons,
+        interim_routes=_interim_routes(session, survey),
+        external_etcd=bool(config.services.etcd.external_urls),
+        membership_only=membership_only,
+        worker_batch=_batch(
+            config.upgrade_strategy.max_unavailable_worker, len(cluster.by_role[Role.WORKER])
+        ),
+    )
+    return Assessment(survey, situation, clients)
+
+
+def connect(survey: Survey) -> ClusterClients:
+    """Staying nodes first: they are the ones that will still answer at the end of the run."""
+
+    def nodes(role: Role, container: str) -> list[str]:
+        staying = [r.name for r in survey.roster.staying if role in r.roles and r.name in survey.hosts]
+        running = [name for name, seen in _own_hosts(survey).items() if seen.runs(container)]
+        return list(dict.fromkeys(staying + running))
+
+    api_nodes, etcd_nodes = nodes(Role.CONTROLPLANE, layout.API_SERVER), nodes(Role.ETCD, layout.ETCD)
+    return ClusterClients(survey.hosts, survey.state, api_nodes, etcd_nodes)
+
+
+def state_holders(survey: Survey) -> list[str]:
+    records = (*survey.roster.staying, *survey.roster.leaving)
+    return [
+        record.name for record in records if Role.CONTROLPLANE in record.roles and record.name in survey.hosts
+    ]
+
+
+def _own_hosts(survey: Survey) -> dict[str, HostSeen]:
+    """Leaves out a removed host that was listed again: what still runs there speaks for nobody."""
+    ids = {record.name: record.host_id for record in (*survey.roster.staying, *survey.roster.leaving)}
+    return {
+        name: seen
+        for name, seen in survey.seen.items()
+        if seen.facts.identity and seen.facts.identity.host_id == ids[name]
+    }
+
+
+def _members(session: Session, survey: Survey, clients: ClusterClients) -> tuple[Member, ...]:
+    cluster_id = survey.state.etcd_cluster_id
+    running = [name for name, seen in _own_hosts(survey).items() if seen.runs(layout.ETCD)]
+    if not cluster_id or not running:
+        return ()
+    expected = sum(Role.ETCD in record.roles and record.joined for record in survey.state.nodes)
+    found: list[Member] = []
+    with suppress(KdeployError):
+        session.control.wait(
+            "etcd to have a quorum",
+            lambda: found.extend(read_etcd(clients, cluster_id, running).members),
+            "component",
+            seconds=_ELECTION_SECONDS if len(running) > expected // 2 else 0,
+        )
+    return tuple(found)
+
+
+def _api(session: Session, clients: ClusterClients, addons: tuple[Addon, ...]) -> ApiSeen | None:
+    try:
+        return session.control.retry(lambda: read_api(clients.api, addons))
+    except TransientError:
+        return None
+
+
+def _state_change(session: Session, survey: Survey) -> str | None:
+    store = session.store
+    if not store.state:
+        return "new cluster"
+    if changed := [
+        key
+        for key in type(store.state).model_fields
+        if getattr(store.state, key) != getattr(survey.state, key)
+    ]:
+        return f"record {', '.join(key.replace('_', ' ') for key in changed)}"
+    if store.awaits_encryption:
+        return "encrypt it with the passphrase"
+    files = copy_files(store)
+    outdated = [
+        name
+        for name in state_holders(survey)
+        if any(survey.seen[name].files.get(f.path) != f.fingerprint for f in files)
+    ]
+    return f"renew the copy on {', '.join(outdated)}" if outdated else None
+
+
+def _interim_routes(session: Session, survey: Survey) -> dict[str, Setup]:
+    roster = survey.roster
+    if not roster.leaving or all(
+        record.joined or record.name not in survey.seen for record in roster.staying
+    ):
+        return {}
+    everyone = ClusterInputs(session.config, survey.state, (*roster.staying, *roster.leaving))
+    return {
+        record.name: host.settings(NodeInputs(everyone, record, None, survey.seen[record.name].facts))
+        for record in everyone.nodes
+        if record.name in survey.seen
+    }
+
+
+def _batch(share: str, workers: int) -> int:
+    return max(workers * int(share[:-1]) // 100 if share.endswith("%") else int(share), 1)

@@ -1,0 +1,170 @@
+"""`plan` and `up`, and the part of them that `remove-node` and `etcd recover` share."""
+
+from dataclasses import dataclass, replace
+
+from kdeploy.desired import api_server, layout
+from kdeploy.errors import KdeployError, RefusedError
+from kdeploy.operations import recover_state
+from kdeploy.operations.assessment import Assessment, assess
+from kdeploy.operations.execution import context_for, run_plan
+from kdeploy.operations.kubeconfig import write_kubeconfig
+from kdeploy.operations.session import Confirm, Session, Workspace, changing, reading
+from kdeploy.operations.survey import survey_listed
+from kdeploy.plan import guards
+from kdeploy.plan.graph import Plan
+from kdeploy.plan.planner import make_plan
+from kdeploy.plan.roster import Roster
+from kdeploy.results import Result, Status
+from kdeploy.runner.control import StoppedError
+from kdeploy.runner.graph_run import combine
+from kdeploy.steps import readiness
+from kdeploy.steps.context import Context, DrainOptions
+
+
+@dataclass(frozen=True)
+class Consent:
+    """How far the caller agrees to nodes being removed."""
+
+    yes: bool = False
+    remove: bool = True
+    confirm: Confirm | None = None
+
+    def require(self, roster: Roster) -> None:
+        if not (names := ", ".join(record.name for record in roster.leaving if record.joined)):
+            return
+        if not self.remove:
+            raise RefusedError(
+                f"the cluster file no longer lists {names}, and --no-remove was given",
+                code="removal_declined",
+                remedy="List them again, or run `kdeploy remove-node` for them.",
+            )
+        if not self.yes:
+            guards.check_removal_size(roster)
+            if self.confirm and not self.confirm(f"Drain {names} and remove from the cluster?"):
+                raise RefusedError(f"{names} stay in the cluster", code="removal_declined")
+
+
+def plan(workspace: Workspace) -> Result:
+    with reading(workspace, "plan") as session:
+        session.check_intent()
+        session.fleet.connect(session.config.nodes)
+        assessment = assess(session, survey_listed(session))
+        made = make_plan(assessment.situation)
+        result = preview(session, assessment, made)
+        if absent := assessment.survey.absent:
+            raise result.failing(combine(list(absent.values())))
+        return result
+
+
+def up(workspace: Workspace, consent: Consent, drain: DrainOptions, *, recover: bool) -> Result:
+    with changing(workspace, "up", damaged_ok=recover, may_create=True) as session:
+        if recover:
+            recover_state.fetch_newest(session)
+        session.check_intent()
+        assessment = assess(session, survey_listed(session))
+        made = make_plan(assessment.situation)
+        consent.require(assessment.survey.roster)
+        absent = list(assessment.survey.absent.values())
+        if made.held and not made.steps and absent:
+            raise RefusedError(
+                f"{_held_back(made)} while {absent[0].node} is down: {absent[0].message}",
+                code="host_down",
+                node=absent[0].node,
+                remedy=f"Bring it back, or run `kdeploy remove-node {absent[0].node}`.",
+            )
+        result = carry_out(session, assessment, made, drain)
+        if absent:
+            raise result.failing(combine(absent))
+        if made.held:
+            raise result.failing(
+                KdeployError(_held_back(made), code="incomplete", remedy="Run `kdeploy up` again.")
+            )
+        return result
+
+
+def preview(session: Session, assessment: Assessment, made: Plan) -> Result:
+    _warn(session, assessment, made)
+    return Result(tuple(step.report() for step in made.steps), tuple(assessment.survey.absent))
+
+
+def carry_out(
+    session: Session, assessment: Assessment, made: Plan, drain: DrainOptions | None = None
+) -> Result:
+    """Runs the steps, then waits until the cluster is usable."""
+    survey = assessment.survey
+    _warn(session, assessment, made)
+    context = context_for(session, survey, assessment.clients, drain)
+    outcome = run_plan(context, survey, made)
+    errors = list(outcome.errors)
+    failed = {error.node for error in errors if error.node}
+    result = Result(outcome.steps)
+    try:
+        if not session.control.stopping.is_set():
+            _record_joined(context, result)
+            result = replace(result, pending=_wait_usable(context, assessment, made, failed))
+    except KdeployError as error:
+        errors.insert(0, error)
+    except StoppedError:
+        errors += filter(None, [session.control.abort_cause])
+    if session.store.state and (not errors or any(record.joined for record in session.store.state.nodes)):
+
+        def is_healthy(node: str) -> bool:
+            return node in survey.hosts and context.clients.is_healthy(node, api_server.PROBE)
+
+        path = write_kubeconfig(session.files.kubeconfig, session.config, session.store.state, is_healthy)
+        result = replace(result, kubeconfig=path.absolute())
+    result = replace(
+        result, failed_nodes=tuple(sorted({*survey.absent, *(e.node for e in errors if e.node)}))
+    )
+    if errors:
+        raise result.failing(combine(errors))
+    return result
+
+
+def _record_joined(context: Context, result: Result) -> None:
+    started = {
+        step.node for step in result.steps if step.status is Status.DONE and step.action.endswith(" kubelet")
+    }
+    if any(record.name in started and not record.joined for record in context.state.nodes):
+        context.ledger.update(
+            lambda state: state.but(
+                nodes=tuple(r.but(joined=r.joined or r.name in started) for r in state.nodes)
+            )
+        )
+
+
+def _wait_usable(context: Context, assessment: Assessment, made: Plan, failed: set[str]) -> tuple[str, ...]:
+    situation = assessment.situation
+    specs = [spec for name, spec in situation.specs.items() if name not in failed]
+    names = [layout.ETCD, layout.API_SERVER] if situation.membership_only else list(layout.CONTAINERS)
+    if made.held:
+        names.remove(layout.ETCD)  # a member may be among what was held back
+    if not any(layout.API_SERVER in spec.containers for spec in specs):
+        return ()
+    readiness.wait_components(context, specs, names)
+    readiness.wait_controllers(context, specs)
+    return tuple(
+        readiness.wait_addons(context, specs, situation.addons, not (failed or assessment.survey.absent))
+    )
+
+
+def _warn(session: Session, assessment: Assessment, made: Plan) -> None:
+    survey, warn = assessment.survey, session.control.warn
+    for name, error in survey.absent.items():
+        warn(f"left as it is: {error.message}", name)
+    if survey.unlisted and not assessment.situation.membership_only:
+        warn(
+            f"{', '.join(survey.unlisted)}: not removed while a new entry, perhaps the same host, does not answer"
+        )
+    if made.held:
+        warn(_held_back(made))
+    for leftover in survey.state.leftovers:
+        warn(
+            f"removed, but its host is not clean: run `kdeploy remove-node {leftover.name}` once it is up",
+            leftover.name,
+        )
+
+
+def _held_back(made: Plan) -> str:
+    more = f" and {len(made.held) - 5} more" if len(made.held) > 5 else ""
+    return f"held back: {', '.join(made.held[:5])}{more}"

@@ -1,0 +1,149 @@
+"""Works out the state that a run will record: its nodes, keys and certificates."""
+
+import base64
+import ipaddress
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+
+from kdeploy import catalogue
+from kdeploy.config import ClusterConfig
+from kdeploy.desired import certificates, layout
+from kdeploy.desired.inputs import ClusterInputs
+from kdeploy.errors import InputError
+from kdeploy.observed import HostSeen
+from kdeploy.operations.fleet import login_of
+from kdeploy.pki import certificates as pki
+from kdeploy.plan import guards
+from kdeploy.plan.roster import Listing, Roster
+from kdeploy.state.model import EncryptionKey, NodeRecord, State
+
+
+def with_settings(config: ClusterConfig, state: State | None) -> State:
+    """A new cluster's state, or the old one checked against what cluster.yml now says."""
+    fixed = guards.fixed_settings(config)
+    if not state:
+        algorithm, lifetime = config.pki.key_algorithm, timedelta(days=config.pki.authority_days)
+        return State(
+            cluster_id=secrets.token_hex(8),
+            kubernetes_version=str(_wanted_version(config, catalogue.default_version())),
+            fixed=fixed,
+            authorities={
+                name: pki.new_authority(f"kdeploy-{name}-ca", algorithm, lifetime)
+                for name in certificates.AUTHORITIES
+            },
+            service_account_key=pki.new_key(algorithm),
+            encryption_keys=(new_encryption_key(),),
+        )
+    running = catalogue.resolve(state.kubernetes_version)
+    wanted = _wanted_version(config, running)
+    guards.check_fixed(state.fixed, fixed)
+    if any(record.joined for record in state.nodes):
+        guards.check_version(running, wanted)
+    return state.but(kubernetes_version=str(wanted))
+
+
+def new_encryption_key() -> EncryptionKey:
+    return EncryptionKey(
+        name=f"key-{secrets.token_hex(4)}", secret=base64.b64encode(secrets.token_bytes(32)).decode()
+    )
+
+
+def with_nodes(config: ClusterConfig, state: State, listings: Sequence[Listing]) -> tuple[State, Roster]:
+    free_ranges = _free_pod_ranges(config, state)
+    staying = [record for listing in listings if (record := _record(listing, state, free_ranges))]
+    kept_ids, names = {record.host_id for record in staying}, {record.name for record in staying}
+    unlisted = [record for record in state.nodes if record.host_id not in kept_ids]
+    replaced = [record for record in unlisted if record.name in names]
+    leaving = [record for record in unlisted if record.name not in names]
+    if any(not listing.record and not isinstance(listing.sighting, HostSeen) for listing in listings):
+        # The entry that does not answer may be one of these under a mistyped address, or its successor.
+        staying += [
+            record for record in leaving if record.joined and record.host_id not in state.retired_hosts
+        ]
+        leaving = [record for record in leaving if record not in staying]
+    staying.sort(key=lambda record: record.name)
+
+    answering = {listing.name for listing in listings if isinstance(listing.sighting, HostSeen)}
+    cluster = ClusterInputs(config, state, tuple(staying))
+    for index, record in enumerate(staying):
+        if record.name in answering:
+            requests = certificates.node_requests(cluster, record)
+            staying[index] = record.but(certificates=_issued(config, state, requests, record.certificates))
+    met = [listing.entry for listing in listings if listing.name in answering]
+    met_names, met_addresses = {entry.name for entry in met}, {entry.address for entry in met}
+    state = state.but(
+        nodes=(*replaced, *leaving, *staying),
+        certificates=_issued(config, state, certificates.OPERATOR_REQUESTS, state.certificates),
+        trusted_host_keys={
+            name: key for name, key in state.trusted_host_keys.items() if name not in met_names
+        },
+        leftovers=tuple(
+            leftover for leftover in state.leftovers if leftover.login.address not in met_addresses
+        ),
+    )
+    return state, Roster(tuple(staying), tuple(leaving), tuple(replaced))
+
+
+def _wanted_version(config: ClusterConfig, otherwise: catalogue.Version) -> catalogue.Version:
+    """A newer kdeploy, with newer patches in its catalogue, must not move a cluster that names only a minor."""
+    if config.kubernetes_version in (None, otherwise.series):
+        return otherwise
+    return catalogue.resolve(str(config.kubernetes_version))
+
+
+def _record(listing: Listing, state: State, free_ranges: Iterator[str | None]) -> NodeRecord | None:
+    entry, seen, old = listing.entry, listing.sighting, listing.record
+    if not isinstance(seen, HostSeen):
+        return old
+    login = login_of(entry)
+    # A colleague's own user name and key path are no change to the cluster.
+    personal = ("user", "key_path", "certificate_path")
+    if old and login.but(**{key: getattr(old.login, key) for key in personal}) == old.login:
+        login = old.login
+    return NodeRecord(
+        name=listing.name,
+        host_id=old.host_id if old else secrets.token_hex(8),
+        login=login,
+        ip=seen.facts.ip,
+        roles=entry.roles,
+        pod_cidr=old.pod_cidr if old else next(free_ranges),
+        host_key=seen.host_key,
+        host_key_trusted=entry.name in state.trusted_host_keys or bool(old and old.host_key_trusted),
+        joined=bool(old and (old.joined or layout.KUBELET in seen.containers)),
+        certificates=old.certificates if old else {},
+    )
+
+
+def _free_pod_ranges(config: ClusterConfig, state: State) -> Iterator[str | None]:
+    while config.network.plugin != "static":
+        yield None
+    service = config.services.kube_controller
+    whole, size = (
+        ipaddress.ip_network(service.cluster_cidr),
+        service.extra_args.get("node-cidr-mask-size", "24"),
+    )
+    used = [ipaddress.ip_network(record.pod_cidr) for record in state.nodes if record.pod_cidr]
+    if size.isdecimal() and whole.prefixlen <= int(size) <= 29:
+        yield from (
+            str(part) for part in whole.subnets(new_prefix=int(size)) if not any(map(part.overlaps, used))
+        )
+    raise InputError(
+        f"the pod range {whole} has no free /{size} for another node",
+        code="pod_range_full",
+        remedy="Remove a node first, or give a new cluster a larger `services.kube-controller.cluster_cidr`.",
+    )
+
+
+def _issued(
+    config: ClusterConfig, state: State, requests: Mapping[str, pki.Request], held: Mapping[str, pki.KeyPair]
+) -> dict[str, pki.KeyPair]:
+    now, lifetime = datetime.now(UTC), timedelta(days=config.pki.certificate_days)
+
+    def certificate(name: str, request: pki.Request) -> pki.KeyPair:
+        authority = state.authorities[request.authority]
+        if name in held and pki.fits(held[name], request, authority, now):
+            return held[name]
+        return pki.issue(request, authority, config.pki.key_algorithm, lifetime)
+
+    return {name: certificate(name, request) for name, request in requests.items()}

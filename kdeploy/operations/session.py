@@ -1,0 +1,122 @@
+"""One command's hold on a cluster: its configuration, state, connections and locks."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from kdeploy.config import ClusterConfig, Node, Role
+from kdeploy.errors import KdeployError, RefusedError
+from kdeploy.events import Listener
+from kdeploy.files import ClusterFiles
+from kdeploy.operations.fleet import Fleet
+from kdeploy.operations.host_lock import host_lock
+from kdeploy.plan.roster import recorded
+from kdeploy.runner.control import Control
+from kdeploy.runner.graph_run import combine
+from kdeploy.state.lock import local_lock
+from kdeploy.state.model import State
+from kdeploy.state.store import Store
+
+Confirm = Callable[[str], bool]
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """What the caller brings to any command."""
+
+    config: ClusterConfig
+    files: ClusterFiles
+    listener: Listener
+    passphrase: str | None = None
+    lock_timeout: float = 0
+
+
+@dataclass(frozen=True)
+class Session:
+    command: str
+    config: ClusterConfig
+    files: ClusterFiles
+    store: Store
+    fleet: Fleet
+    control: Control
+
+    def require_state(self) -> State:
+        if not self.store.state:
+            raise RefusedError(
+                f"there is no state file at {self.files.state}",
+                code="state_missing",
+                remedy="If the cluster exists, run `kdeploy state recover`; otherwise run `kdeploy up`.",
+            )
+        return self.store.state
+
+    def check_intent(self) -> None:
+        intent = self.store.state.intent if self.store.state else None
+        if intent and intent.command != self.command:
+            raise RefusedError(
+                f"`kdeploy {intent.command}` was started and has not finished",
+                code="unfinished",
+                remedy=f"Run `kdeploy {intent.command}` again, with the same arguments, to finish it.",
+            )
+
+
+def is_critical(entry: Node) -> bool:
+    return bool(entry.roles - {Role.WORKER})
+
+
+@contextmanager
+def reading(workspace: Workspace, command: str, *, damaged_ok: bool = False) -> Iterator[Session]:
+    """Takes no lock."""
+    store = Store(workspace.files.state, workspace.passphrase)
+    try:
+        store.load()
+    except RefusedError as error:
+        if not (damaged_ok and error.code == "state_unreadable"):
+            raise
+    control = Control(workspace.config, workspace.listener)
+    fleet = Fleet(workspace.config, store.state, control)
+    try:
+        yield Session(command, workspace.config, workspace.files, store, fleet, control)
+    finally:
+        fleet.close(gently=not control.aborted.is_set())
+
+
+@contextmanager
+def changing(
+    workspace: Workspace, command: str, *, damaged_ok: bool = False, may_create: bool = False
+) -> Iterator[Session]:
+    """Holds the local lock and the hosts' locks. Whatever is observed inside stays true."""
+    with ExitStack() as stack:
+        holder = stack.enter_context(local_lock(workspace.files.state, command, workspace.lock_timeout))
+        session = stack.enter_context(reading(workspace, command, damaged_ok=damaged_ok))
+        fleet, state = session.fleet, session.store.state
+        records = state.nodes if state else ()
+        listed = {
+            record.host_id: record for entry in session.config.nodes if (record := recorded(entry, records))
+        }
+        unlisted = [fleet.entry_for(record) for record in records if record.host_id not in listed]
+        entries = [*session.config.nodes, *unlisted]
+        was_critical = {record.login.address for record in records if record.is_critical}
+        critical = [entry for entry in entries if is_critical(entry) or entry.address in was_critical]
+
+        def check_first_install() -> None:
+            if (
+                may_create
+                and not state
+                and (failures := [f for entry in critical if (f := fleet.failure(entry))])
+            ):
+                raise combine(failures)
+
+        lacking = fleet.connect(entries)
+        check_first_install()
+        fleet.install_helper(lacking)
+        check_first_install()
+        hosts = {fleet.host(entry): None for entry in critical if not fleet.failure(entry)}
+        stack.enter_context(host_lock(list(hosts), holder, workspace.lock_timeout, session.control))
+        try:
+            yield session
+        except KdeployError:
+            raise
+        except BaseException:
+            # Steps must have stopped by the time that the locks are given up.
+            session.control.abort()
+            raise

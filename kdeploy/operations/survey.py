@@ -1,0 +1,129 @@
+"""Observes every host that a run concerns, and settles which nodes stay and which leave."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from kdeploy.clients.host import Host
+from kdeploy.config import Node
+from kdeploy.errors import InputError, KdeployError, RefusedError
+from kdeploy.observed import HostSeen
+from kdeploy.operations import next_state
+from kdeploy.operations.session import Session, is_critical
+from kdeploy.plan import guards
+from kdeploy.plan.roster import Listing, Roster, Sighting, match, recorded
+from kdeploy.runner.graph_run import combine
+from kdeploy.state.model import NodeRecord, State
+
+
+@dataclass(frozen=True)
+class Survey:
+    state: State
+    """As the run will record it."""
+    roster: Roster
+    hosts: Mapping[str, Host]
+    seen: Mapping[str, HostSeen]
+    entries: Mapping[str, Node]
+    absent: Mapping[str, KdeployError]
+    """Why each node that should have answered did not."""
+    unlisted: tuple[str, ...] = ()
+    """Nodes that cluster.yml does not list, and that stay all the same."""
+
+
+def survey_listed(session: Session) -> Survey:
+    """For `up`: cluster.yml says which nodes the cluster has."""
+    listings = _listings(session, ())
+    failures = [
+        (listing.entry, listing.sighting)
+        for listing in listings
+        if isinstance(listing.sighting, KdeployError)
+    ]
+    if blocking := [error for entry, error in failures if _is_founding(session) and is_critical(entry)]:
+        raise combine(blocking)
+    state = next_state.with_settings(session.config, session.store.state)
+    state, roster = next_state.with_nodes(session.config, state, listings)
+    keys = session.fleet.bastion_keys()
+    return _complete(session, state.but(bastion_host_keys=keys or state.bastion_host_keys), roster, listings)
+
+
+def survey_recorded(
+    session: Session, removing: Collection[str] = (), *, check_settings: bool = True
+) -> Survey:
+    """For other commands: the state says which, less the names and addresses in `removing`."""
+    listings = [listing for listing in _listings(session, removing) if listing.record]
+    state = session.require_state()
+    if check_settings:
+        guards.check_fixed(state.fixed, guards.fixed_settings(session.config))
+    named = {item.record.host_id for item in listings if item.record and is_named(item.entry, removing)}
+    named |= {r.host_id for r in state.nodes if {r.name, r.login.address.lower(), r.ip} & set(removing)}
+    newest = {record.name: record for record in state.nodes}
+    roster = Roster(
+        staying=tuple(sorted((r for r in newest.values() if r.host_id not in named), key=lambda r: r.name)),
+        leaving=tuple(record for record in newest.values() if record.host_id in named),
+        replaced=tuple(record for record in state.nodes if newest[record.name] is not record),
+    )
+    return _complete(session, state, roster, listings)
+
+
+def is_named(entry: Node, names: Collection[str]) -> bool:
+    return any(text in names for text in (entry.name, entry.address.lower(), entry.internal_address.lower()))
+
+
+def _is_founding(session: Session) -> bool:
+    state = session.store.state
+    return not state or not (state.etcd_cluster_id or any(record.joined for record in state.nodes))
+
+
+def _listings(session: Session, removing: Collection[str]) -> list[Listing]:
+    entries, state = session.config.nodes, session.store.state
+    sightings = session.fleet.observe(entries)
+    for entry, sighting in zip(entries, sightings, strict=True):
+        # A changed host key or a bad key file stops the run, unless that host is the one being removed.
+        if isinstance(sighting, InputError | RefusedError):
+            record = recorded(entry, state.nodes) if state else None
+            if not (is_named(entry, removing) or (record and record.name in removing)):
+                raise sighting
+    _check_fresh(session, {entry.name: sighting for entry, sighting in zip(entries, sightings, strict=True)})
+    return match(entries, sightings, state)
+
+
+def _check_fresh(session: Session, sightings: Mapping[str, Sighting]) -> None:
+    copies = {
+        name: seen.state_copy
+        for name, seen in sightings.items()
+        if isinstance(seen, HostSeen) and seen.state_copy
+    }
+    if session.store.header:
+        guards.check_fresh(session.store.header, copies)
+
+
+def _complete(session: Session, state: State, roster: Roster, listings: Sequence[Listing]) -> Survey:
+    fleet = session.fleet
+    entries = {listing.name: listing.entry for listing in listings}
+    sightings = {listing.name: listing.sighting for listing in listings}
+    unlisted = [record for record in (*roster.staying, *roster.leaving) if record.name not in entries]
+    contacts = {record.name: fleet.entry_for(record) for record in unlisted}
+    blank = set()
+    for record, sighting in zip(unlisted, fleet.observe(list(contacts.values())), strict=True):
+        if isinstance(sighting, HostSeen) and not _is_host_of(record, sighting):
+            blank.add(record.name)
+            sighting = KdeployError(f"{record.login.address} no longer holds this node", node=record.name)
+        sightings[record.name] = sighting
+    _check_fresh(session, sightings)
+
+    seen = {name: sighting for name, sighting in sightings.items() if isinstance(sighting, HostSeen)}
+    leaving = {record.name for record in roster.leaving}
+    return Survey(
+        state=state,
+        roster=replace(roster, blank=frozenset(blank)),
+        hosts={name: fleet.host(contacts.get(name) or entries[name]) for name in seen},
+        seen=seen,
+        entries=entries,
+        absent={
+            name: s for name, s in sightings.items() if isinstance(s, KdeployError) and name not in leaving
+        },
+        unlisted=tuple(name for name in contacts if name not in leaving),
+    )
+
+
+def _is_host_of(record: NodeRecord, seen: HostSeen) -> bool:
+    return seen.facts.identity is not None and seen.facts.identity.host_id == record.host_id

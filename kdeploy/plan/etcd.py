@@ -1,0 +1,205 @@
+"""Plans etcd: founding it, repairing it, and changing its members one at a time without losing quorum."""
+
+from collections.abc import Sequence
+
+from kdeploy.config import Role
+from kdeploy.desired.layout import ETCD
+from kdeploy.errors import RefusedError
+from kdeploy.observed import Member, has_quorum, peer_url
+from kdeploy.plan import actions, drift, rolling
+from kdeploy.plan.graph import Graph, Step
+from kdeploy.plan.situation import Situation, Stages
+from kdeploy.state.model import NodeRecord
+
+RECOVER = (
+    "Bring the missing etcd hosts back. If they are gone for good, "
+    "`kdeploy etcd recover --from NAME` rebuilds etcd from a surviving member's data."
+)
+
+Leaver = tuple[str, Member]
+
+
+def quorum_refusal(message: str, node: str | None = None) -> RefusedError:
+    return RefusedError(message, code="quorum", node=node, remedy=RECOVER)
+
+
+class EtcdPlanner:
+    def __init__(self, graph: Graph, stages: Stages, situation: Situation) -> None:
+        self._graph, self._stages, self._situation = graph, stages, situation
+        self._hosts = situation.observed.hosts
+        self._wanted = situation.staying(Role.ETCD)
+        self._answering = [record for record in self._wanted if record.name in self._hosts]
+        self.changes_members = False
+        self.live_leavers: list[str] = []
+
+    def plan(self) -> None:
+        if self._situation.external_etcd:
+            return
+        if self._situation.state.etcd_cluster_id is None:
+            self._found()
+        elif self._situation.observed.members:
+            self._reconcile()
+        else:
+            self._regain_quorum()
+
+    def _found(self) -> None:
+        """No API server has started yet, so there is no data, and every attempt begins afresh."""
+        graph, stages = self._graph, self._stages
+        cleared = graph.milestone("earlier attempts cleared", stages.saved)
+        for name, host in self._hosts.items():
+            if ETCD in host.containers:
+                step = graph.add(
+                    name, actions.Uninstall((ETCD,)), "an earlier attempt did not finish", stages.saved
+                )
+                cleared.after(step.after(stages.claimed.get(name)))
+        founders = {
+            record.name: self._situation.specs[record.name].containers[ETCD] for record in self._wanted
+        }
+        started = [
+            graph.add(
+                name,
+                actions.FoundEtcd(spec, tuple(self._wanted)),
+                "new cluster",
+                cleared,
+                stages.claimed[name],
+            )
+            for name, spec in founders.items()
+        ]
+        stages.etcd_grown.after(
+            graph.add(None, actions.FormEtcd(tuple(founders.items())), "new cluster", *started)
+        )
+
+    def _regain_quorum(self) -> None:
+        """The member list cannot be read, so the only safe change is to start members that have their data."""
+        wanted = {record.name for record in self._wanted}
+        with_data = {name for name, host in self._hosts.items() if host.has_etcd_data}
+        if with_data - wanted or any(Role.ETCD in record.roles for record in self._situation.roster.leaving):
+            raise quorum_refusal("etcd has no quorum, so no member can be removed")
+        expected = {record.name for record in self._wanted if record.joined} | with_data
+        if len(with_data) <= len(expected) // 2:
+            missing = ", ".join(sorted(expected - with_data))
+            raise quorum_refusal(f"etcd has no quorum: {missing} did not answer or lost its data")
+        self._graph.held += [
+            f"joining {name} to etcd" for name in sorted(wanted - with_data) if name in self._hosts
+        ]
+        self._run(
+            [record for record in self._answering if record.name in with_data], healthy=set(), moving={}
+        )
+
+    def _reconcile(self) -> None:
+        members = list(self._situation.observed.members)
+        kept, leavers = self._sort(members)
+        joiners = [record for record in self._answering if record.name not in kept]
+        dead = [leaver for leaver in leavers if leaver[1].learner or not leaver[1].healthy]
+        live = [leaver for leaver in leavers if leaver not in dead]
+        healthy = {name for name, member in kept.items() if member.healthy}
+        stuck = [name for name in kept if name not in healthy and name not in self._hosts]
+        if stuck and joiners:
+            # etcd itself takes no new member while it has one that is down.
+            self._graph.held += [f"joining {record.name} to etcd" for record in joiners]
+            joiners = []
+        self._prove_quorum(members, dead, joiners, live)
+
+        running = [record for record in self._answering if record.name in kept]
+        moving = {
+            record.name: record.ip for record in running if kept[record.name].peer_url != peer_url(record.ip)
+        }
+        last = self._run(running, healthy, moving)
+        donor = self._donor(sorted(healthy), live)
+        if joiners:
+            last = self._leave(dead, donor, last)
+            for record in joiners:
+                join = actions.JoinEtcd(self._situation.specs[record.name].containers[ETCD], record.ip)
+                snapshot = self._snapshot(donor, f"before {record.name} joins", last)
+                last = self._graph.add(
+                    record.name, join, "not a member yet", snapshot, self._stages.claimed[record.name]
+                )
+            self._stages.etcd_grown.after(last)
+            donor = next(iter(sorted(healthy & self._hosts.keys())), joiners[0].name)
+        # With nobody joining, even a dead member stays until its node's drain has succeeded.
+        self._stages.etcd_shrunk.after(
+            self._leave(live if joiners else dead + live, donor, self._stages.apis_stopped)
+        )
+        self.changes_members = bool(joiners or leavers)
+        self.live_leavers = [name for name, _ in live]
+
+    def _sort(self, members: Sequence[Member]) -> tuple[dict[str, Member], list[Leaver]]:
+        """Members that stay, by node, and members that go. One that kdeploy did not add is left alone."""
+        roster = self._situation.roster
+        records = (*roster.staying, *roster.leaving, *roster.replaced)
+        kept: dict[str, Member] = {}
+        leavers: list[Leaver] = []
+        for member in members:
+            if not (owner := next((r for r in records if member.belongs_to(r.name, r.ip)), None)):
+                continue
+            host = self._hosts.get(owner.name)
+            lost_data = host is not None and not host.has_etcd_data and not member.healthy
+            # A learner is a join that was cut short; it starts over.
+            if owner in self._wanted and not member.learner and not lost_data:
+                kept[owner.name] = member
+            else:
+                leavers.append((owner.name, member))
+        return kept, leavers
+
+    def _prove_quorum(
+        self, members: list[Member], dead: list[Leaver], joiners: list[NodeRecord], live: list[Leaver]
+    ) -> None:
+        gone = [member for _, member in dead]
+        members = [member for member in members if member not in gone]
+        members += [Member(record.host_id, record.name, "", healthy=True) for record in joiners]
+        for name, member in live:
+            members.remove(member)
+            if not has_quorum(members):
+                up = sum(other.healthy for other in members)
+                raise quorum_refusal(
+                    f"without this member etcd would have {up} of {len(members)} up: no quorum", name
+                )
+
+    def _run(self, records: list[NodeRecord], healthy: set[str], moving: dict[str, str]) -> Step:
+        graph, stages, situation = self._graph, self._stages, self._situation
+        repaired = graph.milestone("etcd repaired", stages.saved)
+        restarts = {}
+        for record in records:
+            name, spec = record.name, situation.specs[record.name].containers[ETCD]
+            found = drift.of_container(spec, self._hosts[name])
+            if found and name in healthy and found.running:
+                restarts[name] = found
+                repaired.after(stages.claimed[name])
+            elif found:
+                step = graph.add(
+                    name, actions.RunContainer(spec, found.exists), found.reason, stages.claimed[name]
+                )
+                repaired.after(step)
+                if name in moving:
+                    step.after(self._move(name, moving.pop(name), stages.saved))
+        last = repaired
+        for name, found in ({} if situation.membership_only else restarts).items():
+            last = rolling.restart_in_turn(
+                graph, situation, ETCD, {name: found}, [r.name for r in records], last
+            )
+            if name in moving and not situation.down:
+                last = self._move(name, moving[name], last)
+        for name in moving.keys() - restarts.keys():
+            last = self._move(name, moving[name], last)
+        stages.etcd_grown.after(last)
+        return last
+
+    def _move(self, name: str, ip: str, after: Step) -> Step:
+        return self._graph.add(name, actions.MoveEtcdMember(ip), f"its address is now {ip}", after)
+
+    def _donor(self, healthy: list[str], live: list[Leaver]) -> str | None:
+        """Where to take snapshots: on a host that stays, if there is one."""
+        return next((name for name in (*healthy, *(name for name, _ in live)) if name in self._hosts), None)
+
+    def _snapshot(self, donor: str | None, reason: str, after: Step) -> Step:
+        return self._graph.add(donor, actions.SnapshotEtcd(), reason, after)
+
+    def _leave(self, leavers: list[Leaver], donor: str | None, last: Step) -> Step:
+        for name, member in leavers:
+            if member.learner:
+                reason = "its join was interrupted"
+            else:
+                reason = "no longer an etcd node" if member.healthy else "its member is down"
+                last = self._snapshot(donor, f"before {name} leaves", last)
+            last = self._graph.add(name, actions.LeaveEtcd(member.id), reason, last)
+        return last

@@ -1,0 +1,60 @@
+"""Steps and what they wait for."""
+
+from dataclasses import dataclass, field
+from graphlib import TopologicalSorter
+
+from kdeploy.plan.actions import Action
+from kdeploy.results import StepReport
+
+
+@dataclass(eq=False, repr=False)
+class Step:
+    node: str | None
+    action: Action | None
+    """None for a milestone, which only joins other steps and is never shown."""
+    reason: str
+    needs: list["Step"] = field(default_factory=list)
+    isolated: bool = False
+    """Its failure stops the steps that need it, and no others."""
+
+    def after(self, *others: "Step | None") -> "Step":
+        self.needs.extend(other for other in others if other)
+        return self
+
+    def report(self) -> StepReport:
+        return StepReport(self.node, self.action.title if self.action else "", self.reason)
+
+    def __repr__(self) -> str:
+        return f"<{self.node} {self.action.title if self.action else self.reason}>"
+
+
+@dataclass(frozen=True)
+class Plan:
+    graph: tuple[Step, ...]
+    """Every step stands after those that it needs."""
+    held: tuple[str, ...] = ()
+    """Changes that are wanted but not safe now."""
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return tuple(step for step in self.graph if step.action)
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.held: list[str] = []
+
+    def add(
+        self, node: str | None, action: Action, reason: str, *needs: Step | None, isolated: bool = False
+    ) -> Step:
+        self.steps.append(Step(node, action, reason, isolated=isolated).after(*needs))
+        return self.steps[-1]
+
+    def milestone(self, name: str, *needs: Step | None) -> Step:
+        self.steps.append(Step(None, None, name).after(*needs))
+        return self.steps[-1]
+
+    def finish(self) -> Plan:
+        order = TopologicalSorter({step: step.needs for step in self.steps}).static_order()
+        return Plan(tuple(order), tuple(self.held))

@@ -1,0 +1,128 @@
+"""Changes that are refused outright."""
+
+from collections.abc import Mapping
+
+from kdeploy.catalogue import Version
+from kdeploy.config import ClusterConfig, Role
+from kdeploy.desired import layout
+from kdeploy.errors import InputError, RefusedError
+from kdeploy.observed import member_name
+from kdeploy.plan.roster import Roster
+from kdeploy.plan.situation import Situation
+from kdeploy.state.model import Header
+
+ENCRYPTION = "services.kube-api.secrets_encryption_config"
+
+
+def fixed_settings(config: ClusterConfig) -> dict[str, str]:
+    """What a live cluster cannot change, by cluster.yml key."""
+    services = config.services
+    encryption = services.kube_api.secrets_encryption_config
+    return {
+        "network.plugin": config.network.plugin,
+        "prefix_path": str(config.prefix_path),
+        "services.etcd.external_urls": "set" if services.etcd.external_urls else "not set",
+        "services.etcd.path": services.etcd.path or "/registry",
+        "services.kube-api.service_cluster_ip_range": services.kube_api.service_cluster_ip_range,
+        "services.kube-controller.cluster_cidr": services.kube_controller.cluster_cidr,
+        "services.kubelet.cluster_dns_server": services.kubelet.cluster_dns_server,
+        "services.kubelet.cluster_domain": services.kubelet.cluster_domain,
+        ENCRYPTION: "off" if not encryption.enabled else "custom" if encryption.custom_config else "on",
+    }
+
+
+def check_fixed(recorded: Mapping[str, str], wanted: Mapping[str, str]) -> None:
+    for key, value in wanted.items():
+        if (before := recorded.get(key, value)) == value:
+            continue
+        message = f"{key} is {before} in the live cluster and {value} in the cluster file"
+        if key == ENCRYPTION:
+            raise InputError(
+                message, code="not_built", remedy="This release cannot change it yet; put it back."
+            )
+        raise RefusedError(message, code="immutable", remedy="Put it back: only a new cluster can change it.")
+
+
+def check_version(running: Version, wanted: Version) -> None:
+    if wanted != running:
+        raise InputError(
+            f"the cluster runs Kubernetes {running}, and the cluster file asks for {wanted}",
+            code="not_built",
+            remedy=f"This release cannot upgrade yet; set `kubernetes_version: v{running}`.",
+        )
+
+
+def check_fresh(local: Header, copies: Mapping[str, Header]) -> None:
+    ours = [(name, copy) for name, copy in copies.items() if copy.cluster_id == local.cluster_id]
+    if not ours:
+        return
+    name, newest = max(ours, key=lambda pair: pair[1].generation)
+    if not local.descends_from(newest):
+        raise RefusedError(
+            f"the state file (generation {local.generation}) is out of date: "
+            f"{newest.writer} wrote generation {newest.generation}",
+            code="state_stale",
+            node=name,
+            remedy="Get their cluster.yml and state file, or fetch the state with `kdeploy state recover`.",
+        )
+
+
+def last_of_role(role: str) -> RefusedError:
+    return RefusedError(
+        f"this would leave the cluster with no {role} node",
+        code="last_node",
+        remedy=f"Add another {role} node first. To take the whole cluster down, run `kdeploy remove`.",
+    )
+
+
+def check_roster(situation: Situation) -> None:
+    for role in (Role.CONTROLPLANE, *(() if situation.external_etcd else (Role.ETCD,))):
+        staying = situation.staying(role)
+        if not staying:
+            raise last_of_role(role)
+        if any(role in record.roles for record in situation.roster.leaving) and all(
+            record.name in situation.down for record in staying
+        ):
+            raise last_of_role(f"working {role}")
+    for name, spec in situation.specs.items():
+        _check_not_occupied(name, situation)
+        for old in situation.roster.replaced:
+            if old.name == name and old.ip != spec.record.ip:
+                _check_gone(name, old.login.address, situation)
+
+
+def check_removal_size(roster: Roster) -> None:
+    leaving = [record.name for record in roster.leaving if record.joined]
+    total = len(leaving) + sum(record.joined for record in (*roster.staying, *roster.replaced))
+    if len(leaving) * 2 > total:
+        raise RefusedError(
+            f"this would remove {len(leaving)} of the {total} nodes: {', '.join(leaving)}",
+            code="mass_removal",
+            remedy="Check that this is the right cluster file, then pass --yes.",
+        )
+
+
+def _check_not_occupied(name: str, situation: Situation) -> None:
+    containers = situation.observed.hosts[name].containers
+    if foreign := [c for c in layout.CONTAINERS if c in containers and containers[c].spec is None]:
+        raise RefusedError(
+            f"this host has containers that kdeploy did not make: {', '.join(foreign)}",
+            code="foreign_host",
+            node=name,
+            remedy="Remove the other installation with its own tool, or use another host.",
+        )
+
+
+def _check_gone(name: str, address: str, situation: Situation) -> None:
+    observed = situation.observed
+    # Once the successor has data, the member of that name is the successor's.
+    member_up = not observed.hosts[name].has_etcd_data and any(
+        member.healthy and member.name == member_name(name) for member in observed.members
+    )
+    if member_up or (observed.api and name in observed.api.live_nodes):
+        raise RefusedError(
+            f"the node of this name at {address} is still alive",
+            code="name_in_use",
+            node=name,
+            remedy=f"Give the new host another name, or first run `kdeploy remove-node {name}` with the old address.",
+        )

@@ -1,0 +1,170 @@
+"""Plans what every node runs: host settings, the pod runtime, the proxies and the kubelet."""
+
+from collections.abc import Mapping
+
+from kdeploy.desired import layout, node_object
+from kdeploy.desired.model import Container, NodeSpec, Setup
+from kdeploy.plan import actions, drift, rolling
+from kdeploy.plan.graph import Graph, Step
+from kdeploy.plan.situation import Situation, Stages
+
+
+def plan_nodes(
+    graph: Graph,
+    stages: Stages,
+    situation: Situation,
+    api_up: Step,
+    name_freed: Mapping[str, Step],
+    vacated: Mapping[str, Step],
+) -> None:
+    """Restarts go through etcd and control-plane nodes singly, then through workers in batches."""
+    turns: list[Step] = []
+    critical_done = stages.controllers_restarted
+    for spec in sorted(situation.specs.values(), key=lambda spec: not spec.record.is_critical):
+        name, batch = spec.record.name, situation.worker_batch
+        turn = critical_done if spec.record.is_critical or len(turns) < batch else turns[-batch]
+        planner = _NodePlanner(graph, stages, situation, spec, turn)
+        planner.plan(api_up, name_freed.get(name), vacated.get(name))
+        if spec.record.is_critical:
+            critical_done = planner.last_restart
+        elif planner.last_restart is not turn:
+            turns.append(planner.last_restart)
+
+
+class _NodePlanner:
+    def __init__(
+        self, graph: Graph, stages: Stages, situation: Situation, spec: NodeSpec, turn: Step
+    ) -> None:
+        self._graph, self._stages, self._situation, self._spec = graph, stages, situation, spec
+        self._name = spec.record.name
+        self._host = situation.observed.hosts[self._name]
+        self._claimed = stages.claimed[self._name]
+        self._is_new = layout.KUBELET not in self._host.containers
+        self._late: set[Step] = set()
+        self.last_restart = turn
+
+    def plan(self, api_up: Step, name_freed: Step | None, vacated: Step | None) -> None:
+        stages, containers, setups = self._stages, self._spec.containers, self._spec.setups
+        settings = self._host_settings()
+        servers = self._api_server_list(vacated) if layout.API_SERVERS in setups else None
+        if self._situation.membership_only:
+            return
+
+        runtime = self._setup(setups[layout.RUNTIME], restarts=True)
+        pod_images = self._setup(setups[layout.POD_IMAGES], runtime)
+        tools = [self._setup(setups[name]) for name in (layout.CNI_PLUGINS, layout.KUBELET_BINARY)]
+        local_api = stages.local_api.get(self._name)
+        if layout.API_PROXY in containers:
+            local_api = self._container(containers[layout.API_PROXY], servers, vacated, api_up)
+        elif local_api and api_up is stages.apis_started:
+            api_up = local_api
+        registered = self._node_object(api_up, name_freed)
+        ready = [
+            self._container(
+                containers[layout.KUBELET],
+                settings,
+                runtime,
+                pod_images,
+                *tools,
+                local_api,
+                registered,
+                api_up,
+            ),
+            self._container(containers[layout.KUBE_PROXY], settings, local_api, registered, api_up),
+        ]
+        if self._is_new and not vacated:
+            stages.newcomers += [step for step in ready if step and step not in self._late]
+
+    def _host_settings(self) -> Step | None:
+        """Routes to a leaving node must last until its pods have moved."""
+        situation, wanted = self._situation, self._spec.setups[layout.HOST_SETTINGS]
+        found = drift.of_setup(wanted, self._host)
+        if not found or (situation.membership_only and not found.exists):
+            return None
+        if not situation.roster.leaving:
+            return self._newcomers_need(self._add(actions.ApplySetup(wanted), found.reason))
+        early = None
+        if interim := situation.interim_routes.get(self._name):
+            early = self._newcomers_need(self._setup(interim))
+        elif not found.running:
+            return self._add(actions.ApplySetup(wanted), found.reason)
+        self._add(actions.ApplySetup(wanted), f"update {wanted.purpose}", early, self._stages.drained)
+        return early
+
+    def _newcomers_need(self, step: Step | None) -> Step | None:
+        self._stages.newcomers += [step] if step else []
+        return step
+
+    def _api_server_list(self, vacated: Step | None) -> Step | None:
+        wanted = self._spec.setups[layout.API_SERVERS]
+        if not self._host.runs(layout.API_PROXY) or vacated:
+            return None if self._situation.membership_only else self._setup(wanted)
+        # A proxy learns of new servers once they are up, and drops old ones before they stop.
+        step = self._setup(wanted, self._stages.apis_started)
+        self._stages.proxies_updated.after(step)
+        if step and not self._is_new:
+            step.after(self._stages.drained)
+            self._late.add(step)
+        return step
+
+    def _node_object(self, api_up: Step, name_freed: Step | None) -> Step | None:
+        api, wanted = self._situation.observed.api, self._spec.node_object
+        live = api.nodes.get(self._name) if api and not name_freed else None
+        if live and not node_object.patch(live, wanted):
+            return None
+        reason = "its labels, taints or cordon differ" if live else "register it"
+        step = self._add(actions.SyncNode(wanted), reason, api_up, name_freed)
+        if live and is_demoted(self._situation, self._name):
+            step.after(self._stages.drained)
+            self._late.add(step)
+        return step
+
+    def _setup(self, wanted: Setup, *needs: Step | None, restarts: bool = False) -> Step | None:
+        if not (found := drift.of_setup(wanted, self._host)):
+            return None
+        add = self._restart if restarts and found.running else self._start
+        return add(wanted.name, actions.ApplySetup(wanted), found, needs)
+
+    def _container(self, wanted: Container, *needs: Step | None) -> Step | None:
+        found = drift.of_container(wanted, self._host)
+        if not found and wanted.name == layout.KUBELET and self._lost_its_node():
+            found = drift.Drift("its Node was deleted", exists=True, running=True, damaged=True)
+        if not found:
+            return None
+        add = self._restart if found.running else self._start
+        return add(wanted.name, actions.RunContainer(wanted, found.exists), found, needs)
+
+    def _lost_its_node(self) -> bool:
+        api = self._situation.observed.api
+        return api is not None and self._name not in api.nodes
+
+    def _start(
+        self, _: str, action: actions.Action, found: drift.Drift, needs: tuple[Step | None, ...]
+    ) -> Step | None:
+        return self._add(action, found.reason, *needs)
+
+    def _restart(
+        self, name: str, action: actions.Action, found: drift.Drift, needs: tuple[Step | None, ...]
+    ) -> Step | None:
+        if rolling.holds(self._graph, self._situation, self._name, name, found):
+            return None
+        self.last_restart = self._graph.add(
+            self._name, action, found.reason, self._claimed, self.last_restart, *needs
+        )
+        self._late.add(self.last_restart)
+        return self.last_restart
+
+    def _add(self, action: actions.Action, reason: str, *needs: Step | None) -> Step:
+        isolated = not self._spec.record.is_critical
+        step = self._graph.add(self._name, action, reason, self._claimed, *needs, isolated=isolated)
+        if self._late.intersection(needs):
+            self._late.add(step)
+        return step
+
+
+def is_demoted(situation: Situation, name: str) -> bool:
+    """A staying node that was a worker and is none now."""
+    api = situation.observed.api
+    live = api.nodes.get(name) if api and not situation.membership_only else None
+    wanted = node_object.new_node(situation.specs[name].node_object)
+    return bool(live and node_object.is_worker(live)) and not node_object.is_worker(wanted)

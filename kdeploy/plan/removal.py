@@ -1,0 +1,76 @@
+"""Plans what leaves: whole nodes, and the roles that a staying node gives up."""
+
+from kdeploy.config import Role
+from kdeploy.desired import layout
+from kdeploy.plan import actions, drift
+from kdeploy.plan.graph import Graph, Step
+from kdeploy.plan.nodes import is_demoted
+from kdeploy.plan.situation import Situation, Stages
+
+
+def plan_dropped_roles(graph: Graph, stages: Stages, situation: Situation) -> dict[str, Step]:
+    """Returns, by node, the step that frees the API server's port."""
+    vacated = {}
+    for name, host in situation.observed.hosts.items():
+        spec = situation.specs.get(name)
+        roles = spec.record.roles if spec else frozenset()
+        reason = "it gave up the role" if spec else "the node is leaving"
+        # The API server last, so that the others can give up their leases.
+        parts = (*layout.CONTROL_PLANE[::-1], *(("state",) if spec else ()))
+        unwanted = tuple(
+            part for part in parts if Role.CONTROLPLANE not in roles and drift.installed(part, host)
+        )
+        if unwanted:
+            step = graph.add(
+                name, actions.Uninstall(unwanted), reason, stages.apis_restarted, stages.claimed.get(name)
+            )
+            stages.apis_stopped.after(step)
+            if set(unwanted) & set(layout.CONTROL_PLANE):
+                vacated[name] = step
+        formed = situation.state.etcd_cluster_id is not None
+        if spec and formed and Role.ETCD not in roles and drift.installed(layout.ETCD, host):
+            graph.add(
+                name, actions.Uninstall((layout.ETCD,)), reason, stages.etcd_shrunk, stages.claimed[name]
+            )
+    return vacated
+
+
+def plan_replacements(graph: Graph, situation: Situation, api_up: Step) -> dict[str, Step]:
+    """Returns, by name, the step after which a new host may take that name."""
+    freed: dict[str, Step] = {}
+    for record in situation.roster.replaced:
+        reason = "another host takes its name"
+        retired = graph.add(record.name, actions.RetireNode(record), reason, api_up, freed.get(record.name))
+        # Forgotten before the successor registers, or a second attempt would delete the successor's Node.
+        freed[record.name] = graph.add(record.name, actions.ForgetNode(record, cleaned=True), reason, retired)
+    return freed
+
+
+def plan_drain(graph: Graph, stages: Stages, situation: Situation) -> None:
+    hosts, api = situation.observed.hosts, situation.observed.api
+    leaving = [record.name for record in situation.roster.leaving if not api or record.name in api.nodes]
+    demoted = [name for name in situation.specs if is_demoted(situation, name)]
+    if not (names := (*leaving, *demoted)):
+        return
+    routed = [
+        graph.add(name, actions.ApplySetup(setup), "reach the joining nodes", stages.saved)
+        for name, setup in situation.interim_routes.items()
+        if name in leaving and drift.of_setup(setup, hosts[name])
+    ]
+    action = actions.Drain(names, frozenset(names) - hosts.keys())
+    node, reason = (
+        (names[0], "move its pods") if len(names) == 1 else (None, f"move the pods of {', '.join(names)}")
+    )
+    stages.drained.after(graph.add(node, action, reason, stages.apis_started, *stages.newcomers, *routed))
+
+
+def plan_departures(graph: Graph, stages: Stages, situation: Situation) -> None:
+    for record in situation.roster.leaving:
+        name, reason = record.name, "it is leaving the cluster"
+        last = graph.add(name, actions.RetireNode(record), reason, stages.etcd_shrunk)
+        if name in situation.observed.hosts:
+            last = graph.add(name, actions.CleanHost(record.host_id), reason, last)
+        elif name not in situation.roster.blank:
+            reason = "its host did not answer and stays uncleaned"
+        cleaned = name in situation.observed.hosts or name in situation.roster.blank
+        graph.add(name, actions.ForgetNode(record, cleaned), reason, last)

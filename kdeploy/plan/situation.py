@@ -1,0 +1,61 @@
+"""Everything that a planner is given, and the stages that its parts share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from kdeploy.config import Role
+from kdeploy.desired.model import Addon, NodeSpec, Setup
+from kdeploy.observed import Observed
+from kdeploy.plan.graph import Graph, Step
+from kdeploy.plan.roster import Roster
+from kdeploy.state.model import NodeRecord, State
+
+
+@dataclass(frozen=True)
+class Situation:
+    roster: Roster
+    observed: Observed
+    specs: Mapping[str, NodeSpec]
+    """For each staying node that answers."""
+    state: State
+    """The state to record before anything changes."""
+    state_change: str | None = None
+    """Why it must be saved, if it must."""
+    addons: tuple[Addon, ...] = ()
+    interim_routes: Mapping[str, Setup] = field(default_factory=dict)
+    """Host settings that connect leaving and joining nodes while pods move from one to the other."""
+    external_etcd: bool = False
+    membership_only: bool = False
+    """Leave cluster.yml's other pending changes for `up`."""
+    worker_batch: int = 1
+
+    def staying(self, role: Role) -> list[NodeRecord]:
+        return [record for record in self.roster.staying if role in record.roles]
+
+    @cached_property
+    def down(self) -> list[str]:
+        """Staying etcd and control-plane nodes that do not answer."""
+        return [r.name for r in self.roster.staying if r.is_critical and r.name not in self.observed.hosts]
+
+
+class Stages:
+    """The order that keeps a cluster serving: add and repair, move pods, restart, and only then take away."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.pulled = graph.milestone("images pulled")
+        self.saved = graph.milestone("state saved", self.pulled)
+        self.etcd_grown = graph.milestone("etcd grown", self.saved)
+        self.apis_started = graph.milestone("API servers started", self.etcd_grown)
+        self.drained = graph.milestone("leaving nodes drained", self.apis_started)
+        self.proxies_updated = graph.milestone("proxies updated", self.drained)
+        self.apis_restarted = graph.milestone("API servers restarted", self.proxies_updated)
+        self.controllers_restarted = graph.milestone("controllers restarted", self.apis_restarted)
+        self.apis_stopped = graph.milestone("old API servers stopped", self.apis_restarted)
+        self.etcd_shrunk = graph.milestone("etcd shrunk", self.apis_stopped)
+        self.claimed: dict[str, Step] = {}
+        """For each staying node that answers: it may now be changed."""
+        self.local_api: dict[str, Step] = {}
+        """The step, if any, that starts what a node reaches the API through."""
+        self.newcomers: list[Step] = []
+        """Steps after which new nodes can take pods."""

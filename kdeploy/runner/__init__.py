@@ -1,0 +1,1 @@
+"""Runs a graph of steps: concurrency, deadlines, retries and events."""

@@ -1,0 +1,105 @@
+"""What a running step waits, retries and stops with."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from kdeploy.config import ClusterConfig
+from kdeploy.errors import KdeployError, TransientError
+from kdeploy.events import Event, Listener, Notice, Waiting
+
+Value = TypeVar("Value")
+Check = Callable[[], str | None]
+"""Says why a condition does not hold yet, or returns None once it does."""
+
+TRIES = 4
+_REPORT_EVERY = 10.0
+
+
+class StoppedError(Exception):
+    """The run is ending, so this step gave up."""
+
+
+class Control:
+    def __init__(self, config: ClusterConfig, listener: Listener) -> None:
+        self._timeouts = config.timeouts
+        self._listener = listener
+        self._emitting = threading.Lock()
+        self.stopping = threading.Event()
+        """A step failed: start nothing new, but finish what would be unsafe to leave half done."""
+        self.aborted = threading.Event()
+        """Interrupted, or the lock was lost: stop at once, and leave the rest to the next run."""
+        self.abort_cause: KdeployError | None = None
+
+    def emit(self, event: Event) -> None:
+        with self._emitting:
+            self._listener(event)
+
+    def warn(self, message: str, node: str | None = None) -> None:
+        self.emit(Notice(message, node, warning=True))
+
+    def abort(self, cause: KdeployError | None = None) -> None:
+        self.abort_cause = self.abort_cause or cause
+        self.aborted.set()
+        self.stopping.set()
+
+    def retry(self, work: Callable[[], Value]) -> Value:
+        """Repeats work that failed in a way that can pass."""
+        for attempt in range(1, TRIES):
+            try:
+                return work()
+            except TransientError as error:
+                if self.stopping.is_set():
+                    raise
+                self.emit(Notice(f"trying again: {error.message}", error.node))
+                if self.stopping.wait(0.25 * 2**attempt):
+                    raise
+        return work()
+
+    def wait(
+        self,
+        condition: str,
+        check: Check,
+        limit: str,
+        node: str | None = None,
+        *,
+        seconds: float | None = None,
+        insist: bool = False,
+    ) -> None:
+        """Polls until a condition holds. `limit` is its key under `timeouts`; `insist` outlasts another's failure."""
+        seconds = getattr(self._timeouts, limit) if seconds is None else seconds
+        ended = self.aborted if insist else self.stopping
+        start = reached = reported = time.monotonic()
+        while True:
+            try:
+                status, reached = check(), time.monotonic()
+            except TransientError as error:
+                status = error.message
+                if error.code != "ssh_unreachable":
+                    reached = time.monotonic()
+                elif time.monotonic() - reached > self._timeouts.ssh:
+                    raise KdeployError(
+                        error.message, code=error.code, node=error.node, remedy=error.remedy
+                    ) from error
+            if status is None:
+                return
+            now = time.monotonic()
+            if now - start >= seconds:
+                raise KdeployError(
+                    f"waited {now - start:.0f} s for {condition}: {status}",
+                    code="timeout",
+                    node=node,
+                    remedy=f"If the hosts are only slow, raise `timeouts.{limit}` and run the command again.",
+                )
+            if now - reported >= _REPORT_EVERY:
+                reported = now
+                self.emit(Waiting(node, condition, status))
+            if ended.wait(min(max((now - start) / 30, 0.1), 1.0)):
+                raise StoppedError
+
+    def obtain(self, condition: str, work: Callable[[], Value], limit: str, node: str | None = None) -> Value:
+        """Like `retry`, for work that must wait for a component to come up."""
+        results: list[Value] = []
+        self.wait(condition, lambda: results.append(work()), limit, node)
+        return results[0]

@@ -1,0 +1,125 @@
+"""Starts each step as soon as the steps that it needs are done."""
+
+import queue
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from graphlib import TopologicalSorter
+
+from kdeploy.errors import KdeployError
+from kdeploy.events import Planned, StepFinished, StepStarted
+from kdeploy.plan.graph import Plan, Step
+from kdeploy.results import Status, StepReport
+from kdeploy.runner.control import Control, StoppedError
+
+
+@dataclass(frozen=True)
+class Outcome:
+    steps: tuple[StepReport, ...]
+    errors: tuple[KdeployError, ...]
+
+
+class GraphRun:
+    def __init__(
+        self,
+        plan: Plan,
+        perform: Callable[[Step], None],
+        control: Control,
+        limit: int,
+        unlimited: Collection[str],
+    ) -> None:
+        """At most `limit` nodes are worked on at once, not counting `unlimited`, which the others wait for."""
+        self._plan, self._perform, self._control = plan, perform, control
+        self._limit, self._unlimited = limit, unlimited
+        self._reports = {step: replace(step.report(), status=Status.SKIPPED) for step in plan.steps}
+        self._errors: list[KdeployError] = []
+        self._finished: queue.SimpleQueue[tuple[Step, float, BaseException | None]] = queue.SimpleQueue()
+        self._running: Counter[str | None] = Counter()
+        self._queued: deque[Step] = deque()
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome(tuple(self._reports.values()), tuple(self._errors))
+
+    def run(self) -> Outcome:
+        self._control.emit(Planned(tuple(step.report() for step in self._plan.steps)))
+        order = TopologicalSorter({step: step.needs for step in self._plan.graph})
+        order.prepare()
+        try:
+            while True:
+                self._start_ready(order)
+                if not self._running:
+                    return self.outcome
+                step, seconds, error = self._finished.get()
+                self._running -= Counter([step.node])
+                self._record(step, seconds, error)
+                if error is None:
+                    order.done(step)
+        except BaseException:
+            self._control.abort()
+            raise
+
+    def _start_ready(self, order: "TopologicalSorter[Step]") -> None:
+        if self._control.stopping.is_set():
+            return
+        while ready := order.get_ready():
+            for step in ready:
+                if not step.action:
+                    order.done(step)
+                elif self._has_room(step):
+                    self._start(step)
+                else:
+                    self._queued.append(step)
+        while self._queued and self._has_room(self._queued[0]):
+            self._start(self._queued.popleft())
+
+    def _has_room(self, step: Step) -> bool:
+        if step.node is None or step.node in self._unlimited or step.node in self._running:
+            return True
+        return sum(node is not None and node not in self._unlimited for node in self._running) < self._limit
+
+    def _start(self, step: Step) -> None:
+        self._running[step.node] += 1
+        self._control.emit(StepStarted(replace(step.report(), status=Status.RUNNING)))
+        threading.Thread(target=self._work, args=(step,), daemon=True).start()
+
+    def _work(self, step: Step) -> None:
+        start, failure = time.monotonic(), None
+        try:
+            self._control.retry(lambda: self._perform(step))
+        except BaseException as error:
+            failure = error
+        self._finished.put((step, time.monotonic() - start, failure))
+
+    def _record(self, step: Step, seconds: float, error: BaseException | None) -> None:
+        status = (
+            Status.DONE
+            if error is None
+            else Status.SKIPPED
+            if isinstance(error, StoppedError)
+            else Status.FAILED
+        )
+        report = self._reports[step] = replace(step.report(), status=status, seconds=seconds)
+        self._control.emit(StepFinished(report))
+        if error is None or status is Status.SKIPPED:
+            return
+        if not isinstance(error, KdeployError):
+            raise error
+        error.node, error.step = error.node or step.node, report.action
+        error.remedy = error.remedy or "Fix the cause and run the same command again."
+        self._errors.append(error)
+        if not step.isolated:
+            self._control.stopping.set()
+
+
+def combine(errors: Sequence[KdeployError]) -> KdeployError:
+    """One error for many: the first, with a line for the other nodes that failed."""
+    first = errors[0]
+    others = [error for error in errors[1:] if error.node and error.node != first.node]
+    if alike := sorted({str(error.node) for error in others if error.code == first.code}):
+        first.message += f"\nThe same happened on {', '.join(alike)}."
+    for error in [error for error in others if error.code != first.code][:10]:
+        first.message += f"\nAlso {error.node}: {error.message.splitlines()[0]}"
+    return first

@@ -1,0 +1,110 @@
+"""Creates, starts, stops and reads Docker containers."""
+
+import re
+from contextlib import suppress
+from shlex import quote
+from typing import Any
+
+from kdeploy.clients.docker_api import DockerNotFoundError
+from kdeploy.clients.host import Host
+from kdeploy.desired import layout
+from kdeploy.desired.model import Container
+from kdeploy.steps.context import Context
+from kdeploy.steps.files import replace_script
+
+STOP_SECONDS = 20
+_LOG_CONFIG = {"Type": "json-file", "Config": {"max-size": "20m", "max-file": "3"}}
+_FATAL = re.compile(
+    r'^(Error:|error:|F\d{4} |panic:|flag provided|invalid value|nsenter:|exec |\[ALERT\])'
+    r'|command failed|"(fatal|panic)"'
+)
+_ERROR = re.compile(r'^E\d{4} |"error"')
+
+
+def inspect(host: Host, name: str) -> dict[str, Any] | None:
+    try:
+        details: dict[str, Any] = host.docker.call(lambda client: client.inspect_container(name))
+    except DockerNotFoundError:
+        return None
+    # Docker also takes a name for the start of an ID.
+    return details if details["Name"] == f"/{name}" else None
+
+
+def is_running(details: dict[str, Any] | None) -> bool:
+    return bool(details and details["State"]["Status"] == "running")
+
+
+def launch(context: Context, node: str, spec: Container, *, restart: str = "always") -> None:
+    """Writes a container's files, then creates and starts it. No container of its name may exist."""
+    host = context.host(node)
+    script = replace_script(spec.name, spec.files)
+    for directory in map(quote, spec.data_directories):
+        script += f"mkdir -p {directory}; chmod 700 {directory}; chown -R {spec.user} {directory}\n"
+    host.root.run(script)
+    host_config: dict[str, Any] = {
+        "NetworkMode": "host",
+        "UsernsMode": "host",
+        "Binds": list(spec.binds),
+        "Privileged": spec.privileged,
+        "RestartPolicy": {"Name": restart},
+        "LogConfig": _LOG_CONFIG,
+        # Relabelling would change users' own directories.
+        "SecurityOpt": ["label=disable"],
+    }
+    if spec.host_namespaces:
+        host_config |= dict.fromkeys(("PidMode", "UTSMode", "IpcMode", "CgroupnsMode"), "host")
+    config = {
+        "Image": spec.image,
+        "Entrypoint": list(spec.command[:1]),
+        "Cmd": [*spec.command[1:], *_unless_given(spec.first_start_args, spec.command)],
+        "Env": list(spec.env),
+        "User": spec.user,
+        # Leader election names the holder by this.
+        "Hostname": "" if spec.host_namespaces else short_name(node),
+        "Labels": {
+            layout.SPEC_LABEL: spec.digest,
+            layout.CLUSTER_LABEL: context.state.cluster_id,
+            layout.HOST_LABEL: context.host_ids[node],
+        },
+        "HostConfig": host_config,
+    }
+    host.docker.call(lambda client: client.create_container_from_config(config, spec.name))  # type: ignore[no-untyped-call]
+    start(host, spec.name)
+
+
+def short_name(node: str) -> str:
+    return node[:63]
+
+
+def start(host: Host, name: str) -> None:
+    host.docker.call(lambda client: client.start(name))
+
+
+def stop(host: Host, name: str) -> None:
+    with suppress(DockerNotFoundError):
+        host.docker.call(lambda client: client.stop(name, timeout=STOP_SECONDS))
+
+
+def remove(host: Host, name: str) -> None:
+    stop(host, name)
+    with suppress(DockerNotFoundError):
+        host.docker.call(lambda client: client.remove_container(name, v=True, force=True))
+
+
+def rename(host: Host, name: str, new_name: str, restart: Any) -> None:
+    host.docker.call(lambda client: client.rename(name, new_name))
+    host.docker.call(lambda client: client.update_container(new_name, restart_policy={"Name": restart}))
+
+
+def log_excerpt(host: Host, name: str) -> tuple[str, str]:
+    """The line most likely to say why a container fails, and the end of its log."""
+    log: bytes = host.docker.call(lambda client: client.logs(name, tail=600))
+    lines = [line[:400] for line in log.decode(errors="replace").splitlines() if line.strip()]
+    matches = (line for pattern in (_FATAL, _ERROR) for line in reversed(lines) if pattern.search(line))
+    tail = list(dict.fromkeys(lines[-5:]))
+    return next(matches, tail[-1] if tail else "its log is empty"), "\n".join(f"  {line}" for line in tail)
+
+
+def _unless_given(arguments: tuple[str, ...], command: tuple[str, ...]) -> list[str]:
+    given = {argument.partition("=")[0] for argument in command}
+    return [argument for argument in arguments if argument.partition("=")[0] not in given]

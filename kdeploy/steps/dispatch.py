@@ -1,0 +1,36 @@
+"""Finds the code for a step."""
+
+from collections.abc import Callable
+from typing import Any
+
+from kdeploy.plan import actions
+from kdeploy.plan.graph import Step
+from kdeploy.steps import components, drain, etcd, hosts, images, objects
+from kdeploy.steps.context import Context
+
+PERFORMERS: dict[type[object], Callable[[Context, str, Any], None]] = {
+    actions.PullImages: images.pull_images,
+    actions.SaveState: hosts.save_state,
+    actions.ClaimHost: hosts.claim_host,
+    actions.ApplySetup: hosts.apply_setup,
+    actions.Uninstall: hosts.uninstall,
+    actions.CleanHost: hosts.clean_host,
+    actions.RunContainer: components.run_container,
+    actions.FoundEtcd: etcd.found_etcd,
+    actions.FormEtcd: etcd.form_etcd,
+    actions.SnapshotEtcd: etcd.snapshot_etcd,
+    actions.JoinEtcd: etcd.join_etcd,
+    actions.LeaveEtcd: etcd.leave_etcd,
+    actions.MoveEtcdMember: etcd.move_etcd_member,
+    actions.RebuildEtcd: etcd.rebuild_etcd,
+    actions.StopContainers: hosts.stop_containers,
+    actions.Drain: drain.drain,
+    actions.SyncNode: objects.sync_node,
+    actions.ApplyAddon: objects.apply_addon,
+    actions.RetireNode: objects.retire_node,
+    actions.ForgetNode: objects.forget_node,
+}
+
+
+def perform(context: Context, step: Step) -> None:
+    PERFORMERS[type(step.action)](context, step.node or "", step.action)

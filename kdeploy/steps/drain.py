@@ -1,0 +1,146 @@
+"""Moves pods off nodes through the eviction API, which honours disruption budgets."""
+
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+
+from kdeploy.clients.kubernetes import KubernetesClient, reason
+from kdeploy.desired.node_object import CORDONED
+from kdeploy.errors import KdeployError
+from kdeploy.events import Notice
+from kdeploy.observe.api import NODE_LEASES, NODES, is_held, renewed
+from kdeploy.observed import Json
+from kdeploy.plan.actions import Drain
+from kdeploy.runner.control import StoppedError
+from kdeploy.steps.context import Context
+
+
+def drain(context: Context, _: str, action: Drain) -> None:
+    control = context.control
+    try:
+        # All first, or pods would land on the node that is next in line.
+        for node in action.nodes:
+            control.obtain("the API to cordon it", partial(cordon, context.api, node), "component", node)
+        alive = [
+            node for node in action.nodes if node not in action.without_ssh or _has_kubelet(context, node)
+        ]
+        evict_all(context, alive, action.without_ssh)
+    except (KdeployError, StoppedError) as error:
+        if context.drain.force and isinstance(error, KdeployError) and error.code == "drain_blocked":
+            control.warn(f"going on because of --force, although {error.message}")
+            return
+        for node in action.nodes:
+            with suppress(KdeployError):
+                control.retry(partial(uncordon, context.api, node))
+        raise
+
+
+def cordon(api: KubernetesClient, node: str) -> None:
+    """The annotation says that the cordon is ours; an administrator's never gets one."""
+    live = api.get(f"{NODES}/{node}")
+    if live and not live["spec"].get("unschedulable"):
+        metadata = {"annotations": {CORDONED: "true"}, "resourceVersion": live["metadata"]["resourceVersion"]}
+        api.patch(f"{NODES}/{node}", {"metadata": metadata, "spec": {"unschedulable": True}})
+
+
+def uncordon(api: KubernetesClient, node: str) -> None:
+    live = api.get(f"{NODES}/{node}")
+    if live and CORDONED in live["metadata"].get("annotations", {}):
+        api.patch(
+            f"{NODES}/{node}",
+            {"metadata": {"annotations": {CORDONED: None}}, "spec": {"unschedulable": None}},
+        )
+
+
+def pods_on(api: KubernetesClient, node: str) -> list[Json]:
+    return api.items(f"/api/v1/pods?fieldSelector=spec.nodeName%3D{node}")
+
+
+def pod_path(pod: Json) -> str:
+    return f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}"
+
+
+def evict_all(context: Context, nodes: list[str], without_ssh: frozenset[str] = frozenset()) -> None:
+    api = context.api
+
+    def emptied() -> str | None:
+        # A node that dies meanwhile can stop no pod.
+        alive = [
+            node
+            for node in nodes
+            if node not in without_ssh or is_held(api.get(f"{NODE_LEASES}/{node}"), api)
+        ]
+        pods = [pod for node in alive for pod in pods_on(api, node) if _must_move(pod)]
+        blocked = [f"{_name(pod)} on {pod['spec']['nodeName']} ({_evict(context, pod)})" for pod in pods]
+        return "; ".join(blocked) or None
+
+    seconds = context.drain.timeout
+    if context.drain.force and seconds is None:
+        seconds = min(context.config.timeouts.drain, 60)
+    try:
+        context.control.wait(
+            "pods to leave", emptied, "drain", nodes[0] if len(nodes) == 1 else None, seconds=seconds
+        )
+    except KdeployError as error:
+        if error.code == "timeout":
+            error.code = "drain_blocked"
+            error.remedy = (
+                "Make room for these pods or relax their budgets, allow more time with --drain-timeout, "
+                "or remove the node regardless with `kdeploy remove-node --force`."
+            )
+        raise
+
+
+def _has_kubelet(context: Context, node: str) -> bool:
+    """SSH failed. The lease decides: a live kubelet renews it, and a dead node's runs out."""
+    renewals: set[datetime | None] = set()
+
+    def decided() -> str | None:
+        lease = context.api.get(f"{NODE_LEASES}/{node}")
+        if not is_held(lease, context.api):
+            renewals.clear()
+            return None
+        renewals.add(renewed(lease))
+        return None if len(renewals) > 1 else "SSH fails, but its lease is still held"
+
+    context.control.wait("its lease to be renewed or to expire", decided, "node", node)
+    verdict = (
+        "its kubelet is alive, so it is drained through the API"
+        if renewals
+        else "it is dead: nothing to drain"
+    )
+    context.control.emit(Notice(verdict, node))
+    return bool(renewals)
+
+
+def _must_move(pod: Json) -> bool:
+    metadata = pod["metadata"]
+    bound_to_node = any(
+        owner["kind"] in ("DaemonSet", "Node") for owner in metadata.get("ownerReferences", ())
+    )
+    return not bound_to_node and pod["status"].get("phase") not in ("Succeeded", "Failed")
+
+
+def _evict(context: Context, pod: Json) -> str:
+    """Asks for a pod's eviction, and says why it is still there."""
+    metadata = pod["metadata"]
+    if "deletionTimestamp" in metadata:
+        return "terminating"
+    eviction = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": metadata["name"], "namespace": metadata["namespace"]},
+        "deleteOptions": {"preconditions": {"uid": metadata["uid"]}},
+    }
+    response = context.api.request("POST", f"{pod_path(pod)}/eviction", eviction)
+    if response.status < 300 or response.status == 404:
+        if not metadata.get("ownerReferences"):
+            context.control.warn(f"pod {_name(pod)} has no controller, so nothing will start it again")
+        return "terminating"
+    with suppress(ValueError, KeyError, TypeError, IndexError):
+        return str(response.json()["details"]["causes"][0]["message"])
+    return reason(response)
+
+
+def _name(pod: Json) -> str:
+    return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"

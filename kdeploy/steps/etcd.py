@@ -1,0 +1,183 @@
+"""Steps that found etcd and change its members. Each reads the member list again before it acts."""
+
+from contextlib import suppress
+from dataclasses import replace
+from shlex import quote
+
+from kdeploy.clients.etcd import EtcdClient
+from kdeploy.desired import etcd, layout
+from kdeploy.desired.model import digest
+from kdeploy.errors import KdeployError
+from kdeploy.observe.etcd import EtcdView, read_etcd
+from kdeploy.observed import Json, Member, has_quorum, member_name, peer_url
+from kdeploy.plan import actions
+from kdeploy.plan.etcd import RECOVER
+from kdeploy.runner.control import StoppedError
+from kdeploy.steps import containers, health
+from kdeploy.steps.context import Context
+from kdeploy.steps.hosts import set_etcd_data_aside
+from kdeploy.templating import render
+
+KEPT_SNAPSHOTS = 10
+
+
+def found_etcd(context: Context, node: str, action: actions.FoundEtcd) -> None:
+    """Only starts the member: none is healthy until most of them run."""
+    founders = [(member_name(record.name), peer_url(record.ip)) for record in action.founders]
+    _clear(context, node)
+    token = digest(context.state.cluster_id, founders)
+    containers.launch(context, node, etcd.starting_with(action.container, founders, token))
+
+
+def form_etcd(context: Context, _: str, action: actions.FormEtcd) -> None:
+    watched = [(node, layout.ETCD) for node, _ in action.founders]
+
+    def check() -> str | None:
+        problems = ((node, context.clients.probe(node, spec.probe)) for node, spec in action.founders)
+        return next((f"{node}: {problem}" for node, problem in problems if problem), None)
+
+    health.wait_watching(context, "every etcd member to be healthy", check, watched, None)
+    node, spec = action.founders[0]
+    if len(action.founders) == 1:
+        # A sole founder that later lost its data would found a second, empty cluster; a joiner cannot.
+        containers.remove(context.host(node), layout.ETCD)
+        containers.launch(context, node, spec)
+        health.wait_healthy(context, node, spec)
+    cluster_id = context.clients.etcd(node).status()["header"]["cluster_id"]
+    context.ledger.update(lambda state: state.but(etcd_cluster_id=cluster_id))
+
+
+def snapshot_etcd(context: Context, node: str, _: actions.SnapshotEtcd) -> None:
+    script = render("host/snapshot.sh.j2", paths=context.paths, inside=etcd.SNAPSHOT_DIR, kept=KEPT_SNAPSHOTS)
+    remedy = (
+        f"Check etcd's health and the free space in {context.paths.snapshots}. The members have not changed."
+    )
+    context.control.obtain("etcd to have a quorum", lambda: _read(context, [node]), "component", node)
+    context.host(node).root.run(script, timeout=context.config.timeouts.component, remedy=remedy)
+
+
+def join_etcd(context: Context, node: str, action: actions.JoinEtcd) -> None:
+    def own(view: EtcdView) -> Member | None:
+        return next((member for member in view.members if member.belongs_to(node, action.ip)), None)
+
+    def add() -> list[tuple[str, str]]:
+        view = _read(context)
+        client = _client(context, view)
+        entries = (
+            client.member_list()["members"]
+            if own(view)
+            else client.add_learner(peer_url(action.ip))["members"]
+        )
+        return [
+            (entry.get("name") or _unnamed(entry, node, action.ip), entry["peerURLs"][0]) for entry in entries
+        ]
+
+    def promoted() -> str | None:
+        view = _read(context, [other for other in context.clients.etcd_nodes if other != node])
+        if not (member := own(view)):
+            raise KdeployError("its etcd member was removed while it was joining", code="etcd")
+        if member.learner:
+            _client(context, view).promote(member.id)
+        return None
+
+    member = own(_wait_for_quorum(context))
+    if not member or member.learner:
+        if member:
+            _remove(context, member.id)
+        _clear(context, node)
+        try:
+            members = context.control.obtain("etcd to accept a learner", add, "component", node)
+            containers.launch(context, node, etcd.starting_with(action.container, members))
+            condition = "its etcd member to catch up"
+            health.wait_watching(context, condition, promoted, [(node, layout.ETCD)], node, insist=True)
+        except (KdeployError, StoppedError):
+            with suppress(KdeployError):
+                if (
+                    not context.control.aborted.is_set()
+                    and (member := own(_read(context)))
+                    and member.learner
+                ):
+                    _remove(context, member.id)
+                    _clear(context, node)
+            raise
+    health.wait_healthy(context, node, action.container, insist=True)
+
+
+def leave_etcd(context: Context, _: str, action: actions.LeaveEtcd) -> None:
+    _remove(context, action.member_id)
+
+
+def move_etcd_member(context: Context, node: str, action: actions.MoveEtcdMember) -> None:
+    def move() -> None:
+        view = _read(context)
+        for member in view.members:
+            if member.name == member_name(node):
+                _client(context, view).set_peer_url(member.id, peer_url(action.ip))
+
+    context.control.obtain("etcd to take the new address", move, "component", node)
+
+
+def rebuild_etcd(context: Context, node: str, action: actions.RebuildEtcd) -> None:
+    """Makes a member the only one, keeping its data, and a copy of that data as it was."""
+    host, spec = context.host(node), action.container
+    for name in (layout.ETCD, layout.previous(layout.ETCD)):
+        containers.remove(host, name)
+    data = quote(context.paths.etcd)
+    copy = f'cp -a {data}/member "$(mktemp -d {data}-before-recover-"$(date -u +%Y%m%dT%H%M%SZ)"-XXX)"'
+    host.root.run(copy, timeout=context.config.timeouts.component)
+    # Never restarted by Docker: at every start, this flag would drop the members that had joined since.
+    forced = replace(spec, first_start_args=(*spec.first_start_args, "--force-new-cluster=true"))
+    containers.launch(context, node, forced, restart="no")
+    health.wait_healthy(context, node, spec)
+    containers.remove(host, layout.ETCD)
+    containers.launch(context, node, spec)
+    health.wait_healthy(context, node, spec)
+
+
+def _remove(context: Context, member_id: str) -> None:
+    def gone() -> str | None:
+        view = _read(context)
+        remaining = [member for member in view.members if member.id != member_id]
+        if len(remaining) == len(view.members):
+            return None
+        if not has_quorum(remaining):
+            down = ", ".join(member.name for member in remaining if not member.healthy)
+            return f"without it etcd would have no quorum, as long as {down} is down"
+        if view.leader == member_id and member_id in view.nodes:
+            # A leader that is simply removed leaves the others to find out by an election.
+            successor = next(member for member in remaining if member.healthy)
+            context.clients.etcd(view.nodes[member_id]).hand_over_leadership(successor.id)
+            return "it was the leader"
+        _client(context, view, avoiding=member_id).remove(member_id)
+        return "it is still listed"
+
+    try:
+        context.control.wait("the member to leave etcd", gone, "component", insist=True)
+    except KdeployError as error:
+        if "quorum" in error.message:
+            error.remedy = RECOVER
+        raise
+
+
+def _read(context: Context, nodes: list[str] | None = None) -> EtcdView:
+    return read_etcd(context.clients, context.state.etcd_cluster_id, nodes)
+
+
+def _wait_for_quorum(context: Context) -> EtcdView:
+    return context.control.obtain("etcd to have a quorum", lambda: _read(context), "component")
+
+
+def _client(context: Context, view: EtcdView, avoiding: str = "") -> EtcdClient:
+    """The leader's, where possible: only it knows how far a learner has come."""
+    usable = [member_id for member_id in view.nodes if member_id != avoiding] or list(view.nodes)
+    return context.clients.etcd(view.nodes[view.leader if view.leader in usable else usable[0]])
+
+
+def _unnamed(entry: Json, node: str, ip: str) -> str:
+    return member_name(node) if entry["peerURLs"] == [peer_url(ip)] else f"unstarted-{entry['ID']}"
+
+
+def _clear(context: Context, node: str) -> None:
+    for name in (layout.ETCD, layout.previous(layout.ETCD)):
+        containers.remove(context.host(node), name)
+    set_etcd_data_aside(context, node)

@@ -1,0 +1,137 @@
+"""Waits on components, and notices when one is crashing instead of starting."""
+
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
+
+from kdeploy.desired import layout
+from kdeploy.desired.model import Container
+from kdeploy.errors import KdeployError, TransientError
+from kdeploy.observe.api import NODE_LEASES, NODES, not_ready, renewed
+from kdeploy.runner.control import Check
+from kdeploy.steps import containers
+from kdeploy.steps.context import Context
+
+CRASHES = 3
+_SERVICE_KEYS = {
+    layout.ETCD: "etcd",
+    layout.API_SERVER: "kube-api",
+    layout.CONTROLLER_MANAGER: "kube-controller",
+    layout.SCHEDULER: "scheduler",
+    layout.KUBELET: "kubelet",
+    layout.KUBE_PROXY: "kubeproxy",
+}
+
+
+class CrashWatch:
+    """Counts the restarts of the containers that a condition depends on."""
+
+    def __init__(self, context: Context, watched: Iterable[tuple[str, str]]) -> None:
+        self._context, self._watched = context, list(watched)
+        self._baseline: dict[tuple[str, str], int] = {}
+        self._last_look = 0.0
+
+    def look(self) -> None:
+        if time.monotonic() - self._last_look < 0.5:
+            return
+        self._last_look = time.monotonic()
+        # Summed over nodes: elected components crash in turn, each as it takes the lead.
+        crashes: dict[str, dict[str, int]] = {}
+        for node, name in self._watched:
+            details = containers.inspect(self._context.host(node), name)
+            if not details or details["State"]["Status"] in ("exited", "dead"):
+                raise self._failure(node, name, "has stopped", exists=bool(details))
+            count = details["RestartCount"]
+            # Docker doubles its pause before each restart, so a long pause shows earlier crashes.
+            earlier = CRASHES if details["State"]["Restarting"] and count >= 2 * CRASHES else 0
+            crashes.setdefault(name, {})[node] = (
+                count - self._baseline.setdefault((node, name), count) + earlier
+            )
+        for name, counts in crashes.items():
+            if sum(counts.values()) >= CRASHES:
+                raise self._failure(max(counts, key=counts.__getitem__), name, "keeps crashing")
+
+    def log_tail(self) -> str:
+        for node, name in self._watched[:1]:
+            with suppress(KdeployError):
+                _, tail = containers.log_excerpt(self._context.host(node), name)
+                return f"\nThe end of {name}'s log on {node}:\n{tail}"
+        return ""
+
+    def _failure(self, node: str, name: str, what: str, exists: bool = True) -> KdeployError:
+        message = f"{name} {what}"
+        if exists:
+            cause, tail = containers.log_excerpt(self._context.host(node), name)
+            message += f": {cause}" + (f"\nThe end of its log:\n{tail}" if cause not in tail else "")
+        setting = (
+            f"`services.{_SERVICE_KEYS[name]}` in the cluster file" if name in _SERVICE_KEYS else "the cause"
+        )
+        remedy = f"Correct {setting}, or what the log names on the host, then run the command again."
+        return KdeployError(message, code="crash_loop", node=node, remedy=remedy)
+
+
+def wait_watching(
+    context: Context,
+    condition: str,
+    check: Check,
+    watched: Iterable[tuple[str, str]],
+    node: str | None,
+    *,
+    limit: str = "component",
+    insist: bool = False,
+) -> None:
+    watch = CrashWatch(context, watched)
+
+    def check_and_look() -> str | None:
+        try:
+            status = check()
+        except TransientError:
+            watch.look()
+            raise
+        if status:
+            watch.look()
+        return status
+
+    try:
+        context.control.wait(condition, check_and_look, limit, node, insist=insist)
+    except KdeployError as error:
+        if error.code == "timeout":
+            error.message += watch.log_tail()
+        raise
+
+
+def wait_healthy(context: Context, node: str, spec: Container, *, insist: bool = False) -> None:
+    def check() -> str | None:
+        return context.clients.probe(node, spec.probe)
+
+    wait_watching(context, f"{spec.name} to be healthy", check, [(node, spec.name)], node, insist=insist)
+
+
+def started_at(context: Context, node: str, name: str) -> datetime | None:
+    """By the host's clock, which also stamps the leases that the container renews."""
+    details = containers.inspect(context.host(node), name)
+    return (
+        datetime.fromisoformat(details["State"]["StartedAt"])
+        if details and containers.is_running(details)
+        else None
+    )
+
+
+def wait_node_ready(context: Context, node: str, *, insist: bool = False) -> None:
+    """Ready by the word of the kubelet that runs now, not of an earlier one."""
+    needs_network = context.config.network.plugin != "none"
+
+    def check() -> str | None:
+        live = context.api.get(f"{NODES}/{node}")
+        problem = not_ready(live)
+        if problem and (needs_network or not live or not live.get("status", {}).get("conditions")):
+            return problem
+        renewal, start = (
+            renewed(context.api.get(f"{NODE_LEASES}/{node}")),
+            started_at(context, node, layout.KUBELET),
+        )
+        return None if renewal and start and renewal >= start else "its kubelet has not renewed its lease"
+
+    condition = f"the node to be {'Ready' if needs_network else 'registered'}"
+    wait_watching(context, condition, check, [(node, layout.KUBELET)], node, limit="node", insist=insist)

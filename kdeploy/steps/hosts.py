@@ -1,0 +1,70 @@
+"""Steps that change a host outside its containers."""
+
+from shlex import quote
+
+from kdeploy.clients.root_shell import HELPER_LABEL
+from kdeploy.desired import host, layout, runtime
+from kdeploy.desired.model import File
+from kdeploy.plan.actions import ApplySetup, ClaimHost, CleanHost, SaveState, StopContainers, Uninstall
+from kdeploy.steps import containers
+from kdeploy.steps.context import Context
+from kdeploy.steps.files import replace_script, write_script
+from kdeploy.templating import render
+
+
+def save_state(context: Context, _: str, action: SaveState) -> None:
+    context.ledger.save(action.state)
+
+
+def claim_host(context: Context, node: str, action: ClaimHost) -> None:
+    context.ledger.readmit(node)
+    identity = File(layout.IDENTITY, f"{context.state.cluster_id} {action.host_id}\n", 0o644)
+    context.host(node).root.run(write_script([identity]))
+
+
+def apply_setup(context: Context, node: str, action: ApplySetup) -> None:
+    setup = action.setup
+    directory = layout.directory(setup.name)
+    script = (
+        f"{replace_script(setup.name, setup.files)}(\n{setup.apply})\n"
+        f"sh -e {directory}/check || {{ echo {quote(f'could not set up {setup.purpose}')} >&2; exit 1; }}\n"
+        f"echo {setup.digest} >{directory}/applied\n"
+    )
+    context.host(node).root.run(script, remedy=setup.remedy)
+
+
+def stop_containers(context: Context, node: str, action: StopContainers) -> None:
+    for name in action.names:
+        containers.stop(context.host(node), name)
+
+
+def uninstall(context: Context, node: str, action: Uninstall) -> None:
+    target = context.host(node)
+    for name in action.names:
+        containers.remove(target, name)
+        containers.remove(target, layout.previous(name))
+        if name == layout.ETCD:
+            set_etcd_data_aside(context, node)
+        target.root.run(f"rm -rf {layout.directory(name)} {layout.directory(layout.previous(name))}")
+
+
+def set_etcd_data_aside(context: Context, node: str) -> None:
+    context.host(node).root.run(render("host/etcd-aside.sh.j2", paths=context.paths))
+
+
+def clean_host(context: Context, node: str, action: CleanHost) -> None:
+    context.ledger.excuse(node)
+    script = render(
+        "host/clean.sh.j2",
+        layout=layout,
+        host=host,
+        runtime_unit=runtime.UNIT,
+        helper_label=HELPER_LABEL,
+        paths=context.paths,
+        host_id=action.host_id,
+        keep_etcd_data=action.keep_etcd_data,
+    )
+    remedy = (
+        "Deal with that on the host, then run the same command again. Nothing was deleted through a mount."
+    )
+    context.host(node).root.run(script, timeout=context.config.timeouts.component, remedy=remedy)

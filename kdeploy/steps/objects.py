@@ -1,0 +1,86 @@
+"""Steps that change Nodes and add-ons through the API."""
+
+from kdeploy.addons import engine
+from kdeploy.clients.https import TlsIdentity
+from kdeploy.clients.kubernetes import KubernetesClient, reason
+from kdeploy.desired import access, layout, node_object
+from kdeploy.errors import TransientError
+from kdeploy.observe.api import NODE_LEASES, NODES
+from kdeploy.plan.actions import ApplyAddon, ForgetNode, RetireNode, SyncNode
+from kdeploy.state.model import Leftover, NodeRecord, State
+from kdeploy.steps.context import Context
+from kdeploy.steps.drain import pod_path, pods_on
+
+
+def sync_node(context: Context, node: str, action: SyncNode) -> None:
+    def sync() -> None:
+        if not (live := context.api.get(f"{NODES}/{node}")):
+            context.api.create(NODES, node_object.new_node(action.wanted))
+        elif patch := node_object.patch(live, action.wanted):
+            # Taints are one list, so a concurrent change must be a conflict and not be overwritten.
+            patch["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"]
+            context.api.patch(f"{NODES}/{node}", patch)
+
+    context.control.obtain("the API to take the Node", sync, "component", node)
+
+
+def apply_addon(context: Context, _: str, action: ApplyAddon) -> None:
+    addon = action.addon
+
+    def apply() -> None:
+        with context.applying:
+            # Other steps of this run may have retired more hosts since the plan was made.
+            current = access.retired_hosts(context.state.retired_hosts)
+            engine.apply(context.api, current if addon.name == current.name else addon)
+
+    context.control.obtain(f"the API to take {addon.name}", apply, "addons")
+
+
+def retire_node(context: Context, node: str, action: RetireNode) -> None:
+    """Shuts the host's kubelet out first, so that the Node stays deleted."""
+    record, api = action.record, context.api
+    context.ledger.update(
+        lambda state: state.but(retired_hosts=tuple(sorted({*state.retired_hosts, record.host_id})))
+    )
+    apply_addon(context, node, ApplyAddon(access.retired_hosts(())))
+    context.control.wait(
+        "its kubelet to be shut out", lambda: _still_admitted(context, record), "component", node
+    )
+
+    def delete() -> None:
+        api.delete(f"{NODES}/{node}")
+        api.delete(f"{NODE_LEASES}/{node}")
+        # No kubelet will confirm that these have stopped, and their controllers are waiting to replace them.
+        for pod in pods_on(api, node):
+            api.delete(pod_path(pod), {"gracePeriodSeconds": 0})
+
+    context.control.obtain("the API to delete the Node", delete, "component", node)
+
+
+def forget_node(context: Context, _: str, action: ForgetNode) -> None:
+    record = action.record
+
+    def without(state: State) -> State:
+        leftovers = [leftover for leftover in state.leftovers if leftover.host_id != record.host_id]
+        if not action.cleaned:
+            leftovers.append(Leftover(name=record.name, host_id=record.host_id, login=record.login))
+        nodes = tuple(other for other in state.nodes if other.host_id != record.host_id)
+        return state.but(nodes=nodes, leftovers=tuple(leftovers))
+
+    context.ledger.update(without)
+
+
+def _still_admitted(context: Context, record: NodeRecord) -> str | None:
+    """Tries, as a dry run and with the retired kubelet's own certificate, to register on each API server."""
+    pair = record.certificates["kubelet"]
+    identity = TlsIdentity(context.state.authorities["cluster"].cert, pair.cert, pair.key)
+    body = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": record.name}}
+    for server in context.clients.api_nodes:
+        client = KubernetesClient({server: context.host(server).http(layout.API_PORT, identity)})
+        try:
+            response = client.request("POST", f"{NODES}?dryRun=All", body)
+        except TransientError:
+            continue  # a server that starts later loads the policy before it admits anything
+        if response.status != 401 and access.RETIRED_POLICY not in reason(response):
+            return f"the API server on {server} still admits it"
+    return None
