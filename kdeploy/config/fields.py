@@ -1,6 +1,7 @@
 """The base class and the value types that every block of cluster.yml is built from."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -131,7 +132,7 @@ def as_list(value: Any) -> Any:
 
 def _local_path(value: Any, info: ValidationInfo) -> Path:
     text = _word(value)
-    if not text.isprintable() or text.startswith("-----") or len(text) > 1024:
+    if re.search(r"[\x00-\x1f]", text) or text.startswith("-----") or len(text) > 1024:
         raise ValueError("must be a file's path, not its content")
     path = Path(os.path.expanduser(text))  # noqa: PTH111 - Path.expanduser raises for an unknown user
     if not info.context:

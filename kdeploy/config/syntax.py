@@ -198,7 +198,7 @@ def interface(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    if not text.isprintable():
+    if re.search(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", text):
         raise ValueError("must be one line of printable text")
     return text
 

@@ -55,7 +55,9 @@ def events(text: str) -> Iterator[Any]:
 def _explain(failure: MarkedYAMLError, lines: list[str]) -> UnreadableError:
     marks = [mark for mark in (failure.problem_mark, failure.context_mark) if mark]
     numbers = [min(mark.line, len(lines) - 1) for mark in marks] or [0]
-    for number in (*numbers, max(numbers[0] - 1, 0)):
+    # The parser often notices a mistake only on the next line with content.
+    above = (number for number in reversed(range(numbers[0])) if lines[number].partition("#")[0].strip())
+    for number in (*numbers, next(above, numbers[0])):
         if advice := _cause(lines[number]):
             return UnreadableError(advice, number + 1)
     found = re.split(r",? but (?:found|got)", str(failure.problem))[0]
@@ -76,6 +78,8 @@ def _cause(line: str) -> str | None:
         return SPACE_ADVICE
     if content.startswith(("<<<<<<<", "=======", ">>>>>>>")):
         return "has a merge conflict marker; finish the merge"
+    if content.startswith("```"):
+        return "has a Markdown code fence; remove the lines with ```"
     if "{{" in content or "{%" in content:
         return "has a template placeholder; render the template first, or quote the value"
     return None

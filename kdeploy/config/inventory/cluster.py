@@ -1,6 +1,6 @@
 """An inventory's cluster-wide variables as settings."""
 
-from kdeploy.config.inventory.hosts import plain_value, structured_value
+from kdeploy.config.inventory.hosts import LOGIN_VARIABLES, plain_value, structured_value
 from kdeploy.config.inventory.model import Inventory, Variables
 from kdeploy.config.model import supported_version
 from kdeploy.config.starter import Draft, is_available
@@ -10,7 +10,7 @@ SETTING_VARIABLES = {
     "services.kube-api.service_cluster_ip_range": ("kube_service_addresses", "SERVICE_CIDR"),
     "services.kube-api.service_node_port_range": ("kube_apiserver_node_port_range", "NODE_PORT_RANGE"),
     "services.kube-controller.cluster_cidr": ("kube_pods_subnet", "CLUSTER_CIDR"),
-    "services.kubelet.cluster_domain": ("dns_domain", "cluster_name", "CLUSTER_DNS_DOMAIN"),
+    "services.kubelet.cluster_domain": ("dns_domain", "CLUSTER_DNS_DOMAIN", "cluster_name"),
     "services.kubeproxy.extra_args.proxy-mode": ("kube_proxy_mode", "PROXY_MODE"),
 }
 _PROXY_VARIABLES = {"proxy.http": "http_proxy", "proxy.https": "https_proxy", "proxy.no_proxy": "no_proxy"}
@@ -25,9 +25,20 @@ def import_settings(inventory: Inventory, host: Variables, draft: Draft) -> None
             draft.notes.append(f"{name} holds a password and was not copied; set {key} to {{env: NAME}}.")
         elif value:
             draft.settings[key] = value
+    _note_other_case(host, draft)
     _import_version(host, draft)
     _import_network(host, draft)
     _import_load_balancer(inventory, host, draft)
+
+
+def _note_other_case(host: Variables, draft: Draft) -> None:
+    # kubeasz's CLUSTER_NAME is not kubespray's cluster_name.
+    known = {name for names in SETTING_VARIABLES.values() for name in names} - {"cluster_name"}
+    known |= {name for names in LOGIN_VARIABLES.values() for name in names}
+    by_lower_case = {name.lower(): name for name in known}
+    for name in host.values:
+        if (meant := by_lower_case.get(name.lower(), name)) != name:
+            draft.notes.append(f"{name} was not imported: case matters to Ansible, and the name is {meant}.")
 
 
 def _import_version(host: Variables, draft: Draft) -> None:

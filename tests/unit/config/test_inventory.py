@@ -126,10 +126,19 @@ https_proxy=http://me:hunter2@proxy.example.com
 kube_version=v1.20.0
 kube_pods_subnet={{ lookup('env', 'X') }}
 kube_network_plugin=cilium
+service_cidr=10.68.0.0/16
 """
     )
     assert (config.proxy, config.kubernetes_version, config.network.plugin) == (None, None, "none")
-    for word in ("role: c", "passwords", "https_proxy", "v1.20.0", "kube_pods_subnet", "cilium"):
+    for word in (
+        "role: c",
+        "passwords",
+        "https_proxy",
+        "v1.20.0",
+        "kube_pods_subnet",
+        "cilium",
+        "SERVICE_CIDR",
+    ):
         assert any(word in note for note in notes)
     assert "hunter2" not in str(notes)
 

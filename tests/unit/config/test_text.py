@@ -73,6 +73,8 @@ def test_a_repeated_block_is_merged_as_rke_does():
         (NODE.replace("    user", "\u00a0\u00a0\u00a0\u00a0user"), 3, "non-breaking"),
         (NODE.replace("user: ", "user:\u00a0"), 3, "non-breaking"),
         (NODE.replace("ops", "{{ user }}"), 3, "template"),
+        ("cluster_name:\u00a0a\n\n# hosts\n" + NODE, 1, "non-breaking"),
+        (f"```yaml\n{NODE}```\n", 1, "Markdown"),
         (NODE + "<<<<<<< HEAD\na: b\n", 5, "merge conflict"),
         (NODE + "---\ncluster_name: a", 6, "second YAML document"),
         (NODE + "a: &a [*a]", 5, "alias"),
