@@ -32,12 +32,14 @@ class Daemon:
                 return pid
         return None
 
-    def start(self, command: Sequence[str | Path], ready: Callable[[], object]) -> None:
+    def start(
+        self, command: Sequence[str | Path], ready: Callable[[], object], namespaces: Sequence[str] = ()
+    ) -> None:
         self.kill()
         groups = [group / self.name for group in lab_cgroups(self.workspace)]
         for group in groups:
             cgroups.create(group)
-        script = render("lab/daemon.sh.j2", groups=groups, pid_file=self.pid_file)
+        script = render("lab/daemon.sh.j2", groups=groups, pid_file=self.pid_file, namespaces=namespaces)
         with self.log.open("w") as log:
             subprocess.run(
                 ["sh", "-c", script, self.name, *command],

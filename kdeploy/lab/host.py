@@ -85,11 +85,10 @@ class Host:
             hub=network.Hub(self.workspace).namespace,
             network=network,
             mac=f"02:6b:64:00:00:{self.number:02x}",
-            pid_file=self._daemon.pid_file,
             hierarchies=cgroups.hierarchies(),
             sysctls=_KUBELET_SYSCTLS,
         )
-        self._daemon.start(["unshare", *_NAMESPACES, "--fork", "sh", "-c", script], self._booted)
+        self._daemon.start(["sh", "-c", script], self._booted, _NAMESPACES)
 
     def _booted(self) -> bool:
         # Until then the namespaces still show the machine's own files.

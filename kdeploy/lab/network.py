@@ -42,7 +42,7 @@ class Hub:
     def start(self) -> None:
         script = render("lab/hub.sh.j2", bridge=BRIDGE, address=f"{HUB_ADDRESS}/{SUBNET.prefixlen}")
         self.daemon.start(
-            ["unshare", "--net", "sh", "-c", script], lambda: "hub is ready" in self.daemon.log.read_text()
+            ["sh", "-c", script], lambda: "hub is ready" in self.daemon.log.read_text(), ["--net"]
         )
 
     def connect_caller(self) -> None:

@@ -60,6 +60,8 @@ def test_hosts_are_separate_machines_with_docker_and_no_sudo(boot):
     assert not set(first) & set(second)
     assert "password is required" in ssh(lab, "n1", "sudo -n true", check=False).stderr
     assert lab.sh("n1", "systemctl is-system-running").stdout == "running\n"
+    # A process from outside, listed as 0, would stop systemd from handing cgroup v2 controllers down.
+    assert "0" not in lab.sh("n1", "cat /sys/fs/cgroup/{,*/}cgroup.procs", check=False).stdout.split()
     tools = "iptables ip flock nsenter modprobe ps ctr docker curl python3"
     assert lab.sh("n1", f"for t in {tools}; do type -P $t >&2 || echo $t; done").stdout == "python3\n"
 
