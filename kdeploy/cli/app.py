@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from kdeploy.cli import cluster, configure, lab, recovery
+from kdeploy.cli import backups, cluster, configure, diagnostics, hosts, keys, lab, recovery
 from kdeploy.cli.options import Format
 from kdeploy.cli.reporting import Report, verbosity
 from kdeploy.errors import InputError
@@ -31,8 +31,12 @@ app.command()(cluster.remove_node)
 app.command()(cluster.remove)
 app.command()(recovery.trust)
 
-etcd = _group("etcd", "Recover etcd.")
+for module in (hosts, diagnostics, keys):
+    app.add_typer(module.app)
+
+etcd = _group("etcd", "Back up, restore and recover etcd.")
 etcd.command("recover")(recovery.etcd_recover)
+etcd.add_typer(backups.app)
 
 state = _group("state", "Recover the state file, or clear its lock.")
 state.command("recover")(recovery.state_recover)

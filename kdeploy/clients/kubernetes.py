@@ -51,7 +51,7 @@ class KubernetesClient:
                 continue
             if name != servers[0][0]:
                 self._servers = sorted(servers, key=lambda server: server[0] != name)
-            if date := response.headers.get("date") or response.headers.get("Date"):
+            if date := response.headers.get("date"):
                 self.server_time = parsedate_to_datetime(date)
             return response
         raise failure

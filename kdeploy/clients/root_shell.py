@@ -105,6 +105,8 @@ class RootShell:
                 reply += chunk
         except (OSError, EOFError, KdeployError) as error:
             self._stream = None
+            if isinstance(error, KdeployError) and not isinstance(error, TransientError):
+                raise
             failure = self._failure(stream, timeout, timed_out=time.monotonic() >= deadline)
             stream.close()
             raise failure from error

@@ -18,6 +18,7 @@ RUNTIME = "runtime"
 POD_IMAGES = "pod-images"
 CNI_PLUGINS = "cni-plugins"
 KUBELET_BINARY = "kubelet-binary"
+CORE_SETUPS = (HOST_SETTINGS, API_SERVERS, RUNTIME, POD_IMAGES, CNI_PLUGINS, KUBELET_BINARY)
 
 API_PORT = 6443
 ETCD_PORT = 2379
@@ -35,6 +36,7 @@ HOST_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # Every file of ours outside CONFIG_DIR matches one of these.
 DROP_INS = (
     "/etc/systemd/system/kdeploy-*.service",
+    "/etc/systemd/system/kdeploy-*.timer",
     "/etc/systemd/network/10-kdeploy.network",
     "/etc/systemd/networkd.conf.d/kdeploy.conf",
     "/etc/NetworkManager/conf.d/kdeploy.conf",

@@ -75,10 +75,17 @@ class Setup:
     contents: tuple[File, ...] = ()
     images: tuple[str, ...] = ()
     remedy: str | None = None
+    undo: str = ""
+    """Left on the host, and run when the set-up is no longer wanted or the host is cleaned."""
 
     @cached_property
     def files(self) -> tuple[File, ...]:
-        return (*self.contents, File(f"{layout.directory(self.name)}/check", self.check))
+        scripts = {"check": self.check, "undo": self.undo}
+        directory = layout.directory(self.name)
+        return (
+            *self.contents,
+            *(File(f"{directory}/{name}", text) for name, text in scripts.items() if text),
+        )
 
     @cached_property
     def digest(self) -> str:

@@ -50,6 +50,7 @@ class _NodePlanner:
         if self._situation.membership_only:
             return
 
+        self._optional_setups()
         runtime = self._setup(setups[layout.RUNTIME], restarts=True)
         pod_images = self._setup(setups[layout.POD_IMAGES], runtime)
         tools = [self._setup(setups[name]) for name in (layout.CNI_PLUGINS, layout.KUBELET_BINARY)]
@@ -74,6 +75,15 @@ class _NodePlanner:
         ]
         if self._is_new and not vacated:
             stages.newcomers += [step for step in ready if step and step not in self._late]
+
+    def _optional_setups(self) -> None:
+        """Nothing waits for these, so they stay off the critical path."""
+        wanted = self._spec.setups
+        for name in sorted({*wanted, *self._host.setups} - set(layout.CORE_SETUPS)):
+            if name in wanted:
+                self._setup(wanted[name], self._stages.etcd_grown)
+            else:
+                self._add(actions.Uninstall((name,)), "it is no longer configured")
 
     def _host_settings(self) -> Step | None:
         """Routes to a leaving node must last until its pods have moved."""

@@ -15,7 +15,7 @@ from kdeploy.steps.files import replace_script
 STOP_SECONDS = 20
 _LOG_CONFIG = {"Type": "json-file", "Config": {"max-size": "20m", "max-file": "3"}}
 _FATAL = re.compile(
-    r'^(Error:|error:|F\d{4} |panic:|flag provided|invalid value|nsenter:|exec |\[ALERT\])'
+    r"^(Error:|error:|F\d{4} |panic:|flag provided|invalid value|nsenter:|exec |\[ALERT\])"
     r'|command failed|"(fatal|panic)"'
 )
 _ERROR = re.compile(r'^E\d{4} |"error"')

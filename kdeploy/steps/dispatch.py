@@ -8,7 +8,9 @@ from kdeploy.plan.graph import Step
 from kdeploy.steps import components, drain, etcd, hosts, images, objects
 from kdeploy.steps.context import Context
 
-PERFORMERS: dict[type[object], Callable[[Context, str, Any], None]] = {
+Performer = Callable[[Context, str, Any], None]
+
+PERFORMERS: dict[type[object], Performer] = {
     actions.PullImages: images.pull_images,
     actions.SaveState: hosts.save_state,
     actions.ClaimHost: hosts.claim_host,
@@ -30,6 +32,11 @@ PERFORMERS: dict[type[object], Callable[[Context, str, Any], None]] = {
     actions.RetireNode: objects.retire_node,
     actions.ForgetNode: objects.forget_node,
 }
+
+
+def performs(kind: type[object]) -> Callable[[Performer], Performer]:
+    """Registers the code for an action that only one operation plans."""
+    return lambda performer: PERFORMERS.setdefault(kind, performer)
 
 
 def perform(context: Context, step: Step) -> None:

@@ -45,7 +45,8 @@ def uninstall(context: Context, node: str, action: Uninstall) -> None:
         containers.remove(target, layout.previous(name))
         if name == layout.ETCD:
             set_etcd_data_aside(context, node)
-        target.root.run(f"rm -rf {layout.directory(name)} {layout.directory(layout.previous(name))}")
+        files, copy = layout.directory(name), layout.directory(layout.previous(name))
+        target.root.run(f"[ ! -e {files}/undo ] || sh -e {files}/undo; rm -rf {files} {copy}")
 
 
 def set_etcd_data_aside(context: Context, node: str) -> None:

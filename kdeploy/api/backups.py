@@ -1,0 +1,7 @@
+"""etcd snapshots."""
+
+from kdeploy.api.base import ClusterBase
+
+
+class Backups(ClusterBase):
+    pass

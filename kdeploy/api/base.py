@@ -1,0 +1,72 @@
+"""What every method of `Cluster` starts from."""
+
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kdeploy.errors import InputError
+from kdeploy.events import Listener, Notice
+from kdeploy.files import ClusterFiles
+
+if TYPE_CHECKING:
+    from kdeploy.config import ClusterConfig, Reading
+    from kdeploy.operations.session import Workspace
+
+
+class ClusterBase:
+    def __init__(
+        self,
+        path: str | PathLike[str] = "cluster.yml",
+        *,
+        on_event: Listener | None = None,
+        confirm: Callable[[str], bool] | None = None,
+        strict: bool = False,
+        ssh_agent_auth: bool = False,
+        passphrase: str | None = None,
+        lock_timeout: float = 0,
+    ) -> None:
+        self.files = ClusterFiles(Path(path))
+        self._listener: Listener = on_event or (lambda _: None)
+        self._confirm = confirm
+        self._strict, self._ssh_agent_auth = strict, ssh_agent_auth
+        self._passphrase, self._lock_timeout = passphrase, lock_timeout
+
+    def validate(self) -> "Reading":
+        """Check the file offline. Problems are returned, not raised."""
+        from kdeploy import config
+
+        return config.read(self.files.config, strict=self._strict, ssh_agent_auth=self._ssh_agent_auth)
+
+    def _workspace(self) -> "Workspace":
+        config = self._load()
+        from kdeploy.operations.session import Workspace
+        from kdeploy.state.store import passphrase_from_environment
+
+        passphrase = self._passphrase or passphrase_from_environment()
+        return Workspace(config, self.files, self._listener, passphrase, self._lock_timeout)
+
+    def _load(self) -> "ClusterConfig":
+        from kdeploy.config import Role
+        from kdeploy.config.reader import require_file
+
+        require_file(self.files.config)
+        reading = self.validate()
+        try:
+            config = reading.require(self.files.config)
+        except InputError:
+            # For a live cluster, dropping a role's last node is an unsafe change and not a slip of the pen.
+            roles = {role for node in reading.nodes for role in node.roles}
+            missing = [role for role in (Role.CONTROLPLANE, Role.ETCD) if role not in roles]
+            if (
+                missing
+                and self.files.state.exists()
+                and all(problem.key == "nodes" for problem in reading.errors)
+            ):
+                from kdeploy.plan.guards import last_of_role
+
+                raise last_of_role(missing[0]) from None
+            raise
+        for problem in reading.problems:
+            self._listener(Notice(problem.describe(self.files.config), warning=True))
+        return config

@@ -1,0 +1,7 @@
+"""Seeing what is wrong."""
+
+from kdeploy.api.base import ClusterBase
+
+
+class Diagnostics(ClusterBase):
+    pass

@@ -1,0 +1,7 @@
+"""Certificates and encryption keys."""
+
+from kdeploy.api.base import ClusterBase
+
+
+class Keys(ClusterBase):
+    pass

@@ -1,0 +1,5 @@
+"""etcd snapshots."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Seeing what is wrong."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Certificates and encryption keys."""
+
+import typer
+
+app = typer.Typer()
