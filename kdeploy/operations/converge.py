@@ -49,10 +49,17 @@ def plan(workspace: Workspace) -> Result:
         session.check_intent()
         session.fleet.connect(session.config.nodes)
         assessment = assess(session, survey_listed(session))
-        made = make_plan(assessment.situation)
+        absent = list(assessment.survey.absent.values())
+        try:
+            made = make_plan(assessment.situation)
+        except RefusedError as refusal:
+            if not absent:
+                raise
+            session.control.warn(f"`up` would be refused: {refusal}")
+            raise combine(absent) from refusal
         result = preview(session, assessment, made)
-        if absent := assessment.survey.absent:
-            raise result.failing(combine(list(absent.values())))
+        if absent:
+            raise result.failing(combine(absent))
         return result
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from kdeploy.clients.host import Host
-from kdeploy.config import Node
+from kdeploy.config import Node, Role
 from kdeploy.errors import InputError, KdeployError, RefusedError
 from kdeploy.observed import HostSeen
 from kdeploy.operations import next_state
@@ -41,6 +41,9 @@ def survey_listed(session: Session) -> Survey:
         raise combine(blocking)
     state = next_state.with_settings(session.config, session.store.state)
     state, roster = next_state.with_nodes(session.config, state, listings)
+    lost = [error for entry, error in failures if Role.CONTROLPLANE in entry.roles]
+    if len(lost) == sum(Role.CONTROLPLANE in entry.roles for entry in session.config.nodes):
+        raise combine(lost)
     keys = session.fleet.bastion_keys()
     return _complete(session, state.but(bastion_host_keys=keys or state.bastion_host_keys), roster, listings)
 

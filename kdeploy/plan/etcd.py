@@ -75,16 +75,16 @@ class EtcdPlanner:
         with_data = {name for name, host in self._hosts.items() if host.has_etcd_data}
         if with_data - wanted or any(Role.ETCD in record.roles for record in self._situation.roster.leaving):
             raise quorum_refusal("etcd has no quorum, so no member can be removed")
-        expected = {record.name for record in self._wanted if record.joined} | with_data
+        records = [r for r in (*self._wanted, *self._situation.roster.replaced) if Role.ETCD in r.roles]
+        expected = ({record.name for record in records if record.joined} or wanted) | with_data
         if len(with_data) <= len(expected) // 2:
             missing = ", ".join(sorted(expected - with_data))
             raise quorum_refusal(f"etcd has no quorum: {missing} did not answer or lost its data")
         self._graph.held += [
             f"joining {name} to etcd" for name in sorted(wanted - with_data) if name in self._hosts
         ]
-        self._run(
-            [record for record in self._answering if record.name in with_data], healthy=set(), moving={}
-        )
+        startable = [record for record in self._answering if record.name in with_data]
+        self._stages.etcd_grown.after(self._repair(startable, healthy=set(), moving={})[0])
 
     def _reconcile(self) -> None:
         members = list(self._situation.observed.members)
@@ -104,22 +104,21 @@ class EtcdPlanner:
         moving = {
             record.name: record.ip for record in running if kept[record.name].peer_url != peer_url(record.ip)
         }
-        last = self._run(running, healthy, moving)
+        last, restarts = self._repair(running, healthy, moving)
         donor = self._donor(sorted(healthy), live)
+        # Unless it is in the way, even a dead member stays until its node's drain has succeeded.
+        if joiners or restarts:
+            last, dead = self._leave(dead, donor, last), []
+        for record in joiners:
+            join = actions.JoinEtcd(self._situation.specs[record.name].containers[ETCD], record.ip)
+            snapshot = self._snapshot(donor, f"before {record.name} joins", last)
+            claimed = self._stages.claimed[record.name]
+            last = self._graph.add(record.name, join, "not a member yet", snapshot, claimed)
+        copies = [*kept, *(record.name for record in joiners), *(name for name, _ in live)]
+        self._stages.etcd_grown.after(self._restart(restarts, copies, moving, last))
         if joiners:
-            last = self._leave(dead, donor, last)
-            for record in joiners:
-                join = actions.JoinEtcd(self._situation.specs[record.name].containers[ETCD], record.ip)
-                snapshot = self._snapshot(donor, f"before {record.name} joins", last)
-                last = self._graph.add(
-                    record.name, join, "not a member yet", snapshot, self._stages.claimed[record.name]
-                )
-            self._stages.etcd_grown.after(last)
             donor = next(iter(sorted(healthy & self._hosts.keys())), joiners[0].name)
-        # With nobody joining, even a dead member stays until its node's drain has succeeded.
-        self._stages.etcd_shrunk.after(
-            self._leave(live if joiners else dead + live, donor, self._stages.apis_stopped)
-        )
+        self._stages.etcd_shrunk.after(self._leave(dead + live, donor, self._stages.apis_stopped))
         self.changes_members = bool(joiners or leavers)
         self.live_leavers = [name for name, _ in live]
 
@@ -155,33 +154,34 @@ class EtcdPlanner:
                     f"without this member etcd would have {up} of {len(members)} up: no quorum", name
                 )
 
-    def _run(self, records: list[NodeRecord], healthy: set[str], moving: dict[str, str]) -> Step:
-        graph, stages, situation = self._graph, self._stages, self._situation
+    def _repair(
+        self, records: list[NodeRecord], healthy: set[str], moving: dict[str, str]
+    ) -> tuple[Step, dict[str, drift.Drift]]:
+        """Members that are down start together. Returns the step after that, and the healthy ones that differ."""
+        graph, stages = self._graph, self._stages
         repaired = graph.milestone("etcd repaired", stages.saved)
         restarts = {}
         for record in records:
-            name, spec = record.name, situation.specs[record.name].containers[ETCD]
+            name, spec = record.name, self._situation.specs[record.name].containers[ETCD]
             found = drift.of_container(spec, self._hosts[name])
+            repaired.after(stages.claimed[name])
             if found and name in healthy and found.running:
                 restarts[name] = found
-                repaired.after(stages.claimed[name])
-            elif found:
-                step = graph.add(
-                    name, actions.RunContainer(spec, found.exists), found.reason, stages.claimed[name]
-                )
-                repaired.after(step)
-                if name in moving:
-                    step.after(self._move(name, moving.pop(name), stages.saved))
-        last = repaired
-        for name, found in ({} if situation.membership_only else restarts).items():
-            last = rolling.restart_in_turn(
-                graph, situation, ETCD, {name: found}, [r.name for r in records], last
-            )
-            if name in moving and not situation.down:
+                continue
+            moved = self._move(name, moving[name], stages.saved) if name in moving else None
+            repaired.after(moved)
+            if found:
+                action = actions.RunContainer(spec, found.exists)
+                repaired.after(graph.add(name, action, found.reason, stages.claimed[name], moved))
+        return repaired, {} if self._situation.membership_only else restarts
+
+    def _restart(
+        self, restarts: dict[str, drift.Drift], copies: list[str], moving: dict[str, str], last: Step
+    ) -> Step:
+        for name, found in restarts.items():
+            last = rolling.restart_in_turn(self._graph, self._situation, ETCD, {name: found}, copies, last)
+            if name in moving and not self._situation.down:
                 last = self._move(name, moving[name], last)
-        for name in moving.keys() - restarts.keys():
-            last = self._move(name, moving[name], last)
-        stages.etcd_grown.after(last)
         return last
 
     def _move(self, name: str, ip: str, after: Step) -> Step:
