@@ -1,5 +1,6 @@
 """Random topologies, edits, dead hosts and kills: quorum is never given up, and planning again converges."""
 
+from itertools import pairwise
 from random import Random
 
 import pytest
@@ -39,9 +40,7 @@ def ancestors(plan):
 def run(world, plan, random, kill):
     before, steps = ancestors(plan), list(world.shuffled(plan, random))
     etcd_steps = list(filter(disturbs_etcd, steps))
-    assert all(a in before[b] for a, b in zip(etcd_steps, etcd_steps[1:], strict=False)), (
-        "two etcd changes at once"
-    )
+    assert all(a in before[b] for a, b in pairwise(etcd_steps)), "two etcd changes at once"
     last = random.randrange(len(steps)) if kill and steps else None
     for index, step in enumerate(steps):
         had_quorum, had_api = world.has_quorum(), world.has_api()

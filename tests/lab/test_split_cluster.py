@@ -1,0 +1,198 @@
+"""An etcd host, a control-plane host and two workers: failing, coming up, and going. The tests run in this order."""
+
+import subprocess
+
+import pytest
+
+from tests.lab import workloads as w
+from tests.lab.harness import eventually
+
+HOSTS = ("n1", "n2", "n3", "n4")
+FOOTPRINT = r"""
+    docker ps -a --format '{{.Names}}'
+    ps -eo comm= | grep -E 'pause|httpd|sleep|coredns|shim|kube|etcd|haproxy' | sort -u
+    pgrep -c containerd
+    awk '{ print $2 }' /proc/mounts | grep -E 'kube|kdeploy|cni|containerd'
+    ip -o link | awk '{ print $2 }'; ip -4 route; ip netns
+    (iptables-save; ip6tables-save; iptables-legacy-save) | grep -Ei 'kube|kdeploy|cni'
+    find /etc /opt /var/lib -maxdepth 4 \( -name '*kdeploy*' -o -name 'kubelet*' -o -name member \) -not -empty
+"""
+
+
+@pytest.fixture(scope="module")
+def lab(boot_for_module):
+    lab = boot_for_module(nodes=1, spare=3)
+    w.set_nodes(lab, n1="e", n2="c", n3="w", n4="w")
+    with lab.edit() as config:
+        config["network"]["options"] = {"static_backend": "direct"}
+    for name in HOSTS:
+        lab.sh(name, "rm -r /var/lib/kdeploy")  # the pod runtime's pre-loaded images
+    lab.blank = footprint(lab)
+    return lab
+
+
+def footprint(lab):
+    return {name: lab.sh(name, FOOTPRINT, check=False).stdout for name in HOSTS}
+
+
+def untouched(lab):
+    return footprint(lab) == lab.blank and not (lab.directory / "cluster.kdstate").exists()
+
+
+def test_an_unreachable_host_stops_a_first_install(lab):
+    lab.cut("n1")
+    try:
+        error = w.failed(lab, "up")["error"]
+    finally:
+        lab.heal("n1")
+    assert (error["node"], error["code"]) == ("n1", "ssh_unreachable")
+    assert error["remedy"]
+    assert untouched(lab)
+
+
+def test_a_missing_image_stops_it_before_anything_starts(lab):
+    image = f"{lab.registry}/kube-scheduler:no-such-tag"
+    with lab.edit() as config:
+        config["system_images"]["kube_scheduler"] = image
+    error = w.failed(lab, "up")["error"]
+    with lab.edit() as config:
+        del config["system_images"]["kube_scheduler"]
+    assert (error["node"], error["code"]) == ("n2", "image_pull")
+    assert image in error["message"]
+    assert error["remedy"]
+    assert untouched(lab)
+
+
+def test_a_wrong_api_server_flag_is_named(lab):
+    with lab.edit() as config:
+        config["services"]["kube-api"] = {"extra_args": {"no-such-flag": "1"}}
+    error = w.failed(lab, "up")["error"]
+    with lab.edit() as config:
+        del config["services"]["kube-api"]
+    assert (error["node"], error["code"]) == ("n2", "crash_loop")
+    assert "unknown flag: --no-such-flag" in error["message"]
+    assert "services.kube-api" in error["remedy"]
+
+
+def test_a_crashing_controller_manager_is_named_and_not_its_symptom(lab):
+    """Founding case D."""
+    with lab.edit() as config:
+        config["services"]["kube-controller"] = {"extra_args": {"cloud-provider": "nimbus"}}
+    error = w.failed(lab, "up")["error"]
+    assert (error["node"], error["code"]) == ("n2", "crash_loop")
+    assert error["message"].startswith("kube-controller-manager keeps crashing")
+    assert "nimbus" in error["message"].splitlines()[0]
+
+
+def test_up_waits_for_the_default_service_account_itself(lab):
+    """Founding case C: here the account comes only when the test makes it."""
+    with lab.edit() as config:
+        config["services"]["kube-controller"] = {"extra_args": {"controllers": "*,-serviceaccount"}}
+    process = lab.spawn("up")
+    w.read_until(process, "waiting for the default ServiceAccount")
+    lab.sh("n2", "cat >/root/admin.pem", input="".join(w.state_of(lab)["certificates"]["admin"].values()))
+    create = """curl -sfk --cert /root/admin.pem --json '{"metadata": {"name": "default"}}'"""
+    lab.sh("n2", f"{create} https://127.0.0.1:6443/api/v1/namespaces/default/serviceaccounts")
+    _, errors = process.communicate()
+    assert process.returncode == 0, errors
+    w.apply(lab, w.pod(lab, "a", "n3"), w.pod(lab, "b", "n4"))
+
+
+def test_each_role_runs_only_its_own_containers(lab):
+    assert w.ready_nodes(lab) == list(HOSTS)
+    common = {"kubelet", "kube-proxy"}
+    assert set(lab.containers("n1")) == common | {"etcd", "api-proxy"}
+    assert set(lab.containers("n2")) == common | {
+        "kube-apiserver",
+        "kube-controller-manager",
+        "kube-scheduler",
+    }
+    assert set(lab.containers("n3")) == common | {"api-proxy"}
+    pods = lab.kubectl_json("get", "pods", "--all-namespaces")["items"]
+    assert {pod["spec"]["nodeName"] for pod in pods} == {"n3", "n4"}
+    w.running_pod(lab, "a")
+    assert w.pod_reaches(lab, "a", "b")
+
+
+def test_dependants_use_real_endpoints_and_start_after_their_needs(lab):
+    """Founding case E: nothing asks localhost for a remote etcd, and nothing crashes while it waits."""
+    assert (
+        f"--etcd-servers=https://{lab.address('n1')}:2379"
+        in lab.sh("n2", "docker inspect kube-apiserver").stdout
+    )
+    for name in HOSTS:
+        assert set(lab.sh(name, "docker inspect -f '{{.RestartCount}}' $(docker ps -q)").stdout.split()) == {
+            "0"
+        }
+    assert w.planned(lab) == []
+
+
+def test_a_worker_holds_no_power(lab):
+    w.write_data(lab)
+    state = w.state_of(lab)
+    everything = lab.sh(
+        "n3", "find /etc/kdeploy -type f -exec cat {} +; docker inspect $(docker ps -q)"
+    ).stdout
+    keys = [authority["key"] for authority in state["authorities"].values()] + [state["service_account_key"]]
+    assert not any(key.splitlines()[1] in everything for key in keys)
+    assert state["encryption_keys"][0]["secret"] not in everything
+
+    certificates = next(node for node in state["nodes"] if node["name"] == "n3")["certificates"]
+    etcd, api = f"https://{lab.address('n1')}:2379/version", "https://127.0.0.1:6443/api/v1"
+
+    def status(pair, url):
+        lab.sh("n3", "cat >/root/client.pem", input=pair["cert"] + pair["key"])
+        curl = f"curl -sk -o /dev/null -w '%{{http_code}}' --cert /root/client.pem {url}"
+        return lab.sh("n3", curl, check=False).stdout
+
+    assert status(state["certificates"]["etcd-admin"], etcd) == "200"
+    assert status(certificates["kubelet"], f"{api}/nodes/n3") == "200"
+    for pair in certificates.values():
+        assert status(pair, etcd) == "000"
+        assert status(pair, f"{api}/namespaces/default/secrets/precious") in ("401", "403")
+
+
+def test_a_secret_is_not_readable_in_etcd(lab):
+    stored = lab.sh(
+        "n1", "docker exec etcd etcdctl get /registry/secrets/default/precious | tr -cd '[:print:]'"
+    ).stdout
+    assert "k8s:enc:secretbox" in stored
+    assert lab.sh("n1", f"grep -rq {w.SECRET_TEXT} /var/lib/etcd", check=False).returncode == 1
+
+
+def test_remove_leaves_nothing_but_the_users_files(lab):
+    volume = {"name": "data", "hostPath": {"path": "/srv/data", "type": "DirectoryOrCreate"}}
+    mount = {"name": "data", "mountPath": "/out", "subPath": "my files"}
+    w.apply(
+        lab,
+        w.pod(
+            lab, "keeper", "n3", script="echo kept >/out/file; sleep 9999", mounts=[mount], volumes=[volume]
+        ),
+    )
+    eventually(lambda: lab.sh("n3", "cat '/srv/data/my files/file'").stdout, "the file")
+    lab.sh(
+        "n3", "mkdir -p '/var/lib/kubelet/odd name 1' && mount --bind /srv/data '/var/lib/kubelet/odd name 1'"
+    )
+    # A process outside any pod keeps the volume's mount busy.
+    occupy = "cd /var/lib/kubelet/pods/*/volume-subpaths/data/main/0 && echo in && exec cat"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(lab.host("n3").command("bash", "-c", occupy), **pipes) as occupant:
+        assert occupant.stdout.readline() == b"in\n"
+        assert w.refused(lab, "remove")["code"] == "not_confirmed"
+        lab.kdeploy("remove", "--yes")
+    assert lab.sh("n3", "cat '/srv/data/my files/file'").stdout == "kept\n"
+    assert footprint(lab) == lab.blank
+    assert untouched(lab)
+    assert not lab.kubeconfig_path.exists()
+
+
+def test_up_works_again_with_an_unreachable_worker(lab):
+    with lab.edit() as config:
+        del config["services"]["kube-controller"]
+    lab.cut("n4")
+    result = w.failed(lab, "up")
+    assert (result["error"]["node"], result["failed_nodes"]) == ("n4", ["n4"])
+    assert w.ready_nodes(lab) == ["n1", "n2", "n3"]
+    lab.heal("n4")
+    w.up(lab)
+    assert w.ready_nodes(lab) == list(HOSTS)

@@ -1,0 +1,96 @@
+import json
+import subprocess
+import tomllib
+from dataclasses import replace
+
+import pytest
+
+from kdeploy.desired import node, node_object
+from kdeploy.desired.inputs import ClusterInputs, NodeInputs
+from kdeploy.observed import Facts, HostSeen
+from kdeploy.operations.next_state import with_nodes, with_settings
+from kdeploy.pki.certificates import load_certificate
+from kdeploy.plan.roster import Listing
+from tests.unit.plan.world import config_for
+
+HOSTILE = "a b 'c' \"d\" $(touch x) {{ 7 * 7 }}"
+
+
+def describe(roles="ecw", facts=None, **settings):
+    config = config_for({"n1": roles, "n2": "ecw"}, **settings)
+    listings = [Listing(entry, HostSeen(Facts(entry.address)), None) for entry in config.nodes]
+    state, roster = with_nodes(config, with_settings(config, None), listings)
+    cluster, facts = ClusterInputs(config, state, roster.staying), Facts("192.0.2.1", **(facts or {}))
+    return node.describe(NodeInputs(cluster, roster.staying[0], config.nodes[0], facts))
+
+
+def content(part, name):
+    return next(file.content for file in part.files if file.path.endswith(name))
+
+
+def test_extra_args_replace_flags_and_stay_text():
+    arguments = {"profiling": "true", "odd": HOSTILE}
+    service = {
+        "extra_args": arguments,
+        "extra_args_array": {"many": ["1", "2"]},
+        "extra_env": [f"K={HOSTILE}"],
+    }
+    container = describe(services={"kube-api": service}).containers["kube-apiserver"]
+    assert [word for word in container.command if word.startswith("--profiling")] == ["--profiling=true"]
+    assert {f"--odd={HOSTILE}", "--many=1", "--many=2"} <= set(container.command)
+    assert container.env == (f"K={HOSTILE}",)
+
+
+def test_rkes_names_for_the_authority_still_work():
+    arguments = {"cluster-signing-key-file": "/etc/kubernetes/ssl/kube-ca-key.pem"}
+    container = describe(services={"kube-controller": {"extra_args": arguments}}).containers[
+        "kube-controller-manager"
+    ]
+    path = next(word for word in container.command if "signing-key" in word).partition("=")[2]
+    assert "PRIVATE KEY" in content(container, path)
+
+
+def test_the_api_certificate_names_the_load_balancer():
+    spec = describe(api_endpoint="lb.example.test:8443", authentication={"sans": ["192.0.2.99"]})
+    certificate = load_certificate(spec.record.certificates["kube-apiserver"].cert)
+    extension = next(e.value for e in certificate.extensions if e.oid.dotted_string == "2.5.29.17")
+    assert {"lb.example.test", "192.0.2.99", "10.43.0.1", "n1"} <= {str(name.value) for name in extension}
+    assert "n2" not in {str(name.value) for name in extension}
+
+
+@pytest.mark.parametrize(("major", "version"), [(1, 2), (2, 3)])
+def test_containerd_gets_the_format_of_its_version(major, version):
+    registries = [{"url": "registry.example.test", "user": "u", "password": HOSTILE}]
+    runtime = describe(facts={"containerd_major": major}, private_registries=registries).setups["runtime"]
+    settings = tomllib.loads(content(runtime, "config.toml"))
+    images = settings["plugins"]["io.containerd.grpc.v1.cri" if major == 1 else "io.containerd.cri.v1.images"]
+    assert settings["version"] == version
+    assert images["registry"]["configs"]["registry.example.test"]["auth"]["password"] == HOSTILE
+
+
+@pytest.mark.parametrize(("backend", "mtu"), [("vxlan", 8950), ("direct", 9000)])
+def test_the_pods_mtu_follows_the_interface(backend, mtu):
+    network = {"plugin": "static", "options": {"static_backend": backend}}
+    host = describe(facts={"mtu": 9000}, network=network).setups["host"]
+    assert json.loads(content(host, ".conflist"))["plugins"][0]["mtu"] == mtu
+
+
+@pytest.mark.parametrize("roles", ["ecw", "w"])
+def test_every_script_parses(roles):
+    for setup in describe(roles).setups.values():
+        for script in (
+            setup.apply,
+            setup.check,
+            *(file.content for file in setup.files if file.path.endswith(".sh")),
+        ):
+            assert subprocess.run(["sh", "-n"], input=script, text=True).returncode == 0, script
+
+
+def test_a_patch_drops_only_what_kdeploy_set():
+    reserved = describe("c").node_object
+    live = node_object.new_node(replace(reserved, labels={"ours": "1"}))
+    live["metadata"]["labels"]["theirs"] = "1"
+    live["spec"]["taints"].append(theirs := {"key": "theirs", "effect": "NoSchedule"})
+    patch = node_object.patch(live, replace(reserved, labels={}, taints=()))
+    assert (patch["metadata"]["labels"], patch["spec"]) == ({"ours": None}, {"taints": [theirs]})
+    assert node_object.patch(node_object.new_node(reserved), reserved) == {}
