@@ -17,14 +17,3 @@ private_registries:
     password: {env: REGISTRY_PASSWORD}
     # For a registry whose certificate comes from your own authority:
     # ca_cert: {file: registry-ca.pem}
-
-# Stand-ins for defaults that this release does not have. `static` enforces no NetworkPolicy.
-network:
-  plugin: static
-ingress:
-  provider: none
-monitoring:
-  provider: none
-services:
-  etcd:
-    snapshot: false

@@ -19,11 +19,3 @@ services:
     ca_cert: {file: etcd-ca.pem}
     cert: {file: etcd-client.pem}
     key: {file: etcd-client-key.pem}
-
-# Stand-ins for defaults that this release does not have. `static` enforces no NetworkPolicy.
-network:
-  plugin: static
-ingress:
-  provider: none
-monitoring:
-  provider: none

@@ -17,14 +17,3 @@ nodes:
 
 # With a load balancer in front of port 6443, name it here. Nodes do not need one.
 # api_endpoint: k8s.example.com
-
-# Stand-ins for defaults that this release does not have. `static` enforces no NetworkPolicy.
-network:
-  plugin: static
-ingress:
-  provider: none
-monitoring:
-  provider: none
-services:
-  etcd:
-    snapshot: false

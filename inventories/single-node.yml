@@ -4,14 +4,3 @@ nodes:
     hostname_override: node1
     user: ops
     role: [controlplane, etcd, worker]
-
-# Stand-ins for defaults that this release does not have. `static` enforces no NetworkPolicy.
-network:
-  plugin: static
-ingress:
-  provider: none
-monitoring:
-  provider: none
-services:
-  etcd:
-    snapshot: false

@@ -20,14 +20,3 @@ nodes:
       example.com/pool: database
     taints:
       - {key: example.com/pool, value: database, effect: NoSchedule}
-
-# Stand-ins for defaults that this release does not have. `static` enforces no NetworkPolicy.
-network:
-  plugin: static
-ingress:
-  provider: none
-monitoring:
-  provider: none
-services:
-  etcd:
-    snapshot: false

@@ -1,35 +1,115 @@
 """The add-ons that a cluster should have."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
-from ruamel.yaml import YAML
-
-from kdeploy.config import Role
+from kdeploy.addons import dns, ingress, manifests, networks, placement, releases
+from kdeploy.catalogue import Version
+from kdeploy.config import ClusterConfig
 from kdeploy.desired import access
-from kdeploy.desired.inputs import ClusterInputs
+from kdeploy.desired.inputs import ClusterInputs, images_for
 from kdeploy.desired.model import Addon
-from kdeploy.observed import HostSeen
-from kdeploy.templating import render
+from kdeploy.errors import KdeployError
+from kdeploy.observed import HostSeen, Json
+
+USER_ADDONS = "user-addons"
 
 
-def wanted_addons(cluster: ClusterInputs, hosts: Mapping[str, HostSeen]) -> tuple[Addon, ...]:
+def wanted_addons(
+    cluster: ClusterInputs, hosts: Mapping[str, HostSeen], *, membership_only: bool = False
+) -> tuple[Addon, ...]:
+    """One that is turned off has no objects, so that applying it prunes what it had."""
     addons = [access.kubelet_access()]
     if cluster.state.retired_hosts:
         addons.append(access.retired_hosts(cluster.state.retired_hosts))
-    if cluster.config.dns.provider == "coredns":
-        addons.append(_coredns(cluster, hosts))
+    try:
+        configured = _with_users(_builtin(cluster, hosts), manifests.user_objects(cluster.config))
+    except KdeployError:
+        # A manifest that is out of reach must not stand between an operator and a repair.
+        if not membership_only:
+            raise
+        configured = []
+    has_run = any(record.joined for record in cluster.state.nodes)
+    addons += [
+        addon
+        for addon in configured
+        if (addon.objects or has_run) and (addon.follows_nodes or not membership_only)
+    ]
     return tuple(addons)
 
 
-def _coredns(cluster: ClusterInputs, hosts: Mapping[str, HostSeen]) -> Addon:
-    kubelet, workers = cluster.config.services.kubelet, cluster.by_role[Role.WORKER]
-    text = render(
-        "addons/coredns.yml.j2",
-        image=cluster.images["coredns"],
-        domain=kubelet.cluster_domain,
-        address=kubelet.cluster_dns_server,
-        replicas=2 if len(workers) > 1 else 1,
-        # CoreDNS does not start if it is told to forward to an empty list.
-        forward=any(host.facts.has_nameservers for host in hosts.values()),
+def addon_images(config: ClusterConfig, version: Version) -> list[str]:
+    """The images of the built-in add-ons that the file turns on, as their pods name them."""
+    images = networks.images(config) if releases.has_manifest(config.network.plugin) else []
+    if config.dns.provider == "coredns":
+        images.append(images_for(config, version)["coredns"])
+    keys = ["nodelocal"] if dns.has_cache(config) else []
+    keys += ["metrics_server"] if config.monitoring.provider != "none" else []
+    keys += ingress.image_keys(config.ingress)
+    return list(dict.fromkeys([*images, *(releases.image(config, key) for key in keys)]))
+
+
+def _builtin(cluster: ClusterInputs, hosts: Mapping[str, HostSeen]) -> list[Addon]:
+    config, addons = cluster.config, []
+    if releases.has_manifest(plugin := config.network.plugin):
+        objects = networks.objects(config, [host.facts.mtu for host in hosts.values()])
+        addons.append(
+            Addon(plugin, tuple(objects), follows_nodes=plugin == "canal" and not config.network.mtu)
+        )
+    has_dns = config.dns.provider == "coredns"
+    return [
+        *addons,
+        Addon("coredns", tuple(dns.coredns(cluster, hosts) if has_dns else ()), follows_nodes=has_dns),
+        Addon("node-local-dns", tuple(dns.node_cache(config) if dns.has_cache(config) else ())),
+        Addon("metrics-server", tuple(_metrics(config) if config.monitoring.provider != "none" else ())),
+        Addon("ingress", tuple(ingress.objects(config) if config.ingress.provider != "none" else ())),
+    ]
+
+
+def _metrics(config: ClusterConfig) -> list[Json]:
+    monitoring = config.monitoring
+    flags = {
+        "cert-dir": "/tmp",
+        "secure-port": 10250,
+        "metric-resolution": "15s",
+        "kubelet-preferred-address-types": "InternalIP",
+        "kubelet-use-node-status-port": "true",
+    }
+    # It refuses to be given both an authority and leave to skip the check.
+    if monitoring.options.get("kubelet-insecure-tls", "false") == "false":
+        flags["kubelet-certificate-authority"] = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt"
+    objects = placement.from_template(
+        "metrics-server",
+        image=releases.image(config, "metrics_server"),
+        replicas=monitoring.replicas,
+        arguments=placement.arguments(flags, monitoring.options),
     )
-    return Addon("coredns", tuple(YAML(typ="safe").load_all(text)), follows_nodes=True)
+    [deployment] = placement.of_kind(objects, "Deployment")
+    placement.place(deployment, monitoring, monitoring.metrics_server_priority_class_name)
+    return objects
+
+
+def _with_users(builtin: list[Addon], objects: list[Json]) -> list[Addon]:
+    """An object has one owner: the user's copy of a built-in one is merged into that."""
+    own: dict[tuple[str, ...], Json] = {}
+    for body in objects:
+        own[_identity(body)] = _merged(own.get(_identity(body)), body)
+    addons = [
+        replace(addon, objects=tuple(_merged(body, own.pop(_identity(body), {})) for body in addon.objects))
+        for addon in builtin
+    ]
+    everything = [body for addon in addons for body in addon.objects]
+    awaits = placement.of_kind(everything, "Namespace", "CustomResourceDefinition") if own else []
+    return [*addons, Addon(USER_ADDONS, tuple(own.values()), awaits=tuple(awaits))]
+
+
+def _identity(body: Json) -> tuple[str, ...]:
+    group, metadata = body["apiVersion"].rpartition("/")[0], body["metadata"]
+    return group, body["kind"], metadata.get("namespace", "default"), metadata["name"]
+
+
+def _merged(base: Any, over: Any) -> Any:
+    if isinstance(base, dict) and isinstance(over, dict):
+        return base | {key: _merged(base.get(key), value) for key, value in over.items()}
+    return over

@@ -1,78 +1,237 @@
-"""Compares an add-on with the cluster, applies it, and tells when it has rolled out."""
+"""Compares add-ons with the cluster, applies them, and prunes what they no longer have.
 
-from typing import Any
-from urllib.parse import quote
+Server-side apply tracks who set each field, and a field that anyone else changes or removes stops being ours.
+So an object is as wanted if it carries the digest of its manifest, and we own the fields that we owned after
+applying it. That needs only metadata, and no knowledge of how the API server defaults and rewrites values.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
 
 from kdeploy import parallel
-from kdeploy.clients.kubernetes import KubernetesClient
+from kdeploy.addons import placement, records
+from kdeploy.addons.records import LABEL, Record, Ref
+from kdeploy.clients.kubernetes import FIELD_MANAGER, ApiError, KubernetesClient, UnknownKindError
 from kdeploy.desired.model import Addon, digest
+from kdeploy.errors import KdeployError, TransientError
 from kdeploy.observed import Json
 
-# Catches a field that was dropped from an object, which comparing the remaining fields cannot.
 _DIGEST = "kdeploy.io/digest"
+_CRD = "CustomResourceDefinition"
+_FOUNDATIONS = ("Namespace", _CRD)
+# Deleting one of these would take users' data with it.
+_KEPT = (*_FOUNDATIONS, "PersistentVolume", "PersistentVolumeClaim")
+_MAKES_PODS = (*placement.WORKLOADS, "Pod", "ReplicaSet", "Job", "CronJob")
+# These put a pod in the path of API requests, so they would block whatever came after them.
+_INTERCEPTORS = ("APIService", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+_NOT_YET = ("error looking up service account", "is being terminated", 'namespaces "kube-system" not found')
+_AT_ONCE = 4
 
 
-def describe_changes(api: KubernetesClient, addon: Addon) -> str | None:
-    def differs(body: Json) -> bool:
-        return not _contains(api.get(api.path_of(body)), _stamped(body))
-
-    changed = [
-        body
-        for body, flag in zip(addon.objects, parallel.each(differs, addon.objects, 3), strict=True)
-        if flag
-    ]
-    return f"missing or different: {', '.join(map(_label, changed))}" if changed else None
+@dataclass(frozen=True)
+class _Difference:
+    wanted: Mapping[Ref, Json]
+    missing: list[Ref]
+    changed: list[Ref]
+    dropped: list[Ref]
 
 
-def apply(api: KubernetesClient, addon: Addon) -> None:
-    for body in addon.objects:
-        api.apply(_stamped(body))
+def describe_changes(api: KubernetesClient, addons: Sequence[Addon]) -> dict[str, str]:
+    """For each add-on that differs from the cluster, how."""
+    recorded = records.read_all(api)
+    live = _read_live(api, (body for addon in addons for body in addon.objects))
+    changes = {}
+    for addon in addons:
+        found = _compare(api, addon, recorded.get(addon.name, {}), live)
+        parts = {
+            "create": found.missing,
+            "update": found.changed,
+            "delete": [ref for ref in found.dropped if ref.kind not in _KEPT],
+            "stop managing": [ref for ref in found.dropped if ref.kind in _KEPT],
+        }
+        if text := "; ".join(f"{verb} {_listed(refs)}" for verb, refs in parts.items() if refs):
+            changes[addon.name] = text
+    return changes
 
 
-def workloads(addon: Addon) -> list[Json]:
-    return [body for body in addon.objects if body["kind"] == "Deployment"]
+class Application:
+    """Brings one add-on into effect. After a TransientError, `run` goes on from where it was."""
+
+    def __init__(self, api: KubernetesClient, addon: Addon) -> None:
+        self._api, self._addon = api, addon
+        self._record: Record = {}
+        self._todo: dict[Ref, Json] = {}
+        self._found: _Difference | None = None
+        self._awaited = _relevant(addon.objects, [*addon.awaits, *addon.objects])
+
+    def run(self) -> list[Ref]:
+        """Returns what left the add-on and was not deleted."""
+        found = self._found = self._found or self._begin()
+        for stage, refs in groupby(sorted(self._todo, key=_stage), key=_stage):
+            if stage:
+                self._require_foundations()
+            failures = [error for error in parallel.attempt_each(self._apply, refs, _AT_ONCE) if error]
+            if failures:
+                raise min(failures, key=lambda error: isinstance(error, TransientError))
+        for ref in sorted(found.dropped, key=_stage, reverse=True):
+            if ref.kind not in _KEPT:
+                self._prune(ref)
+        records.write(self._api, self._addon.name, {ref: self._record[ref] for ref in found.wanted})
+        return [ref for ref in found.dropped if ref.kind in _KEPT]
+
+    def _begin(self) -> _Difference:
+        api, addon = self._api, self._addon
+        record = records.read(api, addon.name)
+        found = _compare(api, addon, record, _read_live(api, addon.objects) if record else {})
+        self._todo = {ref: found.wanted[ref] for ref in (*found.missing, *found.changed)}
+        self._record = record | dict.fromkeys(self._todo, "")
+        if self._record.keys() != record.keys():
+            # Recorded first, so that an object that an interrupted run made can still be pruned.
+            records.write(api, addon.name, self._record)
+        return found
+
+    def _require_foundations(self) -> None:
+        while self._awaited:
+            body = self._awaited[-1]
+            status = (self._api.get(self._api.path_of(body)) or {}).get("status", {})
+            conditions = {entry["type"]: entry["status"] for entry in status.get("conditions") or ()}
+            if status.get("phase") != "Active" and conditions.get("Established") != "True":
+                raise TransientError(f"{body['kind']} {body['metadata']['name']} is not ready for use")
+            self._awaited.pop()
+
+    def _apply(self, ref: Ref) -> None:
+        try:
+            live = self._api.apply(_stamped(self._todo[ref], self._addon.name))
+        except TransientError as error:
+            raise TransientError(f"{ref}: {error.message}") from error
+        except ApiError as error:
+            if any(text in error.message for text in _NOT_YET) or self._may_be_served_soon(ref, error):
+                raise TransientError(f"{ref}: {error.message}") from error
+            remedy = "Correct the manifest or the setting, then run the command again."
+            if "immutable" in error.message:
+                remedy = "That field cannot change. Delete the object, then run the command again."
+            raise KdeployError(f"{ref}: {error.message}", code="addon_rejected", remedy=remedy) from error
+        self._record[ref] = _owned_fields(live["metadata"])
+        del self._todo[ref]
+
+    def _may_be_served_soon(self, ref: Ref, error: ApiError) -> bool:
+        """Discovery lags behind a new CRD, and an operator may register its kinds once it runs."""
+        if not isinstance(error, UnknownKindError):
+            return error.status == 404 and "could not find the requested resource" in error.message
+        objects = [*self._addon.awaits, *self._addon.objects]
+        if defined := [crd for crd in placement.of_kind(objects, _CRD) if _defines(crd, ref.stub())]:
+            served = [v.get("name") for v in defined[0]["spec"].get("versions", ()) if v.get("served")]
+            return ref.version.rpartition("/")[2] in served
+        return _is_custom(ref) and bool(placement.of_kind(objects, *_MAKES_PODS))
+
+    def _prune(self, ref: Ref) -> None:
+        try:
+            path = self._api.path_of(ref.stub())
+        except UnknownKindError:
+            return
+        metadata = (self._api.get(path) or {}).get("metadata", {})
+        # Without our label it was made anew by hand, or now belongs to another add-on.
+        if metadata.get("labels", {}).get(LABEL) == self._addon.name:
+            unchanged = {key: metadata[key] for key in ("uid", "resourceVersion")}
+            self._api.delete(path, {"preconditions": unchanged, "propagationPolicy": "Background"})
 
 
-def not_rolled_out(api: KubernetesClient, body: Json) -> str | None:
-    if not (live := api.get(api.path_of(body))):
-        return f"{_label(body)} does not exist"
-    status, wanted = live.get("status", {}), live["spec"]["replicas"]
-    counts = {status.get(key, 0) for key in ("replicas", "updatedReplicas", "availableReplicas")}
-    if status.get("observedGeneration") == live["metadata"]["generation"] and counts == {wanted}:
-        return None
-    return f"{_label(body)} has {status.get('availableReplicas', 0)} of {wanted} pods available"
+def _compare(api: KubernetesClient, addon: Addon, record: Record, live: Mapping[Ref, Json]) -> _Difference:
+    scopes = {
+        (crd["spec"].get("group"), crd["spec"].get("names", {}).get("kind")): crd["spec"].get("scope")
+        for crd in placement.of_kind([*addon.awaits, *addon.objects], _CRD)
+        if isinstance(crd.get("spec"), dict)
+    }
+    unserved: set[tuple[str, str]] = set()
 
+    def ref_of(body: Json) -> Ref:
+        version, kind = body["apiVersion"], body["kind"]
+        if scope := scopes.get((version.rpartition("/")[0], kind)):
+            return Ref.of(body, scope == "Namespaced")
+        if (version, kind) not in unserved and (resource := api.resource(version, kind)):
+            return Ref.of(body, resource.namespaced)
+        unserved.add((version, kind))
+        return Ref.of(body, "namespace" in body["metadata"])
 
-def explain_pods(api: KubernetesClient, body: Json) -> str:
-    """Why a workload's pods are not ready, as far as their status says."""
-    selector = ",".join(f"{key}={value}" for key, value in body["spec"]["selector"]["matchLabels"].items())
-    lines = []
-    for pod in api.items(
-        f"/api/v1/namespaces/{body['metadata']['namespace']}/pods?labelSelector={quote(selector)}"
-    ):
-        status = pod["status"]
-        causes = [container["state"].get("waiting") for container in status.get("containerStatuses", ())]
-        causes += [condition for condition in status.get("conditions", ()) if condition["status"] != "True"]
-        if cause := next(filter(None, causes), None):
-            place = f"{pod['metadata']['name']} on {pod['spec'].get('nodeName', 'no node')}"
-            lines.append(f"{place}: {cause.get('reason', '')} {cause.get('message', '')}".rstrip())
-    return "\n".join(lines)
-
-
-def _label(body: Json) -> str:
-    return f"{body['kind']} {body['metadata']['name']}"
-
-
-def _stamped(body: Json) -> Json:
-    annotations = body["metadata"].get("annotations", {}) | {_DIGEST: digest(body)}
-    return body | {"metadata": body["metadata"] | {"annotations": annotations}}
-
-
-def _contains(live: Any, wanted: Any) -> bool:
-    if isinstance(wanted, dict):
-        return isinstance(live, dict) and all(
-            _contains(live.get(key), value) for key, value in wanted.items()
+    def differs(ref: Ref) -> bool:
+        metadata = live[ref]
+        return (
+            metadata.get("annotations", {}).get(_DIGEST) != digest(wanted[ref])
+            or metadata["labels"][LABEL] != addon.name
+            or record.get(ref) != _owned_fields(metadata)
         )
-    if isinstance(wanted, list):
-        return isinstance(live, list) and len(live) == len(wanted) and all(map(_contains, live, wanted))
-    return bool(live == wanted)
+
+    wanted = {ref_of(body): body for body in addon.objects}
+    # A kind that was not served when its object was recorded has no known scope there.
+    known = {*wanted, *(ref.without_namespace() for ref in wanted if ref.namespace == "default")}
+    unscoped = {ref.without_namespace() for ref in wanted if not ref.namespace}
+    return _Difference(
+        wanted,
+        missing=[ref for ref in wanted if ref not in live],
+        changed=[ref for ref in wanted if ref in live and differs(ref)],
+        dropped=[ref for ref in record if ref not in known and ref.without_namespace() not in unscoped],
+    )
+
+
+def _read_live(api: KubernetesClient, objects: Iterable[Json]) -> dict[Ref, Json]:
+    """The metadata of our objects, with one request for each kind."""
+
+    def read(pair: tuple[str, str]) -> dict[Ref, Json]:
+        resource = api.resource(*pair)
+        listed = api.metadata(f"{resource.path()}?labelSelector={LABEL}") if resource else []
+        return {Ref(*pair, item.get("namespace", ""), item["name"]): item for item in listed}
+
+    kinds = dict.fromkeys((body["apiVersion"], body["kind"]) for body in objects)
+    return {ref: item for found in parallel.each(read, kinds, _AT_ONCE) for ref, item in found.items()}
+
+
+def _relevant(objects: Sequence[Json], candidates: Iterable[Json]) -> list[Json]:
+    """The Namespaces and CRDs that the objects cannot be made without."""
+    namespaces = {body["metadata"].get("namespace") for body in objects}
+    return [
+        candidate
+        for candidate in candidates
+        if (candidate["kind"] == "Namespace" and candidate["metadata"]["name"] in namespaces)
+        or (candidate["kind"] == _CRD and any(_defines(candidate, body) for body in objects))
+    ]
+
+
+def _defines(crd: Json, body: Json) -> bool:
+    spec = crd.get("spec") or {}
+    defined = (spec.get("group"), (spec.get("names") or {}).get("kind"))
+    return bool(defined == (body["apiVersion"].rpartition("/")[0], body["kind"]))
+
+
+def _is_custom(ref: Ref) -> bool:
+    return "." in ref.group and not ref.group.endswith(".k8s.io")
+
+
+def _stage(ref: Ref) -> int:
+    if ref.kind in _FOUNDATIONS:
+        return 0
+    if ref.kind in _INTERCEPTORS:
+        return 4
+    return 3 if _is_custom(ref) else 2 if ref.kind in _MAKES_PODS else 1
+
+
+def _stamped(body: Json, addon: str) -> Json:
+    metadata = body["metadata"]
+    marks = {
+        "labels": metadata.get("labels", {}) | {LABEL: addon},
+        "annotations": metadata.get("annotations", {}) | {_DIGEST: digest(body)},
+    }
+    return body | {"metadata": metadata | marks}
+
+
+def _owned_fields(metadata: Json) -> str:
+    ours = (entry for entry in metadata.get("managedFields", ()) if entry["manager"] == FIELD_MANAGER)
+    return digest(sorted(_paths(next((e["fieldsV1"] for e in ours if e["operation"] == "Apply"), {}))))
+
+
+def _paths(fields: Json) -> list[str]:
+    return [f"{name}/{path}" for name, inner in fields.items() for path in _paths(inner)] or [""]
+
+
+def _listed(refs: list[Ref]) -> str:
+    return ", ".join(map(str, refs[:4])) + (f" and {len(refs) - 4} more" if len(refs) > 4 else "")

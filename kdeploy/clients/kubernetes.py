@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -13,6 +14,20 @@ from kdeploy.errors import KdeployError, TransientError
 Json = dict[str, Any]
 FIELD_MANAGER = "kdeploy"
 
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+# An apply that does not fit the kind's schema gets a 500, though no other server or later try would take it.
+_BAD_APPLY = "failed to create typed patch object"
+# The built-in add-ons' kinds, namespaced and not. Knowing them saves every run a dozen discovery requests.
+_WELL_KNOWN = {
+    "v1": ("ConfigMap Secret Service ServiceAccount", "Namespace"),
+    "apps/v1": ("DaemonSet Deployment", ""),
+    "policy/v1": ("PodDisruptionBudget", ""),
+    "rbac.authorization.k8s.io/v1": ("Role RoleBinding", "ClusterRole ClusterRoleBinding"),
+    "networking.k8s.io/v1": ("", "IngressClass"),
+    "apiextensions.k8s.io/v1": ("", "CustomResourceDefinition"),
+    "apiregistration.k8s.io/v1": ("", "APIService"),
+}
+
 
 class ApiError(KdeployError):
     default_code = "api"
@@ -22,29 +37,55 @@ class ApiError(KdeployError):
         self.status = status
 
 
+class UnknownKindError(ApiError):
+    pass
+
+
+@dataclass(frozen=True)
+class Resource:
+    version: str
+    plural: str
+    namespaced: bool
+
+    def path(self, namespace: str | None = None) -> str:
+        inside = f"/namespaces/{quote(namespace, safe='')}" if namespace and self.namespaced else ""
+        return f"{_base(self.version)}{inside}/{self.plural}"
+
+
 class KubernetesClient:
     def __init__(self, servers: Mapping[str, HttpClient], timeout: float = 30) -> None:
         self._servers = list(servers.items())
         self._timeout = timeout
-        self._resources: dict[str, dict[str, Json]] = {}
+        self._resources = {
+            (version, kind): Resource(
+                version, kind.lower() + ("es" if kind.endswith("s") else "s"), namespaced
+            )
+            for version, groups in _WELL_KNOWN.items()
+            for kinds, namespaced in zip(groups, (True, False), strict=True)
+            for kind in kinds.split()
+        }
         self.server_time = datetime.now(UTC)
         """The API server's clock at its latest reply. Leases are judged by this, not by the operator's."""
 
     def request(
-        self, method: str, path: str, body: Json | None = None, content_type: str = "application/json"
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        content_type: str = "application/json",
+        accept: str = "application/json, */*",
     ) -> Response:
         """Returns any reply but a 5xx, for which the next server is tried."""
         payload = None if body is None else json.dumps(body).encode()
+        headers = {"Content-Type": content_type, "Accept": accept}
         failure = TransientError("no control-plane host answers")
         for name, client in (servers := self._servers):
             try:
-                response = client.request(
-                    method, path, body=payload, headers={"Content-Type": content_type}, timeout=self._timeout
-                )
+                response = client.request(method, path, body=payload, headers=headers, timeout=self._timeout)
             except TransientError as error:
                 failure = TransientError(f"the API server on {name} does not answer: {error.message}")
                 continue
-            if response.status >= 500:
+            if response.status >= 500 and _BAD_APPLY not in reason(response):
                 failure = TransientError(
                     f"the API server on {name} answered {response.status}: {reason(response)}"
                 )
@@ -63,6 +104,20 @@ class KubernetesClient:
     def items(self, path: str) -> list[Json]:
         items: list[Json] = _checked(self.request("GET", path)).get("items") or []
         return items
+
+    def metadata(self, path: str) -> list[Json]:
+        """Like `items`, without each object's content."""
+        listed = _checked(self.request("GET", path, accept=_METADATA_ONLY))
+        return [item["metadata"] for item in listed.get("items") or ()]
+
+    def text(self, path: str) -> str | None:
+        response = self.request("GET", path)
+        return response.text if response.status == 200 else None
+
+    @property
+    def preferred_server(self) -> HttpClient:
+        """The one that answered last."""
+        return self._servers[0][1]
 
     def create(self, path: str, body: Json) -> Json:
         return _checked(self.request("POST", f"{path}?fieldManager={FIELD_MANAGER}", body))
@@ -83,18 +138,25 @@ class KubernetesClient:
         )
         return _checked(self.request("PATCH", path, body, "application/apply-patch+yaml"))
 
+    def resource(self, version: str, kind: str) -> Resource | None:
+        """None for a kind that the server does not serve now."""
+        if (version, kind) not in self._resources:
+            for entry in (self.get(_base(version)) or {}).get("resources", []):
+                if "/" not in entry["name"]:
+                    self._resources[version, entry["kind"]] = Resource(
+                        version, entry["name"], entry["namespaced"]
+                    )
+        return self._resources.get((version, kind))
+
     def path_of(self, body: Json) -> str:
         version, kind, metadata = body["apiVersion"], body["kind"], body["metadata"]
-        base = f"/apis/{version}" if "/" in version else f"/api/{version}"
-        if kind not in self._resources.get(version, {}):
-            listed = (self.get(base) or {}).get("resources", [])
-            self._resources[version] = {entry["kind"]: entry for entry in listed if "/" not in entry["name"]}
-        if not (resource := self._resources[version].get(kind)):
-            raise ApiError(404, f"it serves no {kind} in {version}")
-        namespace = (
-            f"/namespaces/{quote(metadata.get('namespace') or 'default')}" if resource["namespaced"] else ""
-        )
-        return f"{base}{namespace}/{resource['name']}/{quote(metadata['name'], safe='')}"
+        if not (resource := self.resource(version, kind)):
+            raise UnknownKindError(404, f"it serves no {kind} in {version}")
+        return f"{resource.path(metadata.get('namespace') or 'default')}/{quote(metadata['name'], safe='')}"
+
+
+def _base(version: str) -> str:
+    return f"/apis/{quote(version)}" if "/" in version else f"/api/{quote(version)}"
 
 
 def reason(response: Response) -> str:

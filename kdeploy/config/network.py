@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from kdeploy.config import syntax
+from kdeploy.config.addons import AddonSource
 from kdeploy.config.fields import Block, TextMap, Word, ZeroIsUnset, one_of, setting
 from kdeploy.config.problems import shown
 from kdeploy.config.scheduling import Workload
@@ -89,6 +90,9 @@ class Network(Workload):
         None, "The MTU of pod interfaces. Unset: derived from the host's interface."
     )
     options: TextMap = setting(dict, "The plugin's options, listed under Network options.")
+    manifest: AddonSource | None = setting(
+        None, "A path or URL to use instead of the pinned release manifest."
+    )
     canal_network_provider: InterfaceProvider = setting(InterfaceProvider, "Canal; `options` wins.")
     flannel_network_provider: InterfaceProvider = setting(InterfaceProvider, "flannel; `options` wins.")
     calico_network_provider: CalicoProvider = setting(CalicoProvider, "Calico; `options` wins.")

@@ -31,17 +31,7 @@ def _differs(path: str, *names: str) -> list[Unbuilt]:
 
 
 UNBUILT: tuple[Unbuilt, ...] = (
-    Unbuilt(
-        "network.plugin", lambda c: c.network.plugin in ("canal", "calico", "flannel"), "canal", "static"
-    ),
-    Unbuilt("ingress.provider", lambda c: c.ingress.provider != "none", "traefik", "none"),
-    Unbuilt("monitoring.provider", lambda c: c.monitoring.provider != "none", "metrics-server", "none"),
-    *_differs("dns", "options", "upstreamnameservers", "reversecidrs", "stubdomains", "nodelocal"),
-    *_differs("dns", "node_selector", "tolerations", "update_strategy", "linear_autoscaler_params"),
     Unbuilt("proxy", lambda c: c.proxy),
-    Unbuilt("addons", lambda c: c.addons),
-    Unbuilt("addons_include", lambda c: c.addons_include),
-    Unbuilt("services.etcd.snapshot", lambda c: c.services.etcd.recurring_snapshots, "true", "false"),
     *_differs("upgrade_strategy", "drain"),
 )
 

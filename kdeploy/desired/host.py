@@ -57,6 +57,19 @@ def settings(node: NodeInputs) -> Setup:
             "The host needs iptables, iproute2 and the overlay, br_netfilter and vxlan modules. "
             "With `static_backend: direct`, all nodes must share one network segment."
         ),
+        undo=_undo_pod_network(node),
+    )
+
+
+def _undo_pod_network(node: NodeInputs) -> str:
+    config = node.config
+    if config.network.plugin in ("static", "none") and not config.dns.nodelocal.ip_address:
+        return ""
+    return render(
+        "addons/undo-network.sh.j2",
+        plugin=config.network.plugin,
+        cluster_cidr=config.services.kube_controller.cluster_cidr,
+        dns_cache=config.dns.nodelocal.ip_address,
     )
 
 

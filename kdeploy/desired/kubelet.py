@@ -3,6 +3,7 @@
 import json
 from shlex import quote
 
+from kdeploy.config import ClusterConfig
 from kdeploy.desired import layout
 from kdeploy.desired.inputs import ComponentFiles, NodeInputs, port_of
 from kdeploy.desired.model import Container, NodeObject, Probe, Setup, digest
@@ -24,9 +25,16 @@ def binary(node: NodeInputs) -> Setup:
     )
 
 
+def pods_ask_the_cache(config: ClusterConfig) -> bool:
+    """With IPVS, the node-local cache cannot take over the DNS Service's address, so pods need its own."""
+    has_cache = config.dns.provider == "coredns" and bool(config.dns.nodelocal.ip_address)
+    return has_cache and config.services.kubeproxy.extra_args.get("proxy-mode") == "ipvs"
+
+
 def container(node: NodeInputs, node_object: NodeObject) -> Container:
     service, root = node.config.services.kubelet, node.cluster.paths.kubelet
     files = ComponentFiles(node, layout.KUBELET)
+    cache = node.config.dns.nodelocal.ip_address if pods_ask_the_cache(node.config) else None
     settings = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -43,7 +51,7 @@ def container(node: NodeInputs, node_object: NodeObject) -> Container:
         "failCgroupV1": False,
         "failSwapOn": service.fail_swap_on,
         "containerRuntimeEndpoint": f"unix://{layout.RUNTIME_SOCKET}",
-        "clusterDNS": [service.cluster_dns_server],
+        "clusterDNS": [cache or service.cluster_dns_server],
         "clusterDomain": service.cluster_domain,
         "resolvConf": node.facts.resolv_conf,
         "volumePluginDir": f"{root}/volumeplugins",

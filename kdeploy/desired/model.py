@@ -114,6 +114,8 @@ class NodeSpec:
 @dataclass(frozen=True)
 class Addon:
     name: str
-    objects: tuple[Json, ...]
+    objects: tuple[Json, ...] = field(repr=False)
     follows_nodes: bool = False
     """Its objects depend on the node list, so removing a node applies it again."""
+    awaits: tuple[Json, ...] = ()
+    """Other add-ons' Namespaces and CRDs, which its objects may need."""

@@ -1,6 +1,6 @@
 """Reads Nodes, leases and add-ons from the Kubernetes API."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from kdeploy.addons.engine import describe_changes
@@ -12,11 +12,10 @@ NODES = "/api/v1/nodes"
 NODE_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 
 
-def read_api(api: KubernetesClient, addons: Iterable[Addon]) -> ApiSeen:
+def read_api(api: KubernetesClient, addons: Sequence[Addon]) -> ApiSeen:
     nodes = {node["metadata"]["name"]: node for node in api.items(NODES)}
     live = frozenset(lease["metadata"]["name"] for lease in api.items(NODE_LEASES) if is_held(lease, api))
-    changes = {addon.name: change for addon in addons if (change := describe_changes(api, addon))}
-    return ApiSeen(nodes, live, changes)
+    return ApiSeen(nodes, live, describe_changes(api, addons))
 
 
 def renewed(lease: Json | None) -> datetime | None:

@@ -1,9 +1,10 @@
 """Steps that change Nodes and add-ons through the API."""
 
-from kdeploy.addons import engine
+from kdeploy.addons.engine import Application
 from kdeploy.clients.https import TlsIdentity
 from kdeploy.clients.kubernetes import KubernetesClient, reason
 from kdeploy.desired import access, layout, node_object
+from kdeploy.desired.model import Addon
 from kdeploy.errors import TransientError
 from kdeploy.observe.api import NODE_LEASES, NODES
 from kdeploy.plan.actions import ApplyAddon, ForgetNode, RetireNode, SyncNode
@@ -25,15 +26,18 @@ def sync_node(context: Context, node: str, action: SyncNode) -> None:
 
 
 def apply_addon(context: Context, _: str, action: ApplyAddon) -> None:
-    addon = action.addon
+    def apply(addon: Addon) -> None:
+        application = Application(context.api, addon)
+        if kept := context.control.obtain(f"the API to take {addon.name}", application.run, "addons"):
+            names = ", ".join(map(str, kept))
+            context.control.warn(f"no longer in {addon.name}, and left for you to delete: {names}")
 
-    def apply() -> None:
-        with context.applying:
-            # Other steps of this run may have retired more hosts since the plan was made.
-            current = access.retired_hosts(context.state.retired_hosts)
-            engine.apply(context.api, current if addon.name == current.name else addon)
-
-    context.control.obtain(f"the API to take {addon.name}", apply, "addons")
+    if action.addon.name != access.retired_hosts(()).name:
+        apply(action.addon)
+        return
+    with context.applying:
+        # Other steps of this run may have retired more hosts since the plan was made.
+        apply(access.retired_hosts(context.state.retired_hosts))
 
 
 def retire_node(context: Context, node: str, action: RetireNode) -> None:

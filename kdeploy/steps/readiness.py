@@ -1,16 +1,17 @@
 """The conditions behind exit 0: the cluster is usable, now."""
 
+from collections import defaultdict
 from collections.abc import Collection
-from contextlib import suppress
 from functools import partial
 
 from kdeploy import parallel
-from kdeploy.addons import engine
+from kdeploy.addons import placement, rollout
 from kdeploy.config import Role
 from kdeploy.desired import layout
 from kdeploy.desired.model import Addon, NodeSpec
 from kdeploy.errors import KdeployError
 from kdeploy.observe.api import NODES, is_held, renewed
+from kdeploy.observed import Json
 from kdeploy.steps import containers, health
 from kdeploy.steps.context import Context
 
@@ -54,44 +55,44 @@ def wait_addons(
     context: Context, specs: Collection[NodeSpec], addons: Collection[Addon], whole: bool
 ) -> list[str]:
     """Returns the add-ons that cannot be expected to run yet. `whole` is false while a node is unreachable."""
-    running = [addon for addon in addons if engine.workloads(addon)]
+    api, names = context.api, {addon.name for addon in addons}
+    kinds = tuple(k for k in placement.WORKLOADS if any(placement.of_kind(a.objects, k) for a in addons))
+    if not kinds:
+        return []
+    usable = context.control.obtain(
+        "the API to list Nodes", lambda: rollout.usable_nodes(api.items(NODES)), "component"
+    )
+    waiting: list[Json] = []
+    watches: dict[str, rollout.PodWatch] = defaultdict(lambda: rollout.PodWatch(api))
+
+    def refresh() -> None:
+        ours = (live for live in rollout.live_workloads(api, kinds) if rollout.addon_of(live) in names)
+        waiting[:] = [live for live in ours if rollout.not_rolled_out(live, usable)]
+
+    def check() -> str | None:
+        refresh()
+        causes = [watches[rollout.label(live)].look(live) for live in waiting]
+        if not waiting:
+            return None
+        return "; ".join(filter(None, (rollout.not_rolled_out(waiting[0], usable), causes[0])))
+
+    if obstacle := rollout.obstacle(context.config.network.plugin, usable, whole):
+        context.control.retry(refresh)
+        if pending := list(dict.fromkeys(map(rollout.addon_of, waiting))):
+            context.control.warn(f"{', '.join(pending)}: applied, but pending, because {obstacle}")
+        return pending
     watched = [
         (spec.record.name, name) for spec in specs for name in layout.CONTROL_PLANE if name in spec.containers
     ]
-    obstacle = context.control.obtain("the API to list Nodes", lambda: _obstacle(context, whole), "component")
-    pending = []
-    for addon in running:
-        for body in engine.workloads(addon):
-            check = partial(engine.not_rolled_out, context.api, body)
-            if obstacle:
-                pending += [addon.name] if context.control.retry(check) else []
-                continue
-            try:
-                health.wait_watching(
-                    context, f"{addon.name} to roll out", check, watched, None, limit="addons"
-                )
-            except KdeployError as error:
-                with suppress(KdeployError):
-                    error.message += f"\n{engine.explain_pods(context.api, body)}".rstrip()
-                raise
-    if pending:
-        context.control.warn(f"{', '.join(dict.fromkeys(pending))}: applied, but pending, because {obstacle}")
-    return list(dict.fromkeys(pending))
-
-
-def _obstacle(context: Context, whole: bool) -> str | None:
-    if context.config.network.plugin == "none":
-        return "the network plugin is `none`"
-    if not whole:
-        return "a node is unreachable"
-    for node in context.api.items(NODES):
-        # The control plane lifts its own taints as a node becomes Ready.
-        taints = [t for t in node["spec"].get("taints", ()) if not t["key"].startswith("node.kubernetes.io/")]
-        if not node["spec"].get("unschedulable") and all(
-            taint["effect"] == "PreferNoSchedule" for taint in taints
-        ):
-            return None
-    return "every node is tainted or cordoned"
+    try:
+        health.wait_watching(context, "the add-ons to roll out", check, watched, None, limit="addons")
+    except KdeployError as error:
+        if error.code == "timeout" and waiting:
+            # In place of the API server's log, which says nothing about a pod.
+            error.message = error.message.partition("\n")[0]
+            error.message += "".join(rollout.explain(api, live) for live in waiting[:3])
+        raise
+    return []
 
 
 def _not_leading(context: Context, name: str, nodes: list[str]) -> str | None:

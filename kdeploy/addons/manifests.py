@@ -1,0 +1,186 @@
+"""Gets manifests from files, folders and URLs, and caches them by their SHA-256."""
+
+import hashlib
+import json
+import time
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import platformdirs
+
+from kdeploy import parallel
+from kdeploy.addons import releases
+from kdeploy.addons.parsing import parse
+from kdeploy.atomic import write_private
+from kdeploy.config import ClusterConfig, encoding
+from kdeploy.config.addons import AddonSource
+from kdeploy.errors import InputError, KdeployError, TransientError
+from kdeploy.observed import Json
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+_TRIES = 3
+_DOWNLOAD_SECONDS = 30
+# YAML of this size takes a tenth of a second to read, so its objects are cached as JSON.
+_WORTH_CACHING = 30_000
+_PARSED_FORMAT = 1
+
+
+def needed(config: ClusterConfig) -> dict[str, bytes]:
+    """The pinned downloads that a cluster needs, by SHA-256."""
+    sources = filter(None, (releases.network_source(config), *config.addons_include))
+    return {s.sha256: _fetch(s.url, s.sha256) for s in sources if s.url and s.sha256}
+
+
+def remember(content: bytes) -> None:
+    """Afterwards, a download that is pinned to this content needs no network."""
+    _store(hashlib.sha256(content).hexdigest(), content)
+
+
+def network_objects(config: ClusterConfig) -> list[Json]:
+    source = releases.network_source(config)
+    try:
+        return load(source) if source else []
+    except KdeployError as error:
+        if not config.network.manifest:
+            error.remedy = (
+                "Download it elsewhere and name the copy in `network.manifest`, or use `kdeploy images load`."
+            )
+        raise
+
+
+def user_objects(config: ClusterConfig) -> list[Json]:
+    included = parallel.each(load, config.addons_include, 4)
+    inline = _objects(config.addons.encode(), "`addons`") if config.addons else []
+    return [*inline, *(body for objects in included for body in objects)]
+
+
+def load(source: AddonSource) -> list[Json]:
+    if source.url:
+        return _objects(_fetch(source.url, source.sha256), shown_url(source.url))
+    assert source.path
+    if not source.path.is_dir():
+        return _objects(_read(source.path, source.sha256), str(source.path))
+    if source.sha256:
+        raise _bad(f"{source.path} is a folder, which has no checksum", "Remove `sha256`, or list the files.")
+    return [body for path in _files_in(source.path) for body in _objects(_read(path, None), str(path))]
+
+
+def shown_url(url: str) -> str:
+    """Without the login and the query, where tokens go."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """An unreadable folder is an error: skipping it would prune its objects."""
+    files = []
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith("."):
+            continue
+        if path.is_dir():
+            files += _files_in(path)
+        elif path.suffix.lower() in _SUFFIXES:
+            files.append(path)
+    return files
+
+
+def _read(path: Path, sha256: str | None) -> bytes:
+    try:
+        return _verified(encoding.read_bytes(path), sha256, str(path))
+    except encoding.UnreadableError as failure:
+        raise _bad(f"{path} {failure}", "Correct the path in the cluster file.") from None
+
+
+def _fetch(url: str, sha256: str | None) -> bytes:
+    if sha256 and (cached := _cached(sha256)) and hashlib.sha256(cached).hexdigest() == sha256:
+        return cached
+    content = _verified(_download_patiently(url), sha256, shown_url(url))
+    if sha256:
+        with suppress(OSError):
+            remember(content)
+    return content
+
+
+def _download_patiently(url: str) -> bytes:
+    for attempt in range(1, _TRIES):
+        with suppress(TransientError):
+            return _download(url)
+        time.sleep(0.25 * attempt)
+    return _download(url)
+
+
+def _download(url: str) -> bytes:
+    import requests
+
+    def failure(kind: type[KdeployError], cause: str) -> KdeployError:
+        remedy = "Check the URL and this machine's network or proxy, or name a local copy instead."
+        return kind(f"cannot download {shown_url(url)}: {cause}", code="download", remedy=remedy)
+
+    content = bytearray()
+    # The library's own messages quote the whole URL.
+    try:
+        with requests.get(url, timeout=_DOWNLOAD_SECONDS, stream=True) as response:
+            if (status := response.status_code) != 200:
+                passing = status >= 500 or status == 429
+                raise failure(TransientError if passing else KdeployError, f"the server answered {status}")
+            for chunk in response.iter_content(1 << 16):
+                content += chunk
+                if len(content) > encoding.MAX_BYTES:
+                    raise failure(KdeployError, f"it is larger than {encoding.MAX_BYTES // 10**6} MB")
+    except requests.exceptions.SSLError:
+        raise failure(KdeployError, "its certificate is not trusted (see REQUESTS_CA_BUNDLE)") from None
+    except requests.Timeout:
+        raise failure(TransientError, f"no answer within {_DOWNLOAD_SECONDS} s") from None
+    except requests.RequestException:
+        raise failure(TransientError, "the server cannot be reached, or hung up") from None
+    return bytes(content)
+
+
+def _verified(content: bytes, sha256: str | None, origin: str) -> bytes:
+    if sha256 and (found := hashlib.sha256(content).hexdigest()) != sha256:
+        raise InputError(
+            f"{origin} has the SHA-256 {found}, and not {sha256}",
+            code="checksum",
+            remedy="If you trust the new content, update `sha256`. Nothing was changed.",
+        )
+    return content
+
+
+def _objects(content: bytes, origin: str) -> list[Json]:
+    name = f"{hashlib.sha256(content).hexdigest()}.{_PARSED_FORMAT}.json"
+    large = len(content) >= _WORTH_CACHING
+    if large and (cached := _cached(name)):
+        with suppress(ValueError):
+            return list(json.loads(cached))
+    try:
+        text = encoding.decode(content).text
+    except encoding.UnreadableError as failure:
+        raise _bad(f"{origin} {failure}", "Name a YAML or JSON manifest.") from None
+    objects = parse(encoding.UNDECODED.sub("\ufffd", text).replace("\r\n", "\n"), origin)
+    if encoding.UNDECODED.search(text) and "\ufffd" in json.dumps(objects, ensure_ascii=False):
+        raise _bad(f"{origin} has a value that is not UTF-8", "Save it as UTF-8.")
+    if large and not any(body["kind"] == "Secret" and body.get("data") for body in objects):
+        with suppress(OSError):
+            _store(name, json.dumps(objects).encode())
+    return objects
+
+
+def _bad(message: str, remedy: str) -> InputError:
+    return InputError(message, code="bad_manifest", remedy=remedy)
+
+
+def _cache() -> Path:
+    return platformdirs.user_cache_path("kdeploy") / "manifests"
+
+
+def _cached(name: str) -> bytes | None:
+    try:
+        return (_cache() / name).read_bytes()
+    except OSError:
+        return None
+
+
+def _store(name: str, content: bytes) -> None:
+    _cache().mkdir(mode=0o700, parents=True, exist_ok=True)
+    write_private(_cache() / name, content)
