@@ -1,7 +1,54 @@
 """Certificates and encryption keys."""
 
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+
 from kdeploy.api.base import ClusterBase
+from kdeploy.pki.reports import CertificateReport, SigningRequest
+from kdeploy.results import Result
 
 
 class Keys(ClusterBase):
-    pass
+    def certificates(self) -> list[CertificateReport]:
+        """Every authority and certificate in the state. Contacts no host."""
+        from kdeploy.operations import certificates
+
+        return certificates.listed(self._workspace())
+
+    def rotate_certificates(self, *services: str) -> Result:
+        """Give the named services, or all of them, new keys and certificates."""
+        from kdeploy.operations import rotation
+
+        return rotation.rotate_certificates(self._workspace(), services)
+
+    def rotate_authorities(self) -> Result:
+        """Replace the authorities and every certificate. Afterwards, no earlier certificate is accepted."""
+        from kdeploy.operations import rotation
+
+        return rotation.rotate_authorities(self._workspace())
+
+    def rotate_encryption_key(self) -> Result:
+        """Encrypt every Secret with a new key, and drop the old one."""
+        from kdeploy.operations import rotation
+
+        return rotation.rotate_encryption_key(self._workspace())
+
+    def generate_csrs(self, cert_dir: str | PathLike[str] | None = None) -> list[SigningRequest]:
+        """Write a key and a signing request for each certificate, for an outside authority. Contacts no host."""
+        from kdeploy.operations import certificates
+
+        return certificates.generate_requests(self._workspace(), Path(cert_dir or self.files.certificates))
+
+    def get_kubeconfig(
+        self,
+        user: str | None = None,
+        *,
+        groups: Sequence[str] = (),
+        ttl: float | None = None,
+        path: str | PathLike[str] | None = None,
+    ) -> Path:
+        """Write the administrator's kubeconfig, or one for `user` that lasts `ttl` seconds (8 hours by default)."""
+        from kdeploy.operations import certificates
+
+        return certificates.get_kubeconfig(self._workspace(), user, groups, ttl, Path(path) if path else None)

@@ -1,7 +1,9 @@
 """The operator's authenticated ways into a cluster's components."""
 
+import re
 from collections.abc import Iterable, Mapping
 
+from kdeploy import catalogue, parallel
 from kdeploy.clients.etcd import EtcdClient
 from kdeploy.clients.host import Host
 from kdeploy.clients.https import TlsIdentity
@@ -22,8 +24,8 @@ class ClusterClients:
         self.api_nodes = tuple(api_nodes)
         admin, etcd_admin = state.certificates["admin"], state.certificates["etcd-admin"]
         self._identities = {
-            "cluster": TlsIdentity(state.authorities["cluster"].cert, admin.cert, admin.key),
-            "etcd": TlsIdentity(state.authorities["etcd"].cert, etcd_admin.cert, etcd_admin.key),
+            "cluster": TlsIdentity(state.trusted("cluster"), admin.cert, admin.key),
+            "etcd": TlsIdentity(state.trusted("etcd"), etcd_admin.cert, etcd_admin.key),
         }
         self.api = KubernetesClient(
             {name: hosts[name].http(layout.API_PORT, self._identities["cluster"]) for name in self.api_nodes}
@@ -32,6 +34,24 @@ class ClusterClients:
     def etcd(self, node: str, address: str = "127.0.0.1") -> EtcdClient:
         """The member on `node`, or another as `node` sees it."""
         return EtcdClient(node, self.hosts[node].http(layout.ETCD_PORT, self._identities["etcd"], address))
+
+    def etcd_versions(
+        self, nodes: Iterable[str] | None = None, key: str = "etcdserver"
+    ) -> list[catalogue.Version]:
+        """Of the members that answer. With `etcdcluster`, the version that each takes the whole cluster to have."""
+
+        def ask(node: str) -> str:
+            client = self.hosts[node].http(layout.ETCD_PORT, self._identities["etcd"])
+            response = client.request("GET", "/version", timeout=10)
+            return str(response.json().get(key)) if response.status == 200 else ""
+
+        replies = parallel.attempt_each(ask, self.etcd_nodes if nodes is None else nodes)
+        found = (re.match(r"(\d+)\.(\d+)\.(\d+)", reply) for reply in replies if isinstance(reply, str))
+        return [catalogue.Version(*map(int, match.groups())) for match in found if match]
+
+    def metrics(self, node: str) -> str:
+        client = self.hosts[node].http(layout.API_PORT, self._identities["cluster"])
+        return client.request("GET", "/metrics", timeout=30).text
 
     def probe(self, node: str, probe: Probe) -> str | None:
         """What is wrong with a component, or None if it is healthy."""

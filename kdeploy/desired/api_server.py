@@ -106,15 +106,13 @@ def _storage(node: NodeInputs, files: ComponentFiles) -> Flags:
 
 
 def _encryption(node: NodeInputs, files: ComponentFiles) -> Flags:
-    settings = node.config.services.kube_api.secrets_encryption_config
-    if not settings.enabled:
+    """Follows the state, which takes a change in the cluster file one stage at a time."""
+    state, settings = node.cluster.state, node.config.services.kube_api.secrets_encryption_config
+    if state.encryption == "off":
         return {}
-    keys = [key.model_dump() for key in node.cluster.state.encryption_keys]
-    document = settings.custom_config or {
-        "resources": [
-            {"resources": ["secrets"], "providers": [{"secretbox": {"keys": keys}}, {"identity": {}}]}
-        ]
-    }
+    providers: list[Json] = [{"secretbox": {"keys": [key.model_dump() for key in state.encryption_keys]}}]
+    providers.insert(0 if state.encryption == "reading" else 1, {"identity": {}})
+    document = settings.custom_config or {"resources": [{"resources": ["secrets"], "providers": providers}]}
     kind = {"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration"}
     return {"encryption-provider-config": files.add("encryption.json", _text(kind | document))}
 

@@ -5,6 +5,7 @@ from kdeploy.desired import layout
 from kdeploy.desired.api_server import Flags, request_header_flags
 from kdeploy.desired.inputs import ComponentFiles, NodeInputs, port_of, shared_files_bind, with_extra_binds
 from kdeploy.desired.model import Container, Probe
+from kdeploy.pki import certificates as pki
 
 
 def controller_manager(node: NodeInputs) -> Container:
@@ -15,9 +16,7 @@ def controller_manager(node: NodeInputs) -> Container:
         "allocate-node-cidrs": config.network.plugin != "static",
         "cluster-cidr": config.services.kube_controller.cluster_cidr,
         "service-cluster-ip-range": config.services.kube_api.service_cluster_ip_range,
-        "root-ca-file": files.authority(),
-        "cluster-signing-cert-file": files.authority(),
-        "cluster-signing-key-file": files.add("ca.key", state.authorities["cluster"].key),
+        "root-ca-file": _trusted(node, files),
         "service-account-private-key-file": files.add("service-account.key", state.service_account_key),
         "use-service-account-credentials": config.authorization.mode != "none",
         "terminated-pod-gc-threshold": 1000,
@@ -25,6 +24,9 @@ def controller_manager(node: NodeInputs) -> Container:
         "kube-api-qps": 100,
         "kube-api-burst": 200,
     }
+    if (authority := state.authorities["cluster"]).key:
+        flags["cluster-signing-cert-file"] = files.add("ca.crt", pki.split(authority.cert)[0])
+        flags["cluster-signing-key-file"] = files.add("ca.key", authority.key)
     if config.cloud_provider.external:
         flags["cloud-provider"] = "external"
     return _elected(node, layout.CONTROLLER_MANAGER, files, flags, config.services.kube_controller, 10257)
@@ -33,6 +35,11 @@ def controller_manager(node: NodeInputs) -> Container:
 def scheduler(node: NodeInputs) -> Container:
     files = ComponentFiles(node, layout.SCHEDULER)
     return _elected(node, layout.SCHEDULER, files, {}, node.config.services.scheduler, 10259)
+
+
+def _trusted(node: NodeInputs, files: ComponentFiles) -> str:
+    """Apart from ca.crt, which signs and so must hold one certificate even while several are trusted."""
+    return files.add("trusted.crt", node.cluster.state.trusted("cluster"))
 
 
 def _elected(
@@ -45,7 +52,7 @@ def _elected(
         "authorization-kubeconfig": kubeconfig,
         # Given these files, it need not wait for the API server to publish them.
         "authentication-skip-lookup": True,
-        "client-ca-file": files.authority(),
+        "client-ca-file": _trusted(node, files),
         **request_header_flags(files),
         "bind-address": "127.0.0.1",
         "tls-cert-file": files.cert(name),

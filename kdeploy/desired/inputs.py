@@ -86,7 +86,7 @@ class ComponentFiles:
 
     def authority(self, name: str = "cluster") -> str:
         file_name = "ca.crt" if name == "cluster" else f"{name}-ca.crt"
-        return self.add(file_name, self._node.cluster.state.authorities[name].cert)
+        return self.add(file_name, self._node.cluster.state.trusted(name))
 
     def cert(self, name: str) -> str:
         return self.add(f"{name}.crt", self._node.record.certificates[name].cert)
@@ -97,7 +97,7 @@ class ComponentFiles:
     def kubeconfig(self, name: str) -> str:
         """Every node finds an API server on its own loopback: a real one, or the api-proxy."""
         servers = {"local": server_url("127.0.0.1", layout.API_PORT)}
-        authority = self._node.cluster.state.authorities["cluster"].cert
+        authority = self._node.cluster.state.trusted("cluster")
         pair = self._node.record.certificates[name]
         return self.add("kubeconfig", kubeconfig(servers, "local", authority, name, pair))
 

@@ -9,14 +9,17 @@ from kdeploy.clients.cluster import ClusterClients
 from kdeploy.config import Role
 from kdeploy.desired import api_server, host, layout, node
 from kdeploy.desired.inputs import ClusterInputs, NodeInputs
-from kdeploy.desired.model import Addon, Setup
+from kdeploy.desired.model import Addon, NodeSpec, Setup
 from kdeploy.errors import KdeployError, TransientError
 from kdeploy.observe.api import read_api
 from kdeploy.observe.etcd import read_etcd
 from kdeploy.observed import ApiSeen, HostSeen, Member, Observed
+from kdeploy.operations import advice
 from kdeploy.operations.session import Session
 from kdeploy.operations.survey import Survey
+from kdeploy.plan import encryption, guards
 from kdeploy.plan.situation import Situation
+from kdeploy.state.model import ENCRYPTION, State
 from kdeploy.steps.ledger import copy_files
 
 # Long enough for an election, and for members that were started a moment ago.
@@ -50,6 +53,7 @@ def assess(session: Session, survey: Survey, *, membership_only: bool = False) -
         members=_members(session, survey, clients),
         api=_api(session, clients, addons) if any(ready.values()) else None,
     )
+    etcd_nodes = [name for name, seen in ours.items() if seen.runs(layout.ETCD)]
     situation = Situation(
         roster=roster,
         observed=observed,
@@ -63,7 +67,12 @@ def assess(session: Session, survey: Survey, *, membership_only: bool = False) -
         worker_batch=_batch(
             config.upgrade_strategy.max_unavailable_worker, len(cluster.by_role[Role.WORKER])
         ),
+        drain_for_restarts=config.upgrade_strategy.drain,
+        etcd_versions=tuple(clients.etcd_versions(etcd_nodes)) if state.etcd_cluster_id else (),
+        encryption_stages=() if membership_only else _encryption_stages(session, survey),
     )
+    if session.command in ("plan", "up"):
+        advice.give(session, situation, clients)
     return Assessment(survey, situation, clients)
 
 
@@ -81,9 +90,8 @@ def connect(survey: Survey) -> ClusterClients:
 
 def state_holders(survey: Survey) -> list[str]:
     records = (*survey.roster.staying, *survey.roster.leaving)
-    return [
-        record.name for record in records if Role.CONTROLPLANE in record.roles and record.name in survey.hosts
-    ]
+    # An etcd host puts its copy into each recurring snapshot.
+    return [record.name for record in records if record.is_critical and record.name in survey.hosts]
 
 
 def _own_hosts(survey: Survey) -> dict[str, HostSeen]:
@@ -139,6 +147,19 @@ def _state_change(session: Session, survey: Survey) -> str | None:
         if any(survey.seen[name].files.get(f.path) != f.fingerprint for f in files)
     ]
     return f"renew the copy on {', '.join(outdated)}" if outdated else None
+
+
+def _encryption_stages(session: Session, survey: Survey) -> tuple[tuple[State, dict[str, NodeSpec]], ...]:
+    def specs(state: State) -> dict[str, NodeSpec]:
+        cluster = ClusterInputs(session.config, state, survey.roster.staying)
+        return {
+            record.name: node.describe(NodeInputs(cluster, record, None, seen.facts))
+            for record in cluster.by_role[Role.CONTROLPLANE]
+            if (seen := survey.seen.get(record.name))
+        }
+
+    wanted = guards.fixed_settings(session.config)[ENCRYPTION]
+    return tuple((state, specs(state)) for state in encryption.stages_to(survey.state, wanted))
 
 
 def _interim_routes(session: Session, survey: Survey) -> dict[str, Setup]:

@@ -6,13 +6,19 @@ from pathlib import Path
 from kdeploy.atomic import write_private
 from kdeploy.config import ClusterConfig, Role
 from kdeploy.desired.layout import API_PORT
+from kdeploy.pki.certificates import KeyPair
 from kdeploy.pki.kubeconfig import kubeconfig, server_url
 from kdeploy.state.model import State
 
 
 def write_kubeconfig(
-    path: Path, config: ClusterConfig, state: State, is_healthy: Callable[[str], bool]
+    path: Path,
+    config: ClusterConfig,
+    state: State,
+    is_healthy: Callable[[str], bool],
+    user: tuple[str, KeyPair] | None = None,
 ) -> Path:
+    """For the administrator, unless another `user` is given."""
     name = config.cluster_name
     if config.api_endpoint_url:
         servers, current = {name: config.api_endpoint_url}, name
@@ -24,8 +30,8 @@ def write_kubeconfig(
         current = f"{name}-{next(filter(is_healthy, nodes), next(iter(nodes)))}"
         # Scripts written for RKE name the context after the cluster.
         servers, current = {name: servers[current]} | servers, name
-    authority, admin = state.authorities["cluster"].cert, state.certificates["admin"]
-    content = kubeconfig(servers, current, authority, f"kube-admin-{name}", admin).encode()
+    user = user or (f"kube-admin-{name}", state.certificates["admin"])
+    content = kubeconfig(servers, current, state.trusted("cluster"), *user).encode()
     if not path.exists() or path.read_bytes() != content:
         write_private(path, content)
     return path

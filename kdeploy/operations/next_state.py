@@ -3,18 +3,19 @@
 import base64
 import ipaddress
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
 
 from kdeploy import catalogue
 from kdeploy.config import ClusterConfig
 from kdeploy.desired import certificates, layout
-from kdeploy.desired.inputs import ClusterInputs
 from kdeploy.errors import InputError
 from kdeploy.observed import HostSeen
+from kdeploy.operations import issuing
 from kdeploy.operations.fleet import login_of
 from kdeploy.pki import certificates as pki
-from kdeploy.plan import guards
+from kdeploy.pki.outside import CertDir
+from kdeploy.plan import guards, versions
 from kdeploy.plan.roster import Listing, Roster
 from kdeploy.state.model import EncryptionKey, NodeRecord, State
 
@@ -26,7 +27,7 @@ def with_settings(config: ClusterConfig, state: State | None) -> State:
         algorithm, lifetime = config.pki.key_algorithm, timedelta(days=config.pki.authority_days)
         return State(
             cluster_id=secrets.token_hex(8),
-            kubernetes_version=str(_wanted_version(config, catalogue.default_version())),
+            kubernetes_version=str(versions.wanted(config.kubernetes_version, catalogue.default_version())),
             fixed=fixed,
             authorities={
                 name: pki.new_authority(f"kdeploy-{name}-ca", algorithm, lifetime)
@@ -35,11 +36,11 @@ def with_settings(config: ClusterConfig, state: State | None) -> State:
             service_account_key=pki.new_key(algorithm),
             encryption_keys=(new_encryption_key(),),
         )
-    running = catalogue.resolve(state.kubernetes_version)
-    wanted = _wanted_version(config, running)
     guards.check_fixed(state.fixed, fixed)
-    if any(record.joined for record in state.nodes):
-        guards.check_version(running, wanted)
+    # With etcd formed, an API server may have stored data, though no kubelet has started.
+    if state.etcd_cluster_id or any(record.joined for record in state.nodes):
+        return versions.moved(state, config.kubernetes_version)
+    wanted = versions.wanted(config.kubernetes_version, catalogue.resolve(state.kubernetes_version))
     return state.but(kubernetes_version=str(wanted))
 
 
@@ -49,9 +50,11 @@ def new_encryption_key() -> EncryptionKey:
     )
 
 
-def with_nodes(config: ClusterConfig, state: State, listings: Sequence[Listing]) -> tuple[State, Roster]:
+def with_nodes(
+    config: ClusterConfig, state: State, listings: Sequence[Listing], supplied: CertDir | None = None
+) -> tuple[State, Roster]:
     free_ranges = _free_pod_ranges(config, state)
-    staying = [record for listing in listings if (record := _record(listing, state, free_ranges))]
+    staying = [record for listing in listings if (record := _record(listing, state, free_ranges, supplied))]
     kept_ids, names = {record.host_id for record in staying}, {record.name for record in staying}
     unlisted = [record for record in state.nodes if record.host_id not in kept_ids]
     replaced = [record for record in unlisted if record.name in names]
@@ -65,16 +68,13 @@ def with_nodes(config: ClusterConfig, state: State, listings: Sequence[Listing])
     staying.sort(key=lambda record: record.name)
 
     answering = {listing.name for listing in listings if isinstance(listing.sighting, HostSeen)}
-    cluster = ClusterInputs(config, state, tuple(staying))
-    for index, record in enumerate(staying):
-        if record.name in answering:
-            requests = certificates.node_requests(cluster, record)
-            staying[index] = record.but(certificates=_issued(config, state, requests, record.certificates))
+    issuer = issuing.Issuer(config, state, supplied)
+    staying = issuer.for_nodes(staying, answering)
     met = [listing.entry for listing in listings if listing.name in answering]
     met_names, met_addresses = {entry.name for entry in met}, {entry.address for entry in met}
     state = state.but(
         nodes=(*replaced, *leaving, *staying),
-        certificates=_issued(config, state, certificates.OPERATOR_REQUESTS, state.certificates),
+        certificates=issuer.for_operator(),
         trusted_host_keys={
             name: key for name, key in state.trusted_host_keys.items() if name not in met_names
         },
@@ -85,14 +85,9 @@ def with_nodes(config: ClusterConfig, state: State, listings: Sequence[Listing])
     return state, Roster(tuple(staying), tuple(leaving), tuple(replaced))
 
 
-def _wanted_version(config: ClusterConfig, otherwise: catalogue.Version) -> catalogue.Version:
-    """A newer kdeploy, with newer patches in its catalogue, must not move a cluster that names only a minor."""
-    if config.kubernetes_version in (None, otherwise.series):
-        return otherwise
-    return catalogue.resolve(str(config.kubernetes_version))
-
-
-def _record(listing: Listing, state: State, free_ranges: Iterator[str | None]) -> NodeRecord | None:
+def _record(
+    listing: Listing, state: State, free_ranges: Iterator[str | None], supplied: CertDir | None
+) -> NodeRecord | None:
     entry, seen, old = listing.entry, listing.sighting, listing.record
     if not isinstance(seen, HostSeen):
         return old
@@ -103,7 +98,7 @@ def _record(listing: Listing, state: State, free_ranges: Iterator[str | None]) -
         login = old.login
     return NodeRecord(
         name=listing.name,
-        host_id=old.host_id if old else secrets.token_hex(8),
+        host_id=old.host_id if old else issuing.new_host_id(state, listing.name, supplied),
         login=login,
         ip=seen.facts.ip,
         roles=entry.roles,
@@ -133,17 +128,3 @@ def _free_pod_ranges(config: ClusterConfig, state: State) -> Iterator[str | None
         code="pod_range_full",
         remedy="Remove a node first, or give a new cluster a larger `services.kube-controller.cluster_cidr`.",
     )
-
-
-def _issued(
-    config: ClusterConfig, state: State, requests: Mapping[str, pki.Request], held: Mapping[str, pki.KeyPair]
-) -> dict[str, pki.KeyPair]:
-    now, lifetime = datetime.now(UTC), timedelta(days=config.pki.certificate_days)
-
-    def certificate(name: str, request: pki.Request) -> pki.KeyPair:
-        authority = state.authorities[request.authority]
-        if name in held and pki.fits(held[name], request, authority, now):
-            return held[name]
-        return pki.issue(request, authority, config.pki.key_algorithm, lifetime)
-
-    return {name: certificate(name, request) for name, request in requests.items()}

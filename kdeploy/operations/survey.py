@@ -2,14 +2,16 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from kdeploy.clients.host import Host
 from kdeploy.config import Node, Role
 from kdeploy.errors import InputError, KdeployError, RefusedError
 from kdeploy.observed import HostSeen
-from kdeploy.operations import next_state
+from kdeploy.operations import issuing, next_state
 from kdeploy.operations.session import Session, is_critical
-from kdeploy.plan import guards
+from kdeploy.pki.outside import CertDir
+from kdeploy.plan import guards, versions
 from kdeploy.plan.roster import Listing, Roster, Sighting, match, recorded
 from kdeploy.runner.graph_run import combine
 from kdeploy.state.model import NodeRecord, State
@@ -29,7 +31,7 @@ class Survey:
     """Nodes that cluster.yml does not list, and that stay all the same."""
 
 
-def survey_listed(session: Session) -> Survey:
+def survey_listed(session: Session, cert_dir: Path | None = None) -> Survey:
     """For `up`: cluster.yml says which nodes the cluster has."""
     listings = _listings(session, ())
     failures = [
@@ -40,7 +42,11 @@ def survey_listed(session: Session) -> Survey:
     if blocking := [error for entry, error in failures if _is_founding(session) and is_critical(entry)]:
         raise combine(blocking)
     state = next_state.with_settings(session.config, session.store.state)
-    state, roster = next_state.with_nodes(session.config, state, listings)
+    supplied = CertDir(cert_dir) if cert_dir else None
+    if supplied:
+        state = issuing.with_outside_authorities(state, supplied, is_new=not session.store.state)
+    issuing.check_authorities(state)
+    state, roster = next_state.with_nodes(session.config, state, listings, supplied)
     lost = [error for entry, error in failures if Role.CONTROLPLANE in entry.roles]
     if len(lost) == sum(Role.CONTROLPLANE in entry.roles for entry in session.config.nodes):
         raise combine(lost)
@@ -56,6 +62,7 @@ def survey_recorded(
     state = session.require_state()
     if check_settings:
         guards.check_fixed(state.fixed, guards.fixed_settings(session.config))
+        state = versions.unless_withdrawn(state, session.config.kubernetes_version)
     named = {item.record.host_id for item in listings if item.record and is_named(item.entry, removing)}
     named |= {r.host_id for r in state.nodes if {r.name, r.login.address.lower(), r.ip} & set(removing)}
     newest = {record.name: record for record in state.nodes}

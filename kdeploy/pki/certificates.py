@@ -19,7 +19,7 @@ BACKDATE = timedelta(hours=1)
 
 @dataclass(frozen=True, repr=False)
 class KeyPair:
-    """A certificate and its private key, as PEM."""
+    """A certificate, perhaps followed by its chain, and its private key, as PEM. An outside authority has no key."""
 
     cert: str
     key: str
@@ -41,6 +41,10 @@ def new_key(algorithm: str) -> str:
         if algorithm == "rsa"
         else ec.generate_private_key(ec.SECP256R1())
     )
+    return key_text(key)
+
+
+def key_text(key: PrivateKey) -> str:
     return key.private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     ).decode()
@@ -69,38 +73,81 @@ def new_authority(name: str, algorithm: str, lifetime: timedelta) -> KeyPair:
     pem = new_key(algorithm)
     key, subject = load_key(pem), _subject(name, ())
     builder = _builder(subject, subject, key, datetime.now(UTC) + lifetime, authority=True)
-    return KeyPair(_signed(builder, key), pem)
+    return KeyPair(_text(builder.sign(key, hashes.SHA256())), pem)
 
 
-def issue(request: Request, authority: KeyPair, algorithm: str, lifetime: timedelta) -> KeyPair:
+def cross_signed(new: KeyPair, old: KeyPair) -> str:
+    """The new authority as an intermediate of the old, so that whoever trusts only the old accepts it."""
+    subject, issuer = load_certificate(new.cert), load_certificate(old.cert)
+    end = min(subject.not_valid_after_utc, issuer.not_valid_after_utc)
+    return _signed(_builder(subject.subject, issuer.subject, load_key(new.key), end, authority=True), old)
+
+
+def issue(
+    request: Request, authority: KeyPair, algorithm: str, lifetime: timedelta, chain: str = ""
+) -> KeyPair:
     pem = new_key(algorithm)
     issuer = load_certificate(authority.cert)
-    expiry = min(datetime.now(UTC) + lifetime, issuer.not_valid_after_utc)
+    end = min(datetime.now(UTC) + lifetime, issuer.not_valid_after_utc)
     subject = _subject(request.common_name, request.groups)
-    builder = _builder(subject, issuer.subject, load_key(pem), expiry, authority=False)
-    usages = [ExtendedKeyUsageOID.CLIENT_AUTH] if request.client else []
+    builder = _builder(subject, issuer.subject, load_key(pem), end, authority=False)
     if request.hosts:
-        usages.append(ExtendedKeyUsageOID.SERVER_AUTH)
-        builder = builder.add_extension(x509.SubjectAlternativeName(_names(request.hosts)), critical=False)
-    builder = builder.add_extension(x509.ExtendedKeyUsage(usages), critical=False)
-    return KeyPair(_signed(builder, load_key(authority.key)), pem)
+        builder = builder.add_extension(x509.SubjectAlternativeName(names_of(request.hosts)), critical=False)
+    builder = builder.add_extension(x509.ExtendedKeyUsage(usages_of(request)), critical=False)
+    return KeyPair(_signed(builder, authority) + chain, pem)
+
+
+def signing_request(request: Request, key: str) -> str:
+    builder = x509.CertificateSigningRequestBuilder().subject_name(
+        _subject(request.common_name, request.groups)
+    )
+    if request.hosts:
+        builder = builder.add_extension(x509.SubjectAlternativeName(names_of(request.hosts)), critical=False)
+    builder = builder.add_extension(x509.ExtendedKeyUsage(usages_of(request)), critical=False)
+    return _text(builder.sign(load_key(key), hashes.SHA256()))
 
 
 def fits(pair: KeyPair, request: Request, authority: KeyPair, now: datetime) -> bool:
     """False if the names or the issuer differ, or if renewing in the last third of life would help."""
-    certificate, issuer = load_certificate(pair.cert), load_certificate(authority.cert)
+    certificate = load_certificate(pair.cert)
+    due = in_last_third(pair.cert, now) and expiry(pair.cert) < expiry(authority.cert)
+    same_subject = certificate.subject == _subject(request.common_name, request.groups)
+    same_names = names_in(certificate) == set(names_of(request.hosts))
+    return same_subject and same_names and not due and issued_by(pair.cert, authority.cert)
+
+
+def issued_by(pem: str, issuer_pem: str) -> bool:
     try:
-        certificate.verify_directly_issued_by(issuer)
+        load_certificate(pem).verify_directly_issued_by(load_certificate(issuer_pem))
     except (ValueError, TypeError, InvalidSignature):
         return False
+    return True
+
+
+def expiry(pem: str) -> datetime:
+    return load_certificate(pem).not_valid_after_utc
+
+
+def in_last_third(pem: str, now: datetime) -> bool:
+    start, end = load_certificate(pem).not_valid_before_utc + BACKDATE, expiry(pem)
+    return now > min(end, end - (end - start) / 3)
+
+
+def split(pem: str) -> list[str]:
+    """Each certificate of a chain or a bundle."""
+    return [_text(certificate) for certificate in x509.load_pem_x509_certificates(pem.encode())]
+
+
+def names_in(certificate: x509.Certificate) -> set[x509.GeneralName]:
     try:
-        names = set(certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value)
+        return set(certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value)
     except x509.ExtensionNotFound:
-        names = set()
-    start, end = certificate.not_valid_before_utc + BACKDATE, certificate.not_valid_after_utc
-    due = now > end - (end - start) / 3 and end < issuer.not_valid_after_utc
-    same_subject = certificate.subject == _subject(request.common_name, request.groups)
-    return same_subject and names == set(_names(request.hosts)) and not due
+        return set()
+
+
+def usages_of(request: Request) -> list[x509.ObjectIdentifier]:
+    client = [ExtendedKeyUsageOID.CLIENT_AUTH] if request.client else []
+    return client + ([ExtendedKeyUsageOID.SERVER_AUTH] if request.hosts else [])
 
 
 def _subject(common_name: str, groups: tuple[str, ...]) -> x509.Name:
@@ -109,7 +156,7 @@ def _subject(common_name: str, groups: tuple[str, ...]) -> x509.Name:
     return x509.Name([*attributes, x509.NameAttribute(NameOID.COMMON_NAME, common_name, _validate=False)])
 
 
-def _names(hosts: tuple[str, ...]) -> list[x509.GeneralName]:
+def names_of(hosts: tuple[str, ...]) -> list[x509.GeneralName]:
     names: list[x509.GeneralName] = []
     for host in dict.fromkeys(hosts):
         try:
@@ -120,7 +167,7 @@ def _names(hosts: tuple[str, ...]) -> list[x509.GeneralName]:
 
 
 def _builder(
-    subject: x509.Name, issuer: x509.Name, key: PrivateKey, expiry: datetime, *, authority: bool
+    subject: x509.Name, issuer: x509.Name, key: PrivateKey, end: datetime, *, authority: bool
 ) -> x509.CertificateBuilder:
     usage = x509.KeyUsage(
         digital_signature=True,
@@ -140,14 +187,21 @@ def _builder(
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
         .not_valid_before(datetime.now(UTC) - BACKDATE)
-        .not_valid_after(expiry)
+        .not_valid_after(end)
         .add_extension(x509.BasicConstraints(ca=authority, path_length=None), critical=True)
         .add_extension(usage, critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
     )
 
 
-def _signed(builder: x509.CertificateBuilder, signer: PrivateKey) -> str:
-    identifier = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
-    certificate = builder.add_extension(identifier, critical=False).sign(signer, hashes.SHA256())
-    return certificate.public_bytes(serialization.Encoding.PEM).decode()
+def _signed(builder: x509.CertificateBuilder, authority: KeyPair) -> str:
+    # OpenSSL rejects an identifier that differs from the issuer's own, however that was computed.
+    for extension in load_certificate(authority.cert).extensions:
+        if isinstance(extension.value, x509.SubjectKeyIdentifier):
+            identifier = x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(extension.value)
+            builder = builder.add_extension(identifier, critical=False)
+    return _text(builder.sign(load_key(authority.key), hashes.SHA256()))
+
+
+def _text(document: x509.Certificate | x509.CertificateSigningRequest) -> str:
+    return document.public_bytes(serialization.Encoding.PEM).decode()

@@ -56,6 +56,8 @@ class RunContainer(Action):
     replaces: bool
     peers: tuple[str, ...] = ()
     """Nodes where the same component must be healthy before a healthy one stops here."""
+    cordon: bool = False
+    """Keep new pods off the node meanwhile."""
 
     @property
     def title(self) -> str:
@@ -153,6 +155,18 @@ class Drain(Action):
     verb = "drain"
     nodes: tuple[str, ...]
     without_ssh: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Vacate(Action):
+    """The drain of a node that stays."""
+
+    verb = "drain"
+
+
+@dataclass(frozen=True)
+class Uncordon(Action):
+    verb = "uncordon"
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def _api_servers(
 
 def _controller(graph: Graph, stages: Stages, situation: Situation, nodes: list[str], name: str) -> None:
     restarts = {}
-    started = graph.milestone(f"{name} started", stages.apis_restarted)
+    started = graph.milestone(f"{name} started", stages.apis_restarted, stages.upgraded)
     for node in nodes:
         spec = situation.specs[node].containers[name]
         found = drift.of_container(spec, situation.observed.hosts[node])
@@ -68,9 +68,9 @@ def _controller(graph: Graph, stages: Stages, situation: Situation, nodes: list[
             restarts[node] = found
         elif found:
             action = actions.RunContainer(spec, found.exists)
-            started.after(
-                graph.add(node, action, found.reason, stages.claimed[node], stages.local_api.get(node))
-            )
+            needs = (stages.claimed[node], stages.local_api.get(node), stages.upgraded)
+            started.after(graph.add(node, action, found.reason, *needs))
     # Elected components have no quorum to keep, and a crashing one must not hold up its own repair.
     stages.controllers_restarted.after(rolling.restart_in_turn(graph, situation, name, restarts, (), started))
-    stages.apis_stopped.after(started)
+    if not stages.upgraded:  # which itself waits for the old API servers to stop
+        stages.apis_stopped.after(started)

@@ -159,7 +159,7 @@ class EtcdPlanner:
     ) -> tuple[Step, dict[str, drift.Drift]]:
         """Members that are down start together. Returns the step after that, and the healthy ones that differ."""
         graph, stages = self._graph, self._stages
-        repaired = graph.milestone("etcd repaired", stages.saved)
+        repaired = stages.etcd_repaired
         restarts = {}
         for record in records:
             name, spec = record.name, self._situation.specs[record.name].containers[ETCD]

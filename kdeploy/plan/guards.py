@@ -2,16 +2,13 @@
 
 from collections.abc import Mapping
 
-from kdeploy.catalogue import Version
 from kdeploy.config import ClusterConfig, Role
 from kdeploy.desired import layout
 from kdeploy.errors import InputError, RefusedError
 from kdeploy.observed import member_name
 from kdeploy.plan.roster import Roster
 from kdeploy.plan.situation import Situation
-from kdeploy.state.model import Header
-
-ENCRYPTION = "services.kube-api.secrets_encryption_config"
+from kdeploy.state.model import ENCRYPTION, Header
 
 
 def fixed_settings(config: ClusterConfig) -> dict[str, str]:
@@ -37,19 +34,11 @@ def check_fixed(recorded: Mapping[str, str], wanted: Mapping[str, str]) -> None:
             continue
         message = f"{key} is {before} in the live cluster and {value} in the cluster file"
         if key == ENCRYPTION:
-            raise InputError(
-                message, code="not_built", remedy="This release cannot change it yet; put it back."
-            )
+            if "custom" not in (before, value):
+                continue  # `up` turns it on or off in stages
+            remedy = "Put it back: this release cannot move a live cluster to or from a `custom_config`."
+            raise InputError(message, code="not_built", remedy=remedy)
         raise RefusedError(message, code="immutable", remedy="Put it back: only a new cluster can change it.")
-
-
-def check_version(running: Version, wanted: Version) -> None:
-    if wanted != running:
-        raise InputError(
-            f"the cluster runs Kubernetes {running}, and the cluster file asks for {wanted}",
-            code="not_built",
-            remedy=f"This release cannot upgrade yet; set `kubernetes_version: v{running}`.",
-        )
 
 
 def check_fresh(local: Header, copies: Mapping[str, Header]) -> None:

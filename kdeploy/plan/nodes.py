@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from kdeploy.config import Role
 from kdeploy.desired import layout, node_object
 from kdeploy.desired.model import Container, NodeSpec, Setup
 from kdeploy.plan import actions, drift, rolling
@@ -41,6 +42,7 @@ class _NodePlanner:
         self._claimed = stages.claimed[self._name]
         self._is_new = layout.KUBELET not in self._host.containers
         self._late: set[Step] = set()
+        self._vacated: Step | None = None
         self.last_restart = turn
 
     def plan(self, api_up: Step, name_freed: Step | None, vacated: Step | None) -> None:
@@ -60,6 +62,9 @@ class _NodePlanner:
         elif local_api and api_up is stages.apis_started:
             api_up = local_api
         registered = self._node_object(api_up, name_freed)
+        if stages.upgraded:  # no kubelet or kube-proxy may be newer than an API server
+            api_up = stages.upgraded
+            self._late.add(api_up)
         ready = [
             self._container(
                 containers[layout.KUBELET],
@@ -73,6 +78,11 @@ class _NodePlanner:
             ),
             self._container(containers[layout.KUBE_PROXY], settings, local_api, registered, api_up),
         ]
+        if self._vacated:
+            self._vacated.after(registered)  # which lifts the cordon of an interrupted run
+            self.last_restart = self._graph.add(
+                self._name, actions.Uncordon(), "its restarts are done", self.last_restart
+            )
         if self._is_new and not vacated:
             stages.newcomers += [step for step in ready if step and step not in self._late]
 
@@ -142,7 +152,8 @@ class _NodePlanner:
         if not found:
             return None
         add = self._restart if found.running else self._start
-        return add(wanted.name, actions.RunContainer(wanted, found.exists), found, needs)
+        cordon = wanted.name == layout.KUBELET and found.running and not self._situation.drain_for_restarts
+        return add(wanted.name, actions.RunContainer(wanted, found.exists, cordon=cordon), found, needs)
 
     def _lost_its_node(self) -> bool:
         api = self._situation.observed.api
@@ -158,11 +169,22 @@ class _NodePlanner:
     ) -> Step | None:
         if rolling.holds(self._graph, self._situation, self._name, name, found):
             return None
+        if name in (layout.RUNTIME, layout.KUBELET) and not found.damaged and self._must_vacate():
+            self.last_restart = self._vacated = self._graph.add(
+                self._name, actions.Vacate(), f"its {name} restarts", self._claimed, self.last_restart
+            )
         self.last_restart = self._graph.add(
             self._name, action, found.reason, self._claimed, self.last_restart, *needs
         )
         self._late.add(self.last_restart)
         return self.last_restart
+
+    def _must_vacate(self) -> bool:
+        """Only a live kubelet can confirm that a pod has stopped."""
+        api = self._situation.observed.api
+        alive = api is not None and self._name in api.live_nodes and self._name in api.nodes
+        is_worker = Role.WORKER in self._spec.record.roles
+        return self._situation.drain_for_restarts and is_worker and alive and not self._vacated
 
     def _add(self, action: actions.Action, reason: str, *needs: Step | None) -> Step:
         isolated = not self._spec.record.is_critical

@@ -6,8 +6,9 @@ from dataclasses import replace
 from kdeploy.config import Role
 from kdeploy.desired import layout
 from kdeploy.observed import HostSeen
-from kdeploy.plan import actions, guards, removal
+from kdeploy.plan import actions, guards, removal, upgrade
 from kdeploy.plan.control_plane import plan_control_plane
+from kdeploy.plan.encryption import plan_encryption
 from kdeploy.plan.etcd import EtcdPlanner
 from kdeploy.plan.graph import Graph, Plan
 from kdeploy.plan.nodes import plan_nodes
@@ -16,6 +17,7 @@ from kdeploy.plan.situation import Situation, Stages
 
 def make_plan(situation: Situation) -> Plan:
     guards.check_roster(situation)
+    upgrade.check(situation)
     graph = Graph()
     stages = Stages(graph)
     if situation.state_change:
@@ -24,6 +26,7 @@ def make_plan(situation: Situation) -> Plan:
         )
     situation = _claim_hosts(graph, stages, situation)
 
+    upgrade.plan_api_version(graph, stages, situation)
     etcd = EtcdPlanner(graph, stages, situation)
     etcd.plan()
     plan_control_plane(graph, stages, situation, etcd)
@@ -36,6 +39,9 @@ def make_plan(situation: Situation) -> Plan:
     removal.plan_drain(graph, stages, situation)
     removal.plan_departures(graph, stages, situation)
     _apply_addons(graph, stages, situation)
+    upgrade.plan_end(graph, situation)
+    plan_encryption(graph, situation)
+    upgrade.plan_snapshot(graph, stages, situation)
     _pull_images(graph, stages, situation)
     return graph.finish()
 

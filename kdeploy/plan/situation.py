@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from kdeploy.catalogue import Version
 from kdeploy.config import Role
 from kdeploy.desired.model import Addon, NodeSpec, Setup
 from kdeploy.observed import Observed
+from kdeploy.plan import versions
 from kdeploy.plan.graph import Graph, Step
 from kdeploy.plan.roster import Roster
 from kdeploy.state.model import NodeRecord, State
@@ -29,6 +31,16 @@ class Situation:
     membership_only: bool = False
     """Leave cluster.yml's other pending changes for `up`."""
     worker_batch: int = 1
+    drain_for_restarts: bool = False
+    etcd_versions: tuple[Version, ...] = ()
+    """Of the members that answer."""
+    encryption_stages: tuple[tuple[State, Mapping[str, NodeSpec]], ...] = ()
+    """The stages that remain after the recorded one, each with what the control-plane nodes then run."""
+
+    @property
+    def upgrading(self) -> bool:
+        """This run brings the API servers to a new version."""
+        return versions.awaits_api_servers(self.state) and not self.membership_only
 
     def staying(self, role: Role) -> list[NodeRecord]:
         return [record for record in self.roster.staying if role in record.roles]
@@ -45,6 +57,7 @@ class Stages:
     def __init__(self, graph: Graph) -> None:
         self.pulled = graph.milestone("images pulled")
         self.saved = graph.milestone("state saved", self.pulled)
+        self.etcd_repaired = graph.milestone("etcd repaired", self.saved)
         self.etcd_grown = graph.milestone("etcd grown", self.saved)
         self.apis_started = graph.milestone("API servers started", self.etcd_grown)
         self.drained = graph.milestone("leaving nodes drained", self.apis_started)
@@ -53,6 +66,8 @@ class Stages:
         self.controllers_restarted = graph.milestone("controllers restarted", self.apis_restarted)
         self.apis_stopped = graph.milestone("old API servers stopped", self.apis_restarted)
         self.etcd_shrunk = graph.milestone("etcd shrunk", self.apis_stopped)
+        self.upgraded: Step | None = None
+        """In an upgrade, the step after which components other than the API servers may run the new version."""
         self.claimed: dict[str, Step] = {}
         """For each staying node that answers: it may now be changed."""
         self.local_api: dict[str, Step] = {}

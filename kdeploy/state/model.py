@@ -1,11 +1,14 @@
 """What kdeploy remembers about a cluster. docs/state.md describes each key."""
 
+from collections.abc import Iterator
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_serializer
 
 from kdeploy.config import Role
 from kdeploy.pki.certificates import KeyPair
+
+ENCRYPTION = "services.kube-api.secrets_encryption_config"
 
 
 class Record(BaseModel):
@@ -67,6 +70,17 @@ class Intent(Record):
 
     command: str
     details: dict[str, str] = Field(default_factory=dict)
+    allows: tuple[str, ...] = ()
+    """Commands that may run all the same, because finishing can depend on them."""
+
+
+class Upgrade(Record):
+    """How far the cluster has come towards the state's `kubernetes_version`."""
+
+    oldest: str
+    """Some node may still run this version."""
+    api_servers: str
+    """Every API server runs at least this version, so the cluster cannot go below it."""
 
 
 class State(Record):
@@ -85,6 +99,33 @@ class State(Record):
     retired_hosts: tuple[str, ...] = ()
     leftovers: tuple[Leftover, ...] = ()
     intent: Intent | None = None
+    upgrade: Upgrade | None = None
+    encryption_stage: str | None = None
+    """While `fixed` is being changed: `adding` a key, only `reading` with the keys, or `writing` with the first."""
+    former_authorities: dict[str, str] = Field(default_factory=dict)
+    """Certificates that stay trusted until a rotation ends."""
+    cross_certificates: dict[str, str] = Field(default_factory=dict)
+    """An authority as its predecessors signed it. It goes with each certificate that the authority issues."""
+
+    @property
+    def encryption(self) -> str:
+        return self.encryption_stage or self.fixed[ENCRYPTION]
+
+    def encrypting(self, mode: str, keys: tuple[EncryptionKey, ...]) -> Self:
+        if mode in ("on", "off"):
+            return self.but(
+                fixed=self.fixed | {ENCRYPTION: mode}, encryption_stage=None, encryption_keys=keys
+            )
+        return self.but(encryption_stage=mode, encryption_keys=keys)
+
+    def trusted(self, authority: str) -> str:
+        """The certificates to verify against, as PEM."""
+        return self.authorities[authority].cert + self.former_authorities.get(authority, "")
+
+    def leaves(self) -> Iterator[tuple[str | None, str, KeyPair]]:
+        """Each certificate but the authorities', with its node and its name."""
+        yield from ((None, name, pair) for name, pair in self.certificates.items())
+        yield from ((r.name, name, pair) for r in self.nodes for name, pair in r.certificates.items())
 
     def with_node(self, host_id: str, **changes: Any) -> Self:
         return self.but(nodes=tuple(n.but(**changes) if n.host_id == host_id else n for n in self.nodes))

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from kdeploy.plan import actions
+from kdeploy.plan.encryption import RecordEncryption, RewriteSecrets
 from kdeploy.plan.graph import Step
-from kdeploy.steps import components, drain, etcd, hosts, images, objects
+from kdeploy.plan.upgrade import RecordUpgrade
+from kdeploy.steps import components, drain, encryption, etcd, hosts, images, objects, upgrade
 from kdeploy.steps.context import Context
 
 Performer = Callable[[Context, str, Any], None]
@@ -31,6 +33,11 @@ PERFORMERS: dict[type[object], Performer] = {
     actions.ApplyAddon: objects.apply_addon,
     actions.RetireNode: objects.retire_node,
     actions.ForgetNode: objects.forget_node,
+    actions.Vacate: upgrade.vacate,
+    actions.Uncordon: upgrade.uncordon,
+    RecordUpgrade: upgrade.record_upgrade,
+    RecordEncryption: encryption.record_encryption,
+    RewriteSecrets: encryption.rewrite_secrets,
 }
 
 

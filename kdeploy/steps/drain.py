@@ -30,8 +30,7 @@ def drain(context: Context, _: str, action: Drain) -> None:
             control.warn(f"going on because of --force, although {error.message}")
             return
         for node in action.nodes:
-            with suppress(KdeployError):
-                control.retry(partial(uncordon, context.api, node))
+            try_to_uncordon(context, node)
         raise
 
 
@@ -52,6 +51,12 @@ def uncordon(api: KubernetesClient, node: str) -> None:
         )
 
 
+def try_to_uncordon(context: Context, node: str) -> None:
+    """After a failure. Should this fail too, the next run lifts the cordon."""
+    with suppress(KdeployError):
+        context.control.retry(partial(uncordon, context.api, node))
+
+
 def pods_on(api: KubernetesClient, node: str) -> list[Json]:
     return api.items(f"/api/v1/pods?fieldSelector=spec.nodeName%3D{node}")
 
@@ -61,6 +66,25 @@ def pod_path(pod: Json) -> str:
 
 
 def evict_all(context: Context, nodes: list[str], without_ssh: frozenset[str] = frozenset()) -> None:
+    seconds = context.drain.timeout
+    if context.drain.force and seconds is None:
+        seconds = min(context.config.timeouts.drain, 60)
+    remedy = (
+        "Make room for these pods or relax their budgets, allow more time with --drain-timeout, "
+        "or remove the node regardless with `kdeploy remove-node --force`."
+    )
+    wait_evicted(context, nodes, seconds=seconds, remedy=remedy, without_ssh=without_ssh)
+
+
+def wait_evicted(
+    context: Context,
+    nodes: list[str],
+    *,
+    seconds: float | None,
+    remedy: str,
+    without_ssh: frozenset[str] = frozenset(),
+    grace: int | None = None,
+) -> None:
     api = context.api
 
     def emptied() -> str | None:
@@ -70,24 +94,19 @@ def evict_all(context: Context, nodes: list[str], without_ssh: frozenset[str] = 
             for node in nodes
             if node not in without_ssh or is_held(api.get(f"{NODE_LEASES}/{node}"), api)
         ]
-        pods = [pod for node in alive for pod in pods_on(api, node) if _must_move(pod)]
-        blocked = [f"{_name(pod)} on {pod['spec']['nodeName']} ({_evict(context, pod)})" for pod in pods]
+        pods = [pod for node in alive for pod in pods_on(api, node) if must_move(pod)]
+        blocked = [
+            f"{pod_name(pod)} on {pod['spec']['nodeName']} ({_evict(context, pod, grace)})" for pod in pods
+        ]
         return "; ".join(blocked) or None
 
-    seconds = context.drain.timeout
-    if context.drain.force and seconds is None:
-        seconds = min(context.config.timeouts.drain, 60)
     try:
         context.control.wait(
             "pods to leave", emptied, "drain", nodes[0] if len(nodes) == 1 else None, seconds=seconds
         )
     except KdeployError as error:
         if error.code == "timeout":
-            error.code = "drain_blocked"
-            error.remedy = (
-                "Make room for these pods or relax their budgets, allow more time with --drain-timeout, "
-                "or remove the node regardless with `kdeploy remove-node --force`."
-            )
+            error.code, error.remedy = "drain_blocked", remedy
         raise
 
 
@@ -113,7 +132,7 @@ def _has_kubelet(context: Context, node: str) -> bool:
     return bool(renewals)
 
 
-def _must_move(pod: Json) -> bool:
+def must_move(pod: Json) -> bool:
     metadata = pod["metadata"]
     bound_to_node = any(
         owner["kind"] in ("DaemonSet", "Node") for owner in metadata.get("ownerReferences", ())
@@ -121,7 +140,7 @@ def _must_move(pod: Json) -> bool:
     return not bound_to_node and pod["status"].get("phase") not in ("Succeeded", "Failed")
 
 
-def _evict(context: Context, pod: Json) -> str:
+def _evict(context: Context, pod: Json, grace: int | None) -> str:
     """Asks for a pod's eviction, and says why it is still there."""
     metadata = pod["metadata"]
     if "deletionTimestamp" in metadata:
@@ -130,17 +149,17 @@ def _evict(context: Context, pod: Json) -> str:
         "apiVersion": "policy/v1",
         "kind": "Eviction",
         "metadata": {"name": metadata["name"], "namespace": metadata["namespace"]},
-        "deleteOptions": {"preconditions": {"uid": metadata["uid"]}},
+        "deleteOptions": {"preconditions": {"uid": metadata["uid"]}, "gracePeriodSeconds": grace},
     }
     response = context.api.request("POST", f"{pod_path(pod)}/eviction", eviction)
     if response.status < 300 or response.status == 404:
         if not metadata.get("ownerReferences"):
-            context.control.warn(f"pod {_name(pod)} has no controller, so nothing will start it again")
+            context.control.warn(f"pod {pod_name(pod)} has no controller, so nothing will start it again")
         return "terminating"
     with suppress(ValueError, KeyError, TypeError, IndexError):
         return str(response.json()["details"]["causes"][0]["message"])
     return reason(response)
 
 
-def _name(pod: Json) -> str:
+def pod_name(pod: Json) -> str:
     return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"

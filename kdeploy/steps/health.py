@@ -14,7 +14,7 @@ from kdeploy.steps import containers
 from kdeploy.steps.context import Context
 
 CRASHES = 3
-_SERVICE_KEYS = {
+SERVICE_KEYS = {
     layout.ETCD: "etcd",
     layout.API_SERVER: "kube-api",
     layout.CONTROLLER_MANAGER: "kube-controller",
@@ -65,7 +65,7 @@ class CrashWatch:
             cause, tail = containers.log_excerpt(self._context.host(node), name)
             message += f": {cause}" + (f"\nThe end of its log:\n{tail}" if cause not in tail else "")
         setting = (
-            f"`services.{_SERVICE_KEYS[name]}` in the cluster file" if name in _SERVICE_KEYS else "the cause"
+            f"`services.{SERVICE_KEYS[name]}` in the cluster file" if name in SERVICE_KEYS else "the cause"
         )
         remedy = f"Correct {setting}, or what the log names on the host, then run the command again."
         return KdeployError(message, code="crash_loop", node=node, remedy=remedy)

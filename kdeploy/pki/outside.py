@@ -1,0 +1,146 @@
+"""A folder of signing requests, and of the certificates that an outside authority made from them."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.x509.oid import NameOID
+
+from kdeploy.atomic import write_private
+from kdeploy.errors import InputError
+from kdeploy.pki import certificates as pki
+
+# RKE's names, where it has the authority.
+AUTHORITY_FILES = {
+    "cluster": "kube-ca",
+    "etcd": "kube-etcd-ca",
+    "front-proxy": "kube-apiserver-requestheader-ca",
+}
+SIGN = (
+    "Run `kdeploy cert generate-csr`, have each request signed as it is, and run `kdeploy up --custom-certs`."
+)
+
+
+def stem(node: str | None, name: str) -> str:
+    return f"{name}_{node}" if node else name
+
+
+def bad_certificate(message: str, remedy: str = SIGN) -> InputError:
+    return InputError(message, code="bad_certificate", remedy=remedy)
+
+
+@dataclass(frozen=True)
+class CertDir:
+    path: Path
+
+    def file(self, name: str) -> Path:
+        return self.path / f"{name}.pem"
+
+    def write_request(self, name: str, request: pki.Request, algorithm: str) -> Path:
+        """A key that is there is kept: a certificate may have been issued for it."""
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not (key := self._key(name)):
+            key = pki.new_key(algorithm)
+            write_private(self.file(f"{name}-key"), key.encode())
+        write_private(self.file(f"{name}-csr"), pki.signing_request(request, key).encode())
+        return self.file(f"{name}-csr")
+
+    def groups(self, name: str) -> list[str]:
+        """Of a certificate, or else of its request."""
+        if chain := self._chain(name):
+            return _values(pki.load_certificate(chain[0]).subject, NameOID.ORGANIZATION_NAME)
+        try:
+            request = x509.load_pem_x509_csr(_read(self.file(f"{name}-csr")) or b"")
+        except ValueError:
+            return []
+        return _values(request.subject, NameOID.ORGANIZATION_NAME)
+
+    def authority(self, name: str) -> pki.KeyPair | None:
+        file_name = AUTHORITY_FILES[name]
+        if not (chain := self._chain(file_name)):
+            return None
+        path, key = self.file(file_name), self._key(file_name)
+        extensions = [extension.value for extension in pki.load_certificate(chain[0]).extensions]
+        if not any(isinstance(value, x509.BasicConstraints) and value.ca for value in extensions):
+            raise bad_certificate(
+                f"{path} is not an authority", "Put the issuing authority's certificate there."
+            )
+        # The api-proxy accepts no chain that stops short of a root.
+        if not all(map(pki.issued_by, chain, [*chain[1:], chain[-1]])):
+            remedy = "List the issuing authority first, then each one above it."
+            raise bad_certificate(f"{path} does not lead to a self-signed root", remedy)
+        if key and not _belongs(key, chain[0]):
+            raise bad_certificate(
+                f"the key beside {path} is not its own", "Correct the key, or leave it out."
+            )
+        return pki.KeyPair("".join(chain), key or "")
+
+    def leaf(self, name: str, request: pki.Request, authority: pki.KeyPair) -> pki.KeyPair | None:
+        if not (chain := self._chain(name)):
+            return None
+        key = self._key(name)
+        if not key or not _belongs(key, chain[0]):
+            raise bad_certificate(f"{self.file(f'{name}-key')} is missing, or is not its certificate's key")
+        if problem := objection(chain[0], request, authority):
+            raise bad_certificate(f"{self.file(name)} {problem}")
+        return pki.KeyPair(chain[0], key)
+
+    def _chain(self, name: str) -> list[str]:
+        if (content := _read(self.file(name))) is None:
+            return []
+        try:
+            return pki.split(content.decode())
+        except ValueError:
+            raise bad_certificate(f"{self.file(name)} holds no PEM certificate") from None
+
+    def _key(self, name: str) -> str | None:
+        if (content := _read(path := self.file(f"{name}-key"))) is None:
+            return None
+        try:
+            return pki.key_text(pki.load_key(content.decode()))
+        except (ValueError, TypeError, UnsupportedAlgorithm):
+            remedy = "Use an ECDSA or RSA key in PEM format, without a passphrase."
+            raise bad_certificate(f"{path} holds no usable key", remedy) from None
+
+
+def objection(pem: str, request: pki.Request, authority: pki.KeyPair) -> str | None:
+    """An outside authority may add names and attributes, but must keep what was asked for."""
+    certificate = pki.load_certificate(pem)
+    if not pki.issued_by(pem, authority.cert):
+        return f"was not issued by the first certificate in {AUTHORITY_FILES[request.authority]}.pem"
+    start, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
+    if not start <= datetime.now(UTC) < end:
+        return f"is valid only from {start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M} UTC"
+    if _values(certificate.subject, NameOID.COMMON_NAME) != [request.common_name]:
+        return f"must have the common name {request.common_name}"
+    if missing := set(request.groups) - set(_values(certificate.subject, NameOID.ORGANIZATION_NAME)):
+        return f"lacks the organization {', '.join(sorted(missing))}"
+    if names := set(pki.names_of(request.hosts)) - pki.names_in(certificate):
+        return f"lacks the name {', '.join(sorted(str(name.value) for name in names))}"
+    for usages in (extension.value for extension in certificate.extensions):
+        if isinstance(usages, x509.ExtendedKeyUsage) and not set(pki.usages_of(request)) <= set(usages):
+            sides = ["client"] * request.client + ["server"] * bool(request.hosts)
+            return f"must allow {' and '.join(sides)} authentication"
+    return None
+
+
+def _read(path: Path) -> bytes | None:
+    """As plain ASCII, however an editor saved it."""
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        return None
+    encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8"
+    return content.decode(encoding, errors="ignore").encode("ascii", errors="ignore")
+
+
+def _values(subject: x509.Name, kind: x509.ObjectIdentifier) -> list[str]:
+    return [str(attribute.value) for attribute in subject.get_attributes_for_oid(kind)]
+
+
+def _belongs(key: str, certificate: str) -> bool:
+    form = (serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
+    return pki.load_certificate(certificate).public_key().public_bytes(*form).decode() == pki.public_key(key)

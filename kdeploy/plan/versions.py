@@ -1,0 +1,79 @@
+"""Which Kubernetes and etcd versions a live cluster may move to."""
+
+import re
+from collections.abc import Iterable
+
+from kdeploy import catalogue
+from kdeploy.catalogue import Version
+from kdeploy.errors import RefusedError
+from kdeploy.state.model import State, Upgrade
+
+# The etcd project's upgrade guides: the oldest patch from which the next minor may be reached.
+_ETCD_STEPPING_STONES = {"3.5": Version(3, 5, 26), "3.6": Version(3, 6, 11)}
+
+
+def wanted(text: str | None, *known: Version) -> Version:
+    """A newer kdeploy, with newer patches in its catalogue, must not move a cluster that names only a minor."""
+    if text is None:
+        return known[0]
+    return next((version for version in known if version.series == text), None) or catalogue.resolve(text)
+
+
+def moved(state: State, text: str | None) -> State:
+    """The state of a live cluster whose file says `text`."""
+    upgrade = state.upgrade or Upgrade(oldest=state.kubernetes_version, api_servers=state.kubernetes_version)
+    oldest, floor = catalogue.resolve(upgrade.oldest), catalogue.resolve(upgrade.api_servers)
+    target = wanted(text, floor, catalogue.resolve(state.kubernetes_version))
+    if target < floor:
+        raise RefusedError(
+            f"the API servers run Kubernetes {floor}, and {target} would be a downgrade",
+            code="downgrade",
+            remedy=f"Set `kubernetes_version: v{floor}`. The only way back is to restore an older snapshot.",
+        )
+    if target.minor > oldest.minor + 1:
+        step = f"v{floor}" if floor.minor > oldest.minor else f"v{oldest.major}.{oldest.minor + 1}"
+        raise RefusedError(
+            f"{'part of ' if state.upgrade else ''}the cluster runs Kubernetes {oldest}, "
+            f"and {target} would skip a minor version",
+            code="version_skip",
+            remedy=f"Set `kubernetes_version: {step}` and let `kdeploy up` finish first.",
+        )
+    return state.but(kubernetes_version=str(target), upgrade=None if target == oldest else upgrade)
+
+
+def unless_withdrawn(state: State, text: str | None) -> State:
+    """Only `up` starts an upgrade, but no command may carry on with one that the file has taken back."""
+    if not state.upgrade:
+        return state
+    floor = catalogue.resolve(state.upgrade.api_servers)
+    return moved(state, text) if wanted(text, floor) == floor else state
+
+
+def awaits_api_servers(state: State) -> bool:
+    """While this holds, nothing but an API server may run the new version."""
+    return state.upgrade is not None and state.upgrade.api_servers != state.kubernetes_version
+
+
+def version_in(text: str) -> Version | None:
+    match = re.search(r"(\d+)\.(\d+)\.(\d+)", text)
+    return Version(*map(int, match.groups())) if match else None
+
+
+def check_etcd_step(running: Iterable[Version], target: Version) -> None:
+    """The cluster's version is that of its oldest member."""
+    if not (oldest := min(running, default=None)) or oldest.series == target.series:
+        return
+    stone = _ETCD_STEPPING_STONES.get(oldest.series, oldest)
+    if target < oldest:
+        problem, remedy = "cannot be downgraded", f"Use an image of etcd {oldest.series}"
+    elif target[:2] != (oldest.major, oldest.minor + 1):
+        problem, remedy = "cannot skip a minor version", f"First go to etcd {oldest.major}.{oldest.minor + 1}"
+    elif oldest < stone:
+        problem, remedy = f"must reach {stone} first", f"First go to etcd {stone} or a later {oldest.series}"
+    else:
+        return
+    raise RefusedError(
+        f"etcd runs {oldest} and {problem}, but its image has {target}",
+        code="etcd_version",
+        remedy=f"{remedy}, with `system_images.etcd`.",
+    )

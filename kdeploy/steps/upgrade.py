@@ -1,0 +1,65 @@
+"""Steps around a node's restarts, and the record of an upgrade."""
+
+from functools import partial
+
+from kdeploy.config.scheduling import NodeDrainInput
+from kdeploy.errors import KdeployError
+from kdeploy.observed import Json
+from kdeploy.plan.actions import Uncordon, Vacate
+from kdeploy.plan.upgrade import RecordUpgrade
+from kdeploy.runner.control import StoppedError
+from kdeploy.steps import drain
+from kdeploy.steps.context import Context
+
+_KEY = "upgrade_strategy.node_drain_input"
+
+
+def record_upgrade(context: Context, _: str, action: RecordUpgrade) -> None:
+    context.ledger.update(lambda state: state.but(upgrade=action.upgrade))
+
+
+def vacate(context: Context, node: str, _: Vacate) -> None:
+    settings = context.config.upgrade_strategy.node_drain_input
+
+    def start() -> None:
+        drain.cordon(context.api, node)
+        if found := [why for pod in drain.pods_on(context.api, node) if (why := objection(pod, settings))]:
+            raise KdeployError(
+                f"cannot drain it: {'; '.join(found[:10])}",
+                code="drain_blocked",
+                remedy=f"Move these pods, or change the named keys under `{_KEY}`.",
+            )
+
+    try:
+        context.control.obtain("the API to cordon it", start, "component", node)
+        drain.wait_evicted(
+            context,
+            [node],
+            seconds=settings.timeout if context.drain.timeout is None else context.drain.timeout,
+            remedy=f"Make room for these pods, relax their budgets, or raise `{_KEY}.timeout`.",
+            grace=settings.grace_period if settings.grace_period >= 0 else None,
+        )
+    except (KdeployError, StoppedError):
+        drain.try_to_uncordon(context, node)
+        raise
+
+
+def uncordon(context: Context, node: str, _: Uncordon) -> None:
+    context.control.obtain(
+        "the API to uncordon it", partial(drain.uncordon, context.api, node), "component", node
+    )
+
+
+def objection(pod: Json, settings: NodeDrainInput) -> str | None:
+    """Why `kubectl drain` with these settings would refuse a pod."""
+    name = drain.pod_name(pod)
+    owners = [owner["kind"] for owner in pod["metadata"].get("ownerReferences", ())]
+    if "DaemonSet" in owners and not settings.ignore_daemonsets:
+        return f"{name} belongs to a DaemonSet (`ignore_daemonsets`)"
+    if not drain.must_move(pod):
+        return None
+    if not owners and not settings.force:
+        return f"{name} has no controller (`force`)"
+    if not settings.delete_local_data and any("emptyDir" in v for v in pod["spec"].get("volumes", ())):
+        return f"{name} has an emptyDir volume (`delete_local_data`)"
+    return None
