@@ -4,13 +4,15 @@ import json
 import re
 import stat
 import subprocess
+import sys
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from tests.lab import workloads as w
-from tests.lab.harness import eventually
+from tests.lab.harness import eventually, run
 
 NODES = ("n1", "n2", "n3")
 
@@ -136,6 +138,10 @@ def test_a_deleted_container_and_a_damaged_certificate_are_repaired(lab):
         ("n2", "replace kubelet"),
     ]
     assert "kubelet-server.crt" in steps[1]["reason"]
+    drift = run(
+        [sys.executable, Path(__file__).parents[2] / "examples/drift_check.py", lab.config_path], check=False
+    )
+    assert (drift.returncode, len(drift.stdout.splitlines())) == (4, 2)
     w.up(lab)
     assert changed(before, all_containers(lab)) == {("n1", "kube-proxy"), ("n2", "kubelet")}
     assert lab.kubectl("logs", "on-n2").stdout == "serving\n"
