@@ -1,7 +1,17 @@
 """Puts one node's components together."""
 
 from kdeploy.config import Role
-from kdeploy.desired import api_server, controllers, etcd, host, kubelet, node_object, proxies, runtime
+from kdeploy.desired import (
+    api_server,
+    controllers,
+    etcd,
+    host,
+    kubelet,
+    node_object,
+    proxies,
+    runtime,
+    snapshots,
+)
 from kdeploy.desired.inputs import NodeInputs
 from kdeploy.desired.model import NodeSpec
 
@@ -17,6 +27,8 @@ def describe(node: NodeInputs) -> NodeSpec:
         runtime.pod_images(node),
         kubelet.binary(node),
     ]
+    if Role.ETCD in node.record.roles and node.config.services.etcd.recurring_snapshots:
+        setups.append(snapshots.recurring(node))
     if Role.CONTROLPLANE in node.record.roles:
         containers += [
             api_server.container(node),

@@ -1,4 +1,4 @@
-"""Fetches the Kubernetes and CoreDNS programs from conda-forge."""
+"""Fetches the Kubernetes, CoreDNS and SeaweedFS programs from conda-forge."""
 
 import asyncio
 from pathlib import Path
@@ -8,6 +8,7 @@ from kdeploy.lab import cache
 from kdeploy.lab.machine import Progress
 
 COREDNS_VERSION = "1.8.4"
+SEAWEEDFS_VERSION = "4.18"
 
 
 def kubernetes(version: str, progress: Progress) -> Path:
@@ -18,6 +19,11 @@ def kubernetes(version: str, progress: Progress) -> Path:
 
 def coredns(progress: Progress) -> Path:
     return _programs(f"coredns-{COREDNS_VERSION}", [f"coredns=={COREDNS_VERSION}"], progress) / "coredns"
+
+
+def seaweedfs(progress: Progress) -> Path:
+    """An S3 server, for the tests of backups."""
+    return _programs(f"seaweedfs-{SEAWEEDFS_VERSION}", [f"seaweedfs=={SEAWEEDFS_VERSION}"], progress) / "weed"
 
 
 def _programs(name: str, specs: list[str], progress: Progress) -> Path:

@@ -51,20 +51,26 @@ def host_system(progress: Progress) -> Path:
 
 
 def programs(progress: Progress) -> Path:
+    return unpacked(
+        "programs", _PROGRAM_PACKAGES, "etcd, haproxy, the CNI plugins and the registry", progress
+    )
+
+
+def unpacked(name: str, packages: str, description: str, progress: Progress) -> Path:
     """Unpacked packages. Their control files are in `control/`."""
 
     def build(target: Path) -> None:
-        progress("Fetching etcd, haproxy, the CNI plugins and the registry")
+        progress(f"Fetching {description}")
         _bootstrap(
             target,
             progress,
             "--variant=extract",
-            f"--include={_PROGRAM_PACKAGES}",
+            f"--include={packages}",
             '--extract-hook=mkdir "$1/control" && for deb in "$1"/var/cache/apt/archives/*.deb; do'
             ' dpkg-deb --field "$deb" > "$1/control/$(dpkg-deb --field "$deb" Package)"; done',
         )
 
-    return cache.cached("programs", [SUITE, _PROGRAM_PACKAGES], build)
+    return cache.cached(name, [SUITE, packages], build)
 
 
 def package_version(tree: Path, package: str) -> str:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from kdeploy.errors import InputError, KdeployError, RefusedError
-from kdeploy.lab import cache, images, machine, network
+from kdeploy.lab import cache, images, machine, network, rclone
 from kdeploy.lab.host import Host
 from kdeploy.lab.images import Build
 from kdeploy.lab.layout import Layout, cluster_file, description
@@ -47,7 +47,7 @@ class Lab:
         """Fill the cache. Nothing else downloads."""
         version = images.choose_version(kubernetes)
         machine.install_missing(_TOOLS, self._progress)
-        build = images.build(version, self._progress)
+        build = rclone.added_to(images.build(version, self._progress), self._progress)
         if preload:
             image_stores(build, self._progress)
         return build

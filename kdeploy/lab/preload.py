@@ -1,11 +1,11 @@
-"""Prepares image stores that already hold every image, by letting a throwaway host pull them."""
+"""Prepares image stores that already hold the images of a cluster, by letting a throwaway host pull them."""
 
 from contextlib import suppress
 from pathlib import Path
 
 from filelock import Timeout
 
-from kdeploy.lab import cache
+from kdeploy.lab import cache, rclone
 from kdeploy.lab.host import Host
 from kdeploy.lab.images import Build
 from kdeploy.lab.machine import Progress, run
@@ -17,7 +17,7 @@ def image_stores(build: Build, progress: Progress) -> Path:
     """A directory of `docker` and `kdeploy`, to be copied into a host's /var/lib."""
     script = render(
         "lab/preload.sh.j2",
-        images=sorted(build.images.values()),
+        images=sorted(image for key, image in build.images.items() if key != rclone.KEY),
         pod_images=[build.images[key] for key in ("pod_infra_container", "coredns")],
     )
 

@@ -7,16 +7,17 @@ from shlex import quote
 from kdeploy.clients.etcd import EtcdClient
 from kdeploy.desired import etcd, layout
 from kdeploy.desired.model import digest
+from kdeploy.desired.snapshots import BEFORE_CHANGE
 from kdeploy.errors import KdeployError
 from kdeploy.observe.etcd import EtcdView, read_etcd
 from kdeploy.observed import Json, Member, has_quorum, member_name, peer_url
 from kdeploy.plan import actions
 from kdeploy.plan.etcd import RECOVER
 from kdeploy.runner.control import StoppedError
+from kdeploy.snapshots import names, on_host
 from kdeploy.steps import containers, health
 from kdeploy.steps.context import Context
 from kdeploy.steps.hosts import set_etcd_data_aside
-from kdeploy.templating import render
 
 KEPT_SNAPSHOTS = 10
 
@@ -48,12 +49,9 @@ def form_etcd(context: Context, _: str, action: actions.FormEtcd) -> None:
 
 
 def snapshot_etcd(context: Context, node: str, _: actions.SnapshotEtcd) -> None:
-    script = render("host/snapshot.sh.j2", paths=context.paths, inside=etcd.SNAPSHOT_DIR, kept=KEPT_SNAPSHOTS)
-    remedy = (
-        f"Check etcd's health and the free space in {context.paths.snapshots}. The members have not changed."
-    )
     context.control.obtain("etcd to have a quorum", lambda: _read(context, [node]), "component", node)
-    context.host(node).root.run(script, timeout=context.config.timeouts.component, remedy=remedy)
+    name, timeout = names.stamped(BEFORE_CHANGE), context.config.services.etcd.backup_config.timeout
+    on_host.take(context.host(node), context.paths, name, context.ledger.content, timeout, KEPT_SNAPSHOTS)
 
 
 def join_etcd(context: Context, node: str, action: actions.JoinEtcd) -> None:

@@ -1,4 +1,4 @@
-"""Saves the state during a run: locally first, then on each control-plane host."""
+"""Saves the state during a run: locally first, then on each control-plane and etcd host."""
 
 import threading
 from collections.abc import Callable, Mapping
@@ -29,6 +29,12 @@ class Ledger:
     def state(self) -> State:
         assert self._store.state
         return self._store.state
+
+    @property
+    def content(self) -> bytes:
+        """The state file as last saved."""
+        with self._lock:
+            return self._store.content
 
     def save(self, state: State) -> None:
         with self._lock:

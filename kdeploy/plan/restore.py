@@ -1,0 +1,167 @@
+"""Plans the parts of a restore that `up` has no steps for: new etcd data everywhere, and a tidy API."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from kdeploy.config import Role
+from kdeploy.desired import layout
+from kdeploy.desired.model import Addon
+from kdeploy.errors import RefusedError
+from kdeploy.observed import member_name, peer_url
+from kdeploy.plan import actions, guards
+from kdeploy.plan.graph import Graph, Plan, Step
+from kdeploy.plan.situation import Situation
+from kdeploy.state.model import Leftover, NodeRecord, State
+
+# Each holds a cache of what the API said. Pods, and the proxy that has no such cache, keep running.
+_STOPPED_FIRST = (layout.KUBELET, layout.KUBE_PROXY, layout.SCHEDULER, layout.CONTROLLER_MANAGER)
+
+
+@dataclass(frozen=True)
+class Seed:
+    """What every new member is built from."""
+
+    database: Path
+    """On this machine, compressed."""
+    token: str
+    revision: int
+
+
+@dataclass(frozen=True)
+class UnpackSnapshot(actions.StartsEtcd):
+    verb = "unpack snapshot"
+    seed: Seed
+    record: NodeRecord
+    members: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
+class SwapEtcdData(actions.StartsEtcd):
+    verb = "restore etcd"
+
+
+@dataclass(frozen=True)
+class TidyRestored(actions.Action):
+    verb = "tidy restored objects"
+    addons: tuple[Addon, ...]
+
+
+@dataclass(frozen=True)
+class NoteStage(actions.Action):
+    verb = "save state"
+    stage: str
+
+
+def check_restorable(situation: Situation) -> None:
+    """Whatever cannot be stopped must be dead, or it would go on serving the old data."""
+    guards.check_roster(situation)
+    roster, observed = situation.roster, situation.observed
+    for record in roster.leaving:
+        if record.name in observed.hosts:
+            raise RefusedError(
+                f"this node at {record.login.address} is alive, and the cluster file does not list it",
+                code="node_unlisted",
+                node=record.name,
+                remedy="List it again, and remove it after the restore. "
+                "To try a snapshot beside a live cluster, run `kdeploy up` on the new hosts first.",
+            )
+    unreached = [record for record in roster.staying if record.name not in observed.hosts]
+    serving = {member.peer_url for member in observed.members if member.healthy}
+    live = observed.api.live_nodes if observed.api else frozenset()
+    for record in (*unreached, *roster.leaving, *roster.replaced):
+        gone = record in roster.replaced or record.name in roster.blank
+        if peer_url(record.ip) in serving or (record.is_critical and not gone and record.name in live):
+            raise RefusedError(
+                f"the host at {record.login.address} still serves the cluster, and cannot be reached to stop it",
+                code="host_down",
+                node=record.name,
+                remedy="List it and repair its SSH, or turn it off and try again in a minute.",
+            )
+    if not any(record.name in observed.hosts for record in situation.staying(Role.ETCD)):
+        raise guards.last_of_role("working etcd")
+
+
+def without_the_dead(situation: Situation) -> State:
+    """Nodes that are gone leave the state at once: the restored data has nothing of theirs to drain."""
+    roster, state = situation.roster, situation.state
+    # Should lost members come back together, no API server may still have their addresses.
+    nodes = tuple(
+        record if record.name in situation.observed.hosts else record.but(roles=record.roles - {Role.ETCD})
+        for record in roster.staying
+    )
+    gone = {record.host_id for record in (*roster.leaving, *roster.replaced)}
+    uncleaned = [
+        Leftover(name=record.name, host_id=record.host_id, login=record.login)
+        for record in roster.leaving
+        if record.name not in roster.blank
+    ]
+    return state.but(
+        nodes=nodes,
+        retired_hosts=tuple(sorted({*state.retired_hosts, *gone})),
+        leftovers=(*state.leftovers, *uncleaned),
+    )
+
+
+def plan_swap(situation: Situation, state: State, seed: Seed, next_stage: str) -> Plan:
+    """Nothing is recorded or stopped until every etcd host has built a member from the snapshot."""
+    graph, specs = Graph(), situation.specs
+    records = [record for record in state.nodes if Role.ETCD in record.roles]
+    members = tuple((member_name(record.name), peer_url(record.ip)) for record in records)
+    containers = {record.name: specs[record.name].containers[layout.ETCD] for record in records}
+    pulls = _pull_images(graph, situation)
+    unpacked = [
+        graph.add(r.name, UnpackSnapshot(containers[r.name], seed, r, members), "check it", pulls.get(r.name))
+        for r in records
+    ]
+    noted = graph.add(None, actions.SaveState(state), "note the restore", *unpacked, *pulls.values())
+    stopped = _stop(graph, situation, noted)
+    swapped = []
+    for name, spec in specs.items():
+        host, last = situation.observed.hosts[name], stopped
+        identity = host.facts.identity
+        if stale := identity and identity.host_id != spec.record.host_id and identity.host_id:
+            last = graph.add(name, actions.CleanHost(stale), "it still holds a removed node", last)
+        if stale or layout.IDENTITY not in host.files:
+            last = graph.add(name, actions.ClaimHost(spec.record.host_id), "new host", last)
+        if name in containers:
+            reason = "its old data is set aside" if host.has_etcd_data else "new member"
+            last = graph.add(name, SwapEtcdData(containers[name]), reason, last)
+        elif layout.ETCD in host.containers and not stale:
+            last = graph.add(name, actions.Uninstall((layout.ETCD,)), "it gave up the role", last)
+        swapped.append(last)
+    formed = graph.add(None, actions.FormEtcd(tuple(containers.items())), "from the snapshot", *swapped)
+    graph.add(None, NoteStage(next_stage), "the data is back", formed)
+    return graph.finish()
+
+
+def plan_tidy(situation: Situation, next_stage: str) -> Plan:
+    graph = Graph()
+    tidied = graph.add(None, TidyRestored(situation.addons), "nodes and leaders have changed since")
+    graph.add(None, NoteStage(next_stage), "only the ordinary start remains", tidied)
+    return graph.finish()
+
+
+def _pull_images(graph: Graph, situation: Situation) -> Mapping[str, Step]:
+    pulls = {}
+    for name, spec in situation.specs.items():
+        needed = [container.image for container in spec.containers.values()]
+        needed += [image for setup in spec.setups.values() for image in setup.images]
+        present = situation.observed.hosts[name].images
+        if missing := tuple(image for image in dict.fromkeys(needed) if image not in present):
+            reason = ", ".join(image.rpartition("/")[2] for image in missing)
+            pulls[name] = graph.add(name, actions.PullImages(missing), reason)
+    return pulls
+
+
+def _stop(graph: Graph, situation: Situation, last: Step) -> Step:
+    """API servers before etcd: one that has lost etcd is slow to stop."""
+    for names in ((*_STOPPED_FIRST, layout.API_SERVER), (layout.ETCD,)):
+        stopped = graph.milestone("stopped", last)
+        candidates = [each for name in names for each in (name, layout.previous(name))]
+        for node, host in situation.observed.hosts.items():
+            # One that is waiting for its next restart does not count as running.
+            if present := tuple(name for name in candidates if name in host.containers):
+                stopped.after(graph.add(node, actions.StopContainers(present), "the data is replaced", last))
+        last = stopped
+    return last
