@@ -1,6 +1,7 @@
 """Plans etcd: founding it, repairing it, and changing its members one at a time without losing quorum."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from kdeploy.config import Role
 from kdeploy.desired.layout import ETCD
@@ -65,6 +66,8 @@ class EtcdPlanner:
             )
             for name, spec in founders.items()
         ]
+        # A host runs root commands one at a time, and everything else waits for etcd.
+        stages.claimed.update(zip(founders, started, strict=True))
         stages.etcd_grown.after(
             graph.add(None, actions.FormEtcd(tuple(founders.items())), "new cluster", *started)
         )
@@ -98,7 +101,10 @@ class EtcdPlanner:
             # etcd itself takes no new member while it has one that is down.
             self._graph.held += [f"joining {record.name} to etcd" for record in joiners]
             joiners = []
-        self._prove_quorum(members, dead, joiners, live)
+        # Members that are only stopped start before any leaves, and each removal checks the quorum again.
+        stopped = [m for name, m in kept.items() if name in self._hosts and not self._hosts[name].runs(ETCD)]
+        repaired = [replace(m, healthy=True) if m in stopped else m for m in members]
+        self._prove_quorum(repaired, dead, joiners, live)
 
         running = [record for record in self._answering if record.name in kept]
         moving = {
