@@ -14,7 +14,7 @@ from kdeploy.observed import HostSeen, Json
 def coredns(cluster: ClusterInputs, hosts: Mapping[str, HostSeen]) -> list[Json]:
     config, dns = cluster.config, cluster.config.dns
     workers = [record.name for record in cluster.by_role[Role.WORKER]]
-    cores = sum(getattr(hosts[name].facts, "cores", 1) for name in workers if name in hosts)
+    cores = sum(hosts[name].facts.cores for name in workers if name in hosts)
     replicas = replica_count(dns.linear_autoscaler_params, len(workers), cores)
     tainted = {node.name for node in config.nodes if node.taints}
     # CoreDNS does not start if it is told to forward to an empty list.

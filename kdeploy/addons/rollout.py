@@ -32,7 +32,7 @@ def live_workloads(api: KubernetesClient, kinds: tuple[str, ...] = placement.WOR
 
 
 def addon_of(workload: Json) -> str:
-    return str(workload["metadata"]["labels"][LABEL])
+    return str(workload["metadata"].get("labels", {}).get(LABEL, workload["metadata"]["name"]))
 
 
 def label(workload: Json) -> str:

@@ -1,5 +1,133 @@
-"""Seeing what is wrong."""
+"""`status`, `verify`, `support-bundle` and `version`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
+from kdeploy.api.diagnostics import PATIENCE
+from kdeploy.cli.driving import driving
+from kdeploy.cli.options import DEFAULT_CONFIG, AgentAuth, ConfigPath, Format, Output, seconds
+from kdeploy.cli.reporting import command, table
+from kdeploy.errors import KdeployError
+from kdeploy.reports import HEALTHY, ClusterStatus, Dated, EtcdStatus, Finding, NodeStatus
+
 app = typer.Typer()
+
+
+@app.command()
+def status(
+    config: ConfigPath = DEFAULT_CONFIG, agent: AgentAuth = False, output: Output = Format.TEXT
+) -> None:
+    """Show the health of nodes, etcd and add-ons. Exits 1 if something is unhealthy."""
+    with command(output) as report:
+        with driving(config, agent=agent) as cluster:
+            found = cluster.status()
+        report.add(healthy=found.healthy, **asdict(found))
+        report.say("\n".join(_status_lines(found)))
+        _fail_on(
+            found.problems,
+            "unhealthy",
+            "`kdeploy up` restarts what has stopped; see docs/troubleshooting.md.",
+        )
+
+
+@app.command()
+def verify(
+    config: ConfigPath = DEFAULT_CONFIG,
+    timeout: Annotated[
+        float, typer.Option(parser=seconds, metavar="SECONDS", help="How long each check may take to pass.")
+    ] = PATIENCE,
+    agent: AgentAuth = False,
+    output: Output = Format.TEXT,
+) -> None:
+    """Prove that pods, their network, DNS, logs, exec and ingress work."""
+    with command(output) as report:
+        with driving(config, agent=agent) as cluster:
+            found = cluster.verify(timeout=timeout)
+        report.add(**asdict(found))
+        report.say(table([(check.name, check.outcome, check.detail) for check in found.checks]))
+        _fail_on(
+            found.problems, "verify_failed", "See docs/troubleshooting.md, or raise --timeout on slow hosts."
+        )
+
+
+@app.command()
+def support_bundle(
+    file: Annotated[
+        Path | None, typer.Argument(help="The .tar.gz file to write.", show_default=False)
+    ] = None,
+    config: ConfigPath = DEFAULT_CONFIG,
+    agent: AgentAuth = False,
+    output: Output = Format.TEXT,
+) -> None:
+    """Collect logs, facts and settings in one archive, with secrets removed."""
+    with command(output) as report, driving(config, agent=agent) as cluster:
+        path = cluster.support_bundle(file)
+        report.add(path=path.absolute())
+        report.say(
+            f"Wrote {path}. It holds host names and addresses, so look through it before you share it."
+        )
+
+
+@app.command()
+def version(
+    config: ConfigPath = DEFAULT_CONFIG, agent: AgentAuth = False, output: Output = Format.TEXT
+) -> None:
+    """Show the versions of kdeploy, the API server and the kubelets."""
+    with command(output) as report, driving(config, agent=agent) as cluster:
+        found = cluster.versions()
+        report.add(**asdict(found))
+        report.say(f"kdeploy {found.kdeploy}")
+        report.say(f"Server Version: {found.server or f'none, as there is no {cluster.files.state}'}")
+        for name, text in found.kubelets.items():
+            report.say(f"kubelet on {name}: {text}")
+
+
+def _fail_on(problems: Sequence[Finding], code: str, remedy: str) -> None:
+    if problems:
+        count = f"{len(problems)} problem{'' if len(problems) == 1 else 's'}"
+        named = {name for problem in problems for name in problem.nodes}
+        message = "\n  ".join((f"{count}:", *map(str, problems)))
+        raise KdeployError(message, code=code, node=named.pop() if len(named) == 1 else None, remedy=remedy)
+
+
+def _status_lines(found: ClusterStatus) -> Iterator[str]:
+    yield f"Kubernetes {found.kubernetes_version}, API {'up' if found.api else 'down'}\n"
+    yield table(
+        [("NODE", "ADDRESS", "ROLES", "VERSION", "READY", "COMPONENTS"), *map(_node_row, found.nodes)]
+    )
+    if found.etcd:
+        yield "\n" + table([("ETCD", "STATE", "VERSION", "SIZE"), *map(_etcd_row, found.etcd)])
+    if found.addons:
+        yield "\n" + table([("ADD-ON", "STATE"), *found.addons.items()])
+    if found.drift:
+        drift = f"`up` has {len(found.drift)} step(s) to do; see `kdeploy plan`"
+    else:
+        drift = "not known" if found.drift is None else "none"
+    rows = [
+        ("First expiry:", _dated(found.first_expiry)),
+        ("Newest snapshot:", _dated(found.newest_snapshot)),
+    ]
+    yield "\n" + table([*rows, ("Drift:", drift)])
+    yield from (f"Warning: {warning}" for warning in found.warnings)
+
+
+def _node_row(node: NodeStatus) -> tuple[str, ...]:
+    failing = ", ".join(name for name, text in node.components.items() if text != HEALTHY)
+    components = "unreachable" if not node.reachable else f"unhealthy: {failing}" if failing else HEALTHY
+    ready = {True: "yes", False: "no", None: "?"}[node.ready]
+    return node.name, node.address, ",".join(node.roles), node.version or "?", ready, components
+
+
+def _etcd_row(member: EtcdStatus) -> tuple[str, ...]:
+    state = "unhealthy" if not member.healthy else "leader" if member.leader else "follower"
+    return member.node, state, member.version or "?", f"{member.size / 10**6:.1f} MB" if member.size else "?"
+
+
+def _dated(dated: Dated | None) -> str:
+    if not dated:
+        return "none"
+    return f"{dated.time:%Y-%m-%d %H:%M} UTC, {dated.name}{f' on {dated.node}' if dated.node else ''}"

@@ -105,4 +105,8 @@ class LiveProgress(PlainProgress):
 
 
 def progress() -> PlainProgress:
-    return LiveProgress() if sys.stderr.isatty() and not verbosity.quiet else PlainProgress()
+    return (
+        LiveProgress()
+        if sys.stderr.isatty() and not (verbosity.quiet or verbosity.debug)
+        else PlainProgress()
+    )

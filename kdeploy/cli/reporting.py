@@ -2,9 +2,7 @@
 
 import json
 import signal
-import sys
-import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -53,10 +51,19 @@ class Report:
         return error.exit_code if error else self.exit_code
 
 
+def table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
 @contextmanager
 def command(output: Format) -> Iterator[Report]:
     report = Report(output)
     error = None
+    if verbosity.debug:
+        from kdeploy.cli import debugging
+
+        debugging.start_log()
     # Ending through an exception is what releases the locks.
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         number = getattr(signal, name, None)
@@ -68,7 +75,7 @@ def command(output: Format) -> Iterator[Report]:
         raise
     except (Exception, KeyboardInterrupt) as caught:
         if verbosity.debug:
-            traceback.print_exc(file=sys.stderr)
+            typer.echo(debugging.describe_failure(caught), err=True)
         error = _explain(caught)
     if exit_code := report.finish(error):
         raise typer.Exit(exit_code)

@@ -1,0 +1,53 @@
+"""Takes secrets out of text that is meant to be passed on."""
+
+import base64
+import json
+import re
+from collections.abc import Iterable
+from urllib.parse import quote
+
+REMOVED = "[removed]"
+_NAME = r"passw|passphrase|secret|token|credential|api[_-]?key|access[_-]?key|private[_-]?key"
+SENSITIVE_NAME = re.compile(_NAME, re.IGNORECASE)
+# Anything shorter would match ordinary text everywhere.
+_SHORTEST = 4
+_PATTERNS = (
+    (
+        re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)", re.S),
+        REMOVED,
+    ),
+    (re.compile(r"\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"), REMOVED),
+    (re.compile(r"(?<=://)[^/\s\"']+(?=@)"), REMOVED),
+    (re.compile(r"(?i)(authorization\W{1,4}(?:bearer|basic) +)[^\s\"']+"), rf"\1{REMOVED}"),
+    # A value that starts with a slash is the path of a file, which is worth seeing.
+    (
+        re.compile(
+            rf"(?i)((?:{_NAME})[\w-]{{0,40}}(?:=|\": ?))(\"[^\"/][^\"\n]*\"|[^\s\"'&/,{{\[][^\s\"'&,]*)"
+        ),
+        rf'\1"{REMOVED}"',
+    ),
+)
+
+
+class Redactor:
+    """Removes the given secrets in each form that they travel in, and whatever else looks like one."""
+
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        forms = {form for secret in secrets for form in _forms(secret) if len(form) >= _SHORTEST}
+        self._forms = sorted(forms, key=len, reverse=True)
+
+    def __call__(self, text: str) -> str:
+        for form in self._forms:
+            text = text.replace(form, REMOVED)
+        for pattern, replacement in _PATTERNS:
+            text = pattern.sub(replacement, text)
+        return text
+
+
+def _forms(secret: str) -> list[str]:
+    if len(secret) < _SHORTEST:
+        return []
+    # A log may hold a key one line at a time. Shorter lines are headers, or too common to mean anything.
+    lines = [line.strip() for line in secret.splitlines() if len(line.strip()) >= 20 and "-----" not in line]
+    encoded = base64.b64encode(secret.encode(errors="replace")).decode()
+    return [secret, encoded, json.dumps(secret)[1:-1], quote(secret, safe="", errors="replace"), *lines]
