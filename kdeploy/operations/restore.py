@@ -19,7 +19,7 @@ from kdeploy.observed import HostSeen
 from kdeploy.operations import next_state, recover_etcd, recover_state, restore_state, teardown
 from kdeploy.operations.assessment import Assessment, assess
 from kdeploy.operations.backups import require_own_etcd, shelf_of
-from kdeploy.operations.converge import carry_out
+from kdeploy.operations.converge import Consent, carry_out
 from kdeploy.operations.execution import context_for, run_plan
 from kdeploy.operations.session import Confirm, Session, Workspace, changing
 from kdeploy.operations.survey import survey_listed
@@ -76,10 +76,10 @@ def restore(workspace: Workspace, request: Request) -> Result:
                 with scratch_beside(session.files.state) as scratch:
                     _swap(session, request, _verify(session, request, scratch), steps)
             if _stage(session, request) == RESTORED:
-                assessment = assess(session, survey_listed(session), membership_only=True)
+                assessment = _reassess(session, request, membership_only=True)
                 _run(session, assessment, make_plan(assessment.situation), steps)
                 _run(session, assessment, planner.plan_tidy(assessment.situation, TIDIED), steps)
-            assessment = assess(session, survey_listed(session))
+            assessment = _reassess(session, request)
             result = carry_out(session, assessment, make_plan(assessment.situation))
             context_for(session, assessment.survey, assessment.clients).ledger.update(
                 lambda state: state.but(intent=_suspended(state.intent))
@@ -88,6 +88,13 @@ def restore(workspace: Workspace, request: Request) -> Result:
         last = error.result or Result(failed_nodes=(error.node,) if error.node else ())
         raise replace(last, steps=(*steps, *last.steps)).failing(error) from error.__cause__
     return replace(result, steps=(*steps, *result.steps))
+
+
+def _reassess(session: Session, request: Request, *, membership_only: bool = False) -> Assessment:
+    """The file may have lost nodes since a run that was cut short."""
+    survey = survey_listed(session, request.cert_dir)
+    Consent(request.yes, confirm=request.confirm).require(survey.roster)
+    return assess(session, survey, membership_only=membership_only)
 
 
 def _stage(session: Session, request: Request) -> str | None:

@@ -1,5 +1,6 @@
 """Reads and verifies a snapshot file: kdeploy's, plain or encrypted, RKE's zip, or a bare etcd snapshot."""
 
+import errno
 import gzip
 import hashlib
 import tarfile
@@ -20,9 +21,10 @@ from kdeploy.snapshots import sealing
 MANIFEST, STATE, DATABASE = "manifest.json", "cluster.kdstate", "etcd.db"
 CHUNK = 1 << 20
 _DIGEST = 32
-_LARGEST_TEXT = 256 << 20
 # bbolt's mark, after the first page's header.
 _BOLT_MAGIC, _BOLT_OFFSET = bytes.fromhex("edda0ced"), 16
+# zipfile raises RuntimeError for a feature that it lacks, which a changed byte can ask for.
+_MALFORMED = (EOFError, RuntimeError, ValidationError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
 
 Sink = Callable[[bytes], object]
 
@@ -57,9 +59,12 @@ def read(
     with path.open("rb") as file:
         try:
             return _read_any(file, label, passphrase, scratch, sink)
-        except (EOFError, tarfile.ReadError) as error:
-            raise _damaged(label, "it ends early, or was altered") from error
-        except (ValidationError, tarfile.TarError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
+        except _MALFORMED as error:
+            raise _damaged(label, "it was cut short or altered") from error
+        except OSError as error:
+            # A damaged zip can make the reader seek to before its start. A full disk is another matter.
+            if error.errno not in (None, errno.EINVAL):
+                raise
             raise _damaged(label, "it was cut short or altered") from error
         except ValueError as error:
             raise _damaged(label, str(error)) from error
@@ -91,12 +96,12 @@ def _read_tar(file: IO[bytes], label: str, sink: Sink) -> Contents:
                 continue
             name = member.name.removeprefix("./")
             if name == MANIFEST:
-                text = content.read(_LARGEST_TEXT)
+                text = content.read()
                 if _Versioned.model_validate_json(text).format > FORMAT:
                     raise sealing.too_new(label)
                 manifest = Manifest.model_validate_json(text)
             elif name == STATE:
-                state = content.read(_LARGEST_TEXT)
+                state = content.read()
             elif name == DATABASE and not digest:
                 digest = _read_database(content, sink)
         # gzip compares its checksum only at the very end.
@@ -122,7 +127,7 @@ def _read_zip(file: IO[bytes], sink: Sink) -> Contents:
         if not states:
             return Contents()
         with members.open(states[0]) as state:
-            return Contents(rke_state=state.read(_LARGEST_TEXT))
+            return Contents(rke_state=state.read())
 
 
 def _read_database(source: IO[bytes], sink: Sink) -> str:
