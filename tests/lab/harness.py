@@ -62,7 +62,10 @@ class Harness(Lab):
 
     def kdeploy(self, *args, check=True, cwd=None, env=None, **options):
         """`env` adds to the environment."""
-        return run([*KDEPLOY, *args], check=check, **self._surroundings(cwd, env), **options)
+        start = time.monotonic()
+        result = run([*KDEPLOY, *args], check=check, **self._surroundings(cwd, env), **options)
+        print("kdeploy", *args, f"took {time.monotonic() - start:.1f} s\n{result.stderr}")
+        return result
 
     def spawn(self, *args, cwd=None, env=None, **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
