@@ -19,6 +19,8 @@ from kdeploy.steps.context import Context
 # The kubelet checks its flags and feature gates before it looks for this file.
 _NO_CONFIG = "/kdeploy-trial"
 _EXITING = {layout.KUBELET: f"--config={_NO_CONFIG}", layout.KUBE_PROXY: "--write-config-to=/dev/null"}
+# Failures that come after those checks. Asked to write its settings, kube-proxy fills in fewer defaults.
+_FAR_ENOUGH = {layout.KUBELET: "failed to load kubelet config file", layout.KUBE_PROXY: "failed validate"}
 _UNKNOWN = re.compile(r"(unknown flag|flag provided but not defined|unrecognized feature gate): [^\s\"]+")
 _CAUSE = re.compile(r'^(Error:|error:|docker:|invalid |panic:|exec )|command failed|"(fatal|panic)"')
 
@@ -37,7 +39,7 @@ def etcd_version(host: Host, image: str) -> Version | None:
 
 
 def judge(name: str, status: int, output: str, node: str) -> None:
-    if status == 0 or (name == layout.KUBELET and "failed to load kubelet config file" in output):
+    if status == 0 or (name in _FAR_ENOUGH and _FAR_ENOUGH[name] in output):
         return
     setting = f"`services.{health.SERVICE_KEYS[name]}`" if name in health.SERVICE_KEYS else None
     if setting and (unknown := _UNKNOWN.search(output)):
