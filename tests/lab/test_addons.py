@@ -1,0 +1,279 @@
+"""Users' add-ons, DNS options and ingress, on one cluster of two hosts."""
+
+import http.client
+import json
+import ssl
+
+import pytest
+
+from tests.lab import traefik
+from tests.lab.harness import eventually
+from tests.lab.workloads import apply, deployment, failed, planned, pod_spec, running_pod, up
+
+NAME_SERVER = "10.43.0.53"
+COREFILE = """
+.:5301 {
+    hosts {
+        192.0.2.7 db.corp.test
+    }
+}
+.:5302 {
+    hosts {
+        192.0.2.8 www.outside.test
+    }
+}
+"""
+# The resource comes before its definition and its namespace, as in a file that nobody has sorted.
+WIDGETS = """
+apiVersion: example.test/v1
+kind: Widget
+metadata: {name: first, namespace: shop}
+spec: {size: 3}
+---
+apiVersion: v1
+kind: Secret
+metadata: {name: login, namespace: shop}
+stringData: {password: "a $word {{ x }}"}
+---
+apiVersion: v1
+kind: ResourceQuota
+metadata: {name: rewritten, namespace: shop}
+spec: {hard: {cpu: 0.5, memory: 1024Mi}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: widgets.example.test}
+spec:
+  group: example.test
+  scope: Namespaced
+  names: {kind: Widget, plural: widgets}
+  versions:
+  - name: v1
+    served: yes
+    storage: yes
+    schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
+---
+apiVersion: v1
+kind: Namespace
+metadata: {name: shop}
+"""
+
+
+def config_map(name, **data):
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}
+
+
+def service(name, ports, **spec):
+    spec |= {"selector": {"app": name}, "ports": ports}
+    return {"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": spec}
+
+
+def website(lab):
+    backend = {"service": {"name": "web", "port": {"number": 8080}}}
+    rule = {"host": "web.test", "http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]}}
+    ingress = {"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": "web"}}
+    return [
+        deployment(lab, "web", "n2"),
+        service("web", [{"port": 8080}]),
+        ingress | {"spec": {"rules": [rule]}},
+    ]
+
+
+def name_server(lab, image):
+    server = deployment(lab, "names", "n1")
+    spec = server["spec"]["template"]["spec"]
+    mounts = [{"name": "config", "mountPath": "/config"}]
+    spec["containers"] = [
+        {"name": "dns", "image": image, "args": ["-conf=/config/Corefile"], "volumeMounts": mounts}
+    ]
+    spec["volumes"] = [{"name": "config", "configMap": {"name": "names"}}]
+    ports = [{"name": f"dns{port}", "port": port, "protocol": "UDP"} for port in (5301, 5302)]
+    return [server, config_map("names", Corefile=COREFILE), service("names", ports, clusterIP=NAME_SERVER)]
+
+
+def write(lab, name, *objects):
+    (lab.directory / "manifests" / name).write_text(
+        json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+    )
+
+
+def exists(lab, *what):
+    return bool(lab.kubectl("get", *what, "--ignore-not-found", "--output=name").stdout)
+
+
+def reasons(lab):
+    return {step["action"]: step["reason"] for step in lab.kdeploy("plan", "--output=json").json["steps"]}
+
+
+@pytest.fixture(scope="module")
+def lab(boot_for_module):
+    image = traefik.publish()
+    lab = boot_for_module(nodes=1, workers=1)
+    (lab.directory / "manifests").mkdir()
+    with lab.edit() as config:
+        config["system_images"]["traefik"] = image
+        config["ingress"] = {"provider": "traefik"}
+        config["dns"] = {
+            "stubdomains": {"corp.test": [f"{NAME_SERVER}:5301"]},
+            "upstreamnameservers": [f"{NAME_SERVER}:5302"],
+        }
+        config["addons"] = WIDGETS
+        config["addons_include"] = ["manifests"]
+        write(lab, "site.json", *website(lab), *name_server(lab, config["system_images"]["coredns"]))
+    print(up(lab).stderr)
+    return lab
+
+
+@pytest.fixture
+def extra(lab):
+    """Writes one more manifest, which is gone again after the test."""
+    yield lambda *objects: write(lab, "extra.json", *objects)
+    (lab.directory / "manifests/extra.json").unlink(missing_ok=True)
+    up(lab)
+
+
+def test_a_crd_and_its_resource_apply_in_one_run_and_the_next_changes_nothing(lab):
+    def versions():
+        kinds = "widgets,secrets,resourcequotas,configmaps,services,ingresses,clusterroles"
+        return [item["metadata"]["resourceVersion"] for item in lab.kubectl_json("get", kinds, "-A")["items"]]
+
+    assert lab.kubectl_json("get", "widget", "first", "-n", "shop")["spec"] == {"size": 3}
+    password = lab.kubectl(
+        "get", "secret", "login", "-n", "shop", "--template={{.data.password | base64decode}}"
+    )
+    assert password.stdout == "a $word {{ x }}"
+    before = versions()
+    again = up(lab).json
+    assert (again["steps"], again["changed"], again["pending"]) == ([], False, [])
+    assert versions() == before
+
+
+def test_a_request_from_outside_reaches_a_pod_through_traefik(lab):
+    def fetch(connection):
+        try:
+            connection.request("GET", "/", headers={"Host": "web.test"})
+            return connection.getresponse().read().decode().strip()
+        except OSError as error:
+            raise AssertionError(error) from error
+        finally:
+            connection.close()
+
+    pod = running_pod(lab, "web")["metadata"]["name"]
+    plain = http.client.HTTPConnection(lab.address("n1"), timeout=5)
+    # Without a certificate of the user's, Traefik signs its own.
+    secure = http.client.HTTPSConnection(
+        lab.address("n2"), timeout=5, context=ssl._create_unverified_context()
+    )
+    eventually(lambda: fetch(plain) == pod, "the page over HTTP", 30)
+    eventually(lambda: fetch(secure) == pod, "the page over HTTPS", 30)
+
+
+def test_verify_passes_through_the_ingress(lab):
+    checks = lab.kdeploy("verify", "--output=json").json["checks"]
+    assert [check["outcome"] for check in checks if check["name"] == "ingress"] == ["passed"]
+
+
+def test_a_stub_domain_and_an_upstream_resolve_from_replicas_on_both_nodes(lab):
+    def resolves(name, address):
+        return address in lab.kubectl("exec", "deploy/web", "--", "nslookup", "-type=a", name).stdout
+
+    eventually(lambda: resolves("db.corp.test.", "192.0.2.7"), "the stub domain", 30)
+    eventually(lambda: resolves("www.outside.test.", "192.0.2.8"), "the upstream", 30)
+    pods = lab.kubectl_json("get", "pods", "-n", "kube-system", "-l", "k8s-app=kube-dns")["items"]
+    assert sorted(pod["spec"]["nodeName"] for pod in pods) == ["n1", "n2"]
+
+
+def test_an_object_that_already_exists_is_taken_over_and_an_edit_is_undone(lab, extra):
+    apply(lab, config_map("earlier", colour="red"))
+    extra(config_map("earlier", colour="blue"))
+    up(lab)
+    assert lab.kubectl_json("get", "configmap", "earlier")["data"] == {"colour": "blue"}
+    lab.kubectl("patch", "configmap", "earlier", "--patch", '{"data": {"colour": "green", "mine": "x"}}')
+    lab.kubectl("delete", "widget", "first", "-n", "shop")
+    assert reasons(lab) == {"apply user-addons": "create Widget shop/first; update ConfigMap default/earlier"}
+    up(lab)
+    assert lab.kubectl_json("get", "configmap", "earlier")["data"] == {"colour": "blue", "mine": "x"}
+
+
+def test_a_dropped_object_is_deleted_and_one_made_by_hand_is_not(lab, extra):
+    namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "dropped"}}
+    extra(config_map("dropped", a="1"), config_map("remade", a="1"), namespace)
+    up(lab)
+    copied = lab.kubectl_json("get", "configmap", "dropped")["metadata"]
+    lab.kubectl("delete", "configmap", "remade")
+    copy = config_map("copy") | {"metadata": {"name": "copy", "labels": copied["labels"]}}
+    apply(lab, config_map("by-hand"), config_map("remade"), copy)
+    extra()
+    assert "delete ConfigMap default/dropped" in reasons(lab)["apply user-addons"]
+    assert "left for you to delete: Namespace dropped" in up(lab).stderr
+    assert not exists(lab, "configmap", "dropped")
+    assert all(exists(lab, "configmap", name) for name in ("by-hand", "remade", "copy"))
+    assert lab.kubectl_json("get", "namespace", "dropped")["status"]["phase"] == "Active"
+    assert planned(lab) == []
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (config_map("bad") | {"dta": {"a": "1"}}, "ConfigMap default/bad: .dta"),
+        (config_map("bad") | {"kind": "ConfigMaps"}, "ConfigMaps bad: serves no ConfigMaps"),
+    ],
+)
+def test_a_rejected_object_fails_the_run_and_is_not_retried(lab, extra, body, words):
+    extra(body)
+    error = failed(lab, "up")["error"]
+    assert error["code"] == "addon_rejected"
+    assert all(part in error["message"] for part in words.split(": "))
+
+
+def test_a_missing_image_is_reported_as_a_pull_and_a_corrected_one_rolls_out(lab, extra):
+    body = deployment(lab, "absent", "n2")
+    [container] = body["spec"]["template"]["spec"]["containers"]
+    container["image"] = f"{lab.registry}/no/such:image"
+    extra(body)
+    error = failed(lab, "up")["error"]
+    assert (error["code"], error["node"]) == ("image_pull", "n2")
+    assert f"cannot pull {container['image']}" in error["message"]
+    container["image"] = lab.busybox
+    extra(body)
+    up(lab)
+
+
+def test_a_pod_that_does_not_become_ready_shows_its_events_and_log(lab, extra):
+    body = deployment(lab, "broken", "n2")
+    body["spec"]["template"]["spec"] = spec = pod_spec(
+        lab, script="echo no database at $((6 * 7)); sleep 600"
+    )
+    spec["containers"][0]["readinessProbe"] = {"tcpSocket": {"port": 1}, "periodSeconds": 1}
+    extra(body)
+    with lab.edit() as config:
+        config["timeouts"] = {"addons": 8}
+    error = failed(lab, "up")["error"]
+    with lab.edit() as config:
+        del config["timeouts"]
+    assert "Deployment default/broken has 0 of 1" in error["message"]
+    assert "Readiness probe failed" in error["message"]
+    assert "no database at 42" in error["message"]
+
+
+@pytest.mark.long
+def test_traefik_serves_on_the_hosts_network_and_goes_when_turned_off(lab):
+    with lab.edit() as config:
+        config["ingress"] = {"network_mode": "hostNetwork", "http_port": 81, "https_port": 444}
+        config["ingress"]["update_strategy"] = {"rollingUpdate": {"maxUnavailable": 2}}
+    up(lab)
+    script = f"curl -sf -m 5 -H 'Host: web.test' http://{lab.address('n2')}:81/"
+    eventually(lambda: lab.sh("n1", script).stdout.startswith("web-"), "the page on port 81", 30)
+    with lab.edit() as config:
+        config["ingress"] = {"provider": "none"}
+    assert [step["action"] for step in up(lab).json["steps"]] == ["remove ingress"]
+    assert not exists(lab, "daemonset", "traefik", "-n", "traefik")
+    assert not exists(lab, "ingressclass", "traefik")
+    assert planned(lab) == []
+
+
+@pytest.mark.long
+def test_removing_a_node_scales_coredns_and_leaves_nothing_to_do(lab):
+    lab.kdeploy("remove-node", "n2", "--yes")
+    assert lab.kubectl_json("get", "deployment", "coredns", "-n", "kube-system")["spec"]["replicas"] == 1
+    assert planned(lab) == []

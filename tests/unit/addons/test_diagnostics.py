@@ -1,0 +1,105 @@
+import json
+import struct
+from itertools import combinations
+from types import SimpleNamespace
+
+import pytest
+
+from kdeploy.cli.debugging import describe_failure
+from kdeploy.clients.pod_exec import read_channels
+from kdeploy.errors import KdeployError, TransientError
+from kdeploy.operations.secrets_in_use import PublicConfig
+from kdeploy.operations.verify import PEERS, peers_of
+from kdeploy.redaction import Redactor
+from tests.unit.config.helpers import NODE, config_of, private_key
+
+SECRET_SETTINGS = """
+ssh_proxy_command: sshpass -p hunter01 ssh -W %h:%p jump
+private_registries: [{url: registry.test, user: me, password: hunter02}]
+proxy: {https: "http://me:hunter03@proxy.test:3128"}
+authentication: {strategy: x509|webhook, webhook: {config_file: "users: [{user: {token: hunter04}}]"}}
+ingress: {extra_envs: [{name: CF_API_KEY, value: hunter05}]}
+addons: "{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {a: hunter06}}"
+network: {manifest: "https://me:hunter07@files.test/canal.yml?token=hunter08"}
+services:
+  kube-api:
+    extra_args: {oidc-client-secret: hunter09}
+    extra_env: [DB_PASSWORD=hunter10]
+    secrets_encryption_config:
+      custom_config:
+        apiVersion: apiserver.config.k8s.io/v1
+        kind: EncryptionConfiguration
+        resources: [{resources: [secrets], providers: [{aescbc: {keys: [{name: a, secret: hunter11}]}}]}]
+  etcd:
+    backup_config:
+      s3backupconfig: {access_key: hunter12, secret_key: hunter13, bucket_name: b, endpoint: s3.test}
+"""
+
+
+def test_every_kind_of_secret_setting_is_left_out_and_then_known():
+    public = PublicConfig(config_of(NODE + SECRET_SETTINGS))
+    text = json.dumps(public.settings, default=str)
+    assert "hunter" not in text
+    assert "https://files.test/canal.yml" in text and "DB_PASSWORD" in text
+    assert "hunter" not in Redactor(public.secrets)(" ".join(f"hunter{n:02}" for n in range(2, 14)))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "GET https://me:hunter2@host/a",
+        "Authorization: Bearer hunter2",
+        '{"password": "a hunter2"}',
+        "--client-secret=hunter2 --v=2",
+        "eyJhbGciOiJSUzI1.eyJpc3MiOiJrdWJl.hunter2",
+        "-----BEGIN " + "EC PRIVATE KEY-----\nhunter2 and the log is cut short",
+    ],
+)
+def test_what_looks_like_a_secret_is_removed(text):
+    assert "hunter2" not in Redactor()(text)
+
+
+def test_a_known_key_is_removed_line_by_line_and_paths_stay():
+    key = private_key()
+    line = key.splitlines()[1]
+    assert (
+        Redactor([key])(f"12:00 {line} --private-key-file=/etc/a.key")
+        == "12:00 [removed] --private-key-file=/etc/a.key"
+    )
+
+
+def test_a_traceback_does_not_quote_what_a_parser_choked_on():
+    word = "hunter2"
+    with pytest.raises(KdeployError) as caught:
+        try:
+            int(word)
+        except ValueError as error:
+            raise KdeployError("not a number") from error
+    text = describe_failure(caught.value)
+    assert "ValueError" in text and "KdeployError: not a number" in text
+    assert word not in text
+
+
+def pipe(data, size):
+    chunks = [data[start : start + size] for start in range(0, len(data), size)]
+    return SimpleNamespace(recv=lambda _: chunks.pop(0) if chunks else b"")
+
+
+@pytest.mark.parametrize("size", [1, 7, 100_000])
+def test_exec_reads_frames_however_they_are_cut(size):
+    long = b"\x82\x7e" + struct.pack(">H", 301) + b"\x01" + b"x" * 300
+    split = b"\x02\x02\x02a" + b"\x89\x00" + b"\x80\x01b"
+    data = b"HTTP/1.1 101 Switching\r\n\r\n\x82\x01\x01" + long + split + b"\x82\x03\x03{}\x88\x00"
+    assert read_channels(pipe(data, size)) == {1: b"x" * 300, 2: b"ab", 3: b"{}"}
+
+
+def test_a_refused_exec_says_why():
+    with pytest.raises(TransientError, match=r"500 .* error dialing backend"):
+        read_channels(pipe(b"HTTP/1.1 500 Internal\r\n\r\nerror dialing backend", 1000))
+
+
+@pytest.mark.parametrize("count", [2, 3, 2 * PEERS + 1])
+def test_verify_tries_every_pair(count):
+    names = [f"n{number:02}" for number in range(count)]
+    tried = {tuple(sorted((name, peer))) for name in names for peer in peers_of(name, names)}
+    assert tried == set(combinations(names, 2))
