@@ -25,6 +25,7 @@ class Facts:
     """Equal for two connections only if they reach one running system."""
     architecture: str = "x86_64"
     mtu: int = 1500
+    cores: int = 1
     cgroup_v2: bool = True
     containerd: str = "/usr/bin/containerd"
     containerd_major: int = 1
@@ -32,6 +33,8 @@ class Facts:
     open_files: int = 1048576
     resolv_conf: str = "/etc/resolv.conf"
     has_nameservers: bool = True
+    docker_proxy: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
+    """Docker's HTTP_PROXY, HTTPS_PROXY and NO_PROXY. Only root can read them."""
 
 
 @dataclass(frozen=True)

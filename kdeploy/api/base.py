@@ -38,13 +38,18 @@ class ClusterBase:
 
         return config.read(self.files.config, strict=self._strict, ssh_agent_auth=self._ssh_agent_auth)
 
-    def _workspace(self) -> "Workspace":
+    def _workspace(self, bundle: str | PathLike[str] | None = None) -> "Workspace":
         config = self._load()
         from kdeploy.operations.session import Workspace
         from kdeploy.state.store import passphrase_from_environment
 
         passphrase = self._passphrase or passphrase_from_environment()
-        return Workspace(config, self.files, self._listener, passphrase, self._lock_timeout)
+        opened = None
+        if bundle:
+            from kdeploy.operations.images import open_bundle
+
+            opened = open_bundle(Path(bundle))
+        return Workspace(config, self.files, self._listener, passphrase, self._lock_timeout, opened)
 
     def _load(self) -> "ClusterConfig":
         from kdeploy.config import Role

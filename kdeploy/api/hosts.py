@@ -1,7 +1,84 @@
 """Checking and preparing hosts, their images, and a tunnel to the API."""
 
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+
 from kdeploy.api.base import ClusterBase
+from kdeploy.preflight.findings import CheckResult, skipped
+from kdeploy.results import Result
+
+
+@dataclass(frozen=True)
+class Preparation(Result):
+    commands: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """What ran, or would run, as root on each node that needed anything."""
+
+
+@dataclass(frozen=True)
+class SavedBundle:
+    path: Path
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Tunnel:
+    server: str
+    kubeconfig: Path
 
 
 class Hosts(ClusterBase):
-    pass
+    def check(self, *, skip_checks: Iterable[str] = ()) -> CheckResult:
+        """Examine every host, changing nothing. Findings are returned; the result's `require` raises them."""
+        skip = skipped(skip_checks)
+        from kdeploy.operations import preflight
+
+        return preflight.check(self._workspace(), skip)
+
+    def prepare(
+        self,
+        *,
+        dry_run: bool = False,
+        firewall: bool = False,
+        docker_repository: str | None = None,
+        skip_checks: Iterable[str] = (),
+    ) -> Preparation:
+        """Install Docker and set up the hosts, as root or with sudo. Then check them."""
+        skip = skipped(skip_checks)
+        from kdeploy.operations import prepare
+
+        result, commands = prepare.prepare(
+            self._workspace(), skip, dry_run=dry_run, firewall=firewall, repository=docker_repository
+        )
+        return Preparation(result.steps, commands=commands)
+
+    def list_images(self) -> list[str]:
+        """Every image that the cluster and its built-in add-ons run."""
+        from kdeploy.operations import images
+
+        workspace = self._workspace()
+        return list(images.needed(workspace.config, images.version_of(workspace)))
+
+    def save_images(
+        self, path: str | PathLike[str], *, platforms: Sequence[str] = (), extra_images: Sequence[str] = ()
+    ) -> SavedBundle:
+        """Write a bundle straight from the registries, for linux/amd64 unless `platforms` are given."""
+        from kdeploy.operations import images
+
+        return SavedBundle(Path(path), images.save(self._workspace(), Path(path), platforms, extra_images))
+
+    def load_images(self, bundle: str | PathLike[str]) -> Result:
+        """Send each host the images of a bundle that it needs and lacks."""
+        from kdeploy.operations import images
+
+        return images.send(self._workspace(Path(bundle)))
+
+    @contextmanager
+    def tunnel(self, *, port: int = 0, kubeconfig: str | PathLike[str] | None = None) -> Iterator[Tunnel]:
+        """Offer the API on a loopback port, any free one by default, until the block ends."""
+        from kdeploy.operations.tunnel import tunnel
+
+        with tunnel(self._workspace(), port, Path(kubeconfig) if kubeconfig else None) as (server, path):
+            yield Tunnel(server, path)

@@ -39,6 +39,16 @@ LockTimeout = Annotated[
     ),
 ]
 AgentAuth = Annotated[bool, typer.Option("--ssh-agent-auth", help="Log in with the SSH agent.")]
+SkipChecks = Annotated[
+    list[str] | None,
+    typer.Option("--skip-check", metavar="NAME", help="Waive a check of the hosts, or `all`; repeat it."),
+]
+IgnoreDockerVersion = Annotated[
+    bool, typer.Option("--ignore-docker-version", help="The same as --skip-check docker-version.")
+]
+BundlePath = Annotated[
+    Path | None, typer.Option("--bundle", metavar="FILE", help="Take images from a file of `images save`.")
+]
 DrainTimeout = Annotated[
     float | None,
     typer.Option(

@@ -1,17 +1,31 @@
 """The pod runtime: a second instance of the host's containerd, with CNI plugins and the pods' images."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from shlex import quote
 
 from kdeploy.config import ClusterConfig, Role
-from kdeploy.desired import layout
+from kdeploy.desired import http_proxy, layout
 from kdeploy.desired.inputs import NodeInputs
-from kdeploy.desired.model import File, Setup
+from kdeploy.desired.model import File, Setup, digest
 from kdeploy.image_reference import DOCKER_HUB, ImageReference
 from kdeploy.templating import render
 
 UNIT = "kdeploy-containerd.service"
+DOCKER_AUTHORITIES = "/etc/docker/certs.d"
+DOCKER_AUTHORITY = "kdeploy.crt"
 _DIR = layout.directory(layout.RUNTIME)
-_CTR = f"ctr --address {layout.RUNTIME_SOCKET} --namespace k8s.io"
+CTR = f"ctr --address {layout.RUNTIME_SOCKET} --namespace k8s.io"
+
+
+@dataclass(frozen=True)
+class _ProxiedRuntime(Setup):
+    """Its script exempts the nodes from the proxy. That list changing is no reason to restart every runtime."""
+
+    @cached_property
+    def digest(self) -> str:
+        return digest([(file.path, file.fingerprint) for file in self.files])
 
 
 def containerd(node: NodeInputs) -> Setup:
@@ -25,18 +39,25 @@ def containerd(node: NodeInputs) -> Setup:
         pause=node.cluster.images["pod_infra_container"],
         logins=_logins(node.config),
     )
-    unit = render("host/containerd.service.j2", facts=node.facts, config=f"{_DIR}/config.toml")
-    return Setup(
+    proxy = http_proxy.variables(node.config, node.facts.docker_proxy)
+    unit = render("host/containerd.service.j2", facts=node.facts, directory=_DIR, proxied=bool(proxy))
+    distrust = (
+        f"rm -f {DOCKER_AUTHORITIES}/*/{DOCKER_AUTHORITY}\nrmdir {DOCKER_AUTHORITIES}/* 2>/dev/null || true\n"
+    )
+    apply = distrust + _trust(node.config) + (_exempt_nodes(node) if proxy else "")
+    return (_ProxiedRuntime if proxy else Setup)(
         name=layout.RUNTIME,
         purpose="the pod runtime",
-        apply=render("host/start-unit.sh.j2", unit=UNIT),
+        apply=apply + render("host/start-unit.sh.j2", unit=UNIT),
         check=f"systemctl is-active --quiet {UNIT} && test -L /etc/systemd/system/multi-user.target.wants/{UNIT}\n",
         contents=(
             File(f"{_DIR}/config.toml", config),
             File(f"/etc/systemd/system/{UNIT}", unit, 0o644),
             *_registry_files(node.config),
+            *([File(f"{_DIR}/proxy.env", http_proxy.environment_file(proxy))] if proxy else []),
         ),
         remedy=f"See `journalctl -u {UNIT}` on the host.",
+        undo=distrust if authorities(node.config) else "",
     )
 
 
@@ -51,24 +72,61 @@ def cni_plugins(node: NodeInputs) -> Setup:
     )
 
 
+def system_pod_images(config: ClusterConfig, images: Mapping[str, str], roles: frozenset[Role]) -> list[str]:
+    has_dns = Role.WORKER in roles and config.dns.provider == "coredns"
+    return [images["pod_infra_container"], *([images["coredns"]] if has_dns else [])]
+
+
 def pod_images(node: NodeInputs) -> Setup:
-    """Docker fetches every image, so mirrors, logins and bundles serve pods by the same path."""
-    keys = ["pod_infra_container"]
-    if Role.WORKER in node.record.roles and node.config.dns.provider == "coredns":
-        keys.append("coredns")
+    """Docker fetches these, so that they are there before anything starts. A bundle may have left more."""
+    wanted = system_pod_images(node.config, node.cluster.images, frozenset(node.record.roles))
     # `docker save` drops a digest, so the runtime fetches such an image itself.
-    images = tuple(
-        node.cluster.images[key] for key in keys if not ImageReference.parse(node.cluster.images[key]).digest
-    )
-    check = f"present=$({_CTR} images list --quiet)\n"
+    images = tuple(image for image in wanted if not ImageReference.parse(image).digest)
+    check = f"present=$({CTR} images list --quiet)\n"
     check += "".join(f'echo "$present" | grep -qxF {quote(image)}\n' for image in images)
+    check += (
+        f'for names in {quote(waiting_images(node.cluster.paths))}/*.names; do test ! -e "$names"; done\n'
+    )
     return Setup(
         name=layout.POD_IMAGES,
         purpose="the system pods' images",
-        apply=render("host/pod-images.sh.j2", ctr=_CTR, images=images),
+        apply=render("host/pod-images.sh.j2", ctr=CTR, images=images)
+        + import_waiting_images(node.cluster.paths),
         check=check,
         images=images,
     )
+
+
+def waiting_images(paths: layout.DataPaths) -> str:
+    return paths.under("/var/lib/kdeploy/waiting-images")
+
+
+def import_waiting_images(paths: layout.DataPaths) -> str:
+    return render("host/waiting-images.sh.j2", ctr=CTR, waiting=waiting_images(paths))
+
+
+def authorities(config: ClusterConfig) -> dict[str, str]:
+    """The private registries' authorities, as PEM by host."""
+    found: dict[str, str] = {}
+    for registry in config.private_registries:
+        if registry.ca_cert:
+            found[_host(registry.url)] = f"{found.get(_host(registry.url), '')}{registry.ca_cert.strip()}\n"
+    return found
+
+
+def _trust(config: ClusterConfig) -> str:
+    """Docker reads these at each pull, so it needs no restart."""
+    copies = (
+        (f"{_DIR}/registries/{host}/authority.pem", f"{DOCKER_AUTHORITIES}/{host}/{DOCKER_AUTHORITY}")
+        for host in authorities(config)
+    )
+    return "".join(f"install -D -m 644 {quote(source)} {quote(target)}\n" for source, target in copies)
+
+
+def _exempt_nodes(node: NodeInputs) -> str:
+    nodes = [text for record in node.cluster.nodes for text in (record.ip, record.name)]
+    exempt = http_proxy.variables(node.config, node.facts.docker_proxy, nodes)["NO_PROXY"]
+    return f"printf %s {quote(http_proxy.environment_file({'NO_PROXY': exempt}))} >{_DIR}/nodes.env\n"
 
 
 def _host(location: str) -> str:
@@ -88,15 +146,12 @@ def _logins(config: ClusterConfig) -> dict[str, tuple[str, str]]:
 
 
 def _registry_files(config: ClusterConfig) -> list[File]:
-    certificates = {
-        _host(registry.url): registry.ca_cert for registry in config.private_registries if registry.ca_cert
-    }
-    authorities = {host: f"{_DIR}/registries/{host}/authority.pem" for host in certificates}
-    files = [File(authorities[host], certificate) for host, certificate in certificates.items()]
-    for host in sorted({*authorities, *config.registry_mirrors}):
+    paths = {host: f"{_DIR}/registries/{host}/authority.pem" for host in authorities(config)}
+    files = [File(paths[host], certificate) for host, certificate in authorities(config).items()]
+    for host in sorted({*paths, *config.registry_mirrors}):
         mirrors = [mirror.partition("/")[::2] for mirror in config.registry_mirrors.get(host, ())]
         hosts = render(
-            "host/hosts.toml.j2", server=_endpoint(host), host=host, mirrors=mirrors, authorities=authorities
+            "host/hosts.toml.j2", server=_endpoint(host), host=host, mirrors=mirrors, authorities=paths
         )
         files.append(File(f"{_DIR}/registries/{host}/hosts.toml", hosts))
     return files

@@ -1,5 +1,6 @@
 """Reads one host: its facts, its containers and images, and kdeploy's files."""
 
+import json
 import re
 from contextlib import suppress
 from dataclasses import replace
@@ -82,6 +83,7 @@ def read_facts(host: Host, internal_address: str) -> Facts:
         machine=values["machine"],
         architecture=values["architecture"],
         mtu=int(values["mtu"] or 1500),
+        cores=int(values["cores"] or 1),
         cgroup_v2=values["cgroup"] == "cgroup2fs",
         containerd=values["containerd"],
         containerd_major=int(version[1]),
@@ -109,7 +111,7 @@ def _with_inventory(seen: HostSeen, host: Host, paths: layout.DataPaths) -> Host
         etcd_data=paths.etcd,
     )
     rows: dict[str, list[str]] = {}
-    for line in host.root.run(script).splitlines():
+    for line in host.root.run(render("host/docker-proxy.sh.j2") + script).splitlines():
         kind, _, rest = line.partition(" ")
         rows.setdefault(kind, []).append(rest)
     sums = {path: digest for digest, _, path in (row.partition("  ") for row in rows.get("sum", ()))}
@@ -119,8 +121,16 @@ def _with_inventory(seen: HostSeen, host: Host, paths: layout.DataPaths) -> Host
         header = Header.model_validate_json(rows["header"][0])
     return replace(
         seen,
+        facts=replace(seen.facts, docker_proxy=_docker_proxy(rows)),
         files={path: f"{sums.get(path)} {mode} {owner}" for mode, owner, path in modes},
         setups=dict(row.partition(" ")[::2] for row in rows.get("setup", ())),
         has_etcd_data="etcd-data" in rows,
         state_copy=header,
     )
+
+
+def _docker_proxy(rows: dict[str, list[str]]) -> dict[str, str]:
+    settings = [row.partition("=")[::2] for row in rows.get("proxy", ())]
+    with suppress(KeyError, ValueError, AttributeError):
+        settings += json.loads(rows["daemon"][0])["proxies"].items()
+    return {name.upper().replace("-", "_"): str(value) for name, value in settings if value}

@@ -1,10 +1,12 @@
 """`plan` and `up`, and the part of them that `remove-node` and `etcd recover` share."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from kdeploy.desired import api_server, layout
 from kdeploy.errors import KdeployError, RefusedError
-from kdeploy.operations import recover_state
+from kdeploy.operations import bundled, narrowing, preflight, recover_state
 from kdeploy.operations.assessment import Assessment, assess
 from kdeploy.operations.execution import context_for, run_plan
 from kdeploy.operations.kubeconfig import write_kubeconfig
@@ -17,7 +19,7 @@ from kdeploy.plan.roster import Roster
 from kdeploy.results import Result, Status
 from kdeploy.runner.control import StoppedError
 from kdeploy.runner.graph_run import combine
-from kdeploy.steps import readiness
+from kdeploy.steps import readiness, trials
 from kdeploy.steps.context import Context, DrainOptions
 
 
@@ -44,11 +46,11 @@ class Consent:
                 raise RefusedError(f"{names} stay in the cluster", code="removal_declined")
 
 
-def plan(workspace: Workspace) -> Result:
+def plan(workspace: Workspace, cert_dir: Path | None = None) -> Result:
     with reading(workspace, "plan") as session:
         session.check_intent()
         session.fleet.connect(session.config.nodes)
-        assessment = assess(session, survey_listed(session))
+        assessment = assess(session, survey_listed(session, cert_dir))
         absent = list(assessment.survey.absent.values())
         try:
             made = make_plan(assessment.situation)
@@ -57,19 +59,38 @@ def plan(workspace: Workspace) -> Result:
                 raise
             session.control.warn(f"`up` would be refused: {refusal}")
             raise combine(absent) from refusal
+        if workspace.bundle:
+            made = bundled.from_bundle(session, assessment, made, workspace.bundle)
         result = preview(session, assessment, made)
         if absent:
             raise result.failing(combine(absent))
         return result
 
 
-def up(workspace: Workspace, consent: Consent, drain: DrainOptions, *, recover: bool) -> Result:
+def up(
+    workspace: Workspace,
+    consent: Consent,
+    drain: DrainOptions,
+    *,
+    recover: bool,
+    cert_dir: Path | None = None,
+    skip_checks: Collection[str] = (),
+    update_only: bool = False,
+    init: bool = False,
+) -> Result:
     with changing(workspace, "up", damaged_ok=recover, may_create=True) as session:
         if recover:
             recover_state.fetch_newest(session)
         session.check_intent()
-        assessment = assess(session, survey_listed(session))
+        assessment = assess(session, survey_listed(session, cert_dir))
         made = make_plan(assessment.situation)
+        if init:
+            return narrowing.write_first_state(session, assessment.survey)
+        preflight.require_fit_newcomers(session, assessment.survey, skip_checks)
+        if update_only:
+            made = narrowing.spare_control_plane(session, assessment.survey, made)
+        if workspace.bundle:
+            made = bundled.from_bundle(session, assessment, made, workspace.bundle)
         consent.require(assessment.survey.roster)
         absent = list(assessment.survey.absent.values())
         if made.held and not made.steps and absent:
@@ -101,6 +122,7 @@ def carry_out(
     survey = assessment.survey
     _warn(session, assessment, made)
     context = context_for(session, survey, assessment.clients, drain)
+    trials.try_restarts(context, made)
     outcome = run_plan(context, survey, made)
     errors = list(outcome.errors)
     failed = {error.node for error in errors if error.node}
@@ -113,11 +135,15 @@ def carry_out(
         errors.insert(0, error)
     except StoppedError:
         errors += filter(None, [session.control.abort_cause])
-    if session.store.state and (not errors or any(record.joined for record in session.store.state.nodes)):
 
-        def is_healthy(node: str) -> bool:
-            return node in survey.hosts and context.clients.is_healthy(node, api_server.PROBE)
+    def is_healthy(node: str) -> bool:
+        return node in survey.hosts and context.clients.is_healthy(node, api_server.PROBE)
 
+    if session.store.state and (
+        not errors
+        or any(record.joined for record in session.store.state.nodes)
+        or any(map(is_healthy, context.clients.api_nodes))
+    ):
         path = write_kubeconfig(session.files.kubeconfig, session.config, session.store.state, is_healthy)
         result = replace(result, kubeconfig=path.absolute())
     result = replace(

@@ -15,6 +15,7 @@ from kdeploy.desired.layout import DataPaths
 from kdeploy.errors import KdeployError
 from kdeploy.observe.host import observe_host
 from kdeploy.plan.roster import Sighting, recorded
+from kdeploy.registry.bundle import Bundle
 from kdeploy.runner.control import Control
 from kdeploy.state.model import Leftover, Login, NodeRecord, State
 from kdeploy.steps import images
@@ -36,17 +37,23 @@ def login_of(entry: Node) -> Login:
 
 
 class Fleet:
-    def __init__(self, config: ClusterConfig, state: State | None, control: Control) -> None:
-        self._config, self._state, self._control = config, state, control
+    def __init__(
+        self, config: ClusterConfig, state: State | None, control: Control, bundle: Bundle | None = None
+    ) -> None:
+        self._config, self._state, self._control, self._bundle = config, state, control, bundle
         self.pool = SshPool(config.timeouts.ssh)
         self._hosts: dict[Place, Host] = {}
         self._failures: dict[Place, KdeployError] = {}
         self._lock = threading.Lock()
-        version = catalogue.resolve(state.kubernetes_version) if state else catalogue.default_version()
-        references = images_for(config, version)
+        self.version = catalogue.resolve(
+            state.kubernetes_version
+            if state
+            else config.kubernetes_version or str(catalogue.default_version())
+        )
+        references = images_for(config, self.version)
         # `docker image prune` takes the helper, which no container uses; the kubelet's image has nsenter too.
         self._helpers = (references["helper"], references["kubelet"])
-        self._paths = DataPaths(state.fixed["prefix_path"] if state else config.prefix_path)
+        self.paths = DataPaths(state.fixed["prefix_path"] if state else config.prefix_path)
 
     def entry_for(self, node: NodeRecord | Leftover) -> Node:
         """An entry for a host that cluster.yml no longer lists, with whatever key is still at hand."""
@@ -74,6 +81,8 @@ class Fleet:
                 self._hosts[place] = Host(
                     entry.name, ssh, entry.docker_socket, entry.sudo, self._helpers, timeout
                 )
+                if self._bundle:
+                    images.prefer_bundle(self._hosts[place], self._bundle)
             return self._hosts[place]
 
     def target(self, entry: Node) -> SshTarget:
@@ -130,7 +139,7 @@ class Fleet:
         def observe_one(entry: Node) -> Sighting:
             host = self.host(entry)
             host.ssh.open()
-            return self._control.retry(lambda: observe_host(host, entry.internal_address, self._paths))
+            return self._control.retry(lambda: observe_host(host, entry.internal_address, self.paths))
 
         return self._each(observe_one, entries)
 

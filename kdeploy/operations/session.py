@@ -11,6 +11,7 @@ from kdeploy.files import ClusterFiles
 from kdeploy.operations.fleet import Fleet
 from kdeploy.operations.host_lock import host_lock
 from kdeploy.plan.roster import recorded
+from kdeploy.registry.bundle import Bundle
 from kdeploy.runner.control import Control
 from kdeploy.runner.graph_run import combine
 from kdeploy.state.lock import local_lock
@@ -29,6 +30,8 @@ class Workspace:
     listener: Listener
     passphrase: str | None = None
     lock_timeout: float = 0
+    bundle: Bundle | None = None
+    """Where images come from instead of their registries."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class Session:
 
     def check_intent(self) -> None:
         intent = self.store.state.intent if self.store.state else None
-        if intent and intent.command != self.command:
+        if intent and self.command not in (intent.command, *intent.allows):
             raise RefusedError(
                 f"`kdeploy {intent.command}` was started and has not finished",
                 code="unfinished",
@@ -73,7 +76,7 @@ def reading(workspace: Workspace, command: str, *, damaged_ok: bool = False) -> 
         if not (damaged_ok and error.code == "state_unreadable"):
             raise
     control = Control(workspace.config, workspace.listener)
-    fleet = Fleet(workspace.config, store.state, control)
+    fleet = Fleet(workspace.config, store.state, control, workspace.bundle)
     try:
         yield Session(command, workspace.config, workspace.files, store, fleet, control)
     finally:

@@ -1,12 +1,35 @@
-"""The one path by which an image reaches a host."""
+"""The one path by which a single image reaches a host's Docker."""
 
+import threading
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+from kdeploy.clients import transfer
 from kdeploy.clients.host import Host
 from kdeploy.config import ClusterConfig
+from kdeploy.desired.runtime import DOCKER_AUTHORITIES, DOCKER_AUTHORITY, authorities
 from kdeploy.errors import KdeployError, TransientError
 from kdeploy.image_reference import ImageReference
 from kdeploy.plan.actions import PullImages
+from kdeploy.registry import sources
+from kdeploy.registry.archive import Archive, Member
+from kdeploy.registry.bundle import Bundle, architecture_of
 from kdeploy.runner.control import StoppedError
 from kdeploy.steps.context import Context
+
+
+@dataclass
+class _Experience:
+    """What this run has learnt about registries, as one host sees them."""
+
+    bundle: Bundle | None = None
+    trusted: set[str] = field(default_factory=set)
+    troubled: set[str] = field(default_factory=set)
+    refusals: dict[ImageReference, KdeployError] = field(default_factory=dict)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+_experience: WeakKeyDictionary[Host, _Experience] = WeakKeyDictionary()
 
 
 def pull_images(context: Context, node: str, action: PullImages) -> None:
@@ -16,19 +39,62 @@ def pull_images(context: Context, node: str, action: PullImages) -> None:
         fetch(context.host(node), reference, context.config)
 
 
+def prefer_bundle(host: Host, bundle: Bundle) -> None:
+    """From now on, `fetch` pulls only what the bundle lacks."""
+    _experience.setdefault(host, _Experience()).bundle = bundle
+
+
 def fetch(host: Host, reference: str, config: ClusterConfig) -> None:
-    image = ImageReference.parse(reference)
+    """Tries each mirror, then the registry. One that has failed, other than by lacking an image, goes last."""
+    image, known = ImageReference.parse(reference), _experience.setdefault(host, _Experience())
+    if known.bundle and reference in known.bundle:
+        machine = host.ssh.run("uname -m", timeout=host.timeout).stdout.decode().strip()
+        archive = known.bundle.for_docker([reference], architecture_of(machine))
+        transfer.load_images(host, archive.chunks(), config.timeouts.pull)
+        return
+    # Docker finds a digest only under the name that it was pulled by.
+    candidates = [image] if image.digest else sources.sources(config, image)
+    failures = []
+    for source in sorted(candidates, key=lambda source: _location(source, image) in known.troubled):
+        if not (failure := known.refusals.get(source) or _pull(host, source, config, known)):
+            if source != image:
+                _rename(host, source, image)
+            return
+        failures.append(failure)
+        if not isinstance(failure, TransientError):
+            known.refusals[source] = failure
+        if not any(sign in failure.message.lower() for sign in ("not found", "manifest unknown")):
+            known.troubled.add(_location(source, image))
+    raise sources.every_source_failed(failures)
+
+
+def _location(source: ImageReference, image: ImageReference) -> str:
+    return source.name.removesuffix(image.repository)
+
+
+def _pull(
+    host: Host, source: ImageReference, config: ClusterConfig, known: _Experience
+) -> KdeployError | None:
+    """Returns the registry's failure, and raises the host's own."""
+    with known.lock:
+        authority = authorities(config).get(source.registry)
+        if authority and source.registry not in known.trusted:
+            file = Member.of(f"{source.registry}/{DOCKER_AUTHORITY}", authority.encode())
+            transfer.unpack(host, DOCKER_AUTHORITIES, Archive([file]).chunks(), host.timeout)
+            known.trusted.add(source.registry)
+    login = sources.login(config, source)
+    auth = {"username": login[0], "password": login[1], "serveraddress": source.registry} if login else None
     try:
-        host.docker.pull(str(image), auth=_login(image, config), idle_timeout=config.timeouts.pull)
+        host.docker.pull(str(source), auth=auth, idle_timeout=config.timeouts.pull)
     except KdeployError as error:
-        if not isinstance(error, TransientError) and not error.remedy:
-            error.remedy = "Check `system_images`, `private_registries` and `kubernetes_version`."
-        raise
-
-
-def _login(image: ImageReference, config: ClusterConfig) -> dict[str, str] | None:
-    for registry in sorted(config.private_registries, key=lambda registry: -len(registry.url)):
-        if registry.user and registry.password and f"{image.name}/".startswith(f"{registry.url}/"):
-            password = registry.password.get_secret_value()
-            return {"username": registry.user, "password": password, "serveraddress": image.registry}
+        if error.code != "image_pull":
+            raise
+        if "x509" in error.message:
+            error.remedy = "Give the registry's authority as `ca_cert` under `private_registries`."
+        return error
     return None
+
+
+def _rename(host: Host, source: ImageReference, image: ImageReference) -> None:
+    host.docker.call(lambda client: client.tag(str(source), image.name, image.tag, force=True))
+    host.docker.call(lambda client: client.remove_image(str(source), noprune=True))

@@ -1,0 +1,89 @@
+"""`check`, and the same checks for the new hosts of an `up`."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from kdeploy import parallel
+from kdeploy.config import Node
+from kdeploy.errors import InputError, KdeployError, RefusedError
+from kdeploy.observe.fitness import read_fitness
+from kdeploy.operations.port_check import PortCheck
+from kdeploy.operations.session import Session, Workspace, reading
+from kdeploy.operations.survey import Survey
+from kdeploy.preflight import checks, findings, ports
+from kdeploy.preflight.findings import CheckResult, Finding
+from kdeploy.preflight.fitness import Fitness
+
+
+def check(workspace: Workspace, skip: Collection[str]) -> CheckResult:
+    with reading(workspace, "check") as session:
+        nodes = session.config.nodes
+        return examine(session, nodes, {node.name for node in nodes}, skip)
+
+
+def require_fit_newcomers(session: Session, survey: Survey, skip: Collection[str]) -> None:
+    """A host that has been claimed has passed already, so a resumed or idle run asks nothing more."""
+    answering = {name: entry for name, entry in survey.entries.items() if name in survey.seen}
+    if new := {entry.name for name, entry in answering.items() if not survey.seen[name].facts.identity}:
+        result = examine(session, list(answering.values()), new, skip)
+        announce_warnings(session, result)
+        result.require()
+
+
+def announce_warnings(session: Session, result: CheckResult) -> None:
+    for finding in result.findings:
+        if finding.level == "warning":
+            session.control.warn(f"[{finding.check}] {finding.message}. {finding.remedy}", finding.node)
+
+
+def examine(
+    session: Session, nodes: Sequence[Node], subjects: Collection[str], skip: Collection[str]
+) -> CheckResult:
+    """Judges `subjects`. The other `nodes` are read only if they are a subject's peers."""
+    config = session.config
+    skip = findings.skipped(skip, ignore_docker_version=config.ignore_docker_version)
+    flows = [
+        flow for flow in ports.flows(config, nodes) if flow.source in subjects or flow.target in subjects
+    ]
+    involved = {*subjects, *(flow.source for flow in flows), *(flow.target for flow in flows)}
+    nodes = [node for node in nodes if node.name in involved]
+    fleet, found = read_hosts(session, nodes)
+    found = [finding for finding in found if finding.node in subjects]
+    for subject in subjects_of(session, nodes, fleet):
+        if subject.node.name in subjects:
+            found += checks.judge(subject)
+    if "ports-open" not in skip:
+        hosts = {node.name: session.fleet.host(node) for node in nodes}
+        found += PortCheck(config, hosts, fleet).run(flows, subjects)
+    return CheckResult(tuple(sorted(subjects)), findings.without(found, skip))
+
+
+def read_hosts(session: Session, nodes: Sequence[Node]) -> tuple[dict[str, Fitness], list[Finding]]:
+    """Each host that answers, and a finding for each that does not."""
+
+    def read(node: Node) -> Fitness:
+        host = session.fleet.host(node)
+        host.ssh.open()
+        return session.control.retry(lambda: read_fitness(host, node.internal_address, session.fleet.paths))
+
+    fleet, unread = {}, []
+    for node, outcome in zip(
+        nodes, parallel.attempt_each(read, nodes, session.config.concurrency), strict=True
+    ):
+        if isinstance(outcome, InputError | RefusedError):
+            outcome.node = outcome.node or node.name
+            raise outcome
+        if isinstance(outcome, KdeployError):
+            unread.append(Finding(findings.SSH, node.name, "error", outcome.message, outcome.remedy or ""))
+        else:
+            fleet[node.name] = outcome
+    return fleet, unread
+
+
+def subjects_of(
+    session: Session, nodes: Sequence[Node], fleet: Mapping[str, Fitness]
+) -> list[checks.Subject]:
+    return [
+        checks.Subject(session.config, session.fleet.version, node, fleet[node.name], fleet)
+        for node in nodes
+        if node.name in fleet
+    ]

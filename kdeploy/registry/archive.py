@@ -1,0 +1,41 @@
+"""A tar archive that is made while it is sent, and whose size is known beforehand."""
+
+import tarfile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+_END = bytes(2 * tarfile.BLOCKSIZE)
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    size: int
+    read: Callable[[], Iterable[bytes]]
+
+    @classmethod
+    def of(cls, name: str, content: bytes) -> "Member":
+        return cls(name, len(content), lambda: [content])
+
+    @property
+    def header(self) -> bytes:
+        info = tarfile.TarInfo(self.name)
+        info.size, info.mode = self.size, 0o644
+        return info.tobuf()
+
+    @property
+    def padding(self) -> bytes:
+        return bytes(-self.size % tarfile.BLOCKSIZE)
+
+
+class Archive:
+    def __init__(self, members: Iterable[Member]) -> None:
+        self._members = list({member.name: member for member in members}.values())
+        self.size = sum(len(m.header) + m.size + len(m.padding) for m in self._members) + len(_END)
+
+    def chunks(self) -> Iterator[bytes]:
+        for member in self._members:
+            yield member.header
+            yield from member.read()
+            yield member.padding
+        yield _END
