@@ -1,12 +1,13 @@
 """etcd snapshots."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kdeploy.api.base import ClusterBase
 from kdeploy.errors import InputError
+from kdeploy.preflight.findings import skipped
 from kdeploy.results import Result
 from kdeploy.snapshots import Snapshot
 
@@ -56,6 +57,8 @@ class Backups(ClusterBase):
         s3: S3Settings | None = None,
         use_local_state: bool = False,
         cert_dir: str | PathLike[str] | None = None,
+        bundle: str | PathLike[str] | None = None,
+        skip_checks: Iterable[str] = (),
         yes: bool = False,
     ) -> Result:
         """Replace the cluster's data with a snapshot's, and return once the cluster is usable."""
@@ -68,8 +71,10 @@ class Backups(ClusterBase):
                 remedy="Give either --name, as `kdeploy etcd snapshot-list` shows it, or --file.",
             )
         supplied = Path(cert_dir) if cert_dir else None
-        request = restore.Request(source, _checked(s3), use_local_state, supplied, yes, self._confirm)
-        return restore.restore(self._workspace(), request)
+        request = restore.Request(
+            source, _checked(s3), use_local_state, supplied, skipped(skip_checks), yes, self._confirm
+        )
+        return restore.restore(self._workspace(bundle), request)
 
 
 def _checked(settings: S3Settings | None) -> "S3Backup | None":

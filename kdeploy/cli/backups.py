@@ -8,7 +8,18 @@ import typer
 
 from kdeploy.cli.driving import count_done, driving, report_steps
 from kdeploy.cli.keys import CertDir, CustomCerts
-from kdeploy.cli.options import DEFAULT_CONFIG, AgentAuth, ConfigPath, Format, LockTimeout, Output, Yes
+from kdeploy.cli.options import (
+    DEFAULT_CONFIG,
+    AgentAuth,
+    BundlePath,
+    ConfigPath,
+    Format,
+    IgnoreDockerVersion,
+    LockTimeout,
+    Output,
+    SkipChecks,
+    Yes,
+)
 from kdeploy.cli.reporting import command
 from kdeploy.errors import InputError
 from kdeploy.snapshots import Snapshot
@@ -125,12 +136,15 @@ def restore(
     agent: AgentAuth = False,
     custom_certs: CustomCerts = False,
     cert_dir: CertDir = None,
-    _any_docker: AnyDocker = False,
+    bundle: BundlePath = None,
+    skip: SkipChecks = None,
+    any_docker: IgnoreDockerVersion = False,
     output: Output = Format.TEXT,
 ) -> None:
     """Replace the cluster's data with a snapshot's, on the hosts that the cluster file lists."""
     with command(output) as report:
         settings = _s3(s3, endpoint, authority, access_key, secret_key, bucket, region, folder)
+        waived = [*(skip or ()), *(["docker-version"] if any_docker else [])]
         if cert_dir and not custom_certs:
             raise InputError(
                 "--cert-dir counts only together with --custom-certs", remedy="Add --custom-certs."
@@ -140,7 +154,14 @@ def restore(
             result = report_steps(
                 report,
                 lambda: cluster.restore_snapshot(
-                    name, file=file, s3=settings, use_local_state=use_local_state, cert_dir=supplied, yes=yes
+                    name,
+                    file=file,
+                    s3=settings,
+                    use_local_state=use_local_state,
+                    cert_dir=supplied,
+                    bundle=bundle,
+                    skip_checks=waived,
+                    yes=yes,
                 ),
             )
         report.say(f"The data is restored, and the cluster is usable ({count_done(result)}).")

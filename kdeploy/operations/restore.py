@@ -7,6 +7,7 @@ import gzip
 import re
 import secrets
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +17,15 @@ from kdeploy.config import Role, S3Backup
 from kdeploy.errors import InputError, KdeployError, RefusedError
 from kdeploy.events import Notice
 from kdeploy.observed import HostSeen
-from kdeploy.operations import next_state, recover_etcd, recover_state, restore_state, teardown
+from kdeploy.operations import (
+    bundled,
+    next_state,
+    preflight,
+    recover_etcd,
+    recover_state,
+    restore_state,
+    teardown,
+)
 from kdeploy.operations.assessment import Assessment, assess
 from kdeploy.operations.backups import require_own_etcd, shelf_of
 from kdeploy.operations.converge import Consent, carry_out
@@ -31,6 +40,7 @@ from kdeploy.runner.graph_run import combine
 from kdeploy.snapshots import archive, names, origin
 from kdeploy.snapshots.shelf import scratch_beside
 from kdeploy.state.model import Intent, State
+from kdeploy.steps import trials
 from kdeploy.steps.restore import discard_unpacked
 
 COMMAND = "etcd snapshot-restore"
@@ -47,6 +57,7 @@ class Request:
     s3: S3Backup | None = None
     use_local_state: bool = False
     cert_dir: Path | None = None
+    skip_checks: Collection[str] = ()
     yes: bool = False
     confirm: Confirm | None = None
 
@@ -80,7 +91,10 @@ def restore(workspace: Workspace, request: Request) -> Result:
                 _run(session, assessment, make_plan(assessment.situation), steps)
                 _run(session, assessment, planner.plan_tidy(assessment.situation, TIDIED), steps)
             assessment = _reassess(session, request)
-            result = carry_out(session, assessment, make_plan(assessment.situation))
+            made = make_plan(assessment.situation)
+            if workspace.bundle:
+                made = bundled.from_bundle(session, assessment, made, workspace.bundle)
+            result = carry_out(session, assessment, made)
             context_for(session, assessment.survey, assessment.clients).ledger.update(
                 lambda state: state.but(intent=_suspended(state.intent))
             )
@@ -153,7 +167,10 @@ def _swap(session: Session, request: Request, verified: _Verified, steps: list[S
     ):
         session.check_intent()
     planner.check_restorable(situation)
+    preflight.require_fit_newcomers(session, survey, request.skip_checks)
     _ask(request, foreign=foreign)
+    context = context_for(session, survey, assessment.clients)
+    trials.try_restarts(context, planner.changed_containers(situation))
 
     suspended = _suspended(state.intent)
     details = {"snapshot": request.label} | ({"suspended": suspended.model_dump_json()} if suspended else {})
@@ -162,7 +179,6 @@ def _swap(session: Session, request: Request, verified: _Verified, steps: list[S
     try:
         _run(session, assessment, planner.plan_swap(situation, noted, seed, RESTORED), steps)
     except KdeployError:
-        context = context_for(session, survey, assessment.clients)
         members = [record.name for record in noted.nodes if Role.ETCD in record.roles]
         with suppress(KdeployError):
             parallel.each(lambda node: discard_unpacked(context, node), members)

@@ -9,13 +9,13 @@ from kdeploy.desired import layout
 from kdeploy.desired.model import Addon
 from kdeploy.errors import RefusedError
 from kdeploy.observed import member_name, peer_url
-from kdeploy.plan import actions, guards
+from kdeploy.plan import actions, drift, guards
 from kdeploy.plan.graph import Graph, Plan, Step
 from kdeploy.plan.situation import Situation
 from kdeploy.state.model import Leftover, NodeRecord, State
 
 # Each holds a cache of what the API said. Pods, and the proxy that has no such cache, keep running.
-_STOPPED_FIRST = (layout.KUBELET, layout.KUBE_PROXY, layout.SCHEDULER, layout.CONTROLLER_MANAGER)
+_STOPPED = (layout.KUBELET, layout.KUBE_PROXY, *layout.CONTROL_PLANE[::-1], layout.ETCD)
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,15 @@ class UnpackSnapshot(actions.StartsEtcd):
     seed: Seed
     record: NodeRecord
     members: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
+class Halt(actions.Action):
+    names: tuple[str, ...]
+
+    @property
+    def title(self) -> str:
+        return f"stop {', '.join(self.names)}"
 
 
 @dataclass(frozen=True)
@@ -103,6 +112,17 @@ def without_the_dead(situation: Situation) -> State:
     )
 
 
+def changed_containers(situation: Situation) -> Plan:
+    """Not to be run, but tried: what will start with other settings. Unpacking is the trial of etcd's image."""
+    graph = Graph()
+    for node, spec in situation.specs.items():
+        for name, container in spec.containers.items():
+            found = situation.observed.hosts[node].containers.get(name)
+            if name != layout.ETCD and found and found.spec != container.digest:
+                graph.add(node, actions.RunContainer(container, replaces=True), "its settings changed")
+    return graph.finish()
+
+
 def plan_swap(situation: Situation, state: State, seed: Seed, next_stage: str) -> Plan:
     """Nothing is recorded or stopped until every etcd host has built a member from the snapshot."""
     graph, specs = Graph(), situation.specs
@@ -127,7 +147,7 @@ def plan_swap(situation: Situation, state: State, seed: Seed, next_stage: str) -
         if name in containers:
             reason = "its old data is set aside" if host.has_etcd_data else "new member"
             last = graph.add(name, SwapEtcdData(containers[name]), reason, last)
-        elif layout.ETCD in host.containers and not stale:
+        elif drift.installed(layout.ETCD, host) and not stale:
             last = graph.add(name, actions.Uninstall((layout.ETCD,)), "it gave up the role", last)
         swapped.append(last)
     formed = graph.add(None, actions.FormEtcd(tuple(containers.items())), "from the snapshot", *swapped)
@@ -154,14 +174,10 @@ def _pull_images(graph: Graph, situation: Situation) -> Mapping[str, Step]:
     return pulls
 
 
-def _stop(graph: Graph, situation: Situation, last: Step) -> Step:
-    """API servers before etcd: one that has lost etcd is slow to stop."""
-    for names in ((*_STOPPED_FIRST, layout.API_SERVER), (layout.ETCD,)):
-        stopped = graph.milestone("stopped", last)
-        candidates = [each for name in names for each in (name, layout.previous(name))]
-        for node, host in situation.observed.hosts.items():
-            # One that is waiting for its next restart does not count as running.
-            if present := tuple(name for name in candidates if name in host.containers):
-                stopped.after(graph.add(node, actions.StopContainers(present), "the data is replaced", last))
-        last = stopped
-    return last
+def _stop(graph: Graph, situation: Situation, noted: Step) -> Step:
+    stopped = graph.milestone("stopped", noted)
+    candidates = [each for name in _STOPPED for each in (name, layout.previous(name))]
+    for node, host in situation.observed.hosts.items():
+        if present := tuple(name for name in candidates if name in host.containers):
+            stopped.after(graph.add(node, Halt(present), "the data is replaced", noted))
+    return stopped

@@ -1,12 +1,16 @@
 """The steps of a restore."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from shlex import quote
+from typing import Any
 
+from kdeploy.clients.docker_api import DockerNotFoundError
 from kdeploy.desired import layout
 from kdeploy.observe.api import NODE_LEASES, NODES
 from kdeploy.observed import member_name, peer_url
-from kdeploy.plan.restore import NoteStage, SwapEtcdData, TidyRestored, UnpackSnapshot
+from kdeploy.plan.restore import Halt, NoteStage, SwapEtcdData, TidyRestored, UnpackSnapshot
 from kdeploy.snapshots import on_host
 from kdeploy.state.model import State
 from kdeploy.steps import containers
@@ -44,6 +48,18 @@ def unpack_snapshot(context: Context, node: str, action: UnpackSnapshot) -> None
     )
     remedy = f"Check the free space in {context.paths.etcd}: it needs twice the database's size."
     host.root.run(script, timeout=context.config.services.etcd.backup_config.timeout, remedy=remedy)
+
+
+@performs(Halt)
+def halt(context: Context, node: str, action: Halt) -> None:
+    """Removed, so that a reboot starts none of them. Killed, as a gentle stop waits for peers that are gone."""
+    for name in action.names:
+        with suppress(DockerNotFoundError):
+            context.host(node).docker.call(partial(_kill_and_remove, name))
+
+
+def _kill_and_remove(name: str, client: Any) -> None:
+    client.remove_container(name, v=True, force=True)
 
 
 @performs(SwapEtcdData)

@@ -44,8 +44,9 @@ def save(lab, name, *args, **options):
 
 
 def restore(lab, *args, **options):
-    result = lab.kdeploy("etcd", "snapshot-restore", "--output=json", *args, **options)
+    result = lab.kdeploy("etcd", "snapshot-restore", "--output=json", *args, check=False, **options)
     print(result.stderr)
+    assert result.returncode == 0
     return result
 
 
@@ -136,7 +137,7 @@ def test_a_deleted_namespace_returns(lab):
 def test_a_killed_restore_finishes_when_run_again(lab):
     save(lab, "for-kill")
     lab.kubectl("delete", "secret", "precious")
-    for moment in ("stop .*kube-apiserver", "restore etcd", "replace kube-apiserver", "replace kubelet"):
+    for moment in ("stop .*kube-apiserver", "restore etcd", "start kube-apiserver", "start kubelet"):
         process = lab.spawn("etcd", "snapshot-restore", "--name", "for-kill", "--lock-timeout", "60")
         try:
             read_until(process, moment)

@@ -121,11 +121,11 @@ def test_everything_is_unpacked_before_anything_stops_and_stopped_before_any_dat
         return {step for step in steps if isinstance(step.action, kinds)}
 
     assert {step.node for step in of(restore.SwapEtcdData)} == {"n1", "n5", "n6"}
-    assert any(layout.API_SERVER in step.action.names for step in of(actions.StopContainers))
-    for step in of(actions.StopContainers, actions.ClaimHost):
+    assert any(layout.API_SERVER in step.action.names for step in of(restore.Halt))
+    for step in of(restore.Halt, actions.ClaimHost):
         assert of(restore.UnpackSnapshot, actions.PullImages, actions.SaveState) <= ancestors(step)
     for step in of(restore.SwapEtcdData):
-        assert of(actions.StopContainers) <= ancestors(step)
+        assert of(restore.Halt) <= ancestors(step)
 
 
 def test_a_live_node_that_the_file_leaves_out_is_refused(world):
