@@ -11,6 +11,8 @@ _NAME = r"passw|passphrase|secret|token|credential|api[_-]?key|access[_-]?key|pr
 SENSITIVE_NAME = re.compile(_NAME, re.IGNORECASE)
 # Anything shorter would match ordinary text everywhere.
 _SHORTEST = 4
+# A path or a switch is worth seeing, whatever its name.
+_HARMLESS = r"(?!/|(?:true|false|on|off)(?![\w-]))"
 _PATTERNS = (
     (
         re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)", re.S),
@@ -19,13 +21,8 @@ _PATTERNS = (
     (re.compile(r"\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"), REMOVED),
     (re.compile(r"(?<=://)[^/\s\"']+(?=@)"), REMOVED),
     (re.compile(r"(?i)(authorization\W{1,4}(?:bearer|basic) +)[^\s\"']+"), rf"\1{REMOVED}"),
-    # A value that starts with a slash is the path of a file, which is worth seeing.
-    (
-        re.compile(
-            rf"(?i)((?:{_NAME})[\w-]{{0,40}}(?:=|\": ?))(\"[^\"/][^\"\n]*\"|[^\s\"'&/,{{\[][^\s\"'&,]*)"
-        ),
-        rf'\1"{REMOVED}"',
-    ),
+    (re.compile(rf'(?i)((?:{_NAME})[\w-]{{0,40}}(?:=|": ?)"){_HARMLESS}(?:[^"\\\n]|\\.)+'), rf"\1{REMOVED}"),
+    (re.compile(rf"(?i)((?:{_NAME})[\w-]{{0,40}}=(?:\\?[\"'])?){_HARMLESS}[^\s\"'&\\]+"), rf"\1{REMOVED}"),
 )
 
 

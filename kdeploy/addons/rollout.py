@@ -13,7 +13,8 @@ from kdeploy.clients.kubernetes import KubernetesClient
 from kdeploy.errors import KdeployError
 from kdeploy.observed import Json
 
-CRASHES = 3
+# Over a minute of back-off, in which a pod may be waiting for another.
+CRASHES = 4
 # The kubelet has tried three times by then.
 PULL_PATIENCE = 45.0
 _LOOK_EVERY = 1.0
@@ -53,13 +54,13 @@ def usable_nodes(nodes: list[Json]) -> int:
     )
 
 
-def obstacle(plugin: str, usable: int, whole: bool) -> str | None:
+def obstacle(plugin: str, nodes: list[Json], whole: bool) -> str | None:
     """Why add-ons cannot be expected to run. `whole` is false while a node is unreachable."""
-    if plugin == "none":
+    if plugin == "none" and not all(map(_is_ready, nodes)):
         return "the network plugin is `none`"
     if not whole:
         return "a node is unreachable"
-    return None if usable else "every node is tainted or cordoned"
+    return None if usable_nodes(nodes) else "every node is tainted or cordoned"
 
 
 def not_rolled_out(live: Json, usable: int) -> str | None:
@@ -219,6 +220,11 @@ class NetworkWatch:
             if error.code == "timeout" and self._daemons:
                 error.message += explain(self._api, self._daemons, self._node)
             raise
+
+
+def _is_ready(node: Json) -> bool:
+    conditions = node.get("status", {}).get("conditions", ())
+    return any((entry["type"], entry["status"]) == ("Ready", "True") for entry in conditions)
 
 
 def _statuses(pod: Json) -> list[Json]:

@@ -141,7 +141,7 @@ class Examination:
 
     def _addons(self, nodes: Mapping[str, Json]) -> dict[str, str]:
         api, usable = self.clients.api, rollout.usable_nodes(list(nodes.values()))
-        obstacle = rollout.obstacle(self._session.config.network.plugin, usable, whole=True)
+        obstacle = rollout.obstacle(self._session.config.network.plugin, list(nodes.values()), whole=True)
         addons: dict[str, str] = {}
         try:
             for workload in rollout.live_workloads(api):

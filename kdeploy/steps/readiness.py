@@ -59,9 +59,8 @@ def wait_addons(
     kinds = tuple(k for k in placement.WORKLOADS if any(placement.of_kind(a.objects, k) for a in addons))
     if not kinds:
         return []
-    usable = context.control.obtain(
-        "the API to list Nodes", lambda: rollout.usable_nodes(api.items(NODES)), "component"
-    )
+    nodes = context.control.obtain("the API to list Nodes", lambda: api.items(NODES), "component")
+    usable = rollout.usable_nodes(nodes)
     waiting: list[Json] = []
     watches: dict[str, rollout.PodWatch] = defaultdict(lambda: rollout.PodWatch(api))
 
@@ -76,7 +75,7 @@ def wait_addons(
             return None
         return "; ".join(filter(None, (rollout.not_rolled_out(waiting[0], usable), causes[0])))
 
-    if obstacle := rollout.obstacle(context.config.network.plugin, usable, whole):
+    if obstacle := rollout.obstacle(context.config.network.plugin, nodes, whole):
         context.control.retry(refresh)
         if pending := list(dict.fromkeys(map(rollout.addon_of, waiting))):
             context.control.warn(f"{', '.join(pending)}: applied, but pending, because {obstacle}")

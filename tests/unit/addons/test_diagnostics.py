@@ -59,6 +59,18 @@ def test_what_looks_like_a_secret_is_removed(text):
     assert "hunter2" not in Redactor()(text)
 
 
+def test_json_stays_json():
+    document = {
+        "flag": '--token="hunter2" --secret=hunter2',
+        "password": 'a"hunter2',
+        "secrets": "on",
+        "token": None,
+    }
+    cleaned = json.loads(Redactor()(json.dumps(document)))
+    assert "hunter2" not in str(cleaned)
+    assert (cleaned["secrets"], cleaned["token"]) == ("on", None)
+
+
 def test_a_known_key_is_removed_line_by_line_and_paths_stay():
     key = private_key()
     line = key.splitlines()[1]

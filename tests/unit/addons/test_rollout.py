@@ -82,3 +82,11 @@ def test_a_crash_loop_ends_the_wait_with_the_log_and_earlier_restarts_do_not(wat
     assert watch(0, pod("CrashLoopBackOff", restarts=9))
     with pytest.raises(KdeployError, match=r"(?s)keeps crashing.*fatal: no database"):
         watch(70, pod("CrashLoopBackOff", restarts=9 + rollout.CRASHES))
+
+
+def test_with_the_users_own_network_addons_are_pending_only_until_the_nodes_are_ready():
+    def node(ready):
+        return {"spec": {}, "status": {"conditions": [{"type": "Ready", "status": ready}]}}
+
+    assert rollout.obstacle("none", [node("True"), node("False")], whole=True)
+    assert rollout.obstacle("none", [node("True")], whole=True) is None
