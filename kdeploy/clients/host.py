@@ -24,6 +24,8 @@ class Host:
         self.timeout = timeout
         self.docker = DockerApi(ssh, docker_socket, sudo, timeout)
         self.root = RootShell(name, ssh, self.docker.cli, docker_socket, helpers, timeout)
+        self.slow_work = threading.Lock()
+        """Taken before a long root script, so that a short one never queues behind several."""
         self._clients: dict[tuple[str, int, TlsIdentity | None], HttpClient] = {}
         self._lock = threading.Lock()
 

@@ -55,7 +55,9 @@ class _NodePlanner:
         self._optional_setups()
         runtime = self._setup(setups[layout.RUNTIME], restarts=True)
         pod_images = self._setup(setups[layout.POD_IMAGES], runtime)
-        tools = [self._setup(setups[name]) for name in (layout.CNI_PLUGINS, layout.KUBELET_BINARY)]
+        # Copying these takes a while, so in a new cluster it happens while the API servers start.
+        quiet = None if self._situation.state.etcd_cluster_id else stages.etcd_grown
+        tools = [self._setup(setups[name], quiet) for name in (layout.CNI_PLUGINS, layout.KUBELET_BINARY)]
         local_api = stages.local_api.get(self._name)
         if layout.API_PROXY in containers:
             local_api = self._container(containers[layout.API_PROXY], servers, vacated, api_up)

@@ -30,7 +30,8 @@ def apply_setup(context: Context, node: str, action: ApplySetup) -> None:
         f"sh -e {directory}/check || {{ echo {quote(f'could not set up {setup.purpose}')} >&2; exit 1; }}\n"
         f"echo {setup.digest} >{directory}/applied\n"
     )
-    context.host(node).root.run(script, remedy=setup.remedy)
+    with context.host(node).slow_work:
+        context.host(node).root.run(script, remedy=setup.remedy)
 
 
 def stop_containers(context: Context, node: str, action: StopContainers) -> None:
