@@ -13,5 +13,9 @@ class ClusterFiles:
         return self.config.with_name(f"{self.config.stem}.kdstate")
 
     @property
+    def certificates(self) -> Path:
+        return self.config.with_name(f"{self.config.stem}_certs")
+
+    @property
     def kubeconfig(self) -> Path:
         return self.config.with_name(f"kube_config_{self.config.name}")

@@ -1,10 +1,10 @@
-"""Regenerates docs/configuration.md, and the settings that the files in inventories/ must carry."""
+"""Regenerates docs/configuration.md."""
 
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from kdeploy.config import document, encoding, network, outline, retired, starter, unbuilt
+from kdeploy.config import document, encoding, network, outline, retired
 from kdeploy.config.fields import Block
 from kdeploy.config.nodes import MAX_NODES, SshCredentials
 from kdeploy.config.problems import Kind
@@ -15,7 +15,6 @@ from kdeploy.config.services import Service
 from kdeploy.templating import render
 
 ROOT = Path(__file__).resolve().parent.parent
-MARKER = "# Stand-ins for defaults that this release does not have. `static` enforces no NetworkPolicy."
 # Keys that several blocks share are described once.
 SHARED: dict[type[Block], tuple[str, str]] = {
     SshCredentials: (
@@ -86,20 +85,12 @@ def sections() -> Iterator[dict[str, Any]]:
         }
 
 
-def required_settings(unless: set[str]) -> str:
-    settings = starter.nested(unbuilt.required_settings())
-    missing = {key: value for key, value in settings.items() if key not in unless}
-    return starter.to_yaml(missing) if missing else ""
-
-
 def reference() -> str:
     return render(
         "config/reference.md.j2",
-        required=required_settings(set()),
         limits=f"{encoding.MAX_BYTES // 10**6} MB, {MAX_NODES:,} nodes, "
         f"and {document.MAX_VALUES:,} values once aliases are expanded.",
         kinds=", ".join(f"`{kind}`" for kind in Kind),
-        unbuilt=unbuilt.UNBUILT,
         sections=list(sections()),
         network_options=network.OPTIONS,
         image_keys=image_keys(),
@@ -107,16 +98,8 @@ def reference() -> str:
     )
 
 
-def with_required_settings(text: str) -> str:
-    written = text.partition(MARKER)[0].rstrip("\n") + "\n"
-    settings = required_settings(set(document.parse(written).data))
-    return f"{written}\n{MARKER}\n{settings}\n" if settings else written
-
-
 def generated() -> dict[Path, str]:
-    examples = sorted((ROOT / "inventories").glob("*.yml"))
-    files = {path: with_required_settings(path.read_text(encoding="utf-8")) for path in examples}
-    return files | {ROOT / "docs" / "configuration.md": reference()}
+    return {ROOT / "docs" / "configuration.md": reference()}
 
 
 if __name__ == "__main__":

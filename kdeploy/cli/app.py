@@ -55,7 +55,9 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback(context_settings={"help_option_names": ["-h", "--help"]})
 def _global_flags(
-    debug: Annotated[bool, typer.Option("--debug", "-d", "--trace", help="Show tracebacks.")] = False,
+    debug: Annotated[
+        bool, typer.Option("--debug", "-d", "--trace", help="Log each request, and show tracebacks.")
+    ] = False,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")] = False,
     _: Annotated[
         bool,

@@ -154,7 +154,10 @@ def _list_catalogue(report: Report, version: str | None, every_version: bool, im
     else:
         chosen = [catalogue.resolve(version) if version else catalogue.default_version()]
     if images:
-        lines = list(dict.fromkeys(image for each in chosen for image in catalogue.images(each).values()))
+        from kdeploy.addons.releases import upstream_images
+
+        own = (image for each in chosen for image in catalogue.images(each).values())
+        lines = list(dict.fromkeys((*own, *upstream_images().values())))
     else:
         lines = [f"v{each}" for each in chosen]
     report.add(**{"images" if images else "versions": lines})

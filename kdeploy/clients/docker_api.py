@@ -2,6 +2,7 @@
 
 import html
 import http.client
+import logging
 import re
 import shlex
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from kdeploy.image_reference import ImageReference
 
 NEWEST_API = "1.44"
 """Docker 25's version, and the oldest that Docker 29.0 accepts."""
+_log = logging.getLogger(__name__)
 _MAX_GROWTH = 16
 
 Value = TypeVar("Value")
@@ -81,6 +83,9 @@ class DockerApi:
     def call(self, action: Callable[[docker.APIClient], Value]) -> Value:
         """Runs SDK calls. A streamed result must be read inside `action`. The limit is on silence."""
         limit = self._limit
+        _log.debug(
+            "%s: Docker call in %s", self._node, getattr(action, "__qualname__", "").partition(".<")[0]
+        )
         try:
             return self._run(action, limit)
         except sdk_errors.APIError as error:

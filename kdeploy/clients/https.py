@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import logging
 import secrets
 import ssl
 import tempfile
@@ -20,6 +21,7 @@ from kdeploy.clients.ssh.target import endpoint
 from kdeploy.errors import KdeployError, TransientError
 
 _IDLE_CONNECTIONS = 8
+_log = logging.getLogger(__name__)
 
 Value = TypeVar("Value")
 
@@ -102,6 +104,7 @@ class HttpClient:
             return left
 
         sent = {"Host": endpoint(self._server_name, self._port), "User-Agent": "kdeploy", **(headers or {})}
+        asked = f"{self._connection.target.name}: {method} {self._place}{path}"
         try:
             pipe, reply = self._pool.send(method, path, body, sent, remaining)
             try:
@@ -109,8 +112,18 @@ class HttpClient:
             finally:
                 self._pool.finish(pipe, reply)
         except (OSError, http.client.HTTPException) as error:
+            _log.debug("%s: %s", asked, type(error).__name__)
             raise self._explain(error, timeout) from error
+        _log.debug("%s: %d after %.3f s", asked, reply.status, time.monotonic() - deadline + timeout)
         return Response(reply.status, content, {name.lower(): value for name, value in reply.getheaders()})
+
+    def open_stream(self, timeout: float) -> Pipe:
+        """A connection of the caller's own, for a protocol that leaves HTTP behind."""
+        self._connection.open()
+        try:
+            return self._connect(lambda: timeout)
+        except OSError as error:
+            raise self._explain(error, timeout) from error
 
     def close(self) -> None:
         self._closed = True

@@ -3,6 +3,7 @@
 The container lives as long as its SSH channel, and keeps no log, because keys pass through it.
 """
 
+import logging
 import secrets
 import threading
 import time
@@ -13,6 +14,7 @@ from shlex import quote
 from kdeploy.clients.ssh import SshConnection, Stream
 from kdeploy.errors import KdeployError, TransientError
 
+_log = logging.getLogger(__name__)
 HELPER_LABEL = "io.kdeploy.helper"
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _RUN = (
@@ -43,14 +45,15 @@ class RootShell:
         self._timeout = timeout
         self._lock = threading.RLock()
         self._stream: Stream | None = None
+        self._shell = ""
 
     def open(self) -> None:
         with self._lock:
             if self._stream:
                 return
             for image in self._images:
-                command = f"{self._docker_cli} {_RUN} {quote(image)} -t 1 -m -u -i -- /bin/sh"
-                self._stream = self._connection.start(command)
+                self._shell = f"{self._docker_cli} {_RUN} {quote(image)} -t 1 -m -u -i -- /bin/sh"
+                self._stream = self._connection.start(self._shell)
                 try:
                     self._exchange(self._stream, "true", self._timeout, self._prelude)
                 except TransientError as error:
@@ -70,6 +73,11 @@ class RootShell:
             detail = "\n".join(errors.strip().splitlines()[-10:]) or f"a command exited with status {status}"
             raise KdeployError(detail, code="host_command", node=self._node, remedy=remedy)
         return output
+
+    def start(self, script: str) -> Stream:
+        """Starts a script in a container of its own, to stream its input or output. The script shows in `ps`."""
+        self.open()
+        return self._connection.start(f"{self._shell} -euc {quote(self._prelude + script)}")
 
     def close(self) -> None:
         """Waits briefly for the container to go, so that `docker ps` afterwards shows nothing of the run."""
@@ -111,6 +119,10 @@ class RootShell:
             stream.close()
             raise failure from error
         output, status, errors, _ = reply.decode(errors="replace").split(mark)
+        seconds = time.monotonic() - deadline + timeout
+        _log.debug(
+            "%s: root script of %d bytes: exit %s after %.3f s", self._node, len(script), status, seconds
+        )
         return int(status), output, errors
 
     def _failure(self, stream: Stream, timeout: float, timed_out: bool) -> TransientError:

@@ -6,7 +6,7 @@ from kdeploy.config.nodes import Bastion, Node, Role, SshLogin, Taint
 from kdeploy.config.problems import Kind, Problem
 from kdeploy.config.reader import Reading, load, read, read_text
 from kdeploy.config.registries import PrivateRegistry, Proxy
-from kdeploy.config.services import Service
+from kdeploy.config.services import S3Backup, Service
 
 __all__ = [
     "Bastion",
@@ -18,6 +18,7 @@ __all__ = [
     "Proxy",
     "Reading",
     "Role",
+    "S3Backup",
     "Service",
     "SshLogin",
     "Taint",

@@ -13,7 +13,6 @@ class Kind(StrEnum):
     UNKNOWN = "unknown"
     DUPLICATE = "duplicate"
     UNSUPPORTED = "unsupported"
-    UNBUILT = "unbuilt"
     ABSENT = "absent"
     IGNORED = "ignored"
     ADVICE = "advice"

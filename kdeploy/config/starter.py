@@ -13,9 +13,8 @@ from kdeploy.atomic import write_private
 from kdeploy.config import syntax
 from kdeploy.config.model import ClusterConfig
 from kdeploy.config.nodes import Role
-from kdeploy.config.problems import Kind, Problem
+from kdeploy.config.problems import Problem
 from kdeploy.config.reader import read_text
-from kdeploy.config.unbuilt import required_settings
 from kdeploy.errors import InputError
 from kdeploy.templating import render
 
@@ -82,12 +81,6 @@ def finish(draft: Draft, folder: Path) -> tuple[str, list[Problem]]:
     return text, reading.problems
 
 
-def is_available(key: str, value: object) -> bool:
-    """Whether this release honours a setting."""
-    problems = read_text(to_yaml(nested({key: value}))).problems
-    return not any(problem.key == key and problem.kind is Kind.UNBUILT for problem in problems)
-
-
 def _describe_key(key: str, draft: Draft) -> str:
     """Name a node, since its position is in a file that was never written."""
     first, _, rest = key.partition(".")
@@ -99,7 +92,7 @@ def _describe_key(key: str, draft: Draft) -> str:
 
 
 def render_draft(draft: Draft) -> str:
-    settings = nested(required_settings() | draft.settings)
+    settings = nested(draft.settings)
     blocks = {key: to_yaml({key: settings[key]}) for key in ClusterConfig.attributes() if key in settings}
     return render(
         "config/cluster.yml.j2",

@@ -110,8 +110,11 @@ def _encryption(node: NodeInputs, files: ComponentFiles) -> Flags:
     state, settings = node.cluster.state, node.config.services.kube_api.secrets_encryption_config
     if state.encryption == "off":
         return {}
-    providers: list[Json] = [{"secretbox": {"keys": [key.model_dump() for key in state.encryption_keys]}}]
-    providers.insert(0 if state.encryption == "reading" else 1, {"identity": {}})
+    keys: dict[str, list[Json]] = {}
+    for key in state.encryption_keys:
+        keys.setdefault(key.provider, []).append({"name": key.name, "secret": key.secret})
+    providers: list[Json] = [{provider: {"keys": listed}} for provider, listed in keys.items()]
+    providers.insert(0 if state.encryption == "reading" else len(providers), {"identity": {}})
     document = settings.custom_config or {"resources": [{"resources": ["secrets"], "providers": providers}]}
     kind = {"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration"}
     return {"encryption-provider-config": files.add("encryption.json", _text(kind | document))}

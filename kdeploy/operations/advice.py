@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 from kdeploy import catalogue
 from kdeploy.clients.cluster import ClusterClients
+from kdeploy.desired.snapshots import PLAIN_UPLOAD
 from kdeploy.errors import KdeployError
 from kdeploy.operations.session import Session
 from kdeploy.pki import certificates as pki
@@ -22,6 +23,9 @@ def give(session: Session, situation: Situation, clients: ClusterClients) -> Non
     if session.store.state:
         for warning in expiring(session.store.state, situation.state, datetime.now(UTC)):
             session.control.warn(warning)
+    etcd = session.config.services.etcd
+    if etcd.recurring_snapshots and etcd.backup_config.s3backupconfig and not session.store.passphrase:
+        session.control.warn(PLAIN_UPLOAD)
     if situation.upgrading:
         target = catalogue.resolve(situation.state.kubernetes_version)
         found: set[str] = set()

@@ -41,7 +41,9 @@ def assess(session: Session, survey: Survey, *, membership_only: bool = False) -
         for record in roster.staying
         if (seen := survey.seen.get(record.name))
     }
-    addons = wanted_addons(cluster, {name: survey.seen[name] for name in specs})
+    addons = wanted_addons(
+        cluster, {name: survey.seen[name] for name in specs}, membership_only=membership_only
+    )
     clients = connect(survey)
     ours = _own_hosts(survey)
     serving = [name for name, seen in ours.items() if seen.runs(layout.API_SERVER)]

@@ -49,7 +49,8 @@ def _rebuild(session: Session, survivor: str, confirm: Confirm | None) -> Result
         )
     if name in survey.absent:
         raise survey.absent[name]
-    if situation.observed.members and not survey.state.intent:
+    intent = survey.state.intent
+    if situation.observed.members and not (intent and intent.command == COMMAND):
         raise RefusedError(
             "etcd has its quorum, so there is nothing to recover",
             code="has_quorum",

@@ -147,7 +147,7 @@ class ApplyAddon(Action):
 
     @property
     def title(self) -> str:
-        return f"apply {self.addon.name}"
+        return f"{'apply' if self.addon.objects else 'remove'} {self.addon.name}"
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,9 @@ def _claim_hosts(graph: Graph, stages: Stages, situation: Situation) -> Situatio
 def _apply_addons(graph: Graph, stages: Stages, situation: Situation) -> None:
     api = situation.observed.api
     for addon in situation.addons:
-        reason = api.addon_changes.get(addon.name) if api else "not known to be applied"
+        reason = (
+            api.addon_changes.get(addon.name) if api else "not known to be applied" if addon.objects else None
+        )
         if reason and (addon.follows_nodes or not situation.membership_only):
             graph.add(None, actions.ApplyAddon(addon), reason, stages.apis_restarted)
 

@@ -16,7 +16,7 @@ def plan_dropped_roles(graph: Graph, stages: Stages, situation: Situation) -> di
         roles = spec.record.roles if spec else frozenset()
         reason = "it gave up the role" if spec else "the node is leaving"
         # The API server last, so that the others can give up their leases.
-        parts = (*layout.CONTROL_PLANE[::-1], *(("state",) if spec else ()))
+        parts = (*layout.CONTROL_PLANE[::-1], *(("state",) if spec and not spec.record.is_critical else ()))
         unwanted = tuple(
             part for part in parts if Role.CONTROLPLANE not in roles and drift.installed(part, host)
         )

@@ -63,6 +63,8 @@ class Leftover(Record):
 class EncryptionKey(Record):
     name: str
     secret: str = Field(repr=False)
+    provider: str = "secretbox"
+    """`aescbc` for a key that came with RKE's data."""
 
 
 class Intent(Record):

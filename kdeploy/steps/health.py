@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 
+from kdeploy.addons.rollout import NetworkWatch
 from kdeploy.desired import layout
 from kdeploy.desired.model import Container
 from kdeploy.errors import KdeployError, TransientError
@@ -121,12 +122,13 @@ def started_at(context: Context, node: str, name: str) -> datetime | None:
 def wait_node_ready(context: Context, node: str, *, insist: bool = False) -> None:
     """Ready by the word of the kubelet that runs now, not of an earlier one."""
     needs_network = context.config.network.plugin != "none"
+    network = NetworkWatch(context.api, context.config.network.plugin, node)
 
     def check() -> str | None:
         live = context.api.get(f"{NODES}/{node}")
         problem = not_ready(live)
         if problem and (needs_network or not live or not live.get("status", {}).get("conditions")):
-            return problem
+            return network.look() or problem
         renewal, start = (
             renewed(context.api.get(f"{NODE_LEASES}/{node}")),
             started_at(context, node, layout.KUBELET),
@@ -134,4 +136,5 @@ def wait_node_ready(context: Context, node: str, *, insist: bool = False) -> Non
         return None if renewal and start and renewal >= start else "its kubelet has not renewed its lease"
 
     condition = f"the node to be {'Ready' if needs_network else 'registered'}"
-    wait_watching(context, condition, check, [(node, layout.KUBELET)], node, limit="node", insist=insist)
+    with network.explaining():
+        wait_watching(context, condition, check, [(node, layout.KUBELET)], node, limit="node", insist=insist)

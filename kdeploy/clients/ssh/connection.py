@@ -1,5 +1,6 @@
 """Runs commands on one host and opens TCP connections from it, from any number of threads."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from kdeploy.clients.ssh.target import SshTarget, endpoint
 from kdeploy.clients.ssh.transport import Link
 from kdeploy.errors import KdeployError, TransientError
 
+_log = logging.getLogger(__name__)
 _SMALL_INPUT = 1 << 18  # well inside sshd's window, so writing it cannot wait on the command
 _NOT_FOUND = 127
 
@@ -159,7 +161,9 @@ class SshConnection:
         try:
             self._sessions = Sessions(self._dialer.log_in(), self._timeout, self._reclaim)
             self._failure = None
+            _log.debug("%s: logged in after %.3f s", self.target.name, time.monotonic() - started)
         except KdeployError as error:
+            _log.debug("%s: login failed: %s", self.target.name, error.message)
             self._failure = error
             self._failure_holds_until = now = time.monotonic()
             if self._shared:

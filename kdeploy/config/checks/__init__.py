@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Iterable
 from kdeploy.config.checks import addons, images, nodes, ranges, services
 from kdeploy.config.model import ClusterConfig
 from kdeploy.config.problems import Problem
-from kdeploy.config.unbuilt import check_unbuilt
 
 # Each check, and the keys without which its findings would be false.
 _CHECKS: tuple[tuple[Callable[[ClusterConfig], Iterable[Problem]], str | None], ...] = (
@@ -20,13 +19,14 @@ _CHECKS: tuple[tuple[Callable[[ClusterConfig], Iterable[Problem]], str | None], 
     (services.check_webhook, r"authentication\.(strategy|webhook.*)"),
     (services.check_api_server, None),
     (services.check_kubelet, None),
+    (services.check_reserved_flags, None),
     (images.check_version, None),
     (images.check_system_images, None),
     (images.check_registries, None),
     (addons.check_network, r"network\.plugin"),
     (addons.check_dns, None),
+    (addons.check_strategies, None),
     (addons.check_ingress, r"ingress\.provider"),
-    (check_unbuilt, None),
 )
 
 

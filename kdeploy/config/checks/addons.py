@@ -7,6 +7,13 @@ from kdeploy.config.model import ClusterConfig
 from kdeploy.config.network import OPTIONS
 from kdeploy.config.problems import Kind, Problem, closest, error, warning
 
+_NO_FLEX_VOLUME = "Calico no longer has a FlexVolume driver"
+_WITHOUT_EFFECT = {
+    "canal_flex_volume_plugin_dir": _NO_FLEX_VOLUME,
+    "calico_flex_volume_plugin_dir": _NO_FLEX_VOLUME,
+    "calico_cloud_provider": "Calico uses IP-in-IP in every cloud",
+}
+
 
 def check_network(config: ClusterConfig) -> Iterator[Problem]:
     network = config.network
@@ -18,6 +25,9 @@ def check_network(config: ClusterConfig) -> Iterator[Problem]:
                 rules[name](value)
             except ValueError as failure:
                 yield error(key, str(failure))
+            else:
+                if name in _WITHOUT_EFFECT and value != "none":
+                    yield warning(key, f"ignored: {_WITHOUT_EFFECT[name]}", Kind.IGNORED)
             continue
         guess = closest(name, rules)
         advice = f"; did you mean `{guess}`?" if guess else ""
@@ -28,8 +38,8 @@ def check_network(config: ClusterConfig) -> Iterator[Problem]:
     if network.plugin == "static":
         yield warning("network.plugin", "the static network does not enforce NetworkPolicy")
     if network.plugin in ("static", "none"):
-        unused = ["node_selector", "tolerations", "update_strategy"] + ["mtu"] * (network.plugin == "none")
-        for name in unused:
+        unused = ["manifest", "node_selector", "tolerations", "update_strategy"]
+        for name in unused + ["mtu"] * (network.plugin == "none"):
             if network.is_set(name) and getattr(network, name):
                 yield warning(f"network.{name}", f"ignored: the plugin is {network.plugin}", Kind.IGNORED)
 
@@ -38,9 +48,13 @@ def check_dns(config: ClusterConfig) -> Iterator[Problem]:
     for name in config.dns.options:
         if name.startswith("kube_dns_"):
             yield warning(f"dns.options.{name}", "ignored: kube-dns is not used", Kind.IGNORED)
+        elif name == "coredns_autoscaler_priority_class_name":
+            yield warning(f"dns.options.{name}", "ignored: `up` scales CoreDNS, with no pod", Kind.IGNORED)
         elif name not in DNS_OPTIONS:
             message = f"unknown key; the options are {' and '.join(DNS_OPTIONS)}"
             yield warning(f"dns.options.{name}", message, Kind.UNKNOWN)
+    if config.dns.provider == "none" and config.dns.nodelocal.ip_address:
+        yield warning("dns.nodelocal", "ignored: the provider is none", Kind.IGNORED)
     scaling = config.dns.linear_autoscaler_params
     if scaling.max and scaling.max < scaling.min:
         yield error("dns.linear_autoscaler_params.max", f"is less than min, {scaling.min}")
@@ -53,7 +67,7 @@ def check_ingress(config: ClusterConfig) -> Iterator[Problem]:
             "ingress.provider", "ingress-nginx is retired and gets no security fixes; prefer traefik"
         )
     if ingress.provider == "traefik":
-        for name in ("options", "default_backend"):
+        for name in ("options", "default_backend", "default_http_backend_priority_class_name"):
             if getattr(ingress, name):
                 message = "ignored: it is for `provider: nginx`, and the provider is traefik"
                 yield warning(f"ingress.{name}", message, Kind.IGNORED)
@@ -62,3 +76,21 @@ def check_ingress(config: ClusterConfig) -> Iterator[Problem]:
             yield warning("ingress.extra_args", message)
     if ingress.provider != "none" and ingress.http_port == ingress.https_port:
         yield error("ingress.https_port", "must differ from http_port")
+    if ingress.provider != "none" and ingress.dns_policy == "None":
+        yield error("ingress.dns_policy", "None needs a dnsConfig, which this file cannot give; use Default")
+
+
+def check_strategies(config: ClusterConfig) -> Iterator[Problem]:
+    daemon_sets = {
+        "network": config.network,
+        "ingress": config.ingress,
+        "dns.nodelocal": config.dns.nodelocal,
+    }
+    deployments = {"dns": config.dns, "monitoring": config.monitoring}
+    for blocks, wrong, right in (
+        (daemon_sets, "Recreate", "OnDelete"),
+        (deployments, "OnDelete", "Recreate"),
+    ):
+        for key, block in blocks.items():
+            if block.update_strategy.strategy == wrong:  # type: ignore[attr-defined]
+                yield error(f"{key}.update_strategy.strategy", f"must be RollingUpdate or {right} here")

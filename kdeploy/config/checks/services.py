@@ -5,6 +5,37 @@ from collections.abc import Iterator
 from kdeploy.config.model import ClusterConfig
 from kdeploy.config.problems import Kind, Problem, error, warning
 
+_REMOVE = "remove it"
+_MOVE = "move the directory with `prefix_path`"
+_NAME = "use the node's `hostname_override`"
+# For each service, the flags that kdeploy cannot follow, and what to do instead.
+_RESERVED_FLAGS = {
+    "etcd": {
+        "name": _NAME,
+        "data-dir": _MOVE,
+        "wal-dir": "mount the faster disk at /var/lib/etcd",
+        "config-file": "give its settings as flags",
+        **dict.fromkeys(("initial-cluster", "initial-cluster-state", "initial-cluster-token"), _REMOVE),
+        **dict.fromkeys(("initial-advertise-peer-urls", "advertise-client-urls"), "use `internal_address`"),
+        "force-new-cluster": "use `kdeploy etcd recover`",
+    },
+    "kube-api": {
+        "secure-port": "put a load balancer in front, and name it in `api_endpoint`",
+        "etcd-servers": "use `services.etcd.external_urls`",
+    },
+    "kube-controller": {"kubeconfig": _REMOVE},
+    "scheduler": {"kubeconfig": _REMOVE},
+    "kubelet": {
+        "root-dir": _MOVE,
+        "hostname-override": _NAME,
+        "config": "give its settings as flags, or in a directory named by `config-dir`",
+        "kubeconfig": _REMOVE,
+        "container-runtime-endpoint": "pods run on kdeploy's own containerd, so remove it",
+    },
+    "kubeproxy": {"hostname-override": _NAME, "kubeconfig": _REMOVE},
+}
+_RESERVED_VALUES = {("kube-api", "secure-port"): "6443", ("etcd", "data-dir"): "/var/lib/etcd"}
+
 
 def check_etcd(config: ClusterConfig) -> Iterator[Problem]:
     etcd = config.services.etcd
@@ -77,3 +108,15 @@ def check_kubelet(config: ClusterConfig) -> Iterator[Problem]:
         if rest and rest[0].rstrip("/") != source.rstrip("/"):
             message = f"has no effect: the kubelet sees the host's own files, so it finds this at {source}"
             yield warning(f"services.kubelet.extra_binds.{index}", message, Kind.IGNORED)
+
+
+def check_reserved_flags(config: ClusterConfig) -> Iterator[Problem]:
+    for name, reserved in _RESERVED_FLAGS.items():
+        service = getattr(config.services, name.replace("-", "_"))
+        if name == "etcd" and service.external_urls:
+            continue
+        for block in ("extra_args", "extra_args_array"):
+            for flag, value in getattr(service, block).items():
+                if flag in reserved and value != _RESERVED_VALUES.get((name, flag)):
+                    message = f"kdeploy depends on its own value of this flag; {reserved[flag]}"
+                    yield error(f"services.{name}.{block}.{flag}", message, Kind.UNSUPPORTED)

@@ -3,7 +3,7 @@
 from kdeploy.config.inventory.hosts import LOGIN_VARIABLES, plain_value, structured_value
 from kdeploy.config.inventory.model import Inventory, Variables
 from kdeploy.config.model import supported_version
-from kdeploy.config.starter import Draft, is_available
+from kdeploy.config.starter import Draft
 
 # Each setting's variable in kubespray, then in kubeasz.
 SETTING_VARIABLES = {
@@ -56,10 +56,8 @@ def _import_network(host: Variables, draft: Draft) -> None:
     if plugin not in ("calico", "canal", "flannel"):
         draft.settings["network.plugin"] = "none"
         draft.notes.append(f"kdeploy does not install the network {plugin}: install it after `up`.")
-    elif is_available("network.plugin", plugin):
-        draft.settings["network.plugin"] = plugin
     else:
-        draft.notes.append(f"The network {plugin} is not available in this release, and was not imported.")
+        draft.settings["network.plugin"] = plugin
 
 
 def _import_load_balancer(inventory: Inventory, host: Variables, draft: Draft) -> None:

@@ -71,7 +71,6 @@ def test_rke_config_listings(run):
     assert not Path("cluster.yml").exists()
 
 
-@pytest.mark.usefixtures("all_built")
 def test_validate_lists_nodes_beside_errors(run):
     Path("cluster.yml").write_text(NODE + "network: {plugin: weave}")
     result = run("validate", "--output", "json")

@@ -9,8 +9,6 @@ from kdeploy.config.inventory import import_inventory
 from kdeploy.errors import InputError
 from tests.unit.config.helpers import ROOT, config_of
 
-pytestmark = pytest.mark.usefixtures("all_built")
-
 EXAMPLES = ROOT / "inventories" / "ansible"
 ROLES = "[etcd]\na\n[kube_control_plane]\na\n[kube_node]\n"
 

@@ -8,8 +8,6 @@ from kdeploy.config import ClusterConfig, Kind, Role, check, load, read, read_te
 from kdeploy.errors import InputError
 from tests.unit.config.helpers import NODE, config_of, only_problem, private_key, problems_of
 
-pytestmark = pytest.mark.usefixtures("all_built")
-
 
 def test_defaults_are_resolved():
     config = ClusterConfig.model_validate(

@@ -1,7 +1,6 @@
 import pytest
 
-from kdeploy.config import Kind, read_text, unbuilt
-from kdeploy.config.starter import nested, to_yaml
+from kdeploy.config import read_text
 from tests.unit.config.helpers import NODE, only_problem, problems_of
 
 API = "services.kube-api"
@@ -96,7 +95,6 @@ WARNINGS = [
 ]
 
 
-@pytest.mark.usefixtures("all_built")
 @pytest.mark.parametrize(
     ("level", "text", "key", "words"),
     [("error", *case) for case in ERRORS] + [("warning", *case) for case in WARNINGS],
@@ -107,19 +105,16 @@ def test_one_mistake_is_one_problem(level, text, key, words):
     assert words in problem.message
 
 
-@pytest.mark.usefixtures("all_built")
 @pytest.mark.parametrize(("roles", "missing"), [("etcd", "controlplane"), ("controlplane", "etcd")])
 def test_required_roles(roles, missing):
     assert f"role {missing}" in only_problem(NODE.replace("controlplane, etcd", roles)).message
 
 
-@pytest.mark.usefixtures("all_built")
 def test_external_etcd_needs_its_credentials_and_no_etcd_node():
     problems = problems_of(NODE + "services: {etcd: {external_urls: ['https://etcd.example.com:2379']}}")
     assert {p.key.rpartition(".")[2] for p in problems} == {"external_urls", "ca_cert", "cert", "key", "path"}
 
 
-@pytest.mark.usefixtures("all_built")
 def test_a_version_and_an_image_tag_must_agree():
     text = (
         NODE + "kubernetes_version: 1.33\nsystem_images: {kubernetes: 'rancher/hyperkube:v1.32.1-rancher1'}"
@@ -127,7 +122,6 @@ def test_a_version_and_an_image_tag_must_agree():
     assert [problem.key for problem in read_text(text).errors] == ["system_images.kubernetes"]
 
 
-@pytest.mark.usefixtures("all_built")
 def test_all_problems_come_in_one_pass_at_their_written_place():
     reading = read_text(
         """\
@@ -154,23 +148,7 @@ kubernetes_version: latest
     assert [node.address for node in reading.nodes] == ["a", "b"]
 
 
-@pytest.mark.usefixtures("all_built")
 @pytest.mark.parametrize("text", ["colour: red", "cluster_name: a\ncluster_name: b"])
 def test_strict_makes_unknown_and_duplicate_keys_errors(text):
     assert only_problem(NODE + text).level == "warning"
     assert only_problem(NODE + text, strict=True).level == "error"
-
-
-def test_an_unbuilt_default_names_itself_and_the_line_to_write(monkeypatch):
-    row = unbuilt.Unbuilt("network.plugin", lambda config: config.network.plugin != "none", "canal", "none")
-    monkeypatch.setattr(unbuilt, "UNBUILT", (row,))
-    problem = only_problem(NODE)
-    assert (problem.level, problem.kind) == ("error", Kind.UNBUILT)
-    assert "the default, canal," in problem.message
-    assert "`network: {plugin: none}`" in problem.message
-    assert "default" not in only_problem(NODE + "network: {plugin: calico}").message
-
-
-def test_the_stand_ins_are_enough():
-    settings = nested(unbuilt.required_settings())
-    assert read_text(NODE + (to_yaml(settings) if settings else "")).errors == []

@@ -16,11 +16,15 @@ UNDEPLOYABLE = {
     **{name: {"kubernetes_version"} for name in ("07", "16", "26", "33", "38")},
     **{name: {"system_images.kubernetes"} for name in ("09", "10", "37")},
     "04": {"nodes.0.address"},
-    "25": {"kubernetes_version", "cloud_provider.name"},
+    "25": {
+        "kubernetes_version",
+        "cloud_provider.name",
+        "services.etcd.extra_args.data-dir",
+        "services.etcd.extra_args.wal-dir",
+    },
 }
 
 
-@pytest.mark.usefixtures("all_built")
 @pytest.mark.parametrize("path", sorted(SAMPLES.glob("rke-configs/*.yml")), ids=lambda path: path.stem)
 def test_rke_files(path):
     yaml = YAML(typ="safe")
@@ -34,7 +38,6 @@ def test_rke_files(path):
     assert {problem.key for problem in reading.errors} == UNDEPLOYABLE.get(path.stem, set())
 
 
-@pytest.mark.usefixtures("all_built")
 def test_every_key_of_rkes_skeleton_is_known():
     problems = read(SAMPLES / "rke-output" / "config-empty.yml").problems
     assert [problem.key for problem in problems] == ["nodes.0.address", "nodes.0.role"]

@@ -10,8 +10,6 @@ from hypothesis import strategies as st
 from kdeploy.config import outline, read, read_text
 from tests.unit.config.helpers import NODE, config_of, only_problem
 
-pytestmark = pytest.mark.usefixtures("all_built")
-
 CLEAN = "# Zürich\n" + NODE + "addons: |\n  kind: List\n  items: []\ncluster_name: prod\n"
 
 
