@@ -1,0 +1,86 @@
+"""Exit codes and the JSON document, through the real command."""
+
+import json
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import kdeploy
+from kdeploy.pki.certificates import new_key
+
+
+def run(folder, *words):
+    command = [sys.executable, "-m", "kdeploy", *words]
+    return subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A cluster whose only host refuses connections."""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        node = {
+            "address": "127.0.0.1",
+            "port": closed.getsockname()[1],
+            "user": "u",
+            "hostname_override": "n1",
+        }
+        node |= {"internal_address": "192.0.2.1", "role": ["etcd", "controlplane", "worker"]}
+        config = {"nodes": [node], "network": {"plugin": "static"}, "services": {"etcd": {"snapshot": False}}}
+        config |= {
+            "ingress": {"provider": "none"},
+            "monitoring": {"provider": "none"},
+            "ssh_key": new_key("ecdsa"),
+        }
+        (tmp_path / "cluster.yml").write_text(json.dumps(config))
+        yield tmp_path
+
+
+@pytest.mark.parametrize(
+    "words", [("up", "--no-such-flag"), ("up", "--config", "absent.yml"), ("remove-node",)]
+)
+def test_bad_input_exits_2_with_one_document(tmp_path, words):
+    result = run(tmp_path, *words, "--output", "json")
+    document = json.loads(result.stdout)
+    assert (result.returncode, document["ok"]) == (2, False)
+    assert set(document["error"]) == {"code", "message", "node", "step", "remedy"}
+
+
+@pytest.mark.parametrize("command", ["plan", "up"])
+def test_an_unreachable_host_exits_1_and_leaves_no_state(folder, command):
+    result = run(folder, command, "-o", "json")
+    document = json.loads(result.stdout)
+    assert (result.returncode, document["error"]["node"], document["steps"]) == (1, "n1", [])
+    assert "Traceback" not in result.stderr
+    assert not (folder / "cluster.kdstate").exists()
+
+
+def test_debug_shows_the_traceback(folder):
+    assert "Traceback" in run(folder, "plan", "--debug").stderr
+
+
+def test_the_api_raises_and_prints_nothing(folder, capsys):
+    (folder / "cluster.kdstate").write_text("{")
+    events = []
+    with pytest.raises(kdeploy.RefusedError, match="state recover"):
+        kdeploy.Cluster(folder / "cluster.yml", on_event=events.append).up()
+    assert "NetworkPolicy" in events[0].message
+    assert capsys.readouterr() == ("", "")
+
+
+def test_help_loads_no_heavy_library():
+    script = "import sys, kdeploy.cli.app; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert not {"paramiko", "docker", "pydantic", "cryptography", "boto3"} & set(loaded.split())
+
+
+def test_every_error_code_is_documented():
+    package = Path(kdeploy.__file__).parent
+    source = "".join(path.read_text() for path in package.rglob("*.py"))
+    manual = "".join(path.read_text() for path in (package.parent / "docs").glob("*.md"))
+    codes = set(re.findall(r'code ?= ?"([a-z_]+)"', source))
+    assert {code for code in codes if f"`{code}`" not in manual} == set()

@@ -1,0 +1,119 @@
+import json
+import stat
+from pathlib import Path
+
+import pytest
+
+from kdeploy.errors import InputError, RefusedError
+from kdeploy.operations.next_state import with_settings
+from kdeploy.plan.guards import check_fresh
+from kdeploy.state.lock import local_lock
+from kdeploy.state.store import KEPT_GENERATIONS, Store, passphrase_from_environment
+from tests.unit.plan.world import config_for
+
+
+@pytest.fixture
+def state():
+    return with_settings(config_for({"n1": "ecw"}), None)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "cluster.kdstate"
+
+
+def opened(path, passphrase=None):
+    store = Store(path, passphrase)
+    store.load()
+    return store
+
+
+def refusal(path, passphrase=None):
+    with pytest.raises(RefusedError) as caught:
+        opened(path, passphrase)
+    return caught.value
+
+
+def test_a_saved_state_is_private_and_comes_back_whole(path, state):
+    opened(path).save(state, "up")
+    assert opened(path).state == state
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+def restricted(value, shape):
+    """Leaves out the keys that later releases add."""
+    if isinstance(shape, dict):
+        return {key: restricted(value[key], inner) for key, inner in shape.items()}
+    return (
+        [restricted(*pair) for pair in zip(value, shape, strict=True)] if isinstance(shape, list) else value
+    )
+
+
+def test_format_1_opens_whole():
+    """Written by the first release, with its keys replaced by placeholders. Never edit that file."""
+    path = Path(__file__).with_name("format-1.json")
+    written, loaded = json.loads(path.read_text())["state"], opened(path).state.model_dump(mode="json")
+    assert restricted(loaded, written) == written
+
+
+def test_previous_generations_are_kept_up_to_a_limit(path, state):
+    store = opened(path)
+    for _ in range(KEPT_GENERATIONS + 5):
+        store.save(state, "up")
+    generations = [json.loads(old.read_text())["generation"] for old in sorted(store.history.iterdir())]
+    assert generations == list(range(5, KEPT_GENERATIONS + 5))
+
+
+@pytest.mark.parametrize("content", [b"", b"{", b"[]", b'{"format": 1}', b'{"format": "x"}', b"\xff\xfe\x00"])
+def test_a_damaged_file_points_to_recovery(path, content):
+    path.write_bytes(content)
+    assert "state recover" in refusal(path).remedy
+
+
+def test_a_newer_format_is_refused(path):
+    path.write_text('{"format": 99}')
+    assert refusal(path).code == "state_too_new"
+
+
+def test_line_ends_changed_by_git_do_no_harm(path, state):
+    opened(path, "secret").save(state, "up")
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    assert opened(path, "secret").state == state
+
+
+def test_encryption_hides_the_keys_and_needs_its_passphrase(path, state):
+    opened(path).save(state, "up")
+    opened(path, "secret").save(state, "up")
+    assert not any("PRIVATE KEY" in file.read_text() for file in path.parent.rglob("*") if file.is_file())
+    assert opened(path, "secret").state == state
+    assert refusal(path).code == refusal(path, "wrong").code == "state_passphrase"
+
+
+def test_a_passphrase_file_may_end_as_editors_end_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("KDEPLOY_STATE_PASSPHRASE_FILE", str(tmp_path / "phrase"))
+    with pytest.raises(InputError, match="phrase"):
+        passphrase_from_environment()
+    (tmp_path / "phrase").write_bytes(b"\xef\xbb\xbfcorrect horse\r\n")
+    assert passphrase_from_environment() == "correct horse"
+
+
+def test_an_older_or_diverged_state_is_stale_and_a_newer_one_is_not(path, state):
+    ours = opened(path)
+    ours.save(state, "up")
+    shared, theirs = ours.header, opened(path)
+    theirs.save(state, "remove-node")
+    with pytest.raises(RefusedError, match="remove-node"):
+        check_fresh(shared, {"n1": theirs.header})
+    ours.save(state, "up")
+    ours.save(state, "up")
+    check_fresh(ours.header, {"n1": shared})
+    with pytest.raises(RefusedError, match="out of date"):
+        check_fresh(ours.header, {"n1": shared, "n2": theirs.header})
+
+
+def test_a_holder_on_this_machine_is_outlived_only_once_it_lets_go(tmp_path):
+    with local_lock(tmp_path / "a.kdstate", "up", 0) as ours:
+        with local_lock(tmp_path / "b.kdstate", "up", 0) as other:
+            assert not ours.has_outlived(other)
+        assert ours.has_outlived(other)
+        assert not ours.has_outlived(other.but(system="another machine"))
