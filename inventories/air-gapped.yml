@@ -1,4 +1,4 @@
-# Hosts that reach only your own registry. `kdeploy init -s --version 1.34.3` lists what to copy there,
+# Hosts that reach only your own registry. `kdeploy images list --upstream` lists what to copy there,
 # each image under its own path: registry.k8s.io/pause becomes registry.example.com:5000/pause.
 cluster_name: air-gapped
 

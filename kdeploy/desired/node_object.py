@@ -22,7 +22,10 @@ _RESERVING = {Role.ETCD: "NoExecute", Role.CONTROLPLANE: "NoSchedule"}
 
 def describe(node: NodeInputs) -> NodeObject:
     roles = sorted(node.record.roles)
-    labels = {ROLE_LABEL + role: "true" for role in roles}
+    # The kubelet applies this flag only to a Node that it makes itself.
+    flagged = node.config.services.kubelet.extra_args.get("node-labels", "").split(",")
+    labels = dict(pair.strip().partition("=")[::2] for pair in flagged if pair.strip())
+    labels |= {ROLE_LABEL + role: "true" for role in roles}
     if Role.CONTROLPLANE in roles:
         labels[ROLE_LABEL + "control-plane"] = "true"
     reserving = [] if Role.WORKER in roles else roles

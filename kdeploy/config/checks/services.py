@@ -103,6 +103,13 @@ def check_api_server(config: ClusterConfig) -> Iterator[Problem]:
 
 
 def check_kubelet(config: ClusterConfig) -> Iterator[Problem]:
+    for flag, instead in (
+        ("register-with-taints", "use each node's `taints`"),
+        ("provider-id", "let the cloud's controller set it"),
+    ):
+        if flag in config.services.kubelet.extra_args:
+            message = f"ignored: kdeploy registers the Node, not the kubelet; {instead}"
+            yield warning(f"services.kubelet.extra_args.{flag}", message, Kind.IGNORED)
     for index, bind in enumerate(config.services.kubelet.extra_binds):
         source, *rest = bind.split(":")
         if rest and rest[0].rstrip("/") != source.rstrip("/"):
