@@ -54,12 +54,13 @@ class Hosts(ClusterBase):
         )
         return Preparation(result.steps, commands=commands)
 
-    def list_images(self) -> list[str]:
-        """Every image that the cluster and its built-in add-ons run."""
+    def list_images(self, *, upstream: bool = False) -> list[str]:
+        """Every image that the cluster and its built-in add-ons run. `upstream` ignores the default registry."""
         from kdeploy.operations import images
 
         workspace = self._workspace()
-        return list(images.needed(workspace.config, images.version_of(workspace)))
+        config = workspace.config.model_copy(update={"private_registries": ()} if upstream else {})
+        return list(images.needed(config, images.version_of(workspace)))
 
     def save_images(
         self, path: str | PathLike[str], *, platforms: Sequence[str] = (), extra_images: Sequence[str] = ()

@@ -134,10 +134,16 @@ def _run(words: list[str], kubeconfig: Path) -> int:
 
 
 @images.command("list")
-def list_images(config: ConfigPath = DEFAULT_CONFIG, output: Output = Format.TEXT) -> None:
+def list_images(
+    config: ConfigPath = DEFAULT_CONFIG,
+    upstream: Annotated[
+        bool, typer.Option("--upstream", help="Their names outside your default registry.")
+    ] = False,
+    output: Output = Format.TEXT,
+) -> None:
     """Print the images that the cluster needs, one a line."""
     with command(output) as report, driving(config) as cluster:
-        references = cluster.list_images()
+        references = cluster.list_images(upstream=upstream)
         report.add(images=references)
         report.say("\n".join(references))
 

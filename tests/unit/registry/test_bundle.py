@@ -101,6 +101,8 @@ def test_a_bundle_holds_every_listed_image_and_gives_a_host_its_own_platform(sav
     assert registry.storage_saw == {None}
     bundle, listed = Bundle(saved.path), Cluster(tmp_path / "cluster.yml").list_images()
     assert list(bundle.catalogue.images) == listed
+    upstream = Cluster(tmp_path / "cluster.yml").list_images(upstream=True)
+    assert [f"{registry.place}/{reference.partition('/')[2]}" for reference in upstream] == listed != upstream
     assert any("metrics-server" in reference for reference in bundle.pod_images)
 
     files = unpacked(bundle.for_docker(listed[:2], "arm64"))

@@ -1,0 +1,79 @@
+"""`check`, and the checks that `up` and `prepare` run, on hosts with real faults."""
+
+import pytest
+
+# The hosts share one clock, so this host's `date` lies.
+SKEWED_CLOCK = r"""printf '#!/bin/sh\nexec /usr/bin/date -d "+10 minutes" "$@"\n' >/usr/local/bin/date
+chmod +x /usr/local/bin/date"""
+PORT_IN_USE = "systemd-run --unit=squatter --service-type=notify /usr/sbin/sshd -D -p 10250"
+KUBELET_UNIT = r"""printf '[Service]\nExecStart=/bin/sleep infinity\n' >/etc/systemd/system/kubelet.service
+systemctl daemon-reload; systemctl start kubelet"""
+
+
+@pytest.fixture(scope="module")
+def lab(boot_for_module):
+    return boot_for_module(nodes=3)
+
+
+def found(result):
+    return {(finding["node"], finding["check"], finding["level"]) for finding in result.json["findings"]}
+
+
+def assert_untouched(lab):
+    assert not (lab.directory / "cluster.kdstate").exists()
+    for name in lab.hosts:
+        assert lab.containers(name) == {}
+        lab.sh(name, "test ! -e /etc/kdeploy && ! ss -Hltu | grep -E ':(2379|2380|6443|8472) '")
+
+
+def test_fit_hosts_pass_and_need_no_preparing(lab):
+    assert found(lab.kdeploy("check", "-o", "json")) == set()
+    assert lab.kdeploy("prepare", "-o", "json").json["commands"] == {}
+    assert_untouched(lab)
+
+
+def test_one_check_reports_every_fault_before_anything_changes(lab):
+    lab.sh("n1", SKEWED_CLOCK)
+    lab.sh("n2", f"iptables -A INPUT -s {lab.address('n3')} -p tcp --dport 2380 -j DROP")
+    lab.sh("n2", "iptables -A INPUT -p udp --dport 8472 -j DROP")
+    lab.sh("n3", PORT_IN_USE)
+    try:
+        checked = lab.kdeploy("check", "-o", "json", check=False)
+        assert (checked.returncode, checked.json["error"]["code"]) == (1, "preflight")
+        assert found(checked) == {
+            ("n1", "clock", "error"),
+            ("n2", "ports-open", "error"),
+            ("n2", "ports-open", "warning"),
+            ("n3", "ports-free", "error"),
+        }
+        assert "2380/tcp (etcd peers) cannot be reached from n3:" in checked.stderr
+        assert "10250/tcp (the kubelet) is in use" in checked.stderr
+
+        lab.sh("n2", "iptables -R INPUT 1 -p tcp --dport 2380 -j REJECT; iptables -D INPUT 2")
+        refused = lab.kdeploy("up", check=False)
+        assert refused.returncode == 1
+        assert all(text in refused.stderr for text in ("[clock]", "[ports-free]", "from n1, n3:"))
+        assert_untouched(lab)
+
+        waived = lab.kdeploy(
+            "check", "-o", "json", "--skip-check", "clock,ports-open", "--skip-check=ports-free"
+        )
+        assert found(waived) == set()
+    finally:
+        lab.sh("n1", "rm /usr/local/bin/date")
+        lab.sh("n2", "iptables -F INPUT")
+        lab.sh("n3", "systemctl stop squatter")
+
+
+def test_another_installers_host_is_refused(lab):
+    lab.sh("n2", KUBELET_UNIT)
+    try:
+        for command in (["check"], ["prepare"], ["up", "--skip-check", "all"]):
+            refused = lab.kdeploy(*command, "-o", "json", check=False)
+            error = refused.json["error"]
+            assert (refused.returncode, error["code"], error["node"]) == (3, "foreign_host", "n2")
+        assert_untouched(lab)
+    finally:
+        lab.sh(
+            "n2", "systemctl stop kubelet; rm /etc/systemd/system/kubelet.service; systemctl daemon-reload"
+        )
