@@ -70,7 +70,7 @@ def assess(session: Session, survey: Survey, *, membership_only: bool = False) -
             config.upgrade_strategy.max_unavailable_worker, len(cluster.by_role[Role.WORKER])
         ),
         drain_for_restarts=config.upgrade_strategy.drain,
-        etcd_versions=tuple(clients.etcd_versions(etcd_nodes)) if state.etcd_cluster_id else (),
+        etcd_versions=tuple(clients.etcd_versions(etcd_nodes)) if observed.members else (),
         encryption_stages=() if membership_only else _encryption_stages(session, survey),
     )
     if session.command in ("plan", "up"):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from kdeploy.desired.model import Addon, Container, NodeObject, Setup
+from kdeploy.desired.model import Addon, Container, NodeObject, NodeSpec, Setup
 from kdeploy.state.model import NodeRecord, State
 
 
@@ -162,6 +162,7 @@ class Vacate(Action):
     """The drain of a node that stays."""
 
     verb = "drain"
+    control_plane: tuple[NodeSpec, ...]
 
 
 @dataclass(frozen=True)

@@ -172,8 +172,10 @@ class _NodePlanner:
         if rolling.holds(self._graph, self._situation, self._name, name, found):
             return None
         if name in (layout.RUNTIME, layout.KUBELET) and not found.damaged and self._must_vacate():
+            specs = self._situation.specs.values()
+            vacate = actions.Vacate(tuple(spec for spec in specs if Role.CONTROLPLANE in spec.record.roles))
             self.last_restart = self._vacated = self._graph.add(
-                self._name, actions.Vacate(), f"its {name} restarts", self._claimed, self.last_restart
+                self._name, vacate, f"its {name} restarts", self._claimed, self.last_restart
             )
         self.last_restart = self._graph.add(
             self._name, action, found.reason, self._claimed, self.last_restart, *needs

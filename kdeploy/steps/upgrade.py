@@ -8,7 +8,7 @@ from kdeploy.observed import Json
 from kdeploy.plan.actions import Uncordon, Vacate
 from kdeploy.plan.upgrade import RecordUpgrade
 from kdeploy.runner.control import StoppedError
-from kdeploy.steps import drain
+from kdeploy.steps import drain, readiness
 from kdeploy.steps.context import Context
 
 _KEY = "upgrade_strategy.node_drain_input"
@@ -18,7 +18,9 @@ def record_upgrade(context: Context, _: str, action: RecordUpgrade) -> None:
     context.ledger.update(lambda state: state.but(upgrade=action.upgrade))
 
 
-def vacate(context: Context, node: str, _: Vacate) -> None:
+def vacate(context: Context, node: str, action: Vacate) -> None:
+    # Restarted controllers take a while to lead. Until then, Services would go on using the evicted pods.
+    readiness.wait_controllers(context, action.control_plane)
     settings = context.config.upgrade_strategy.node_drain_input
 
     def start() -> None:
