@@ -51,7 +51,7 @@ def restore(lab, *args, **options):
 
 
 def listed(lab, *args):
-    result = lab.kdeploy("etcd", "snapshot-list", "--output=json", *args)
+    result = lab.kdeploy("etcd", "snapshot-list", "--output=json", *args, env=PASSPHRASE)
     return {snapshot["name"]: snapshot for snapshot in result.json["snapshots"]}
 
 
