@@ -29,6 +29,7 @@ def issue(authority, address):
 
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
 
     def answer(self):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
