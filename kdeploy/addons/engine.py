@@ -139,9 +139,8 @@ class Application:
 
 def _compare(api: KubernetesClient, addon: Addon, record: Record, live: Mapping[Ref, Json]) -> _Difference:
     scopes = {
-        (crd["spec"].get("group"), crd["spec"].get("names", {}).get("kind")): crd["spec"].get("scope")
+        (crd["spec"].get("group"), crd["spec"]["names"].get("kind")): crd["spec"].get("scope")
         for crd in placement.of_kind([*addon.awaits, *addon.objects], _CRD)
-        if isinstance(crd.get("spec"), dict)
     }
     unserved: set[tuple[str, str]] = set()
 
@@ -198,8 +197,7 @@ def _relevant(objects: Sequence[Json], candidates: Iterable[Json]) -> list[Json]
 
 
 def _defines(crd: Json, body: Json) -> bool:
-    spec = crd.get("spec") or {}
-    defined = (spec.get("group"), (spec.get("names") or {}).get("kind"))
+    defined = (crd["spec"].get("group"), crd["spec"]["names"].get("kind"))
     return bool(defined == (body["apiVersion"].rpartition("/")[0], body["kind"]))
 
 

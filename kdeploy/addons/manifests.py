@@ -74,8 +74,12 @@ def shown_url(url: str) -> str:
 
 def _files_in(folder: Path) -> list[Path]:
     """An unreadable folder is an error: skipping it would prune its objects."""
+    try:
+        entries = sorted(folder.iterdir())
+    except OSError as failure:
+        raise _bad(f"{folder} cannot be read: {failure.strerror}", "Check its permissions.") from None
     files = []
-    for path in sorted(folder.iterdir()):
+    for path in entries:
         if path.name.startswith("."):
             continue
         if path.is_dir():

@@ -107,6 +107,9 @@ def _normalised(body: Json) -> Json:
         body.pop("rules", None)
     if body["kind"] == "CustomResourceDefinition":
         body.pop("status", None)
+        spec = body.get("spec")
+        if not (isinstance(spec, dict) and isinstance(spec.get("names"), dict)):
+            raise ValueError("a CustomResourceDefinition needs `spec.names`")
     if (body["apiVersion"], body["kind"]) == ("v1", "Secret"):
         plain, encoded = body.pop("stringData", None) or {}, body.get("data") or {}
         for values in (plain, encoded):

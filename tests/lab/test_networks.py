@@ -9,13 +9,15 @@ import pytest
 
 from kdeploy import catalogue
 from kdeploy.addons import networks, placement
-from kdeploy.config import Role, read_text
+from kdeploy.config import ClusterConfig, Role, read_text
 from kdeploy.desired import node_object
 from tests.lab.harness import eventually
-from tests.lab.workloads import apply, failed, refused, up
+from tests.lab.workloads import apply, failed, planned, refused, state_of, up
 
 MANIFESTS = Path(__file__).parents[3] / "shared/samples/manifests"
-pytestmark = pytest.mark.skipif(not MANIFESTS.is_dir(), reason="../shared/samples is not on this machine")
+needs_manifests = pytest.mark.skipif(
+    not MANIFESTS.is_dir(), reason="../shared/samples is not on this machine"
+)
 
 DAEMONS = {"canal": "canal", "calico": "calico-node", "flannel": "kube-flannel-ds"}
 MIXES = {"-".join(roles): roles for size in (1, 2, 3) for roles in combinations(sorted(Role), size)}
@@ -29,6 +31,35 @@ CASES = [
         strict=False,
     )
 ]
+# flannel's layout, with a script that sets up a plain bridge in place of its daemon.
+ONE_NODE_NETWORK = """
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: network, namespace: kube-system}
+data:
+  net-conf.json: "{}"
+  cni-conf.json: |
+    {"cniVersion": "1.0.0", "name": "cbr0", "plugins": [{"type": "bridge", "isDefaultGateway": true,
+     "hairpinMode": true, "ipam": {"type": "host-local", "subnet": "10.42.0.0/24"}}]}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: network, namespace: kube-system}
+spec:
+  selector: {matchLabels: {app: network}}
+  template:
+    metadata: {labels: {app: network}}
+    spec:
+      hostNetwork: true
+      containers:
+      - name: kube-flannel
+        image: flannel:absent
+        command: [sh, -c, "cp /config/cni-conf.json /cni/10-flannel.conflist && sleep 9999"]
+        volumeMounts: [{name: config, mountPath: /config}, {name: cni, mountPath: /cni}]
+      volumes:
+      - {name: config, configMap: {name: network}}
+      - {name: cni, hostPath: {path: /etc/cni/net.d}}
+"""
 
 
 def settings(plugin):
@@ -48,7 +79,7 @@ def apply_beside(lab, plugin):
 
 def register_role_mixes(lab):
     """Nodes without hosts, with the labels and taints that kdeploy gives each mix of roles."""
-    config = SimpleNamespace(cloud_provider=SimpleNamespace(external=False))
+    config = ClusterConfig.model_validate({})
     room = {"cpu": "8", "memory": "16Gi", "pods": "110"}
     nodes = []
     for name, roles in MIXES.items():
@@ -115,6 +146,7 @@ def deploy(boot, minor, plugin):
     return lab
 
 
+@needs_manifests
 @pytest.mark.parametrize(("minor", "plugin"), CASES)
 def test_a_stuck_pull_is_reported_and_pods_are_scheduled_for_every_role_mix(boot, minor, plugin):
     lab = deploy(boot, minor, plugin)
@@ -142,6 +174,7 @@ def test_a_stuck_pull_is_reported_and_pods_are_scheduled_for_every_role_mix(boot
     )
 
 
+@needs_manifests
 @pytest.mark.long
 def test_host_paths_mount_after_a_cold_boot_and_remove_clears_what_a_plugin_left(boot):
     lab = deploy(boot, DEFAULT_MINOR, "canal")
@@ -200,3 +233,20 @@ def test_without_a_plugin_the_addons_are_applied_and_pending(boot):
         config["network"] = {"plugin": "none"}
         config["monitoring"] = {"provider": "metrics-server"}
     assert sorted(up(lab).json["pending"]) == ["coredns", "metrics-server"]
+
+
+def test_a_first_run_that_failed_on_the_networks_image_finishes_once_that_is_corrected(boot):
+    lab = boot(nodes=1)
+    (lab.directory / "network.yml").write_text(ONE_NODE_NETWORK)
+    with lab.edit() as config:
+        config["network"] = {"plugin": "flannel", "manifest": "network.yml"}
+    assert failed(lab, "up")["error"]["code"] == "image_pull"
+    with lab.edit() as config:
+        config["system_images"]["flannel"] = lab.busybox
+    assert up(lab).json["pending"] == []
+    assert planned(lab) == []
+    assert lab.kdeploy("status", "--output=json").json["addons"] == {
+        "coredns": "healthy",
+        "flannel": "healthy",
+    }
+    assert [node["joined"] for node in state_of(lab)["nodes"]] == [True]

@@ -63,6 +63,7 @@ def test_lists_blank_documents_and_exported_objects_are_read():
         ("<html>hunter2</html>", "line 1: this is not a Kubernetes object"),
         (HEAD + "data: {a: {{ hunter2 }}}", "templates such as"),
         (HEAD.replace("ConfigMap", "Secret") + "stringData: {hunter2: 5}", "must be text"),
+        (HEAD.replace("ConfigMap", "CustomResourceDefinition") + "spec: {names: }", "needs `spec.names`"),
         (HEAD + "a: &a [*a]", "nested too deeply"),
     ],
 )
