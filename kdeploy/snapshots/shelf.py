@@ -27,7 +27,8 @@ class Shelf:
 
     def on_hosts(self) -> tuple[list[Copy], dict[str, str]]:
         """The copies, and by node why its last recurring snapshot failed."""
-        copies, failures = [], {}
+        copies: list[Copy] = []
+        failures: dict[str, str] = {}
         outcomes = parallel.attempt_each(lambda host: on_host.listing(host, self.paths), self.hosts.values())
         for node, outcome in zip(self.hosts, outcomes, strict=True):
             if isinstance(outcome, KdeployError):
@@ -66,9 +67,14 @@ class Shelf:
 
     def _copies_of(self, name: str) -> Iterator[Copy]:
         """S3 is asked only once the hosts' copies have failed, so that its outage does not stand in the way."""
-        for find in (lambda: self.on_hosts()[0], lambda: self.in_s3(name)):
-            matching = [copy for copy in find() if copy.name == name]
-            yield from sorted(matching, key=lambda copy: copy.modified, reverse=True)
+        yield from _newest_first(self.on_hosts()[0], name)
+        yield from _newest_first(self.in_s3(name), name)
+
+
+def _newest_first(copies: list[Copy], name: str) -> list[Copy]:
+    return sorted(
+        (copy for copy in copies if copy.name == name), key=lambda copy: copy.modified, reverse=True
+    )
 
 
 @contextmanager
