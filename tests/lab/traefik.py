@@ -7,12 +7,17 @@ VERSION = "3.7.1"
 IMAGE = f"{network.REGISTRY}/library/traefik:v{VERSION}"
 
 
+def fetch():
+    """scripts/test calls this before the tests lose their network."""
+    return conda._programs(f"traefik-{VERSION}", [f"traefik=={VERSION}"], print) / "traefik"
+
+
 def publish():
     build = images.build(images.choose_version(None), lambda _: None)
     if not (
         build.store / f"docker/registry/v2/repositories/library/traefik/_manifests/tags/v{VERSION}"
     ).exists():
-        program = conda._programs(f"traefik-{VERSION}", [f"traefik=={VERSION}"], lambda _: None) / "traefik"
+        program = fetch()
         parts = [layers.libraries(build.programs, [program]), layers.Layer({"/traefik": program})]
         store.publish(
             build.store, store.Image(ImageReference.parse(IMAGE), parts, {"Entrypoint": ["/traefik"]})
