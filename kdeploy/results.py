@@ -23,6 +23,10 @@ class StepReport:
     reason: str
     status: Status = Status.PLANNED
     seconds: float = 0.0
+    started: float = 0.0
+    """Seconds after the steps of its plan began."""
+    critical: bool = False
+    """The last step waited for it, directly or through others. Known only once the plan has run."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,11 @@ class Result:
     @property
     def changed(self) -> bool:
         return any(step.status in (Status.DONE, Status.FAILED) for step in self.steps)
+
+    @property
+    def critical_path(self) -> tuple[StepReport, ...]:
+        """The chain of steps, each waiting for the one before, that decided how long a plan took."""
+        return tuple(sorted((step for step in self.steps if step.critical), key=lambda step: step.started))
 
     def failing(self, error: KdeployError) -> KdeployError:
         error.result = self

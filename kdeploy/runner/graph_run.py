@@ -38,10 +38,17 @@ class GraphRun:
         self._finished: queue.SimpleQueue[tuple[Step, float, BaseException | None]] = queue.SimpleQueue()
         self._running: Counter[str | None] = Counter()
         self._queued: deque[Step] = deque()
+        self._began = time.monotonic()
+        self._last_finished: Step | None = None
+        self._released_by: dict[Step, Step | None] = {}
 
     @property
     def outcome(self) -> Outcome:
-        return Outcome(tuple(self._reports.values()), tuple(self._errors))
+        reports, step = dict(self._reports), self._last_finished
+        while step:
+            reports[step] = replace(reports[step], critical=True)
+            step = self._released_by[step]
+        return Outcome(tuple(reports.values()), tuple(self._errors))
 
     def run(self) -> Outcome:
         self._control.emit(Planned(tuple(step.report() for step in self._plan.steps)))
@@ -82,7 +89,10 @@ class GraphRun:
 
     def _start(self, step: Step) -> None:
         self._running[step.node] += 1
-        self._control.emit(StepStarted(replace(step.report(), status=Status.RUNNING)))
+        # What finished last either met this step's last need or made room for it.
+        self._released_by[step] = self._last_finished
+        self._reports[step] = replace(self._reports[step], started=time.monotonic() - self._began)
+        self._control.emit(StepStarted(replace(self._reports[step], status=Status.RUNNING)))
         threading.Thread(target=self._work, args=(step,), daemon=True).start()
 
     def _work(self, step: Step) -> None:
@@ -101,7 +111,8 @@ class GraphRun:
             if isinstance(error, StoppedError)
             else Status.FAILED
         )
-        report = self._reports[step] = replace(step.report(), status=status, seconds=seconds)
+        report = self._reports[step] = replace(self._reports[step], status=status, seconds=seconds)
+        self._last_finished = step
         self._control.emit(StepFinished(report))
         if error is None or status is Status.SKIPPED:
             return

@@ -1,10 +1,13 @@
 import threading
+from itertools import pairwise
 
 import pytest
 
 from kdeploy.errors import KdeployError, TransientError
+from kdeploy.events import StepFinished
 from kdeploy.plan.actions import ClaimHost
 from kdeploy.plan.graph import Graph
+from kdeploy.results import Result
 from kdeploy.runner.control import Control
 from kdeploy.runner.graph_run import GraphRun, combine
 from tests.unit.plan.world import config_for
@@ -75,3 +78,30 @@ def test_a_wait_that_runs_out_names_its_condition_status_and_setting(control):
 def test_one_fault_on_many_nodes_is_one_error():
     error = combine([KdeployError("403", code="image_pull", node=name) for name in ("a", "b", "c")])
     assert (error.node, error.message) == ("a", "403\nThe same happened on b, c.")
+
+
+def test_the_critical_path_follows_the_need_that_was_met_last():
+    graph, quick_ended = Graph(), threading.Event()
+    first = graph.add("a", ACTION, "first")
+    quick, slow = graph.add("a", ACTION, "quick", first), graph.add("b", ACTION, "slow", first)
+    graph.add("a", ACTION, "last", graph.milestone("both", slow, quick))
+
+    def listen(event):
+        if isinstance(event, StepFinished) and event.step.reason == "quick":
+            quick_ended.set()
+
+    def perform(step):
+        assert step is not slow or quick_ended.wait(30)
+
+    outcome = GraphRun(graph.finish(), perform, Control(config_for({"n1": "ecw"}), listen), 8, ()).run()
+    path = Result(outcome.steps).critical_path
+    assert [step.reason for step in path] == ["first", "slow", "last"]
+    assert all(one.started + one.seconds <= following.started for one, following in pairwise(path))
+
+
+def test_waiting_for_room_is_on_the_critical_path(control):
+    graph = Graph()
+    for node in "abc":
+        graph.add(node, ACTION, node)
+    outcome = GraphRun(graph.finish(), lambda step: None, control, 1, ()).run()
+    assert [step.node for step in Result(outcome.steps).critical_path] == ["a", "b", "c"]
