@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from kdeploy.cli import backups, cluster, configure, diagnostics, hosts, keys, lab, recovery
+from kdeploy.cli import backups, cluster, completion, configure, diagnostics, hosts, keys, lab, recovery
 from kdeploy.cli.options import Format
 from kdeploy.cli.reporting import Report, verbosity
 from kdeploy.errors import InputError
@@ -43,6 +43,7 @@ state.command("recover")(recovery.state_recover)
 state.command("unlock")(recovery.state_unlock)
 
 app.add_typer(lab.app, name="lab")
+app.command()(completion.completion)
 
 
 def _print_version(wanted: bool) -> None:
@@ -59,6 +60,9 @@ def _global_flags(
         bool, typer.Option("--debug", "-d", "--trace", help="Log each request, and show tracebacks.")
     ] = False,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")] = False,
+    log_format: Annotated[
+        Format, typer.Option("--log-format", help="With json, progress and errors are JSON lines.")
+    ] = Format.TEXT,
     _: Annotated[
         bool,
         typer.Option(
@@ -67,28 +71,44 @@ def _global_flags(
     ] = False,
 ) -> None:
     """Run highly available Kubernetes on your own hosts, over SSH, from one cluster.yml."""
-    verbosity.debug, verbosity.quiet = debug, quiet
+    verbosity.debug, verbosity.quiet, verbosity.log_format = debug, quiet, log_format
 
 
 def run() -> None:
     words = sys.argv[1:]
     end = words.index("--") if "--" in words else len(words)
-    anywhere = ("--debug", "--quiet")
-    words[:end] = sorted(words[:end], key=lambda word: word not in anywhere)
+    words[:end] = _global_flags_first(words[:end])
     try:
         sys.exit(app(words, prog_name="kdeploy", standalone_mode=False))
     except Exception as error:
         # Typer does not export the class of its usage errors.
         if not (hasattr(error, "format_message") and hasattr(error, "show")):
             raise
-        if _wants_json(words[:end]):
+        output = _format(words[:end], "--output ", "--output=", "-o ", "-o")
+        verbosity.log_format = _format(words[:end], "--log-format ", "--log-format=")
+        if Format.JSON in (output, verbosity.log_format):
             sys.exit(
-                Report(Format.JSON).finish(InputError(error.format_message(), remedy="See `kdeploy --help`."))
+                Report(output).finish(InputError(error.format_message(), remedy="See `kdeploy --help`."))
             )
         error.show()
         sys.exit(InputError.exit_code)
 
 
-def _wants_json(words: list[str]) -> bool:
+def _global_flags_first(words: list[str]) -> list[str]:
+    flags: list[str] = []
+    others: list[str] = []
+    remaining = iter(words)
+    for word in remaining:
+        if word == "--log-format":
+            flags.append(f"{word}={next(remaining, '')}")
+        elif word in ("--debug", "--quiet") or word.startswith("--log-format="):
+            flags.append(word)
+        else:
+            others.append(word)
+    return flags + others
+
+
+def _format(words: list[str], *spellings: str) -> Format:
+    """For a command line that could not be parsed."""
     line = f" {' '.join(words)} "
-    return any(f" {flag}json " in line for flag in ("--output ", "--output=", "-o ", "-o"))
+    return Format.JSON if any(f" {flag}json " in line for flag in spellings) else Format.TEXT

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from kdeploy.cli.completion import node_names
 from kdeploy.cli.driving import count_done, driving, report_steps
 from kdeploy.cli.keys import CertDir, CustomCerts
 from kdeploy.cli.options import (
@@ -23,6 +24,7 @@ from kdeploy.cli.options import (
     Yes,
 )
 from kdeploy.cli.reporting import Report, command
+from kdeploy.cli.timings import timed
 from kdeploy.errors import InputError
 from kdeploy.preflight.findings import PORT_CHECKS
 from kdeploy.results import Result
@@ -72,6 +74,9 @@ def up(
         bool, typer.Option("--update-only", help="Restart no etcd or control-plane container.")
     ] = False,
     init: Annotated[bool, typer.Option("--init", help="Only write a new cluster's state file.")] = False,
+    timings: Annotated[
+        bool, typer.Option("--timings", help="Show the critical path: where the time went.")
+    ] = False,
     local: _Local = False,
     dind: _Dind = False,
     dind_storage_driver: _DindSetting = None,
@@ -92,7 +97,12 @@ def up(
             *PORT_CHECKS * disable_port_check,
             *["docker-version"] * ignore_docker_version,
         ]
-        with driving(config, strict=strict, agent=agent, lock_timeout=lock_timeout) as cluster:
+        with (
+            timed(report, wanted=timings) as stopwatch,
+            driving(
+                config, strict=strict, agent=agent, lock_timeout=lock_timeout, watcher=stopwatch
+            ) as cluster,
+        ):
             result = report_steps(
                 report,
                 lambda: cluster.up(
@@ -108,6 +118,7 @@ def up(
                     init=init,
                 ),
             )
+            stopwatch.result = result
         if init:
             report.say(f"{'Wrote' if result.changed else 'There already is'} {cluster.files.state}.")
         else:
@@ -121,7 +132,10 @@ def run_up(report: Report, config: Path) -> None:
 
 
 def remove_node(
-    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="Node names or addresses.")],
+    names: Annotated[
+        list[str],
+        typer.Argument(metavar="NAME...", help="Node names or addresses.", autocompletion=node_names),
+    ],
     config: ConfigPath = DEFAULT_CONFIG,
     yes: Yes = False,
     force: Annotated[

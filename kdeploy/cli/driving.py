@@ -7,20 +7,33 @@ from pathlib import Path
 
 import typer
 
-from kdeploy.cli.progress import CLUSTER, progress
-from kdeploy.cli.reporting import Report
+from kdeploy.cli.progress import CLUSTER, progress, step_keys
+from kdeploy.cli.reporting import Report, table
 from kdeploy.cluster import Cluster
 from kdeploy.errors import KdeployError
+from kdeploy.events import Event, Listener
 from kdeploy.results import Result, Status
 
 
 @contextmanager
 def driving(
-    config: Path, *, strict: bool = False, agent: bool = False, lock_timeout: float = 0, ask: bool = True
+    config: Path,
+    *,
+    strict: bool = False,
+    agent: bool = False,
+    lock_timeout: float = 0,
+    ask: bool = True,
+    watcher: Listener | None = None,
 ) -> Iterator[Cluster]:
     """A cluster that shows its progress, and asks its questions only on a terminal."""
     confirm = _ask if ask and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty() else None
-    with progress() as listener:
+    with progress() as show:
+
+        def listener(event: Event) -> None:
+            show(event)
+            if watcher:
+                watcher(event)
+
         yield Cluster(
             config,
             on_event=listener,
@@ -40,12 +53,7 @@ def report_steps(report: Report, operation: Callable[[], Result], *, ran: bool =
         result = error.result or Result(failed_nodes=(error.node,) if error.node else ())
         raise
     finally:
-        steps = [
-            {"node": step.node, "action": step.action, "reason": step.reason}
-            | ({"status": step.status, "seconds": round(step.seconds, 2)} if ran else {})
-            for step in result.steps
-        ]
-        report.add(steps=steps)
+        report.add(steps=[step_keys(step, ran=ran) for step in result.steps])
         if ran:
             report.add(
                 changed=result.changed,
@@ -64,10 +72,8 @@ def count_done(result: Result) -> str:
 
 
 def _table(result: Result) -> str:
-    rows = [("NODE", "ACTION", "REASON"), *((s.node or CLUSTER, s.action, s.reason) for s in result.steps)]
-    node_width, action_width = (max(len(row[column]) for row in rows) for column in (0, 1))
-    return "\n".join(
-        f"{node:{node_width}}  {action:{action_width}}  {reason}" for node, action, reason in rows
+    return table(
+        [("NODE", "ACTION", "REASON"), *((s.node or CLUSTER, s.action, s.reason) for s in result.steps)]
     )
 
 

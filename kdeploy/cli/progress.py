@@ -1,15 +1,16 @@
-"""Shows events on standard error: a live line per node on a terminal, plain lines otherwise."""
+"""Shows events on standard error: a live line per node on a terminal, plain lines otherwise, or JSON lines."""
 
 import sys
 import time
 from collections import Counter
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, assert_never
 
 import typer
 
-from kdeploy.cli.reporting import verbosity
+from kdeploy.cli.options import Format
+from kdeploy.cli.reporting import log_json, verbosity
 from kdeploy.events import Event, Notice, Planned, StepFinished, StepStarted, Waiting
-from kdeploy.results import Status
+from kdeploy.results import Status, StepReport
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -104,7 +105,33 @@ class LiveProgress(PlainProgress):
             super()._print(text)
 
 
+class JsonProgress(PlainProgress):
+    def __call__(self, event: Event) -> None:
+        if verbosity.quiet:
+            return
+        match event:
+            case Notice(message, node, warning):
+                log_json("notice", message=message, node=node, warning=warning)
+            case Planned(steps):
+                log_json("planned", steps=[step_keys(step, ran=False) for step in steps])
+            case StepStarted(step):
+                log_json("step_started", **step_keys(step, ran=False))
+            case Waiting(node, condition, status):
+                log_json("waiting", node=node, condition=condition, status=status)
+            case StepFinished(step):
+                log_json("step_finished", **step_keys(step, ran=True))
+            case _:
+                assert_never(event)
+
+
+def step_keys(step: StepReport, *, ran: bool) -> dict[str, object]:
+    outcome = {"status": step.status, "seconds": round(step.seconds, 2)} if ran else {}
+    return {"node": step.node, "action": step.action, "reason": step.reason, **outcome}
+
+
 def progress() -> PlainProgress:
+    if verbosity.log_format is Format.JSON:
+        return JsonProgress()
     return (
         LiveProgress()
         if sys.stderr.isatty() and not (verbosity.quiet or verbosity.debug)

@@ -5,6 +5,7 @@ import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 import typer
 
@@ -16,10 +17,24 @@ from kdeploy.errors import InterruptedRunError, KdeployError
 class Verbosity:
     debug: bool = False
     quiet: bool = False
+    log_format: Format = Format.TEXT
 
 
 # Set once, from the flags that may stand anywhere on the command line.
 verbosity = Verbosity()
+
+
+def log(text: str, event: str, **keys: object) -> None:
+    """Print on standard error: the text, or with `--log-format json` the event and its keys."""
+    if verbosity.log_format is Format.JSON:
+        log_json(event, **keys)
+    else:
+        typer.echo(text, err=True)
+
+
+def log_json(event: str, **keys: object) -> None:
+    time = datetime.now(UTC).isoformat(timespec="milliseconds")
+    typer.echo(json.dumps({"time": time, "event": event, **keys}), err=True)
 
 
 class Report:
@@ -40,11 +55,12 @@ class Report:
     def note(self, text: str) -> None:
         """Print progress on standard error."""
         if not verbosity.quiet:
-            typer.echo(text, err=True)
+            message = text.removeprefix("Warning: ")
+            log(text, "notice", message=message, node=None, warning=message != text)
 
     def finish(self, error: KdeployError | None) -> int:
         if error:
-            typer.echo(f"Error: {error}", err=True)
+            log(f"Error: {error}", "error", **error.to_json())
         if self.output is Format.JSON:
             document = {"ok": error is None, "error": error.to_json() if error else None, **self.keys}
             typer.echo(json.dumps(document, indent=2, default=str))
@@ -75,7 +91,8 @@ def command(output: Format) -> Iterator[Report]:
         raise
     except (Exception, KeyboardInterrupt) as caught:
         if verbosity.debug:
-            typer.echo(debugging.describe_failure(caught), err=True)
+            traceback = debugging.describe_failure(caught)
+            log(traceback, "debug", message=traceback)
         error = _explain(caught)
     if exit_code := report.finish(error):
         raise typer.Exit(exit_code)

@@ -84,3 +84,12 @@ def test_every_error_code_is_documented():
     manual = "".join(path.read_text() for path in (package.parent / "docs").glob("*.md"))
     codes = set(re.findall(r'code ?= ?"([a-z_]+)"', source))
     assert {code for code in codes if f"`{code}`" not in manual} == set()
+
+
+def test_validate_loads_no_client_library():
+    sample = Path(kdeploy.__file__).parents[1] / "inventories/ha.yml"
+    command = [sys.executable, "-X", "importtime", "-m", "kdeploy", "validate", "--config", sample]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "kdeploy.config" in loaded
+    assert not {"paramiko", "docker", "requests", "jinja2", "rich", "boto3"} & loaded

@@ -1,0 +1,32 @@
+"""Shell completion."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kdeploy.cli.options import DEFAULT_CONFIG
+
+
+class Shell(StrEnum):
+    BASH = "bash"
+    ZSH = "zsh"
+    FISH = "fish"
+    POWERSHELL = "powershell"
+
+
+def completion(ctx: typer.Context, shell: Annotated[Shell, typer.Argument(help="The shell.")]) -> None:
+    """Print a shell's completion script."""
+    from typer.completion import shell_complete
+
+    root = ctx.find_root().command
+    raise typer.Exit(shell_complete(root, {}, "kdeploy", "_KDEPLOY_COMPLETE", f"source_{shell}"))
+
+
+def node_names(ctx: typer.Context, incomplete: str) -> list[str]:
+    """From the cluster file; none if it cannot be read."""
+    from kdeploy import config
+
+    nodes = config.read(Path(ctx.params.get("config") or DEFAULT_CONFIG)).nodes
+    return [node.name for node in nodes if node.name.startswith(incomplete)]
