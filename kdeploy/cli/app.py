@@ -1,5 +1,7 @@
 """The command tree, and the flags that may stand anywhere in it."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -75,6 +77,8 @@ def _global_flags(
 
 
 def run() -> None:
+    # Python would otherwise trace every loaded module's objects on its way out, for a twentieth of a second.
+    atexit.register(gc.freeze)
     words = sys.argv[1:]
     end = words.index("--") if "--" in words else len(words)
     words[:end] = _global_flags_first(words[:end])
