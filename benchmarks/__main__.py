@@ -1,0 +1,76 @@
+"""Times kdeploy beside kubeadm on lab hosts. All cases but `startup` need root."""
+
+import argparse
+import compileall
+import json
+import signal
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+import kdeploy
+from benchmarks import scenarios, summary
+from benchmarks.meter import Run
+
+TOOLS = ("kdeploy", "kubeadm")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    parser.add_argument("--case", action="append", choices=scenarios.CASES, help="only this; repeat it")
+    parser.add_argument("--tool", choices=TOOLS, help="only this one")
+    parser.add_argument("--rounds", type=int, default=3, metavar="N", help="3 by default; 0 only reports")
+    parser.add_argument(
+        "--record",
+        type=Path,
+        metavar="FILE",
+        help="add each run to this file, and report on all that it holds",
+    )
+    arguments = parser.parse_args()
+    if arguments.rounds < (0 if arguments.record else 1):
+        parser.error("--rounds must be at least 1, or 0 with --record")
+    return arguments
+
+
+def recorded(path: Path) -> list[Run]:
+    path.touch()
+    try:
+        return [Run(**json.loads(line)) for line in path.read_text().splitlines()]
+    except (ValueError, TypeError):
+        raise kdeploy.InputError(f"{path} is no record of runs", remedy="Name another file.") from None
+
+
+def measure(cases: set[str], tools: tuple[str, ...], rounds: int) -> Iterator[Run]:
+    # As pip does when it installs. A checkout may have no bytecode, or be told to write none.
+    compileall.compile_dir(Path(kdeploy.__file__).parent, quiet=2)
+    for _ in range(rounds):
+        for scenario in scenarios.ALL:
+            for tool in tools:
+                yield from scenario(tool, cases)
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    # Ending through an exception is what takes the lab down.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    runs = recorded(arguments.record) if arguments.record else []
+    tools = (arguments.tool,) if arguments.tool else TOOLS
+    for run in measure(set(arguments.case or scenarios.CASES), tools, arguments.rounds):
+        print(run, file=sys.stderr)
+        runs.append(run)
+        if arguments.record:
+            with arguments.record.open("a") as file:
+                print(json.dumps(asdict(run)), file=file)
+    document = summary.summarise(runs)
+    print(json.dumps(document, indent=2) if arguments.json else summary.as_text(document))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (kdeploy.KdeployError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,29 @@
+"""The benchmark's arithmetic."""
+
+from benchmarks.meter import Run
+from benchmarks.summary import as_text, summarise
+
+
+def runs(case, tool, *seconds, foreign=0.0):
+    return [Run(case, tool, one, busy=1.0, foreign=foreign) for one in seconds]
+
+
+def test_ratios_divide_medians_and_are_null_without_both_sides():
+    document = summarise(
+        [
+            *runs("fresh_ha", "kdeploy", 20, 90, 30),
+            *runs("fresh_ha", "kubeadm", 50, 40, 51),
+            *runs("noop", "kdeploy", 1.5),
+            *runs("add_worker", "kdeploy", 5),
+        ]
+    )
+    assert document["ratios"] == {"fresh_ha": 0.6, "fresh_workers": None, "add_worker": None, "noop": 0.05}
+    verdicts = {line.split()[0]: line.split()[-1] for line in as_text(document).splitlines()}
+    assert (verdicts["fresh_ha"], verdicts["noop"]) == ("missed", "met")
+
+
+def test_disturbed_runs_count_only_where_there_are_no_others_and_then_are_marked():
+    disturbed = [*runs("fresh_ha", "kdeploy", 99, foreign=0.3), *runs("fresh_ha", "kubeadm", 99, foreign=0.3)]
+    found = summarise([*runs("fresh_ha", "kdeploy", 20), *disturbed])["cases"]["fresh_ha"]
+    assert found["kdeploy"] == {"median": 20, "seconds": [20], "disturbed": False}
+    assert found["kubeadm"] == {"median": 99, "seconds": [99], "disturbed": True}
