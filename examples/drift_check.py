@@ -1,6 +1,6 @@
 """For a pipeline: exits 0 if the cluster matches its file, 4 if it has drifted, and changes nothing.
 
-Usage: python examples/drift_check.py cluster.yml
+Usage: python examples/drift_check.py [cluster.yml]
 """
 
 import sys
@@ -8,7 +8,7 @@ import sys
 from kdeploy import Cluster, KdeployError
 
 try:
-    steps = Cluster(sys.argv[1]).plan().steps
+    steps = Cluster(sys.argv[1] if sys.argv[1:] else "cluster.yml").plan().steps
 except KdeployError as error:
     print(error, file=sys.stderr)
     sys.exit(error.exit_code)
