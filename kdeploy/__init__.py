@@ -5,11 +5,13 @@ from kdeploy.cluster import Cluster
 from kdeploy.errors import InputError, KdeployError, RefusedError
 from kdeploy.events import Event, Notice, Planned, StepFinished, StepStarted, Waiting
 from kdeploy.preflight.findings import CheckResult, Finding
-from kdeploy.reports import ClusterStatus, Verification, Versions
+from kdeploy.reports import ClusterStatus, RkeImport, Verification, Versions
 from kdeploy.results import Result, Status, StepReport
+from kdeploy.rke.blockers import Blocker, TakeoverBlockedError
 from kdeploy.snapshots import Snapshot
 
 __all__ = [
+    "Blocker",
     "CheckResult",
     "Cluster",
     "ClusterStatus",
@@ -22,12 +24,14 @@ __all__ = [
     "Preparation",
     "RefusedError",
     "Result",
+    "RkeImport",
     "SavedBundle",
     "Snapshot",
     "Status",
     "StepFinished",
     "StepReport",
     "StepStarted",
+    "TakeoverBlockedError",
     "Tunnel",
     "Verification",
     "Versions",

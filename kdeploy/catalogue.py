@@ -62,6 +62,9 @@ def resolve(text: str) -> Version:
         raise InputError(f"{text!r} is not a Kubernetes version", code="bad_version", remedy=supported)
     series = f"{int(match[1])}.{int(match[2])}"
     if series not in minors:
+        oldest = next(iter(minors))
+        if "-rancher" in text and [int(match[1]), int(match[2])] < [*map(int, oldest.split("."))]:
+            supported = f"To take the cluster over, first upgrade it to {oldest} with RKE. {supported}"
         raise InputError(f"Kubernetes {series} is not supported", code="bad_version", remedy=supported)
     if match[3] is None:
         return resolve(minors[series]["version"])

@@ -5,10 +5,11 @@ from kdeploy.api.diagnostics import Diagnostics
 from kdeploy.api.hosts import Hosts
 from kdeploy.api.keys import Keys
 from kdeploy.api.lifecycle import Lifecycle
+from kdeploy.api.migration import Migration
 from kdeploy.api.recovery import Recovery
 
 
-class Cluster(Lifecycle, Recovery, Hosts, Backups, Keys, Diagnostics):
+class Cluster(Lifecycle, Recovery, Hosts, Backups, Keys, Diagnostics, Migration):
     """The cluster that a cluster.yml describes. Methods read the file afresh, print nothing and raise KdeployError.
 
     `on_event` receives progress, from any thread but one call at a time. `confirm` is asked before nodes or

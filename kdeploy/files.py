@@ -13,6 +13,10 @@ class ClusterFiles:
         return self.config.with_name(f"{self.config.stem}.kdstate")
 
     @property
+    def rke_state(self) -> Path:
+        return self.config.with_name(f"{self.config.stem}.rkestate")
+
+    @property
     def certificates(self) -> Path:
         return self.config.with_name(f"{self.config.stem}_certs")
 

@@ -42,6 +42,7 @@ class ContainerSeen:
     running: bool
     spec: str | None
     """None for a container that kdeploy did not make."""
+    by_rke: bool = False
 
 
 @dataclass(frozen=True)

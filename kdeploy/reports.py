@@ -1,9 +1,10 @@
-"""What `status`, `verify` and `version` return."""
+"""What `status`, `verify`, `version` and `import-rke` return."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
+from pathlib import Path
 
 from kdeploy.results import StepReport
 
@@ -101,3 +102,13 @@ class Versions:
     server: str | None = None
     """None without a cluster."""
     kubelets: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class RkeImport:
+    kubernetes_version: str
+    nodes: tuple[str, ...]
+    changes: tuple[str, ...]
+    """What the next `up` will do, in sentences."""
+    state: Path | None
+    """None after a dry run."""

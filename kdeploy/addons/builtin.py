@@ -1,7 +1,9 @@
 """The add-ons that a cluster should have."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from kdeploy.addons import dns, ingress, manifests, networks, placement, releases
@@ -9,9 +11,10 @@ from kdeploy.catalogue import Version
 from kdeploy.config import ClusterConfig
 from kdeploy.desired import access
 from kdeploy.desired.inputs import ClusterInputs, images_for
-from kdeploy.desired.model import Addon
+from kdeploy.desired.model import Addon, digest
 from kdeploy.errors import KdeployError
 from kdeploy.observed import HostSeen, Json
+from kdeploy.rke.layout import ADDONS as RKE_ADDONS
 
 USER_ADDONS = "user-addons"
 
@@ -22,7 +25,7 @@ def wanted_addons(
     """One that is turned off has no objects, so that applying it prunes what it had."""
     addons = [access.kubelet_access()]
     if cluster.state.retired_hosts:
-        addons.append(access.retired_hosts(cluster.state.retired_hosts))
+        addons.append(access.retired_hosts(cluster.state.retired_hosts, cluster.version))
     try:
         configured = _with_users(_builtin(cluster, hosts), manifests.user_objects(cluster.config))
     except KdeployError:
@@ -50,20 +53,37 @@ def addon_images(config: ClusterConfig, version: Version) -> list[str]:
     return list(dict.fromkeys([*images, *(releases.image(config, key) for key in keys)]))
 
 
+def settings_digest(config: ClusterConfig, block: str) -> str:
+    """Of what the user wrote, so that a new default changes nothing."""
+    return digest(
+        json.dumps(getattr(config, block).model_dump(mode="json", exclude_unset=True), sort_keys=True)
+    )
+
+
 def _builtin(cluster: ClusterInputs, hosts: Mapping[str, HostSeen]) -> list[Addon]:
-    config, addons = cluster.config, []
-    if releases.has_manifest(plugin := config.network.plugin):
-        objects = networks.objects(config, [host.facts.mtu for host in hosts.values()])
-        addons.append(
-            Addon(plugin, tuple(objects), follows_nodes=plugin == "canal" and not config.network.mtu)
-        )
-    has_dns = config.dns.provider == "coredns"
+    config, takeover = cluster.config, cluster.state.rke
+    plugin, has_dns = config.network.plugin, config.dns.provider == "coredns"
+
+    def addon(
+        name: str, wanted: bool, objects: Callable[[], list[Json]], follows_nodes: bool = False
+    ) -> Addon:
+        block = RKE_ADDONS[name][0]
+        is_rkes = takeover is not None and block in takeover.kept_addons
+        if is_rkes and block not in config.replace_rke_addons:
+            return Addon(name, (), rke_block=block, kept=True)
+        made = tuple(objects() if wanted else ())
+        return Addon(name, made, follows_nodes and not is_rkes, rke_block=block if is_rkes else "")
+
+    addons = []
+    if releases.has_manifest(plugin):
+        objects = partial(networks.objects, config, [host.facts.mtu for host in hosts.values()])
+        addons.append(addon(plugin, True, objects, plugin == "canal" and not config.network.mtu))
     return [
         *addons,
-        Addon("coredns", tuple(dns.coredns(cluster, hosts) if has_dns else ()), follows_nodes=has_dns),
-        Addon("node-local-dns", tuple(dns.node_cache(config) if dns.has_cache(config) else ())),
-        Addon("metrics-server", tuple(_metrics(config) if config.monitoring.provider != "none" else ())),
-        Addon("ingress", tuple(ingress.objects(config) if config.ingress.provider != "none" else ())),
+        addon("coredns", has_dns, partial(dns.coredns, cluster, hosts), follows_nodes=has_dns),
+        addon("node-local-dns", dns.has_cache(config), partial(dns.node_cache, config)),
+        addon("metrics-server", config.monitoring.provider != "none", partial(_metrics, config)),
+        addon("ingress", config.ingress.provider != "none", partial(ingress.objects, config)),
     ]
 
 

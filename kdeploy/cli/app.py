@@ -7,7 +7,18 @@ from typing import Annotated
 
 import typer
 
-from kdeploy.cli import backups, cluster, completion, configure, diagnostics, hosts, keys, lab, recovery
+from kdeploy.cli import (
+    backups,
+    cluster,
+    completion,
+    configure,
+    diagnostics,
+    hosts,
+    keys,
+    lab,
+    migration,
+    recovery,
+)
 from kdeploy.cli.options import Format
 from kdeploy.cli.reporting import Report, verbosity
 from kdeploy.errors import InputError
@@ -32,6 +43,7 @@ app.command()(cluster.up)
 app.command()(cluster.remove_node)
 app.command()(cluster.remove)
 app.command()(recovery.trust)
+app.command()(migration.import_rke)
 
 for module in (hosts, diagnostics, keys):
     app.add_typer(module.app)

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 from kdeploy import catalogue, parallel
 from kdeploy.clients.etcd import EtcdClient
 from kdeploy.clients.host import Host
-from kdeploy.clients.https import TlsIdentity
+from kdeploy.clients.https import HttpClient, TlsIdentity
 from kdeploy.clients.kubernetes import KubernetesClient
+from kdeploy.config.syntax import ip_or_none
 from kdeploy.desired import layout
 from kdeploy.desired.model import Probe
 from kdeploy.errors import TransientError
@@ -22,6 +23,8 @@ class ClusterClients:
         self.etcd_nodes = tuple(etcd_nodes)
         """Every node that runs etcd now or will in this run."""
         self.api_nodes = tuple(api_nodes)
+        addresses = state.rke.addresses if state.rke and state.is_converting else {}
+        self._etcd_addresses = {node: address for node, address in addresses.items() if ip_or_none(address)}
         admin, etcd_admin = state.certificates["admin"], state.certificates["etcd-admin"]
         self._identities = {
             "cluster": TlsIdentity(state.trusted("cluster"), admin.cert, admin.key),
@@ -31,9 +34,18 @@ class ClusterClients:
             {name: hosts[name].http(layout.API_PORT, self._identities["cluster"]) for name in self.api_nodes}
         )
 
-    def etcd(self, node: str, address: str = "127.0.0.1") -> EtcdClient:
+    def etcd_address(self, node: str) -> str:
+        """RKE's etcd may listen on its node's internal address alone."""
+        return self._etcd_addresses.get(node, "127.0.0.1")
+
+    def etcd(self, node: str, address: str | None = None) -> EtcdClient:
         """The member on `node`, or another as `node` sees it."""
-        return EtcdClient(node, self.hosts[node].http(layout.ETCD_PORT, self._identities["etcd"], address))
+        return EtcdClient(node, self._etcd_http(node, address))
+
+    def _etcd_http(self, node: str, address: str | None = None) -> HttpClient:
+        return self.hosts[node].http(
+            layout.ETCD_PORT, self._identities["etcd"], address or self.etcd_address(node)
+        )
 
     def etcd_versions(
         self, nodes: Iterable[str] | None = None, key: str = "etcdserver"
@@ -41,8 +53,7 @@ class ClusterClients:
         """Of the members that answer. With `etcdcluster`, the version that each takes the whole cluster to have."""
 
         def ask(node: str) -> str:
-            client = self.hosts[node].http(layout.ETCD_PORT, self._identities["etcd"])
-            response = client.request("GET", "/version", timeout=10)
+            response = self._etcd_http(node).request("GET", "/version", timeout=10)
             return str(response.json().get(key)) if response.status == 200 else ""
 
         replies = parallel.attempt_each(ask, self.etcd_nodes if nodes is None else nodes)

@@ -147,6 +147,12 @@ class ClusterConfig(SshCredentials):
     dns: Dns = setting(Dns, "Cluster DNS.")
     ingress: Ingress = setting(Ingress, "The ingress controller.")
     monitoring: Monitoring = setting(Monitoring, "Resource metrics.")
+    replace_rke_addons: Items[
+        Annotated[
+            Literal["network", "dns", "ingress", "monitoring"],
+            one_of("network", "dns", "ingress", "monitoring"),
+        ]
+    ] = setting((), "After a takeover: the add-ons of RKE's that give way to kdeploy's.")
     addons: Text = setting("", "Your own manifests, as one YAML text.", repr=False)
     addons_include: Items[AddonSource] = setting((), "Your own manifests: URLs, files and folders.")
     addon_job_timeout: Count | None = setting(None, "Seconds. Raises `timeouts.addons`; never lowers it.")

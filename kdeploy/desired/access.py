@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+from kdeploy.catalogue import Version
 from kdeploy.desired.certificates import KUBELET_CLIENT, host_group
 from kdeploy.desired.model import Addon
 
+RETIRED_HOSTS = "retired-hosts"
 RETIRED_POLICY = "kdeploy-retired-hosts"
 
 
@@ -20,7 +22,11 @@ def kubelet_access() -> Addon:
     return Addon("kubelet-access", (binding,))
 
 
-def retired_hosts(host_ids: Sequence[str]) -> Addon:
+def policy_version(kubernetes: Version) -> str:
+    return f"admissionregistration.k8s.io/{'v1' if kubernetes.minor >= 30 else 'v1beta1'}"
+
+
+def retired_hosts(host_ids: Sequence[str], kubernetes: Version) -> Addon:
     """Certificates cannot be revoked, so this refuses whatever a removed host's kubelet tries to write."""
     groups = ", ".join(f"'{host_group(host_id)}'" for host_id in host_ids)
     written = {
@@ -43,7 +49,7 @@ def retired_hosts(host_ids: Sequence[str]) -> Addon:
         "message": "this host was removed from the cluster",
         "reason": "Forbidden",
     }
-    common = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": RETIRED_POLICY}}
+    common = {"apiVersion": policy_version(kubernetes), "metadata": {"name": RETIRED_POLICY}}
     policy = common | {
         "kind": "ValidatingAdmissionPolicy",
         "spec": {
@@ -56,4 +62,4 @@ def retired_hosts(host_ids: Sequence[str]) -> Addon:
         "kind": "ValidatingAdmissionPolicyBinding",
         "spec": {"policyName": RETIRED_POLICY, "validationActions": ["Deny"]},
     }
-    return Addon("retired-hosts", (policy, binding))
+    return Addon(RETIRED_HOSTS, (policy, binding))

@@ -4,8 +4,8 @@ import json
 import posixpath
 
 from kdeploy.config import Role
-from kdeploy.desired import etcd, layout
-from kdeploy.desired.certificates import FRONT_PROXY_CLIENT
+from kdeploy.desired import access, etcd, layout
+from kdeploy.desired.certificates import front_proxy_client
 from kdeploy.desired.inputs import ComponentFiles, NodeInputs, shared_files_bind, with_extra_binds
 from kdeploy.desired.model import Container, Probe
 from kdeploy.observed import Json
@@ -50,8 +50,8 @@ def container(node: NodeInputs) -> Container:
         "kubelet-preferred-address-types": "InternalIP,ExternalIP,Hostname",
         "proxy-client-cert-file": files.cert("front-proxy-client"),
         "proxy-client-key-file": files.key("front-proxy-client"),
-        **request_header_flags(files),
-        "service-account-issuer": f"https://kubernetes.default.svc.{config.services.kubelet.cluster_domain}",
+        **request_header_flags(node, files),
+        **_token_claims(node),
         "service-account-key-file": files.add("service-account.pub", public_key(state.service_account_key)),
         "service-account-signing-key-file": files.add("service-account.key", state.service_account_key),
         "service-cluster-ip-range": service.service_cluster_ip_range,
@@ -60,6 +60,8 @@ def container(node: NodeInputs) -> Container:
         "shutdown-send-retry-after": True,
         "shutdown-watch-termination-grace-period": "2s",
     }
+    if state.is_converting:  # RKE's kubelets sign their own certificates
+        del flags["kubelet-certificate-authority"]
     for part in (_storage, _encryption, _admission, _audit, _token_webhook):
         flags |= part(node, files)
     binds: tuple[str, ...] = (files.bind, shared_files_bind(node))
@@ -68,7 +70,7 @@ def container(node: NodeInputs) -> Container:
     return Container(
         name=layout.API_SERVER,
         image=node.cluster.images["kube_apiserver"],
-        command=("/usr/local/bin/kube-apiserver", *files.arguments(flags, service)),
+        command=("/usr/local/bin/kube-apiserver", *_policy_flags(node), *files.arguments(flags, service)),
         probe=PROBE,
         files=files.all(),
         binds=with_extra_binds(binds, service),
@@ -76,14 +78,34 @@ def container(node: NodeInputs) -> Container:
     )
 
 
-def request_header_flags(files: ComponentFiles) -> Flags:
+def request_header_flags(node: NodeInputs, files: ComponentFiles) -> Flags:
     return {
         "requestheader-client-ca-file": files.authority("front-proxy"),
-        "requestheader-allowed-names": FRONT_PROXY_CLIENT,
+        "requestheader-allowed-names": front_proxy_client(node.cluster.state),
         "requestheader-username-headers": "X-Remote-User",
         "requestheader-group-headers": "X-Remote-Group",
         "requestheader-extra-headers-prefix": "X-Remote-Extra-",
     }
+
+
+def _token_claims(node: NodeInputs) -> Flags:
+    """After a takeover they stay RKE's, or every pod's token would stop working."""
+    takeover, services = node.cluster.state.rke, node.config.services
+    issuer = (
+        takeover and takeover.issuer
+    ) or f"https://kubernetes.default.svc.{services.kubelet.cluster_domain}"
+    flags: Flags = {"api-audiences": takeover.audiences} if takeover and takeover.audiences else {}
+    # The API server refuses an issuer that is given twice.
+    if issuer not in services.kube_api.extra_args_array.get("service-account-issuer", ()):
+        flags["service-account-issuer"] = issuer
+    return flags
+
+
+def _policy_flags(node: NodeInputs) -> tuple[str, ...]:
+    """Turns on the admission policy against removed hosts. These flags add to the user's own."""
+    if (version := access.policy_version(node.cluster.version)).endswith("/v1"):
+        return ()
+    return "--feature-gates=ValidatingAdmissionPolicy=true", f"--runtime-config={version}=true"
 
 
 def _storage(node: NodeInputs, files: ComponentFiles) -> Flags:

@@ -3,11 +3,11 @@
 from kdeploy.config import ClusterConfig, Role
 from kdeploy.desired.inputs import ClusterInputs
 from kdeploy.pki.certificates import Request
-from kdeploy.state.model import NodeRecord
+from kdeploy.state.model import NodeRecord, State
 
 AUTHORITIES = ("cluster", "etcd", "front-proxy")
 KUBELET_CLIENT = "kube-apiserver-kubelet-client"
-FRONT_PROXY_CLIENT = "front-proxy-client"
+_FRONT_PROXY_CLIENT = "front-proxy-client"
 _LOOPBACK = ("127.0.0.1", "localhost")
 
 OPERATOR_REQUESTS = {
@@ -21,9 +21,16 @@ def host_group(host_id: str) -> str:
     return f"kdeploy:host:{host_id}"
 
 
+def front_proxy_client(state: State) -> str:
+    """Extension servers may have read RKE's name for it once and for all."""
+    return (state.rke and state.rke.front_proxy_client) or _FRONT_PROXY_CLIENT
+
+
 def node_requests(cluster: ClusterInputs, node: NodeRecord) -> dict[str, Request]:
     """A certificate names only its own node, so other nodes come and go without reissuing it."""
     own = (node.name, node.ip)
+    takeover = cluster.state.rke
+    served = (*own, *_LOOPBACK, takeover.addresses.get(node.name, node.ip) if takeover else node.ip)
     group = host_group(node.host_id)
     requests = {
         "kubelet": Request("cluster", f"system:node:{node.name}", ("system:nodes", group)),
@@ -31,14 +38,14 @@ def node_requests(cluster: ClusterInputs, node: NodeRecord) -> dict[str, Request
         "kube-proxy": Request("cluster", "system:kube-proxy", (group,)),
     }
     if Role.ETCD in node.roles:
-        requests["etcd"] = Request("etcd", "etcd", hosts=(*own, *_LOOPBACK))
+        requests["etcd"] = Request("etcd", "etcd", hosts=served)
     if Role.CONTROLPLANE not in node.roles:
         return requests | {"api-proxy": Request("cluster", "kdeploy:api-proxy", (group,))}
-    api_names = (*own, node.login.address, *_LOOPBACK, cluster.api_service_ip, *_api_names(cluster.config))
+    api_names = (*served, node.login.address, cluster.api_service_ip, *_api_names(cluster.config))
     requests |= {
         "kube-apiserver": Request("cluster", "kube-apiserver", hosts=api_names, client=False),
         "kubelet-client": Request("cluster", KUBELET_CLIENT),
-        "front-proxy-client": Request("front-proxy", FRONT_PROXY_CLIENT),
+        "front-proxy-client": Request("front-proxy", front_proxy_client(cluster.state)),
         "kube-controller-manager": Request(
             "cluster", "system:kube-controller-manager", hosts=(*own, *_LOOPBACK)
         ),

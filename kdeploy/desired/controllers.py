@@ -53,7 +53,7 @@ def _elected(
         # Given these files, it need not wait for the API server to publish them.
         "authentication-skip-lookup": True,
         "client-ca-file": _trusted(node, files),
-        **request_header_flags(files),
+        **request_header_flags(node, files),
         "bind-address": "127.0.0.1",
         "tls-cert-file": files.cert(name),
         "tls-private-key-file": files.key(name),

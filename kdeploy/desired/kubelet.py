@@ -48,7 +48,7 @@ def container(node: NodeInputs, node_object: NodeObject) -> Container:
         "tlsPrivateKeyFile": files.key("kubelet-server"),
         "readOnlyPort": 0,
         "cgroupDriver": "systemd",
-        "failCgroupV1": False,
+        **({"failCgroupV1": False} if node.cluster.version.minor >= 31 else {}),
         "failSwapOn": service.fail_swap_on,
         "containerRuntimeEndpoint": f"unix://{layout.RUNTIME_SOCKET}",
         "clusterDNS": [cache or service.cluster_dns_server],

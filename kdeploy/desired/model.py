@@ -119,3 +119,7 @@ class Addon:
     """Its objects depend on the node list, so removing a node applies it again."""
     awaits: tuple[Json, ...] = ()
     """Other add-ons' Namespaces and CRDs, which its objects may need."""
+    rke_block: str = ""
+    """Where RKE's version of it still runs: its block in cluster.yml."""
+    kept: bool = False
+    """RKE's version stays, and nothing is applied or pruned."""

@@ -9,6 +9,7 @@ from kdeploy.desired import (
     kubelet,
     node_object,
     proxies,
+    rke_links,
     runtime,
     snapshots,
 )
@@ -29,6 +30,8 @@ def describe(node: NodeInputs) -> NodeSpec:
     ]
     if Role.ETCD in node.record.roles and node.config.services.etcd.recurring_snapshots:
         setups.append(snapshots.recurring(node))
+    if rke_links.are_needed(node):
+        setups.append(rke_links.links(node))
     if Role.CONTROLPLANE in node.record.roles:
         containers += [
             api_server.container(node),

@@ -29,7 +29,12 @@ _UPLOADED = "/run/kdeploy-snapshot.uploaded"
 _DIR = layout.directory(SETUP)
 _LONGEST_TICK = 600
 _AMAZON = "s3.amazonaws.com"
-_FORMAT_VALUES = {"format": FORMAT, "suffix": SUFFIX, "inside": etcd.SNAPSHOT_DIR}
+_FORMAT_VALUES = {
+    "format": FORMAT,
+    "suffix": SUFFIX,
+    "inside": etcd.SNAPSHOT_DIR,
+    "tools": "docker exec etcd",
+}
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,10 @@ class S3Place:
         return f"s3://{self.bucket}/{self.prefix}"
 
 
-def once(paths: layout.DataPaths, name: str, state: bytes, timeout: float, kept: int) -> str:
+def once(
+    paths: layout.DataPaths, name: str, state: bytes, timeout: float, kept: int, tools: str | None = None
+) -> str:
+    """`tools` is the command that runs etcd's programs, where the member's own container cannot."""
     return render(
         "host/snapshot-once.sh.j2",
         paths=paths,
@@ -78,7 +86,7 @@ def once(paths: layout.DataPaths, name: str, state: bytes, timeout: float, kept:
         timeout=int(timeout),
         kept=kept,
         pruned=BEFORE_CHANGE,
-        **_FORMAT_VALUES,
+        **_FORMAT_VALUES | ({"tools": tools} if tools else {}),
     )
 
 

@@ -12,6 +12,7 @@ from kdeploy.desired import layout
 from kdeploy.errors import InputError, KdeployError
 from kdeploy.image_reference import ImageReference
 from kdeploy.observed import ContainerSeen, Facts, HostSeen, Identity
+from kdeploy.rke.layout import LABEL as RKE_LABEL
 from kdeploy.state.model import Header
 from kdeploy.templating import render
 
@@ -23,8 +24,8 @@ def observe_host(host: Host, internal_address: str, paths: layout.DataPaths) -> 
     facts = read_facts(host, internal_address)
     listed = host.docker.call(lambda client: client.containers(all=True))
     containers = {
-        name: ContainerSeen(entry["State"] == "running", (entry["Labels"] or {}).get(layout.SPEC_LABEL))
-        for entry in listed
+        name: ContainerSeen(entry["State"] == "running", labels.get(layout.SPEC_LABEL), RKE_LABEL in labels)
+        for entry, labels in ((entry, entry["Labels"] or {}) for entry in listed)
         for name in (name.lstrip("/") for name in entry["Names"] or ())
     }
     if not facts.identity:

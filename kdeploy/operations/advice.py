@@ -10,6 +10,7 @@ from kdeploy import catalogue
 from kdeploy.clients.cluster import ClusterClients
 from kdeploy.desired.snapshots import PLAIN_UPLOAD
 from kdeploy.errors import KdeployError
+from kdeploy.operations import takeover
 from kdeploy.operations.session import Session
 from kdeploy.pki import certificates as pki
 from kdeploy.plan.situation import Situation
@@ -23,6 +24,8 @@ def give(session: Session, situation: Situation, clients: ClusterClients) -> Non
     if session.store.state:
         for warning in expiring(session.store.state, situation.state, datetime.now(UTC)):
             session.control.warn(warning)
+    for warning in takeover.unapplied_settings(session.config, situation.state):
+        session.control.warn(warning)
     etcd = session.config.services.etcd
     if etcd.recurring_snapshots and etcd.backup_config.s3backupconfig and not session.store.passphrase:
         session.control.warn(PLAIN_UPLOAD)

@@ -36,11 +36,7 @@ class Assessment:
 def assess(session: Session, survey: Survey, *, membership_only: bool = False) -> Assessment:
     config, roster, state = session.config, survey.roster, survey.state
     cluster = ClusterInputs(config, state, roster.staying)
-    specs = {
-        record.name: node.describe(NodeInputs(cluster, record, survey.entries.get(record.name), seen.facts))
-        for record in roster.staying
-        if (seen := survey.seen.get(record.name))
-    }
+    specs = _specs(session, survey)
     addons = wanted_addons(
         cluster, {name: survey.seen[name] for name in specs}, membership_only=membership_only
     )
@@ -73,6 +69,16 @@ def assess(session: Session, survey: Survey, *, membership_only: bool = False) -
         etcd_versions=tuple(clients.etcd_versions(etcd_nodes)) if observed.members else (),
         encryption_stages=() if membership_only else _encryption_stages(session, survey),
     )
+    if state.rke and state.is_converting:
+        closing = replace(survey, state=state.but(rke=state.rke.but(stage="closing", converted=())))
+        sequel = replace(
+            situation,
+            specs=_specs(session, closing),
+            state=closing.state,
+            state_change="every node has converted",
+            encryption_stages=_encryption_stages(session, closing),
+        )
+        situation = replace(situation, sequel=sequel)
     if session.command in ("plan", "up"):
         advice.give(session, situation, clients)
     return Assessment(survey, situation, clients)
@@ -96,13 +102,22 @@ def state_holders(survey: Survey) -> list[str]:
     return [record.name for record in records if record.is_critical and record.name in survey.hosts]
 
 
+def _specs(session: Session, survey: Survey) -> dict[str, NodeSpec]:
+    cluster = ClusterInputs(session.config, survey.state, survey.roster.staying)
+    return {
+        record.name: node.describe(NodeInputs(cluster, record, survey.entries.get(record.name), seen.facts))
+        for record in survey.roster.staying
+        if (seen := survey.seen.get(record.name))
+    }
+
+
 def _own_hosts(survey: Survey) -> dict[str, HostSeen]:
     """Leaves out a removed host that was listed again: what still runs there speaks for nobody."""
     ids = {record.name: record.host_id for record in (*survey.roster.staying, *survey.roster.leaving)}
     return {
         name: seen
         for name, seen in survey.seen.items()
-        if seen.facts.identity and seen.facts.identity.host_id == ids[name]
+        if (seen.facts.identity.host_id == ids[name] if seen.facts.identity else survey.state.is_converting)
     }
 
 

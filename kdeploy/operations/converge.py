@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kdeploy.desired import api_server, layout
 from kdeploy.errors import KdeployError, RefusedError
-from kdeploy.operations import bundled, narrowing, preflight, recover_state
+from kdeploy.operations import bundled, narrowing, preflight, recover_state, takeover
 from kdeploy.operations.assessment import Assessment, assess
 from kdeploy.operations.execution import context_for, run_plan
 from kdeploy.operations.kubeconfig import write_kubeconfig
@@ -47,10 +47,11 @@ class Consent:
 
 
 def plan(workspace: Workspace, cert_dir: Path | None = None) -> Result:
+    takeover.require_import(workspace.files)
     with reading(workspace, "plan") as session:
         session.check_intent()
         session.fleet.connect(session.config.nodes)
-        assessment = assess(session, survey_listed(session, cert_dir))
+        assessment = _assess(session, cert_dir)
         absent = list(assessment.survey.absent.values())
         try:
             made = make_plan(assessment.situation)
@@ -78,11 +79,14 @@ def up(
     update_only: bool = False,
     init: bool = False,
 ) -> Result:
+    if not recover:
+        takeover.require_import(workspace.files)
     with changing(workspace, "up", damaged_ok=recover, may_create=True) as session:
         if recover:
             recover_state.fetch_newest(session)
+            takeover.require_import(workspace.files)
         session.check_intent()
-        assessment = assess(session, survey_listed(session, cert_dir))
+        assessment = _assess(session, cert_dir)
         made = make_plan(assessment.situation)
         if init:
             return narrowing.write_first_state(session, assessment.survey)
@@ -101,6 +105,7 @@ def up(
                 remedy=f"Bring it back, or run `kdeploy remove-node {absent[0].node}`.",
             )
         result = carry_out(session, assessment, made, drain)
+        takeover.warn_of_old_keys(session, assessment.survey.state)
         if absent:
             raise result.failing(combine(absent))
         if made.held:
@@ -108,6 +113,13 @@ def up(
                 KdeployError(_held_back(made), code="incomplete", remedy="Run `kdeploy up` again.")
             )
         return result
+
+
+def _assess(session: Session, cert_dir: Path | None) -> Assessment:
+    survey = survey_listed(session, cert_dir)
+    if survey.state.is_converting:
+        takeover.require_as_imported(session, survey)
+    return assess(session, survey)
 
 
 def preview(session: Session, assessment: Assessment, made: Plan) -> Result:

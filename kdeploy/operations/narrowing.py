@@ -22,6 +22,8 @@ def write_first_state(session: Session, survey: Survey) -> Result:
 def spare_control_plane(session: Session, survey: Survey, made: Plan) -> Plan:
     """`--update-only`: etcd and control-plane containers that run are not replaced."""
     before = session.store.state
+    if survey.state.is_converting:
+        raise InputError("--update-only cannot take over from RKE", remedy="Run `kdeploy up` without it.")
     if not before or _critical(before) != _critical(survey.state.but(nodes=survey.roster.staying)):
         session.control.warn("--update-only has no effect while etcd or control-plane nodes come or go")
         return made

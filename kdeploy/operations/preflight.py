@@ -13,6 +13,9 @@ from kdeploy.preflight import checks, findings, ports
 from kdeploy.preflight.findings import CheckResult, Finding
 from kdeploy.preflight.fitness import Fitness
 
+# RKE's own programs would fail these.
+_NOT_UNDER_RKE = (findings.FOREIGN, "leftovers", *findings.PORT_CHECKS)
+
 
 def check(workspace: Workspace, skip: Collection[str]) -> CheckResult:
     with reading(workspace, "check") as session:
@@ -36,11 +39,18 @@ def announce_warnings(session: Session, result: CheckResult) -> None:
 
 
 def examine(
-    session: Session, nodes: Sequence[Node], subjects: Collection[str], skip: Collection[str]
+    session: Session,
+    nodes: Sequence[Node],
+    subjects: Collection[str],
+    skip: Collection[str],
+    *,
+    under_rke: bool = False,
 ) -> CheckResult:
     """Judges `subjects`. The other `nodes` are read only if they are a subject's peers."""
     config = session.config
     skip = findings.skipped(skip, ignore_docker_version=config.ignore_docker_version)
+    if under_rke or (session.store.state and session.store.state.is_converting):
+        skip = frozenset({*skip, *_NOT_UNDER_RKE})
     flows = [
         flow for flow in ports.flows(config, nodes) if flow.source in subjects or flow.target in subjects
     ]

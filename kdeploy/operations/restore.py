@@ -190,6 +190,7 @@ def _starting_state(session: Session, request: Request, found: origin.Origin) ->
     store = session.store
     sightings: list[HostSeen] = [] if store.state else recover_state.fetch_newest(session)
     if store.state:
+        session.check_takeover()
         if found.service_account_key is None and not request.use_local_state:
             session.control.warn("the snapshot carries no state, so the state file's keys must fit it")
         return store.state, True

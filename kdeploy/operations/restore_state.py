@@ -7,7 +7,7 @@ from kdeploy.config import ClusterConfig
 from kdeploy.errors import RefusedError
 from kdeploy.plan import guards, versions
 from kdeploy.snapshots.origin import Origin
-from kdeploy.state.model import ENCRYPTION, State
+from kdeploy.state.model import ENCRYPTION, State, Takeover
 
 
 def is_foreign(state: State, origin: Origin) -> bool:
@@ -26,7 +26,17 @@ def fitted(config: ClusterConfig, state: State, origin: Origin, key_names: Colle
         upgrade=None,
         # The tokens in the data were signed with it.
         service_account_key=signer or state.service_account_key,
+        rke=_takeover(state, origin),
     )
+
+
+def _takeover(state: State, origin: Origin) -> Takeover | None:
+    """Data from RKE's time brings back its accounts and bindings, so they are closed again."""
+    if origin.state:
+        then = origin.state.rke
+        return then.but(stage="closing", converted=()) if then and then.stage != "done" else then
+    is_rkes = origin.service_account_key is not None
+    return (state.rke or Takeover(stage="closing")).but(stage="closing") if is_rkes else state.rke
 
 
 def _able_to_read(state: State, origin: Origin, key_names: Collection[str]) -> State:

@@ -52,7 +52,14 @@ class Session:
             )
         return self.store.state
 
+    def check_takeover(self) -> None:
+        if self.store.state and self.store.state.is_converting and self.command not in ("up", "plan"):
+            raise RefusedError(
+                "the takeover from RKE has not finished", code="unfinished", remedy="Run `kdeploy up` first."
+            )
+
     def check_intent(self) -> None:
+        self.check_takeover()
         intent = self.store.state.intent if self.store.state else None
         if intent and self.command not in (intent.command, *intent.allows):
             raise RefusedError(

@@ -65,6 +65,8 @@ class Examination:
         members = parallel.each(self._member, self._cluster.by_role[Role.ETCD])
         if members and not any(member.healthy for member in members):
             self._problems.append(Finding("no etcd member that answers has a quorum"))
+        if state.is_converting:
+            self._problems.append(Finding("the takeover from RKE has not finished; run `kdeploy up`"))
         if state.intent:
             self._problems.append(
                 Finding(f"`kdeploy {state.intent.command}` was started and has not finished")

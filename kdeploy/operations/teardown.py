@@ -22,6 +22,7 @@ def remove(workspace: Workspace, *, yes: bool, confirm: Confirm | None) -> Resul
     with changing(workspace, COMMAND) as session:
         if not session.store.state:
             return _nothing_recorded(session)
+        session.check_takeover()
         survey = survey_recorded(session, check_settings=False)
         names = [record.name for record in survey.roster.staying]
         question = f"Delete the cluster and all of its data from {', '.join(names)}?"

@@ -1,6 +1,9 @@
 """Makes keys and certificates, and tells whether a certificate still fits its request."""
 
+import base64
 import ipaddress
+import re
+import ssl
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -15,6 +18,9 @@ PrivateKey = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
 
 # A host whose clock is behind must still accept a new certificate.
 BACKDATE = timedelta(hours=1)
+_PEM = re.compile(r"-----BEGIN CERTIFICATE-----([^-]+)-----END CERTIFICATE-----")
+# The start of a version 3 certificate, up to a serial number of 0.
+_SERIAL_ZERO = re.compile(rb"(?:\x30(?:\x82..|\x81.)){2}\xa0\x03\x02\x01\x02\x02\x01\x00", re.DOTALL)
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,7 +65,18 @@ def load_key(pem: str) -> PrivateKey:
 
 
 def load_certificate(pem: str) -> x509.Certificate:
-    return x509.load_pem_x509_certificate(pem.encode())
+    """RKE's authorities have the serial number 0, which cryptography is to refuse. It is shown a 1 instead.
+
+    Only this reading changes: whatever is stored or sent is the text as it came.
+    """
+    der = _each_der(pem)[0]
+    if zero := _SERIAL_ZERO.match(der):
+        der = der[: zero.end() - 1] + b"\x01" + der[zero.end() :]
+    return x509.load_der_x509_certificate(der)
+
+
+def is_key_of(key: str, certificate: str) -> bool:
+    return load_certificate(certificate).public_key() == load_key(key).public_key()
 
 
 def public_key(private_pem: str) -> str:
@@ -118,6 +135,10 @@ def fits(pair: KeyPair, request: Request, authority: KeyPair, now: datetime) -> 
 
 def issued_by(pem: str, issuer_pem: str) -> bool:
     try:
+        der = _each_der(pem)[0]
+        if _SERIAL_ZERO.match(der):  # its signature does not cover the serial number that it is read with
+            certificate = load_certificate(pem)
+            return der == _each_der(issuer_pem)[0] and certificate.issuer == certificate.subject
         load_certificate(pem).verify_directly_issued_by(load_certificate(issuer_pem))
     except (ValueError, TypeError, InvalidSignature):
         return False
@@ -135,7 +156,10 @@ def in_last_third(pem: str, now: datetime) -> bool:
 
 def split(pem: str) -> list[str]:
     """Each certificate of a chain or a bundle."""
-    return [_text(certificate) for certificate in x509.load_pem_x509_certificates(pem.encode())]
+    texts = [ssl.DER_cert_to_PEM_cert(der) for der in _each_der(pem)]
+    for text in texts:
+        load_certificate(text)
+    return texts
 
 
 def names_in(certificate: x509.Certificate) -> set[x509.GeneralName]:
@@ -148,6 +172,12 @@ def names_in(certificate: x509.Certificate) -> set[x509.GeneralName]:
 def usages_of(request: Request) -> list[x509.ObjectIdentifier]:
     client = [ExtendedKeyUsageOID.CLIENT_AUTH] if request.client else []
     return client + ([ExtendedKeyUsageOID.SERVER_AUTH] if request.hosts else [])
+
+
+def _each_der(pem: str) -> list[bytes]:
+    if not (bodies := _PEM.findall(pem)):
+        raise ValueError("it holds no certificate")
+    return [base64.b64decode(body) for body in bodies]
 
 
 def _subject(common_name: str, groups: tuple[str, ...]) -> x509.Name:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
 from cryptography.x509.oid import NameOID
 
 from kdeploy.atomic import write_private
@@ -72,7 +71,7 @@ class CertDir:
         if not all(map(pki.issued_by, chain, [*chain[1:], chain[-1]])):
             remedy = "List the issuing authority first, then each one above it."
             raise bad_certificate(f"{path} does not lead to a self-signed root", remedy)
-        if key and not _belongs(key, chain[0]):
+        if key and not pki.is_key_of(key, chain[0]):
             raise bad_certificate(
                 f"the key beside {path} is not its own", "Correct the key, or leave it out."
             )
@@ -82,7 +81,7 @@ class CertDir:
         if not (chain := self._chain(name)):
             return None
         key = self._key(name)
-        if not key or not _belongs(key, chain[0]):
+        if not key or not pki.is_key_of(key, chain[0]):
             raise bad_certificate(f"{self.file(f'{name}-key')} is missing, or is not its certificate's key")
         if problem := objection(chain[0], request, authority):
             raise bad_certificate(f"{self.file(name)} {problem}")
@@ -139,8 +138,3 @@ def _read(path: Path) -> bytes | None:
 
 def _values(subject: x509.Name, kind: x509.ObjectIdentifier) -> list[str]:
     return [str(attribute.value) for attribute in subject.get_attributes_for_oid(kind)]
-
-
-def _belongs(key: str, certificate: str) -> bool:
-    form = (serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
-    return pki.load_certificate(certificate).public_key().public_bytes(*form).decode() == pki.public_key(key)

@@ -93,6 +93,13 @@ def check_removal_size(roster: Roster) -> None:
 
 def _check_not_occupied(name: str, situation: Situation) -> None:
     containers = situation.observed.hosts[name].containers
+    if any(containers[c].by_rke for c in layout.CONTAINERS if c in containers):
+        raise RefusedError(
+            "RKE runs this host",
+            code="rke_cluster",
+            node=name,
+            remedy="Run `kdeploy import-rke` to take its cluster over, or clean the host with `rke remove`.",
+        )
     if foreign := [c for c in layout.CONTAINERS if c in containers and containers[c].spec is None]:
         raise RefusedError(
             f"this host has containers that kdeploy did not make: {', '.join(foreign)}",

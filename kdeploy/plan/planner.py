@@ -6,7 +6,7 @@ from dataclasses import replace
 from kdeploy.config import Role
 from kdeploy.desired import layout
 from kdeploy.observed import HostSeen
-from kdeploy.plan import actions, guards, removal, upgrade
+from kdeploy.plan import actions, guards, removal, takeover, upgrade
 from kdeploy.plan.control_plane import plan_control_plane
 from kdeploy.plan.encryption import plan_encryption
 from kdeploy.plan.etcd import EtcdPlanner
@@ -16,14 +16,11 @@ from kdeploy.plan.situation import Situation, Stages
 
 
 def make_plan(situation: Situation) -> Plan:
+    if situation.sequel:
+        return _plan_takeover(situation)
     guards.check_roster(situation)
     upgrade.check(situation)
-    graph = Graph()
-    stages = Stages(graph)
-    if situation.state_change:
-        stages.saved.after(
-            graph.add(None, actions.SaveState(situation.state), situation.state_change, stages.pulled)
-        )
+    graph, stages = _begin(situation)
     situation = _claim_hosts(graph, stages, situation)
 
     upgrade.plan_api_version(graph, stages, situation)
@@ -40,9 +37,36 @@ def make_plan(situation: Situation) -> Plan:
     removal.plan_departures(graph, stages, situation)
     _apply_addons(graph, stages, situation)
     upgrade.plan_end(graph, situation)
+    takeover.plan_closing(graph, situation)
     plan_encryption(graph, situation)
     upgrade.plan_snapshot(graph, stages, situation)
     _pull_images(graph, stages, situation)
+    return graph.finish()
+
+
+def _begin(situation: Situation) -> tuple[Graph, Stages]:
+    graph = Graph()
+    stages = Stages(graph)
+    if situation.state_change:
+        stages.saved.after(
+            graph.add(None, actions.SaveState(situation.state), situation.state_change, stages.pulled)
+        )
+    return graph, stages
+
+
+def _plan_takeover(situation: Situation) -> Plan:
+    """Converts every node, and goes on with the ordinary plan for the cluster that this leaves."""
+    graph, stages = _begin(situation)
+    rest = make_plan(takeover.plan_conversion(graph, stages, situation))
+    _pull_images(graph, stages, situation)
+    converted = graph.milestone("every node converted", *graph.steps)
+    for step in rest.graph:
+        if isinstance(step.action, actions.PullImages):
+            stages.pulled.after(step)
+        else:
+            step.after(converted)
+    graph.steps += rest.graph
+    graph.held += rest.held
     return graph.finish()
 
 
@@ -70,6 +94,8 @@ def _apply_addons(graph: Graph, stages: Stages, situation: Situation) -> None:
         reason = (
             api.addon_changes.get(addon.name) if api else "not known to be applied" if addon.objects else None
         )
+        if addon.rke_block:
+            reason = None if addon.kept else "it takes the place of RKE's"
         if reason and (addon.follows_nodes or not situation.membership_only):
             graph.add(None, actions.ApplyAddon(addon), reason, stages.apis_restarted)
 

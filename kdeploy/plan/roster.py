@@ -121,9 +121,9 @@ def _presume(
         return record or next((other for other in unclaimed if other.ip == entry.internal_address), None)
     if not record or not state or sighting.facts.identity or record.host_id in state.retired_hosts:
         return None
-    # A run ended between recording this host and writing its identity on it.
+    # It was imported, or a run ended between recording this host and writing its identity on it.
     same_place = (record.name, record.login.address) == (entry.name, entry.address)
-    return record if same_place and not record.joined else None
+    return record if same_place and (state.is_converting or not record.joined) else None
 
 
 def _reject_twins(entries: Sequence[Node], sightings: Sequence[Sighting]) -> None:

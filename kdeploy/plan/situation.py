@@ -36,6 +36,8 @@ class Situation:
     """Of the members that answer."""
     encryption_stages: tuple[tuple[State, Mapping[str, NodeSpec]], ...] = ()
     """The stages that remain after the recorded one, each with what the control-plane nodes then run."""
+    sequel: "Situation | None" = None
+    """During a takeover, what is wanted once every node has converted."""
 
     @property
     def upgrading(self) -> bool:

@@ -79,7 +79,8 @@ def _foreign(s: Subject) -> Iterator[Verdict]:
         yield (
             "error",
             f"it has {', '.join(dict.fromkeys(signs))}, which kdeploy did not install",
-            "Remove that installation with its own tool, or use another host.",
+            "Remove that installation with its own tool, or use another host. "
+            "If it is RKE's, `kdeploy import-rke` takes it over.",
         )
 
 

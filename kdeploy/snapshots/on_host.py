@@ -23,9 +23,17 @@ def path_of(paths: DataPaths, name: str) -> str:
     return f"{paths.snapshots}/{name}{snapshots.SUFFIX}"
 
 
-def take(host: Host, paths: DataPaths, name: str, state: bytes, timeout: float, kept: int = 0) -> None:
+def take(
+    host: Host,
+    paths: DataPaths,
+    name: str,
+    state: bytes,
+    timeout: float,
+    kept: int = 0,
+    tools: str | None = None,
+) -> None:
     """With `kept`, only that many snapshots from before changes remain."""
-    script = snapshots.once(paths, name, state, timeout, kept)
+    script = snapshots.once(paths, name, state, timeout, kept, tools)
     remedy = (
         f"Check etcd's health and the free space in {paths.snapshots}, or raise `{snapshots.TIMEOUT_KEY}`."
     )

@@ -1,14 +1,10 @@
 """What a snapshot says of the cluster that it was taken from."""
 
-import json
 import re
 from dataclasses import dataclass, field
-from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-
-from kdeploy.errors import RefusedError
+from kdeploy.errors import InputError, RefusedError
+from kdeploy.rke import state_file
 from kdeploy.snapshots.archive import Contents
 from kdeploy.state import codec
 from kdeploy.state.model import EncryptionKey, State
@@ -51,25 +47,11 @@ def read(contents: Contents, label: str, passphrase: str | None, *, use_state: b
         return Origin(version, state, contents.state, state.service_account_key, state.encryption_keys)
     if use_state and contents.rke_state:
         try:
-            return _of_rke(json.loads(contents.rke_state))
-        except (ValueError, LookupError, TypeError, AttributeError, YAMLError):
+            rke = state_file.parse(contents.rke_state, label)
+        except InputError:
             message = f"RKE's state in {label} cannot be read"
             raise RefusedError(message, code="snapshot_damaged", remedy=_USE_LOCAL) from None
+        return Origin(
+            rke.version, service_account_key=rke.service_account_key, encryption_keys=rke.encryption.keys
+        )
     return Origin(version)
-
-
-def _of_rke(document: dict[str, Any]) -> Origin:
-    state = document.get("currentState") or document["desiredState"]
-    bundle = state["certificatesBundle"]
-    # Very old clusters sign their tokens with the API server's key.
-    signer = bundle.get("kube-service-account-token") or bundle["kube-apiserver"]
-    encryption = YAML(typ="safe").load(state.get("encryptionConfig") or "{}")
-    keys = [
-        EncryptionKey(name=key["name"], secret=key["secret"], provider=kind)
-        for resource in encryption.get("resources", ())
-        for provider in resource["providers"]
-        for kind in ("aescbc", "secretbox")
-        for key in (provider.get(kind) or {}).get("keys", ())
-    ]
-    version = state.get("rkeConfig", {}).get("kubernetesVersion", "")
-    return Origin(version, service_account_key=signer["keyPEM"], encryption_keys=tuple(keys))

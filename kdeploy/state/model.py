@@ -1,7 +1,7 @@
 """What kdeploy remembers about a cluster. docs/state.md describes each key."""
 
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_serializer
 
@@ -85,6 +85,20 @@ class Upgrade(Record):
     """Every API server runs at least this version, so the cluster cannot go below it."""
 
 
+class Takeover(Record):
+    """What a cluster keeps from having been RKE's."""
+
+    stage: Literal["converting", "closing", "done"]
+    converted: tuple[str, ...] = ()
+    addresses: dict[str, str] = Field(default_factory=dict)
+    """Each node's `internal_address`, which may be a name, and is in its peers' settings."""
+    issuer: str = ""
+    audiences: str = ""
+    front_proxy_client: str = ""
+    kept_addons: dict[str, str] = Field(default_factory=dict)
+    """The blocks of cluster.yml whose add-on is still RKE's, each with its digest at the import."""
+
+
 class State(Record):
     cluster_id: str
     kubernetes_version: str
@@ -108,6 +122,12 @@ class State(Record):
     """Certificates that stay trusted until a rotation ends."""
     cross_certificates: dict[str, str] = Field(default_factory=dict)
     """An authority as its predecessors signed it. It goes with each certificate that the authority issues."""
+    rke: Takeover | None = None
+
+    @property
+    def is_converting(self) -> bool:
+        """Some nodes may still run RKE's containers."""
+        return self.rke is not None and self.rke.stage == "converting"
 
     @property
     def encryption(self) -> str:

@@ -102,8 +102,7 @@ def _hand_over_port(context: Context, node: str) -> None:
 
 def _stop_proxy(host: Host, name: str) -> None:
     """A stopping haproxy waits for its connections, and watches never end."""
-    with suppress(DockerNotFoundError):
-        host.docker.call(lambda client: client.stop(name, timeout=2))
+    containers.stop(host, name, 2)
 
 
 def _wait_working(context: Context, node: str, spec: Container, *, insist: bool) -> None:

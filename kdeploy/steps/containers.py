@@ -80,9 +80,9 @@ def start(host: Host, name: str) -> None:
     host.docker.call(lambda client: client.start(name))
 
 
-def stop(host: Host, name: str) -> None:
+def stop(host: Host, name: str, seconds: int = STOP_SECONDS) -> None:
     with suppress(DockerNotFoundError):
-        host.docker.call(lambda client: client.stop(name, timeout=STOP_SECONDS))
+        host.docker.call(lambda client: client.stop(name, timeout=seconds))
 
 
 def remove(host: Host, name: str) -> None:
@@ -91,9 +91,13 @@ def remove(host: Host, name: str) -> None:
         host.docker.call(lambda client: client.remove_container(name, v=True, force=True))
 
 
-def rename(host: Host, name: str, new_name: str, restart: Any) -> None:
+def rename(host: Host, name: str, new_name: str, restart: str) -> None:
     host.docker.call(lambda client: client.rename(name, new_name))
-    host.docker.call(lambda client: client.update_container(new_name, restart_policy={"Name": restart}))
+    set_restart(host, new_name, restart)
+
+
+def set_restart(host: Host, name: str, policy: Any) -> None:
+    host.docker.call(lambda client: client.update_container(name, restart_policy={"Name": policy}))
 
 
 def log_excerpt(host: Host, name: str) -> tuple[str, str]:

@@ -6,8 +6,20 @@ from typing import Any
 from kdeploy.plan import actions
 from kdeploy.plan.encryption import RecordEncryption, RewriteSecrets
 from kdeploy.plan.graph import Step
+from kdeploy.plan.takeover import CloseRkeAccess, ConvertNode, RecordTakeover, RemoveRke, SnapshotRkeEtcd
 from kdeploy.plan.upgrade import RecordUpgrade
-from kdeploy.steps import components, drain, encryption, etcd, hosts, images, objects, upgrade
+from kdeploy.steps import (
+    components,
+    conversion,
+    drain,
+    encryption,
+    etcd,
+    hosts,
+    images,
+    objects,
+    takeover,
+    upgrade,
+)
 from kdeploy.steps.context import Context
 
 Performer = Callable[[Context, str, Any], None]
@@ -38,6 +50,11 @@ PERFORMERS: dict[type[object], Performer] = {
     RecordUpgrade: upgrade.record_upgrade,
     RecordEncryption: encryption.record_encryption,
     RewriteSecrets: encryption.rewrite_secrets,
+    SnapshotRkeEtcd: takeover.snapshot_rke_etcd,
+    ConvertNode: conversion.convert_node,
+    CloseRkeAccess: takeover.close_rke_access,
+    RemoveRke: takeover.remove_rke,
+    RecordTakeover: takeover.record_takeover,
 }
 
 

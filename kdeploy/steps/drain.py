@@ -1,5 +1,6 @@
 """Moves pods off nodes through the eviction API, which honours disruption budgets."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
@@ -84,8 +85,9 @@ def wait_evicted(
     remedy: str,
     without_ssh: frozenset[str] = frozenset(),
     grace: int | None = None,
+    which: Callable[[Json], bool] | None = None,
 ) -> None:
-    api = context.api
+    api, which = context.api, which or must_move
 
     def emptied() -> str | None:
         # A node that dies meanwhile can stop no pod.
@@ -94,7 +96,7 @@ def wait_evicted(
             for node in nodes
             if node not in without_ssh or is_held(api.get(f"{NODE_LEASES}/{node}"), api)
         ]
-        pods = [pod for node in alive for pod in pods_on(api, node) if must_move(pod)]
+        pods = [pod for node in alive for pod in pods_on(api, node) if which(pod)]
         blocked = [
             f"{pod_name(pod)} on {pod['spec']['nodeName']} ({_evict(context, pod, grace)})" for pod in pods
         ]

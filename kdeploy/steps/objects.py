@@ -1,6 +1,8 @@
 """Steps that change Nodes and add-ons through the API."""
 
+from kdeploy.addons import inheritance
 from kdeploy.addons.engine import Application
+from kdeploy.catalogue import resolve
 from kdeploy.clients.https import TlsIdentity
 from kdeploy.clients.kubernetes import KubernetesClient, reason
 from kdeploy.desired import access, layout, node_object
@@ -32,12 +34,19 @@ def apply_addon(context: Context, _: str, action: ApplyAddon) -> None:
             names = ", ".join(map(str, kept))
             context.control.warn(f"no longer in {addon.name}, and left for you to delete: {names}")
 
-    if action.addon.name != access.retired_hosts(()).name:
-        apply(action.addon)
-        return
-    with context.applying:
-        # Other steps of this run may have retired more hosts since the plan was made.
-        apply(access.retired_hosts(context.state.retired_hosts))
+    addon, retry = action.addon, context.control.retry
+    if addon.name == access.RETIRED_HOSTS:
+        with context.applying:
+            # Other steps of this run may have retired more hosts since the plan was made.
+            apply(
+                access.retired_hosts(context.state.retired_hosts, resolve(context.state.kubernetes_version))
+            )
+    elif addon.rke_block:
+        retry(lambda: inheritance.hand_over(context.api, addon.name))
+        apply(addon)
+        retry(lambda: inheritance.forget(context.api, addon.name))
+    else:
+        apply(addon)
 
 
 def retire_node(context: Context, node: str, action: RetireNode) -> None:
@@ -46,7 +55,7 @@ def retire_node(context: Context, node: str, action: RetireNode) -> None:
     context.ledger.update(
         lambda state: state.but(retired_hosts=tuple(sorted({*state.retired_hosts, record.host_id})))
     )
-    apply_addon(context, node, ApplyAddon(access.retired_hosts(())))
+    apply_addon(context, node, ApplyAddon(Addon(access.RETIRED_HOSTS, ())))
     context.control.wait(
         "its kubelet to be shut out", lambda: _still_admitted(context, record), "component", node
     )

@@ -15,7 +15,7 @@ from kdeploy.observed import Json
 from kdeploy.steps import containers, health
 from kdeploy.steps.context import Context
 
-_LEADER_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
+LEADER_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 
 
 def wait_components(context: Context, specs: Collection[NodeSpec], names: Collection[str]) -> None:
@@ -56,7 +56,9 @@ def wait_addons(
 ) -> list[str]:
     """Returns the add-ons that cannot be expected to run yet. `whole` is false while a node is unreachable."""
     api, names = context.api, {addon.name for addon in addons}
-    kinds = tuple(k for k in placement.WORKLOADS if any(placement.of_kind(a.objects, k) for a in addons))
+    kinds = tuple(
+        k for k in placement.WORKLOADS if any(a.kept or placement.of_kind(a.objects, k) for a in addons)
+    )
     if not kinds:
         return []
     nodes = context.control.obtain("the API to list Nodes", lambda: api.items(NODES), "component")
@@ -95,7 +97,7 @@ def wait_addons(
 
 
 def _not_leading(context: Context, name: str, nodes: list[str]) -> str | None:
-    lease = context.api.get(f"{_LEADER_LEASES}/{name}")
+    lease = context.api.get(f"{LEADER_LEASES}/{name}")
     if not lease or not is_held(lease, context.api):
         return "nobody holds its lease"
     holder = lease["spec"].get("holderIdentity", "").rpartition("_")[0]

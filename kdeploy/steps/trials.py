@@ -13,6 +13,7 @@ from kdeploy.errors import KdeployError, RefusedError
 from kdeploy.plan import versions
 from kdeploy.plan.actions import RunContainer
 from kdeploy.plan.graph import Plan
+from kdeploy.plan.takeover import ConvertNode
 from kdeploy.steps import containers, health, images
 from kdeploy.steps.context import Context
 
@@ -31,6 +32,9 @@ def try_restarts(context: Context, plan: Plan) -> None:
     for step in plan.steps:
         if isinstance(step.action, RunContainer) and step.action.replaces and step.node:
             first.setdefault(step.action.container.name, (step.node, step.action.container))
+        elif isinstance(step.action, ConvertNode) and step.node:
+            for container in step.action.spec.containers.values():
+                first.setdefault(container.name, (step.node, container))
     parallel.each(lambda pair: context.control.retry(lambda: _try(context, *pair)), first.values())
 
 

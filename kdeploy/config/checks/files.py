@@ -74,8 +74,10 @@ def _check_pem(config: ClusterConfig) -> Iterator[Problem]:
 def _is_certificate(text: str) -> bool:
     from cryptography import x509
 
+    from kdeploy.pki import certificates
+
     try:
-        x509.load_pem_x509_certificates(text.encode())
+        certificates.split(text)
     except (ValueError, x509.InvalidVersion):
         return False
     # A quoted YAML scalar folds the lines, which cryptography forgives and Go does not.

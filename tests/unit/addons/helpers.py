@@ -22,14 +22,15 @@ def cache_upstream():
         manifests.remember(path.read_bytes())
 
 
-def addons_of(text, mtus=(1500,), joined=False, **options):
+def addons_of(text, mtus=(1500,), joined=False, rke=None, **options):
     """By name, for as many workers as there are `mtus`."""
     config = config_of(NODE + text)
     hosts = {f"n{index}": HostSeen(Facts("192.0.2.1", mtu=mtu)) for index, mtu in enumerate(mtus)}
     records = [SimpleNamespace(name=name, joined=joined) for name in hosts]
     cluster = SimpleNamespace(
         config=config,
-        state=SimpleNamespace(retired_hosts=(), nodes=records),
+        version=catalogue.default_version(),
+        state=SimpleNamespace(retired_hosts=(), nodes=records, rke=rke),
         by_role={Role.WORKER: records},
         images=images_for(config, catalogue.default_version()),
     )

@@ -1,0 +1,1 @@
+"""What RKE1 leaves behind, and whether it can be taken over."""

@@ -1,0 +1,42 @@
+"""RKE's names for its containers, files and add-ons."""
+
+LABEL = "io.rancher.rke.container.name"
+SSL_DIR = "/etc/kubernetes/ssl"
+ETCD_DATA = "/var/lib/rancher/etcd"
+NODE_KUBECONFIG = f"{SSL_DIR}/kubecfg-kube-node.yaml"
+FRONT_PROXY_CLIENT = "kube-apiserver-proxy-client"
+STATE_OBJECT = "full-cluster-state"
+
+_COUNTERPARTS = {"etcd": ("etcd-rolling-snapshots", "etcd"), "api-proxy": ("nginx-proxy",)}
+_ASIDE = "rke-old-"
+# RKE can leave these unlabelled, and some have keys in their environment.
+HELPERS = (
+    "service-sidekick",
+    f"{_ASIDE}etcd-rolling-snapshots",
+    "cert-deployer",
+    "cert-fetcher",
+    "file-deployer",
+    "cluster-state-deployer",
+    "rke-bundle-cert",
+    "etcd-snapshot-once",
+)
+
+# For each of kdeploy's add-ons: its block in cluster.yml, and the ConfigMaps that hold RKE's manifests.
+ADDONS = {
+    **dict.fromkeys(("canal", "calico", "flannel"), ("network", ("rke-network-plugin",))),
+    "coredns": ("dns", ("rke-coredns-addon", "rke-kube-dns-addon")),
+    "node-local-dns": ("dns", ("rke-nodelocal-addon",)),
+    "metrics-server": ("monitoring", ("rke-metrics-addon",)),
+    "ingress": ("ingress", ("rke-ingress-controller",)),
+}
+USER_ADDONS = ("rke-user-addon", "rke-user-includes-addons")
+
+
+def counterparts(container: str) -> tuple[str, ...]:
+    """RKE's containers that give way to one of kdeploy's. The last one does the same job."""
+    return _COUNTERPARTS.get(container, (container,))
+
+
+def aside(container: str) -> str:
+    """What RKE's container is called from its node's conversion until the takeover ends."""
+    return _ASIDE + container
