@@ -3,7 +3,8 @@
 import pytest
 
 from tests.lab import workloads
-from tests.lab.test_takeover import populate, serves, writing
+from tests.lab.outside_writer import writing
+from tests.lab.test_takeover import populate, serves
 from tests.lab.workloads import planned, up
 
 

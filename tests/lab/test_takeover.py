@@ -1,21 +1,15 @@
 """Takes over a cluster that is laid out as RKE leaves one. The tests of one lab build on each other."""
 
-import base64
 import hashlib
-import http.client
 import json
 import shutil
-import ssl
-import threading
 import zipfile
-from contextlib import contextmanager, suppress
-from itertools import count
 
 import pytest
-from ruamel.yaml import YAML
 
 from tests.lab import workloads
 from tests.lab.harness import eventually
+from tests.lab.outside_writer import writing
 from tests.lab.workloads import failed, planned, read_until, refused, up
 
 NODES = ("n1", "n2", "n3")
@@ -70,55 +64,6 @@ def serves(lab):
     eventually(
         lambda: workloads.fetch_from(lab, "bare", "http://web").startswith("web-"), "the Service by its name"
     )
-
-
-@contextmanager
-def writing(lab, servers):
-    """With RKE's own kubeconfig, through whichever API server answers."""
-    old = YAML().load(lab.directory / "old-kubeconfig")
-    user, pem = old["users"][0]["user"], lab.directory / "old-admin.pem"
-    pem.write_bytes(
-        b"\n".join(base64.b64decode(user[f"client-{part}-data"]) for part in ("certificate", "key"))
-    )
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.load_verify_locations(
-        cadata=base64.b64decode(old["clusters"][0]["cluster"]["certificate-authority-data"]).decode()
-    )
-    context.load_cert_chain(pem)
-    acknowledged, unanswered, done = [], [], threading.Event()
-
-    def accepted(server, name):
-        connection = http.client.HTTPSConnection(lab.address(server), 6443, timeout=3, context=context)
-        body = json.dumps(
-            {"metadata": {"name": name, "labels": {"write": "yes"}}, "stringData": {"name": name}}
-        )
-        with suppress(OSError, http.client.HTTPException):
-            connection.request(
-                "POST", "/api/v1/namespaces/default/secrets", body, {"Content-Type": "application/json"}
-            )
-            return connection.getresponse().status == 201
-        return False
-
-    def write():
-        for number in count():
-            names = ((server, f"write-{number}-{server}") for server in servers)
-            name = next((name for server, name in names if accepted(server, name)), None)
-            (acknowledged if name else unanswered).append(name)
-            if done.wait(0.5):
-                return
-
-    thread = threading.Thread(target=write)
-    thread.start()
-    try:
-        yield
-        so_far = len(acknowledged)
-        eventually(lambda: len(acknowledged) > so_far, "a write after the takeover", 30)
-    finally:
-        done.set()
-        thread.join()
-    print(f"writes: {len(acknowledged)} acknowledged, {len(unanswered)} that no server took")
-    stored = lab.kubectl_json("get", "secrets", "-l", "write")["items"]
-    assert set(acknowledged) <= {base64.b64decode(item["data"]["name"]).decode() for item in stored}
 
 
 def test_up_points_to_the_import(lab):
