@@ -1,6 +1,10 @@
 """Run Kubernetes on your own hosts over SSH. The names below are the public API."""
 
+from typing import TYPE_CHECKING
+
 from kdeploy.api.hosts import Preparation, SavedBundle, Tunnel
+from kdeploy.api.offline import import_inventory, kubernetes_releases, schema
+from kdeploy.catalogue import Release
 from kdeploy.cluster import Cluster
 from kdeploy.errors import InputError, KdeployError, RefusedError
 from kdeploy.events import Event, Notice, Planned, StepFinished, StepStarted, Waiting
@@ -10,10 +14,14 @@ from kdeploy.results import Result, Status, StepReport
 from kdeploy.rke.blockers import Blocker, TakeoverBlockedError
 from kdeploy.snapshots import Snapshot
 
+if TYPE_CHECKING:
+    from kdeploy.config import ClusterConfig
+
 __all__ = [
     "Blocker",
     "CheckResult",
     "Cluster",
+    "ClusterConfig",
     "ClusterStatus",
     "Event",
     "Finding",
@@ -23,6 +31,7 @@ __all__ = [
     "Planned",
     "Preparation",
     "RefusedError",
+    "Release",
     "Result",
     "RkeImport",
     "SavedBundle",
@@ -36,4 +45,16 @@ __all__ = [
     "Verification",
     "Versions",
     "Waiting",
+    "import_inventory",
+    "kubernetes_releases",
+    "schema",
 ]
+
+
+def __getattr__(name: str) -> object:
+    # pydantic would double the time that `kdeploy --help` takes.
+    if name == "ClusterConfig":
+        from kdeploy.config import ClusterConfig
+
+        return ClusterConfig
+    raise AttributeError(f"module 'kdeploy' has no attribute {name!r}")

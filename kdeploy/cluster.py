@@ -12,6 +12,9 @@ from kdeploy.api.recovery import Recovery
 class Cluster(Lifecycle, Recovery, Hosts, Backups, Keys, Diagnostics, Migration):
     """The cluster that a cluster.yml describes. Methods read the file afresh, print nothing and raise KdeployError.
 
+    `config`, a ClusterConfig or a mapping with the file's keys, takes the file's place; `path` then only says
+    where the state and the kubeconfig go.
+
     `on_event` receives progress, from any thread but one call at a time. `confirm` is asked before nodes or
     data are removed; without it, the method behaves as the command does in a script. `passphrase` encrypts the
     state, and defaults to KDEPLOY_STATE_PASSPHRASE or KDEPLOY_STATE_PASSPHRASE_FILE.

@@ -1,9 +1,9 @@
 """What every method of `Cluster` starts from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kdeploy.errors import InputError
 from kdeploy.events import Listener, Notice
@@ -19,6 +19,7 @@ class ClusterBase:
         self,
         path: str | PathLike[str] = "cluster.yml",
         *,
+        config: "ClusterConfig | Mapping[str, Any] | None" = None,
         on_event: Listener | None = None,
         confirm: Callable[[str], bool] | None = None,
         strict: bool = False,
@@ -27,6 +28,7 @@ class ClusterBase:
         lock_timeout: float = 0,
     ) -> None:
         self.files = ClusterFiles(Path(path))
+        self._given = config
         self._listener: Listener = on_event or (lambda _: None)
         self._confirm = confirm
         self._strict, self._ssh_agent_auth = strict, ssh_agent_auth
@@ -34,9 +36,12 @@ class ClusterBase:
 
     def validate(self) -> "Reading":
         """Check the file offline. Problems are returned, not raised."""
-        from kdeploy import config
+        from kdeploy.config import reader
 
-        return config.read(self.files.config, strict=self._strict, ssh_agent_auth=self._ssh_agent_auth)
+        options = {"strict": self._strict, "ssh_agent_auth": self._ssh_agent_auth}
+        if self._given is None:
+            return reader.read(self.files.config, **options)
+        return reader.read_given(self._given, self.files.config.parent, **options)
 
     def _workspace(self, bundle: str | PathLike[str] | None = None) -> "Workspace":
         config = self._load()
@@ -55,10 +60,12 @@ class ClusterBase:
         from kdeploy.config import Role
         from kdeploy.config.reader import require_file
 
-        require_file(self.files.config)
+        if self._given is None:
+            require_file(self.files.config)
+        source = self.files.config if self._given is None else "the given config"
         reading = self.validate()
         try:
-            config = reading.require(self.files.config)
+            config = reading.require(source)
         except InputError:
             # For a live cluster, dropping a role's last node is an unsafe change and not a slip of the pen.
             roles = {role for node in reading.nodes for role in node.roles}
@@ -73,5 +80,5 @@ class ClusterBase:
                 raise last_of_role(missing[0]) from None
             raise
         for problem in reading.problems:
-            self._listener(Notice(problem.describe(self.files.config), warning=True))
+            self._listener(Notice(problem.describe(source), warning=True))
         return config

@@ -72,7 +72,8 @@ class Lifecycle(ClusterBase):
         from kdeploy.steps.context import DrainOptions
 
         consent, drain = Consent(yes, confirm=self._confirm), DrainOptions(force, drain_timeout)
-        return remove_nodes(self._workspace(), names, consent, drain, dry_run=dry_run, edit=not keep_config)
+        edit = not keep_config and self._given is None
+        return remove_nodes(self._workspace(), names, consent, drain, dry_run=dry_run, edit=edit)
 
     def remove(self, *, yes: bool = False) -> Result:
         """Take the cluster down. Snapshots, images and users' volumes stay."""

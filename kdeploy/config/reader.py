@@ -1,8 +1,12 @@
 """Reads a cluster file and gathers all of its problems, each with its line."""
 
+import json
+import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from kdeploy.config import document
 from kdeploy.config.checks import check
@@ -100,6 +104,23 @@ def read_text(
     problems.sort(key=lambda problem: (problem.line is None, problem.line))
     usable = all(problem.level == "warning" for problem in problems)
     return Reading(result.config if usable else None, result.config.nodes if result.config else (), problems)
+
+
+def read_given(
+    given: ClusterConfig | Mapping[str, Any], folder: Path, *, strict: bool, ssh_agent_auth: bool
+) -> Reading:
+    """A script's configuration gets the same checks as a file."""
+    if isinstance(given, ClusterConfig):
+        if ssh_agent_auth and not given.ssh_agent_auth:
+            raise InputError("a model has its own `ssh_agent_auth`", remedy="Set it there.")
+        problems = check(given) + check_files(given)
+        return Reading(given if all(p.level == "warning" for p in problems) else None, given.nodes, problems)
+    try:
+        text = json.dumps(dict(given), default=os.fspath, ensure_ascii=False)
+    except (TypeError, ValueError) as failure:
+        return _unreadable(UnreadableError(f"holds a value that a cluster file cannot: {failure}"))
+    reading = read_text(text, folder=folder, strict=strict, ssh_agent_auth=ssh_agent_auth)
+    return replace(reading, problems=[replace(problem, line=None) for problem in reading.problems])
 
 
 def _parse(text: str) -> document.Document:
