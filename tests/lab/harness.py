@@ -115,8 +115,10 @@ class Harness(Lab):
 
     def containers(self, name):
         """Each Docker container's (id, start time), by name. A restart or a replacement changes it."""
-        script = "docker ps -aq | xargs -r docker inspect --format '{{.Name}} {{.Id}} {{.State.StartedAt}}'"
-        rows = (line.split() for line in self.sh(name, script).stdout.splitlines())
+        # A finished command's helper may go between the two calls.
+        inspect = "docker inspect --format '{{.Name}} {{.Id}} {{.State.StartedAt}}' $ids"
+        script = f'ids=$(docker ps -aq) || exit; [ -z "$ids" ] || {inspect} 2>/dev/null || true'
+        rows = (line.split() for line in self.sh(name, script).stdout.splitlines() if line)
         return {container.lstrip("/"): (identity, started) for container, identity, started in rows}
 
 
