@@ -10,6 +10,7 @@ import typer
 
 from kdeploy.cli.options import Format, Output
 from kdeploy.cli.reporting import Report, command
+from kdeploy.errors import InputError
 
 if TYPE_CHECKING:
     from kdeploy.lab import Lab
@@ -53,6 +54,9 @@ def up(
     kubernetes: Kubernetes = None,
     preload: Annotated[bool, typer.Option("--preload", help="Boot hosts that hold every image.")] = False,
     no_deploy: Annotated[bool, typer.Option("--no-deploy", help="Stop before `kdeploy up`.")] = False,
+    as_rke: Annotated[
+        bool, typer.Option("--as-rke", help="Build the cluster as RKE would, to rehearse a takeover.")
+    ] = False,
     directory: Directory = DEFAULT_DIRECTORY,
     output: Output = Format.TEXT,
 ) -> None:
@@ -60,16 +64,27 @@ def up(
     with command(output) as report:
         from kdeploy.lab import Layout
 
+        if as_rke and no_deploy:
+            raise InputError(
+                "--as-rke builds a cluster, and --no-deploy asks for none",
+                remedy="Leave out --no-deploy: --as-rke never runs `kdeploy up`.",
+            )
         counts = {"nodes": nodes, "workers": workers, "spare": spare, "bare": bare}
         given = {name: count for name, count in counts.items() if count is not None}
         lab = _lab(directory, report)
-        lab.up(Layout(**given) if given else None, kubernetes, preload=preload)
+        boot = lab.up_as_rke if as_rke else lab.up
+        boot(Layout(**given) if given else None, kubernetes, preload=preload)
         hosts = {name: {"address": host.address} for name, host in lab.hosts.items()}
         report.add(config=lab.config_path, kubectl=lab.kubectl_path, hosts=hosts)
-        if no_deploy:
+        config = f"--config {shlex.quote(str(lab.config_path))}"
+        if as_rke:
             report.say(
-                f"The hosts are up. Deploy with:\n  kdeploy up --config {shlex.quote(str(lab.config_path))}"
+                "The cluster is up, as RKE leaves one. Take it over with:\n"
+                f"  kdeploy import-rke {config}\n  kdeploy up {config}"
             )
+            return
+        if no_deploy:
+            report.say(f"The hosts are up. Deploy with:\n  kdeploy up {config}")
             return
         from kdeploy.cli.cluster import run_up
 

@@ -12,11 +12,24 @@ from kdeploy.lab.host import Host
 from kdeploy.lab.images import Build
 from kdeploy.lab.layout import Layout, cluster_file, description
 from kdeploy.lab.preload import image_stores, remove_abandoned_hosts
+from kdeploy.lab.rke import images as rke_images
+from kdeploy.lab.rke import model as rke_model
+from kdeploy.lab.rke.deploy import deploy
+from kdeploy.lab.rke.objects import Kubectl
 from kdeploy.lab.site import Site
 
 _TOOLS = {"iproute2": "ip", "util-linux": "nsenter", "mount": "mount"}
+_LAST_RKE_MINOR = "1.32"
 # They describe hosts that `down` destroys, and would mislead the next lab.
-_FILES = ("cluster.yml", "cluster.kdstate", "kube_config_cluster.yml", "ssh_key", "ca.crt", "bin/kubectl")
+_FILES = (
+    "cluster.yml",
+    "cluster.kdstate",
+    "cluster.rkestate",
+    "kube_config_cluster.yml",
+    "ssh_key",
+    "ca.crt",
+    "bin/kubectl",
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +50,7 @@ class Lab:
         self.directory = Path(directory).resolve()
         self.config_path = self.directory / "cluster.yml"
         self.kubeconfig_path = self.directory / "kube_config_cluster.yml"
+        self.rke_state_path = self.directory / "cluster.rkestate"
         self.kubectl_path = self.directory / "bin/kubectl"
         self._progress = progress
         # Disks live in the cache: it can hold overlays, and `down` works after the directory is deleted.
@@ -65,14 +79,35 @@ class Lab:
                 self._require_own_directory()
                 build = self.build(kubernetes)
                 record = self._create(layout or Layout(), build, preload)
-            self._site.start_hub()
-            self._site.hub.connect_caller()
-            self.start_registry()
-            if record.layout.bare:
-                self._site.start_apt_repository(Path(record.programs), Path(record.host_system, "apt"))
-            self._progress(f"Booting {', '.join(self.hosts)}")
-            self._boot(*self.hosts.values())
+            self._power_on(record)
             self._write_files(record.layout, build)
+
+    def up_as_rke(
+        self, layout: Layout | None = None, kubernetes: str | None = None, *, preload: bool = False
+    ) -> None:
+        """Boot new hosts and build a cluster on them, laid out as RKE leaves one."""
+        with cache.lock("labs"):
+            if self._record_path.exists():
+                raise RefusedError(
+                    f"there is a lab in {self.directory}, and --as-rke needs new hosts",
+                    code="lab_exists",
+                    remedy="Run `kdeploy lab down` first, or `kdeploy lab up --no-deploy` to boot the lab as it is.",
+                )
+            self._require_own_directory()
+            build = self.build(kubernetes or _LAST_RKE_MINOR)
+            stand_ins = rke_images.build(build, self._progress)
+            # RKE's other images are too small to be worth pre-loading.
+            stocked = replace(build, images={**build.images, "hyperkube": stand_ins.hyperkube})
+            record = self._create(layout or Layout(), stocked, preload)
+            self._power_on(record)
+            self._write_files(record.layout, build, as_rke=True)
+        deploy(
+            rke_model.read(self.config_path, build.version, stand_ins),
+            self.hosts,
+            Kubectl(self.kubectl_path, self.kubeconfig_path, self._site.workspace / "kubectl-cache"),
+            self.rke_state_path,
+            self._progress,
+        )
 
     def down(self) -> None:
         """Remove the lab, in whatever state it is. A cluster.yml that no lab wrote stays."""
@@ -138,6 +173,15 @@ class Lab:
         """What runs one of this machine's programs in the hub's network. The caller ends it."""
         return self._site.hub.command(*command)
 
+    def _power_on(self, record: _Record) -> None:
+        self._site.start_hub()
+        self._site.hub.connect_caller()
+        self.start_registry()
+        if record.layout.bare:
+            self._site.start_apt_repository(Path(record.programs), Path(record.host_system, "apt"))
+        self._progress(f"Booting {', '.join(self.hosts)}")
+        self._boot(*self.hosts.values())
+
     def _boot(self, *hosts: Host) -> None:
         preloaded = self._record().preloaded
         self._site.boot(hosts, Path(preloaded) if preloaded else None)
@@ -197,7 +241,7 @@ class Lab:
                 remedy="Name another directory with --dir.",
             )
 
-    def _write_files(self, layout: Layout, build: Build) -> None:
+    def _write_files(self, layout: Layout, build: Build, *, as_rke: bool = False) -> None:
         self._require_own_directory()
         self.kubectl_path.parent.mkdir(parents=True, exist_ok=True)
         # lab.json goes first: it marks the others as the lab's.
@@ -209,7 +253,7 @@ class Lab:
         shutil.copy(build.kubernetes / "kubectl", self.kubectl_path)
         if not self.config_path.exists():
             self.config_path.write_text(
-                cluster_file(layout, build, self.directory / "ssh_key"), encoding="utf-8"
+                cluster_file(layout, build, self.directory / "ssh_key", as_rke=as_rke), encoding="utf-8"
             )
 
     def _remove_files(self) -> None:

@@ -38,7 +38,7 @@ class Layout:
         return number <= self.size - self.bare
 
 
-def cluster_file(layout: Layout, build: Build, ssh_key: Path) -> str:
+def cluster_file(layout: Layout, build: Build, ssh_key: Path, *, as_rke: bool = False) -> str:
     nodes = [
         {
             "name": f"n{number}",
@@ -49,6 +49,7 @@ def cluster_file(layout: Layout, build: Build, ssh_key: Path) -> str:
     ]
     return render(
         "lab/cluster.yml.j2",
+        as_rke=as_rke,
         nodes=nodes,
         user=debian.SSH_USER,
         ssh_key=str(ssh_key),

@@ -86,7 +86,9 @@ def install_missing(packages: Mapping[str, str], progress: Progress) -> None:
     run("apt-get", "install", "-y", "--no-install-recommends", "-o", "DPkg::Lock::Timeout=300", *missing)
 
 
-def wait_for(condition: Callable[[], object], what: str, timeout: float = 180) -> None:
+def wait_for(
+    condition: Callable[[], object], what: str, timeout: float = 180, interval: float = 0.05
+) -> None:
     deadline = time.monotonic() + timeout
     while not condition():
         if time.monotonic() > deadline:
@@ -95,4 +97,4 @@ def wait_for(condition: Callable[[], object], what: str, timeout: float = 180) -
                 code="lab_failed",
                 remedy="Run `kdeploy lab down`, then try again.",
             )
-        time.sleep(0.05)
+        time.sleep(interval)

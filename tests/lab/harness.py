@@ -121,11 +121,12 @@ class Harness(Lab):
 
 
 @contextmanager
-def booted(directory, nodes=3, workers=0, spare=0, bare=0, preload=True, kubernetes=None):
-    """Hosts and a cluster.yml, with nothing deployed. One lab runs at a time."""
+def booted(directory, nodes=3, workers=0, spare=0, bare=0, preload=True, kubernetes=None, as_rke=False):
+    """Hosts and a cluster.yml, with nothing deployed unless `as_rke`. One lab runs at a time."""
     lab = Harness(directory)
     try:
-        lab.up(Layout(nodes, workers, spare, bare), kubernetes, preload=preload)
+        up = lab.up_as_rke if as_rke else lab.up
+        up(Layout(nodes, workers, spare, bare), kubernetes, preload=preload)
         yield lab
     finally:
         lab.down()
