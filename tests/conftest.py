@@ -7,6 +7,10 @@ LAB_TESTS = Path(__file__).parent / "lab"
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the tests marked long")
+    parser.addoption(
+        "--faults", type=int, default=0, metavar="N", help="also run the fault suite, with N faults"
+    )
+    parser.addoption("--seed", type=int, default=1, help="of the fault suite")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -14,6 +18,7 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.path.is_relative_to(LAB_TESTS):
             item.add_marker(pytest.mark.lab)
-    if not config.getoption("--long"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
-        items[:] = [item for item in items if not item.get_closest_marker("long")]
+    for mark in ("long", "faults"):
+        if not config.getoption(f"--{mark}"):
+            config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(mark)])
+            items[:] = [item for item in items if not item.get_closest_marker(mark)]

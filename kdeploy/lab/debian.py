@@ -26,8 +26,9 @@ _BUILD_TOOLS = {"mmdebstrap": "mmdebstrap", "gpg": "gpg", "debian-archive-keyrin
 _ISOLATED = ("unshare", "--mount", "--pid", "--kill-child", "--mount-proc")
 
 
-def host_system(progress: Progress) -> Path:
+def host_system(progress: Progress, suite: str = SUITE, more_packages: str = "") -> Path:
     """A directory of `bare` and `docker` root trees, and `apt`, the packages that turn one into the other."""
+    packages = f"{_HOST_PACKAGES} {more_packages}".strip()
     script = render("lab/finish-host.sh.j2", users=USER_IDS, ssh_user=SSH_USER, sudo_user=SUDO_USER)
 
     def build(target: Path) -> None:
@@ -37,17 +38,18 @@ def host_system(progress: Progress) -> Path:
             target / "bare",
             progress,
             "--variant=apt",
-            f"--include={_HOST_PACKAGES}",
+            f"--include={packages}",
             "--dpkgopt=force-unsafe-io",
             '--customize-hook=rm -f "$1"/var/cache/apt/archives/*.deb',
             '--customize-hook=APT_CONFIG="$MMDEBSTRAP_APT_CONFIG" apt-get install -y --download-only '
             + _DOCKER_PACKAGES,
             '--customize-hook=mv "$1"/var/cache/apt/archives/*.deb "$1"/../apt/',
+            suite=suite,
         )
         _index_packages(target / "apt")
         run(*_ISOLATED, "sh", "-c", script, "finish-host", target)
 
-    return cache.cached("host", [SUITE, _HOST_PACKAGES, _DOCKER_PACKAGES, script], build)
+    return cache.cached("host", [suite, packages, _DOCKER_PACKAGES, script], build)
 
 
 def programs(progress: Progress) -> Path:
@@ -80,9 +82,9 @@ def package_version(tree: Path, package: str) -> str:
     return version.split(":")[-1].split("-")[0].split("+")[0].split("~")[0]
 
 
-def _bootstrap(target: Path, progress: Progress, *options: str) -> None:
+def _bootstrap(target: Path, progress: Progress, *options: str, suite: str = SUITE) -> None:
     install_missing(_BUILD_TOOLS, progress)
-    run(*_ISOLATED, "mmdebstrap", "--mode=root", f"--keyring={_keyring()}", *options, SUITE, target)
+    run(*_ISOLATED, "mmdebstrap", "--mode=root", f"--keyring={_keyring()}", *options, suite, target)
 
 
 def _keyring() -> Path:

@@ -1,0 +1,77 @@
+"""Workers that differ from the lab's own hosts each join, run a pod and survive a reboot."""
+
+import pytest
+
+from tests.lab import other_hosts, workloads
+from tests.lab.harness import eventually, run
+from tests.lab.workloads import planned, up
+
+pytestmark = pytest.mark.long
+
+
+def over_ssh(lab, host, command):
+    options = (
+        "-oBatchMode=yes",
+        "-oConnectTimeout=20",
+        "-oStrictHostKeyChecking=no",
+        "-oUserKnownHostsFile=/dev/null",
+    )
+    return run(
+        ["ssh", "-F", "none", *options, "-i", lab.ssh_key, f"{lab.user}@{host.address}", command]
+    ).stdout
+
+
+def join_and_run_a_pod(lab, host, patience):
+    entry = lab.node("n1", ["worker"]) | {"address": host.address, "hostname_override": host.name}
+    with lab.edit() as config:
+        config["nodes"].append(entry)
+    eventually(lambda: over_ssh(lab, host, "docker version"), "its Docker", patience)
+    up(lab)
+    workloads.apply(lab, workloads.pod(lab, "here", "n1"), workloads.pod(lab, "there", host.name))
+    eventually(lambda: workloads.pod_reaches(lab, "here", "there"), "its pod", patience)
+    return lab.kubectl_json("get", "node", host.name)["status"]["nodeInfo"]
+
+
+def returns_by_itself(lab, patience):
+    def restarted():
+        return workloads.running_pod(lab, "there")["status"]["containerStatuses"][0]["restartCount"]
+
+    eventually(lambda: restarted() and workloads.pod_reaches(lab, "here", "there"), "its pod again", patience)
+    assert eventually(
+        lambda: workloads.fetch_from(lab, "there", "http://kube-dns.kube-system:9153/metrics"), "a Service"
+    )
+    assert planned(lab) == []
+
+
+def test_a_worker_with_containerd_2(boot):
+    lab = boot(nodes=1)
+    up(lab)
+    host = other_hosts.new_host(lab, other_hosts.forky())
+    host.boot()
+    assert join_and_run_a_pod(lab, host, 120)["containerRuntimeVersion"].startswith("containerd://2.")
+    host.power_off()
+    host.boot()
+    returns_by_itself(lab, 120)
+    lab.kdeploy("remove-node", host.name)
+    assert not run(host.command("pgrep", "httpd"), check=False).stdout
+
+
+def test_a_worker_with_a_stock_kernel_and_cgroup_v2(boot):
+    lab = boot(nodes=1)
+    up(lab)
+    host = other_hosts.new_host(lab, other_hosts.with_kernel())
+    with other_hosts.emulated(lab, host):
+        assert "cloud" in join_and_run_a_pod(lab, host, 600)["kernelVersion"]
+        assert over_ssh(lab, host, "sync; stat -fc %T /sys/fs/cgroup") == "cgroup2fs\n"
+    with other_hosts.emulated(lab, host):
+        returns_by_itself(lab, 600)
+
+
+def test_twelve_workers(boot):
+    lab = boot(nodes=1, workers=12)
+    up(lab)
+    assert len(workloads.ready_nodes(lab)) == 13
+    assert not up(lab).json["changed"]
+    workloads.apply(lab, workloads.pod(lab, "here", "n2"), workloads.pod(lab, "there", "n13"))
+    workloads.running_pod(lab, "here")
+    assert workloads.pod_reaches(lab, "here", "there")
