@@ -84,6 +84,9 @@ def package_version(tree: Path, package: str) -> str:
 
 def _bootstrap(target: Path, progress: Progress, *options: str, suite: str = SUITE) -> None:
     install_missing(_BUILD_TOOLS, progress)
+    if suite != SUITE:
+        # Debian testing's index expires within a week, sooner than a mirror may refresh. Its signature still counts.
+        options += ('--aptopt=Acquire::Check-Valid-Until "false"',)
     run(*_ISOLATED, "mmdebstrap", "--mode=root", f"--keyring={_keyring()}", *options, suite, target)
 
 
