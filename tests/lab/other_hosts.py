@@ -11,7 +11,7 @@ TAP = "guest"
 
 
 def forky():
-    return debian.host_system(print, "forky") / "docker"
+    return debian.host_system(print, "forky", "passwd mount") / "docker"
 
 
 def with_kernel():
