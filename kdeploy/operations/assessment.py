@@ -37,6 +37,8 @@ def assess(session: Session, survey: Survey, *, membership_only: bool = False) -
     config, roster, state = session.config, survey.roster, survey.state
     cluster = ClusterInputs(config, state, roster.staying)
     specs = _specs(session, survey)
+    for name in () if state.is_converting else specs:
+        guards.check_not_occupied(name, survey.seen[name])
     addons = wanted_addons(
         cluster, {name: survey.seen[name] for name in specs}, membership_only=membership_only
     )

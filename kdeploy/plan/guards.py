@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from kdeploy.config import ClusterConfig, Role
 from kdeploy.desired import layout
 from kdeploy.errors import InputError, RefusedError
-from kdeploy.observed import member_name
+from kdeploy.observed import HostSeen, member_name
 from kdeploy.plan.roster import Roster
 from kdeploy.plan.situation import Situation
 from kdeploy.state.model import ENCRYPTION, Header
@@ -74,7 +74,6 @@ def check_roster(situation: Situation) -> None:
         ):
             raise last_of_role(f"working {role}")
     for name, spec in situation.specs.items():
-        _check_not_occupied(name, situation)
         for old in situation.roster.replaced:
             if old.name == name and old.ip != spec.record.ip:
                 _check_gone(name, old.login.address, situation)
@@ -91,8 +90,8 @@ def check_removal_size(roster: Roster) -> None:
         )
 
 
-def _check_not_occupied(name: str, situation: Situation) -> None:
-    containers = situation.observed.hosts[name].containers
+def check_not_occupied(name: str, host: HostSeen) -> None:
+    containers = host.containers
     if any(containers[c].by_rke for c in layout.CONTAINERS if c in containers):
         raise RefusedError(
             "RKE runs this host",
