@@ -17,6 +17,7 @@ from kdeploy.observed import Json
 CRASHES = 4
 # The kubelet has tried three times by then.
 PULL_PATIENCE = 45.0
+SCHEDULING_PATIENCE = 10.0
 _LOOK_EVERY = 1.0
 _PULL_FAILED = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _REFUSED = re.compile(r"not found|unauthorized|forbidden|denied|no basic auth|x509|invalid reference", re.I)
@@ -152,6 +153,7 @@ class PodWatch:
         self._last_look = self._looks = 0.0
         self._restarts: dict[tuple[str, str], int] = {}
         self._pull_failing_since: dict[str, float] = {}
+        self._repelled_since: dict[str, float] = {}
         self._problem: str | None = None
 
     @property
@@ -164,6 +166,7 @@ class PodWatch:
             pods = pods_of(self._api, workload, self._node)
             for pod in pods:
                 self._judge(pod, workload)
+                self._reschedule(pod)
             self._problem = next(filter(None, map(pod_problem, pods)), None)
             self._last_look, self._looks = time.monotonic(), self._looks + 1
         return self._problem
@@ -192,6 +195,14 @@ class PodWatch:
                     "`private_registries`, `registry_mirrors` and `system_images`. Then run the command again."
                 )
                 raise self._failure(pod, workload, f"cannot pull {image}: {message}", "image_pull", remedy)
+
+    def _reschedule(self, pod: Json) -> None:
+        """A scheduler may not notice for five minutes that the pod which repelled this one has gone."""
+        if pod["spec"].get("nodeName") or "existing pods anti-affinity" not in (pod_problem(pod) or ""):
+            return
+        since = self._repelled_since.setdefault(pod["metadata"]["uid"], time.monotonic())
+        if time.monotonic() - since > SCHEDULING_PATIENCE:
+            self._api.delete(pod_path(pod))
 
     def _failure(self, pod: Json, workload: Json, what: str, code: str, remedy: str) -> KdeployError:
         lines = [f"{addon_of(workload)}: pod {pod['metadata']['name']} {what}", *evidence(self._api, pod)]

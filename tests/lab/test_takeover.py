@@ -164,7 +164,6 @@ def test_rkes_holes_are_closed(lab):
     assert refused(lab, "import-rke")["code"] == "already_imported"
 
 
-@pytest.mark.long
 def test_rkes_dns_is_replaced_when_asked(lab):
     with lab.edit() as config:
         config["replace_rke_addons"] = ["dns"]

@@ -90,3 +90,18 @@ def test_with_the_users_own_network_addons_are_pending_only_until_the_nodes_are_
 
     assert rollout.obstacle("none", [node("True"), node("False")], whole=True)
     assert rollout.obstacle("none", [node("True")], whole=True) is None
+
+
+@pytest.mark.parametrize(
+    ("cause", "deleted"), [("existing pods anti-affinity rules", 1), ("Insufficient cpu", 0)]
+)
+def test_a_pod_that_an_old_one_repelled_is_scheduled_afresh(watch, cause, deleted):
+    status = {
+        "phase": "Pending",
+        "conditions": [{"type": "PodScheduled", "status": "False", "message": cause}],
+    }
+    repelled = pod("") | {"spec": {"containers": []}, "status": status}
+    watch(0, repelled)
+    assert not watch.deleted
+    watch(1 + rollout.SCHEDULING_PATIENCE, repelled)
+    assert len(watch.deleted) == deleted
