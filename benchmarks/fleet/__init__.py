@@ -1,0 +1,1 @@
+"""Times the real `kdeploy up` against simulated hosts. docs/scale.md has the method."""

@@ -1,0 +1,172 @@
+"""A host's commands. Scripts are recognised, not run: only the files that they write take effect."""
+
+import base64
+import hashlib
+import re
+import time
+from functools import partial
+
+from benchmarks.fleet import docker
+from benchmarks.fleet.protocol import HttpServer, Program, Send, UnknownRequestError
+from benchmarks.fleet.services import SERVED
+from benchmarks.fleet.world import File, Host, World
+from kdeploy.desired import layout
+
+LOCK = f"{layout.RUN_DIR}/lock"
+_FACTS = """\
+device=eth0
+mtu=1500
+architecture=x86_64
+cores=8
+cgroup=cgroup2fs
+containerd=/usr/bin/containerd
+containerd_version=containerd containerd.io v2.2.0
+capabilities=000001ffffffffff
+open_files=524288
+resolv_conf=/etc/resolv.conf
+nameservers=192.0.2.53
+"""
+_FITNESS = "systemd=yes\ncontrollers=cpu cpuset memory pids\ndisks=104857600 /;\n"
+_ROOT_REQUEST = re.compile(r"eval (.*)\) </dev/null 2>&1 >&3 .* printf '(\w+)%s", re.DOTALL)
+_WRITE = re.compile(r"\(umask (\d+); printf %s '(.*)' \| base64 -d >(\S+)\)")
+_SETUP = re.compile(r"^\(\n.*\)\nsh -e \S+/check [^\n]*\n(?=echo \w+ >\S+/applied\n\Z)", re.DOTALL | re.M)
+
+
+class CommandError(Exception):
+    """The command fails as it would on a real host."""
+
+
+def start(world: World, host: Host, command: str, send: Send) -> Program | None:
+    """None for a command that has ended already."""
+    if command == "sh":
+        return _UserShell(world, host, send)
+    if command == "id -u":
+        send(b"1000\n")
+        return None
+    if command.endswith(" system dial-stdio"):
+        return HttpServer(partial(docker.answer, world, host), send)
+    if helper := re.search(r" --entrypoint nsenter (\S+) .* /bin/sh$", command):
+        if helper[1] not in host.images:
+            raise CommandError(f"docker: No such image: {helper[1]}")
+        return _RootShell(world, host, send)
+    if command.startswith("# Holds ports open"):
+        return _Listener(host, command, send)
+    raise UnknownRequestError(f"command: {command[:500]}")
+
+
+class _Listener(Program):
+    def __init__(self, host: Host, script: str, send: Send) -> None:
+        self._host = host
+        for place, port in re.findall(r"--listen (\S+:(\d+))", script):
+            host.stand_ins[int(port)] = send
+            send(f"Listening on {place}\n".encode())
+
+    def finish(self) -> None:
+        self._host.stand_ins.clear()
+
+
+class _UserShell(Program):
+    def __init__(self, world: World, host: Host, send: Send) -> None:
+        self._world, self._host, self._send = world, host, send
+        self._script = b""
+
+    def feed(self, data: bytes) -> None:
+        self._script += data
+
+    def finish(self) -> None:
+        self._world.tally.count_request(self._host)
+        self._send(self._run(self._script.decode()).encode())
+
+    def _run(self, script: str) -> str:
+        host = self._host
+        if script.startswith("# What the checks need"):
+            ports = [port for name, port in SERVED if host.runs(name) and name != layout.API_PROXY]
+            listening = "".join(f"*:{port} ;" for port in ports)
+            return f"started={time.time()}\n{self._facts()}{_FITNESS}tcp={listening}\nended={time.time()}\n"
+        if script.startswith("export ") and 'echo "nameservers=' in script:
+            return self._facts()
+        if script.startswith("# Tries peers' ports"):
+            return self._probe(script)
+        if f"then touch -c {LOCK};" in script:
+            return ""
+        if f"then : >{LOCK};" in script:
+            self._world.write(host, LOCK, File(b""))
+            return ""
+        raise UnknownRequestError(f"script: {script[:500]}")
+
+    def _facts(self) -> str:
+        host = self._host
+        identity = host.files.get(layout.IDENTITY, File(b"")).content.decode().strip()
+        return f"ip={host.ip}\naddresses={host.ip}\nmachine={host.name}\nidentity={identity}\n{_FACTS}"
+
+    def _probe(self, script: str) -> str:
+        for ip, port, token in re.findall(r"/dev/udp/.* probe (\S+) (\d+) '(.*)'", script):
+            if hear := self._world.by_ip[ip].stand_ins.get(int(port)):
+                hear(f"{token}\n".encode())
+        lines = []
+        for ip, port in re.findall(r"(?m)^try (\S+) (\d+) &$", script):
+            peer = self._world.by_ip[ip]
+            served = any(peer.runs(name) for name, number in SERVED if number == int(port))
+            lines.append(f"{ip} {port} {'open' if served or int(port) in peer.stand_ins else 'refused'}\n")
+        return "".join(lines)
+
+
+class _RootShell(Program):
+    def __init__(self, world: World, host: Host, send: Send) -> None:
+        self._world, self._host, self._send = world, host, send
+        self._unread = bytearray()
+
+    def feed(self, data: bytes) -> None:
+        self._unread += data
+        if not self._unread.endswith(b'"$status" "$errors"\n'):
+            return
+        text, self._unread = self._unread.decode(), bytearray()
+        if not (request := _ROOT_REQUEST.search(text)):
+            raise UnknownRequestError(f"root shell: {text[:500]}")
+        quoted, mark = request.groups()
+        script = quoted[1:-1].replace("'\"'\"'", "'") if quoted.startswith("'") else quoted
+        self._world.tally.count_request(self._host)
+        self._send(f"{self._run(script)}{mark}0{mark}{mark}\n".encode())
+
+    def _run(self, script: str) -> str:
+        if script.startswith("# Docker's proxy"):
+            return self._inventory()
+        if script.startswith(f"mkdir -p -m 755 {layout.CONFIG_DIR}\n"):
+            self._write(_SETUP.sub("", script))
+        elif holder := re.search(rf"flock 9\n.*printf %s '(.*)' >{LOCK};", script, re.DOTALL):
+            if held := self._host.files.get(LOCK, File(b"")).content:
+                return held.decode()
+            self._world.write(self._host, LOCK, File(holder[1].encode()))
+        elif script != "true" and not script.startswith("if [ -d /var/lib/etcd/member ]; then\n  aside="):
+            raise UnknownRequestError(f"root script: {script[:500]}")
+        return ""
+
+    def _write(self, script: str) -> None:
+        staged: dict[str, File] = {}
+        for line in script.splitlines():
+            if write := _WRITE.fullmatch(line):
+                staged[write[3]] = File(base64.b64decode(write[2]), 0o666 & ~int(write[1], 8))
+                continue
+            match line.split():
+                case ["chown", owner, path]:
+                    staged[path] = File(staged[path].content, staged[path].mode, owner)
+                case ["mv", "-fT", source, path]:
+                    self._world.write(self._host, path, staged.pop(source))
+                case ["echo", digest, target] if target.endswith("/applied"):
+                    self._world.write(self._host, target.removeprefix(">"), File(digest.encode()))
+                case ["mkdir", *_] | ["(umask", "077;", "mkdir", *_] | ["sync", *_] | ["find", *_, "-delete"]:
+                    pass
+                case _:
+                    raise UnknownRequestError(f"line of a root script: {line[:500]}")
+
+    def _inventory(self) -> str:
+        lines = ["etcd-data"] if self._host.runs(layout.ETCD) else []
+        for path, file in self._host.files.items():
+            if path != LOCK:
+                lines.append(f"mode {file.mode:o} {file.owner} {path}")
+                lines.append(f"sum {hashlib.sha256(file.content).hexdigest()}  {path}")
+            if path == layout.STATE_HEADER:
+                lines.append(f"header {file.content.decode()}")
+            elif path.endswith("/applied"):
+                lines.append(f"setup {path.split('/')[-2]} {file.content.decode()}")
+        return "".join(f"{line}\n" for line in lines)

@@ -1,0 +1,23 @@
+"""The real `kdeploy up` against a small simulated fleet."""
+
+import sys
+
+import pytest
+
+from benchmarks.fleet.measure import simulation
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the hosts need Linux's loopback addresses")
+
+HOSTS, CONCURRENCY = 8, 2
+
+
+def test_a_fleet_behind_a_bastion_converges_and_grows_within_its_bounds() -> None:
+    with simulation(HOSTS + 1, round_trip=0.005, bastion=True, concurrency=CONCURRENCY) as fleet:
+        first, second, grown = fleet.up(HOSTS), fleet.up(HOSTS), fleet.up(HOSTS + 1)
+
+    assert len(first.changed_hosts) == HOSTS
+    assert (second.steps, second.changed_hosts) == (0, ())
+    assert grown.changed_hosts == (f"n{HOSTS + 1}",)
+    for run in (first, second, grown):
+        assert 0 < run.workers_at_once <= CONCURRENCY
+        assert (run.logins, run.startups) == (1, 1)
