@@ -61,6 +61,8 @@ class Simulation:
         self._settings = {
             "ssh_key_path": "key",
             "network": {"plugin": NETWORK, "manifest": str(Path(__file__).with_name("network.yml"))},
+            # The default range has room for 256 nodes.
+            "services": {"kube-controller": {"cluster_cidr": "10.64.0.0/10"}},
             **settings,
         }
         if bastion := places.get("bastion"):

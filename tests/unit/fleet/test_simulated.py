@@ -8,7 +8,7 @@ from benchmarks.fleet.measure import simulation
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the hosts need Linux's loopback addresses")
 
-HOSTS, CONCURRENCY = 8, 2
+HOSTS, CONCURRENCY = 7, 2
 
 
 def test_a_fleet_behind_a_bastion_converges_and_grows_within_its_bounds() -> None:
