@@ -66,14 +66,20 @@ class ClusterClients:
 
     def probe(self, node: str, probe: Probe) -> str | None:
         """What is wrong with a component, or None if it is healthy."""
-        client = self.hosts[node].http(
-            probe.port, self._identities[probe.authority] if probe.authority else None
-        )
-        response = client.request("GET", probe.path, timeout=10)
+        response = self._prober(node, probe).request("GET", probe.path, timeout=10)
         if response.status == 200:
             return None
         failing = [line.removeprefix("[-]") for line in response.text.splitlines() if line.startswith("[-]")]
         return f"{probe.path} answered {response.status}: {'; '.join(failing[:3]) or response.text.strip()[:200]}"
+
+    def hang_up(self, node: str, probe: Probe) -> None:
+        """Closes the connections that were kept for the next probe."""
+        self._prober(node, probe).close_idle()
+
+    def _prober(self, node: str, probe: Probe) -> HttpClient:
+        return self.hosts[node].http(
+            probe.port, self._identities[probe.authority] if probe.authority else None
+        )
 
     def is_healthy(self, node: str, probe: Probe) -> bool:
         try:

@@ -20,7 +20,8 @@ from kdeploy.clients.ssh.http_pool import HttpPool, Limit, Pipe
 from kdeploy.clients.ssh.target import endpoint
 from kdeploy.errors import KdeployError, TransientError
 
-_IDLE_CONNECTIONS = 8
+# The default `concurrency`: that many threads ask one API server about their nodes.
+_IDLE_CONNECTIONS = 32
 _log = logging.getLogger(__name__)
 
 Value = TypeVar("Value")
@@ -124,6 +125,9 @@ class HttpClient:
             return self._connect(lambda: timeout)
         except OSError as error:
             raise self._explain(error, timeout) from error
+
+    def close_idle(self) -> None:
+        self._pool.close_idle()
 
     def close(self) -> None:
         self._closed = True

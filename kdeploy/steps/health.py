@@ -107,6 +107,9 @@ def wait_healthy(context: Context, node: str, spec: Container, *, insist: bool =
         return context.clients.probe(node, spec.probe)
 
     wait_watching(context, f"{spec.name} to be healthy", check, [(node, spec.name)], node, insist=insist)
+    if spec.name == layout.API_PROXY:
+        # Or every worker would hold a TLS connection to an API server until the run ends.
+        context.clients.hang_up(node, spec.probe)
 
 
 def started_at(context: Context, node: str, name: str) -> datetime | None:
