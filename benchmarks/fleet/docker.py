@@ -12,8 +12,6 @@ def answer(world: World, host: Host, request: Request) -> Reply:
     world.tally.count_request(host)
     query = request.query
     match request.method, re.sub(r"^/v[\d.]+", "", request.path).split("/")[1:]:
-        case "GET", ["_ping"]:
-            return 200, "OK"
         case "GET", ["version"]:
             return 200, {"ApiVersion": "1.47", "MinAPIVersion": "1.24"}
         case "GET", ["info"]:

@@ -114,7 +114,8 @@ class Fleet:
             host = self.host(entry)
             host.ssh.open()
             # Each starts a docker command on the host. Docker's own failure has the better diagnosis.
-            tasks = (lambda: host.docker.call(lambda client: client.ping()), host.root.open)
+            # Even an empty call first asks the daemon for its version.
+            tasks = (lambda: host.docker.call(lambda _: None), host.root.open)
             outcomes = parallel.attempt_each(self._control.retry, tasks)
             for outcome in outcomes:
                 if isinstance(outcome, KdeployError) and not isinstance(outcome, NoHelperImageError):
