@@ -101,11 +101,11 @@ class RootShell:
         request = (
             f"{prelude}{{ errors=$( (set -eu; eval {quote(script)}) </dev/null 2>&1 >&3 3>&-); status=$?; }} 3>&1; "
             f'printf \'{mark}%s{mark}%s{mark}\\n\' "$status" "$errors"\n'
-        )
+        ).encode()
         end, reply, deadline = f"{mark}\n".encode(), bytearray(), time.monotonic() + timeout
         try:
             stream.settimeout(timeout)
-            stream.sendall(request.encode())
+            stream.sendall(request)
             while not (reply.endswith(end) and reply.count(mark.encode()) == 3):
                 stream.settimeout(max(deadline - time.monotonic(), 0.01))
                 if not (chunk := stream.recv(65536)):

@@ -13,9 +13,16 @@ NODE_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 
 
 def read_api(api: KubernetesClient, addons: Sequence[Addon]) -> ApiSeen:
-    nodes = {node["metadata"]["name"]: node for node in api.items(NODES)}
+    nodes = {node["metadata"]["name"]: _slimmed(node) for node in api.items(NODES)}
     live = frozenset(lease["metadata"]["name"] for lease in api.items(NODE_LEASES) if is_held(lease, api))
     return ApiSeen(nodes, live, describe_changes(api, addons))
+
+
+def _slimmed(node: Json) -> Json:
+    """Nodes are kept for the whole run. These parts are most of each, and no plan reads them."""
+    node["metadata"].pop("managedFields", None)
+    node.get("status", {}).pop("images", None)
+    return node
 
 
 def renewed(lease: Json | None) -> datetime | None:

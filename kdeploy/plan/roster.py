@@ -37,13 +37,9 @@ class Roster:
 def recorded(entry: Node, records: Sequence[NodeRecord]) -> NodeRecord | None:
     """The node that an entry stands for, as far as one can tell without asking its host."""
     # Newest first: while a node is being replaced, two records share a name.
-    newest = records[::-1]
-    by_name = (record for record in newest if record.name == entry.name)
-    by_login = (
-        record
-        for record in newest
-        if (record.login.address, record.login.port) == (entry.address, entry.port)
-    )
+    newest, name, place = records[::-1], entry.name, (entry.address, entry.port)
+    by_name = (record for record in newest if record.name == name)
+    by_login = (record for record in newest if (record.login.address, record.login.port) == place)
     return next(by_name, None) or next(by_login, None)
 
 

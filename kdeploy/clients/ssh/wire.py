@@ -16,6 +16,8 @@ from kdeploy.clients.ssh.failures import last_words
 
 SILENT_TICKS = 12
 """A tick is half the SSH timeout. Counting ticks, not time, survives this process being suspended."""
+# Every host's thread holds a buffer of this size while it waits.
+_READ_SIZE = 1 << 15
 _QUICKACK: int | None = getattr(socket, "TCP_QUICKACK", None)
 
 
@@ -140,7 +142,7 @@ class Wire:
     def _fill(self) -> bytes:
         assert self._pipe
         try:
-            data = self._pipe.recv(1 << 17)
+            data = self._pipe.recv(_READ_SIZE)
             if self._tcp and _QUICKACK:
                 # sshd leaves Nagle's algorithm on, so each delayed ACK would hold its next packet for 40 ms.
                 self._tcp.setsockopt(socket.IPPROTO_TCP, _QUICKACK, 1)
