@@ -247,7 +247,9 @@ def test_an_rke_zip_is_restored_with_its_encryption_key(lab, tmp_path):
     current = {
         "rkeConfig": {"kubernetesVersion": "v1.33.1-rancher1-1"},
         "certificatesBundle": {"kube-service-account-token": {"keyPEM": new_key("rsa")}},
-        "encryptionConfig": json.dumps({"resources": [{"providers": [provider, {"identity": {}}]}]}),
+        "encryptionConfig": json.dumps(
+            {"resources": [{"resources": ["secrets"], "providers": [provider, {"identity": {}}]}]}
+        ),
     }
     name = "2025-03-01T10:00:00Z_etcd"
     with zipfile.ZipFile(tmp_path / "rke.zip", "w", zipfile.ZIP_DEFLATED) as archive:
@@ -278,10 +280,10 @@ def peak_megabytes(lab, *args):
 
 @pytest.mark.long
 def test_memory_does_not_grow_with_the_snapshot(lab, s3):
-    small = peak_megabytes(lab, "snapshot-save", "--name", "small")
+    small = peak_megabytes(lab, "snapshot-save", "--name", "small", *s3.flags)
     put = "head -c 1400000 /dev/urandom | docker exec -i etcd etcdctl put /filler/$0"
     lab.sh("n1", f"seq 150 | xargs -P 3 -n 1 sh -c '{put}'")
-    assert peak_megabytes(lab, "snapshot-save", "--name", "large") < small + 60
+    assert peak_megabytes(lab, "snapshot-save", "--name", "large", *s3.flags) < small + 60
     assert listed(lab, *s3.flags)["large"]["size"] > 200e6
     assert "large.tar.gz.enc" in s3.files()
     lab.sh("n1", "docker exec etcd etcdctl del --prefix /filler/")
