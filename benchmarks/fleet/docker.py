@@ -52,4 +52,5 @@ def _status(container: Container) -> str:
 
 def _details(name: str, container: Container) -> Json:
     state = {"Status": _status(container), "Restarting": False, "StartedAt": container.started}
-    return {"Name": f"/{name}", "Config": container.config, "State": state, "RestartCount": 0}
+    command = {"Path": container.config["Entrypoint"][0], "Args": container.config["Cmd"]}
+    return {"Name": f"/{name}", "Config": container.config, "State": state, "RestartCount": 0, **command}
