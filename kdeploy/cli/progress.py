@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
 
 CLUSTER = "cluster"
+# Beyond a screenful, only nodes that are busy or have failed get a row.
+_MOST_ROWS = 40
 
 
 class PlainProgress:
@@ -87,16 +89,19 @@ class LiveProgress(PlainProgress):
         self._display = Progress(*columns, console=Console(stderr=True))
         counts = Counter(nodes)
         self._rows = {
-            node: self._display.add_task(node, total=counts[node], doing="") for node in sorted(counts)
+            node: self._display.add_task(
+                node, total=counts[node], doing="", visible=len(counts) <= _MOST_ROWS
+            )
+            for node in sorted(counts)
         }
         self._active = {node: [] for node in counts}
         self._display.start()
 
     def _update(self, node: str, otherwise: str, advance: int = 0) -> None:
         if self._display:
-            self._display.update(
-                self._rows[node], advance=advance, doing=", ".join(self._active[node]) or otherwise
-            )
+            doing = ", ".join(self._active[node]) or otherwise
+            visible = bool(doing) or len(self._rows) <= _MOST_ROWS
+            self._display.update(self._rows[node], advance=advance, doing=doing, visible=visible)
 
     def _print(self, text: str) -> None:
         if self._display:

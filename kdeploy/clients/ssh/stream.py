@@ -31,6 +31,7 @@ class Stream:
         self._channel = channel
         self._release = release
         self._lock = threading.Lock()
+        self._writing = link.write_lock(channel)
         self._closed = False
         self._stderr = bytearray()
         self._awaited: bytes | None = None
@@ -60,7 +61,7 @@ class Stream:
         offset = 0
         while offset < len(data):
             try:
-                with self._link.reporting_loss():
+                with self._link.reporting_loss(), self._writing:
                     sent = self._channel.send(data[offset : offset + _PACKET])
             except TimeoutError:
                 raise self._timed_out() from None
@@ -92,7 +93,7 @@ class Stream:
 
     def shutdown_write(self) -> None:
         if not self._channel.closed:
-            with self._link.reporting_loss():
+            with self._link.reporting_loss(), self._writing:
                 self._channel.shutdown_write()
 
     def stderr_text(self) -> str:

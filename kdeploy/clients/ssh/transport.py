@@ -20,6 +20,7 @@ from kdeploy.clients.ssh.wire import Wire
 from kdeploy.errors import KdeployError, TransientError
 
 _STDERR_KEPT = 1 << 20
+_WRITER_PATIENCE = 1.0
 _PARAMIKO: Any = paramiko.Transport
 
 # Failures are raised with their cause; paramiko would also print each as a traceback.
@@ -41,9 +42,11 @@ class Link(paramiko.Transport):
         self._refusals: dict[int, ChannelRefusedError] = {}
         self._deferred: list[paramiko.Message] = []
         self._stderr: WeakKeyDictionary[paramiko.Channel, bytearray] = WeakKeyDictionary()
+        self._writers: WeakKeyDictionary[paramiko.Channel, threading.Lock] = WeakKeyDictionary()
         self._channel_handler_table = {
             **_PARAMIKO._channel_handler_table,
             common.MSG_CHANNEL_EXTENDED_DATA: self._collect_stderr,
+            common.MSG_CHANNEL_CLOSE: self._answer_close,
         }
         wire.probe = self._probe
 
@@ -93,6 +96,21 @@ class Link(paramiko.Transport):
         with self.reporting_loss():
             self._send_user_message(request)
         return stderr
+
+    def write_lock(self, channel: paramiko.Channel) -> threading.Lock:
+        """Held while a packet of input is made and sent."""
+        return self._writers.setdefault(channel, threading.Lock())
+
+    def _answer_close(self, channel: Any, message: paramiko.Message) -> None:
+        """paramiko can let this answer overtake input. sshd hangs up on input for a channel that is gone."""
+        lock = self.write_lock(channel)
+        # A writer may itself be waiting for this thread, for window or for new keys.
+        is_held = lock.acquire(timeout=_WRITER_PATIENCE)
+        try:
+            channel._handle_close(message)
+        finally:
+            if is_held:
+                lock.release()
 
     def _probe(self) -> None:
         if self.is_authenticated():

@@ -1,9 +1,12 @@
 import random
 import shlex
 import shutil
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from paramiko import common
 
 from kdeploy.clients.ssh import CommandResult, SshPool, StreamTimeoutError
 from kdeploy.errors import KdeployError, TransientError
@@ -132,3 +135,20 @@ def test_closing_unblocks_every_thread(start_sshd, serve):
         assert [future.exception(20).code for future in futures] == ["ssh_closed"] * len(calls)
     with pytest.raises(KdeployError, match="closed by kdeploy"):
         pool.connection(sshd.target()).open()
+
+
+@pytest.mark.parametrize("late", [common.cMSG_CHANNEL_EOF, common.cMSG_CHANNEL_DATA])
+def test_input_for_a_command_that_just_ended_does_not_cost_the_connection(sshd, pool, monkeypatch, late):
+    connection = pool.connection(sshd.target())
+    link = connection.link()
+    send = link._send_user_message
+
+    def dawdle(message):
+        if message.asbytes()[:1] == late and threading.current_thread() is not link:
+            time.sleep(0.3)
+        send(message)
+
+    monkeypatch.setattr(link, "_send_user_message", dawdle)
+    for _ in range(2):
+        assert connection.run("true", stdin=b"unread", timeout=20).status == 0
+    assert connection.link() is link
