@@ -47,10 +47,10 @@ def describe(node: NodeInputs) -> NodeObject:
 
 def new_node(wanted: NodeObject) -> Json:
     """Made before the kubelet starts, so that no pod is scheduled ahead of the taints."""
-    blank = {"metadata": {}, "spec": {"taints": [CLOUD_TAINT] if wanted.awaits_cloud_provider else []}}
-    body = patch(blank, wanted)
-    body["metadata"]["name"] = wanted.name
-    return {"apiVersion": "v1", "kind": "Node", **body}
+    spec = {"taints": [CLOUD_TAINT]} if wanted.awaits_cloud_provider else {}
+    changes = patch({"metadata": {}, "spec": spec}, wanted)
+    metadata = changes["metadata"] | {"name": wanted.name}
+    return {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": spec | changes["spec"]}
 
 
 def patch(live: Json, wanted: NodeObject) -> Json:

@@ -10,8 +10,6 @@ from kdeploy.desired.inputs import images_for
 from tests.lab.harness import eventually, run
 from tests.unit.registry.servers import issue, new_authority, serving
 
-pytestmark = pytest.mark.long
-
 AWKWARD = """it's "a b" $(touch /pwned) `id` {{ 7*7 }} %s \\n é"""
 FOLDER = """/srv/it's "a b" $(id) {{ x }}"""
 PREFIX = "/var/lib/rke"  # the rest of a lab host's disk is an overlay, which cannot hold an image store

@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import pytest
 
+from kdeploy.config import Taint
 from kdeploy.desired import node, node_object
 from kdeploy.desired.inputs import ClusterInputs, NodeInputs
+from kdeploy.desired.model import NodeObject
 from kdeploy.observed import Facts, HostSeen
 from kdeploy.operations.next_state import with_nodes, with_settings
 from kdeploy.pki.certificates import load_certificate
@@ -94,3 +96,10 @@ def test_a_patch_drops_only_what_kdeploy_set():
     patch = node_object.patch(live, replace(reserved, labels={}, taints=()))
     assert (patch["metadata"]["labels"], patch["spec"]) == ({"ours": None}, {"taints": [theirs]})
     assert node_object.patch(node_object.new_node(reserved), reserved) == {}
+
+
+@pytest.mark.parametrize("taints", [(), (Taint(key="a", value="b", effect="NoSchedule"),)])
+def test_a_new_node_waits_for_the_cloud_provider(taints):
+    made = node_object.new_node(NodeObject("n1", {}, taints, None, awaits_cloud_provider=True))
+    assert node_object.CLOUD_TAINT in made["spec"]["taints"]
+    assert len(made["spec"]["taints"]) == len(taints) + 1
