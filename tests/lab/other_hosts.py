@@ -1,4 +1,4 @@
-"""Hosts that differ from the lab's own: Debian forky, and a virtual machine with a stock kernel."""
+"""Hosts that differ from the lab's own: Debian forky's Docker, and a virtual machine with a stock kernel."""
 
 import subprocess
 from contextlib import contextmanager
@@ -29,6 +29,15 @@ def new_host(lab, image):
     """It has a disk and the next free address, and is off."""
     host = Host(lab.host("n1").workspace, len(lab.hosts) + 1, image)
     disk.create(host.disk, host.name, image, host.workspace, None)
+    return host
+
+
+def with_forkys_docker(lab):
+    """Only the programs: forky's systemd does not boot on a machine with cgroup v1."""
+    host, source = new_host(lab, lab.host("n1").image), forky()
+    patterns = ("usr/*bin/containerd*", "usr/*bin/ctr", "usr/*bin/docker*", "usr/*bin/runc")
+    programs = [path.relative_to(source) for pattern in patterns for path in source.glob(pattern)]
+    run(["cp", "-a", "--parents", *programs, host.disk / "upper"], cwd=source)
     return host
 
 

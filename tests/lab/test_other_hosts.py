@@ -46,7 +46,7 @@ def returns_by_itself(lab, patience):
 def test_a_worker_with_containerd_2(boot):
     lab = boot(nodes=1)
     up(lab)
-    host = other_hosts.new_host(lab, other_hosts.forky())
+    host = other_hosts.with_forkys_docker(lab)
     host.boot()
     assert join_and_run_a_pod(lab, host, 120)["containerRuntimeVersion"].startswith("containerd://2.")
     host.power_off()
