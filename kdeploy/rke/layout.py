@@ -6,6 +6,25 @@ ETCD_DATA = "/var/lib/rancher/etcd"
 NODE_KUBECONFIG = f"{SSL_DIR}/kubecfg-kube-node.yaml"
 FRONT_PROXY_CLIENT = "kube-apiserver-proxy-client"
 STATE_OBJECT = "full-cluster-state"
+_PAIRS = (
+    "apiserver",
+    "apiserver-proxy-client",
+    "apiserver-requestheader-ca",
+    "controller-manager",
+    "node",
+    "proxy",
+    "scheduler",
+    "service-account-token",
+)
+# As shell patterns. The user's own files may lie beside them, and name the public kube-ca.pem.
+KEY_FILES = (
+    *(f"kube-{name}{ending}" for name in _PAIRS for ending in (".pem", "-key.pem")),
+    "kube-ca-key.pem",
+    "kube-etcd-*.pem",
+    "kube-kubelet-*.pem",
+    "kubecfg-kube-*.yaml",
+    "encryption.yaml",
+)
 
 _COUNTERPARTS = {"etcd": ("etcd-rolling-snapshots", "etcd"), "api-proxy": ("nginx-proxy",)}
 _ASIDE = "rke-old-"

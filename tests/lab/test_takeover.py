@@ -27,6 +27,7 @@ def lab(boot_for_module):
 def populate(lab):
     shutil.copy(lab.kubeconfig_path, lab.directory / "old-kubeconfig")
     workloads.write_data(lab)
+    lab.sh("n1", "echo mine >/etc/kubernetes/ssl/kube-oidc.pem")
     workloads.apply(lab, workloads.deployment(lab, "web", "n2"), workloads.pod(lab, "bare", "n1"))
     lab.kubectl("expose", "deployment", "web", "--port=80", "--target-port=8080")
     workloads.running_pod(lab, "web")
@@ -160,6 +161,7 @@ def test_rkes_holes_are_closed(lab):
         assert not [found for found in lab.containers(name) if found.startswith(("rke-", "k8s_", "service-"))]
         assert not lab.sh(name, "grep -rls 'PRIVATE KEY' /etc/kubernetes; ss -Hltn sport 18080").stdout
         assert "--kubelet-certificate-authority" in lab.sh(name, "docker inspect kube-apiserver").stdout
+    assert lab.sh("n1", "ls /etc/kubernetes/ssl").stdout.split() == ["kube-ca.pem", "kube-oidc.pem"]
     assert "before-takeover" in lab.kdeploy("etcd", "snapshot-list").stdout
     assert refused(lab, "import-rke")["code"] == "already_imported"
 
