@@ -27,7 +27,11 @@ def found_etcd(context: Context, node: str, action: actions.FoundEtcd) -> None:
     founders = [(member_name(record.name), peer_url(record.ip)) for record in action.founders]
     _clear(context, node)
     token = digest(context.state.cluster_id, founders)
-    containers.launch(context, node, etcd.starting_with(action.container, founders, token))
+    spec = etcd.starting_with(action.container, founders, token)
+    if len(founders) == 1:
+        # `form_etcd` replaces this container, and a sole member has nobody to wait for.
+        spec = replace(spec, command=(*spec.command, "--heartbeat-interval=10", "--election-timeout=100"))
+    containers.launch(context, node, spec)
 
 
 def form_etcd(context: Context, _: str, action: actions.FormEtcd) -> None:
