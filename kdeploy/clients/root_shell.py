@@ -7,7 +7,7 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from shlex import quote
 
@@ -17,6 +17,7 @@ from kdeploy.errors import KdeployError, TransientError
 _log = logging.getLogger(__name__)
 HELPER_LABEL = "io.kdeploy.helper"
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_PIECE = 256 * 1024
 _RUN = (
     "run --interactive --rm --pull never --log-driver none --privileged --user 0 --pid host --network host "
     f"--userns host --label {HELPER_LABEL} --entrypoint nsenter"
@@ -98,14 +99,16 @@ class RootShell:
     ) -> tuple[int, str, str]:
         mark = secrets.token_hex(8)
         # One quoted word: a script that arrives in part does not run at all.
-        request = (
-            f"{prelude}{{ errors=$( (set -eu; eval {quote(script)}) </dev/null 2>&1 >&3 3>&-); status=$?; }} 3>&1; "
+        before = f"{prelude}{{ errors=$( (set -eu; eval "
+        after = (
+            ") </dev/null 2>&1 >&3 3>&-); status=$?; } 3>&1; "
             f'printf \'{mark}%s{mark}%s{mark}\\n\' "$status" "$errors"\n'
-        ).encode()
+        )
         end, reply, deadline = f"{mark}\n".encode(), bytearray(), time.monotonic() + timeout
         try:
             stream.settimeout(timeout)
-            stream.sendall(request)
+            for piece in _quoted_between(before, script, after):
+                stream.sendall(piece.encode())
             while not (reply.endswith(end) and reply.count(mark.encode()) == 3):
                 stream.settimeout(max(deadline - time.monotonic(), 0.01))
                 if not (chunk := stream.recv(65536)):
@@ -137,3 +140,11 @@ class RootShell:
             node=self._node,
             remedy="Check that the host is up and that Docker can run privileged containers there.",
         )
+
+
+def _quoted_between(before: str, script: str, after: str) -> Iterator[str]:
+    """In pieces, because a large cluster's state is megabytes and goes to several hosts at once."""
+    for start in range(0, len(script) or 1, _PIECE):
+        end = start + _PIECE
+        opening, closing = "" if start else f"{before}'", f"'{after}" if end >= len(script) else ""
+        yield opening + script[start:end].replace("'", "'\"'\"'") + closing
