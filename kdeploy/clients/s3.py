@@ -67,7 +67,9 @@ def opened(settings: S3Backup) -> Iterator[Bucket]:
         from botocore.config import Config
     except ImportError as error:
         raise InputError(
-            "S3 needs the boto3 package", code="s3_missing", remedy="Run `pip install 'kdeploy[s3]'`."
+            "S3 needs the boto3 package",
+            code="s3_missing",
+            remedy="Run `pip install boto3` where kdeploy is installed.",
         ) from error
     place = S3Place.of(settings)
     options = Config(
