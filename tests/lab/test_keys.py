@@ -187,6 +187,7 @@ def test_a_killed_authority_rotation_finishes_under_load(boot):
     assert has_data(lab) and planned(lab) == []
 
 
+@pytest.mark.long
 def test_an_outside_authority_keeps_its_key(boot):
     lab = boot(nodes=1, workers=1)
     folder = lab.directory / "cluster_certs"

@@ -133,6 +133,7 @@ def test_power_and_cable(boot):
     assert ssh(lab, "n1", host_key).stdout != key
 
 
+@pytest.mark.long
 def test_a_bare_host_installs_docker_from_the_lab(boot):
     lab = boot(nodes=1, bare=1)
     assert ssh(lab, "n2", "command -v docker containerd runc", check=False).stdout == ""
@@ -179,6 +180,7 @@ def test_down_after_a_kill_and_without_the_directory(directory, stage):
     assert traces(directory) == set()
 
 
+@pytest.mark.long
 def test_up_recovers_when_the_hub_has_died(boot):
     lab = boot(nodes=1)
     lab.sh("n1", "touch /etc/mark")

@@ -235,6 +235,7 @@ def test_without_a_plugin_the_addons_are_applied_and_pending(boot):
     assert sorted(up(lab).json["pending"]) == ["coredns", "metrics-server"]
 
 
+@pytest.mark.long
 def test_a_first_run_that_failed_on_the_networks_image_finishes_once_that_is_corrected(boot):
     lab = boot(nodes=1)
     (lab.directory / "network.yml").write_text(ONE_NODE_NETWORK)
