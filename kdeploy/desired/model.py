@@ -101,6 +101,8 @@ class NodeObject:
     taints: tuple[Taint, ...]
     pod_cidr: str | None
     awaits_cloud_provider: bool = False
+    ip: str | None = None
+    """The address that its kubelet will report, where that is known."""
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,10 @@ _RESERVING = {Role.ETCD: "NoExecute", Role.CONTROLPLANE: "NoSchedule"}
 
 def describe(node: NodeInputs) -> NodeObject:
     roles = sorted(node.record.roles)
+    kubelet, external = node.config.services.kubelet, node.config.cloud_provider.external
+    chooses_ip = "node-ip" in (*kubelet.extra_args, *kubelet.extra_args_array)
     # The kubelet applies this flag only to a Node that it makes itself.
-    flagged = node.config.services.kubelet.extra_args.get("node-labels", "").split(",")
+    flagged = kubelet.extra_args.get("node-labels", "").split(",")
     labels = dict(pair.strip().partition("=")[::2] for pair in flagged if pair.strip())
     labels |= {ROLE_LABEL + role: "true" for role in roles}
     if Role.CONTROLPLANE in roles:
@@ -41,7 +43,8 @@ def describe(node: NodeInputs) -> NodeObject:
         labels=labels | (node.entry.labels if node.entry else {}),
         taints=tuple(unique.values()),
         pod_cidr=node.record.pod_cidr,
-        awaits_cloud_provider=node.config.cloud_provider.external,
+        awaits_cloud_provider=external,
+        ip=None if external or chooses_ip else node.record.ip,
     )
 
 
@@ -50,7 +53,11 @@ def new_node(wanted: NodeObject) -> Json:
     spec = {"taints": [CLOUD_TAINT]} if wanted.awaits_cloud_provider else {}
     changes = patch({"metadata": {}, "spec": spec}, wanted)
     metadata = changes["metadata"] | {"name": wanted.name}
-    return {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": spec | changes["spec"]}
+    made = {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": spec | changes["spec"]}
+    if wanted.ip:
+        # kube-proxy does not start until its Node has an address, and looks only once a second.
+        made["status"] = {"addresses": [{"type": "InternalIP", "address": wanted.ip}]}
+    return made
 
 
 def patch(live: Json, wanted: NodeObject) -> Json:

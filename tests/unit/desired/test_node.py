@@ -103,3 +103,23 @@ def test_a_new_node_waits_for_the_cloud_provider(taints):
     made = node_object.new_node(NodeObject("n1", {}, taints, None, awaits_cloud_provider=True))
     assert node_object.CLOUD_TAINT in made["spec"]["taints"]
     assert len(made["spec"]["taints"]) == len(taints) + 1
+
+
+def test_a_new_node_has_the_address_that_its_kubelet_will_report():
+    spec = describe()
+    assert f"--node-ip={spec.record.ip}" in spec.containers["kubelet"].command
+    assert node_object.new_node(spec.node_object)["status"] == {
+        "addresses": [{"type": "InternalIP", "address": spec.record.ip}]
+    }
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"cloud_provider": {"name": "external"}},
+        {"services": {"kubelet": {"extra_args": {"node-ip": "0.0.0.0"}}}},
+        {"services": {"kubelet": {"extra_args_array": {"node-ip": ["0.0.0.0"]}}}},
+    ],
+)
+def test_an_address_that_something_else_chooses_is_left_out(settings):
+    assert "status" not in node_object.new_node(describe(**settings).node_object)
