@@ -55,8 +55,8 @@ class _NodePlanner:
         self._optional_setups()
         runtime = self._setup(setups[layout.RUNTIME], restarts=True)
         pod_images = self._setup(setups[layout.POD_IMAGES], runtime)
-        # Copying these takes a while, so in a new cluster it happens while the API servers start.
-        quiet = None if self._situation.state.etcd_cluster_id else stages.etcd_grown
+        # These copies load the disk, so they wait for a new etcd's members to elect their leader.
+        quiet = stages.etcd_grown if self._situation.founders_must_agree else None
         tools = [self._setup(setups[name], quiet) for name in (layout.CNI_PLUGINS, layout.KUBELET_BINARY)]
         local_api = stages.local_api.get(self._name)
         if layout.API_PROXY in containers:

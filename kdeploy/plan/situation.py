@@ -48,6 +48,11 @@ class Situation:
         return [record for record in self.roster.staying if role in record.roles]
 
     @cached_property
+    def founders_must_agree(self) -> bool:
+        """This run founds an etcd cluster of several members."""
+        return not self.state.etcd_cluster_id and len(self.staying(Role.ETCD)) > 1
+
+    @cached_property
     def down(self) -> list[str]:
         """Staying etcd and control-plane nodes that do not answer."""
         return [r.name for r in self.roster.staying if r.is_critical and r.name not in self.observed.hosts]
