@@ -49,6 +49,7 @@ def etcd_recover(
             result = report_steps(report, lambda: cluster.recover_etcd(survivor))
         report.say(f"etcd has a quorum again ({count_done(result)}).")
         if lost := " ".join(result.failed_nodes):
+            report.say(f"Left out, as they did not answer: {lost}.")
             report.say(f"If they are gone for good, run: kdeploy remove-node {lost}")
 
 
