@@ -50,6 +50,8 @@ def _replace(context: Context, node: str, action: RunContainer) -> None:
         if fallback and spec.name == layout.API_PROXY:
             _hand_over_port(context, node)
         _wait_working(context, node, spec, insist=fallback)
+        if spec.name == layout.KUBELET and action.replaces:
+            health.wait_pods_adopted(context, node, insist=fallback)
     except KdeployError as error:
         # A passing fault is retried, and the retry finds the old container where it was put.
         if fallback and not isinstance(error, TransientError):

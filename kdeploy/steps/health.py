@@ -4,8 +4,10 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 
 from kdeploy.addons.rollout import NetworkWatch
+from kdeploy.clients.kubernetes import KubernetesClient
 from kdeploy.desired import layout
 from kdeploy.desired.model import Container
 from kdeploy.errors import KdeployError, TransientError
@@ -13,6 +15,7 @@ from kdeploy.observe.api import NODE_LEASES, NODES, not_ready, renewed
 from kdeploy.runner.control import Check
 from kdeploy.steps import containers
 from kdeploy.steps.context import Context
+from kdeploy.steps.drain import pod_path, pods_on
 
 CRASHES = 3
 SERVICE_KEYS = {
@@ -141,3 +144,27 @@ def wait_node_ready(context: Context, node: str, *, insist: bool = False) -> Non
     condition = f"the node to be {'Ready' if needs_network else 'registered'}"
     with network.explaining():
         wait_watching(context, condition, check, [(node, layout.KUBELET)], node, limit="node", insist=insist)
+
+
+def wait_pods_adopted(context: Context, node: str, *, insist: bool = False) -> None:
+    """A restarted kubelet is Ready a moment before it knows its pods, and until then `logs` and `exec` fail."""
+    check = partial(unadopted_pods, context.api, node)
+    condition = "its kubelet to know its pods"
+    wait_watching(context, condition, check, [(node, layout.KUBELET)], node, insist=insist)
+
+
+def unadopted_pods(api: KubernetesClient, node: str) -> str | None:
+    running = {pod_path(pod) for pod in pods_on(api, node) if pod["status"].get("phase") == "Running"}
+    known = _pods_by_its_kubelet(api, node) if running else None
+    # An API server that cannot ask the kubelet is for `verify` to report; it must not stop a rolling change.
+    if known is None or running <= known:
+        return None
+    return f"it lacks {len(running - known)} of {len(running)}"
+
+
+def _pods_by_its_kubelet(api: KubernetesClient, node: str) -> set[str] | None:
+    with suppress(TransientError):
+        reply = api.preferred_server.request("GET", f"{NODES}/{node}/proxy/pods", timeout=3)
+        if reply.status == 200:
+            return {pod_path(pod) for pod in reply.json().get("items") or ()}
+    return None
