@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
+from kdeploy.addons.rollout import pod_path
 from kdeploy.clients.kubernetes import KubernetesClient, reason
 from kdeploy.desired.node_object import CORDONED
 from kdeploy.errors import KdeployError
@@ -60,10 +61,6 @@ def try_to_uncordon(context: Context, node: str) -> None:
 
 def pods_on(api: KubernetesClient, node: str) -> list[Json]:
     return api.items(f"/api/v1/pods?fieldSelector=spec.nodeName%3D{node}")
-
-
-def pod_path(pod: Json) -> str:
-    return f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}"
 
 
 def evict_all(context: Context, nodes: list[str], without_ssh: frozenset[str] = frozenset()) -> None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
-from kdeploy.addons.rollout import NetworkWatch
+from kdeploy.addons.rollout import NetworkWatch, pod_path
 from kdeploy.clients.kubernetes import KubernetesClient
 from kdeploy.desired import layout
 from kdeploy.desired.model import Container
@@ -15,7 +15,7 @@ from kdeploy.observe.api import NODE_LEASES, NODES, not_ready, renewed
 from kdeploy.runner.control import Check
 from kdeploy.steps import containers
 from kdeploy.steps.context import Context
-from kdeploy.steps.drain import pod_path, pods_on
+from kdeploy.steps.drain import pods_on
 
 CRASHES = 3
 SERVICE_KEYS = {

@@ -2,6 +2,7 @@
 
 from kdeploy.addons import inheritance
 from kdeploy.addons.engine import Application
+from kdeploy.addons.rollout import pod_path
 from kdeploy.catalogue import resolve
 from kdeploy.clients.https import TlsIdentity
 from kdeploy.clients.kubernetes import KubernetesClient, reason
@@ -12,7 +13,7 @@ from kdeploy.observe.api import NODE_LEASES, NODES
 from kdeploy.plan.actions import ApplyAddon, ForgetNode, RetireNode, SyncNode
 from kdeploy.state.model import Leftover, NodeRecord, State
 from kdeploy.steps.context import Context
-from kdeploy.steps.drain import pod_path, pods_on
+from kdeploy.steps.drain import pods_on
 
 
 def sync_node(context: Context, node: str, action: SyncNode) -> None:

@@ -6,6 +6,7 @@ from functools import partial
 from shlex import quote
 from typing import Any
 
+from kdeploy.addons.rollout import pod_path
 from kdeploy.clients.docker_api import DockerNotFoundError
 from kdeploy.desired import layout
 from kdeploy.observe.api import NODE_LEASES, NODES
@@ -16,7 +17,7 @@ from kdeploy.state.model import State
 from kdeploy.steps import containers
 from kdeploy.steps.context import Context
 from kdeploy.steps.dispatch import performs
-from kdeploy.steps.drain import pod_path, pods_on
+from kdeploy.steps.drain import pods_on
 from kdeploy.templating import render
 
 _LEAST_BUMP = 1_000_000
