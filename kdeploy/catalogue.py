@@ -1,8 +1,10 @@
-"""The Kubernetes versions that kdeploy installs, read from catalogue.toml."""
+"""The releases that kdeploy installs, read from catalogue.toml."""
 
 import re
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,6 +35,23 @@ class Release:
     version: str
     tested: tuple[str, ...]
     default: bool
+    end_of_life: str = ""
+    """The last day of upstream's fixes, as YYYY-MM-DD."""
+
+    def has_ended(self, today: date) -> bool:
+        return self.end_of_life < today.isoformat()
+
+
+@dataclass(frozen=True)
+class NetworkRelease:
+    """A network plugin's pinned manifest."""
+
+    url: str
+    sha256: str
+    images: list[str]
+    """Their `system_images` keys."""
+    outdated: Sequence[str] = ()
+    """Images that the manifest names, and that the catalogue's replace."""
 
 
 @cache
@@ -42,7 +61,13 @@ def _data() -> dict[str, Any]:
 
 def releases() -> list[Release]:
     return [
-        Release(minor, entry["version"], tuple(entry["tested"]), minor == _data()["default"])
+        Release(
+            minor,
+            entry["version"],
+            tuple(entry["tested"]),
+            minor == _data()["default"],
+            entry["end_of_life"].isoformat(),
+        )
         for minor, entry in _data()["minors"].items()
     ]
 
@@ -71,7 +96,29 @@ def resolve(text: str) -> Version:
     return Version(int(match[1]), int(match[2]), int(match[3]))
 
 
-def images(version: Version) -> dict[str, str]:
-    """Upstream's images for a version, by their `system_images` key."""
+def version_in(text: str) -> Version | None:
+    """The first version in a tag, or in what a program prints."""
+    match = re.search(r"(\d+)\.(\d+)\.(\d+)", text)
+    return Version(*map(int, match.groups())) if match else None
+
+
+def images(version: Version, etcd: str | None = None) -> dict[str, str]:
+    """Upstream's images for a version, by their `system_images` key. `etcd` is a live cluster's etcd minor."""
     patterns = _data()["images"] | _data()["minors"][version.series]["images"]
-    return {key: pattern.format(version=version) for key, pattern in patterns.items()}
+    patch = _data()["etcd"].get(etcd) or _data()["etcd"][etcd_series(version)]
+    return {key: pattern.format(version=version, etcd=patch) for key, pattern in patterns.items()}
+
+
+def etcd_series(version: Version) -> str:
+    return str(_data()["minors"][version.series]["etcd"])
+
+
+def advised_containerd(version: Version) -> list[Version]:
+    """The oldest patch of each series, oldest first."""
+    return list(filter(None, map(version_in, _data()["minors"][version.series]["containerd"])))
+
+
+def network(plugin: str) -> NetworkRelease | None:
+    """None for a plugin that has no manifest."""
+    entry = _data()["networks"].get(plugin)
+    return NetworkRelease(**entry) if entry else None

@@ -11,6 +11,7 @@ class KdeployError(Exception):
 
     exit_code = 1
     default_code = "failed"
+    default_remedy: str | None = None
     result: "Result | None" = None
     """What the operation had planned or done by the time it failed."""
 
@@ -28,7 +29,7 @@ class KdeployError(Exception):
         self.code = code or self.default_code
         self.node = node
         self.step = step
-        self.remedy = remedy
+        self.remedy = remedy or self.default_remedy
 
     def __str__(self) -> str:
         place = ": ".join(part for part in (self.node, self.step) if part)
@@ -49,6 +50,15 @@ class TransientError(KdeployError):
     """A failure that can pass by itself: a timeout, a reset, a 5xx or a conflict."""
 
     default_code = "unavailable"
+
+
+class RateLimitedError(TransientError):
+    """A registry has asked for a pause, which may have to be a long one."""
+
+    default_code = "image_pull"
+    default_remedy = (
+        "Log in under `private_registries`, use a mirror, or raise `timeouts.pull` to wait longer."
+    )
 
 
 class InputError(KdeployError):

@@ -25,6 +25,8 @@ class Facts:
     """Equal for two connections only if they reach one running system."""
     architecture: str = "x86_64"
     mtu: int = 1500
+    links: Mapping[str, int] = field(default_factory=dict, hash=False)
+    """The MTU of each link that has an IPv4 address."""
     cores: int = 1
     cgroup_v2: bool = True
     containerd: str = "/usr/bin/containerd"
@@ -35,6 +37,13 @@ class Facts:
     has_nameservers: bool = True
     docker_proxy: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
     """Docker's HTTP_PROXY, HTTPS_PROXY and NO_PROXY. Only root can read them."""
+    runtime_drop_ins: Mapping[str, Json | str] = field(default_factory=dict, repr=False, hash=False)
+    """What others have written for containerd, by path. Text says why a file cannot be read."""
+
+
+def links_in(text: str) -> dict[str, int]:
+    """Reads `eth0=1500 eth1=9000`."""
+    return {name: int(mtu) for name, _, mtu in (word.rpartition("=") for word in text.split())}
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,7 @@ class ContainerSeen:
     spec: str | None
     """None for a container that kdeploy did not make."""
     by_rke: bool = False
+    image: str = ""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from kdeploy.desired import layout
 
 NETWORK = "flannel"
 _PATH = re.compile(r"/(?:api|apis/[^/]+)/v\w+(?:/namespaces/([^/]+)(?=/))?/(\w+)(?:/([^/]+))?")
+_METRICS = "/apis/metrics.k8s.io/"
 _MISSING: Reply = (404, {"message": "not found"})
 # A kubelet lists up to 50 images, and they are most of a Node's size.
 _IMAGES = [
@@ -28,6 +29,8 @@ class Api:
         self._objects: dict[str, dict[tuple[str, str], Json]] = defaultdict(dict)
 
     def answer(self, request: Request) -> Reply:
+        if request.path == "/apis" or request.path.startswith(_METRICS):
+            return 200, self._metrics(request.path)
         if not (place := _PATH.fullmatch(request.path)):
             raise request.unknown("the API")
         namespace, plural, name = place.groups("")
@@ -60,6 +63,12 @@ class Api:
             case "PATCH", _ if "force" in request.query:
                 return 200, self._store(plural, namespace, request.json())
         raise request.unknown("the API")
+
+    def _metrics(self, path: str) -> Json:
+        if path == "/apis":
+            return {"items": [{"metadata": {"name": "metrics.k8s.io"}, "versions": [{"version": "v1beta1"}]}]}
+        names = [name for _, name in self._objects["nodes"]] if path.endswith("/nodes") else ["coredns"]
+        return {"items": [{"metadata": {"name": name}} for name in names]}
 
     def _store(self, plural: str, namespace: str, body: Json) -> Json:
         metadata = body["metadata"]

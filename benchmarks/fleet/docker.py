@@ -20,6 +20,8 @@ def answer(world: World, host: Host, request: Request) -> Reply:
             return 200, [{"Id": image, "RepoTags": [image]} for image in host.images]
         case "GET", ["images", *parts, "json"]:
             return (200, {"Id": image}) if (image := "/".join(parts)) in host.images else _MISSING
+        case "GET", ["distribution", *_]:
+            return _MISSING
         case "POST", ["images", "create"]:
             host.images.add(image := f"{query['fromImage']}:{query['tag']}")
             world.changed(host, f"image {image}")

@@ -4,14 +4,14 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
-from kdeploy.addons import dns, ingress, manifests, networks, placement, releases
+from kdeploy import catalogue
+from kdeploy.addons import dns, ingress, manifests, networks, placement
 from kdeploy.catalogue import Version
 from kdeploy.config import ClusterConfig
 from kdeploy.desired import access
 from kdeploy.desired.inputs import ClusterInputs, images_for
-from kdeploy.desired.model import Addon, digest
+from kdeploy.desired.model import Addon, digest, merged
 from kdeploy.errors import KdeployError
 from kdeploy.observed import HostSeen, Json
 from kdeploy.rke.layout import ADDONS as RKE_ADDONS
@@ -44,13 +44,12 @@ def wanted_addons(
 
 def addon_images(config: ClusterConfig, version: Version) -> list[str]:
     """The images of the built-in add-ons that the file turns on, as their pods name them."""
-    images = networks.images(config) if releases.has_manifest(config.network.plugin) else []
-    if config.dns.provider == "coredns":
-        images.append(images_for(config, version)["coredns"])
-    keys = ["nodelocal"] if dns.has_cache(config) else []
+    images = images_for(config, version)
+    keys = ["coredns"] if config.dns.provider == "coredns" else []
+    keys += ["nodelocal"] if dns.has_cache(config) else []
     keys += ["metrics_server"] if config.monitoring.provider != "none" else []
     keys += ingress.image_keys(config.ingress)
-    return list(dict.fromkeys([*images, *(releases.image(config, key) for key in keys)]))
+    return list(dict.fromkeys([*networks.images_of(config, images), *(images[key] for key in keys)]))
 
 
 def settings_digest(config: ClusterConfig, block: str) -> str:
@@ -61,7 +60,7 @@ def settings_digest(config: ClusterConfig, block: str) -> str:
 
 
 def _builtin(cluster: ClusterInputs, hosts: Mapping[str, HostSeen]) -> list[Addon]:
-    config, takeover = cluster.config, cluster.state.rke
+    config, images, takeover = cluster.config, cluster.images, cluster.state.rke
     plugin, has_dns = config.network.plugin, config.dns.provider == "coredns"
 
     def addon(
@@ -75,19 +74,24 @@ def _builtin(cluster: ClusterInputs, hosts: Mapping[str, HostSeen]) -> list[Addo
         return Addon(name, made, follows_nodes and not is_rkes, rke_block=block if is_rkes else "")
 
     addons = []
-    if releases.has_manifest(plugin):
-        objects = partial(networks.objects, config, [host.facts.mtu for host in hosts.values()])
+    if catalogue.network(plugin):
+        mtus = [host.facts.links.get(config.network.interface, host.facts.mtu) for host in hosts.values()]
+        objects = partial(networks.objects, config, images, mtus)
         addons.append(addon(plugin, True, objects, plugin == "canal" and not config.network.mtu))
     return [
         *addons,
         addon("coredns", has_dns, partial(dns.coredns, cluster, hosts), follows_nodes=has_dns),
-        addon("node-local-dns", dns.has_cache(config), partial(dns.node_cache, config)),
-        addon("metrics-server", config.monitoring.provider != "none", partial(_metrics, config)),
-        addon("ingress", config.ingress.provider != "none", partial(ingress.objects, config)),
+        addon("node-local-dns", dns.has_cache(config), partial(dns.node_cache, config, images["nodelocal"])),
+        addon(
+            "metrics-server",
+            config.monitoring.provider != "none",
+            partial(_metrics, config, images["metrics_server"]),
+        ),
+        addon("ingress", config.ingress.provider != "none", partial(ingress.objects, config, images)),
     ]
 
 
-def _metrics(config: ClusterConfig) -> list[Json]:
+def _metrics(config: ClusterConfig, image: str) -> list[Json]:
     monitoring = config.monitoring
     flags = {
         "cert-dir": "/tmp",
@@ -101,7 +105,7 @@ def _metrics(config: ClusterConfig) -> list[Json]:
         flags["kubelet-certificate-authority"] = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt"
     objects = placement.from_template(
         "metrics-server",
-        image=releases.image(config, "metrics_server"),
+        image=image,
         replicas=monitoring.replicas,
         arguments=placement.arguments(flags, monitoring.options),
     )
@@ -114,9 +118,9 @@ def _with_users(builtin: list[Addon], objects: list[Json]) -> list[Addon]:
     """An object has one owner: the user's copy of a built-in one is merged into that."""
     own: dict[tuple[str, ...], Json] = {}
     for body in objects:
-        own[_identity(body)] = _merged(own.get(_identity(body)), body)
+        own[_identity(body)] = merged(own.get(_identity(body)), body)
     addons = [
-        replace(addon, objects=tuple(_merged(body, own.pop(_identity(body), {})) for body in addon.objects))
+        replace(addon, objects=tuple(merged(body, own.pop(_identity(body), {})) for body in addon.objects))
         for addon in builtin
     ]
     everything = [body for addon in addons for body in addon.objects]
@@ -127,9 +131,3 @@ def _with_users(builtin: list[Addon], objects: list[Json]) -> list[Addon]:
 def _identity(body: Json) -> tuple[str, ...]:
     group, metadata = body["apiVersion"].rpartition("/")[0], body["metadata"]
     return group, body["kind"], metadata.get("namespace", "default"), metadata["name"]
-
-
-def _merged(base: Any, over: Any) -> Any:
-    if isinstance(base, dict) and isinstance(over, dict):
-        return base | {key: _merged(base.get(key), value) for key, value in over.items()}
-    return over

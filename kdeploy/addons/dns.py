@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from kdeploy.addons import placement, releases
+from kdeploy.addons import placement
 from kdeploy.config import ClusterConfig, Role
 from kdeploy.config.addons import LinearAutoscaler
 from kdeploy.desired.inputs import ClusterInputs
@@ -47,18 +47,19 @@ def has_cache(config: ClusterConfig) -> bool:
     return config.dns.provider == "coredns" and bool(config.dns.nodelocal.ip_address)
 
 
-def node_cache(config: ClusterConfig) -> list[Json]:
+def node_cache(config: ClusterConfig, image: str) -> list[Json]:
     cache, server = config.dns.nodelocal, config.services.kubelet.cluster_dns_server
     direct = pods_ask_the_cache(config)
     objects = placement.from_template(
         "node-local-dns",
-        image=releases.image(config, "nodelocal"),
+        image=image,
         address=cache.ip_address,
         listen=[cache.ip_address] if direct else [cache.ip_address, server],
         # The cache puts the address of its -upstreamsvc in place of this word.
         upstream=server if direct else "__PILLAR__CLUSTER__DNS__",
     )
     [daemons] = placement.of_kind(objects, "DaemonSet")
+    placement.roll_only_while_steady(daemons)
     placement.tolerate(daemons, placement.EVERY_TAINT)
     placement.select_nodes(daemons, cache.node_selector)
     placement.set_strategy(daemons, cache.update_strategy)

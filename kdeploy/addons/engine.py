@@ -20,8 +20,8 @@ from kdeploy.observed import Json
 _DIGEST = "kdeploy.io/digest"
 _CRD = "CustomResourceDefinition"
 _FOUNDATIONS = ("Namespace", _CRD)
-# Deleting one of these would take users' data with it.
-_KEPT = (*_FOUNDATIONS, "PersistentVolume", "PersistentVolumeClaim")
+# Deleting one of these would take users' data, or their pods' addresses, with it.
+_KEPT = (*_FOUNDATIONS, "PersistentVolume", "PersistentVolumeClaim", "IPPool")
 _MAKES_PODS = (*placement.WORKLOADS, "Pod", "ReplicaSet", "Job", "CronJob")
 # These put a pod in the path of API requests, so they would block whatever came after them.
 _INTERCEPTORS = ("APIService", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")

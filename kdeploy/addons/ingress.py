@@ -1,6 +1,8 @@
 """The ingress controllers: Traefik and ingress-nginx."""
 
-from kdeploy.addons import placement, releases
+from collections.abc import Mapping
+
+from kdeploy.addons import placement
 from kdeploy.config import ClusterConfig, Role
 from kdeploy.config.addons import Ingress
 from kdeploy.desired.node_object import ROLE_LABEL
@@ -15,7 +17,7 @@ def image_keys(ingress: Ingress) -> list[str]:
     return ["traefik"] if ingress.provider == "traefik" else []
 
 
-def objects(config: ClusterConfig) -> list[Json]:
+def objects(config: ClusterConfig, images: Mapping[str, str]) -> list[Json]:
     ingress = config.ingress
     on_host = ingress.network_mode == "hostNetwork"
     outer = {"http": ingress.http_port, "https": ingress.https_port}
@@ -24,7 +26,7 @@ def objects(config: ClusterConfig) -> list[Json]:
     flags = _nginx_flags(ingress, ports) if ingress.provider == "nginx" else _traefik_flags(ingress, ports)
     found = placement.from_template(
         ingress.provider,
-        images={key: releases.image(config, key) for key in image_keys(ingress)},
+        images=images,
         ingress=ingress,
         on_host=on_host,
         health_port=HEALTH_PORT,

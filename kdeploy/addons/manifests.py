@@ -9,8 +9,7 @@ from urllib.parse import urlsplit
 
 import platformdirs
 
-from kdeploy import parallel
-from kdeploy.addons import releases
+from kdeploy import catalogue, parallel
 from kdeploy.addons.parsing import parse
 from kdeploy.atomic import write_private
 from kdeploy.config import ClusterConfig, encoding
@@ -28,7 +27,7 @@ _PARSED_FORMAT = 1
 
 def needed(config: ClusterConfig) -> dict[str, bytes]:
     """The pinned downloads that a cluster needs, by SHA-256."""
-    sources = filter(None, (releases.network_source(config), *config.addons_include))
+    sources = filter(None, (_network_source(config), *config.addons_include))
     return {s.sha256: _fetch(s.url, s.sha256) for s in sources if s.url and s.sha256}
 
 
@@ -38,7 +37,7 @@ def remember(content: bytes) -> None:
 
 
 def network_objects(config: ClusterConfig) -> list[Json]:
-    source = releases.network_source(config)
+    source = _network_source(config)
     try:
         return load(source) if source else []
     except KdeployError as error:
@@ -47,6 +46,12 @@ def network_objects(config: ClusterConfig) -> list[Json]:
                 "Download it elsewhere and name the copy in `network.manifest`, or use `kdeploy images load`."
             )
         raise
+
+
+def _network_source(config: ClusterConfig) -> AddonSource | None:
+    if not (pinned := catalogue.network(config.network.plugin)):
+        return None
+    return config.network.manifest or AddonSource(url=pinned.url, sha256=pinned.sha256)
 
 
 def user_objects(config: ClusterConfig) -> list[Json]:

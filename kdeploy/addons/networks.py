@@ -1,17 +1,16 @@
 """Canal, Calico and flannel: upstream's manifests, patched as objects."""
 
-import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
-from kdeploy.addons import manifests, placement, releases
+from kdeploy import catalogue
+from kdeploy.addons import calico, flannel, manifests, placement
 from kdeploy.config import ClusterConfig
+from kdeploy.desired.inputs import in_default_registry
 from kdeploy.desired.node_object import ROLE_LABEL
 from kdeploy.errors import InputError
 from kdeploy.image_reference import ImageReference
 from kdeploy.observed import Json
 
-# What each of flannel's back ends adds to a packet.
-_OVERHEAD = {"vxlan": 50, "host-gw": 0, "wireguard": 80, "ipip": 20, "udp": 28}
 _PRIORITY_OPTIONS = {
     "canal": "canal_priority_class_name",
     "calico": "calico_node_priority_class_name",
@@ -23,18 +22,19 @@ _ROLE_TAINTS = (
 )
 
 
-def objects(config: ClusterConfig, host_mtus: Collection[int]) -> list[Json]:
+def objects(config: ClusterConfig, images: Mapping[str, str], host_mtus: Collection[int]) -> list[Json]:
     network, found = config.network, manifests.network_objects(config)
     try:
         [daemons] = placement.of_kind(found, "DaemonSet")
         [settings] = [body["data"] for body in placement.of_kind(found, "ConfigMap")]
-        if network.plugin == "calico":
-            _patch_calico(config, settings, daemons)
-        else:
-            _patch_flannel(config, settings, daemons, min(host_mtus, default=1500))
-        _place(config, found, daemons)
         for container in _containers(found):
-            container["image"] = _image(config, container["image"])
+            container["image"] = _image(config, images, container["image"])
+        if network.plugin != "flannel":
+            calico.patch(config, settings, daemons)
+            found += calico.pools(config)
+        if network.uses_flannel:
+            flannel.patch(config, settings, daemons, min(host_mtus, default=1500), images["helper"])
+        _place(config, found, daemons)
     except (KeyError, TypeError, ValueError, IndexError):
         raise InputError(
             f"`network.manifest` does not have the layout of {network.plugin}'s release manifest",
@@ -44,10 +44,12 @@ def objects(config: ClusterConfig, host_mtus: Collection[int]) -> list[Json]:
     return found
 
 
-def images(config: ClusterConfig) -> list[str]:
+def images_of(config: ClusterConfig, images: Mapping[str, str]) -> list[str]:
+    if not (pinned := catalogue.network(config.network.plugin)):
+        return []
     if config.network.manifest:
-        return [container["image"] for container in _containers(objects(config, ()))]
-    return [releases.image(config, key) for key in releases.network_image_keys(config.network.plugin)]
+        return [container["image"] for container in _containers(objects(config, images, ()))]
+    return [images[key] for key in (*pinned.images, *(["helper"] if config.network.uses_flannel else []))]
 
 
 def _containers(found: list[Json]) -> list[Json]:
@@ -55,20 +57,18 @@ def _containers(found: list[Json]) -> list[Json]:
     return [c for workload in workloads for c in placement.containers(placement.pod_spec(workload))]
 
 
-def _container(daemons: Json, name: str) -> Json:
-    containers: dict[str, Json] = {c["name"]: c for c in placement.pod_spec(daemons)["containers"]}
-    return containers[name]
-
-
-def _image(config: ClusterConfig, written: str) -> str:
+def _image(config: ClusterConfig, images: Mapping[str, str], written: str) -> str:
     """Another release of the manifest keeps its own tags, and still answers to `system_images`."""
 
     def program(image: str) -> str:
         return ImageReference.parse(image).repository.rpartition("/")[2]
 
-    upstream = releases.upstream_images()
-    keys = {program(upstream[key]): key for key in releases.network_image_keys(config.network.plugin)}
-    return releases.image(config, keys.get(program(written), ""), written)
+    pinned, upstream = catalogue.network(config.network.plugin), catalogue.images(catalogue.default_version())
+    assert pinned
+    key = next((key for key in pinned.images if program(upstream[key]) == program(written)), None)
+    if key and (written in pinned.outdated or key in config.system_images.overrides()):
+        return images[key]
+    return in_default_registry(config, written)
 
 
 def _place(config: ClusterConfig, found: list[Json], daemons: Json) -> None:
@@ -79,53 +79,9 @@ def _place(config: ClusterConfig, found: list[Json], daemons: Json) -> None:
     placement.set_strategy(daemons, network.update_strategy)
     placement.prioritise(daemons, network.options.get(_PRIORITY_OPTIONS[network.plugin]))
     placement.restart_on_change(daemons, found)
+    placement.roll_only_while_steady(daemons)
     own = [toleration.manifest() for toleration in network.tolerations]
     placement.tolerate(daemons, own)
     for controllers in placement.of_kind(found, "Deployment"):
         placement.tolerate(controllers, [*_ROLE_TAINTS, *own])
         placement.prioritise(controllers, network.options.get("calico_kube_controllers_priority_class_name"))
-
-
-def _patch_calico(config: ClusterConfig, settings: Json, daemons: Json) -> None:
-    node = _container(daemons, "calico-node")
-    placement.set_variable(node, "CALICO_IPV4POOL_CIDR", value=config.services.kube_controller.cluster_cidr)
-    # Calico's default takes the first interface that it finds, which may be Docker's or a public one.
-    placement.set_variable(node, "IP_AUTODETECTION_METHOD", value="kubernetes-internal-ip")
-    if config.network.mtu:
-        settings["veth_mtu"] = str(config.network.mtu)
-
-
-def _patch_flannel(config: ClusterConfig, settings: Json, daemons: Json, host_mtu: int) -> None:
-    """Also for Canal, where flannel carries the traffic between nodes."""
-    network, backend = config.network, _backend(config)
-    ranges = {"Network": config.services.kube_controller.cluster_cidr, "Backend": backend}
-    settings["net-conf.json"] = json.dumps(json.loads(settings["net-conf.json"]) | ranges, indent=2)
-    flannel = _container(daemons, "kube-flannel")
-    if interface := network.options.get(f"{network.plugin}_iface"):
-        placement.set_variable(flannel, "FLANNELD_IFACE", value=interface)
-    else:
-        # flannel takes an address too. Its default, the default route, would ignore `internal_address`.
-        placement.set_variable(
-            flannel, "FLANNELD_IFACE", valueFrom={"fieldRef": {"fieldPath": "status.hostIP"}}
-        )
-    if network.plugin == "canal":
-        # Calico's own detection knows nothing of flannel's tunnel.
-        settings["veth_mtu"] = str(network.mtu or host_mtu - _OVERHEAD[backend["Type"]])
-    elif network.mtu:
-        cni = json.loads(settings["cni-conf.json"])
-        cni["plugins"][0]["delegate"]["mtu"] = network.mtu
-        settings["cni-conf.json"] = json.dumps(cni, indent=2)
-
-
-def _backend(config: ClusterConfig) -> Json:
-    network = config.network
-    prefix = "canal_flannel_backend" if network.plugin == "canal" else "flannel_backend"
-    kind = network.options.get(f"{prefix}_type", "vxlan")
-    backend: Json = {"Type": kind}
-    if (port := network.options.get(f"{prefix}_port")) and kind in ("vxlan", "udp", "wireguard"):
-        backend["ListenPort" if kind == "wireguard" else "Port"] = int(port)
-    if (vni := network.options.get(f"{prefix}_vni")) and kind == "vxlan":
-        backend["VNI"] = int(vni)
-    if network.mtu and kind in ("vxlan", "wireguard"):
-        backend["MTU"] = network.mtu + _OVERHEAD[kind]
-    return backend

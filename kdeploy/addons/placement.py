@@ -9,6 +9,7 @@ from kdeploy.observed import Json
 from kdeploy.templating import render
 
 WORKLOADS = ("Deployment", "DaemonSet", "StatefulSet")
+STEADY_SECONDS = 5
 EVERY_TAINT = ({"operator": "Exists", "effect": "NoSchedule"}, {"operator": "Exists", "effect": "NoExecute"})
 
 
@@ -27,6 +28,11 @@ def pod_spec(workload: Json) -> Json:
 
 def containers(spec: Json) -> list[Json]:
     return [*(spec.get("initContainers") or ()), *spec["containers"]]
+
+
+def container(workload: Json, name: str) -> Json:
+    by_name: dict[str, Json] = {entry["name"]: entry for entry in pod_spec(workload)["containers"]}
+    return by_name[name]
 
 
 def place(workload: Json, settings: Workload, priority_class: str | None = None) -> None:
@@ -70,6 +76,11 @@ def restart_on_change(workload: Json, objects: Iterable[Json]) -> None:
     settings = [body.get("data") for body in of_kind(objects, "ConfigMap")]
     metadata = workload["spec"]["template"]["metadata"]
     metadata["annotations"] = (metadata.get("annotations") or {}) | {"kdeploy.io/settings": digest(settings)}
+
+
+def roll_only_while_steady(daemons: Json) -> None:
+    """A pod that is ready only between its crashes then holds the rollout at its node."""
+    daemons["spec"]["minReadySeconds"] = STEADY_SECONDS
 
 
 def set_variable(container: Json, name: str, **source: object) -> None:

@@ -4,10 +4,11 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from urllib.parse import quote
 
-from kdeploy import parallel
-from kdeploy.addons import placement, releases
+from kdeploy import catalogue, parallel
+from kdeploy.addons import placement
 from kdeploy.addons.records import LABEL
 from kdeploy.clients.kubernetes import KubernetesClient
 from kdeploy.errors import KdeployError
@@ -19,7 +20,9 @@ CRASHES = 4
 PULL_PATIENCE = 45.0
 SCHEDULING_PATIENCE = 10.0
 _LOOK_EVERY = 1.0
+_SHORT_LIFE = 30
 _PULL_FAILED = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_RATE_LIMITED = re.compile(r"toomanyrequests|too many requests", re.I)
 _REFUSED = re.compile(r"not found|unauthorized|forbidden|denied|no basic auth|x509|invalid reference", re.I)
 
 
@@ -91,6 +94,29 @@ def not_rolled_out(live: Json, usable: int) -> str | None:
     return None
 
 
+def unsteady(api: KubernetesClient, workload: Json) -> str | None:
+    """A container that crashes is ready between its crashes, so one reading of a workload proves nothing."""
+    for pod in (pod for pod in pods_of(api, workload) if pod["status"].get("phase") == "Running"):
+        probed = {
+            container["name"] for container in pod["spec"]["containers"] if "readinessProbe" in container
+        }
+        for status in pod["status"].get("containerStatuses", ()):
+            if not (running := status["state"].get("running")):
+                return f"{_place(pod)}: {status['name']} is not running"
+            age = (api.server_time - datetime.fromisoformat(running["startedAt"])).total_seconds()
+            if (status["restartCount"] or status["name"] not in probed) and age < _must_last(status):
+                return f"{_place(pod)}: {status['name']} has only just {'re' * bool(status['restartCount'])}started"
+    return None
+
+
+def _must_last(status: Json) -> float:
+    """After a short life, a container has to outlast it."""
+    last = status.get("lastState", {}).get("terminated", {})
+    times = [datetime.fromisoformat(last[key]) for key in ("startedAt", "finishedAt") if last.get(key)]
+    lasted = (times[-1] - times[0]).total_seconds() if times else 0
+    return placement.STEADY_SECONDS + (lasted if 0 < lasted < _SHORT_LIFE else 0)
+
+
 def pods_of(api: KubernetesClient, workload: Json, node: str | None = None) -> list[Json]:
     selector = workload["spec"]["selector"]
     terms = [f"{key}={value}" for key, value in selector.get("matchLabels", {}).items()]
@@ -124,8 +150,9 @@ def explain(api: KubernetesClient, workload: Json, node: str | None = None) -> s
     """Lines on a workload that is not ready: its first bad pod's events and log, or why it has no pods."""
     lines: list[str] = []
     with suppress(KdeployError):
-        if bad := [pod for pod in pods_of(api, workload, node) if pod_problem(pod)]:
-            lines += [str(pod_problem(pod)) for pod in bad[:5]]
+        pods = pods_of(api, workload, node)
+        if bad := [pod for pod in pods if pod_problem(pod)] or [pod for pod in pods if _suspects(pod)]:
+            lines += filter(None, map(pod_problem, bad[:5]))
             lines += evidence(api, bad[0])
         else:
             conditions = workload.get("status", {}).get("conditions", ())
@@ -138,9 +165,11 @@ def evidence(api: KubernetesClient, pod: Json) -> list[str]:
     lines: list[str] = []
     with suppress(KdeployError):
         lines += _events(api, pod)
-        for status in (status for status in _statuses(pod) if not status["ready"]):
+        for status in _suspects(pod):
             path = f"{pod_path(pod)}/log?container={status['name']}&tailLines=15"
-            if log := api.text(path) or api.text(f"{path}&previous=true"):
+            # A container that runs again has not yet said why it ended.
+            paths = (f"{path}&previous=true", path)[:: 1 if "running" in status["state"] else -1]
+            if log := api.text(paths[0]) or api.text(paths[1]):
                 lines += [f"The end of {status['name']}'s log:", *(f"  {x[:400]}" for x in log.splitlines())]
     return lines
 
@@ -180,7 +209,9 @@ class PodWatch:
             restarts = status["restartCount"]
             if restarts - self._restarts.setdefault((uid, status["name"]), restarts) >= CRASHES:
                 remedy = "Correct what its log names, then run the command again."
-                raise self._failure(pod, workload, "keeps crashing", "crash_loop", remedy)
+                raise self._failure(
+                    pod, workload, f"keeps crashing in {status['name']}", "crash_loop", remedy
+                )
             if waiting.get("reason") not in _PULL_FAILED:
                 continue
             if not self._looks and pod["status"]["phase"] == "Pending":
@@ -189,6 +220,8 @@ class PodWatch:
                 return
             since = self._pull_failing_since.setdefault(uid, time.monotonic())
             message = waiting.get("message", waiting["reason"])
+            if _RATE_LIMITED.search(message):
+                continue  # the kubelet goes on trying, for as long as the wait lasts
             if image in current and (_REFUSED.search(message) or time.monotonic() - since > PULL_PATIENCE):
                 remedy = (
                     "Check that the node reaches the registry and that the image is there; see "
@@ -218,7 +251,7 @@ class NetworkWatch:
         self._daemons: Json | None = None
 
     def look(self) -> str | None:
-        if releases.has_manifest(self._plugin) and self._pods.is_due:
+        if catalogue.network(self._plugin) and self._pods.is_due:
             found = live_workloads(self._api, ("DaemonSet",))
             self._daemons = next((daemons for daemons in found if addon_of(daemons) == self._plugin), None)
         return self._pods.look(self._daemons) if self._daemons else None
@@ -240,6 +273,10 @@ def _is_ready(node: Json) -> bool:
 
 def _statuses(pod: Json) -> list[Json]:
     return [*pod["status"].get("initContainerStatuses", ()), *pod["status"].get("containerStatuses", ())]
+
+
+def _suspects(pod: Json) -> list[Json]:
+    return [status for status in _statuses(pod) if status["restartCount"] or not status["ready"]]
 
 
 def _place(pod: Json) -> str:

@@ -36,6 +36,9 @@ class ClusterBase:
 
     def validate(self) -> "Reading":
         """Check the file offline. Problems are returned, not raised."""
+        return self._read().noting_end_of_life()
+
+    def _read(self) -> "Reading":
         from kdeploy.config import reader
 
         options = {"strict": self._strict, "ssh_agent_auth": self._ssh_agent_auth}
@@ -63,7 +66,7 @@ class ClusterBase:
         if self._given is None:
             require_file(self.files.config)
         source = self.files.config if self._given is None else "the given config"
-        reading = self.validate()
+        reading = self._read()
         try:
             config = reading.require(source)
         except InputError:

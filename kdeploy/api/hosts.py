@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 
@@ -60,7 +60,7 @@ class Hosts(ClusterBase):
 
         workspace = self._workspace()
         config = workspace.config.model_copy(update={"private_registries": ()} if upstream else {})
-        return list(images.needed(config, images.version_of(workspace)))
+        return list(images.needed(replace(workspace, config=config)))
 
     def save_images(
         self, path: str | PathLike[str], *, platforms: Sequence[str] = (), extra_images: Sequence[str] = ()

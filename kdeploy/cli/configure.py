@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Callable
 from dataclasses import asdict
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -24,7 +25,7 @@ def validate(
     with command(output) as report:
         from kdeploy.config import reader
 
-        reading = reader.read(config, strict=strict).tolerating_absent_secrets()
+        reading = reader.read(config, strict=strict).tolerating_absent_secrets().noting_end_of_life()
         report.add(
             nodes=[
                 {"name": node.name, "address": node.address, "roles": sorted(node.roles)}
@@ -65,10 +66,11 @@ def versions(output: Output = Format.TEXT) -> None:
 
         releases = catalogue.releases()
         report.add(versions=[asdict(release) for release in releases])
-        report.say(f"{'MINOR':<16}{'INSTALLS':<10}TESTED")
+        report.say(f"{'MINOR':<16}{'INSTALLS':<10}{'END OF LIFE':<20}HAS RUN")
         for release in releases:
             minor = release.minor + (" (default)" if release.default else "")
-            report.say(f"{minor:<16}{release.version:<10}{', '.join(release.tested) or 'no'}")
+            end = release.end_of_life + (" (ended)" if release.has_ended(date.today()) else "")
+            report.say(f"{minor:<16}{release.version:<10}{end:<20}{', '.join(release.tested) or 'no'}")
 
 
 def _option(*names: str, help: str, metavar: str | None = None) -> Any:
@@ -154,10 +156,7 @@ def _list_catalogue(report: Report, version: str | None, every_version: bool, im
     else:
         chosen = [catalogue.resolve(version) if version else catalogue.default_version()]
     if images:
-        from kdeploy.addons.releases import upstream_images
-
-        own = (image for each in chosen for image in catalogue.images(each).values())
-        lines = list(dict.fromkeys((*own, *upstream_images().values())))
+        lines = list(dict.fromkeys(image for each in chosen for image in catalogue.images(each).values()))
     else:
         lines = [f"v{each}" for each in chosen]
     report.add(**{"images" if images else "versions": lines})

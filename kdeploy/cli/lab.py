@@ -20,6 +20,10 @@ app = typer.Typer(help="Trial hosts on this machine (Linux, as root).", no_args_
 DEFAULT_DIRECTORY = Path("lab")
 Directory = Annotated[Path, typer.Option("--dir", help="The lab's directory.")]
 Kubernetes = Annotated[str | None, typer.Option(help="A version, or a minor for its tested patch.")]
+Images = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Also serve the image archives in this folder.")
+]
+Defaults = Annotated[bool, typer.Option("--defaults", help="Use kdeploy's default network and add-ons.")]
 Name = Annotated[str, typer.Argument(help="A host, such as n1.")]
 
 
@@ -35,12 +39,16 @@ def build(
     preload: Annotated[
         bool, typer.Option("--preload", help="Also prepare disks for `up --preload`.")
     ] = False,
+    images: Images = None,
+    defaults: Defaults = False,
     directory: Directory = DEFAULT_DIRECTORY,
     output: Output = Format.TEXT,
 ) -> None:
     """Build the host image and the container images. Nothing else downloads."""
     with command(output) as report:
-        built = _lab(directory, report).build(kubernetes, preload=preload)
+        built = _lab(directory, report).build(
+            kubernetes, preload=preload, image_folder=images, defaults=defaults
+        )
         report.add(kubernetes=str(built.version), images=built.images)
         report.say(f"The lab is built for Kubernetes {built.version}.")
 
@@ -57,6 +65,8 @@ def up(
     as_rke: Annotated[
         bool, typer.Option("--as-rke", help="Build the cluster as RKE would, to rehearse a takeover.")
     ] = False,
+    images: Images = None,
+    defaults: Defaults = False,
     directory: Directory = DEFAULT_DIRECTORY,
     output: Output = Format.TEXT,
 ) -> None:
@@ -69,11 +79,22 @@ def up(
                 "--as-rke builds a cluster, and --no-deploy asks for none",
                 remedy="Leave out --no-deploy: --as-rke never runs `kdeploy up`.",
             )
+        if as_rke and (images or defaults):
+            raise InputError(
+                "--as-rke uses only the lab's own images", remedy="Leave out --images and --defaults."
+            )
         counts = {"nodes": nodes, "workers": workers, "spare": spare, "bare": bare}
         given = {name: count for name, count in counts.items() if count is not None}
         lab = _lab(directory, report)
-        boot = lab.up_as_rke if as_rke else lab.up
-        boot(Layout(**given) if given else None, kubernetes, preload=preload)
+        layout = Layout(**given) if given else None
+        if as_rke:
+            lab.up_as_rke(layout, kubernetes, preload=preload)
+        else:
+            from kdeploy.addons import manifests
+
+            built = lab.up(layout, kubernetes, preload=preload, image_folder=images, defaults=defaults)
+            for path in built.manifests:
+                manifests.remember(path.read_bytes())
         hosts = {name: {"address": host.address} for name, host in lab.hosts.items()}
         report.add(config=lab.config_path, kubectl=lab.kubectl_path, hosts=hosts)
         config = f"--config {shlex.quote(str(lab.config_path))}"

@@ -1,6 +1,5 @@
 """The operator's authenticated ways into a cluster's components."""
 
-import re
 from collections.abc import Iterable, Mapping
 
 from kdeploy import catalogue, parallel
@@ -34,6 +33,10 @@ class ClusterClients:
             {name: hosts[name].http(layout.API_PORT, self._identities["cluster"]) for name in self.api_nodes}
         )
 
+    def api_on(self, node: str) -> KubernetesClient:
+        """One API server, with no other to fall back on."""
+        return KubernetesClient({node: self.hosts[node].http(layout.API_PORT, self._identities["cluster"])})
+
     def etcd_address(self, node: str) -> str:
         """RKE's etcd may listen on its node's internal address alone."""
         return self._etcd_addresses.get(node, "127.0.0.1")
@@ -57,8 +60,7 @@ class ClusterClients:
             return str(response.json().get(key)) if response.status == 200 else ""
 
         replies = parallel.attempt_each(ask, self.etcd_nodes if nodes is None else nodes)
-        found = (re.match(r"(\d+)\.(\d+)\.(\d+)", reply) for reply in replies if isinstance(reply, str))
-        return [catalogue.Version(*map(int, match.groups())) for match in found if match]
+        return list(filter(None, (catalogue.version_in(r) for r in replies if isinstance(r, str))))
 
     def metrics(self, node: str) -> str:
         client = self.hosts[node].http(layout.API_PORT, self._identities["cluster"])

@@ -16,7 +16,7 @@ from docker.utils import version_lt
 
 from kdeploy.clients.ssh import SshConnection, StreamClosedError, StreamTimeoutError
 from kdeploy.clients.ssh.dial_stdio import DialStdioAdapter, RelayEndedError, TunnelledClient
-from kdeploy.errors import KdeployError, TransientError
+from kdeploy.errors import KdeployError, RateLimitedError, TransientError
 from kdeploy.image_reference import ImageReference
 
 NEWEST_API = "1.44"
@@ -41,7 +41,6 @@ _PERMANENT_PULL_FAILURES = (
     (r"http response to https client", "Serve the registry over TLS, or list it in insecure-registries."),
     (r"no such host", "Check the registry's name, and the host's DNS and proxy settings."),
     (r"connection refused", "Check that the registry is running, and its port."),
-    (rf"toomanyrequests|(?:{_STATUS})429 ", "Log in under private_registries, or use a mirror."),
     (
         rf"unauthorized|denied|forbidden|authentication required|no basic auth|(?:{_STATUS})40[13]\b",
         "Check the image's name, the login under private_registries, and any proxy in between.",
@@ -50,6 +49,11 @@ _PERMANENT_PULL_FAILURES = (
         rf"manifest unknown|not found|no matching manifest|(?:{_STATUS})404\b",
         "Check the image's name and tag, and that the registry has it for this host's architecture.",
     ),
+)
+_RATE_LIMITED = re.compile(rf"toomanyrequests|(?:{_STATUS})429 ")
+_OUT_OF_REACH = re.compile(
+    r"no such host|dial tcp|timeout|deadline exceeded|connection (refused|reset)|x509|response to https client",
+    re.I,
 )
 _PASSING_PULL_FAILURE = re.compile(
     rf"(?:{_STATUS})5\d\d\b|timeout|timed out|deadline exceeded|connection reset|\beof\b|broken pipe"
@@ -135,6 +139,15 @@ class DockerApi:
                 problem = "Docker reported success, but does not have the image"
         raise self._pull_failure(reference, image, problem)
 
+    def registry_obstacle(self, image: ImageReference) -> str | None:
+        """Why the daemon cannot talk to a registry. It asks for a tag that no image has, which counts as no pull."""
+        try:
+            self.call(lambda client: _ask_registry(client, f"{image.name}:kdeploy-check"))
+        except KdeployError as error:
+            if error.code == "docker_error" and _OUT_OF_REACH.search(error.message):
+                return error.message.removeprefix("Docker answered: ")[:300]
+        return None
+
     def close(self) -> None:
         """Closes the kept-open channels."""
         self._adapter.close()
@@ -213,6 +226,8 @@ class DockerApi:
             message += f" (a web page: {page[:120]})"
         # Names, addresses and a page's text could contain any of the words that are looked for.
         evidence = re.sub(r"\S*/\S*", lambda word: ":" * word[0].endswith(":"), own_words.lower())
+        if _RATE_LIMITED.search(evidence):
+            return RateLimitedError(message, node=self._node)
         remedy = next((fix for sign, fix in _PERMANENT_PULL_FAILURES if re.search(sign, evidence)), None)
         if remedy is None and _PASSING_PULL_FAILURE.search(evidence):
             remedy = "Check the registry and the host's way to it. If it is only slow, raise timeouts.pull."
@@ -238,3 +253,7 @@ def _split_page(problem: str) -> tuple[str, str]:
     page = re.sub(r"<(style|script).*?(</\1>|$)|<[^>]*(>|$)", " ", page, flags=re.I | re.S)
     own_words = problem[:cut].rstrip(': "') if start else problem
     return " ".join(own_words.split()), " ".join(html.unescape(page).split()).strip('" ')
+
+
+def _ask_registry(client: Any, name: str) -> None:
+    client.inspect_distribution(name, auth_config={})

@@ -55,6 +55,7 @@ OPTIONS: dict[str, dict[str, Callable[[str], str]]] = {
         "calico_kube_controllers_priority_class_name": syntax.domain,
     },
     "calico": {
+        "calico_backend": _among("ipip", "vxlan"),
         "calico_cloud_provider": _among("none", "aws", "gce"),
         "calico_flex_volume_plugin_dir": syntax.host_path,
         "calico_node_priority_class_name": syntax.domain,
@@ -107,6 +108,33 @@ class Network(Workload):
         given = [*providers.items(), *self.options.items()]
         self._settle(options={name: value for name, value in given if value})
         return self
+
+    @property
+    def uses_flannel(self) -> bool:
+        return self.plugin in ("canal", "flannel")
+
+    @property
+    def interface(self) -> str:
+        """The link that carries pod traffic; empty for the one that has the node's address."""
+        return self.options.get(f"{self.plugin}_iface", "") if self.uses_flannel else ""
+
+    def flannel_option(self, name: str) -> str | None:
+        return self.options.get(f"{'canal_' if self.plugin == 'canal' else ''}flannel_backend_{name}")
+
+    @property
+    def flannel_backend(self) -> str:
+        return self.flannel_option("type") or "vxlan"
+
+    @property
+    def flannel_tunnel(self) -> str:
+        """The link that flanneld makes; empty for a back end without one."""
+        vxlan = f"flannel.{int(self.flannel_option('vni') or 1)}"
+        links = {"vxlan": vxlan, "wireguard": "flannel-wg", "ipip": "flannel.ipip", "udp": "flannel0"}
+        return links.get(self.flannel_backend, "")
+
+    @property
+    def calico_backend(self) -> str:
+        return self.options.get("calico_backend", "ipip")
 
     @property
     def static_backend(self) -> Literal["vxlan", "direct"]:

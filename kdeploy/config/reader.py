@@ -5,12 +5,14 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from datetime import date
 from pathlib import Path
 from typing import Any
 
 from kdeploy.config import document
 from kdeploy.config.checks import check
 from kdeploy.config.checks.files import check_files
+from kdeploy.config.checks.images import end_of_life
 from kdeploy.config.encoding import UnreadableError, read_text_file
 from kdeploy.config.model import ClusterConfig
 from kdeploy.config.nodes import MAX_NODES, Node
@@ -34,6 +36,10 @@ class Reading:
         """For checking a file on a machine that does not hold the secrets that it refers to."""
         problems = [replace(p, level="warning") if p.kind is Kind.ABSENT else p for p in self.problems]
         return replace(self, problems=problems)
+
+    def noting_end_of_life(self) -> "Reading":
+        notes = end_of_life(self.config, date.today()) if self.config else []
+        return replace(self, problems=[*self.problems, *notes])
 
     def require(self, file: object) -> ClusterConfig:
         if self.config is None:

@@ -21,11 +21,6 @@ RKE_IMAGE_KEYS = frozenset(
     aci_opflex_container aci_mcast_container aci_ovs_container aci_controller_container
     aci_gbp_server_container aci_opflex_server_container""".split()  # noqa: SIM905
 )
-# Their images are in kdeploy/addons/releases.toml.
-ADDON_IMAGE_KEYS = tuple(
-    """canal_node canal_cni canal_controllers canal_flannel calico_node calico_cni calico_controllers flannel
-    flannel_cni nodelocal metrics_server traefik ingress ingress_backend""".split()  # noqa: SIM905
-)
 
 
 def _registry_host(text: str) -> str:
@@ -73,7 +68,7 @@ class Proxy(Block):
 
 def image_keys() -> list[str]:
     """The images that kdeploy runs, by their `system_images` key."""
-    return [*catalogue.images(catalogue.default_version()), *ADDON_IMAGE_KEYS]
+    return list(catalogue.images(catalogue.default_version()))
 
 
 class SystemImages(RootModel[dict[Word, Image]]):

@@ -70,7 +70,7 @@ def write(path: Path, text: str) -> None:
 def finish(draft: Draft, folder: Path) -> tuple[str, list[Problem]]:
     """The file's text and its warnings. Raises InputError unless it is valid."""
     text = render_draft(draft)
-    reading = read_text(text, folder=folder)
+    reading = read_text(text, folder=folder).noting_end_of_life()
     if reading.errors:
         lines = [f"{_describe_key(problem.key, draft)}: {problem.message}" for problem in reading.errors]
         raise InputError(

@@ -75,6 +75,7 @@ def container(node: NodeInputs) -> Container:
         files=files.all(),
         binds=with_extra_binds(binds, service),
         env=service.extra_env,
+        outranks_pods=True,
     )
 
 

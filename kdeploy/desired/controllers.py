@@ -68,4 +68,5 @@ def _elected(
         files=files.all(),
         binds=with_extra_binds((files.bind, shared_files_bind(node)), service),
         env=service.extra_env,
+        outranks_pods=True,
     )

@@ -54,6 +54,7 @@ def container(node: NodeInputs) -> Container:
         ),
         user=owner,
         data_directories=(paths.etcd, paths.snapshots),
+        outranks_pods=True,
     )
     # A member that loses its data must fail, never found a second cluster.
     return starting_with(spec, [(member_name(record.name), peer_url(record.ip))])

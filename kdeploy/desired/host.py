@@ -28,6 +28,7 @@ def settings(node: NodeInputs) -> Setup:
         "sysctls": _SYSCTLS,
         "unit": UNIT,
         "path": layout.HOST_PATH,
+        "crictl": layout.CRICTL_CONFIG,
     }
     unmanaged = ";".join(f"interface-name:{pattern}" for pattern in POD_INTERFACES if pattern != "veth*")
     public = {
@@ -50,6 +51,7 @@ def settings(node: NodeInputs) -> Setup:
         check=render("host/host-check.sh.j2", **values),
         contents=(
             File(f"{_DIR}/boot.sh", render("host/boot.sh.j2", **values)),
+            File(f"{_DIR}/crictl.yaml", f"runtime-endpoint: unix://{layout.RUNTIME_SOCKET}\n"),
             *(File(path, content, 0o644) for path, content in public.items()),
             *(_static_network(node) if static else ()),
         ),

@@ -18,14 +18,18 @@ from kdeploy.state.model import NodeRecord, State
 _RKE_FILES = {"/etc/kubernetes/ssl/kube-ca.pem": "ca.crt", "/etc/kubernetes/ssl/kube-ca-key.pem": "ca.key"}
 
 
-def images_for(config: ClusterConfig, version: catalogue.Version) -> dict[str, str]:
+def images_for(config: ClusterConfig, version: catalogue.Version, etcd: str | None = None) -> dict[str, str]:
     """By `system_images` key. An explicit image is taken as written; the others move to the default registry."""
+    pinned = {key: in_default_registry(config, text) for key, text in catalogue.images(version, etcd).items()}
+    return pinned | {
+        k: str(ImageReference.parse(text)) for k, text in config.system_images.overrides().items()
+    }
+
+
+def in_default_registry(config: ClusterConfig, image: str) -> str:
     default = next((registry.url for registry in config.private_registries if registry.is_default), None)
-    references = {key: ImageReference.parse(text) for key, text in catalogue.images(version).items()}
-    if default:
-        references = {key: reference.moved_to(default) for key, reference in references.items()}
-    references |= {key: ImageReference.parse(text) for key, text in config.system_images.overrides().items()}
-    return {key: str(reference) for key, reference in references.items()}
+    reference = ImageReference.parse(image)
+    return str(reference.moved_to(default) if default else reference)
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class ClusterInputs:
 
     @cached_property
     def images(self) -> dict[str, str]:
-        return images_for(self.config, self.version)
+        return images_for(self.config, self.version, self.state.etcd_series)
 
     @cached_property
     def paths(self) -> layout.DataPaths:

@@ -11,7 +11,8 @@ from kdeploy.templating import render
 
 
 def binary_path(node: NodeInputs) -> str:
-    return f"{layout.BIN_DIR}/kubelet-{node.cluster.version}-{digest(node.cluster.images['kubelet'])[:8]}"
+    """Longhorn and monitoring agents look for a process that is called `kubelet`."""
+    return f"{layout.BIN_DIR}/v{node.cluster.version}-{digest(node.cluster.images['kubelet'])[:8]}/kubelet"
 
 
 def binary(node: NodeInputs) -> Setup:
@@ -62,17 +63,26 @@ def container(node: NodeInputs, node_object: NodeObject) -> Container:
         "hostname-override": node.record.name,
         "node-ip": node.record.ip,
         "root-dir": root,
-        # cAdvisor would otherwise ask Docker's containerd about pods.
-        "containerd": layout.RUNTIME_SOCKET,
     }
     if node.config.cloud_provider.external:
         flags["cloud-provider"] = "external"
+    start = files.add("start.sh", render("host/kubelet-start.sh.j2", socket=layout.RUNTIME_SOCKET))
     taints = ",".join(f"{taint.key}={taint.value}:{taint.effect}" for taint in node_object.taints)
     return Container(
         name=layout.KUBELET,
         image=node.cluster.images["kubelet"],
         # In the container's own mounts, a subPath would write into the container and NFS tools be missing.
-        command=("nsenter", "-t", "1", "-m", "--", binary_path(node), *files.arguments(flags, service)),
+        command=(
+            "nsenter",
+            "-t",
+            "1",
+            "-m",
+            "--",
+            "sh",
+            start,
+            binary_path(node),
+            *files.arguments(flags, service),
+        ),
         probe=Probe(port_of(service, "healthz-port", 10248), "/healthz"),
         files=files.all(),
         env=(f"PATH={layout.HOST_PATH}", *service.extra_env),

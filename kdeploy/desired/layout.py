@@ -22,6 +22,7 @@ CORE_SETUPS = (HOST_SETTINGS, API_SERVERS, RUNTIME, POD_IMAGES, CNI_PLUGINS, KUB
 
 API_PORT = 6443
 ETCD_PORT = 2379
+CANAL_FLANNEL_HEALTH_PORT = 10244
 
 CONFIG_DIR = "/etc/kdeploy"
 IDENTITY = f"{CONFIG_DIR}/identity"
@@ -31,6 +32,8 @@ STATE_HEADER = f"{STATE_DIR}/header.json"
 BIN_DIR = "/opt/kdeploy/bin"
 RUN_DIR = "/run/kdeploy"
 RUNTIME_SOCKET = f"{RUN_DIR}/containerd/containerd.sock"
+RUNTIME_DROP_INS = "/etc/containerd/conf.d"
+CRICTL_CONFIG = "/etc/crictl.yaml"
 HOST_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 # Every file of ours outside CONFIG_DIR matches one of these.

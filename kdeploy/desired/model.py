@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from kdeploy.config import Taint
 from kdeploy.desired import layout
@@ -16,6 +17,13 @@ ROOT = "0:0"
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+
+
+def merged(base: Any, over: Any) -> Any:
+    """Mappings are merged key by key. Anything else in `over` wins."""
+    if isinstance(base, dict) and isinstance(over, dict):
+        return base | {key: merged(base.get(key), value) for key, value in over.items()}
+    return over
 
 
 @dataclass(frozen=True)
@@ -55,11 +63,18 @@ class Container:
     data_directories: tuple[str, ...] = ()
     first_start_args: tuple[str, ...] = ()
     """Arguments that a running container no longer needs, so changing them restarts nothing."""
+    outranks_pods: bool = False
+    """It gets the processor before pods do, and is killed after them when memory runs out."""
 
     @cached_property
     def digest(self) -> str:
         files = [(file.path, file.fingerprint) for file in self.files]
-        privileges = (self.user, self.privileged, self.host_namespaces)
+        privileges = (
+            self.user,
+            self.privileged,
+            self.host_namespaces,
+            *([True] if self.outranks_pods else []),
+        )
         return digest(self.image, self.command, self.binds, self.env, privileges, files)
 
 

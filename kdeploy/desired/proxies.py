@@ -20,6 +20,8 @@ def kube_proxy(node: NodeInputs) -> Container:
         "cluster-cidr": node.config.services.kube_controller.cluster_cidr,
         "healthz-bind-address": "127.0.0.1",
     }
+    if node.cluster.version.minor >= 37:  # it warns that its default will change
+        flags["proxy-mode"] = "iptables"
     binds = (files.bind, "/lib/modules:/lib/modules:ro", "/run/xtables.lock:/run/xtables.lock")
     return Container(
         name=layout.KUBE_PROXY,
@@ -45,6 +47,7 @@ def api_proxy(node: NodeInputs) -> Container:
         probe=api_server.PROBE,
         files=files.all(),
         binds=(files.bind, f"{_SERVERS_DIR}:{_SERVERS_DIR}:ro"),
+        outranks_pods=True,
     )
 
 

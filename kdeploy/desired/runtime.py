@@ -1,15 +1,19 @@
 """The pod runtime: a second instance of the host's containerd, with CNI plugins and the pods' images."""
 
-from collections.abc import Mapping
+import tomllib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from shlex import quote
 
+import tomli_w
+
 from kdeploy.config import ClusterConfig, Role
 from kdeploy.desired import http_proxy, layout
 from kdeploy.desired.inputs import NodeInputs
-from kdeploy.desired.model import File, Setup, digest
+from kdeploy.desired.model import File, Setup, digest, merged
 from kdeploy.image_reference import DOCKER_HUB, ImageReference
+from kdeploy.observed import Json
 from kdeploy.templating import render
 
 UNIT = "kdeploy-containerd.service"
@@ -38,9 +42,19 @@ def containerd(node: NodeInputs) -> Setup:
         registries_dir=f"{_DIR}/registries",
         pause=node.cluster.images["pod_infra_container"],
         logins=_logins(node.config),
+        drop_ins=layout.RUNTIME_DROP_INS,
     )
+    if node.facts.containerd_major < 2 and node.facts.runtime_drop_ins:
+        config = _with_drop_ins(config, node.facts.runtime_drop_ins.values())
     proxy = http_proxy.variables(node.config, node.facts.docker_proxy)
-    unit = render("host/containerd.service.j2", facts=node.facts, directory=_DIR, proxied=bool(proxy))
+    unit = render(
+        "host/containerd.service.j2",
+        facts=node.facts,
+        directory=_DIR,
+        proxied=bool(proxy),
+        root=node.cluster.paths.runtime,
+        socket=layout.RUNTIME_SOCKET,
+    )
     distrust = (
         f"rm -f {DOCKER_AUTHORITIES}/*/{DOCKER_AUTHORITY}\nrmdir {DOCKER_AUTHORITIES}/* 2>/dev/null || true\n"
     )
@@ -61,6 +75,18 @@ def containerd(node: NodeInputs) -> Setup:
     )
 
 
+def _with_drop_ins(config: str, drop_ins: Iterable[Json | str]) -> str:
+    """containerd 1.x would let an import replace all of a plugin's settings, so they are merged here."""
+    added: Json = {}
+    for drop_in in drop_ins:
+        if not isinstance(drop_in, str):
+            added = merged(
+                added, {key: drop_in[key] for key in ("plugins", "proxy_plugins") if key in drop_in}
+            )
+    # Ours win: a drop-in for 1.x often repeats every default of Docker's instance.
+    return tomli_w.dumps(merged(added, tomllib.loads(config)))
+
+
 def cni_plugins(node: NodeInputs) -> Setup:
     image = node.cluster.images["cni_plugins"]
     return Setup(
@@ -73,8 +99,12 @@ def cni_plugins(node: NodeInputs) -> Setup:
 
 
 def system_pod_images(config: ClusterConfig, images: Mapping[str, str], roles: frozenset[Role]) -> list[str]:
-    has_dns = Role.WORKER in roles and config.dns.provider == "coredns"
-    return [images["pod_infra_container"], *([images["coredns"]] if has_dns else [])]
+    wanted = {
+        "pod_infra_container": True,
+        "coredns": Role.WORKER in roles and config.dns.provider == "coredns",
+        "helper": config.network.uses_flannel,
+    }
+    return [images[key] for key, is_wanted in wanted.items() if is_wanted]
 
 
 def pod_images(node: NodeInputs) -> Setup:
@@ -82,7 +112,8 @@ def pod_images(node: NodeInputs) -> Setup:
     wanted = system_pod_images(node.config, node.cluster.images, frozenset(node.record.roles))
     # `docker save` drops a digest, so the runtime fetches such an image itself.
     images = tuple(image for image in wanted if not ImageReference.parse(image).digest)
-    check = f"present=$({CTR} images list --quiet)\n"
+    left = f"{layout.directory(layout.POD_IMAGES)}/left-to-the-runtime"
+    check = f"present=$({CTR} images list --quiet; cat {left} 2>/dev/null || true)\n"
     check += "".join(f'echo "$present" | grep -qxF {quote(image)}\n' for image in images)
     check += (
         f'for names in {quote(waiting_images(node.cluster.paths))}/*.names; do test ! -e "$names"; done\n'
@@ -90,7 +121,7 @@ def pod_images(node: NodeInputs) -> Setup:
     return Setup(
         name=layout.POD_IMAGES,
         purpose="the system pods' images",
-        apply=render("host/pod-images.sh.j2", ctr=CTR, images=images)
+        apply=render("host/pod-images.sh.j2", ctr=CTR, images=images, left=left)
         + import_waiting_images(node.cluster.paths),
         check=check,
         images=images,

@@ -1,4 +1,4 @@
-"""Fetches the Kubernetes, CoreDNS and SeaweedFS programs from conda-forge."""
+"""Fetches the Kubernetes, CoreDNS, Traefik and SeaweedFS programs from conda-forge."""
 
 import asyncio
 from pathlib import Path
@@ -9,6 +9,7 @@ from kdeploy.lab.machine import Progress
 
 COREDNS_VERSION = "1.8.4"
 SEAWEEDFS_VERSION = "4.18"
+TRAEFIK_VERSION = "3.7.1"
 
 
 def kubernetes(version: str, progress: Progress) -> Path:
@@ -19,6 +20,10 @@ def kubernetes(version: str, progress: Progress) -> Path:
 
 def coredns(progress: Progress) -> Path:
     return _programs(f"coredns-{COREDNS_VERSION}", [f"coredns=={COREDNS_VERSION}"], progress) / "coredns"
+
+
+def traefik(progress: Progress) -> Path:
+    return _programs(f"traefik-{TRAEFIK_VERSION}", [f"traefik=={TRAEFIK_VERSION}"], progress) / "traefik"
 
 
 def seaweedfs(progress: Progress) -> Path:

@@ -37,6 +37,8 @@ class Build:
     store: Path
     images: Mapping[str, str]
     """References in the lab's registry, by their `system_images` key."""
+    manifests: tuple[Path, ...] = ()
+    """Add-ons' manifests that came with the user's images."""
 
     @property
     def substitutes(self) -> dict[str, str]:

@@ -6,8 +6,9 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from kdeploy.atomic import write_private
 from kdeploy.errors import InputError, KdeployError, RefusedError
-from kdeploy.lab import cache, images, machine, network, rclone
+from kdeploy.lab import cache, extras, images, machine, network, supplied
 from kdeploy.lab.host import Host
 from kdeploy.lab.images import Build
 from kdeploy.lab.layout import Layout, cluster_file, description
@@ -42,6 +43,8 @@ class _Record:
     programs: str
     store: str
     preloaded: str | None
+    image_folder: str | None = None
+    defaults: bool = False
 
 
 class Lab:
@@ -57,30 +60,55 @@ class Lab:
         self._site = Site(cache.root() / f"kdeploy-lab-{cache.fingerprint(self.directory)}")
         self._record_path = self._site.workspace / "record.json"
 
-    def build(self, kubernetes: str | None = None, *, preload: bool = False) -> Build:
-        """Fill the cache. Nothing else downloads."""
+    def build(
+        self,
+        kubernetes: str | None = None,
+        *,
+        preload: bool = False,
+        image_folder: Path | None = None,
+        defaults: bool = False,
+    ) -> Build:
+        """Fill the cache. Nothing else downloads. An existing lab goes on serving its folder of images."""
         version = images.choose_version(kubernetes)
         machine.install_missing(_TOOLS, self._progress)
-        build = rclone.added_to(images.build(version, self._progress), self._progress)
+        build = extras.with_rclone(images.build(version, self._progress), self._progress)
+        if defaults:
+            build = extras.with_traefik(build, self._progress)
+        if folder := image_folder or (self._record_path.exists() and self._record().image_folder):
+            build = supplied.added_to(build, Path(folder).resolve(), self._progress)
+        if defaults:
+            supplied.require_defaults(build)
         if preload:
             image_stores(build, self._progress)
         return build
 
     def up(
-        self, layout: Layout | None = None, kubernetes: str | None = None, *, preload: bool = False
-    ) -> None:
+        self,
+        layout: Layout | None = None,
+        kubernetes: str | None = None,
+        *,
+        preload: bool = False,
+        image_folder: Path | None = None,
+        defaults: bool = False,
+    ) -> Build:
         """Boot the hosts and write the files. An existing lab keeps its disks and its cluster.yml."""
         with cache.lock("labs"):
             if self._record_path.exists():
                 record = self._record()
-                self._require_same(record, layout, kubernetes)
-                build = self.build(record.kubernetes)
+                self._require_same(record, layout, kubernetes, defaults)
+                build = self.build(record.kubernetes, image_folder=image_folder, defaults=record.defaults)
             else:
                 self._require_own_directory()
-                build = self.build(kubernetes)
-                record = self._create(layout or Layout(), build, preload)
+                build = self.build(kubernetes, image_folder=image_folder, defaults=defaults)
+                record = self._create(layout or Layout(), build, preload, defaults)
+            if folder := image_folder or record.image_folder:
+                if record.store != str(build.store):
+                    self.stop_registry()
+                record = replace(record, store=str(build.store), image_folder=str(Path(folder).resolve()))
+                self._save(record)
             self._power_on(record)
-            self._write_files(record.layout, build)
+            self._write_files(record, build)
+        return build
 
     def up_as_rke(
         self, layout: Layout | None = None, kubernetes: str | None = None, *, preload: bool = False
@@ -100,7 +128,7 @@ class Lab:
             stocked = replace(build, images={**build.images, "hyperkube": stand_ins.hyperkube})
             record = self._create(layout or Layout(), stocked, preload)
             self._power_on(record)
-            self._write_files(record.layout, build, as_rke=True)
+            self._write_files(record, build, as_rke=True)
         deploy(
             rke_model.read(self.config_path, build.version, stand_ins),
             self.hosts,
@@ -196,7 +224,7 @@ class Lab:
         record = _Record(**(fields := json.loads(self._record_path.read_text())))
         return replace(record, layout=Layout(**fields["layout"]))
 
-    def _create(self, layout: Layout, build: Build, preload: bool) -> _Record:
+    def _create(self, layout: Layout, build: Build, preload: bool, defaults: bool = False) -> _Record:
         preloaded = str(image_stores(build, self._progress)) if preload else None
         record = _Record(
             layout,
@@ -205,6 +233,7 @@ class Lab:
             str(build.programs),
             str(build.store),
             preloaded,
+            defaults=defaults,
         )
         self._site.destroy()
         network.require_free_subnet()
@@ -213,16 +242,23 @@ class Lab:
         self.directory.mkdir(parents=True, exist_ok=True)
         self._site.workspace.mkdir()
         (self._site.workspace / "directory").write_text(str(self.directory), encoding="utf-8")
-        draft = self._record_path.with_suffix(".draft")
-        draft.write_text(json.dumps(asdict(record)))
-        draft.replace(self._record_path)
+        self._save(record)
         return record
 
-    def _require_same(self, record: _Record, layout: Layout | None, kubernetes: str | None) -> None:
+    def _save(self, record: _Record) -> None:
+        write_private(self._record_path, json.dumps(asdict(record)).encode())
+
+    def _require_same(
+        self, record: _Record, layout: Layout | None, kubernetes: str | None, defaults: bool
+    ) -> None:
         version = str(images.choose_version(kubernetes)) if kubernetes else record.kubernetes
-        if (layout or record.layout, version) != (record.layout, record.kubernetes):
+        if (layout or record.layout, version) != (
+            record.layout,
+            record.kubernetes,
+        ) or defaults > record.defaults:
             raise RefusedError(
-                f"the lab in {self.directory} was made with {record.layout} --kubernetes {record.kubernetes}",
+                f"the lab in {self.directory} was made with {record.layout} --kubernetes {record.kubernetes}"
+                + (", and without --defaults" if defaults > record.defaults else ""),
                 code="lab_exists",
                 remedy="Leave those flags out to keep it, or run `kdeploy lab down` first.",
             )
@@ -241,20 +277,20 @@ class Lab:
                 remedy="Name another directory with --dir.",
             )
 
-    def _write_files(self, layout: Layout, build: Build, *, as_rke: bool = False) -> None:
+    def _write_files(self, record: _Record, build: Build, *, as_rke: bool = False) -> None:
         self._require_own_directory()
         self.kubectl_path.parent.mkdir(parents=True, exist_ok=True)
         # lab.json goes first: it marks the others as the lab's.
-        (self.directory / "lab.json").write_text(description(layout, build))
+        (self.directory / "lab.json").write_text(description(record.layout, build))
         for name in ("ssh_key", "ca.crt"):
             (self.directory / name).touch(mode=0o600)
             shutil.copy(self._site.workspace / name, self.directory / name)
         self.kubectl_path.unlink(missing_ok=True)
         shutil.copy(build.kubernetes / "kubectl", self.kubectl_path)
         if not self.config_path.exists():
-            self.config_path.write_text(
-                cluster_file(layout, build, self.directory / "ssh_key", as_rke=as_rke), encoding="utf-8"
-            )
+            key = self.directory / "ssh_key"
+            text = cluster_file(record.layout, build, key, as_rke=as_rke, defaults=record.defaults)
+            self.config_path.write_text(text, encoding="utf-8")
 
     def _remove_files(self) -> None:
         beside_state = [path for path in self.directory.glob("cluster.kdstate.*") if path.is_file()]

@@ -38,7 +38,9 @@ class Layout:
         return number <= self.size - self.bare
 
 
-def cluster_file(layout: Layout, build: Build, ssh_key: Path, *, as_rke: bool = False) -> str:
+def cluster_file(
+    layout: Layout, build: Build, ssh_key: Path, *, as_rke: bool = False, defaults: bool = False
+) -> str:
     nodes = [
         {
             "name": f"n{number}",
@@ -50,6 +52,7 @@ def cluster_file(layout: Layout, build: Build, ssh_key: Path, *, as_rke: bool = 
     return render(
         "lab/cluster.yml.j2",
         as_rke=as_rke,
+        defaults=defaults,
         nodes=nodes,
         user=debian.SSH_USER,
         ssh_key=str(ssh_key),

@@ -5,20 +5,40 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from kdeploy.lab import cache, rclone
+from kdeploy.lab import cache
 from kdeploy.lab.host import Host
 from kdeploy.lab.images import Build
 from kdeploy.lab.machine import Progress, run
 from kdeploy.lab.site import Site
+from kdeploy.lab.supplied import DEFAULT_ADDONS
 from kdeploy.templating import render
+
+_FOR_DOCKER = (
+    "kube",
+    "etcd",
+    "api_proxy",
+    "cni_plugins",
+    "helper",
+    "pod_infra_container",
+    "coredns",
+    "hyperkube",
+)
 
 
 def image_stores(build: Build, progress: Progress) -> Path:
     """A directory of `docker` and `kdeploy`, to be copied into a host's /var/lib."""
     script = render(
         "lab/preload.sh.j2",
-        images=sorted(image for key, image in build.images.items() if key != rclone.KEY),
-        pod_images=[build.images[key] for key in ("pod_infra_container", "coredns")],
+        images=sorted(image for key, image in build.images.items() if key.startswith(_FOR_DOCKER)),
+        pod_images=[
+            build.images[key]
+            for key in (
+                "pod_infra_container",
+                *(["helper"] if "canal_node" in build.images else []),
+                *DEFAULT_ADDONS,
+            )
+            if key in build.images
+        ],
     )
 
     def pull(target: Path) -> None:

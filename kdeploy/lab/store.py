@@ -1,7 +1,8 @@
 """Writes images in the layout that docker-registry serves from disk."""
 
 import json
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -11,6 +12,9 @@ from kdeploy.lab.layers import Layer, digest
 from kdeploy.lab.machine import SYSTEM_PATH, architecture
 
 _MEDIA = "application/vnd.docker"
+_GZIP = b"\x1f\x8b"
+
+Descriptor = dict[str, object]
 
 
 @dataclass(frozen=True)
@@ -20,22 +24,48 @@ class Image:
     config: Mapping[str, object]
 
 
-def publish(store: Path, image: Image) -> None:
-    """As upstream does, the tag names a list of platforms. It is written last."""
-    base = store / "docker/registry/v2"
-    repository = base / "repositories" / image.reference.repository
+class Repository:
+    def __init__(self, store: Path, name: str) -> None:
+        self._base = store / "docker/registry/v2"
+        self._own = self._base / "repositories" / name
 
-    def add(content: bytes, media_type: str, index: str) -> dict[str, object]:
+    def add_blob(self, content: bytes) -> str:
+        return self._add(content, "_layers")
+
+    def add_manifest(self, content: bytes) -> str:
+        return self._add(content, "_manifests/revisions")
+
+    def add_image(self, config: bytes, layers: Iterable[bytes]) -> Descriptor:
+        def described(content: bytes, media_type: str) -> Descriptor:
+            return _descriptor(media_type, content, self.add_blob(content))
+
+        return self.add_document(
+            "distribution.manifest.v2+json",
+            config=described(config, "container.image.v1+json"),
+            layers=[
+                described(layer, "image.rootfs.diff.tar" + (".gzip" if layer.startswith(_GZIP) else ""))
+                for layer in layers
+            ],
+        )
+
+    def add_document(self, media_type: str, **body: object) -> Descriptor:
+        content = json.dumps({"schemaVersion": 2, "mediaType": f"{_MEDIA}.{media_type}", **body}).encode()
+        return _descriptor(media_type, content, self.add_manifest(content))
+
+    def tag(self, tag: str, manifest: object) -> None:
+        _write(self._own / "_manifests/tags" / tag / "current/link", str(manifest).encode())
+
+    def _add(self, content: bytes, index: str) -> str:
         name = digest(content)
         value = name.removeprefix("sha256:")
-        _write(base / "blobs/sha256" / value[:2] / value / "data", content)
-        _write(repository / index / "sha256" / value / "link", name.encode())
-        return {"mediaType": f"{_MEDIA}.{media_type}", "size": len(content), "digest": name}
+        _write(self._base / "blobs/sha256" / value[:2] / value / "data", content)
+        _write(self._own / index / "sha256" / value / "link", name.encode())
+        return name
 
-    def add_manifest(media_type: str, **body: object) -> dict[str, object]:
-        document = {"schemaVersion": 2, "mediaType": f"{_MEDIA}.{media_type}", **body}
-        return add(json.dumps(document).encode(), media_type, "_manifests/revisions")
 
+def publish(store: Path, image: Image) -> None:
+    """As upstream does, the tag names a list of platforms. It is written last."""
+    repository = Repository(store, image.reference.repository)
     packed = [layer.pack() for layer in image.layers]
     platform = {"architecture": architecture(), "os": "linux"}
     config = {
@@ -43,16 +73,30 @@ def publish(store: Path, image: Image) -> None:
         "config": {"Env": [f"PATH={SYSTEM_PATH}"], **image.config},
         "rootfs": {"type": "layers", "diff_ids": [plain for _, plain in packed]},
     }
-    manifest = add_manifest(
-        "distribution.manifest.v2+json",
-        config=add(json.dumps(config).encode(), "container.image.v1+json", "_layers"),
-        layers=[add(content, "image.rootfs.diff.tar.gzip", "_layers") for content, _ in packed],
-    )
-    listing = add_manifest(
+    manifest = repository.add_image(json.dumps(config).encode(), (content for content, _ in packed))
+    listing = repository.add_document(
         "distribution.manifest.list.v2+json", manifests=[manifest | {"platform": platform}]
     )
-    tag = repository / "_manifests/tags" / image.reference.tag
-    _write(tag / "current/link", str(listing["digest"]).encode())
+    repository.tag(image.reference.tag, listing["digest"])
+
+
+def merge(stores: Sequence[Path], target: Path) -> None:
+    """Links the stores' files into one. Where two have a tag, the later one's counts."""
+    files = {
+        path.relative_to(store): path
+        for store in stores
+        for path in store.glob("docker/**/*")
+        if path.is_file()
+    }
+    for name, source in files.items():
+        if not ((link := target / name).exists() and link.samefile(source)):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.unlink(missing_ok=True)
+            os.link(source, link)
+
+
+def _descriptor(media_type: str, content: bytes, name: str) -> Descriptor:
+    return {"mediaType": f"{_MEDIA}.{media_type}", "size": len(content), "digest": name}
 
 
 def _write(path: Path, content: bytes) -> None:

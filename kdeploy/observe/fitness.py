@@ -2,12 +2,16 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from kdeploy import parallel
 from kdeploy.clients.host import Host
 from kdeploy.desired import layout
+from kdeploy.desired.runtime import waiting_images
 from kdeploy.errors import KdeployError, TransientError
+from kdeploy.observe.host import read_images
+from kdeploy.preflight import firewall
 from kdeploy.preflight.fitness import DockerSeen, Fitness
 from kdeploy.templating import render
 
@@ -20,6 +24,7 @@ def read_fitness(host: Host, internal_address: str, paths: layout.DataPaths) -> 
         internal_address=internal_address,
         identity=layout.IDENTITY,
         paths=paths,
+        waiting=waiting_images(paths),
     )
     tasks: tuple[Callable[[], Any], ...] = (lambda: _ask_shell(host, script), lambda: _ask_docker(host))
     outcomes: list[Any] = parallel.attempt_each(lambda task: task(), tasks)
@@ -30,7 +35,17 @@ def read_fitness(host: Host, internal_address: str, paths: layout.DataPaths) -> 
         raise docker
     values, clock = shell
     seen, labelled = (docker, False) if isinstance(docker, KdeployError) else docker
-    return Fitness(values, seen, clock, labelled)
+    question = firewall.QUESTIONS.get(values.get("firewall", ""))
+    return Fitness(values, seen, clock, labelled, _ask_firewall(host, question) if question else "")
+
+
+def _ask_firewall(host: Host, question: str) -> str:
+    """As root where the helper's image is there, as it always is during `up`."""
+    with suppress(KdeployError):
+        return host.root.run(question)
+    script = f"export LC_ALL=C PATH={layout.HOST_PATH}\n{question}\n"
+    answer = host.ssh.run("sh", stdin=script.encode(), timeout=host.timeout)
+    return "" if answer.status else answer.stdout.decode(errors="replace")
 
 
 def _ask_shell(host: Host, script: str) -> tuple[dict[str, str], tuple[float, float]]:
@@ -61,5 +76,6 @@ def _ask_docker(host: Host) -> tuple[DockerSeen, bool]:
         remaps_users="name=userns" in security,
         has_proxy=bool(info.get("HttpProxy") or info.get("HttpsProxy")),
         strangers=tuple(n for n in layout.CONTAINERS if n in labels and layout.SPEC_LABEL not in labels[n]),
+        images=read_images(host),
     )
     return seen, any(layout.HOST_LABEL in found for found in labels.values())

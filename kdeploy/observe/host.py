@@ -1,7 +1,9 @@
 """Reads one host: its facts, its containers and images, and kdeploy's files."""
 
+import base64
 import json
 import re
+import tomllib
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -11,7 +13,7 @@ from kdeploy.clients.root_shell import NoHelperImageError
 from kdeploy.desired import layout
 from kdeploy.errors import InputError, KdeployError
 from kdeploy.image_reference import ImageReference
-from kdeploy.observed import ContainerSeen, Facts, HostSeen, Identity
+from kdeploy.observed import ContainerSeen, Facts, HostSeen, Identity, Json, links_in
 from kdeploy.rke.layout import LABEL as RKE_LABEL
 from kdeploy.state.model import Header
 from kdeploy.templating import render
@@ -24,7 +26,12 @@ def observe_host(host: Host, internal_address: str, paths: layout.DataPaths) -> 
     facts = read_facts(host, internal_address)
     listed = host.docker.call(lambda client: client.containers(all=True))
     containers = {
-        name: ContainerSeen(entry["State"] == "running", labels.get(layout.SPEC_LABEL), RKE_LABEL in labels)
+        name: ContainerSeen(
+            entry["State"] == "running",
+            labels.get(layout.SPEC_LABEL),
+            RKE_LABEL in labels,
+            entry.get("Image", ""),
+        )
         for entry, labels in ((entry, entry["Labels"] or {}) for entry in listed)
         for name in (name.lstrip("/") for name in entry["Names"] or ())
     }
@@ -84,6 +91,7 @@ def read_facts(host: Host, internal_address: str) -> Facts:
         machine=values["machine"],
         architecture=values["architecture"],
         mtu=int(values["mtu"] or 1500),
+        links=links_in(values.get("addressed_links", "")),
         cores=int(values["cores"] or 1),
         cgroup_v2=values["cgroup"] == "cgroup2fs",
         containerd=values["containerd"],
@@ -108,6 +116,7 @@ def _with_inventory(seen: HostSeen, host: Host, paths: layout.DataPaths) -> Host
         "host/inventory.sh.j2",
         config_dir=layout.CONFIG_DIR,
         drop_ins=layout.DROP_INS,
+        runtime_drop_ins=layout.RUNTIME_DROP_INS,
         state_header=layout.STATE_HEADER,
         etcd_data=paths.etcd,
     )
@@ -122,7 +131,7 @@ def _with_inventory(seen: HostSeen, host: Host, paths: layout.DataPaths) -> Host
         header = Header.model_validate_json(rows["header"][0])
     return replace(
         seen,
-        facts=replace(seen.facts, docker_proxy=_docker_proxy(rows)),
+        facts=replace(seen.facts, docker_proxy=_docker_proxy(rows), runtime_drop_ins=_drop_ins(rows)),
         files={path: f"{sums.get(path)} {mode} {owner}" for mode, owner, path in modes},
         setups=dict(row.partition(" ")[::2] for row in rows.get("setup", ())),
         has_etcd_data="etcd-data" in rows,
@@ -135,3 +144,13 @@ def _docker_proxy(rows: dict[str, list[str]]) -> dict[str, str]:
     with suppress(KeyError, ValueError, AttributeError):
         settings += json.loads(rows["daemon"][0])["proxies"].items()
     return {name.upper().replace("-", "_"): str(value) for name, value in settings if value}
+
+
+def _drop_ins(rows: dict[str, list[str]]) -> dict[str, Json | str]:
+    found: dict[str, Json | str] = {}
+    for content, _, path in (row.partition(" ") for row in rows.get("drop-in", ())):
+        try:
+            found[path] = tomllib.loads(base64.b64decode(content).decode("utf-8-sig"))
+        except ValueError as error:
+            found[path] = str(error)
+    return found

@@ -8,6 +8,7 @@ from kdeploy.desired import api_server, layout
 from kdeploy.errors import KdeployError, RefusedError
 from kdeploy.operations import bundled, narrowing, preflight, recover_state, takeover
 from kdeploy.operations.assessment import Assessment, assess
+from kdeploy.operations.etcd_path import with_etcd_series
 from kdeploy.operations.execution import context_for, run_plan
 from kdeploy.operations.kubeconfig import write_kubeconfig
 from kdeploy.operations.session import Confirm, Session, Workspace, changing, reading
@@ -90,7 +91,7 @@ def up(
         made = make_plan(assessment.situation)
         if init:
             return narrowing.write_first_state(session, assessment.survey)
-        preflight.require_fit_newcomers(session, assessment.survey, skip_checks)
+        preflight.require_fit(session, assessment.survey, skip_checks)
         if update_only:
             made = narrowing.spare_control_plane(session, assessment.survey, made)
         if workspace.bundle:
@@ -116,7 +117,9 @@ def up(
 
 
 def _assess(session: Session, cert_dir: Path | None) -> Assessment:
-    survey = survey_listed(session, cert_dir)
+    survey = with_etcd_series(session, survey_listed(session, cert_dir))
+    for name, seen in survey.seen.items():
+        guards.check_drop_ins(name, seen)
     if survey.state.is_converting:
         takeover.require_as_imported(session, survey)
     return assess(session, survey)

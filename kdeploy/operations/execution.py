@@ -20,7 +20,8 @@ def context_for(
         session.store, session.command, {name: survey.hosts[name] for name in state_holders(survey)}
     )
     host_ids = {record.name: record.host_id for record in survey.roster.staying}
-    return Context(session.config, clients, ledger, session.control, host_ids, drain or DrainOptions())
+    facts = {name: seen.facts for name, seen in survey.seen.items()}
+    return Context(session.config, clients, ledger, session.control, host_ids, facts, drain or DrainOptions())
 
 
 def run_plan(context: Context, survey: Survey, plan: Plan) -> Outcome:

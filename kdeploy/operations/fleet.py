@@ -40,7 +40,7 @@ class Fleet:
     def __init__(
         self, config: ClusterConfig, state: State | None, control: Control, bundle: Bundle | None = None
     ) -> None:
-        self._config, self._state, self._control, self._bundle = config, state, control, bundle
+        self._config, self._state, self._control, self.bundle = config, state, control, bundle
         self.pool = SshPool(config.timeouts.ssh)
         self._hosts: dict[Place, Host] = {}
         self._failures: dict[Place, KdeployError] = {}
@@ -81,8 +81,8 @@ class Fleet:
                 self._hosts[place] = Host(
                     entry.name, ssh, entry.docker_socket, entry.sudo, self._helpers, timeout
                 )
-                if self._bundle:
-                    images.prefer_bundle(self._hosts[place], self._bundle)
+                if self.bundle:
+                    images.prefer_bundle(self._hosts[place], self.bundle)
             return self._hosts[place]
 
     def target(self, entry: Node) -> SshTarget:

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from kdeploy import catalogue, parallel
 from kdeploy.addons import manifests
 from kdeploy.addons.builtin import addon_images
-from kdeploy.config import ClusterConfig, Node, Role
+from kdeploy.config import Node, Role
 from kdeploy.desired.inputs import images_for
 from kdeploy.desired.runtime import system_pod_images
 from kdeploy.errors import InputError, KdeployError
@@ -20,6 +20,7 @@ from kdeploy.image_reference import ImageReference
 from kdeploy.observed import HostSeen
 from kdeploy.operations import bundled
 from kdeploy.operations.session import Workspace, reading
+from kdeploy.plan import versions
 from kdeploy.plan.graph import Graph, Step
 from kdeploy.registry.bundle import Bundle, BundledImage, Catalogue, pack
 from kdeploy.registry.download import Downloader
@@ -34,34 +35,33 @@ _EVERY_NODE = ("helper", "kubelet", "kube_proxy", "cni_plugins")
 _CONTROL_PLANE = ("kube_apiserver", "kube_controller_manager", "kube_scheduler")
 
 
-def version_of(workspace: Workspace) -> catalogue.Version:
-    """The version that `up` would run."""
-    store, wanted = Store(workspace.files.state, workspace.passphrase), workspace.config.kubernetes_version
+def _release_of(workspace: Workspace) -> tuple[catalogue.Version, list[str]]:
+    """The version that `up` would run, and the etcd images that it may need on the way."""
+    store, config = Store(workspace.files.state, workspace.passphrase), workspace.config
     store.load()
-    running = (
-        catalogue.resolve(store.state.kubernetes_version) if store.state else catalogue.default_version()
-    )
-    return running if wanted in (None, running.series) else catalogue.resolve(str(wanted))
+    state = store.state
+    running = catalogue.resolve(state.kubernetes_version) if state else catalogue.default_version()
+    version = versions.wanted(config.kubernetes_version, running)
+    pinned = catalogue.etcd_series(version)
+    current = state.etcd_series if state else pinned
+    etcd = (images_for(config, version, series)["etcd"] for series in (current, max(current, pinned)))
+    return version, [] if config.services.etcd.external_urls else list(dict.fromkeys(etcd))
 
 
-def needed(config: ClusterConfig, version: catalogue.Version) -> dict[str, bool]:
+def needed(workspace: Workspace) -> dict[str, bool]:
     """Every image, for any role that a node may get, and whether pods run it."""
+    config, (version, etcd) = workspace.config, _release_of(workspace)
     references = images_for(config, version)
-    keys = [
-        *_EVERY_NODE,
-        *_CONTROL_PLANE,
-        "api_proxy",
-        *([] if config.services.etcd.external_urls else ["etcd"]),
-    ]
+    for_docker = [*(references[key] for key in (*_EVERY_NODE, *_CONTROL_PLANE, "api_proxy")), *etcd]
     for_pods = [*system_pod_images(config, references, frozenset(Role)), *addon_images(config, version)]
-    return {references[key]: False for key in keys} | {str(ImageReference.parse(r)): True for r in for_pods}
+    return dict.fromkeys(for_docker, False) | {str(ImageReference.parse(r)): True for r in for_pods}
 
 
 def save(workspace: Workspace, path: Path, platforms: Sequence[str], extra: Sequence[str]) -> str:
     """Returns the file's SHA-256."""
-    config, version = workspace.config, version_of(workspace)
+    config, version = workspace.config, _release_of(workspace)[0]
     control = Control(config, workspace.listener)
-    wanted = needed(config, version)
+    wanted = needed(workspace)
     if pinned := [r for r, for_pods in wanted.items() if not for_pods and ImageReference.parse(r).digest]:
         raise InputError(
             f"Docker cannot find a loaded image by its digest: {', '.join(pinned)}",
@@ -112,7 +112,8 @@ def send(workspace: Workspace) -> Result:
     """Gives each host what its roles need and it lacks."""
     config, bundle = workspace.config, workspace.bundle
     assert bundle
-    references = images_for(config, version_of(workspace))
+    version, etcd = _release_of(workspace)
+    references = images_for(config, version)
     with reading(workspace, "images load") as session:
         fleet, nodes = session.fleet, config.nodes
         fleet.install_helper(fleet.connect(nodes))
@@ -123,7 +124,9 @@ def send(workspace: Workspace) -> Result:
                 errors.append(seen)
                 continue
             through_docker = [r for r in system_pod_images(config, references, node.roles) if "@" not in r]
-            lacking = [r for r in (*_for_roles(node, references), *through_docker) if r not in seen.images]
+            lacking = [
+                r for r in (*for_roles(node, references, etcd), *through_docker) if r not in seen.images
+            ]
             absent |= {reference for reference in lacking if reference not in bundle}
             if held := [reference for reference in lacking if reference in bundle]:
                 action = bundled.docker_load(bundle, seen, held)
@@ -145,9 +148,10 @@ def send(workspace: Workspace) -> Result:
         return result
 
 
-def _for_roles(node: Node, references: dict[str, str]) -> list[str]:
+def for_roles(node: Node, references: dict[str, str], etcd: Sequence[str]) -> list[str]:
+    """What a node's Docker runs."""
     keys = [*_EVERY_NODE, *(_CONTROL_PLANE if Role.CONTROLPLANE in node.roles else ["api_proxy"])]
-    return [references[key] for key in (*keys, *(["etcd"] if Role.ETCD in node.roles else []))]
+    return [*(references[key] for key in keys), *(etcd if Role.ETCD in node.roles else ())]
 
 
 def _reference(text: str) -> str:

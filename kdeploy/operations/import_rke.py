@@ -146,6 +146,7 @@ def _state_of(config: ClusterConfig, rke: RkeState, hosts: Mapping[str, RkeHost]
     fresh = next_state.with_settings(config, None)
     state = fresh.but(
         kubernetes_version=str(catalogue.resolve(rke.version)),
+        etcd_series="3.5",
         # RKE's etcd trusts the cluster's authority; `cert rotate --rotate-ca` gives it its own.
         authorities={"etcd": rke.authorities["cluster"], **rke.authorities},
         service_account_key=rke.service_account_key,
@@ -187,9 +188,9 @@ def _with_live_cluster(session: Session, state: State) -> tuple[State, list[Bloc
         cluster_id = retry(lambda: clients.etcd(etcd_nodes[0]).status())["header"]["cluster_id"]
         state = state.but(etcd_cluster_id=cluster_id)
         blockers += comparison.with_members(state, retry(lambda: read_etcd(clients, cluster_id)).members)
-        image = images_for(config, catalogue.resolve(state.kubernetes_version))["etcd"]
+        image = images_for(config, catalogue.resolve(state.kubernetes_version), state.etcd_series)["etcd"]
         try:
-            if target := versions.version_in(ImageReference.parse(image).tag):
+            if target := catalogue.version_in(ImageReference.parse(image).tag):
                 versions.check_etcd_step(clients.etcd_versions(), target)
         except RefusedError as error:
             blockers.append(Blocker(error.message, error.remedy or ""))

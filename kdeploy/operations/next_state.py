@@ -25,9 +25,11 @@ def with_settings(config: ClusterConfig, state: State | None) -> State:
     fixed = guards.fixed_settings(config)
     if not state:
         algorithm, lifetime = config.pki.key_algorithm, timedelta(days=config.pki.authority_days)
+        version = versions.wanted(config.kubernetes_version, catalogue.default_version())
         return State(
             cluster_id=secrets.token_hex(8),
-            kubernetes_version=str(versions.wanted(config.kubernetes_version, catalogue.default_version())),
+            kubernetes_version=str(version),
+            etcd_series=versions.first_etcd_series(config, version),
             fixed=fixed,
             authorities={
                 name: pki.new_authority(f"kdeploy-{name}-ca", algorithm, lifetime)
@@ -41,7 +43,7 @@ def with_settings(config: ClusterConfig, state: State | None) -> State:
     if state.etcd_cluster_id or any(record.joined for record in state.nodes):
         return versions.moved(state, config.kubernetes_version)
     wanted = versions.wanted(config.kubernetes_version, catalogue.resolve(state.kubernetes_version))
-    return state.but(kubernetes_version=str(wanted))
+    return state.but(kubernetes_version=str(wanted), etcd_series=versions.first_etcd_series(config, wanted))
 
 
 def new_encryption_key() -> EncryptionKey:

@@ -2,19 +2,22 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from kdeploy import parallel
+from kdeploy import catalogue, parallel
 from kdeploy.config import Node
 from kdeploy.errors import InputError, KdeployError, RefusedError
 from kdeploy.observe.fitness import read_fitness
 from kdeploy.operations.port_check import PortCheck
+from kdeploy.operations.registry_check import unreachable_registries
 from kdeploy.operations.session import Session, Workspace, reading
 from kdeploy.operations.survey import Survey
+from kdeploy.plan import versions
 from kdeploy.preflight import checks, findings, ports
 from kdeploy.preflight.findings import CheckResult, Finding
 from kdeploy.preflight.fitness import Fitness
 
 # RKE's own programs would fail these.
 _NOT_UNDER_RKE = (findings.FOREIGN, "leftovers", *findings.PORT_CHECKS)
+_FOLLOW_THE_FILE = ("containerd-version", "cgroups", "interface")
 
 
 def check(workspace: Workspace, skip: Collection[str]) -> CheckResult:
@@ -23,13 +26,24 @@ def check(workspace: Workspace, skip: Collection[str]) -> CheckResult:
         return examine(session, nodes, {node.name for node in nodes}, skip)
 
 
-def require_fit_newcomers(session: Session, survey: Survey, skip: Collection[str]) -> None:
-    """A host that has been claimed has passed already, so a resumed or idle run asks nothing more."""
+def require_fit(session: Session, survey: Survey, skip: Collection[str]) -> None:
+    """A host that has been claimed has passed already, so it is asked only about what this run changes."""
     answering = {name: entry for name, entry in survey.entries.items() if name in survey.seen}
-    if new := {entry.name for name, entry in answering.items() if not survey.seen[name].facts.identity}:
-        result = examine(session, list(answering.values()), new, skip)
-        announce_warnings(session, result)
-        result.require()
+    new = {entry.name for name, entry in answering.items() if not survey.seen[name].facts.identity}
+    interface = session.config.network.interface
+    is_upgrade = session.fleet.version.series != catalogue.resolve(survey.state.kubernetes_version).series
+    doubtful = {
+        entry.name
+        for name, entry in answering.items()
+        if entry.name not in new
+        and (is_upgrade or (interface and interface not in survey.seen[name].facts.links))
+    }
+    settled = [name for name in findings.SKIPPABLE if name not in _FOLLOW_THE_FILE]
+    for subjects, waived in ((new, skip), (doubtful, [*skip, *settled])):
+        if subjects:
+            result = examine(session, list(answering.values()), subjects, waived)
+            announce_warnings(session, result)
+            result.require()
 
 
 def announce_warnings(session: Session, result: CheckResult) -> None:
@@ -58,9 +72,10 @@ def examine(
     nodes = [node for node in nodes if node.name in involved]
     fleet, found = read_hosts(session, nodes)
     found = [finding for finding in found if finding.node in subjects]
-    for subject in subjects_of(session, nodes, fleet):
-        if subject.node.name in subjects:
-            found += checks.judge(subject)
+    judged = [subject for subject in subjects_of(session, nodes, fleet) if subject.node.name in subjects]
+    found += [finding for subject in judged for finding in checks.judge(subject)]
+    if findings.REGISTRY not in skip:
+        found += unreachable_registries(session, judged)
     if "ports-open" not in skip:
         hosts = {node.name: session.fleet.host(node) for node in nodes}
         found += PortCheck(config, hosts, fleet).run(flows, subjects)
@@ -92,8 +107,10 @@ def read_hosts(session: Session, nodes: Sequence[Node]) -> tuple[dict[str, Fitne
 def subjects_of(
     session: Session, nodes: Sequence[Node], fleet: Mapping[str, Fitness]
 ) -> list[checks.Subject]:
+    version = versions.wanted(session.config.kubernetes_version, session.fleet.version)
+    running = session.fleet.version if session.store.state else None
     return [
-        checks.Subject(session.config, session.fleet.version, node, fleet[node.name], fleet)
+        checks.Subject(session.config, version, node, fleet[node.name], fleet, running)
         for node in nodes
         if node.name in fleet
     ]

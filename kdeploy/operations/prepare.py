@@ -68,7 +68,8 @@ def prepare(
             raise replace(result, failed_nodes=failed).failing(combine(outcome.errors))
         for name in commands:
             hosts[name].ssh.disconnect()  # a new group counts from the next login
-        left = preflight.examine(session, nodes, fleet.keys(), skip)
+        # In an air gap the images come later, and a firewall is opened only on request.
+        left = preflight.examine(session, nodes, fleet.keys(), skip).excusing(findings.REGISTRY, "firewall")
         preflight.announce_warnings(session, left)
         if left.errors:
             raise result.failing(findings.failure(left.errors))

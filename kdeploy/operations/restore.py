@@ -167,7 +167,7 @@ def _swap(session: Session, request: Request, verified: _Verified, steps: list[S
     ):
         session.check_intent()
     planner.check_restorable(situation)
-    preflight.require_fit_newcomers(session, survey, request.skip_checks)
+    preflight.require_fit(session, survey, request.skip_checks)
     _ask(request, foreign=foreign)
     context = context_for(session, survey, assessment.clients)
     trials.try_restarts(context, planner.changed_containers(situation))

@@ -24,6 +24,8 @@ def fitted(config: ClusterConfig, state: State, origin: Origin, key_names: Colle
         kubernetes_version=str(_version(config, state, origin)),
         # Everything is stopped, so every node starts with that version.
         upgrade=None,
+        # An older etcd cannot read a newer one's snapshot.
+        etcd_series=max(state.etcd_series, (origin.state or state).etcd_series),
         # The tokens in the data were signed with it.
         service_account_key=signer or state.service_account_key,
         rke=_takeover(state, origin),

@@ -3,9 +3,10 @@
 import secrets
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from functools import partial
 
 from kdeploy import parallel
-from kdeploy.addons import placement, rollout
+from kdeploy.addons import placement, rollout, serving
 from kdeploy.clients.pod_exec import Execution, execute
 from kdeploy.config import Role
 from kdeploy.desired.inputs import ClusterInputs
@@ -42,7 +43,10 @@ class _Trial:
         self._api = clients.api
         self._cluster = ClusterInputs(session.config, self._survey.state, self._survey.roster.staying)
         self._namespace = f"kdeploy-verify-{secrets.token_hex(4)}"
+        self._has_policy = session.config.network.plugin in ("canal", "calico")
         self._pods: dict[str, Json] = {}
+        self._guarded: dict[str, Json] = {}
+        """A second pod on each worker, which the trial's NetworkPolicy selects."""
 
     def run(self) -> list[Check]:
         if not (workers := [record.name for record in self._cluster.by_role[Role.WORKER]]):
@@ -53,14 +57,25 @@ class _Trial:
             namespace=self._namespace,
             image=self._cluster.images["helper"],
             port=PORT,
+            apps=["probe", "guarded"] if self._has_policy else ["probe"],
             ingress_class=None if provider == "none" else provider,
         )
         self._control.emit(Notice(f"starting a pod on each worker, in the namespace {self._namespace}"))
         try:
-            made = {body["kind"]: self._apply(body) for body in objects}
-            failures = _on_each(workers, lambda name: self._start(name, made["DaemonSet"]))
-            checks = [_judged("pods", f"a pod starts on every worker ({len(workers)})", failures)]
-            return checks + (self._with_pods(made["Service"]["spec"]["clusterIP"]) if self._pods else [])
+            made = [self._apply(body) for body in objects]
+            [service], daemon_sets = (placement.of_kind(made, kind) for kind in ("Service", "DaemonSet"))
+            failures: list[Finding] = []
+            for daemons, pods in zip(daemon_sets, (self._pods, self._guarded), strict=False):
+                failures += _on_each(workers, partial(self._start, daemons, pods))
+                workers = list(pods)
+            checks = [
+                _judged(
+                    "pods",
+                    f"a pod starts on every worker ({len(self._cluster.by_role[Role.WORKER])})",
+                    failures,
+                )
+            ]
+            return checks + (self._with_pods(service["spec"]["clusterIP"]) if self._pods else [])
         finally:
             try:
                 self._api.delete(f"/api/v1/namespaces/{self._namespace}")
@@ -96,9 +111,9 @@ class _Trial:
             checks.append(Check("dns", Outcome.SKIPPED, "`dns.provider` is none"))
         else:
             checks.append(self._check("dns", "each pod resolves the Service's name", usable, resolves))
-        return [*checks, self._ingress()]
+        return [*checks, self._ingress(), self._policy(usable), self._metrics()]
 
-    def _start(self, name: str, daemons: Json) -> str | None:
+    def _start(self, daemons: Json, started: dict[str, Json], name: str) -> str | None:
         if cause := not_ready(self._api.get(f"{NODES}/{name}")):
             return f"not Ready: {cause}"
         watch = rollout.PodWatch(self._api, name)
@@ -106,7 +121,7 @@ class _Trial:
         def check() -> str | None:
             pods = rollout.pods_of(self._api, daemons, name)
             if pods and not rollout.pod_problem(pods[0]) and pods[0]["status"].get("podIP"):
-                self._pods[name] = pods[0]
+                started[name] = pods[0]
                 return None
             return watch.look(daemons) or "it has no running pod"
 
@@ -184,6 +199,42 @@ class _Trial:
             return None
         return f"the ingress at {address} answered {reply.status}: {reply.text.strip()[:100]}"
 
+    def _policy(self, usable: Collection[str]) -> Check:
+        if not self._has_policy:
+            plugin = self._config.network.plugin
+            return Check("policy", Outcome.SKIPPED, f"`network.plugin` is {plugin}")
+        if not (nodes := self._guarded.keys() & set(usable)):
+            return Check("policy", Outcome.SKIPPED, "it needs exec")
+
+        def enforced(denied: str, name: str) -> str | None:
+            """The other direction has to pass, so that a broken network is not taken for a policy."""
+            own, peer = self._guarded[name], self._pods[next(iter(peers_of(name, nodes)), name)]
+            for direction, (source, target) in {"Ingress": (peer, own), "Egress": (own, peer)}.items():
+                script = f"timeout 2 wget -q -O - http://{target['status']['podIP']}:{PORT}/"
+                passes = (
+                    self._namespace
+                    in execute(self._api, rollout.pod_path(source), ["sh", "-c", script]).output
+                )
+                if passes and direction == denied:
+                    return f"a policy that denies its pod all {denied.lower()} is not enforced"
+                if not passes and direction != denied:
+                    return f"its pod's {direction.lower()} is blocked, though no policy denies it"
+            return None
+
+        problems: list[Finding] = []
+        for denied in ("Ingress", "Egress"):
+            self._apply(*placement.from_template("verify-policy", namespace=self._namespace, denied=denied))
+            problems += self._check("policy", "", nodes, partial(enforced, denied)).problems
+        return _judged("policy", "ingress and egress policies are enforced on each worker", problems)
+
+    def _metrics(self) -> Check:
+        monitoring = self._config.monitoring
+        if monitoring.provider == "none":
+            return Check("metrics", Outcome.SKIPPED, "`monitoring.provider` is none")
+        nodes = [record.name for record in self._cluster.nodes]
+        problem = self._settled("", lambda _: serving.missing_metrics(self._api, monitoring, nodes))
+        return _judged("metrics", "nodes and pods have metrics", [Finding(problem)] if problem else [])
+
     def _check(
         self, name: str, detail: str, nodes: Collection[str], test: Callable[[str], str | None]
     ) -> Check:
@@ -204,7 +255,7 @@ class _Trial:
             return last
 
         with suppress(KdeployError):
-            self._control.wait("a check to pass", check, "addons", name, seconds=self._patience)
+            self._control.wait("a check to pass", check, "addons", name or None, seconds=self._patience)
         return last
 
     def _shell(self, name: str, script: str) -> Execution:

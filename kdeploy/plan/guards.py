@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from kdeploy.config import ClusterConfig, Role
 from kdeploy.desired import layout
-from kdeploy.errors import InputError, RefusedError
+from kdeploy.errors import InputError, KdeployError, RefusedError
 from kdeploy.observed import HostSeen, member_name
 from kdeploy.plan.roster import Roster
 from kdeploy.plan.situation import Situation
@@ -121,3 +121,15 @@ def _check_gone(name: str, address: str, situation: Situation) -> None:
             node=name,
             remedy=f"Give the new host another name, or first run `kdeploy remove-node {name}` with the old address.",
         )
+
+
+def check_drop_ins(name: str, seen: HostSeen) -> None:
+    """The pod runtime would not start with such a file, or would lose what it used to say."""
+    for path, content in seen.facts.runtime_drop_ins.items():
+        if isinstance(content, str):
+            raise KdeployError(
+                f"{path} is not valid TOML: {content}",
+                code="host_unfit",
+                node=name,
+                remedy="Correct that file on the host, or move it away. Nothing was changed.",
+            )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from kdeploy.catalogue import version_in
 from kdeploy.config import Role
 from kdeploy.desired import layout
 from kdeploy.errors import RefusedError
@@ -23,7 +24,7 @@ class RecordUpgrade(actions.Action):
 def check(situation: Situation) -> None:
     for spec in situation.specs.values():
         etcd = spec.containers.get(layout.ETCD)
-        if etcd and (target := versions.version_in(ImageReference.parse(etcd.image).tag)):
+        if etcd and (target := version_in(ImageReference.parse(etcd.image).tag)):
             versions.check_etcd_step(situation.etcd_versions, target)
     if not situation.upgrading:
         return

@@ -1,15 +1,16 @@
 """Which Kubernetes and etcd versions a live cluster may move to."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from kdeploy import catalogue
 from kdeploy.catalogue import Version
+from kdeploy.config import ClusterConfig
 from kdeploy.errors import RefusedError
+from kdeploy.image_reference import ImageReference
 from kdeploy.state.model import State, Upgrade
 
 # The etcd project's upgrade guides: the oldest patch from which the next minor may be reached.
-_ETCD_STEPPING_STONES = {"3.5": Version(3, 5, 26), "3.6": Version(3, 6, 11)}
+_ETCD_STEPPING_STONES = {"3.5": Version(3, 5, 32), "3.6": Version(3, 6, 11)}
 
 
 def wanted(text: str | None, *known: Version) -> Version:
@@ -54,11 +55,6 @@ def awaits_api_servers(state: State) -> bool:
     return state.upgrade is not None and state.upgrade.api_servers != state.kubernetes_version
 
 
-def version_in(text: str) -> Version | None:
-    match = re.search(r"(\d+)\.(\d+)\.(\d+)", text)
-    return Version(*map(int, match.groups())) if match else None
-
-
 def check_etcd_step(running: Iterable[Version], target: Version) -> None:
     """The cluster's version is that of its oldest member."""
     if not (oldest := min(running, default=None)) or oldest.series == target.series:
@@ -77,3 +73,26 @@ def check_etcd_step(running: Iterable[Version], target: Version) -> None:
         code="etcd_version",
         remedy=f"{remedy}, with `system_images.etcd`.",
     )
+
+
+def series_of(image: str) -> str | None:
+    version = catalogue.version_in(ImageReference.parse(image).tag)
+    return version.series if version else None
+
+
+def first_etcd_series(config: ClusterConfig, version: Version) -> str:
+    return series_of(config.system_images.overrides().get("etcd", "")) or catalogue.etcd_series(version)
+
+
+def next_etcd_series(
+    current: str, wanted: str, running: Collection[Version], obstacle: str | None
+) -> tuple[str, str | None]:
+    """The etcd minor for this run, and why it is not yet the wanted one. It rises by one at most, and never falls."""
+    major, minor = map(int, current.split("."))
+    if (major, minor) >= tuple(map(int, wanted.split("."))):
+        return current, None
+    if obstacle:
+        return current, obstacle
+    if min(running) < (stone := _ETCD_STEPPING_STONES.get(current, min(running))):
+        return current, f"every member must run {stone} or later first, which this run sees to"
+    return f"{major}.{minor + 1}", None

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from kdeploy.catalogue import Version
+from kdeploy.catalogue import Version, advised_containerd, version_in
 from kdeploy.config import ClusterConfig, Node
 from kdeploy.desired.host import TUNNEL
 from kdeploy.errors import KdeployError
+from kdeploy.observed import links_in
 from kdeploy.preflight import firewall, ports
 from kdeploy.preflight.findings import FOREIGN, Finding
 from kdeploy.preflight.fitness import DockerSeen, Fitness, version_of
@@ -18,7 +19,10 @@ _GIB = 1 << 20  # in df's blocks
 _CONTROLLERS = ("cpu", "cpuset", "memory", "pids")
 _SKEW_WARNING, _SKEW_ERROR = 2, 30
 _BACKDATED = 3600
-_TUNNELS = {"static": TUNNEL, "canal": "flannel.1", "flannel": "flannel.1"}
+_OLDEST_SUPPORTED_CONTAINERD = Version(1, 7, 0)
+_FIRST_TO_PIN_IMAGES = Version(1, 6, 22)
+# x86-64-v2, as /proc/cpuinfo names its parts.
+_SECOND_LEVEL = ("cx16", "lahf_lm", "popcnt", "pni", "ssse3", "sse4_1", "sse4_2")
 
 Verdict = tuple[Literal["error", "warning"], str, str]
 """The level, the message and the remedy."""
@@ -32,6 +36,8 @@ class Subject:
     host: Fitness
     fleet: Mapping[str, Fitness]
     """Every host that was read, by node name."""
+    running: Version | None = None
+    """The version of a cluster that exists."""
 
     @property
     def addresses(self) -> dict[str, str]:
@@ -44,6 +50,15 @@ class Subject:
     def missing_modules(self) -> list[str]:
         unused = () if ports.overlay(self.config) == "vxlan" else ("vxlan",)
         return [name for name in self.host.words("missing_modules") if name not in unused]
+
+    @property
+    def lacks_proxy(self) -> bool:
+        proxy, docker = self.config.proxy, self.host.docker
+        return (
+            bool(proxy and (proxy.http or proxy.https))
+            and isinstance(docker, DockerSeen)
+            and not docker.has_proxy
+        )
 
     @property
     def refuses_its_swap(self) -> bool:
@@ -117,17 +132,26 @@ def _docker_version(s: Subject) -> Iterator[Verdict]:
 
 
 def _containerd_version(s: Subject) -> Iterator[Verdict]:
-    found = version_of(s.host.text("containerd_version"))
+    found, advised = version_in(s.host.text("containerd_version")), advised_containerd(s.version)
     if not found:
         if isinstance(s.host.docker, DockerSeen):
             yield "error", "it has no containerd on the PATH", "Install the system's or Docker's packages."
-    elif found < (1, 6):
-        yield "error", f"containerd {found[0]}.{found[1]} is too old", "Install containerd 1.6 or newer."
-    elif found < (wanted := (2, 2) if s.version.minor >= 36 else (1, 7) if s.version.minor >= 35 else (1, 6)):
+        return
+    if found < (1, 6, 0):
+        yield "error", f"containerd {found} is too old", "Install containerd 1.6 or newer."
+        return
+    faults = ["is out of support"] if found < _OLDEST_SUPPORTED_CONTAINERD else []
+    wanted = next((version for version in advised if version[:2] >= found[:2]), found)
+    if found < wanted:
+        faults.append(f"is older than the {wanted} that is advised for Kubernetes {s.version.series}")
+    if found < _FIRST_TO_PIN_IMAGES:
+        faults.append("lets the kubelet collect images that came from a bundle")
+    if faults:
+        least = next(version for version in advised if version >= max(wanted, _OLDEST_SUPPORTED_CONTAINERD))
         yield (
             "warning",
-            f"containerd {found[0]}.{found[1]} is not among those advised for Kubernetes {s.version.series}",
-            f"Install containerd {wanted[0]}.{wanted[1]} or newer.",
+            f"containerd {found} {' and '.join(faults)}",
+            f"Install containerd {least} or newer; Docker's own repository has it as containerd.io.",
         )
 
 
@@ -146,9 +170,33 @@ def _cgroups(s: Subject) -> Iterator[Verdict]:
         yield "error", f"it lacks the cgroup controllers {', '.join(missing)}", f"Boot it with `{options}`."
     if s.version.minor >= 35 and s.host.text("cgroup") != "cgroup2fs":
         yield (
-            "warning",
-            "it uses cgroup v1, which Kubernetes has deprecated",
+            # kdeploy lets the kubelet start all the same, so a cluster that has come this far may go on.
+            "warning" if s.running and s.running.minor >= 35 else "error",
+            f"it uses cgroup v1, and Kubernetes {s.version.series} expects v2",
             "Boot it with `systemd.unified_cgroup_hierarchy=1`.",
+        )
+
+
+def _processor(s: Subject) -> Iterator[Verdict]:
+    flags, plugin = s.host.words("cpu_flags"), s.config.network.plugin
+    if plugin not in ("canal", "calico") or s.host.text("architecture") != "x86_64" or not flags:
+        return
+    if missing := [flag for flag in _SECOND_LEVEL if flag not in flags]:
+        yield (
+            "error",
+            f"Calico needs x86-64-v2, and its processor, {s.host.text('cpu_model')}, lacks {', '.join(missing)}",
+            "Give the virtual machine the processor type `host` or `x86-64-v2`, or use `network.plugin: flannel`.",
+        )
+
+
+def _interface(s: Subject) -> Iterator[Verdict]:
+    network, links = s.config.network, links_in(s.host.text("addressed_links"))
+    if network.interface and network.interface not in (*links, *s.host.words("addresses")):
+        problem = "has no IPv4 address" if network.interface in s.host.words("links") else "does not exist"
+        yield (
+            "error",
+            f"the link {network.interface}, which `{network.plugin}_iface` names, {problem}",
+            f"Name one that every node has (here: {', '.join(links)}), or drop the option to use each node's address.",
         )
 
 
@@ -197,9 +245,10 @@ def _clock(s: Subject) -> Iterator[Verdict]:
 def _ports_free(s: Subject) -> Iterator[Verdict]:
     if s.host.is_ours:
         return
-    ingress = ports.ingress_ports(s.config, s.node)
+    ingress, network = ports.ingress_ports(s.config, s.node), s.config.network
+    tunnel = {"static": TUNNEL, "calico": "vxlan.calico"}.get(network.plugin, network.flannel_tunnel)
     for port in (*ports.ports_of(s.config, s.node), *ingress):
-        if port.protocol == "udp" and _TUNNELS.get(s.config.network.plugin) in s.host.words("links"):
+        if port.protocol == "udp" and tunnel in s.host.words("links"):
             continue  # the network takes its own old device over
         if (program := s.host.listener(port.protocol, port.number)) is not None:
             yield (
@@ -253,12 +302,17 @@ def _selinux(s: Subject) -> Iterator[Verdict]:
 def _firewall(s: Subject) -> Iterator[Verdict]:
     if kind := s.host.text("firewall"):
         commands = "".join(f"\n    {line}" for line in firewall.opening(kind, s.config, s.node, s.addresses))
-        yield "warning", f"{kind} is on", f"`kdeploy prepare --firewall` opens what is needed:{commands}"
+        remedy = f"`kdeploy prepare --firewall` opens what is needed:{commands}"
+        if s.host.firewall_rules and (
+            port := firewall.closed_to_pods(s.host.firewall_rules, s.config, s.node)
+        ):
+            yield "error", f"{kind} is on, and keeps pods from port {port}", remedy
+        else:
+            yield "warning", f"{kind} is on", remedy
 
 
 def _proxy(s: Subject) -> Iterator[Verdict]:
-    proxy, docker = s.config.proxy, s.host.docker
-    if proxy and (proxy.http or proxy.https) and isinstance(docker, DockerSeen) and not docker.has_proxy:
+    if s.lacks_proxy:
         yield "warning", "`proxy` is set, but Docker, which pulls kdeploy's images, has none", _PREPARE
 
 
@@ -271,7 +325,9 @@ _CHECKS = {
     "containerd-version": _containerd_version,
     "snap-docker": _snap_docker,
     "cgroups": _cgroups,
+    "processor": _processor,
     "modules": _modules,
+    "interface": _interface,
     "swap": _swap,
     "disk": _disk,
     "clock": _clock,

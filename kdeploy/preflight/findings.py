@@ -1,7 +1,7 @@
 """The checks' names, and what they report."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from kdeploy.errors import InputError, KdeployError, RefusedError
@@ -14,7 +14,9 @@ SKIPPABLE = (
     "containerd-version",
     "snap-docker",
     "cgroups",
+    "processor",
     "modules",
+    "interface",
     "swap",
     "disk",
     "clock",
@@ -25,10 +27,12 @@ SKIPPABLE = (
     "selinux",
     "firewall",
     "proxy",
+    "registry",
 )
 PORT_CHECKS = ("ports-free", "ports-open")
 SSH = "ssh"
 FOREIGN = "foreign"
+REGISTRY = "registry"
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,11 @@ class CheckResult:
     @property
     def errors(self) -> tuple[Finding, ...]:
         return tuple(finding for finding in self.findings if finding.level == "error")
+
+    def excusing(self, *checks: str) -> "CheckResult":
+        """With the errors of these checks as warnings."""
+        found = (replace(f, level="warning") if f.check in checks else f for f in self.findings)
+        return replace(self, findings=tuple(found))
 
     def require(self) -> None:
         """Raises one error that lists every failed check."""

@@ -1,5 +1,7 @@
-"""The commands that open a node's ports in firewalld or ufw. Each is safe to repeat."""
+"""firewalld and ufw: whether they admit pods, and the commands that open a node's ports."""
 
+import ipaddress
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from shlex import join
@@ -7,6 +9,35 @@ from shlex import join
 from kdeploy.config import ClusterConfig, Node, Role
 from kdeploy.desired import layout
 from kdeploy.preflight import ports
+
+# firewalld answers the first two questions to any user.
+QUESTIONS = {
+    "firewalld": 'zone=$(firewall-cmd --get-default-zone) && echo "default zone $zone" && '
+    "firewall-cmd --get-active-zones && { firewall-cmd --list-all 2>/dev/null || true; }",
+    "ufw": "ufw status verbose",
+}
+_ADMITS_ALL = re.compile(r"^default zone trusted$|target: ACCEPT|allow \(incoming\)|^Status: inactive", re.M)
+_NAMED_PORTS = {layout.API_PORT: r"kube-(api|control-plane)", 10250: r"kubelet|kube-worker"}
+
+
+def closed_to_pods(rules: str, config: ClusterConfig, node: Node) -> int | None:
+    """The port that pods must reach on their own host, if nothing in the answer to QUESTIONS lets them."""
+    port = layout.API_PORT if Role.CONTROLPLANE in node.roles else 10250
+    pods = ipaddress.IPv4Network(config.services.kube_controller.cluster_cidr)
+    rules = re.sub(r"(?m)^.*\b(DENY|REJECT|FWD)\b.*$", "", rules)
+    sources = (
+        ipaddress.IPv4Network(text, strict=False) for text in re.findall(r"\d+(?:\.\d+){3}/\d+", rules)
+    )
+    spans = re.findall(r"(?<![\d.])(\d+)(?:[-:](\d+))?(?![\d.])", rules)
+    is_open = any(int(first) <= port <= int(last or first) for first, last in spans)
+    if (
+        is_open
+        or any(map(pods.subnet_of, sources))
+        or _ADMITS_ALL.search(rules)
+        or re.search(_NAMED_PORTS[port], rules)
+    ):
+        return None
+    return port
 
 
 def opening(firewall: str, config: ClusterConfig, node: Node, addresses: Mapping[str, str]) -> list[str]:
@@ -26,8 +57,7 @@ def opening(firewall: str, config: ClusterConfig, node: Node, addresses: Mapping
         for peer in peers:
             if peer.roles & callers and (str(port.number), port.protocol) not in public:
                 private[addresses[peer.name], port.protocol].append(str(port.number))
-    has_ipip = config.network.plugin == "calico" or ports.overlay(config) == "ipip"
-    ipip = [addresses[peer.name] for peer in peers if has_ipip]
+    ipip = [addresses[peer.name] for peer in peers if ports.overlay(config) == "ipip"]
     ranges = [services.kube_controller.cluster_cidr, services.kube_api.service_cluster_ip_range]
     return (_ufw if firewall == "ufw" else _firewalld)(public, private, ipip, ranges)
 

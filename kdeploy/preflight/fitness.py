@@ -18,6 +18,7 @@ class DockerSeen:
     has_proxy: bool = False
     strangers: tuple[str, ...] = ()
     """Containers that have a component's name, and that kdeploy did not make."""
+    images: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Fitness:
     clock: tuple[float, float] = (0.0, 0.0)
     """The least and the most that the host's clock can be ahead of the operator's, in seconds."""
     labelled: bool = False
+    firewall_rules: str = ""
+    """What its firewall says of itself; empty where that could not be read."""
 
     def text(self, key: str) -> str:
         return self.values.get(key, "").strip()

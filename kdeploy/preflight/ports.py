@@ -10,6 +10,7 @@ from kdeploy.desired.inputs import port_of
 
 _EVERYONE = frozenset(Role)
 _NEIGHBOURS = 2
+_HEALTH_PORTS = {"canal": (9099, layout.CANAL_FLANNEL_HEALTH_PORT), "calico": (9099,), "flannel": (8081,)}
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ def ports_of(config: ClusterConfig, node: Node) -> list[Port]:
         Port(port_of(services.kubelet, "healthz-port", 10248), "the kubelet's health"),
         Port(port_of(services.kubeproxy, "metrics-bind-address", 10249), "kube-proxy's metrics"),
         Port(port_of(services.kubeproxy, "healthz-bind-address", 10256), "kube-proxy's health"),
+        *(Port(number, "the network's health") for number in _HEALTH_PORTS.get(config.network.plugin, ())),
         *_pod_network(config),
     ]
 
@@ -69,9 +71,10 @@ def ingress_ports(config: ClusterConfig, node: Node) -> list[Port]:
 def overlay(config: ClusterConfig) -> str | None:
     """How pod traffic is wrapped between hosts: a flannel back end's name, or None."""
     network = config.network
-    if network.plugin in ("canal", "flannel"):
-        backend = network.options.get(f"{_flannel_prefix(config)}_backend_type", "vxlan")
-        return None if backend == "host-gw" else backend
+    if network.uses_flannel:
+        return None if network.flannel_backend == "host-gw" else network.flannel_backend
+    if network.plugin == "calico":
+        return network.calico_backend
     return "vxlan" if network.plugin == "static" and network.static_backend == "vxlan" else None
 
 
@@ -96,16 +99,10 @@ def external_etcd(config: ClusterConfig) -> list[tuple[str, int]]:
 
 def _pod_network(config: ClusterConfig) -> list[Port]:
     network, kind = config.network, overlay(config)
-    if network.plugin == "calico":
+    if network.plugin == "calico" and kind == "ipip":
         return [Port(179, "Calico's BGP", _EVERYONE, mesh=True)]
     if not (default := {"vxlan": 8472, "wireguard": 51820, "udp": 8285}.get(kind or "")):
         return []
-    if network.plugin == "static":
-        number = network.static_vxlan_port
-    else:
-        number = int(network.options.get(f"{_flannel_prefix(config)}_backend_port", default))
+    own = {"static": network.static_vxlan_port, "calico": 4789}
+    number = own.get(network.plugin) or int(network.flannel_option("port") or default)
     return [Port(number, "pod traffic", _EVERYONE, "udp", mesh=True)]
-
-
-def _flannel_prefix(config: ClusterConfig) -> str:
-    return "canal_flannel" if config.network.plugin == "canal" else "flannel"

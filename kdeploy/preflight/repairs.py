@@ -10,7 +10,13 @@ from kdeploy.preflight.checks import Subject
 from kdeploy.preflight.fitness import DockerSeen
 
 DOCKER_REPOSITORY = "https://download.docker.com/linux"
-_APT = "DEBIAN_FRONTEND=noninteractive apt-get -q -y -o DPkg::Lock::Timeout=300"
+_APT = "patiently apt-get -q -y -o DPkg::Lock::Timeout=300"
+# That timeout covers dpkg's lock alone. A host that has just booted often holds those of the lists and downloads.
+_PATIENTLY = (
+    'patiently() { end=$(($(date +%s) + 600)); until said=$(DEBIAN_FRONTEND=noninteractive "$@" 2>&1); do '
+    "echo \"$said\" | grep -qE 'Could not get lock|lock was locked|locked by another' && "
+    '[ "$(date +%s)" -lt "$end" ] || { echo "$said"; return 1; }; sleep 1; done; }'
+)
 _PROXY_DROP_IN = "/etc/systemd/system/docker.service.d/kdeploy-proxy.conf"
 _PROXY_FILE = "/etc/docker/kdeploy-proxy.env"
 # Each tool's package on Debian and on RHEL.
@@ -65,8 +71,8 @@ def _packages(subject: Subject, repository: str) -> list[Repair]:
             # From Debian 13 the client is a package of its own.
             names += ["docker.io", "$(apt-cache pkgnames docker-cli | grep -x docker-cli)"]
         # dpkg first finishes what an interrupted run left; apt reports it if that was needed and failed.
-        finish = "DEBIAN_FRONTEND=noninteractive dpkg --configure -a || true"
-        commands = [finish, f"{_APT} update", f"{_APT} install {' '.join(names)}"]
+        finish = "patiently dpkg --configure -a || true"
+        commands = [_PATIENTLY, finish, f"{_APT} update", f"{_APT} install {' '.join(names)}"]
     elif {"rhel", "centos", "fedora"} & set(family) and family[0] != "amzn":
         names, commands = sorted({_PACKAGES[tool][1] for tool in tools}), []
         if lacks_docker:

@@ -14,7 +14,7 @@ import requests
 from requests.adapters import HTTPAdapter
 from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
-from kdeploy.errors import KdeployError, TransientError
+from kdeploy.errors import KdeployError, RateLimitedError, TransientError
 from kdeploy.image_reference import DOCKER_HUB, ImageReference
 
 INDEXES = (
@@ -31,7 +31,6 @@ _REMEDIES = {
     401: _LOGIN,
     403: _LOGIN,
     404: "Check `system_images` and `kubernetes_version`.",
-    429: "Log in under `private_registries`, or use a mirror.",
 }
 
 
@@ -148,7 +147,9 @@ class Repository:
                 raise self.failure("its token service gave no token", _LOGIN) from None
 
     def _require_success(self, response: requests.Response) -> None:
-        if (status := response.status_code) != 200:
+        if (status := response.status_code) == 429:
+            raise RateLimitedError(f"cannot fetch {self.image}: HTTP 429 {response.reason}")
+        if status != 200:
             remedy = _REMEDIES.get(status, "Check the registry.")
             raise self.failure(f"HTTP {status} {response.reason}", remedy, passing=status >= 500)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from kdeploy.config import ClusterConfig
-from kdeploy.errors import KdeployError, TransientError
+from kdeploy.errors import KdeployError, RateLimitedError, TransientError
 from kdeploy.events import Event, Listener, Notice, Waiting
 
 Value = TypeVar("Value")
@@ -14,6 +14,7 @@ Check = Callable[[], str | None]
 """Says why a condition does not hold yet, or returns None once it does."""
 
 TRIES = 4
+_LONGEST_PAUSE = 7  # doublings: 32 s
 _REPORT_EVERY = 10.0
 
 
@@ -46,16 +47,20 @@ class Control:
 
     def retry(self, work: Callable[[], Value]) -> Value:
         """Repeats work that failed in a way that can pass."""
-        for attempt in range(1, TRIES):
+        attempt, start = 0, time.monotonic()
+        while True:
             try:
                 return work()
             except TransientError as error:
-                if self.stopping.is_set():
+                attempt += 1
+                patient = (
+                    isinstance(error, RateLimitedError) and time.monotonic() - start < self._timeouts.pull
+                )
+                if self.stopping.is_set() or not (attempt < TRIES or patient):
                     raise
                 self.emit(Notice(f"trying again: {error.message}", error.node))
-                if self.stopping.wait(0.25 * 2**attempt):
+                if self.stopping.wait(0.25 * 2 ** min(attempt, _LONGEST_PAUSE)):
                     raise
-        return work()
 
     def wait(
         self,

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 from kdeploy.errors import RefusedError
 from kdeploy.state.model import Header, State
 
-FORMAT = 1
+FORMAT = 2
 CIPHER = "scrypt-aes-256-gcm"
 RECOVER = "Run `kdeploy state recover` to fetch the copy from the control-plane hosts."
 

@@ -108,6 +108,8 @@ class State(Record):
     encryption_keys: tuple[EncryptionKey, ...] = ()
     certificates: dict[str, KeyPair] = Field(default_factory=dict)
     etcd_cluster_id: str | None = None
+    etcd_series: str = "3.5"
+    """The minor of etcd that the cluster runs, or is moving to. Format 1 lacks it, and installed 3.5."""
     bastion_host_keys: dict[str, str] = Field(default_factory=dict)
     trusted_host_keys: dict[str, str] = Field(default_factory=dict)
     """Keys accepted with `trust`, by entry name, until `up` has met them."""

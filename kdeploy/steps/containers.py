@@ -1,6 +1,7 @@
 """Creates, starts, stops and reads Docker containers."""
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from shlex import quote
 from typing import Any
@@ -9,10 +10,15 @@ from kdeploy.clients.docker_api import DockerNotFoundError
 from kdeploy.clients.host import Host
 from kdeploy.desired import layout
 from kdeploy.desired.model import Container
+from kdeploy.observed import Facts
 from kdeploy.steps.context import Context
 from kdeploy.steps.files import replace_script
 
 STOP_SECONDS = 20
+_POD_SHARES_A_CORE = 1024
+_MOST_SHARES = 262144
+# The best that a pod gets is -997; the kubelet and the runtime have -999.
+_OOM_SCORE = -998
 _LOG_CONFIG = {"Type": "json-file", "Config": {"max-size": "20m", "max-file": "3"}}
 _FATAL = re.compile(
     r"^(Error:|error:|F\d{4} |panic:|flag provided|invalid value|nsenter:|exec |\[ALERT\])"
@@ -53,6 +59,8 @@ def launch(context: Context, node: str, spec: Container, *, restart: str = "alwa
     }
     if spec.host_namespaces:
         host_config |= dict.fromkeys(("PidMode", "UTSMode", "IpcMode", "CgroupnsMode"), "host")
+    if spec.outranks_pods:
+        host_config |= priority(host.docker.call(lambda client: client.info()), context.facts[node])
     config = {
         "Image": spec.image,
         "Entrypoint": list(spec.command[:1]),
@@ -70,6 +78,15 @@ def launch(context: Context, node: str, spec: Container, *, restart: str = "alwa
     }
     host.docker.call(lambda client: client.create_container_from_config(config, spec.name))  # type: ignore[no-untyped-call]
     start(host, spec.name)
+
+
+def priority(docker: Mapping[str, Any], facts: Facts) -> dict[str, Any]:
+    """A weight counts only among a cgroup's siblings, so the container goes to the top, beside that of all pods."""
+    return {
+        "CgroupParent": "-.slice" if docker.get("CgroupDriver") == "systemd" else "/",
+        "CpuShares": min(2 * _POD_SHARES_A_CORE * facts.cores, _MOST_SHARES),
+        "OomScoreAdj": _OOM_SCORE if facts.may_raise_limits else 0,
+    }
 
 
 def short_name(node: str) -> str:

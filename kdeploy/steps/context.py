@@ -9,6 +9,7 @@ from kdeploy.clients.host import Host
 from kdeploy.clients.kubernetes import KubernetesClient
 from kdeploy.config import ClusterConfig
 from kdeploy.desired.layout import DataPaths
+from kdeploy.observed import Facts
 from kdeploy.runner.control import Control
 from kdeploy.state.model import State
 from kdeploy.steps.ledger import Ledger
@@ -27,6 +28,7 @@ class Context:
     ledger: Ledger
     control: Control
     host_ids: Mapping[str, str]
+    facts: Mapping[str, Facts]
     drain: DrainOptions = DrainOptions()
     applying: threading.Lock = field(default_factory=threading.Lock)
 

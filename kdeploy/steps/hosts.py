@@ -2,8 +2,10 @@
 
 from shlex import quote
 
+from kdeploy.catalogue import resolve
 from kdeploy.clients.root_shell import HELPER_LABEL
 from kdeploy.desired import host, layout, runtime
+from kdeploy.desired.inputs import images_for
 from kdeploy.desired.model import File
 from kdeploy.plan.actions import ApplySetup, ClaimHost, CleanHost, SaveState, StopContainers, Uninstall
 from kdeploy.steps import containers
@@ -63,6 +65,7 @@ def clean_host(context: Context, node: str, action: CleanHost) -> None:
         runtime_unit=runtime.UNIT,
         helper_label=HELPER_LABEL,
         paths=context.paths,
+        kube_proxy=images_for(context.config, resolve(context.state.kubernetes_version))["kube_proxy"],
         host_id=action.host_id,
         keep_etcd_data=action.keep_etcd_data,
     )

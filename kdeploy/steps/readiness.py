@@ -5,7 +5,7 @@ from collections.abc import Collection
 from functools import partial
 
 from kdeploy import parallel
-from kdeploy.addons import placement, rollout
+from kdeploy.addons import placement, rollout, serving
 from kdeploy.config import Role
 from kdeploy.desired import layout
 from kdeploy.desired.model import Addon, NodeSpec
@@ -63,23 +63,24 @@ def wait_addons(
         return []
     nodes = context.control.obtain("the API to list Nodes", lambda: api.items(NODES), "component")
     usable = rollout.usable_nodes(nodes)
-    waiting: list[Json] = []
+    waiting: list[tuple[Json, str]] = []
     watches: dict[str, rollout.PodWatch] = defaultdict(lambda: rollout.PodWatch(api))
 
     def refresh() -> None:
-        ours = (live for live in rollout.live_workloads(api, kinds) if rollout.addon_of(live) in names)
-        waiting[:] = [live for live in ours if rollout.not_rolled_out(live, usable)]
+        ours = [live for live in rollout.live_workloads(api, kinds) if rollout.addon_of(live) in names]
+        problems = [rollout.not_rolled_out(live, usable) for live in ours]
+        if not any(problems):
+            problems = parallel.each(partial(rollout.unsteady, api), ours)
+        waiting[:] = [(live, problem) for live, problem in zip(ours, problems, strict=True) if problem]
 
     def check() -> str | None:
         refresh()
-        causes = [watches[rollout.label(live)].look(live) for live in waiting]
-        if not waiting:
-            return None
-        return "; ".join(filter(None, (rollout.not_rolled_out(waiting[0], usable), causes[0])))
+        causes = [watches[rollout.label(live)].look(live) for live, _ in waiting]
+        return "; ".join(filter(None, (waiting[0][1], causes[0]))) if waiting else None
 
     if obstacle := rollout.obstacle(context.config.network.plugin, nodes, whole):
         context.control.retry(refresh)
-        if pending := list(dict.fromkeys(map(rollout.addon_of, waiting))):
+        if pending := list(dict.fromkeys(rollout.addon_of(live) for live, _ in waiting)):
             context.control.warn(f"{', '.join(pending)}: applied, but pending, because {obstacle}")
         return pending
     watched = [
@@ -91,9 +92,28 @@ def wait_addons(
         if error.code == "timeout" and waiting:
             # In place of the API server's log, which says nothing about a pod.
             error.message = error.message.partition("\n")[0]
-            error.message += "".join(rollout.explain(api, live) for live in waiting[:3])
+            error.message += "".join(rollout.explain(api, live) for live, _ in waiting[:3])
         raise
+    for service in (body for addon in addons for body in placement.of_kind(addon.objects, "APIService")):
+        _wait_served(context, specs, service)
     return []
+
+
+def _wait_served(context: Context, specs: Collection[NodeSpec], service: Json) -> None:
+    monitoring, nodes = context.config.monitoring, [spec.record.name for spec in specs]
+    is_metrics = service["spec"].get("group") == serving.METRICS and monitoring.provider != "none"
+
+    def wait(node: str) -> None:
+        api = context.clients.api_on(node)
+
+        def check() -> str | None:
+            return serving.not_served(api, service) or (
+                serving.missing_metrics(api, monitoring, nodes) if is_metrics else None
+            )
+
+        context.control.wait(f"its API server to serve {service['metadata']['name']}", check, "addons", node)
+
+    parallel.each(wait, [spec.record.name for spec in specs if layout.API_SERVER in spec.containers])
 
 
 def _not_leading(context: Context, name: str, nodes: list[str]) -> str | None:

@@ -5,7 +5,7 @@ from shlex import join
 from typing import Any
 
 from kdeploy import parallel
-from kdeploy.catalogue import Version
+from kdeploy.catalogue import Version, version_in
 from kdeploy.clients.host import Host
 from kdeploy.desired import layout
 from kdeploy.desired.model import Container
@@ -39,7 +39,7 @@ def try_restarts(context: Context, plan: Plan) -> None:
 
 
 def etcd_version(host: Host, image: str) -> Version | None:
-    return versions.version_in(_run(host, image, ("/usr/local/bin/etcd", "--version"))[1])
+    return version_in(_run(host, image, ("/usr/local/bin/etcd", "--version"))[1])
 
 
 def judge(name: str, status: int, output: str, node: str) -> None:
@@ -71,7 +71,7 @@ def _try(context: Context, node: str, spec: Container) -> None:
         images.fetch(host, spec.image, context.config)
     status, output = _run(host, spec.image, _command(spec))
     judge(spec.name, status, output, node)
-    if spec.name == layout.ETCD and (target := versions.version_in(output)):
+    if spec.name == layout.ETCD and (target := version_in(output)):
         # The plan could judge only the image's tag.
         versions.check_etcd_step(context.clients.etcd_versions(), target)
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from ruamel.yaml import YAML
 
+from kdeploy.addons import manifests
 from kdeploy.lab import Lab, Layout, debian, network
 
 ALL_ROLES = ("controlplane", "etcd", "worker")
@@ -123,12 +124,17 @@ class Harness(Lab):
 
 
 @contextmanager
-def booted(directory, nodes=3, workers=0, spare=0, bare=0, preload=True, kubernetes=None, as_rke=False):
+def booted(
+    directory, nodes=3, workers=0, spare=0, bare=0, preload=True, kubernetes=None, as_rke=False, **images
+):
     """Hosts and a cluster.yml, with nothing deployed unless `as_rke`. One lab runs at a time."""
-    lab = Harness(directory)
+    lab, layout = Harness(directory), Layout(nodes, workers, spare, bare)
     try:
-        up = lab.up_as_rke if as_rke else lab.up
-        up(Layout(nodes, workers, spare, bare), kubernetes, preload=preload)
+        if as_rke:
+            lab.up_as_rke(layout, kubernetes, preload=preload)
+        else:
+            for path in lab.up(layout, kubernetes, preload=preload, **images).manifests:
+                manifests.remember(path.read_bytes())
         yield lab
     finally:
         lab.down()

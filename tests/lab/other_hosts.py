@@ -19,10 +19,15 @@ def with_kernel():
     return debian.host_system(print, more_packages="linux-image-cloud-amd64 udev") / "docker"
 
 
+def with_firewalls():
+    return debian.host_system(print, more_packages="firewalld ufw") / "docker"
+
+
 def build():
     """Downloads, so it must come before the tests lose their network."""
     forky()
     with_kernel()
+    with_firewalls()
 
 
 def new_host(lab, image):
@@ -30,6 +35,22 @@ def new_host(lab, image):
     host = Host(lab.host("n1").workspace, len(lab.hosts) + 1, image)
     disk.create(host.disk, host.name, image, host.workspace, None)
     return host
+
+
+def over_ssh(lab, host, command):
+    options = (
+        "-oBatchMode=yes",
+        "-oConnectTimeout=20",
+        "-oStrictHostKeyChecking=no",
+        "-oUserKnownHostsFile=/dev/null",
+    )
+    return run(
+        ["ssh", "-F", "none", *options, "-i", lab.ssh_key, f"{lab.user}@{host.address}", command]
+    ).stdout
+
+
+def entry(lab, host, roles):
+    return lab.node("n1", roles) | {"address": host.address, "hostname_override": host.name}
 
 
 def with_forkys_docker(lab):

@@ -6,7 +6,7 @@ import ssl
 
 import pytest
 
-from tests.lab import traefik
+from kdeploy.lab import extras
 from tests.lab.harness import eventually
 from tests.lab.workloads import apply, deployment, failed, planned, pod_spec, running_pod, up
 
@@ -107,8 +107,8 @@ def reasons(lab):
 
 @pytest.fixture(scope="module")
 def lab(boot_for_module):
-    image = traefik.publish()
     lab = boot_for_module(nodes=1, workers=1)
+    image = extras.with_traefik(lab.build(), print).images["traefik"]
     (lab.directory / "manifests").mkdir()
     with lab.edit() as config:
         config["system_images"]["traefik"] = image

@@ -11,6 +11,7 @@ from kdeploy import catalogue
 from kdeploy.addons import networks, placement
 from kdeploy.config import ClusterConfig, Role, read_text
 from kdeploy.desired import node_object
+from kdeploy.desired.inputs import images_for
 from tests.lab.harness import eventually
 from tests.lab.workloads import apply, failed, planned, refused, state_of, up
 
@@ -69,7 +70,9 @@ def settings(plugin):
 def patched(lab, plugin):
     file = {"nodes": [lab.node("n1")], "network": settings(plugin)}
     file["private_registries"] = [{"url": lab.registry, "is_default": True}]
-    return networks.objects(read_text(json.dumps(file)).require("cluster.yml"), [1500])
+    config = read_text(json.dumps(file)).require("cluster.yml")
+    found = networks.objects(config, images_for(config, catalogue.default_version()), [1500])
+    return [body for body in found if body["kind"] != "IPPool"]  # kubectl would not wait for its CRD
 
 
 def apply_beside(lab, plugin):

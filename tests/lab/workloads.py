@@ -174,3 +174,20 @@ def writing_from(lab, worker):
     stored = lab.kubectl_json("get", "configmaps", "-l", "write")["items"]
     assert set(acknowledged) <= {int(item["metadata"]["labels"]["write"]) for item in stored}
     lab.kubectl("delete", "--raw", "/api/v1/namespaces/default/configmaps?labelSelector=write")
+
+
+def verified(lab):
+    """The names of the checks that passed. None may fail."""
+    checks = lab.kdeploy("verify", "--output=json").json["checks"]
+    return {check["name"] for check in checks if check["outcome"] == "passed"}
+
+
+def etcd_versions(lab):
+    return [member["version"] for member in lab.kdeploy("status", "--output=json").json["etcd"]]
+
+
+def other_findings(checked):
+    """Debian's containerd is older than the one that is advised, which every check of a lab host says."""
+    return [
+        f for f in checked.json["findings"] if (f["check"], f["level"]) != ("containerd-version", "warning")
+    ]

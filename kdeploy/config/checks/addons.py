@@ -11,7 +11,7 @@ _NO_FLEX_VOLUME = "Calico no longer has a FlexVolume driver"
 _WITHOUT_EFFECT = {
     "canal_flex_volume_plugin_dir": _NO_FLEX_VOLUME,
     "calico_flex_volume_plugin_dir": _NO_FLEX_VOLUME,
-    "calico_cloud_provider": "Calico uses IP-in-IP in every cloud",
+    "calico_cloud_provider": "`calico_backend` chooses the tunnel, in every cloud",
 }
 
 

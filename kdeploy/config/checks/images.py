@@ -1,7 +1,9 @@
 """The Kubernetes version, `system_images` and registries."""
 
 from collections.abc import Iterator
+from datetime import date
 
+from kdeploy import catalogue
 from kdeploy.config.model import ClusterConfig, supported_version
 from kdeploy.config.problems import Kind, Problem, closest, error, warning
 from kdeploy.config.registries import RKE_IMAGE_KEYS, image_keys
@@ -19,6 +21,20 @@ def check_version(config: ClusterConfig) -> Iterator[Problem]:
         supported_version(tagged)
     except ValueError as failure:
         yield error(key, f"its tag sets the version, and {failure}", Kind.UNSUPPORTED)
+
+
+def end_of_life(config: ClusterConfig, today: date) -> list[Problem]:
+    """Only `init` and `validate` say this, so it is not among the checks that every command makes."""
+    chosen = config.kubernetes_version
+    series = (catalogue.resolve(chosen) if chosen else catalogue.default_version()).series
+    releases = {release.minor: release for release in catalogue.releases()}
+    if not releases[series].has_ended(today):
+        return []
+    message = (
+        f"Kubernetes {series}{'' if chosen else ', the default,'} reached its end of life on "
+        f"{releases[series].end_of_life}; `kdeploy versions` shows which minors are supported and which have run"
+    )
+    return [warning("kubernetes_version", message)]
 
 
 def check_system_images(config: ClusterConfig) -> Iterator[Problem]:

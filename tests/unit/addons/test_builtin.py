@@ -1,13 +1,13 @@
 import json
+import subprocess
 
 import pytest
 
 from kdeploy import catalogue
-from kdeploy.addons import placement, releases
+from kdeploy.addons import placement
 from kdeploy.addons.builtin import addon_images
 from kdeploy.addons.dns import replica_count
 from kdeploy.config.addons import LinearAutoscaler
-from kdeploy.config.registries import ADDON_IMAGE_KEYS
 from kdeploy.errors import InputError
 from tests.unit.addons.helpers import STATIC, addons_of, cache_upstream, container, only, variables
 from tests.unit.config.helpers import NODE, config_of, problems_of
@@ -19,10 +19,6 @@ ingress: {provider: nginx, default_backend: true}
 private_registries: [{url: registry.test/mirror, is_default: true}]
 system_images: {flannel: own.test/flannel:1, canal_node: own.test/node:1, calico_cni: own.test/cni:1}
 """
-
-
-def test_every_image_has_a_key_in_the_cluster_file():
-    assert set(ADDON_IMAGE_KEYS) == set(releases.upstream_images())
 
 
 @pytest.mark.parametrize("plugin", ["canal", "calico", "flannel"])
@@ -170,3 +166,52 @@ def test_a_missing_manifest_stops_up_and_not_a_removal():
 )
 def test_a_setting_that_cannot_be_honoured_is_reported(text, level):
     assert [problem.level for problem in problems_of(NODE + text)] == [level]
+
+
+def pools(addon):
+    return [body["spec"] for body in placement.of_kind(addon.objects, "IPPool")]
+
+
+def test_canals_pool_is_the_clusters_range():
+    cache_upstream()
+    canal = addons_of(RANGE)["canal"]
+    assert variables(container(canal, "calico-node"))["CALICO_IPV4POOL_CIDR"] == "10.80.0.0/14"
+    assert [(pool["cidr"], pool["ipipMode"]) for pool in pools(canal)] == [("10.80.0.0/14", "Never")]
+
+
+def test_calicos_pool_is_left_alone_until_a_back_end_is_chosen():
+    cache_upstream()
+    assert pools(addons_of("network: {plugin: calico}")["calico"]) == []
+    calico = addons_of("network: {plugin: calico, options: {calico_backend: vxlan}}")["calico"]
+    assert [(pool["ipipMode"], pool["vxlanMode"]) for pool in pools(calico)] == [("Never", "Always")]
+    assert only(calico, "ConfigMap")["data"]["calico_backend"] == "vxlan"
+    assert container(calico, "calico-node")["readinessProbe"]["exec"]["command"][1:] == ["-felix-ready"]
+
+
+@pytest.mark.parametrize(
+    ("image", "probed"), [("", True), ("own.test/flannel:v0.29.0", True), ("own.test/flannel:v0.24.4", False)]
+)
+def test_canals_flanneld_is_probed_where_it_can_answer(image, probed):
+    cache_upstream()
+    canal = addons_of(f"system_images: {{canal_flannel: '{image}'}}")["canal"]
+    assert ("readinessProbe" in container(canal, "kube-flannel")) == probed
+    assert only(canal, "DaemonSet")["spec"]["minReadySeconds"] > 0
+
+
+@pytest.mark.parametrize(
+    ("options", "left"),
+    [
+        ("{}", ["flannel.1"]),
+        ("{flannel_backend_vni: 7}", ["flannel.7"]),
+        ("{flannel_backend_type: host-gw}", []),
+    ],
+)
+def test_only_the_tunnel_in_use_stays(tmp_path, options, left):
+    cache_upstream()
+    flannel = addons_of(f"network: {{plugin: flannel, options: {options}}}")["flannel"]
+    (links := tmp_path / "links").mkdir()
+    for name in ("eth0", "flannel.1", "flannel.7", "flannel-wg"):
+        (links / name).touch()
+    script = container(flannel, "remove-old-tunnels")["command"][-1].replace("/sys/class/net", str(links))
+    subprocess.run(["sh", "-ec", f'ip() {{ rm "$3"; }}\n{script}'], check=True)
+    assert sorted(path.name for path in links.iterdir()) == ["eth0", *left]

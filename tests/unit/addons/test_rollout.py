@@ -1,3 +1,4 @@
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -105,3 +106,58 @@ def test_a_pod_that_an_old_one_repelled_is_scheduled_afresh(watch, cause, delete
     assert not watch.deleted
     watch(1 + rollout.SCHEDULING_PATIENCE, repelled)
     assert len(watch.deleted) == deleted
+
+
+NOW = datetime(2026, 1, 1, tzinfo=UTC)
+
+
+def running(age, restarts=0, lasted=None, probed=False):
+    def ago(seconds):
+        return (NOW - timedelta(seconds=seconds)).isoformat()
+
+    status = {
+        "name": "main",
+        "ready": True,
+        "restartCount": restarts,
+        "state": {"running": {"startedAt": ago(age)}},
+    }
+    if lasted is not None:
+        status["lastState"] = {"terminated": {"startedAt": ago(100 + lasted), "finishedAt": ago(100)}}
+    container = {"name": "main"} | ({"readinessProbe": {}} if probed else {})
+    ready = [{"type": "Ready", "status": "True"}]
+    found = pod("") | {
+        "spec": {"containers": [container]},
+        "status": {"phase": "Running", "containerStatuses": [status], "conditions": ready},
+    }
+    return SimpleNamespace(
+        server_time=NOW,
+        items=lambda path: [found] if "/pods" in path else [],
+        text=lambda path: "no such link" if "previous" in path else "starting",
+    )
+
+
+@pytest.mark.parametrize(
+    ("api", "steady"),
+    [
+        (running(1), False),
+        (running(6), True),
+        (running(1, probed=True), True),
+        (running(1, restarts=1, probed=True), False),
+        (running(15, restarts=3, lasted=20), False),
+        (running(26, restarts=3, lasted=20), True),
+        (running(6, restarts=1, lasted=86400), True),
+    ],
+)
+def test_a_ready_container_counts_once_it_has_lasted(api, steady):
+    assert (rollout.unsteady(api, deployment()) is None) == steady
+
+
+def test_the_container_that_restarted_is_quoted_though_it_is_ready_now():
+    assert "main's log:\n  no such link" in rollout.explain(running(1, restarts=2), deployment())
+
+
+def test_a_rate_limit_is_left_to_the_kubelets_own_tries(watch):
+    limited = pod("ErrImagePull", "429 Too Many Requests - Server message: toomanyrequests: rate limit")
+    watch(0)
+    watch(2, limited)
+    assert "toomanyrequests" in watch(3 + rollout.PULL_PATIENCE, limited)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from kdeploy import catalogue
 from kdeploy.config import Taint
 from kdeploy.desired import node, node_object
 from kdeploy.desired.inputs import ClusterInputs, NodeInputs
@@ -13,6 +14,7 @@ from kdeploy.observed import Facts, HostSeen
 from kdeploy.operations.next_state import with_nodes, with_settings
 from kdeploy.pki.certificates import load_certificate
 from kdeploy.plan.roster import Listing
+from kdeploy.steps.containers import priority
 from tests.unit.plan.world import config_for
 
 HOSTILE = "a b 'c' \"d\" $(touch x) {{ 7 * 7 }}"
@@ -123,3 +125,39 @@ def test_a_new_node_has_the_address_that_its_kubelet_will_report():
 )
 def test_an_address_that_something_else_chooses_is_left_out(settings):
     assert "status" not in node_object.new_node(describe(**settings).node_object)
+
+
+def test_others_drop_ins_reach_the_runtime_and_undo_nothing_of_ours():
+    cri = {"sandbox_image": "theirs", "containerd": {"runtimes": {"nvidia": {"runtime_type": "x"}}}}
+    drop_ins = {"a.toml": {"root": "/var/lib/containerd", "plugins": {"io.containerd.grpc.v1.cri": cri}}}
+
+    def settings(major):
+        spec = describe(facts={"containerd_major": major, "runtime_drop_ins": drop_ins})
+        return tomllib.loads(content(spec.setups["runtime"], "config.toml"))
+
+    merged = settings(1)["plugins"]["io.containerd.grpc.v1.cri"]
+    assert set(merged["containerd"]["runtimes"]) == {"nvidia", "runc"}
+    assert "pause" in merged["sandbox_image"]
+    assert (settings(1)["root"], settings(1)["imports"]) == ("/var/lib/kdeploy/containerd", [])
+    assert settings(2)["imports"] == ["/etc/containerd/conf.d/*.toml"]
+
+
+@pytest.mark.parametrize("release", catalogue.releases(), ids=lambda release: release.minor)
+def test_each_minor_gets_the_flags_that_it_has(release):
+    containers = describe(kubernetes_version=release.minor).containers
+    assert not [word for word in containers["kubelet"].command if word.startswith("--containerd")]
+    assert ("--proxy-mode=iptables" in containers["kube-proxy"].command) == (release.minor >= "1.37")
+    assert f":v3.{6 if release.minor >= '1.34' else 5}." in containers["etcd"].image
+
+
+@pytest.mark.parametrize(
+    ("driver", "facts", "expected"),
+    [
+        ("systemd", {"cores": 4}, ("-.slice", 8192, -998)),
+        ("cgroupfs", {"cores": 512, "may_raise_limits": False}, ("/", 262144, 0)),
+    ],
+)
+def test_the_control_plane_outranks_pods_as_far_as_the_host_allows(driver, facts, expected):
+    assert tuple(priority({"CgroupDriver": driver}, Facts("", **facts)).values()) == expected
+    ranked = {name for name, container in describe().containers.items() if container.outranks_pods}
+    assert ranked == {"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"}

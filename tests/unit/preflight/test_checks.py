@@ -31,6 +31,9 @@ FIT = {
 BARE = dict.fromkeys(("dockerd", "docker_cli", "docker_unit_known", "docker_unit", "groups"), "")
 DOCKER, NO_DOCKER = DockerSeen("26.1.5+dfsg1"), KdeployError("no docker")
 ROLES = (["etcd", "controlplane", "worker"], ["etcd"], ["worker"])
+CANAL = {"network": {"plugin": "canal"}}
+ON_ETH1 = {"network": {"plugin": "flannel", "options": {"flannel_iface": "eth1"}}}
+KVM64 = {"architecture": "x86_64", "cpu_model": "Common KVM processor", "cpu_flags": "fpu sse2 pni cx16"}
 STRICT_SWAP = {"services": {"kubelet": {"fail_swap_on": True}}}
 EXTERNAL = {"services": {"etcd": {"external_urls": ["https://192.0.2.9:2379"]}}}
 
@@ -64,9 +67,17 @@ def verdicts(of):
         (subject({"containerd_version": "containerd x 1.7.24~ds1"}, minor=36), "containerd-version warning"),
         (subject({"snap_docker": "yes"}), "snap-docker error"),
         (subject({"controllers": "cpuset cpu pids"}), "cgroups error"),
-        (subject({"cgroup": "tmpfs"}, minor=35), "cgroups warning"),
+        (subject({"cgroup": "tmpfs"}, minor=35), "cgroups error"),
+        (replace(subject({"cgroup": "tmpfs"}, minor=36), running=Version(1, 35, 0)), "cgroups warning"),
         (subject({"missing_modules": "vxlan"}), "modules error"),
         (subject({"missing_modules": "vxlan"}, settings={"network": {"plugin": "calico"}}), None),
+        (subject(KVM64), None),
+        (subject(KVM64, settings=CANAL), "processor error"),
+        (subject(KVM64 | {"cpu_flags": "cx16 lahf_lm popcnt pni ssse3 sse4_1 sse4_2"}, settings=CANAL), None),
+        (subject(KVM64 | {"architecture": "aarch64"}, settings=CANAL), None),
+        (subject({"addressed_links": "eth0=1500"}, settings=ON_ETH1), "interface error"),
+        (subject({"addressed_links": "eth0=1500 eth1=9000"}, settings=ON_ETH1), None),
+        (subject({"tcp": "127.0.0.1:9099 ;"}, settings=CANAL), "ports-free error"),
         (subject({"swap": "/swapfile"}), None),
         (subject({"boot_swap": "/swapfile"}, settings=STRICT_SWAP), "swap error"),
         (subject({"disks": "90000000 /;1000000 /var;"}), "disk error"),
@@ -184,3 +195,41 @@ def test_swap_lines_are_commented_out_once(tmp_path):
     ]
     subprocess.run(["sh", "-c", f"{edit}; {edit}"], check=True)
     assert fstab.read_text() == "UUID=1 / ext4 defaults 0 1\n#/swap.img\tnone\tswap\tsw 0 0\n"
+
+
+@pytest.mark.parametrize(
+    ("version", "minor", "said", "advised"),
+    [
+        ("1.6.20~ds1", 34, ["1.6.20 is out of support", "the 1.6.39", "from a bundle"], "1.7.28"),
+        ("1.6.39", 34, ["1.6.39 is out of support"], "1.7.28"),
+        ("1.7.24~ds1", 33, None, None),
+        ("1.7.24~ds1", 34, ["1.7.24 is older than the 1.7.28"], "1.7.28"),
+        ("v2.0.6", 35, ["the 2.1.5"], "2.1.5"),
+        ("v2.1.9", 37, ["the 2.2.0"], "2.2.0"),
+        ("v2.3.0", 34, None, None),
+    ],
+)
+def test_containerd_is_judged_by_its_patch(version, minor, said, advised):
+    found = checks.judge(subject({"containerd_version": f"containerd x {version} abc"}, minor=minor))
+    assert len(found) == bool(said)
+    for finding in found:
+        assert all(text in finding.message for text in said) and advised in finding.remedy
+
+
+@pytest.mark.parametrize(
+    ("rules", "level"),
+    [
+        ("", "warning"),
+        ("default zone public\npublic\n  interfaces: eth0\n  services: ssh", "error"),
+        ("default zone public\ntrusted\n  sources: 10.42.0.0/16 10.43.0.0/16", "warning"),
+        ("default zone public\ntrusted\n  sources: 10.42.1.0/24", "error"),
+        ("default zone public\n  services: ssh kube-apiserver", "warning"),
+        ("default zone trusted", "warning"),
+        ("Default: deny (incoming), allow (outgoing)\n22 ALLOW IN Anywhere", "error"),
+        ("Default: deny (incoming)\n6443/tcp DENY IN Anywhere", "error"),
+        ("Default: deny (incoming)\n6000:7000/tcp ALLOW IN Anywhere", "warning"),
+    ],
+)
+def test_a_firewall_is_an_error_once_it_is_seen_to_shut_pods_out(rules, level):
+    on = subject({"firewall": "firewalld"})
+    assert verdicts(replace(on, host=replace(on.host, firewall_rules=rules))) == [f"firewall {level}"]

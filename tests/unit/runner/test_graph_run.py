@@ -1,9 +1,10 @@
 import threading
+from contextlib import nullcontext
 from itertools import pairwise
 
 import pytest
 
-from kdeploy.errors import KdeployError, TransientError
+from kdeploy.errors import KdeployError, RateLimitedError, TransientError
 from kdeploy.events import StepFinished
 from kdeploy.plan.actions import ClaimHost
 from kdeploy.plan.graph import Graph
@@ -105,3 +106,17 @@ def test_waiting_for_room_is_on_the_critical_path(control):
         graph.add(node, ACTION, node)
     outcome = GraphRun(graph.finish(), lambda step: None, control, 1, ()).run()
     assert [step.node for step in Result(outcome.steps).critical_path] == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(("kind", "succeeds"), [(RateLimitedError, True), (TransientError, False)])
+def test_only_a_rate_limit_outlasts_the_usual_tries(control, monkeypatch, kind, succeeds):
+    pauses = []
+    monkeypatch.setattr(control.stopping, "wait", pauses.append)
+
+    def pull():
+        if len(pauses) < 9:
+            raise kind("later")
+
+    with nullcontext() if succeeds else pytest.raises(kind):
+        control.retry(pull)
+    assert pauses == [0.5, 1, 2, 4, 8, 16, 32, 32, 32][: 9 if succeeds else 3]

@@ -56,6 +56,15 @@ def test_format_1_opens_whole():
     assert restricted(loaded, written) == written
 
 
+def test_format_1_ran_etcd_3_5_and_is_written_again_as_format_2(path):
+    path.write_bytes(Path(__file__).with_name("format-1.json").read_bytes())
+    store = opened(path)
+    before = store.state
+    assert (store.header.format, before.etcd_series) == (1, "3.5")
+    store.save(before, "up")
+    assert (opened(path).header.format, opened(path).state) == (2, before)
+
+
 def test_previous_generations_are_kept_up_to_a_limit(path, state):
     store = opened(path)
     for _ in range(KEPT_GENERATIONS + 5):

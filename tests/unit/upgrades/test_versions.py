@@ -1,6 +1,6 @@
 import pytest
 
-from kdeploy.catalogue import Version
+from kdeploy.catalogue import Version, version_in
 from kdeploy.errors import RefusedError
 from kdeploy.operations.advice import removed_apis
 from kdeploy.operations.next_state import with_settings
@@ -66,17 +66,17 @@ def test_other_commands_never_raise_the_version(start, text, expected):
     ("running", "target", "problem"),
     [
         (["3.5.32"], "3.5.16", None),
-        (["3.5.32", "3.5.26"], "3.6.14", None),
+        (["3.5.32", "3.5.33"], "3.6.14", None),
         (["3.6.14", "3.5.32"], "3.5.32", None),
         ([], "3.7.0", None),
-        (["3.5.32", "3.5.16"], "3.6.14", "must reach 3.5.26"),
+        (["3.5.32", "3.5.31"], "3.6.14", "must reach 3.5.32"),
         (["3.6.5"], "3.7.1", "must reach 3.6.11"),
         (["3.6.14", "3.5.32"], "3.7.1", "skip"),
         (["3.6.14"], "3.5.32", "downgraded"),
     ],
 )
 def test_etcd_steps(running, target, problem):
-    arguments = map(versions.version_in, running), versions.version_in(target)
+    arguments = map(version_in, running), version_in(target)
     if problem:
         with pytest.raises(RefusedError, match=problem):
             versions.check_etcd_step(*arguments)
