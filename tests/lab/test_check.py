@@ -2,6 +2,9 @@
 
 import pytest
 
+from tests.lab.test_upgrades import for_now
+from tests.lab.workloads import failed, other_findings
+
 # The hosts share one clock, so this host's `date` lies.
 SKEWED_CLOCK = r"""printf '#!/bin/sh\nexec /usr/bin/date -d "+10 minutes" "$@"\n' >/usr/local/bin/date
 chmod +x /usr/local/bin/date"""
@@ -16,7 +19,8 @@ def lab(boot_for_module):
 
 
 def found(result):
-    return {(finding["node"], finding["check"], finding["level"]) for finding in result.json["findings"]}
+    findings = other_findings(result)
+    return {(finding["node"], finding["check"], finding["level"]) for finding in findings}
 
 
 def assert_untouched(lab):
@@ -77,3 +81,40 @@ def test_another_installers_host_is_refused(lab):
         lab.sh(
             "n2", "systemctl stop kubelet; rm /etc/systemd/system/kubelet.service; systemctl daemon-reload"
         )
+
+
+def test_an_old_containerd_is_named_by_its_patch(lab):
+    messages = {finding["message"] for finding in lab.kdeploy("check", "-o", "json").json["findings"]}
+    assert messages == {"containerd 1.7.24 is older than the 1.7.28 that is advised for Kubernetes 1.34"}
+
+
+def test_a_link_that_a_host_lacks_is_named_before_anything_changes(lab):
+    lab.sh("n1", "ip link add link eth0 eth9 type macvlan; ip address add 198.51.100.1/24 dev eth9")
+    lab.sh("n2", "ip link add link eth0 eth9 type macvlan")
+    with for_now(lab):
+        with lab.edit() as config:
+            config["network"] = {"options": {"canal_iface": "eth9"}}
+        findings = failed(lab, "check")["findings"]
+    for name in ("n1", "n2"):
+        lab.sh(name, "ip link delete eth9")
+    assert {f["node"]: f["message"].rpartition(", ")[2] for f in findings if f["level"] == "error"} == {
+        "n2": "has no IPv4 address",
+        "n3": "does not exist",
+    }
+
+
+def test_a_registry_is_needed_only_by_a_host_that_lacks_an_image(lab):
+    lab.stop_registry()
+    try:
+        assert found(lab.kdeploy("check", "-o", "json")) == set()
+        with for_now(lab):
+            with lab.edit() as config:
+                config["monitoring"]["provider"] = "metrics-server"
+            for command in ("check", "up"):
+                message = failed(lab, command)["error"]["message"]
+                assert message.count(f"[registry] it cannot reach {lab.registry}") == 3
+            lab.start_registry()
+            assert found(lab.kdeploy("check", "-o", "json")) == set()
+        assert_untouched(lab)
+    finally:
+        lab.start_registry()

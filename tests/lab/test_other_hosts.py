@@ -3,28 +3,16 @@
 import pytest
 
 from tests.lab import other_hosts, workloads
-from tests.lab.harness import eventually, run
-from tests.lab.workloads import planned, up
+from tests.lab.harness import ALL_ROLES, eventually, run
+from tests.lab.other_hosts import over_ssh
+from tests.lab.workloads import failed, planned, up
 
 pytestmark = pytest.mark.long
 
 
-def over_ssh(lab, host, command):
-    options = (
-        "-oBatchMode=yes",
-        "-oConnectTimeout=20",
-        "-oStrictHostKeyChecking=no",
-        "-oUserKnownHostsFile=/dev/null",
-    )
-    return run(
-        ["ssh", "-F", "none", *options, "-i", lab.ssh_key, f"{lab.user}@{host.address}", command]
-    ).stdout
-
-
 def join_and_run_a_pod(lab, host, patience):
-    entry = lab.node("n1", ["worker"]) | {"address": host.address, "hostname_override": host.name}
     with lab.edit() as config:
-        config["nodes"].append(entry)
+        config["nodes"].append(other_hosts.entry(lab, host, ["worker"]))
     eventually(lambda: over_ssh(lab, host, "docker version"), "its Docker", patience)
     up(lab)
     workloads.apply(lab, workloads.pod(lab, "here", "n1"), workloads.pod(lab, "there", host.name))
@@ -75,3 +63,24 @@ def test_twelve_workers(boot):
     workloads.apply(lab, workloads.pod(lab, "here", "n2"), workloads.pod(lab, "there", "n13"))
     workloads.running_pod(lab, "here")
     assert workloads.pod_reaches(lab, "here", "there")
+
+
+@pytest.mark.parametrize("firewall", ["firewalld", "ufw"])
+def test_a_firewall_that_keeps_pods_from_the_api_is_found_before_anything_is_built(boot, firewall):
+    lab = boot(nodes=1)
+    host = other_hosts.new_host(lab, other_hosts.with_firewalls())
+    host.boot()
+    start = {
+        "firewalld": "systemctl start firewalld; firewall-cmd --state",
+        "ufw": "systemctl disable --now firewalld; ufw allow 22; ufw --force enable",
+    }
+    run(host.command("sh", "-ec", f"{start[firewall]}; cp -r /home/{lab.user}/.ssh /root/"))
+    with lab.edit() as config:
+        config["nodes"] = [other_hosts.entry(lab, host, ALL_ROLES)]
+    assert f"{firewall} is on, and keeps pods from port 6443" in failed(lab, "up")["error"]["message"]
+    assert not (lab.directory / "cluster.kdstate").exists()
+
+    with lab.edit() as config:
+        config["nodes"][0]["user"] = "root"
+    lab.kdeploy("prepare", "--firewall")
+    up(lab)  # CoreDNS is ready only once it has reached the API

@@ -1,13 +1,32 @@
 """From a host without Docker to a cluster."""
 
+import threading
+from contextlib import contextmanager
+
 import pytest
 
+from tests.lab.harness import eventually
+from tests.lab.workloads import other_findings
 from tests.unit.registry.servers import proxy_to, serving
 
 
 def only_the_bare_host(lab):
     with lab.edit() as config:
         config["nodes"] = [lab.node("n2") | {"user": lab.sudo_user}]
+
+
+@contextmanager
+def apt_is_refreshing(lab, name):
+    """A real `apt-get update` holds the lists' lock, for as long as its server does not answer."""
+    answer = threading.Event()
+    with serving(lab.caller_address, lambda _: answer.wait(120) and (404, {}, b"")) as mirror:
+        lab.sh(name, f"echo 'deb [trusted=yes] http://{mirror.place}/ ./' >/run/slow.list")
+        lab.sh(name, "systemd-run apt-get update -o Dir::Etc::SourceList=/run/slow.list")
+        eventually(lambda: mirror.requests, "apt to ask")
+        try:
+            yield answer.set
+        finally:
+            answer.set()
 
 
 def test_a_bare_host_is_prepared_and_becomes_a_cluster(boot):
@@ -26,13 +45,16 @@ def test_a_bare_host_is_prepared_and_becomes_a_cluster(boot):
     assert lab.kdeploy("prepare", "-o", "json", check=False).json["error"]["code"] == "no_root"
 
     only_the_bare_host(lab)
-    assert lab.kdeploy("prepare", "-o", "json").json["changed"]
+    with apt_is_refreshing(lab, "n2") as finish, lab.spawn("prepare") as prepare:
+        eventually(lambda: lab.sh("n2", "pgrep -fx 'sleep 1'").stdout, "prepare to wait for apt's lock", 30)
+        finish()
+        assert prepare.wait() == 0, prepare.stderr.read()
     assert not lab.kdeploy("prepare", "-o", "json").json["changed"]
     assert lab.kdeploy("up", "--init", "-o", "json").json["changed"]
     assert lab.containers("n2") == {}
     lab.kdeploy("up")
     lab.kubectl("wait", "--for=condition=Ready", "node/n2", "--timeout=0")
-    assert lab.kdeploy("check", "-o", "json").json["findings"] == []
+    assert other_findings(lab.kdeploy("check", "-o", "json")) == []
 
 
 @pytest.mark.long
