@@ -10,6 +10,12 @@ def pytest_addoption(parser):
     parser.addoption(
         "--faults", type=int, default=0, metavar="N", help="also run the fault suite, with N faults"
     )
+    parser.addoption(
+        "--upstream",
+        type=Path,
+        metavar="DIR",
+        help="also run the upstream suite, on the image archives in DIR",
+    )
     parser.addoption("--seed", type=int, default=1, help="of the fault suite")
 
 
@@ -18,7 +24,9 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.path.is_relative_to(LAB_TESTS):
             item.add_marker(pytest.mark.lab)
-    for mark in ("long", "faults"):
+        if item.path.is_relative_to(LAB_TESTS / "upstream"):
+            item.add_marker(pytest.mark.upstream)
+    for mark in ("long", "faults", "upstream"):
         if not config.getoption(f"--{mark}"):
             config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(mark)])
             items[:] = [item for item in items if not item.get_closest_marker(mark)]
