@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from kdeploy.errors import KdeployError
 from kdeploy.state.model import Header
 
 Json = dict[str, Any]
@@ -115,3 +116,5 @@ class Observed:
     members: tuple[Member, ...] = ()
     """Empty unless etcd answered with a quorum."""
     api: ApiSeen | None = None
+    etcd_doubt: KdeployError | None = None
+    """Why etcd could not be asked. Without it, no `members` means no quorum."""

@@ -131,6 +131,8 @@ class _RootShell(Program):
     def _run(self, script: str) -> str:
         if script.startswith("# Docker's proxy"):
             return self._inventory()
+        if script.startswith("# Leaves the state's copy alone"):
+            script = script.partition("\nesac\n")[2]
         if script.startswith(f"mkdir -p -m 755 {layout.CONFIG_DIR}\n"):
             self._write(_SETUP.sub("", script))
         elif holder := re.search(rf"flock 9\n.*printf %s '(.*)' >{LOCK};", script, re.DOTALL):

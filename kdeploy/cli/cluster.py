@@ -60,7 +60,9 @@ def plan(
 def up(
     config: ConfigPath = DEFAULT_CONFIG,
     yes: Yes = False,
-    no_remove: Annotated[bool, typer.Option("--no-remove", help="Refuse to remove nodes.")] = False,
+    no_remove: Annotated[
+        bool, typer.Option("--no-remove", help="Refuse to remove nodes or their roles.")
+    ] = False,
     recover_state: Annotated[
         bool, typer.Option("--recover-state", help="Fetch the state from the hosts, if they have one.")
     ] = False,

@@ -78,7 +78,7 @@ class DockerApi:
 
     def __init__(self, connection: SshConnection, socket_path: str, sudo: bool, timeout: float) -> None:
         self.cli = shlex.join([*(["sudo", "-n"] if sudo else []), "docker", "-H", f"unix://{socket_path}"])
-        self._node = connection.target.name
+        self._connection, self._node = connection, connection.target.name
         self._socket_path = socket_path
         self._first_limit = self._limit = timeout
         self._adapter = DialStdioAdapter(connection, f"LC_ALL=C exec {self.cli} system dial-stdio")
@@ -155,6 +155,7 @@ class DockerApi:
     def _run(self, action: Callable[[docker.APIClient], Value], limit: float) -> Value:
         try:
             with self._adapter.turn(limit):
+                self._connection.fence()
                 return action(TunnelledClient(self._adapter, self._negotiated(limit), limit))
         except RelayEndedError as error:
             raise self._diagnose(error) from None

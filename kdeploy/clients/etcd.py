@@ -18,10 +18,13 @@ class EtcdClient:
     def __init__(self, node: str, http: HttpClient, timeout: float = 10) -> None:
         self.node, self._http, self._timeout = node, http, timeout
 
-    def is_healthy(self) -> bool:
+    def has_quorum(self) -> bool:
         """Whether it can serve a quorum read. A full database still has its quorum."""
+        return self._http.request("GET", "/health?exclude=NOSPACE", timeout=self._timeout).status == 200
+
+    def is_healthy(self) -> bool:
         try:
-            return self._http.request("GET", "/health?exclude=NOSPACE", timeout=self._timeout).status == 200
+            return self.has_quorum()
         except TransientError:
             return False
 

@@ -67,6 +67,7 @@ class RootShell:
     def run(self, script: str, *, timeout: float | None = None, remedy: str | None = None) -> str:
         """Run a script under `set -eu`, and return its output."""
         with self._lock:
+            self._connection.fence()
             self.open()
             assert self._stream
             status, output, errors = self._exchange(self._stream, script, timeout or self._timeout)

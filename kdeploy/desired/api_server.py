@@ -2,6 +2,7 @@
 
 import json
 import posixpath
+import re
 
 from kdeploy.config import Role
 from kdeploy.desired import access, etcd, layout
@@ -70,7 +71,12 @@ def container(node: NodeInputs) -> Container:
     return Container(
         name=layout.API_SERVER,
         image=node.cluster.images["kube_apiserver"],
-        command=("/usr/local/bin/kube-apiserver", *_policy_flags(node), *files.arguments(flags, service)),
+        command=(
+            "/usr/local/bin/kube-apiserver",
+            *_policy_flags(node),
+            *_displaced_plugins(node, flags),
+            *files.arguments(flags, service),
+        ),
         probe=PROBE,
         files=files.all(),
         binds=with_extra_binds(binds, service),
@@ -107,6 +113,16 @@ def _policy_flags(node: NodeInputs) -> tuple[str, ...]:
     if (version := access.policy_version(node.cluster.version)).endswith("/v1"):
         return ()
     return "--feature-gates=ValidatingAdmissionPolicy=true", f"--runtime-config={version}=true"
+
+
+def _displaced_plugins(node: NodeInputs, flags: Flags) -> tuple[str, ...]:
+    """A list in `extra_args` takes the place of ours, so ours is given again. Repeated, this flag adds up."""
+    given, flag = node.config.services.kube_api.extra_args, "enable-admission-plugins"
+    if flag not in given:
+        return ()
+    named = re.findall(r"\w+", f"{given[flag]} {given.get('disable-admission-plugins', '')}")
+    displaced = [plugin for plugin in str(flags[flag]).split(",") if plugin not in named]
+    return (f"--{flag}={','.join(displaced)}",) if displaced else ()
 
 
 def _storage(node: NodeInputs, files: ComponentFiles) -> Flags:

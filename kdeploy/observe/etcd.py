@@ -10,6 +10,16 @@ from kdeploy.clients.cluster import ClusterClients
 from kdeploy.errors import KdeployError, TransientError
 from kdeploy.observed import Member
 
+UNKNOWN = "whether etcd has a quorum is not known"
+# How a member behaves that is down, or that has started and is still waiting for its peers.
+_SILENCE = ("timeout", "connection_refused", "connection_closed")
+
+
+class EtcdUnknownError(TransientError):
+    """A member could not be asked, which says nothing about the quorum."""
+
+    default_code = "etcd_unknown"
+
 
 @dataclass(frozen=True)
 class EtcdView:
@@ -27,16 +37,21 @@ def read_etcd(
 
     def status(node: str) -> dict[str, Any]:
         client = clients.etcd(node)
-        return client.status() if client.is_healthy() else {}
+        return client.status() if client.has_quorum() else {}
 
+    replies = dict(zip(nodes, parallel.attempt_each(status, nodes), strict=True))
     statuses = {
         node: reply
-        for node, reply in zip(nodes, parallel.attempt_each(status, nodes), strict=True)
+        for node, reply in replies.items()
         if reply
         and not isinstance(reply, KdeployError)
         and cluster_id in (None, reply["header"]["cluster_id"])
     }
     if not statuses:
+        for node, reply in replies.items():
+            if isinstance(reply, KdeployError) and reply.code not in _SILENCE:
+                message = f"{UNKNOWN}: {reply.message}"
+                raise EtcdUnknownError(message, node=node, remedy=reply.remedy)
         raise TransientError(f"no etcd member on {', '.join(nodes) or 'any host'} has a quorum")
     healthy = {reply["header"]["member_id"]: node for node, reply in statuses.items()}
     witness = next(iter(statuses))

@@ -12,7 +12,7 @@ from kdeploy.desired.inputs import ClusterInputs, NodeInputs
 from kdeploy.desired.model import Addon, NodeSpec, Setup
 from kdeploy.errors import KdeployError, TransientError
 from kdeploy.observe.api import read_api
-from kdeploy.observe.etcd import read_etcd
+from kdeploy.observe.etcd import EtcdUnknownError, read_etcd
 from kdeploy.observed import ApiSeen, HostSeen, Member, Observed
 from kdeploy.operations import advice
 from kdeploy.operations.session import Session
@@ -48,9 +48,11 @@ def assess(session: Session, survey: Survey, *, membership_only: bool = False) -
     ready = dict(
         zip(serving, parallel.each(lambda n: clients.is_healthy(n, api_server.PROBE), serving), strict=True)
     )
+    members, doubt = _members(session, survey, clients)
     observed = Observed(
         hosts={name: replace(seen, api_ready=ready.get(name, False)) for name, seen in survey.seen.items()},
-        members=_members(session, survey, clients),
+        members=members,
+        etcd_doubt=doubt,
         api=_api(session, clients, addons) if any(ready.values()) else None,
     )
     etcd_nodes = [name for name, seen in ours.items() if seen.runs(layout.ETCD)]
@@ -123,21 +125,30 @@ def _own_hosts(survey: Survey) -> dict[str, HostSeen]:
     }
 
 
-def _members(session: Session, survey: Survey, clients: ClusterClients) -> tuple[Member, ...]:
+def _members(
+    session: Session, survey: Survey, clients: ClusterClients
+) -> tuple[tuple[Member, ...], KdeployError | None]:
     cluster_id = survey.state.etcd_cluster_id
     running = [name for name, seen in _own_hosts(survey).items() if seen.runs(layout.ETCD)]
     if not cluster_id or not running:
-        return ()
+        return (), None
     expected = sum(Role.ETCD in record.roles and record.joined for record in survey.state.nodes)
-    found: list[Member] = []
+    members: tuple[Member, ...] = ()
+    doubt: KdeployError | None = None
+
+    def read() -> None:
+        nonlocal members, doubt
+        doubt = None
+        try:
+            members = read_etcd(clients, cluster_id, running).members
+        except EtcdUnknownError as error:
+            doubt = error
+            raise
+
     with suppress(KdeployError):
-        session.control.wait(
-            "etcd to have a quorum",
-            lambda: found.extend(read_etcd(clients, cluster_id, running).members),
-            "component",
-            seconds=_ELECTION_SECONDS if len(running) > expected // 2 else 0,
-        )
-    return tuple(found)
+        seconds = _ELECTION_SECONDS if len(running) > expected // 2 else 0
+        session.control.wait("etcd to have a quorum", read, "component", seconds=seconds)
+    return members, doubt
 
 
 def _api(session: Session, clients: ClusterClients, addons: tuple[Addon, ...]) -> ApiSeen | None:

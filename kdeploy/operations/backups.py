@@ -14,7 +14,7 @@ from kdeploy.desired import layout
 from kdeploy.desired.snapshots import PLAIN_UPLOAD, SUFFIX
 from kdeploy.errors import InputError, KdeployError, RefusedError
 from kdeploy.events import Notice
-from kdeploy.observe.etcd import read_etcd
+from kdeploy.observe.etcd import EtcdUnknownError, read_etcd
 from kdeploy.operations.assessment import connect
 from kdeploy.operations.session import Confirm, Session, Workspace, changing, is_critical, reading
 from kdeploy.operations.survey import Survey, survey_recorded
@@ -165,6 +165,8 @@ def _take(session: Session, survey: Survey, members: list[str], name: str, file:
         view = session.control.retry(
             lambda: read_etcd(connect(survey), survey.state.etcd_cluster_id, running)
         )
+    except EtcdUnknownError:
+        raise
     except KdeployError as error:
         raise quorum_refusal(f"{error.message}, so a snapshot might miss writes") from error
     store, paths = session.store, layout.DataPaths(survey.state.fixed["prefix_path"])

@@ -20,6 +20,7 @@ from kdeploy.plan.roster import Roster
 from kdeploy.results import Result, Status
 from kdeploy.runner.control import StoppedError
 from kdeploy.runner.graph_run import combine
+from kdeploy.state.model import State
 from kdeploy.steps import readiness, trials
 from kdeploy.steps.context import Context, DrainOptions
 
@@ -31,6 +32,17 @@ class Consent:
     yes: bool = False
     remove: bool = True
     confirm: Confirm | None = None
+
+    def require_for_roles(self, before: State | None, roster: Roster) -> None:
+        had = {record.host_id: record.roles for record in (before.nodes if before else ()) if record.joined}
+        for record in () if self.remove else roster.staying:
+            if lost := sorted(had.get(record.host_id, frozenset()) - record.roles):
+                raise RefusedError(
+                    f"the cluster file no longer gives it {' and '.join(lost)}, and --no-remove was given",
+                    code="removal_declined",
+                    node=record.name,
+                    remedy="Put its roles back, or run `kdeploy up` without --no-remove.",
+                )
 
     def require(self, roster: Roster) -> None:
         if not (names := ", ".join(record.name for record in roster.leaving if record.joined)):
@@ -96,6 +108,7 @@ def up(
             made = narrowing.spare_control_plane(session, assessment.survey, made)
         if workspace.bundle:
             made = bundled.from_bundle(session, assessment, made, workspace.bundle)
+        consent.require_for_roles(session.store.state, assessment.survey.roster)
         consent.require(assessment.survey.roster)
         absent = list(assessment.survey.absent.values())
         if made.held and not made.steps and absent:
@@ -138,7 +151,7 @@ def carry_out(
     _warn(session, assessment, made)
     context = context_for(session, survey, assessment.clients, drain)
     trials.try_restarts(context, made)
-    outcome = run_plan(context, survey, made)
+    outcome = run_plan(context, survey, made, advances=True)
     errors = list(outcome.errors)
     failed = {error.node for error in errors if error.node}
     result = Result(outcome.steps)
@@ -154,6 +167,8 @@ def carry_out(
     def is_healthy(node: str) -> bool:
         return node in survey.hosts and context.clients.is_healthy(node, api_server.PROBE)
 
+    if session.control.aborted.is_set():
+        raise result.failing(combine(errors))
     if session.store.state and (
         not errors
         or any(record.joined for record in session.store.state.nodes)

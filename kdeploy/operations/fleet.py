@@ -78,6 +78,7 @@ class Fleet:
         with self._lock:
             if (place := (entry.address, entry.port)) not in self._hosts:
                 ssh, timeout = self.pool.connection(self.target(entry)), self._config.timeouts.docker
+                ssh.fence = self._control.require_hold
                 self._hosts[place] = Host(
                     entry.name, ssh, entry.docker_socket, entry.sudo, self._helpers, timeout
                 )

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from shlex import quote
@@ -16,6 +16,7 @@ from kdeploy.runner.control import Control
 from kdeploy.state.lock import Holder, locked
 
 EXPIRY = 45
+_MARGIN = 5
 _RENEW_EVERY = 10
 _LOCK = f"{RUN_DIR}/lock"
 # flock on the directory makes reading and writing the lease one step.
@@ -25,25 +26,77 @@ _GUARD = f"mkdir -p {RUN_DIR}; exec 9<{RUN_DIR}; flock 9\n"
 @contextmanager
 def host_lock(hosts: Sequence[Host], holder: Holder, timeout: float, control: Control) -> Iterator[None]:
     """Hosts are taken in one order, so that of two runs that start together, one gets them all."""
-    held: list[Host] = []
-    released = threading.Event()
-    threading.Thread(target=_renew, args=(held, holder, released, control), daemon=True).start()
+    lease = Lease(holder, control)
+    control.check_lease = lease.check
+    threading.Thread(target=lease.keep, daemon=True).start()
     try:
         deadline = time.monotonic() + timeout
         ordered = sorted(hosts, key=lambda host: host.ssh.host_key)
         owners = parallel.each(lambda host: control.retry(lambda: _user_id(host)), ordered)
         for host, owner in zip(ordered, owners, strict=True):
             _acquire(host, holder, owner, deadline, control)
-            held.append(host)
+            lease.add(host)
         yield
     finally:
-        released.set()
+        lease.released.set()
         parallel.attempt_each(lambda host: _release(host, holder), hosts)
+
+
+class Lease:
+    """Another run needs every host that answers, so the lock holds while any one has been renewed in time."""
+
+    def __init__(self, holder: Holder, control: Control, clock: Callable[[], float] = time.time) -> None:
+        """The wall clock, unlike the monotonic one, goes on while the machine sleeps."""
+        self._holder, self._control, self._clock = holder, control, clock
+        self._hosts: list[Host] = []
+        self._renewed = 0.0
+        self.released = threading.Event()
+
+    def add(self, host: Host) -> None:
+        self._renewed = self._clock()
+        self._hosts.append(host)
+
+    def check(self) -> None:
+        if self._hosts and (silence := self._clock() - self._renewed) > EXPIRY - _MARGIN:
+            message = (
+                f"the lock lapsed after {silence:.0f} s in which this run was suspended, or reached no host"
+            )
+            self._lose(message, "Run the command again.")
+
+    def keep(self) -> None:
+        while not self.released.wait(_RENEW_EVERY):
+            # One thread each: a host that has gone silent must not let the others' leases run out.
+            for host in list(self._hosts):
+                threading.Thread(target=self.renew, args=(host,), daemon=True).start()
+
+    def renew(self, host: Host) -> None:
+        """As the SSH user, who owns the file: the root shell may be busy for longer than the lease lasts."""
+        self.check()
+        if self._control.aborted.is_set():
+            return
+        # A file that is gone went with a reboot or a clean-up. An empty one has been released.
+        script = (
+            f"if grep -qsF {self._holder.run} {_LOCK}; then touch -c {_LOCK}; "
+            f"elif [ -e {_LOCK} ]; then echo; cat {_LOCK}; fi"
+        )
+        asked = self._clock()
+        with suppress(KdeployError):
+            if not (reply := host.ssh.run("sh", stdin=script.encode(), timeout=EXPIRY).stdout.decode()):
+                self._renewed = max(self._renewed, asked)
+            elif other := _parse(reply.strip()):
+                self._lose(f"{other} took the lock over", "Let that run finish.", host.name)
+            else:
+                self._lose("the lock was taken away", "Run the command again.", host.name)
+
+    def _lose(self, cause: str, remedy: str, node: str | None = None) -> None:
+        if not self.released.is_set():
+            message = f"{cause}, so this run stopped"
+            self._control.abort(KdeployError(message, code="lock_lost", node=node, remedy=remedy))
 
 
 def clear(host: Host) -> Holder | str | None:
     """Takes the lock away from whoever has it, and says who that was."""
-    return _parse(host.root.run(f"{_GUARD}cat {_LOCK} 2>/dev/null || true; rm -f {_LOCK}"))
+    return _parse(host.root.run(f"{_GUARD}cat {_LOCK} 2>/dev/null || true; : >{_LOCK}"))
 
 
 def _user_id(host: Host) -> int:
@@ -76,25 +129,6 @@ def _parse(text: str) -> Holder | str | None:
         return Holder.model_validate_json(text) if text else None
     except ValueError:
         return "another release of kdeploy"
-
-
-def _renew(held: list[Host], holder: Holder, released: threading.Event, control: Control) -> None:
-    """As the SSH user, who owns the file: the root shell may be busy for longer than the lease lasts."""
-    script = f"if grep -qsF {holder.run} {_LOCK}; then touch -c {_LOCK}; else cat {_LOCK} 2>/dev/null; fi"
-
-    def renew(host: Host) -> None:
-        with suppress(KdeployError):
-            other = _parse(host.ssh.run("sh", stdin=script.encode(), timeout=_RENEW_EVERY).stdout.decode())
-            if other and not released.is_set():
-                message = f"{other} took the lock over, so this run stopped"
-                control.abort(
-                    KdeployError(message, code="lock_lost", node=host.name, remedy="Let that run finish.")
-                )
-
-    while not released.wait(_RENEW_EVERY):
-        # One thread each: a host that has gone silent must not let the others' leases run out.
-        for host in list(held):
-            threading.Thread(target=renew, args=(host,), daemon=True).start()
 
 
 def _release(host: Host, holder: Holder) -> None:

@@ -6,7 +6,9 @@ from kdeploy.errors import InputError
 from kdeploy.operations.session import Session
 from kdeploy.operations.survey import Survey
 from kdeploy.plan import actions
-from kdeploy.plan.graph import Plan
+from kdeploy.plan.encryption import RecordEncryption
+from kdeploy.plan.graph import Plan, Step
+from kdeploy.plan.upgrade import RecordUpgrade
 from kdeploy.results import Result, Status, StepReport
 from kdeploy.state.model import State
 
@@ -32,13 +34,23 @@ def spare_control_plane(session: Session, survey: Survey, made: Plan) -> Plan:
             "--update-only cannot change the Kubernetes version: the control plane has to go first",
             remedy="Run `kdeploy up` without it.",
         )
-    for step in made.steps:
-        if step.node and isinstance(step.action, actions.RunContainer):
-            name = step.action.container.name
-            if name in (layout.ETCD, *layout.CONTROL_PLANE) and survey.seen[step.node].runs(name):
-                session.control.warn(f"left for a full `up`: {step.action.title} ({step.reason})", step.node)
-                step.action = None
+    spared = [step for step in made.steps if _restarts_control_plane(step, survey)]
+    if spared and any(isinstance(step.action, RecordEncryption | RecordUpgrade) for step in made.steps):
+        raise InputError(
+            "--update-only would leave out restarts that an upgrade or a change of encryption depends on",
+            remedy="Run `kdeploy up` without it.",
+        )
+    for step in spared:
+        session.control.warn(f"left for a full `up`: {step.report().action} ({step.reason})", step.node)
+        step.action = None
     return made
+
+
+def _restarts_control_plane(step: Step, survey: Survey) -> bool:
+    if not (step.node and isinstance(step.action, actions.RunContainer)):
+        return False
+    name = step.action.container.name
+    return name in (layout.ETCD, *layout.CONTROL_PLANE) and survey.seen[step.node].runs(name)
 
 
 def _critical(state: State) -> set[tuple[str, str, frozenset[Role], bool]]:

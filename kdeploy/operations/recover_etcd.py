@@ -5,12 +5,14 @@ from dataclasses import replace
 from kdeploy.config import Role
 from kdeploy.desired import layout
 from kdeploy.errors import InputError, RefusedError
+from kdeploy.observed import Observed
 from kdeploy.operations.assessment import Assessment, assess
 from kdeploy.operations.converge import carry_out
 from kdeploy.operations.execution import context_for, run_plan
 from kdeploy.operations.session import Confirm, Session, Workspace, changing
 from kdeploy.operations.survey import survey_recorded
 from kdeploy.plan import actions
+from kdeploy.plan.etcd import refuse_in_doubt
 from kdeploy.plan.graph import Graph, Plan
 from kdeploy.plan.planner import make_plan
 from kdeploy.results import Result
@@ -50,12 +52,8 @@ def _rebuild(session: Session, survivor: str, confirm: Confirm | None) -> Result
     if name in survey.absent:
         raise survey.absent[name]
     intent = survey.state.intent
-    if situation.observed.members and not (intent and intent.command == COMMAND):
-        raise RefusedError(
-            "etcd has its quorum, so there is nothing to recover",
-            code="has_quorum",
-            remedy="`kdeploy up` repairs members, and `kdeploy remove-node` takes dead ones out.",
-        )
+    if not (intent and intent.command == COMMAND):
+        _require_lost_quorum(situation.observed)
     if not survey.seen[name].has_etcd_data:
         raise RefusedError(
             "this host has no etcd data", code="no_data", node=name, remedy="Name another member."
@@ -68,6 +66,17 @@ def _rebuild(session: Session, survivor: str, confirm: Confirm | None) -> Result
     if outcome.errors:
         raise Result(outcome.steps).failing(combine(outcome.errors))
     return Result(outcome.steps)
+
+
+def _require_lost_quorum(observed: Observed) -> None:
+    # An API server is ready only while it can read from etcd.
+    if observed.members or any(host.api_ready for host in observed.hosts.values()):
+        raise RefusedError(
+            "etcd has its quorum, so there is nothing to recover",
+            code="has_quorum",
+            remedy="`kdeploy up` repairs members, and `kdeploy remove-node` takes dead ones out.",
+        )
+    refuse_in_doubt(observed)
 
 
 def _rebuild_plan(assessment: Assessment, survivor: str) -> Plan:

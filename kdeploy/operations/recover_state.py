@@ -7,13 +7,12 @@ from kdeploy.desired import layout
 from kdeploy.errors import InputError, KdeployError, RefusedError
 from kdeploy.events import Notice
 from kdeploy.observed import HostSeen
-from kdeploy.operations import host_lock
+from kdeploy.operations import host_lock, state_copies
 from kdeploy.operations.kubeconfig import write_kubeconfig
 from kdeploy.operations.session import Session, Workspace, changing, reading
 from kdeploy.operations.survey import is_named
 from kdeploy.plan.roster import recorded
 from kdeploy.runner.graph_run import combine
-from kdeploy.state import codec
 from kdeploy.state.lock import local_lock
 
 
@@ -54,24 +53,19 @@ def fetch_newest(session: Session) -> list[HostSeen]:
             code="foreign_host",
             remedy="Check the addresses, and move a state file of another cluster out of the way.",
         )
-    copies = []
-    for entry, seen in pairs:
-        if layout.STATE_COPY in seen.files and seen.facts.identity:
-            content = session.fleet.host(entry).root.run(f"cat {layout.STATE_COPY}").encode()
-            source = f"the copy on {entry.name}"
-            try:
-                copies.append((codec.decode(content, source, store.passphrase)[0], content, source))
-            except RefusedError as error:
-                if error.code != "state_unreadable":
-                    raise
-                session.control.warn(error.message, entry.name)
-    if copies:
-        header, content, source = max(copies, key=lambda copy: copy[0].generation)
-        if store.header and store.header.descends_from(header):
+    holders = {
+        entry.name: session.fleet.host(entry)
+        for entry, seen in pairs
+        if layout.STATE_COPY in seen.files and seen.facts.identity
+    }
+    if copies := state_copies.read(session, holders):
+        copy = state_copies.newest(copies)
+        header = copy.header
+        if store.header and store.header.descends_from(header) and not state_copies.contradict(store, copies):
             session.control.emit(Notice("the state file is already as new as the hosts' copies"))
         else:
-            store.use(content, source)
-            store.replace(content)
+            store.use(copy.content, f"the copy on {copy.node}")
+            store.replace(copy.content)
             session.control.emit(
                 Notice(f"recovered generation {header.generation}, written by {header.writer}")
             )

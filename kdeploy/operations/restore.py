@@ -4,16 +4,19 @@ Until the stage RESTORED is recorded no API server starts, so a run that was cut
 """
 
 import gzip
+import hashlib
 import re
 import secrets
 import time
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from kdeploy import parallel
 from kdeploy.config import Role, S3Backup
+from kdeploy.desired.model import digest
 from kdeploy.errors import InputError, KdeployError, RefusedError
 from kdeploy.events import Notice
 from kdeploy.observed import HostSeen
@@ -66,6 +69,14 @@ class Request:
         source = self.source
         return source.name if isinstance(source, Path) else names.without_suffix(source.strip())
 
+    @cached_property
+    def identity(self) -> str:
+        """Two folders or two buckets may hold different snapshots of one name."""
+        if isinstance(self.source, Path):
+            with self.source.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+        return digest(self.label, self.s3 and (self.s3.endpoint, self.s3.bucket_name, self.s3.folder))
+
 
 @dataclass(frozen=True)
 class _Verified:
@@ -114,7 +125,7 @@ def _reassess(session: Session, request: Request, *, membership_only: bool = Fal
 def _stage(session: Session, request: Request) -> str | None:
     """Naming another snapshot starts over, which is the way out of one that does not work."""
     intent = session.store.state.intent if session.store.state else None
-    ours = intent and intent.command == COMMAND and intent.details.get("snapshot") == request.label
+    ours = intent and intent.command == COMMAND and intent.details.get("identity") == request.identity
     return intent.details.get("stage") if intent and ours else None
 
 
@@ -173,7 +184,8 @@ def _swap(session: Session, request: Request, verified: _Verified, steps: list[S
     trials.try_restarts(context, planner.changed_containers(situation))
 
     suspended = _suspended(state.intent)
-    details = {"snapshot": request.label} | ({"suspended": suspended.model_dump_json()} if suspended else {})
+    details = {"snapshot": request.label, "identity": request.identity}
+    details |= {"suspended": suspended.model_dump_json()} if suspended else {}
     noted = planner.without_the_dead(situation).but(intent=Intent(command=COMMAND, details=details))
     seed = planner.Seed(verified.database, secrets.token_hex(8), int(time.time() * _REVISIONS_A_SECOND))
     try:

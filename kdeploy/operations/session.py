@@ -12,7 +12,7 @@ from kdeploy.operations.fleet import Fleet
 from kdeploy.operations.host_lock import host_lock
 from kdeploy.plan.roster import recorded
 from kdeploy.registry.bundle import Bundle
-from kdeploy.runner.control import Control
+from kdeploy.runner.control import Control, StoppedError
 from kdeploy.runner.graph_run import combine
 from kdeploy.state.lock import local_lock
 from kdeploy.state.model import State
@@ -125,6 +125,10 @@ def changing(
         try:
             yield session
         except KdeployError:
+            raise
+        except StoppedError:
+            if cause := session.control.abort_cause:
+                raise cause from None
             raise
         except BaseException:
             # Steps must have stopped by the time that the locks are given up.

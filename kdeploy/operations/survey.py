@@ -6,9 +6,10 @@ from pathlib import Path
 
 from kdeploy.clients.host import Host
 from kdeploy.config import Node, Role
+from kdeploy.desired import layout
 from kdeploy.errors import InputError, KdeployError, RefusedError
 from kdeploy.observed import HostSeen
-from kdeploy.operations import issuing, next_state
+from kdeploy.operations import issuing, next_state, state_copies
 from kdeploy.operations.session import Session, is_critical
 from kdeploy.pki.outside import CertDir
 from kdeploy.plan import guards, versions
@@ -93,6 +94,12 @@ def _listings(session: Session, removing: Collection[str]) -> list[Listing]:
             if not (is_named(entry, removing) or (record and record.name in removing)):
                 raise sighting
     _check_fresh(session, {entry.name: sighting for entry, sighting in zip(entries, sightings, strict=True)})
+    holders = {
+        entry.name: session.fleet.host(entry)
+        for entry, seen in zip(entries, sightings, strict=True)
+        if isinstance(seen, HostSeen) and layout.STATE_COPY in seen.files
+    }
+    state_copies.require_agreement(session, holders)
     return match(entries, sightings, state)
 
 

@@ -9,6 +9,8 @@ from kdeploy.state.model import NodeRecord, State
 
 class Action:
     verb: ClassVar[str]
+    is_preparation: ClassVar[bool] = False
+    """It changes nothing that runs."""
 
     @property
     def title(self) -> str:
@@ -22,12 +24,14 @@ class Action:
 @dataclass(frozen=True)
 class PullImages(Action):
     verb = "pull images"
+    is_preparation = True
     references: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class SaveState(Action):
     verb = "save state"
+    is_preparation = True
     state: State
 
 

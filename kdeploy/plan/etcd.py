@@ -6,7 +6,7 @@ from dataclasses import replace
 from kdeploy.config import Role
 from kdeploy.desired.layout import ETCD
 from kdeploy.errors import RefusedError
-from kdeploy.observed import Member, has_quorum, peer_url
+from kdeploy.observed import Member, Observed, has_quorum, peer_url
 from kdeploy.plan import actions, drift, rolling
 from kdeploy.plan.graph import Graph, Step
 from kdeploy.plan.situation import Situation, Stages
@@ -22,6 +22,11 @@ Leaver = tuple[str, Member]
 
 def quorum_refusal(message: str, node: str | None = None) -> RefusedError:
     return RefusedError(message, code="quorum", node=node, remedy=RECOVER)
+
+
+def refuse_in_doubt(observed: Observed) -> None:
+    if doubt := observed.etcd_doubt:
+        raise RefusedError(doubt.message, code=doubt.code, node=doubt.node, remedy=doubt.remedy)
 
 
 class EtcdPlanner:
@@ -77,10 +82,12 @@ class EtcdPlanner:
         wanted = {record.name for record in self._wanted}
         with_data = {name for name, host in self._hosts.items() if host.has_etcd_data}
         if with_data - wanted or any(Role.ETCD in record.roles for record in self._situation.roster.leaving):
+            refuse_in_doubt(self._situation.observed)
             raise quorum_refusal("etcd has no quorum, so no member can be removed")
         records = [r for r in (*self._wanted, *self._situation.roster.replaced) if Role.ETCD in r.roles]
         expected = ({record.name for record in records if record.joined} or wanted) | with_data
         if len(with_data) <= len(expected) // 2:
+            refuse_in_doubt(self._situation.observed)
             missing = ", ".join(sorted(expected - with_data))
             raise quorum_refusal(f"etcd has no quorum: {missing} did not answer or lost its data")
         self._graph.held += [
@@ -177,7 +184,9 @@ class EtcdPlanner:
             moved = self._move(name, moving[name], stages.saved) if name in moving else None
             repaired.after(moved)
             if found:
-                action = actions.RunContainer(spec, found.exists)
+                # One that runs may only have been slow to answer, and may be part of the quorum.
+                peers = sorted(healthy & self._hosts.keys()) if found.running else ()
+                action = actions.RunContainer(spec, found.exists, peers=tuple(peers))
                 repaired.after(graph.add(name, action, found.reason, stages.claimed[name], moved))
         return repaired, {} if self._situation.membership_only else restarts
 

@@ -32,6 +32,8 @@ class Control:
         self.aborted = threading.Event()
         """Interrupted, or the lock was lost: stop at once, and leave the rest to the next run."""
         self.abort_cause: KdeployError | None = None
+        self.check_lease: Callable[[], None] = lambda: None
+        """While the hosts are locked, it aborts the run once that lock has lapsed."""
 
     def emit(self, event: Event) -> None:
         with self._emitting:
@@ -44,6 +46,12 @@ class Control:
         self.abort_cause = self.abort_cause or cause
         self.aborted.set()
         self.stopping.set()
+
+    def require_hold(self) -> None:
+        """Comes before each request to a host and each write of the state, so that no step outlives the lock."""
+        self.check_lease()
+        if self.aborted.is_set():
+            raise StoppedError
 
     def retry(self, work: Callable[[], Value]) -> Value:
         """Repeats work that failed in a way that can pass."""

@@ -1,6 +1,7 @@
 """The state file's format: a readable header, then the state, plain or encrypted."""
 
 import base64
+import hashlib
 import json
 import os
 from functools import lru_cache
@@ -19,7 +20,7 @@ RECOVER = "Run `kdeploy state recover` to fetch the copy from the control-plane 
 
 
 def encode(header: Header, state: State, passphrase: str | None) -> bytes:
-    document = header.model_dump(mode="json")
+    document = header.but(format=FORMAT).model_dump(mode="json")
     if passphrase is None:
         document["state"] = state.model_dump(mode="json")
     else:
@@ -29,7 +30,7 @@ def encode(header: Header, state: State, passphrase: str | None) -> bytes:
         document["encrypted"] = {"cipher": CIPHER} | {
             k: base64.b64encode(v).decode() for k, v in parts.items()
         }
-    return json.dumps(document, indent=2).encode() + b"\n"
+    return json.dumps(document | {"checksum": _checksum(document)}, indent=2).encode() + b"\n"
 
 
 def decode_header(content: bytes, source: str) -> Header:
@@ -42,6 +43,9 @@ def is_encrypted(content: bytes, source: str) -> bool:
 
 def decode(content: bytes, source: str, passphrase: str | None) -> tuple[Header, State]:
     header, document = _split(content, source)
+    checksum = document.pop("checksum", None)
+    if (checksum or header.format > 1) and checksum != _checksum(document):
+        raise unreadable(source, "has been damaged or edited: it does not match its checksum")
     try:
         if "encrypted" in document:
             return header, State.model_validate_json(
@@ -49,7 +53,7 @@ def decode(content: bytes, source: str, passphrase: str | None) -> tuple[Header,
             )
         return header, State.model_validate(document["state"])
     except (ValueError, KeyError, TypeError) as error:
-        raise _unreadable(source) from error
+        raise unreadable(source) from error
 
 
 def _split(content: bytes, source: str) -> tuple[Header, dict[str, Any]]:
@@ -63,7 +67,7 @@ def _split(content: bytes, source: str) -> tuple[Header, dict[str, Any]]:
             )
         return Header.model_validate({key: document[key] for key in Header.model_fields}), document
     except (ValueError, KeyError, TypeError) as error:
-        raise _unreadable(source) from error
+        raise unreadable(source) from error
 
 
 def _decrypt(header: Header, sealed: dict[str, str], source: str, passphrase: str | None) -> bytes:
@@ -76,6 +80,11 @@ def _decrypt(header: Header, sealed: dict[str, str], source: str, passphrase: st
     except InvalidTag:
         message = f"the passphrase does not open {source}, or the file was altered"
         raise RefusedError(message, code="state_passphrase", remedy=remedy) from None
+
+
+def _checksum(document: dict[str, Any]) -> str:
+    """Of the values, so that other line ends or indentation do no harm."""
+    return hashlib.sha256(json.dumps(document, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
 def _bound(header: Header) -> bytes:
@@ -93,7 +102,5 @@ def _key(passphrase: str, salt: bytes) -> bytes:
     return Scrypt(salt, length=32, n=2**16, r=8, p=1).derive(passphrase.encode())
 
 
-def _unreadable(source: str) -> RefusedError:
-    return RefusedError(
-        f"{source} is damaged, or is not a state file", code="state_unreadable", remedy=RECOVER
-    )
+def unreadable(source: str, how: str = "is damaged, or is not a state file") -> RefusedError:
+    return RefusedError(f"{source} {how}", code="state_unreadable", remedy=RECOVER)

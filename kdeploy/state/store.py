@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from kdeploy.atomic import write_private
-from kdeploy.errors import InputError, RefusedError
+from kdeploy.errors import InputError, KdeployError, RefusedError
 from kdeploy.state import codec
 from kdeploy.state.model import Header, State, Writer
 
@@ -49,14 +49,13 @@ class Store:
         self.header: Header | None = None
         self.state: State | None = None
         self.content = b""
+        self._on_disk: bytes | None = None
 
     def load(self) -> None:
         """Leaves `state` as None where there is no file."""
-        try:
-            content = self.path.read_bytes()
-        except FileNotFoundError:
-            return
-        self.use(content, str(self.path))
+        self._on_disk = self._read()
+        if self._on_disk is not None:
+            self.use(self._on_disk, str(self.path))
 
     def use(self, content: bytes, source: str) -> None:
         self.header, self.state = codec.decode(content, source, self.passphrase)
@@ -81,13 +80,26 @@ class Store:
         self.header, self.state, self.content = header, state, content
 
     def replace(self, content: bytes) -> None:
+        if self._read() not in (self._on_disk, None):
+            raise KdeployError(
+                f"something else has changed {self.path} since this run read it, so it was left alone",
+                code="state_stale",
+                remedy="Run the command again.",
+            )
         self._keep_current()
         write_private(self.path, content)
+        self._on_disk = content
 
     def retire(self) -> None:
         """Move the file into the history: its keys still open the cluster's snapshots."""
         self._keep_current(prefix="removed-")
         self.path.unlink(missing_ok=True)
+
+    def _read(self) -> bytes | None:
+        try:
+            return self.path.read_bytes()
+        except FileNotFoundError:
+            return None
 
     def _keep_current(self, prefix: str = "") -> None:
         if not self.path.exists():

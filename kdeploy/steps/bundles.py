@@ -18,6 +18,7 @@ from kdeploy.steps.dispatch import performs
 @dataclass(frozen=True)
 class LoadImages(Action):
     verb = "load images"
+    is_preparation = True
     archive: Archive
 
 
@@ -26,6 +27,7 @@ class LoadPodImages(Action):
     """The images wait on the host's disk while it has no pod runtime to take them."""
 
     verb = "load pod images"
+    is_preparation = True
     archive: Archive
     references: tuple[str, ...]
     paths: layout.DataPaths

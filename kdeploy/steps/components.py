@@ -68,11 +68,11 @@ def _set_aside(context: Context, node: str, action: RunContainer) -> bool:
     name, previous = spec.name, layout.previous(spec.name)
     running = containers.is_running(containers.inspect(host, name))
     has_previous = containers.inspect(host, previous) is not None
-    healthy = running and context.clients.is_healthy(node, spec.probe)
-    if healthy:
+    # Its own probe is not asked: one late answer must not cost the wait for its peers, or the way back.
+    if running:
         for peer in action.peers:
             health.wait_healthy(context, peer, spec)
-    if has_previous or not healthy:
+    if has_previous or not running:
         if name == layout.API_PROXY:
             _stop_proxy(host, name)
         else:

@@ -9,7 +9,7 @@ from kdeploy.desired import etcd, layout
 from kdeploy.desired.model import digest
 from kdeploy.desired.snapshots import BEFORE_CHANGE
 from kdeploy.errors import KdeployError
-from kdeploy.observe.etcd import EtcdView, read_etcd
+from kdeploy.observe.etcd import UNKNOWN, EtcdView, read_etcd
 from kdeploy.observed import Json, Member, has_quorum, member_name, peer_url
 from kdeploy.plan import actions
 from kdeploy.plan.etcd import RECOVER
@@ -156,7 +156,7 @@ def _remove(context: Context, member_id: str) -> None:
     try:
         context.control.wait("the member to leave etcd", gone, "component", insist=True)
     except KdeployError as error:
-        if "quorum" in error.message:
+        if "quorum" in error.message and UNKNOWN not in error.message:
             error.remedy = RECOVER
         raise
 

@@ -7,9 +7,12 @@ from kdeploy import parallel
 from kdeploy.clients.host import Host
 from kdeploy.desired import layout
 from kdeploy.desired.model import File
-from kdeploy.state.model import State
+from kdeploy.errors import KdeployError
+from kdeploy.runner.control import Control
+from kdeploy.state.model import Header, State
 from kdeploy.state.store import Store
 from kdeploy.steps.files import write_script
+from kdeploy.templating import render
 
 
 def copy_files(store: Store) -> tuple[File, File]:
@@ -20,10 +23,11 @@ def copy_files(store: Store) -> tuple[File, File]:
 
 
 class Ledger:
-    def __init__(self, store: Store, command: str, holders: Mapping[str, Host]) -> None:
-        self._store, self._command, self._holders = store, command, holders
+    def __init__(self, store: Store, command: str, holders: Mapping[str, Host], control: Control) -> None:
+        self._store, self._command, self._holders, self._control = store, command, holders, control
         self._excused: set[str] = set()
         self._lock = threading.Lock()
+        self._has_advanced = False
 
     @property
     def state(self) -> State:
@@ -44,6 +48,12 @@ class Ledger:
         with self._lock:
             self._save(change(self.state))
 
+    def note_change(self) -> None:
+        """Makes sure that this run has a generation of its own, so that older checkouts are stale."""
+        with self._lock:
+            if not self._has_advanced:
+                self._save(self.state, anyway=True)
+
     def excuse(self, node: str) -> None:
         """Send no more copies to a host that is about to be cleaned."""
         with self._lock:
@@ -55,11 +65,25 @@ class Ledger:
                 self._send([node])
                 self._excused.remove(node)
 
-    def _save(self, state: State) -> None:
-        if state != self._store.state or self._store.awaits_encryption:
+    def _save(self, state: State, *, anyway: bool = False) -> None:
+        self._control.require_hold()
+        is_new = anyway or state != self._store.state or self._store.awaits_encryption
+        if is_new:
             self._store.save(state, self._command)
         self._send([node for node in self._holders if node not in self._excused])
+        self._has_advanced |= is_new
 
     def _send(self, nodes: list[str]) -> None:
-        script = write_script(copy_files(self._store))
-        parallel.each(lambda node: self._holders[node].root.run(script), nodes)
+        guard = render("host/state-guard.sh.j2", path=layout.STATE_HEADER, header=self._store.header)
+        script = guard + write_script(copy_files(self._store))
+
+        def send(node: str) -> None:
+            if other := self._holders[node].root.run(script):
+                raise KdeployError(
+                    f"{Header.model_validate_json(other).writer} has written the state since this run began",
+                    code="state_stale",
+                    node=node,
+                    remedy="Get their cluster.yml, and fetch the state with `kdeploy state recover`.",
+                )
+
+        parallel.each(send, nodes)

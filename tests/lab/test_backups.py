@@ -152,6 +152,23 @@ def test_a_killed_restore_finishes_when_run_again(lab):
 
 
 @pytest.mark.long
+def test_another_file_of_the_same_name_is_not_taken_for_the_unfinished_one(lab, tmp_path):
+    for day in ("mon", "tue"):
+        lab.kubectl("create", "configmap", day)
+        (tmp_path / day).mkdir()
+        save(lab, day, "--download", tmp_path)
+        (tmp_path / f"{day}.tar.gz").rename(tmp_path / day / "etcd.tar.gz")
+    process = lab.spawn("etcd", "snapshot-restore", "--file", tmp_path / "mon/etcd.tar.gz")
+    try:
+        read_until(process, "start kube-apiserver")
+    finally:
+        process.kill()
+        process.communicate()
+    restore(lab, "--file", tmp_path / "tue/etcd.tar.gz")
+    assert exists(lab, "configmap", "tue")
+
+
+@pytest.mark.long
 def test_data_returns_after_two_of_three_hosts_are_destroyed(lab):
     save(lab, "three")
     lab.kubectl("delete", "secret", "precious")

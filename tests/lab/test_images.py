@@ -143,7 +143,9 @@ def test_a_rate_limit_is_waited_out_and_the_runtime_pulls_what_docker_cannot_sav
 
 def test_the_lab_serves_what_docker_saved_and_lists_what_the_defaults_lack(boot, tmp_path):
     lab = boot(nodes=1)
-    draft = f"docker run --name draft {lab.busybox} touch /mine && docker commit draft example.test/team/app:v1"
+    draft = (
+        f"docker run --name draft {lab.busybox} touch /mine && docker commit draft example.test/team/app:v1"
+    )
     lab.sh("n1", f"{draft} && docker save example.test/team/app:v1 | gzip >/var/lib/app.tgz")
     shutil.move(lab.host("n1").disk / "lib/app.tgz", tmp_path)
     lab.sh("n1", "docker rm draft && docker rmi example.test/team/app:v1")
@@ -152,6 +154,8 @@ def test_the_lab_serves_what_docker_saved_and_lists_what_the_defaults_lack(boot,
     assert lab.sh("n1", f"docker run --rm {lab.registry}/team/app:v1 ls /mine").stdout == "/mine\n"
 
     lab.down()
-    refused = lab.kdeploy("lab", "up", "--images", tmp_path, "--defaults", "--dir", lab.directory, check=False)
+    refused = lab.kdeploy(
+        "lab", "up", "--images", tmp_path, "--defaults", "--dir", lab.directory, check=False
+    )
     assert refused.returncode == 2 and "quay.io/calico/node:" in refused.stderr
     assert not lab.config_path.exists()

@@ -47,6 +47,14 @@ def test_control_plane_nodes_join_and_leave_under_writes(boot):
     check(lab, n2="ecw", n4="w")
     assert w.refused(lab, "etcd", "recover", "--from", "n2")["code"] == "has_quorum"
 
+    # etcd reads its certificate anew for each connection, and the API server keeps the one that it has.
+    lab.sh(
+        "n2",
+        "cd /etc/kdeploy; for part in crt key; do cat kubelet/kubelet-server.$part >etcd/etcd.$part; done",
+    )
+    assert w.refused(lab, "etcd", "recover", "--from", "n2")["code"] in ("has_quorum", "etcd_unknown")
+    change_to(lab, n2="ecw", n4="w")
+
 
 @pytest.mark.long
 def test_one_to_three_to_five_to_three_to_one_members(boot):

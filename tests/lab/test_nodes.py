@@ -3,9 +3,11 @@
 import json
 import shutil
 import signal
+import time
 
 import pytest
 
+from kdeploy.operations import host_lock
 from tests.lab import workloads as w
 from tests.lab.harness import eventually
 
@@ -59,6 +61,10 @@ def test_unsafe_edits_are_refused(lab):
 
     assert code_after("hostname_override: n2", "hostname_override: other") == "rename"
     assert code_after("[controlplane, etcd, worker]", "[controlplane, worker]") == "last_node"
+    assert (
+        code_after("[controlplane, etcd, worker]", "[controlplane, etcd]", "--no-remove")
+        == "removal_declined"
+    )
     assert code_after("plugin: static", "plugin: none") == "immutable"
     lab.sh("n2", "ip address add 10.213.87.202/24 dev eth0")
     twin = f"nodes:\n  - {{address: 10.213.87.202, user: {lab.user}, role: [worker]}}\n"
@@ -143,11 +149,15 @@ def test_one_edit_replaces_a_worker(lab):
     assert w.planned(lab) == []
 
 
-@pytest.mark.parametrize("damage", ["deleted", "truncated"])
+@pytest.mark.parametrize("damage", ["deleted", "truncated", "one character"])
 def test_a_lost_state_is_recovered_and_never_means_a_new_cluster(lab, damage):
     path = lab.directory / "cluster.kdstate"
     content = path.read_bytes()
-    path.unlink() if damage == "deleted" else path.write_bytes(content[:500])
+    secret = w.state_of(lab)["encryption_keys"][0]["secret"].encode()
+    altered = content.replace(secret, (b"B" if secret.startswith(b"A") else b"A") + secret[1:])
+    path.unlink() if damage == "deleted" else path.write_bytes(
+        content[:500] if damage == "truncated" else altered
+    )
     assert "kdeploy state recover" in w.refused(lab, "up")["remedy"]
     lab.kubeconfig_path.unlink()
     lab.kdeploy("state", "recover")
@@ -168,6 +178,32 @@ def test_the_hosts_copy_is_for_root_only(lab):
 def test_a_pipeline_without_a_disk_recovers_the_state(lab, colleague):
     (colleague / "cluster.kdstate").unlink()
     assert w.up(lab, "--recover-state", cwd=colleague).json["steps"] == []
+
+
+def test_an_older_checkout_cannot_undo_a_change_of_flags(lab, colleague):
+    with lab.edit() as config:
+        config["services"]["scheduler"] = {"extra_args": {"v": "1"}}
+    w.up(lab)
+    before = lab.containers("n1")
+    assert w.refused(lab, "up", cwd=colleague)["code"] == "state_stale"
+    assert lab.containers("n1") == before
+
+
+@pytest.mark.long
+def test_a_run_that_slept_past_its_lease_changes_nothing_more(lab, colleague):
+    lab.sh("n3", "docker rm -f kube-proxy kubelet")
+    sleeper = lab.spawn("up", "--output=json")
+    w.read_until(sleeper, "start kube")
+    sleeper.send_signal(signal.SIGSTOP)
+    try:
+        time.sleep(host_lock.EXPIRY + 1)
+        w.up(lab, "--recover-state", cwd=colleague)
+        before = lab.containers("n3"), lab.sh("n1", "cat /etc/kdeploy/state/*").stdout
+    finally:
+        sleeper.send_signal(signal.SIGCONT)
+    assert json.loads(sleeper.communicate()[0])["error"]["code"] == "lock_lost"
+    assert (lab.containers("n3"), lab.sh("n1", "cat /etc/kdeploy/state/*").stdout) == before
+    lab.kdeploy("state", "recover")
 
 
 def test_of_two_runs_one_is_refused_and_is_then_stale(lab, colleague):
@@ -198,7 +234,8 @@ def test_a_signal_releases_the_lock_and_a_killed_holders_is_taken_over(lab, coll
         assert process.returncode == ending
         assert bool(lab.sh("n1", "cat /run/kdeploy/lock").stdout) == (number == signal.SIGKILL)
         lock = lab.sh("n1", "cat /run/kdeploy/lock").stdout
-        w.up(lab, cwd=colleague)
+        w.up(lab, "--recover-state", cwd=colleague)
+        shutil.copy(colleague / "cluster.kdstate", lab.directory)
 
     elsewhere = json.dumps(json.loads(lock) | {"system": "another machine"})
     lab.sh("n1", "cat >/run/kdeploy/lock", input=elsewhere)

@@ -75,6 +75,7 @@ def lab(boot_for_module):
             }
             config["services"]["etcd"] = etcd | {"path": "/ours"}
             config["services"]["kube-api"] = {
+                "extra_args": {"enable-admission-plugins": "DenyServiceExternalIPs"},
                 "always_pull_images": True,
                 "pod_security_configuration": "restricted",
                 "event_rate_limit": {"enabled": True},
@@ -133,6 +134,9 @@ def test_the_audit_policy_and_the_prefix_apply(lab):
 
 
 def test_admission_settings_apply(lab):
+    service = {"ports": [{"port": 80}], "externalIPs": ["192.0.2.1"]}
+    service = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "s"}, "spec": service}
+    assert "external IPs" in lab.kubectl("create", "-f-", input=json.dumps(service), check=False).stderr
     pod = ("run", "trial", "--image=unpulled:1", "--dry-run=server")
     assert "PodSecurity" in lab.kubectl(*pod, check=False).stderr
     assert lab.kubectl_json(*pod, "-n", "kube-system")["spec"]["containers"][0]["imagePullPolicy"] == "Always"

@@ -39,6 +39,8 @@ class SshConnection:
         self.target = target
         self.relaying = False
         """Whether sshd has refused to forward, so that `dial` uses up a session."""
+        self.fence: Callable[[], None] = lambda: None
+        """Raises once the run may no longer use the host. `run` ignores it, so that a lock can be given up."""
         self._timeout = timeout
         self._dialer = dialer
         self._shared = shared
@@ -66,6 +68,7 @@ class SshConnection:
         return self._dialer.cancelled.is_set()
 
     def open(self) -> None:
+        self.fence()
         self._connected()
 
     def link(self) -> Link:
@@ -99,6 +102,7 @@ class SshConnection:
 
     def start(self, command: str, *, timeout: float | None = None) -> Stream:
         """Starts a POSIX shell command. `timeout` limits only the wait for a free session."""
+        self.fence()
         return self._execute(Stream, self._connected(), command, timeout or 6 * self._timeout)
 
     def dial(self, host: str, port: int, timeout: float) -> Stream:

@@ -161,3 +161,18 @@ def test_the_control_plane_outranks_pods_as_far_as_the_host_allows(driver, facts
     assert tuple(priority({"CgroupDriver": driver}, Facts("", **facts)).values()) == expected
     ranked = {name for name, container in describe().containers.items() if container.outranks_pods}
     assert ranked == {"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "also"),
+    [
+        ({}, {"NodeRestriction", "EventRateLimit"}),
+        ({"disable-admission-plugins": "NodeRestriction"}, {"EventRateLimit"}),
+    ],
+)
+def test_the_users_admission_plugins_add_to_ours(arguments, also):
+    arguments = arguments | {"enable-admission-plugins": "DenyServiceExternalIPs"}
+    service = {"event_rate_limit": {"enabled": True}, "extra_args": arguments}
+    command = describe(services={"kube-api": service}).containers["kube-apiserver"].command
+    lists = [word.partition("=")[2] for word in command if word.startswith("--enable-admission-plugins=")]
+    assert set(",".join(lists).split(",")) == {"DenyServiceExternalIPs", *also}

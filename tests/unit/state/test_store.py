@@ -1,10 +1,12 @@
 import json
+import random
+import shutil
 import stat
 from pathlib import Path
 
 import pytest
 
-from kdeploy.errors import InputError, RefusedError
+from kdeploy.errors import InputError, KdeployError, RefusedError
 from kdeploy.operations.next_state import with_settings
 from kdeploy.plan.guards import check_fresh
 from kdeploy.state.lock import local_lock
@@ -23,7 +25,7 @@ def path(tmp_path):
 
 
 def opened(path, passphrase=None):
-    store = Store(path, passphrase)
+    store = Store(Path(path), passphrase)
     store.load()
     return store
 
@@ -79,6 +81,26 @@ def test_a_damaged_file_points_to_recovery(path, content):
     assert "state recover" in refusal(path).remedy
 
 
+@pytest.mark.parametrize("passphrase", [None, "secret"])
+def test_one_changed_character_anywhere_is_noticed(path, state, passphrase):
+    opened(path, passphrase).save(state, "up")
+    content = path.read_bytes()
+    places = [place for place, byte in enumerate(content) if chr(byte).isalnum()]
+    for place in [*places[:150], *random.Random(1).sample(places, 100), *places[-70:]]:
+        other = b"1" if content[place : place + 1] != b"1" else b"0"
+        path.write_bytes(content[:place] + other + content[place + 1 :])
+        assert refusal(path, passphrase).code == "state_unreadable"
+
+
+def test_a_file_that_changed_since_it_was_read_is_not_overwritten(path, state):
+    opened(path).save(state, "up")
+    slow = opened(path)
+    opened(path).save(state, "remove-node")
+    with pytest.raises(KdeployError) as caught:
+        slow.save(state, "up")
+    assert (caught.value.code, opened(path).header.writer.command) == ("state_stale", "remove-node")
+
+
 def test_a_newer_format_is_refused(path):
     path.write_text('{"format": 99}')
     assert refusal(path).code == "state_too_new"
@@ -109,7 +131,7 @@ def test_a_passphrase_file_may_end_as_editors_end_it(tmp_path, monkeypatch):
 def test_an_older_or_diverged_state_is_stale_and_a_newer_one_is_not(path, state):
     ours = opened(path)
     ours.save(state, "up")
-    shared, theirs = ours.header, opened(path)
+    shared, theirs = ours.header, opened(shutil.copy(path, path.with_name("theirs")))
     theirs.save(state, "remove-node")
     with pytest.raises(RefusedError, match="remove-node"):
         check_fresh(shared, {"n1": theirs.header})

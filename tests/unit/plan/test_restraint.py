@@ -1,0 +1,124 @@
+"""What kdeploy leaves alone when it is unsure, or was asked to do less."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+from unittest.mock import MagicMock, Mock
+
+import pytest
+
+from kdeploy.desired import layout
+from kdeploy.errors import InputError, RefusedError, TransientError
+from kdeploy.observe.etcd import EtcdUnknownError, read_etcd
+from kdeploy.observed import Facts, HostSeen, Observed
+from kdeploy.operations import narrowing, recover_etcd
+from kdeploy.operations.converge import Consent
+from kdeploy.plan import actions
+from kdeploy.plan.encryption import RecordEncryption
+from kdeploy.plan.graph import Plan, Step
+from kdeploy.plan.planner import make_plan
+from kdeploy.plan.upgrade import RecordUpgrade
+from kdeploy.steps import components
+from tests.unit.plan import world as model
+from tests.unit.plan.world import World, config_for
+
+THREE = {"n1": "ecw", "n2": "ecw", "n3": "ecw"}
+DOUBT = EtcdUnknownError("the certificate is not trusted", node="n1", remedy="Check the clock.")
+
+
+@pytest.fixture
+def world():
+    world = World()
+    world.converge(config_for(THREE))
+    return world
+
+
+@pytest.fixture
+def situation_for(world, monkeypatch):
+    monkeypatch.setattr(model, "make_plan", lambda situation: situation)
+    return lambda roles, **settings: world.plan(config_for(roles, **settings))
+
+
+def observing(situation, **changes):
+    return replace(situation, observed=replace(situation.observed, **changes))
+
+
+def refusal(work, *args):
+    with pytest.raises(RefusedError) as caught:
+        work(*args)
+    return caught.value
+
+
+@pytest.mark.parametrize(
+    ("code", "answer"),
+    [
+        *((code, "etcd_unknown") for code in ("tls", "bad_response", "ssh_unreachable", "connection_failed")),
+        *((code, "unavailable") for code in ("timeout", "connection_refused")),
+    ],
+)
+def test_a_failure_to_ask_etcd_is_no_answer_about_its_quorum(code, answer):
+    members = {
+        "n1": Mock(has_quorum=lambda: False),
+        "n2": Mock(has_quorum=Mock(side_effect=TransientError("the cause", code=code))),
+    }
+    with pytest.raises(TransientError) as caught:
+        read_etcd(SimpleNamespace(etcd=members.get), "1", members)
+    assert caught.value.code == answer
+    assert ("the cause" in caught.value.message) == (answer == "etcd_unknown")
+
+
+def test_recovery_is_not_advised_in_doubt(situation_for):
+    silent = observing(situation_for({"n1": "ecw", "n2": "ecw"}), members=())
+    assert "etcd recover" in refusal(make_plan, silent).remedy
+    error = refusal(make_plan, observing(silent, etcd_doubt=DOUBT))
+    assert (error.code, error.message, error.remedy) == (DOUBT.code, DOUBT.message, DOUBT.remedy)
+
+
+def test_recovery_runs_neither_in_doubt_nor_under_a_ready_api_server():
+    host = HostSeen(Facts("192.0.2.1"))
+    check = recover_etcd._require_lost_quorum
+    check(Observed({"n1": host}))
+    assert refusal(check, Observed({"n1": host}, etcd_doubt=DOUBT)).code == "etcd_unknown"
+    assert refusal(check, Observed({"n1": replace(host, api_ready=True)})).code == "has_quorum"
+
+
+def test_a_member_that_runs_but_missed_a_probe_waits_for_its_peers(situation_for):
+    situation = situation_for(
+        THREE, services={"etcd": {"snapshot": False, "extra_args": {"log-level": "warn"}}}
+    )
+    first, *others = situation.observed.members
+    plan = make_plan(observing(situation, members=(replace(first, healthy=False), *others)))
+    [step] = [step for step in plan.steps if (step.node, step.action.title) == ("n1", "replace etcd")]
+    assert step.action.peers == ("n2", "n3")
+
+
+def test_a_running_container_is_kept_whatever_its_probe_says(world, monkeypatch):
+    steps, context = Mock(), MagicMock()
+    context.clients.is_healthy.return_value = False
+    steps.is_running, steps.inspect = bool, lambda _, name: {"Id": "old"} if name == layout.ETCD else None
+    monkeypatch.setattr(components, "containers", steps)
+    monkeypatch.setattr(components, "health", steps)
+    action = actions.RunContainer(world.machines["n1"].containers[layout.ETCD], replaces=True, peers=("n2",))
+    assert components._set_aside(context, "n1", action)
+    assert [name for name, _, _ in steps.mock_calls] == ["wait_healthy", "stop", "rename"]
+
+
+@pytest.mark.parametrize("record", [RecordEncryption("writing", ()), RecordUpgrade(None)])
+def test_update_only_never_records_a_stage_whose_restarts_it_leaves_out(world, situation_for, record):
+    situation = situation_for(THREE, services={"kube-api": {"extra_args": {"v": "2"}}})
+    session = Mock(store=SimpleNamespace(state=world.state))
+    survey = SimpleNamespace(state=situation.state, roster=situation.roster, seen=situation.observed.hosts)
+    with pytest.raises(InputError, match="--update-only"):
+        narrowing.spare_control_plane(
+            session, survey, Plan((*make_plan(situation).graph, Step(None, record, "")))
+        )
+    spared = narrowing.spare_control_plane(session, survey, make_plan(situation))
+    assert "replace kube-apiserver" not in [step.action.title for step in spared.steps]
+
+
+@pytest.mark.parametrize("left", ["c", "ec", "w"])
+def test_no_remove_keeps_roles_too(world, situation_for, left):
+    roster = situation_for(THREE | {"n3": left}).roster
+    error = refusal(Consent(remove=False).require_for_roles, world.state, roster)
+    assert (error.code, error.node) == ("removal_declined", "n3")
+    Consent().require_for_roles(world.state, roster)
+    Consent(remove=False).require_for_roles(world.state, situation_for(THREE | {"n4": "w"}).roster)
