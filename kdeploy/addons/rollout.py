@@ -21,6 +21,8 @@ PULL_PATIENCE = 45.0
 SCHEDULING_PATIENCE = 10.0
 _LOOK_EVERY = 1.0
 _SHORT_LIFE = 30
+# The kubelet sends this as the log, with status 200, for a container that it has just cleared away.
+_LOG_IS_GONE = ("unable to retrieve container logs", "failed to try resolving symlinks")
 _PULL_FAILED = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _RATE_LIMITED = re.compile(r"toomanyrequests|too many requests", re.I)
 _REFUSED = re.compile(r"not found|unauthorized|forbidden|denied|no basic auth|x509|invalid reference", re.I)
@@ -166,10 +168,7 @@ def evidence(api: KubernetesClient, pod: Json) -> list[str]:
     with suppress(KdeployError):
         lines += _events(api, pod)
         for status in _suspects(pod):
-            path = f"{pod_path(pod)}/log?container={status['name']}&tailLines=15"
-            # A container that runs again has not yet said why it ended.
-            paths = (f"{path}&previous=true", path)[:: 1 if "running" in status["state"] else -1]
-            if log := api.text(paths[0]) or api.text(paths[1]):
+            if log := _last_words(api, pod, status):
                 lines += [f"The end of {status['name']}'s log:", *(f"  {x[:400]}" for x in log.splitlines())]
     return lines
 
@@ -277,6 +276,13 @@ def _statuses(pod: Json) -> list[Json]:
 
 def _suspects(pod: Json) -> list[Json]:
     return [status for status in _statuses(pod) if status["restartCount"] or not status["ready"]]
+
+
+def _last_words(api: KubernetesClient, pod: Json, status: Json) -> str | None:
+    path = f"{pod_path(pod)}/log?container={status['name']}&tailLines=15"
+    # A container that runs again has not yet said why it ended.
+    paths = (f"{path}&previous=true", path)[:: 1 if "running" in status["state"] else -1]
+    return next((log for log in map(api.text, paths) if log and not log.startswith(_LOG_IS_GONE)), None)
 
 
 def _place(pod: Json) -> str:

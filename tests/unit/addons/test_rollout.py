@@ -156,6 +156,13 @@ def test_the_container_that_restarted_is_quoted_though_it_is_ready_now():
     assert "main's log:\n  no such link" in rollout.explain(running(1, restarts=2), deployment())
 
 
+def test_a_log_that_the_kubelet_has_cleared_away_gives_way_to_the_newer_one():
+    api = running(1, restarts=2)
+    gone = "unable to retrieve container logs for containerd://04a7"
+    api.text = lambda path: gone if "previous" in path else "no such link"
+    assert "main's log:\n  no such link" in rollout.explain(api, deployment())
+
+
 def test_a_rate_limit_is_left_to_the_kubelets_own_tries(watch):
     limited = pod("ErrImagePull", "429 Too Many Requests - Server message: toomanyrequests: rate limit")
     watch(0)
