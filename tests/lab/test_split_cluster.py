@@ -173,6 +173,11 @@ def test_remove_leaves_nothing_but_the_users_files(lab):
     lab.sh(
         "n3", "mkdir -p '/var/lib/kubelet/odd name 1' && mount --bind /srv/data '/var/lib/kubelet/odd name 1'"
     )
+    # A sandbox that has ended keeps its network until a kubelet clears it away.
+    lab.sh("n3", "docker stop kubelet && pkill -KILL -x pause")
+    bundles = "/run/kdeploy/containerd/*/k8s.io/*/config.json"
+    eventually(lambda: not lab.sh("n3", f"grep -ls /run/netns {bundles}", check=False).stdout, "no sandbox")
+    assert "cni-" in lab.sh("n3", "ip netns").stdout
     # A process outside any pod keeps the volume's mount busy.
     occupy = "cd /var/lib/kubelet/pods/*/volume-subpaths/data/main/0 && echo in && exec cat"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
