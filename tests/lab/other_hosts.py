@@ -8,6 +8,8 @@ from kdeploy.lab.host import Host
 from tests.lab.harness import run
 
 TAP = "guest"
+# Without KVM, fine timers and guards against speculation cost the time that a control plane needs.
+_KERNEL_OPTIONS = "root=/dev/vda rw console=ttyS0 net.ifnames=0 highres=off mitigations=off init_on_alloc=0"
 
 
 def forky():
@@ -73,7 +75,7 @@ def emulated(lab, host):
     command = [
         *("qemu-system-x86_64", "-m", "2048", "-smp", "2", "-accel", "tcg,thread=multi"),
         *("-display", "none", "-serial", f"file:{host.disk / 'console.log'}"),
-        *("-kernel", kernel, "-initrd", initrd, "-append", "root=/dev/vda rw console=ttyS0 net.ifnames=0"),
+        *("-kernel", kernel, "-initrd", initrd, "-append", _KERNEL_OPTIONS),
         *("-drive", f"file={image},format=raw,if=virtio,cache=unsafe", "-device", "virtio-rng-pci"),
         *("-nic", f"tap,ifname={TAP},script=no,downscript=no,model=virtio-net-pci"),
     ]

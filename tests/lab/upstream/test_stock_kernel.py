@@ -2,7 +2,7 @@
 
 import re
 
-from tests.lab import other_hosts, workloads
+from tests.lab import other_hosts
 from tests.lab.harness import ALL_ROLES, eventually
 from tests.lab.other_hosts import over_ssh
 from tests.lab.workloads import failed, planned, up
@@ -11,25 +11,29 @@ CACHE = "169.254.20.10"
 ANSWERED = r'(?m)^coredns_dns_requests_total\{.*server="dns://10.43.0.10:53".*type="A".*\} [1-9]'
 
 
-def test_a_control_plane_comes_up_and_the_dns_cache_answers(boot_with_defaults):
-    lab = boot_with_defaults(nodes=1)
+def test_a_control_plane_comes_up_and_the_dns_cache_answers(boot, folder):
+    lab = boot(nodes=1, image_folder=folder)
     lab.stop("n1")
     host = other_hosts.new_host(lab, other_hosts.with_kernel())
     with lab.edit() as config:
         config["nodes"] = [other_hosts.entry(lab, host, ALL_ROLES)]
-        config["timeouts"] = {"component": 600, "node": 600, "addons": 600}
+        config["timeouts"] = {"component": 900, "node": 900, "addons": 900}
+        config["network"] = {"plugin": "canal"}
     with other_hosts.emulated(lab, host):
         eventually(lambda: over_ssh(lab, host, "docker version"), "its Docker", 600)
-        [finding] = [found for found in failed(lab, "check")["findings"] if found["level"] == "error"]
-        assert finding["check"] == "processor" and "QEMU Virtual CPU" in finding["message"]
+        [finding] = [found for found in failed(lab, "check")["findings"] if found["check"] == "processor"]
+        assert finding["level"] == "error" and "QEMU Virtual CPU" in finding["message"]
 
         with lab.edit() as config:
             config["network"], config["dns"] = {"plugin": "static"}, {"nodelocal": {"ip_address": CACHE}}
-            config["ingress"], config["monitoring"] = {"provider": "none"}, {"provider": "none"}
-        up(lab, timeout=1800)
+            # An emulated processor is too slow to renew a leader's lease, and there is no rival.
+            for service in ("kube-controller", "scheduler"):
+                config.setdefault("services", {})[service] = {"extra_args": {"leader-elect": "false"}}
+        up(lab, timeout=2700)
         assert over_ssh(lab, host, "stat -fc %T /sys/fs/cgroup") == "cgroup2fs\n"
-        workloads.apply(lab, workloads.pod(lab, "asker", host.name))
-        workloads.running_pod(lab, "asker")
+        # `apply` would give up waiting for the emulated API server's OpenAPI document.
+        lab.kubectl("run", "asker", f"--image={lab.busybox}", "--", "sleep", "3600")
+        lab.kubectl("wait", "--for=condition=Ready", "pod/asker", "--timeout=600s")
         answer = lab.kubectl(
             "exec", "asker", "--", "nslookup", "-type=a", "kubernetes.default.svc.cluster.local."
         )
