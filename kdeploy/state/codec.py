@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import os
+import re
 from functools import lru_cache
 from typing import Any
 
@@ -24,13 +25,23 @@ def encode(header: Header, state: State, passphrase: str | None) -> bytes:
     if passphrase is None:
         document["state"] = state.model_dump(mode="json")
     else:
-        salt, nonce = _salt(), os.urandom(12)
-        data = AESGCM(_key(passphrase, salt)).encrypt(nonce, state.model_dump_json().encode(), _bound(header))
-        parts = {"salt": salt, "nonce": nonce, "data": data}
-        document["encrypted"] = {"cipher": CIPHER} | {
-            k: base64.b64encode(v).decode() for k, v in parts.items()
-        }
+        document["encrypted"] = _encrypt(state.model_dump_json().encode(), _bound(header), passphrase)
     return json.dumps(document | {"checksum": _checksum(document)}, indent=2).encode() + b"\n"
+
+
+def with_passphrase(content: bytes, passphrase: str) -> bytes:
+    """The same file, encrypted. A damaged one still shows its keys, so it is sealed byte for byte."""
+    if re.search(rb'"encrypted"\s*:', content):
+        return content
+    try:
+        return encode(*decode(content, "", None), passphrase)
+    except RefusedError:
+        return json.dumps({"encrypted": _encrypt(content, b"", passphrase)}, indent=2).encode() + b"\n"
+
+
+def unseal(content: bytes, passphrase: str) -> bytes:
+    """The damaged file that `with_passphrase` sealed."""
+    return _decrypt(b"", json.loads(content)["encrypted"], "the sealed file", passphrase)
 
 
 def decode_header(content: bytes, source: str) -> Header:
@@ -49,7 +60,7 @@ def decode(content: bytes, source: str, passphrase: str | None) -> tuple[Header,
     try:
         if "encrypted" in document:
             return header, State.model_validate_json(
-                _decrypt(header, document["encrypted"], source, passphrase)
+                _decrypt(_bound(header), document["encrypted"], source, passphrase)
             )
         return header, State.model_validate(document["state"])
     except (ValueError, KeyError, TypeError) as error:
@@ -70,13 +81,23 @@ def _split(content: bytes, source: str) -> tuple[Header, dict[str, Any]]:
         raise unreadable(source) from error
 
 
-def _decrypt(header: Header, sealed: dict[str, str], source: str, passphrase: str | None) -> bytes:
+def _encrypt(plain: bytes, bound: bytes, passphrase: str) -> dict[str, str]:
+    salt, nonce = _salt(), os.urandom(12)
+    parts = {
+        "salt": salt,
+        "nonce": nonce,
+        "data": AESGCM(_key(passphrase, salt)).encrypt(nonce, plain, bound),
+    }
+    return {"cipher": CIPHER} | {name: base64.b64encode(part).decode() for name, part in parts.items()}
+
+
+def _decrypt(bound: bytes, sealed: dict[str, str], source: str, passphrase: str | None) -> bytes:
     remedy = "Put the passphrase in KDEPLOY_STATE_PASSPHRASE, or its file in KDEPLOY_STATE_PASSPHRASE_FILE."
     if passphrase is None:
         raise RefusedError(f"{source} is encrypted", code="state_passphrase", remedy=remedy)
     salt, nonce, data = (base64.b64decode(sealed[part]) for part in ("salt", "nonce", "data"))
     try:
-        return AESGCM(_key(passphrase, salt)).decrypt(nonce, data, _bound(header))
+        return AESGCM(_key(passphrase, salt)).decrypt(nonce, data, bound)
     except InvalidTag:
         message = f"the passphrase does not open {source}, or the file was altered"
         raise RefusedError(message, code="state_passphrase", remedy=remedy) from None

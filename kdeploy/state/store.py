@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from kdeploy.atomic import write_private
-from kdeploy.errors import InputError, KdeployError, RefusedError
+from kdeploy.errors import InputError, KdeployError
 from kdeploy.state import codec
 from kdeploy.state.model import Header, State, Writer
 
@@ -109,17 +109,15 @@ class Store:
         write_private(self.history / f"{prefix}{_now():%Y%m%dT%H%M%S.%fZ}.kdstate", content)
         for old in sorted(self.history.glob("2*.kdstate"))[:-KEPT_GENERATIONS]:
             old.unlink()
-        if self.awaits_encryption:
-            self._encrypt_history()
+        if self.passphrase:
+            self._encrypt_history(self.passphrase)
 
-    def _encrypt_history(self) -> None:
+    def _encrypt_history(self, passphrase: str) -> None:
         """A passphrase would protect nothing while the same keys lay beside it in plain text."""
         for path in self.history.glob("*.kdstate"):
-            try:
-                header, state = codec.decode(path.read_bytes(), str(path), None)
-            except RefusedError:
-                continue
-            write_private(path, codec.encode(header, state, self.passphrase))
+            content = path.read_bytes()
+            if (encrypted := codec.with_passphrase(content, passphrase)) != content:
+                write_private(path, encrypted)
 
 
 def _now() -> datetime:

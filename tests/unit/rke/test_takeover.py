@@ -66,7 +66,7 @@ def plan(state, monkeypatch):
     )
     clients = SimpleNamespace(is_healthy=lambda *_: False, etcd_versions=lambda _: [])
     monkeypatch.setattr(assessment, "connect", lambda _: clients)
-    monkeypatch.setattr(assessment, "_members", lambda *_: members)
+    monkeypatch.setattr(assessment, "_members", lambda *_: (members, None))
 
     def make(hosts=None, state=state, **settings):
         hosts = {name: host for name, host in ({n: seen(n) for n in ROLES} | (hosts or {})).items() if host}

@@ -9,6 +9,7 @@ import pytest
 from kdeploy.errors import InputError, KdeployError, RefusedError
 from kdeploy.operations.next_state import with_settings
 from kdeploy.plan.guards import check_fresh
+from kdeploy.state import codec
 from kdeploy.state.lock import local_lock
 from kdeploy.state.store import KEPT_GENERATIONS, Store, passphrase_from_environment
 from tests.unit.plan.world import config_for
@@ -118,6 +119,26 @@ def test_encryption_hides_the_keys_and_needs_its_passphrase(path, state):
     assert not any("PRIVATE KEY" in file.read_text() for file in path.parent.rglob("*") if file.is_file())
     assert opened(path, "secret").state == state
     assert refusal(path).code == refusal(path, "wrong").code == "state_passphrase"
+
+
+@pytest.mark.parametrize("first", [None, "secret"], ids=["passphrase set later", "passphrase already set"])
+@pytest.mark.parametrize("damage", [lambda text: text[:-50], lambda text: text.replace(b"BEGIN", b"BEGUN")])
+def test_a_damaged_file_in_the_history_is_sealed_whole(path, state, first, damage):
+    opened(path).save(state, "up")
+    good = opened(path, first)
+    damaged = damage(good.content)
+    good.save(state, "up")
+    path.write_bytes(damaged)
+    store = Store(path, first)
+    with pytest.raises(RefusedError):
+        store.load()
+    store.use(good.content, "a host")
+    store.replace(good.content)
+    if not first:
+        opened(path, "secret").save(state, "up")
+    assert not any("PRIVATE KEY" in file.read_text() for file in path.parent.rglob("*") if file.is_file())
+    opened(path, "secret").save(state, "up")
+    assert codec.unseal(sorted(store.history.iterdir())[1].read_bytes(), "secret") == damaged
 
 
 def test_a_passphrase_file_may_end_as_editors_end_it(tmp_path, monkeypatch):
