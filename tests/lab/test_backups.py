@@ -199,6 +199,7 @@ def test_the_legacy_keys_set_the_timer_and_its_retention(lab):
     assert recurring_on(lab, "n2") and planned(lab) == []
 
 
+@pytest.mark.long
 def test_a_recurring_snapshot_in_s3_outlives_every_host_and_the_state(lab, s3):
     with lab.edit() as config:
         config["services"]["etcd"] = {"backup_config": {"retention": 2, "s3backupconfig": s3.settings}}
@@ -310,6 +311,7 @@ def test_memory_does_not_grow_with_the_snapshot(lab, s3):
     )
 
 
+@pytest.mark.long
 def test_snapshots_outlive_the_cluster(lab, s3):
     before = listed(lab)
     lab.kdeploy("remove", "--yes", env=PASSPHRASE)

@@ -76,6 +76,7 @@ def test_a_forbidding_mirror_costs_one_try(boot):
     assert lab.sh("n1", "find /etc/docker -name '*.crt'").stdout == ""
 
 
+@pytest.mark.long
 def test_a_cluster_comes_up_from_a_bundle_with_the_registry_off(boot):
     lab = boot(nodes=1, spare=1, preload=False)
     with lab.edit() as config:
@@ -117,6 +118,7 @@ def test_a_docker_that_is_silent_for_a_minute_does_not_fail_up(boot):
     lab.kubectl("wait", "--for=condition=Ready", "node/n1", "--timeout=0")
 
 
+@pytest.mark.long
 def test_a_rate_limit_is_waited_out_and_the_runtime_pulls_what_docker_cannot_save(boot):
     lab, authority = boot(nodes=1, preload=False), new_authority()
     lab.sh("n1", "cat >/usr/local/bin/docker; chmod +x /usr/local/bin/docker", input=FORGETFUL_DOCKER)

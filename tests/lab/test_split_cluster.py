@@ -191,6 +191,7 @@ def test_remove_leaves_nothing_but_the_users_files(lab):
     assert not lab.kubeconfig_path.exists()
 
 
+@pytest.mark.long
 def test_up_works_again_with_an_unreachable_worker(lab):
     with lab.edit() as config:
         del config["services"]["kube-controller"]

@@ -12,6 +12,8 @@ from tests.lab.harness import eventually
 from tests.lab.outside_writer import writing
 from tests.lab.workloads import failed, planned, read_until, refused, up
 
+pytestmark = pytest.mark.long
+
 NODES = ("n1", "n2", "n3")
 KINDS = "namespaces,secrets,configmaps,deployments,daemonsets,services,serviceaccounts,nodes"
 CLOSED = {"full-cluster-state", "rke-job-deployer"}
@@ -109,7 +111,6 @@ def test_the_import_changes_no_host(lab):
     assert (hosts_now(lab), [path.read_bytes() for path in rke_files]) == before
 
 
-@pytest.mark.long
 def test_a_node_that_fails_is_put_back(lab):
     text, before = lab.config_path.read_text(), {name: lab.containers(name) for name in NODES}
     with lab.edit() as config:
@@ -176,7 +177,6 @@ def test_rkes_dns_is_replaced_when_asked(lab):
     serves(lab)
 
 
-@pytest.mark.long
 def test_it_then_upgrades_loses_a_node_and_rotates_its_authorities(lab):
     with lab.edit() as config:
         config["kubernetes_version"] = "v1.33.4"
