@@ -66,6 +66,7 @@ def containerd(node: NodeInputs) -> Setup:
         check=f"systemctl is-active --quiet {UNIT} && test -L /etc/systemd/system/multi-user.target.wants/{UNIT}\n",
         contents=(
             File(f"{_DIR}/config.toml", config),
+            File(f"{_DIR}/regroup.sh", render("host/containerd-regroup.sh.j2")),
             File(f"/etc/systemd/system/{UNIT}", unit, 0o644),
             *_registry_files(node.config),
             *([File(f"{_DIR}/proxy.env", http_proxy.environment_file(proxy))] if proxy else []),

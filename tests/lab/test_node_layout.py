@@ -58,6 +58,20 @@ def test_the_control_plane_gets_the_processor_before_all_pods(lab, name):
     assert own > pods
 
 
+def test_a_restarted_runtime_keeps_the_sandboxes_that_systemd_has_moved(lab):
+    workloads.running_pod(lab, "first")
+    # What systemd does to some of them on cgroup v1.
+    lab.sh(
+        "n1",
+        "[ -d /sys/fs/cgroup/devices ] || exit 0; "
+        "for pid in $(pgrep -x pause); do echo $pid >/sys/fs/cgroup/devices/kubepods.slice/cgroup.procs; done",
+    )
+    tasks = "ctr -a /run/kdeploy/containerd/containerd.sock -n k8s.io tasks list -q | sort"
+    before = lab.sh("n1", tasks).stdout
+    lab.sh("n1", "systemctl restart kdeploy-containerd")
+    assert before and lab.sh("n1", tasks).stdout == before
+
+
 def test_a_drop_in_adds_a_runtime_handler_and_survives(lab):
     before = workloads.running_pod(lab, "first")["status"]["containerStatuses"]
     lab.sh("n1", f"mkdir -p /etc/containerd/conf.d; echo '[broken' >{DROP_IN}")
