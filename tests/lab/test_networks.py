@@ -158,6 +158,8 @@ def test_a_stuck_pull_is_reported_and_pods_are_scheduled_for_every_role_mix(boot
     for other in DAEMONS.keys() - {plugin}:
         apply_beside(lab, other)
     register_role_mixes(lab)
+    # Some may have gone to n1 in the moment before it was tainted as not ready.
+    lab.kubectl("delete", "pods", "--all-namespaces", "-l", "pod-template-hash", "--force")
     workers = {name for name, roles in MIXES.items() if Role.WORKER in roles}
 
     def all_placed():
