@@ -67,6 +67,9 @@ class HostSeen:
     setups: Mapping[str, str] = field(default_factory=dict)
     """Name to the digest last applied; empty text where that is no longer in effect."""
     has_etcd_data: bool = False
+    etcd_damage: str = ""
+    """What is wrong with that data, where something is."""
+    has_snapshots: bool = False
     state_copy: Header | None = None
     api_ready: bool = False
 
@@ -85,6 +88,17 @@ class Member:
 
     def belongs_to(self, node: str, ip: str) -> bool:
         return self.name == member_name(node) if self.name else self.peer_url == peer_url(ip)
+
+
+FULL, CORRUPT = "NOSPACE", "CORRUPT"
+
+
+@dataclass(frozen=True)
+class Alarm:
+    """While etcd has one, all of its members refuse writes."""
+
+    member_id: str
+    kind: str
 
 
 def member_name(node: str) -> str:
@@ -107,6 +121,17 @@ class ApiSeen:
     """Nodes whose lease has not expired."""
     addon_changes: Mapping[str, str] = field(default_factory=dict)
     """For each add-on that differs from what is wanted, how."""
+    addon_deletions: Mapping[str, str] = field(default_factory=dict)
+    """For each add-on that would lose objects, which."""
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """Stands in for the facts of hosts that do not answer."""
+
+    cores: Mapping[str, int] = field(default_factory=dict)
+    pod_mtu: int | None = None
+    has_nameservers: bool = False
 
 
 @dataclass(frozen=True)
@@ -118,3 +143,4 @@ class Observed:
     api: ApiSeen | None = None
     etcd_doubt: KdeployError | None = None
     """Why etcd could not be asked. Without it, no `members` means no quorum."""
+    alarms: tuple[Alarm, ...] = ()

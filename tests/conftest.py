@@ -8,7 +8,7 @@ LAB_TESTS = Path(__file__).parent / "lab"
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the tests marked long")
     parser.addoption(
-        "--faults", type=int, default=0, metavar="N", help="also run the fault suite, with N faults"
+        "--faults", type=int, default=0, metavar="N", help="also run the fault suite, with N faults a seed"
     )
     parser.addoption(
         "--upstream",
@@ -16,7 +16,19 @@ def pytest_addoption(parser):
         metavar="DIR",
         help="also run the upstream suite, on the image archives in DIR",
     )
-    parser.addoption("--seed", type=int, default=1, help="of the fault suite")
+    parser.addoption("--seed", default="1", help="of the fault suite: a number, or a range such as 1-6")
+    parser.addoption(
+        "--fault-records",
+        type=Path,
+        metavar="DIR",
+        help="keep each passed seed's counts there, and skip those seeds",
+    )
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("faults"):
+        first, _, last = metafunc.config.getoption("--seed").partition("-")
+        metafunc.parametrize("seed", range(int(first), int(last or first) + 1))
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -133,6 +133,7 @@ class _RootShell(Program):
             return self._inventory()
         if script.startswith("# Leaves the state's copy alone"):
             script = script.partition("\nesac\n")[2]
+        script = re.sub(r"\Arm -rf \S+-previous\n", "", script)
         if script.startswith(f"mkdir -p -m 755 {layout.CONFIG_DIR}\n"):
             self._write(_SETUP.sub("", script))
         elif holder := re.search(rf"flock 9\n.*printf %s '(.*)' >{LOCK};", script, re.DOTALL):

@@ -6,28 +6,28 @@ from dataclasses import replace
 from functools import partial
 
 from kdeploy import catalogue
-from kdeploy.addons import dns, ingress, manifests, networks, placement
+from kdeploy.addons import dns, flannel, ingress, manifests, networks, placement
 from kdeploy.catalogue import Version
 from kdeploy.config import ClusterConfig
 from kdeploy.desired import access
 from kdeploy.desired.inputs import ClusterInputs, images_for
 from kdeploy.desired.model import Addon, digest, merged
 from kdeploy.errors import KdeployError
-from kdeploy.observed import HostSeen, Json
+from kdeploy.observed import HostSeen, Json, Unseen
 from kdeploy.rke.layout import ADDONS as RKE_ADDONS
 
 USER_ADDONS = "user-addons"
 
 
 def wanted_addons(
-    cluster: ClusterInputs, hosts: Mapping[str, HostSeen], *, membership_only: bool = False
+    cluster: ClusterInputs, hosts: Mapping[str, HostSeen], unseen: Unseen, *, membership_only: bool = False
 ) -> tuple[Addon, ...]:
     """One that is turned off has no objects, so that applying it prunes what it had."""
     addons = [access.kubelet_access()]
     if cluster.state.retired_hosts:
         addons.append(access.retired_hosts(cluster.state.retired_hosts, cluster.version))
     try:
-        configured = _with_users(_builtin(cluster, hosts), manifests.user_objects(cluster.config))
+        configured = _with_users(_builtin(cluster, hosts, unseen), manifests.user_objects(cluster.config))
     except KdeployError:
         # A manifest that is out of reach must not stand between an operator and a repair.
         if not membership_only:
@@ -59,7 +59,7 @@ def settings_digest(config: ClusterConfig, block: str) -> str:
     )
 
 
-def _builtin(cluster: ClusterInputs, hosts: Mapping[str, HostSeen]) -> list[Addon]:
+def _builtin(cluster: ClusterInputs, hosts: Mapping[str, HostSeen], unseen: Unseen) -> list[Addon]:
     config, images, takeover = cluster.config, cluster.images, cluster.state.rke
     plugin, has_dns = config.network.plugin, config.dns.provider == "coredns"
 
@@ -76,11 +76,12 @@ def _builtin(cluster: ClusterInputs, hosts: Mapping[str, HostSeen]) -> list[Addo
     addons = []
     if catalogue.network(plugin):
         mtus = [host.facts.links.get(config.network.interface, host.facts.mtu) for host in hosts.values()]
+        mtus += [flannel.link_mtu(config.network, unseen.pod_mtu)] if unseen.pod_mtu else []
         objects = partial(networks.objects, config, images, mtus)
         addons.append(addon(plugin, True, objects, plugin == "canal" and not config.network.mtu))
     return [
         *addons,
-        addon("coredns", has_dns, partial(dns.coredns, cluster, hosts), follows_nodes=has_dns),
+        addon("coredns", has_dns, partial(dns.coredns, cluster, hosts, unseen), follows_nodes=has_dns),
         addon("node-local-dns", dns.has_cache(config), partial(dns.node_cache, config, images["nodelocal"])),
         addon(
             "metrics-server",
@@ -125,7 +126,7 @@ def _with_users(builtin: list[Addon], objects: list[Json]) -> list[Addon]:
     ]
     everything = [body for addon in addons for body in addon.objects]
     awaits = placement.of_kind(everything, "Namespace", "CustomResourceDefinition") if own else []
-    return [*addons, Addon(USER_ADDONS, tuple(own.values()), awaits=tuple(awaits))]
+    return [*addons, Addon(USER_ADDONS, tuple(own.values()), awaits=tuple(awaits), is_users=True)]
 
 
 def _identity(body: Json) -> tuple[str, ...]:

@@ -8,17 +8,17 @@ from kdeploy.config import ClusterConfig, Role
 from kdeploy.config.addons import LinearAutoscaler
 from kdeploy.desired.inputs import ClusterInputs
 from kdeploy.desired.kubelet import pods_ask_the_cache
-from kdeploy.observed import HostSeen, Json
+from kdeploy.observed import HostSeen, Json, Unseen
 
 
-def coredns(cluster: ClusterInputs, hosts: Mapping[str, HostSeen]) -> list[Json]:
+def coredns(cluster: ClusterInputs, hosts: Mapping[str, HostSeen], unseen: Unseen) -> list[Json]:
     config, dns = cluster.config, cluster.config.dns
     workers = [record.name for record in cluster.by_role[Role.WORKER]]
-    cores = sum(hosts[name].facts.cores for name in workers if name in hosts)
+    cores = sum(hosts[name].facts.cores if name in hosts else unseen.cores.get(name, 0) for name in workers)
     replicas = replica_count(dns.linear_autoscaler_params, len(workers), cores)
     tainted = {node.name for node in config.nodes if node.taints}
     # CoreDNS does not start if it is told to forward to an empty list.
-    has_nameservers = any(host.facts.has_nameservers for host in hosts.values())
+    has_nameservers = unseen.has_nameservers or any(host.facts.has_nameservers for host in hosts.values())
     objects = placement.from_template(
         "coredns",
         image=cluster.images["coredns"],

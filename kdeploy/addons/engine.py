@@ -5,28 +5,25 @@ So an object is as wanted if it carries the digest of its manifest, and we own t
 applying it. That needs only metadata, and no knowledge of how the API server defaults and rewrites values.
 """
 
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
 from kdeploy import parallel
-from kdeploy.addons import placement, records
+from kdeploy.addons import kinds, placement, records
+from kdeploy.addons.dry_run import RejectedError, require_accepted
 from kdeploy.addons.records import LABEL, Record, Ref
 from kdeploy.clients.kubernetes import FIELD_MANAGER, ApiError, KubernetesClient, UnknownKindError
 from kdeploy.desired.model import Addon, digest
-from kdeploy.errors import KdeployError, TransientError
+from kdeploy.errors import TransientError
 from kdeploy.observed import Json
 
 _DIGEST = "kdeploy.io/digest"
-_CRD = "CustomResourceDefinition"
-_FOUNDATIONS = ("Namespace", _CRD)
 # Deleting one of these would take users' data, or their pods' addresses, with it.
-_KEPT = (*_FOUNDATIONS, "PersistentVolume", "PersistentVolumeClaim", "IPPool")
-_MAKES_PODS = (*placement.WORKLOADS, "Pod", "ReplicaSet", "Job", "CronJob")
-# These put a pod in the path of API requests, so they would block whatever came after them.
-_INTERCEPTORS = ("APIService", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
-_NOT_YET = ("error looking up service account", "is being terminated", 'namespaces "kube-system" not found')
-_AT_ONCE = 4
+_KEPT = (*kinds.FOUNDATIONS, "PersistentVolume", "PersistentVolumeClaim", "IPPool")
+# The API servers learn of a changed webhook or policy a moment later.
+_GATES_OPEN_WITHIN = 10
 
 
 @dataclass(frozen=True)
@@ -37,11 +34,11 @@ class _Difference:
     dropped: list[Ref]
 
 
-def describe_changes(api: KubernetesClient, addons: Sequence[Addon]) -> dict[str, str]:
-    """For each add-on that differs from the cluster, how."""
+def describe_changes(api: KubernetesClient, addons: Sequence[Addon]) -> tuple[dict[str, str], dict[str, str]]:
+    """For each add-on that differs from the cluster, how; and for each that would lose objects, which."""
     recorded = records.read_all(api)
     live = _read_live(api, (body for addon in addons for body in addon.objects))
-    changes = {}
+    changes, deletions = {}, {}
     for addon in addons:
         found = _compare(api, addon, recorded.get(addon.name, {}), live)
         parts = {
@@ -52,7 +49,9 @@ def describe_changes(api: KubernetesClient, addons: Sequence[Addon]) -> dict[str
         }
         if text := "; ".join(f"{verb} {_listed(refs)}" for verb, refs in parts.items() if refs):
             changes[addon.name] = text
-    return changes
+        if parts["delete"]:
+            deletions[addon.name] = _listed(parts["delete"])
+    return changes, deletions
 
 
 class Application:
@@ -63,28 +62,54 @@ class Application:
         self._record: Record = {}
         self._todo: dict[Ref, Json] = {}
         self._found: _Difference | None = None
+        self._gates_changed_at: float | None = None
         self._awaited = _relevant(addon.objects, [*addon.awaits, *addon.objects])
 
     def run(self) -> list[Ref]:
         """Returns what left the add-on and was not deleted."""
         found = self._found = self._found or self._begin()
-        for stage, refs in groupby(sorted(self._todo, key=_stage), key=_stage):
+        # A webhook that is on its way out would otherwise judge the very change that drops it.
+        for ref in found.dropped:
+            if ref.kind in kinds.GATEKEEPERS:
+                self._prune(ref)
+                self._gates_changed_at = self._gates_changed_at or time.monotonic()
+        for stage, refs in groupby(sorted(self._todo, key=kinds.stage), key=kinds.stage):
             if stage:
                 self._require_foundations()
-            failures = [error for error in parallel.attempt_each(self._apply, refs, _AT_ONCE) if error]
+            failures = [error for error in parallel.attempt_each(self._apply, refs, kinds.AT_ONCE) if error]
+            if any(_is_stopped_at_a_gate(error.message) for error in failures):
+                self._open_gates(found, failures[0].message)
             if failures:
                 raise min(failures, key=lambda error: isinstance(error, TransientError))
-        for ref in sorted(found.dropped, key=_stage, reverse=True):
+        for ref in sorted(found.dropped, key=kinds.stage, reverse=True):
             if ref.kind not in _KEPT:
                 self._prune(ref)
         records.write(self._api, self._addon.name, {ref: self._record[ref] for ref in found.wanted})
         return [ref for ref in found.dropped if ref.kind in _KEPT]
 
-    def _begin(self) -> _Difference:
+    def rehearse(self) -> tuple[Record, _Difference]:
+        """Changes nothing. Raises RejectedError for the first of the user's objects that the server would refuse."""
         api, addon = self._api, self._addon
         record = records.read(api, addon.name)
         found = _compare(api, addon, record, _read_live(api, addon.objects) if record else {})
         self._todo = {ref: found.wanted[ref] for ref in (*found.missing, *found.changed)}
+        if addon.is_users:
+            stamped = {ref: _stamped(body, addon.name) for ref, body in self._todo.items()}
+            require_accepted(api, stamped, found.dropped, [*addon.awaits, *addon.objects])
+        return record, found
+
+    def _open_gates(self, found: _Difference, refusal: str) -> None:
+        """Changed webhooks come last, unless their old settings are in the way."""
+        for ref in found.changed:
+            if ref.kind in kinds.GATEKEEPERS and ref in self._todo:
+                self._apply(ref)
+                self._gates_changed_at = time.monotonic()
+        if self._gates_changed_at and time.monotonic() - self._gates_changed_at < _GATES_OPEN_WITHIN:
+            raise TransientError(refusal)
+
+    def _begin(self) -> _Difference:
+        api, addon = self._api, self._addon
+        record, found = self.rehearse()
         self._record = record | dict.fromkeys(self._todo, "")
         if self._record.keys() != record.keys():
             # Recorded first, so that an object that an interrupted run made can still be pruned.
@@ -106,24 +131,16 @@ class Application:
         except TransientError as error:
             raise TransientError(f"{ref}: {error.message}") from error
         except ApiError as error:
-            if any(text in error.message for text in _NOT_YET) or self._may_be_served_soon(ref, error):
+            if kinds.is_too_early(error.message) or self._may_be_served_soon(ref, error):
                 raise TransientError(f"{ref}: {error.message}") from error
-            remedy = "Correct the manifest or the setting, then run the command again."
-            if "immutable" in error.message:
-                remedy = "That field cannot change. Delete the object, then run the command again."
-            raise KdeployError(f"{ref}: {error.message}", code="addon_rejected", remedy=remedy) from error
-        self._record[ref] = _owned_fields(live["metadata"])
+            raise RejectedError(ref, error) from error
+        self._record[ref] = _owned_fields(live["metadata"]) + _run_mark(self._todo[ref])
         del self._todo[ref]
 
     def _may_be_served_soon(self, ref: Ref, error: ApiError) -> bool:
-        """Discovery lags behind a new CRD, and an operator may register its kinds once it runs."""
         if not isinstance(error, UnknownKindError):
             return error.status == 404 and "could not find the requested resource" in error.message
-        objects = [*self._addon.awaits, *self._addon.objects]
-        if defined := [crd for crd in placement.of_kind(objects, _CRD) if _defines(crd, ref.stub())]:
-            served = [v.get("name") for v in defined[0]["spec"].get("versions", ()) if v.get("served")]
-            return ref.version.rpartition("/")[2] in served
-        return _is_custom(ref) and bool(placement.of_kind(objects, *_MAKES_PODS))
+        return kinds.may_be_served_soon(ref, [*self._addon.awaits, *self._addon.objects])
 
     def _prune(self, ref: Ref) -> None:
         try:
@@ -140,7 +157,7 @@ class Application:
 def _compare(api: KubernetesClient, addon: Addon, record: Record, live: Mapping[Ref, Json]) -> _Difference:
     scopes = {
         (crd["spec"].get("group"), crd["spec"]["names"].get("kind")): crd["spec"].get("scope")
-        for crd in placement.of_kind([*addon.awaits, *addon.objects], _CRD)
+        for crd in placement.of_kind([*addon.awaits, *addon.objects], kinds.CRD)
     }
     unserved: set[tuple[str, str]] = set()
 
@@ -158,8 +175,12 @@ def _compare(api: KubernetesClient, addon: Addon, record: Record, live: Mapping[
         return (
             metadata.get("annotations", {}).get(_DIGEST) != digest(wanted[ref])
             or metadata["labels"][LABEL] != addon.name
-            or record.get(ref) != _owned_fields(metadata)
+            or record.get(ref, "").partition(" ")[0] != _owned_fields(metadata)
         )
+
+    def has_run(ref: Ref) -> bool:
+        mark = _run_mark(wanted[ref])
+        return bool(mark) and record.get(ref, "").endswith(mark)
 
     wanted = {ref_of(body): body for body in addon.objects}
     # A kind that was not served when its object was recorded has no known scope there.
@@ -167,7 +188,7 @@ def _compare(api: KubernetesClient, addon: Addon, record: Record, live: Mapping[
     unscoped = {ref.without_namespace() for ref in wanted if not ref.namespace}
     return _Difference(
         wanted,
-        missing=[ref for ref in wanted if ref not in live],
+        missing=[ref for ref in wanted if ref not in live and not has_run(ref)],
         changed=[ref for ref in wanted if ref in live and differs(ref)],
         dropped=[ref for ref in record if ref not in known and ref.without_namespace() not in unscoped],
     )
@@ -181,8 +202,8 @@ def _read_live(api: KubernetesClient, objects: Iterable[Json]) -> dict[Ref, Json
         listed = api.metadata(f"{resource.path()}?labelSelector={LABEL}") if resource else []
         return {Ref(*pair, item.get("namespace", ""), item["name"]): item for item in listed}
 
-    kinds = dict.fromkeys((body["apiVersion"], body["kind"]) for body in objects)
-    return {ref: item for found in parallel.each(read, kinds, _AT_ONCE) for ref, item in found.items()}
+    pairs = dict.fromkeys((body["apiVersion"], body["kind"]) for body in objects)
+    return {ref: item for found in parallel.each(read, pairs, kinds.AT_ONCE) for ref, item in found.items()}
 
 
 def _relevant(objects: Sequence[Json], candidates: Iterable[Json]) -> list[Json]:
@@ -192,25 +213,17 @@ def _relevant(objects: Sequence[Json], candidates: Iterable[Json]) -> list[Json]
         candidate
         for candidate in candidates
         if (candidate["kind"] == "Namespace" and candidate["metadata"]["name"] in namespaces)
-        or (candidate["kind"] == _CRD and any(_defines(candidate, body) for body in objects))
+        or (candidate["kind"] == kinds.CRD and any(kinds.defines(candidate, body) for body in objects))
     ]
 
 
-def _defines(crd: Json, body: Json) -> bool:
-    defined = (crd["spec"].get("group"), crd["spec"]["names"].get("kind"))
-    return bool(defined == (body["apiVersion"].rpartition("/")[0], body["kind"]))
+def _run_mark(body: Json) -> str:
+    """A Job that deletes itself takes its digest with it, so the record keeps that."""
+    return f" {digest(body)}" if kinds.deletes_itself(body) else ""
 
 
-def _is_custom(ref: Ref) -> bool:
-    return "." in ref.group and not ref.group.endswith(".k8s.io")
-
-
-def _stage(ref: Ref) -> int:
-    if ref.kind in _FOUNDATIONS:
-        return 0
-    if ref.kind in _INTERCEPTORS:
-        return 4
-    return 3 if _is_custom(ref) else 2 if ref.kind in _MAKES_PODS else 1
+def _is_stopped_at_a_gate(message: str) -> bool:
+    return any(text in message for text in ("failed calling webhook", "denied the request", "denied request"))
 
 
 def _stamped(body: Json, addon: str) -> Json:

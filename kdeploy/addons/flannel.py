@@ -39,6 +39,10 @@ def patch(config: ClusterConfig, settings: Json, daemons: Json, host_mtu: int, h
         settings["cni-conf.json"] = json.dumps(cni, indent=2)
 
 
+def link_mtu(network: Network, pod_mtu: int) -> int:
+    return pod_mtu + _OVERHEAD[network.flannel_backend]
+
+
 def _backend(network: Network) -> Json:
     kind = network.flannel_backend
     backend: Json = {"Type": kind}

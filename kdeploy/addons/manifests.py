@@ -3,6 +3,7 @@
 import hashlib
 import json
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -10,19 +11,21 @@ from urllib.parse import urlsplit
 import platformdirs
 
 from kdeploy import catalogue, parallel
-from kdeploy.addons.parsing import parse
+from kdeploy.addons.parsing import parse, with_lines
+from kdeploy.addons.records import Ref
 from kdeploy.atomic import write_private
-from kdeploy.config import ClusterConfig, encoding
+from kdeploy.config import ClusterConfig, Problem, encoding
 from kdeploy.config.addons import AddonSource
 from kdeploy.errors import InputError, KdeployError, TransientError
 from kdeploy.observed import Json
 
 _SUFFIXES = (".yaml", ".yml", ".json")
+_INLINE = "`addons`"
 _TRIES = 3
 _DOWNLOAD_SECONDS = 30
 # YAML of this size takes a tenth of a second to read, so its objects are cached as JSON.
 _WORTH_CACHING = 30_000
-_PARSED_FORMAT = 1
+_PARSED_FORMAT = 2
 
 
 def needed(config: ClusterConfig) -> dict[str, bytes]:
@@ -56,19 +59,54 @@ def _network_source(config: ClusterConfig) -> AddonSource | None:
 
 def user_objects(config: ClusterConfig) -> list[Json]:
     included = parallel.each(load, config.addons_include, 4)
-    inline = _objects(config.addons.encode(), "`addons`") if config.addons else []
+    inline = _objects(config.addons.encode(), _INLINE) if config.addons else []
     return [*inline, *(body for objects in included for body in objects)]
 
 
 def load(source: AddonSource) -> list[Json]:
+    return [body for content, origin in _contents(source) for body in _objects(content, origin)]
+
+
+def offline_problems(config: ClusterConfig) -> Iterator[Problem]:
+    """What is wrong with the manifests that need no download."""
+    try:
+        _objects(config.addons.encode(), _INLINE)
+    except InputError as error:
+        yield Problem("error", "addons", None, error.message)
+    for index, source in enumerate(config.addons_include):
+        try:
+            if source.path and source.path.exists():
+                load(source)
+        except InputError as error:
+            yield Problem("error", f"addons_include.{index}", None, error.message)
+
+
+def empty_files(config: ClusterConfig) -> list[str]:
+    local = (source for source in config.addons_include if source.path)
+    return [origin for source in local for content, origin in _contents(source) if not content.strip()]
+
+
+def place_of(config: ClusterConfig, ref: Ref) -> str | None:
+    """The file and line of an object's last copy. Only an error needs it, so the manifests are read again."""
+    place = None
+    with suppress(KdeployError):
+        included = [item for source in config.addons_include for item in _contents(source)]
+        for content, origin in ((config.addons.encode(), _INLINE), *included):
+            for line, body in with_lines(_text(content, origin), origin):
+                if Ref.of(body, bool(ref.namespace)) == ref:
+                    place = f"{origin}, line {line}"
+    return place
+
+
+def _contents(source: AddonSource) -> list[tuple[bytes, str]]:
     if source.url:
-        return _objects(_fetch(source.url, source.sha256), shown_url(source.url))
+        return [(_fetch(source.url, source.sha256), shown_url(source.url))]
     assert source.path
     if not source.path.is_dir():
-        return _objects(_read(source.path, source.sha256), str(source.path))
+        return [(_read(source.path, source.sha256), str(source.path))]
     if source.sha256:
         raise _bad(f"{source.path} is a folder, which has no checksum", "Remove `sha256`, or list the files.")
-    return [body for path in _files_in(source.path) for body in _objects(_read(path, None), str(path))]
+    return [(_read(path, None), str(path)) for path in _files_in(source.path)]
 
 
 def shown_url(url: str) -> str:
@@ -162,17 +200,23 @@ def _objects(content: bytes, origin: str) -> list[Json]:
     if large and (cached := _cached(name)):
         with suppress(ValueError):
             return list(json.loads(cached))
-    try:
-        text = encoding.decode(content).text
-    except encoding.UnreadableError as failure:
-        raise _bad(f"{origin} {failure}", "Name a YAML or JSON manifest.") from None
-    objects = parse(encoding.UNDECODED.sub("\ufffd", text).replace("\r\n", "\n"), origin)
-    if encoding.UNDECODED.search(text) and "\ufffd" in json.dumps(objects, ensure_ascii=False):
+    objects = parse(_text(content, origin), origin)
+    if "\ufffd" in json.dumps(objects, ensure_ascii=False) and encoding.UNDECODED.search(
+        encoding.decode(content).text
+    ):
         raise _bad(f"{origin} has a value that is not UTF-8", "Save it as UTF-8.")
     if large and not any(body["kind"] == "Secret" and body.get("data") for body in objects):
         with suppress(OSError):
             _store(name, json.dumps(objects).encode())
     return objects
+
+
+def _text(content: bytes, origin: str) -> str:
+    try:
+        text = encoding.decode(content).text
+    except encoding.UnreadableError as failure:
+        raise _bad(f"{origin} {failure}", "Name a YAML or JSON manifest.") from None
+    return encoding.UNDECODED.sub("\ufffd", text).replace("\r\n", "\n")
 
 
 def _bad(message: str, remedy: str) -> InputError:

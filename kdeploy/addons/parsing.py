@@ -1,6 +1,7 @@
 """Reads manifests as kubectl does: YAML 1.1 types, several documents, and Lists."""
 
 import base64
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from kdeploy.config.document import Unquoted, typed
 from kdeploy.errors import InputError
 from kdeploy.observed import Json
 
+_HOOKS_FOR_LATER = {"pre-delete", "post-delete", "pre-rollback", "post-rollback"}
 _MAX_VALUES = 2_000_000
 _NULLS = ("", "~", "null", "Null", "NULL")
 # A manifest exported from a cluster has these, and the API server refuses them in an apply.
@@ -19,13 +21,17 @@ _SERVER_SET = ("resourceVersion", "uid", "selfLink", "generation", "creationTime
 
 
 def parse(text: str, origin: str) -> list[Json]:
+    return [body for _, body in with_lines(text, origin)]
+
+
+def with_lines(text: str, origin: str) -> list[tuple[int, Json]]:
     """Errors name `origin` and the line, and quote nothing: a manifest may hold secrets."""
-    objects: list[Json] = []
+    objects: list[tuple[int, Json]] = []
     reader, line = _Reader(text), 0
     try:
         for node in YAML(typ="base", pure=True).compose_all(text):
             line = node.start_mark.line + 1
-            objects += _objects(reader.value(node))
+            objects += [(line, body) for body in _objects(reader.value(node))]
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         raise _unusable(origin, mark.line + 1 if mark else line, "this is not valid YAML") from None
@@ -98,6 +104,11 @@ def _objects(document: Any) -> Iterator[Json]:
         if not isinstance(metadata.get(key), kind | None):
             raise ValueError(f"`metadata.{key}` must be {'text' if kind is str else 'a mapping'}")
     metadata = {key: value for key, value in metadata.items() if value and key not in _SERVER_SET}
+    hooks = set(re.findall(r"[\w-]+", str(metadata.get("annotations", {}).get("helm.sh/hook") or "")))
+    if hooks and hooks <= _HOOKS_FOR_LATER:
+        raise ValueError(
+            f"this is a Helm {min(hooks)} hook, which would run at once; render with `helm template --no-hooks`"
+        )
     yield _normalised(document | {"metadata": metadata})
 
 

@@ -96,9 +96,9 @@ def not_rolled_out(live: Json, usable: int) -> str | None:
     return None
 
 
-def unsteady(api: KubernetesClient, workload: Json) -> str | None:
+def unsteady(api: KubernetesClient, workload: Json, node: str | None = None) -> str | None:
     """A container that crashes is ready between its crashes, so one reading of a workload proves nothing."""
-    for pod in (pod for pod in pods_of(api, workload) if pod["status"].get("phase") == "Running"):
+    for pod in (pod for pod in pods_of(api, workload, node) if pod["status"].get("phase") == "Running"):
         probed = {
             container["name"] for container in pod["spec"]["containers"] if "readinessProbe" in container
         }
@@ -159,14 +159,14 @@ def explain(api: KubernetesClient, workload: Json, node: str | None = None) -> s
         else:
             conditions = workload.get("status", {}).get("conditions", ())
             lines += [entry["message"] for entry in conditions if entry["type"] == "ReplicaFailure"]
-            lines += _events(api, workload)
+            lines += events(api, workload)
     return "".join(f"\n{line}" for line in lines)
 
 
 def evidence(api: KubernetesClient, pod: Json) -> list[str]:
     lines: list[str] = []
     with suppress(KdeployError):
-        lines += _events(api, pod)
+        lines += events(api, pod)
         for status in _suspects(pod):
             if log := _last_words(api, pod, status):
                 lines += [f"The end of {status['name']}'s log:", *(f"  {x[:400]}" for x in log.splitlines())]
@@ -289,10 +289,10 @@ def _place(pod: Json) -> str:
     return f"pod {pod['metadata']['name']} on {pod['spec'].get('nodeName', 'no node')}"
 
 
-def _events(api: KubernetesClient, subject: Json) -> list[str]:
+def events(api: KubernetesClient, subject: Json) -> list[str]:
     metadata = subject["metadata"]
-    events = api.items(
+    found = api.items(
         f"/api/v1/namespaces/{metadata['namespace']}/events?fieldSelector=involvedObject.uid={metadata['uid']}"
     )
-    lines = [f"  {event.get('reason')}: {event.get('message', '')[:400]}" for event in events[-8:]]
+    lines = [f"  {event.get('reason')}: {event.get('message', '')[:400]}" for event in found[-8:]]
     return [f"Events of {metadata['name']}:", *lines] if lines else []

@@ -5,12 +5,14 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from kdeploy.api.offline import manifest_problems
 from kdeploy.errors import InputError
 from kdeploy.events import Listener, Notice
 from kdeploy.files import ClusterFiles
 
 if TYPE_CHECKING:
-    from kdeploy.config import ClusterConfig, Reading
+    from kdeploy.config import ClusterConfig, Problem, Reading
+    from kdeploy.config.reader import Check
     from kdeploy.operations.session import Workspace
 
 
@@ -33,15 +35,20 @@ class ClusterBase:
         self._confirm = confirm
         self._strict, self._ssh_agent_auth = strict, ssh_agent_auth
         self._passphrase, self._lock_timeout = passphrase, lock_timeout
+        self._warnings: tuple[Problem, ...] = ()
 
     def validate(self) -> "Reading":
         """Check the file offline. Problems are returned, not raised."""
-        return self._read().noting_end_of_life()
+        return self._read(manifest_problems).noting_end_of_life()
 
-    def _read(self) -> "Reading":
+    def _read(self, also: "Check | None" = None) -> "Reading":
         from kdeploy.config import reader
 
-        options = {"strict": self._strict, "ssh_agent_auth": self._ssh_agent_auth}
+        options: dict[str, Any] = {
+            "strict": self._strict,
+            "ssh_agent_auth": self._ssh_agent_auth,
+            "also": also,
+        }
         if self._given is None:
             return reader.read(self.files.config, **options)
         return reader.read_given(self._given, self.files.config.parent, **options)
@@ -57,7 +64,9 @@ class ClusterBase:
             from kdeploy.operations.images import open_bundle
 
             opened = open_bundle(Path(bundle))
-        return Workspace(config, self.files, self._listener, passphrase, self._lock_timeout, opened)
+        return Workspace(
+            config, self.files, self._listener, passphrase, self._lock_timeout, opened, self._warnings
+        )
 
     def _load(self) -> "ClusterConfig":
         from kdeploy.config import Role
@@ -82,6 +91,7 @@ class ClusterBase:
 
                 raise last_of_role(missing[0]) from None
             raise
+        self._warnings = tuple(reading.problems)
         for problem in reading.problems:
             self._listener(Notice(problem.describe(source), warning=True))
         return config

@@ -2,10 +2,13 @@
 
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kdeploy.catalogue import Release, releases
 from kdeploy.events import Listener, Notice
+
+if TYPE_CHECKING:
+    from kdeploy.config import ClusterConfig, Problem
 
 
 def schema() -> dict[str, Any]:
@@ -13,6 +16,14 @@ def schema() -> dict[str, Any]:
     from kdeploy.config.schema import json_schema
 
     return json_schema()
+
+
+def manifest_problems(config: "ClusterConfig") -> "list[Problem]":
+    if not (config.addons or config.addons_include):
+        return []
+    from kdeploy.addons import manifests
+
+    return list(manifests.offline_problems(config))
 
 
 def kubernetes_releases() -> list[Release]:

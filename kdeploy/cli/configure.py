@@ -23,9 +23,11 @@ def validate(
 ) -> None:
     """Check the cluster file, without connecting to any host."""
     with command(output) as report:
+        from kdeploy.api.offline import manifest_problems
         from kdeploy.config import reader
 
-        reading = reader.read(config, strict=strict).tolerating_absent_secrets().noting_end_of_life()
+        reading = reader.read(config, strict=strict, also=manifest_problems)
+        reading = reading.tolerating_absent_secrets().noting_end_of_life()
         report.add(
             nodes=[
                 {"name": node.name, "address": node.address, "roles": sorted(node.roles)}

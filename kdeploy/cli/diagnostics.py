@@ -30,7 +30,7 @@ def status(
         _fail_on(
             found.problems,
             "unhealthy",
-            "`kdeploy up` restarts what has stopped; see docs/troubleshooting.md.",
+            "`kdeploy up` mends components, etcd and add-ons. For the rest, see docs/troubleshooting.md.",
         )
 
 

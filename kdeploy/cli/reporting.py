@@ -1,5 +1,6 @@
 """Turns a command's results and errors into output and an exit code."""
 
+import errno
 import json
 import signal
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,9 @@ import typer
 
 from kdeploy.cli.options import Format
 from kdeploy.errors import InterruptedRunError, KdeployError
+
+# A failed write names no file.
+_OF_THIS_MACHINE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO, errno.EMFILE)
 
 
 @dataclass
@@ -103,9 +107,9 @@ def _explain(caught: BaseException) -> KdeployError:
         return caught
     if isinstance(caught, KeyboardInterrupt | typer.Abort):
         return InterruptedRunError("interrupted", remedy="Run the same command again to continue.")
-    if isinstance(caught, OSError) and caught.filename:
+    if isinstance(caught, OSError) and (caught.filename or caught.errno in _OF_THIS_MACHINE):
         return KdeployError(
-            f"{caught.filename}: {caught.strerror}",
+            f"{caught.filename or 'on this machine'}: {caught.strerror}",
             code="file",
             remedy="Check the path, its permissions and the free space, then run the command again.",
         )

@@ -37,6 +37,10 @@ class ClusterClients:
         """One API server, with no other to fall back on."""
         return KubernetesClient({node: self.hosts[node].http(layout.API_PORT, self._identities["cluster"])})
 
+    def api_at(self, node: str, address: str, port: int) -> HttpClient:
+        """Another way to the API, as `node` sees it."""
+        return self.hosts[node].http(port, self._identities["cluster"], address)
+
     def etcd_address(self, node: str) -> str:
         """RKE's etcd may listen on its node's internal address alone."""
         return self._etcd_addresses.get(node, "127.0.0.1")

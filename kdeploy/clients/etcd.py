@@ -1,10 +1,13 @@
 """One etcd member's JSON gateway."""
 
 import json
+import re
 from typing import Any
 
 from kdeploy.clients.https import HttpClient
+from kdeploy.desired.layout import ETCD_HEALTH
 from kdeploy.errors import KdeployError, TransientError
+from kdeploy.observed import Alarm
 
 _NOT_YET = (
     "unhealthy cluster",
@@ -20,7 +23,7 @@ class EtcdClient:
 
     def has_quorum(self) -> bool:
         """Whether it can serve a quorum read. A full database still has its quorum."""
-        return self._http.request("GET", "/health?exclude=NOSPACE", timeout=self._timeout).status == 200
+        return self._http.request("GET", ETCD_HEALTH, timeout=self._timeout).status == 200
 
     def is_healthy(self) -> bool:
         try:
@@ -49,9 +52,37 @@ class EtcdClient:
     def hand_over_leadership(self, member_id: str) -> None:
         self._call("maintenance/transfer-leadership", targetID=member_id)
 
-    def _call(self, method: str, **fields: object) -> dict[str, Any]:
+    def alarms(self) -> tuple[Alarm, ...]:
+        raised = self._call("maintenance/alarm", action="GET").get("alarms", ())
+        return tuple(Alarm(entry.get("memberID", "0"), entry["alarm"]) for entry in raised)
+
+    def disarm(self, alarm: Alarm) -> None:
+        self._call("maintenance/alarm", action="DEACTIVATE", memberID=alarm.member_id, alarm=alarm.kind)
+
+    def size(self) -> int:
+        return int(self.status()["dbSize"])
+
+    def quota(self) -> int:
+        metrics = self._http.request("GET", "/metrics", timeout=self._timeout).text
+        if not (found := re.search(r"^etcd_server_quota_backend_bytes (\S+)$", metrics, re.MULTILINE)):
+            raise TransientError("etcd has not reported its quota", node=self.node)
+        quota = int(float(found[1]))
+        return quota if quota > 0 else 2**63  # a negative one turns the limit off
+
+    def compact(self, timeout: float) -> None:
+        """Drops all history. Kubernetes' clients then list again, as they do after its own compactions."""
+        try:
+            self._call("kv/compaction", timeout, revision=self.status()["header"]["revision"], physical=True)
+        except KdeployError as error:
+            if "has been compacted" not in error.message:
+                raise
+
+    def defragment(self, timeout: float) -> None:
+        self._call("maintenance/defragment", timeout)
+
+    def _call(self, method: str, timeout: float | None = None, /, **fields: object) -> dict[str, Any]:
         response = self._http.request(
-            "POST", f"/v3/{method}", body=json.dumps(fields).encode(), timeout=self._timeout
+            "POST", f"/v3/{method}", body=json.dumps(fields).encode(), timeout=timeout or self._timeout
         )
         try:
             reply: dict[str, Any] = response.json()

@@ -16,10 +16,10 @@ FIELD_MANAGER = "kdeploy"
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 # An apply that does not fit the kind's schema gets a 500, though no other server or later try would take it.
-_BAD_APPLY = "failed to create typed patch object"
+BAD_APPLY = "failed to create typed patch object"
 # The built-in add-ons' kinds, namespaced and not. Knowing them saves every run a dozen discovery requests.
 _WELL_KNOWN = {
-    "v1": ("ConfigMap Secret Service ServiceAccount", "Namespace"),
+    "v1": ("ConfigMap Pod Secret Service ServiceAccount", "Namespace"),
     "apps/v1": ("DaemonSet Deployment", ""),
     "policy/v1": ("PodDisruptionBudget", ""),
     "rbac.authorization.k8s.io/v1": ("Role RoleBinding", "ClusterRole ClusterRoleBinding"),
@@ -85,7 +85,7 @@ class KubernetesClient:
             except TransientError as error:
                 failure = TransientError(f"the API server on {name} does not answer: {error.message}")
                 continue
-            if response.status >= 500 and _BAD_APPLY not in reason(response):
+            if response.status >= 500 and BAD_APPLY not in reason(response):
                 failure = TransientError(
                     f"the API server on {name} answered {response.status}: {reason(response)}"
                 )

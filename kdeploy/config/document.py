@@ -13,6 +13,8 @@ from kdeploy.config.yaml_events import CURLY_ADVICE, CURLY_QUOTES, ODD_SPACES, S
 
 MAX_DEPTH = 60
 MAX_VALUES = 500_000
+# More than a cluster has nodes, and few enough to be read within a second.
+MAX_ENTRIES = 6_000
 MAX_CHARACTERS = 50_000_000
 
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
@@ -147,14 +149,25 @@ class _Composer:
             element.depth = max(element.depth, child.depth + 1)
             if child.end > child.start:
                 element.end = child.end
+            if len(children) > MAX_ENTRIES * (2 if element.is_mapping else 1):
+                raise UnreadableError(f"has more than {MAX_ENTRIES:,} entries in one block", element.line)
             if element.values > MAX_VALUES or element.characters > MAX_CHARACTERS:
                 limit = f"{MAX_VALUES:,} values or {MAX_CHARACTERS // 1_000_000} MB"
                 raise UnreadableError(f"is too large: with aliases expanded it passes {limit}", child.line)
+        if element.is_flow and element.is_mapping:
+            self._check_commas(children)
         if element.is_flow:
             element.end = inner.end_mark.index
         element.content = (
             list(zip(children[::2], children[1::2], strict=True)) if element.is_mapping else children
         )
+
+    def _check_commas(self, children: list[Element]) -> None:
+        """The rest of such a value would be read as a key, and a password be half shown as an unknown one."""
+        for before, key, value in zip(children[1::2], children[2::2], children[3::2], strict=False):
+            has_colon = re.match(r"\s*:", self.text[key.end : key.end + 20])
+            if isinstance(before.content, Unquoted) and value.content is None and not has_colon:
+                raise UnreadableError("a value inside { } has a comma; put that value in quotes", key.line)
 
 
 def _join_surrogates(value: str, line: int) -> str:

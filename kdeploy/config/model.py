@@ -50,6 +50,7 @@ class Timeouts(Block):
     pull: Seconds = setting(300.0, "A pull that makes no progress.")
     component: Seconds = setting(300.0, "A component becoming healthy.")
     node: Seconds = setting(300.0, "A node becoming Ready.")
+    trial: Seconds = setting(60.0, "A new pod working on a node that has changed.")
     addons: Seconds = setting(300.0, "Add-ons rolling out.")
     drain: Seconds = setting(300.0, "Draining a node.")
 

@@ -37,14 +37,22 @@ def _blocks_in(annotation: object, key: str) -> Iterator[tuple[str, type[Block]]
 
 
 @cache
-def suggestion(parent: str, word: str) -> str:
-    """What the writer of an unknown key may have meant."""
+def suggestion(parent: str, word: str) -> tuple[str, tuple[str, ...]]:
+    """What the writer of an unknown key may have meant: as advice, and as dotted keys."""
     siblings = blocks()[parent].attributes() if parent in blocks() else {}
-    if _SYNONYMS.get(word) in siblings:
-        return f"did you mean `{_SYNONYMS[word]}`?"
-    homes = [key or "the top level" for key, block in blocks().items() if word in block.attributes()]
-    guess = closest(word, siblings)
-    if homes and not (guess and abs(len(guess) - len(word)) <= 1):
-        places = " or ".join(home.replace(".*", "[]") for home in homes[:3])
-        return f"check its indentation: it belongs under {places}"
-    return f"did you mean `{guess}`?" if guess else "docs/configuration.md lists the keys"
+    if parent == "nodes.*" and word in ("services", *blocks()["services"].attributes()):
+        return "a node has no settings of its own for a component; those under `services` apply to all", ()
+    homes = [key for key, block in blocks().items() if word in block.attributes()]
+    guess = _SYNONYMS[word] if _SYNONYMS.get(word) in siblings else closest(word, siblings)
+    if homes and not (guess and (guess == _SYNONYMS.get(word) or abs(len(guess) - len(word)) <= 1)):
+        places = " or ".join(home.replace(".*", "[]") or "the top level" for home in homes[:3])
+        return f"check its indentation: it belongs under {places}", tuple(
+            _under(home, word) for home in homes
+        )
+    if guess:
+        return f"did you mean `{guess}`?", (_under(parent, guess),)
+    return "docs/configuration.md lists the keys", ()
+
+
+def _under(parent: str, word: str) -> str:
+    return f"{parent}.{word}".lstrip(".")

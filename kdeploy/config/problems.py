@@ -25,6 +25,8 @@ class Problem:
     line: int | None
     message: str
     kind: Kind = Kind.INVALID
+    meant: tuple[str, ...] = ()
+    """For an unknown key, the keys that it may be a slip for."""
 
     def describe(self, file: object) -> str:
         place = f"{file}:{self.line}" if self.line else str(file)

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
@@ -19,6 +19,9 @@ from kdeploy.config.nodes import MAX_NODES, Node
 from kdeploy.config.problems import Kind, Problem
 from kdeploy.config.validation import salvage
 from kdeploy.errors import InputError
+
+MOST_PROBLEMS = 100
+Check = Callable[[ClusterConfig], Iterable[Problem]]
 
 
 @dataclass(frozen=True)
@@ -71,17 +74,24 @@ def require_file(path: Path) -> None:
         ) from None
 
 
-def read(path: Path | str, *, strict: bool = False, ssh_agent_auth: bool = False) -> Reading:
-    """`strict` makes unknown and duplicate keys errors; `ssh_agent_auth` turns that setting on."""
+def read(
+    path: Path | str, *, strict: bool = False, ssh_agent_auth: bool = False, also: Check | None = None
+) -> Reading:
+    """`strict` makes unknown and duplicate keys errors; `ssh_agent_auth` turns that on; `also` adds a check."""
     try:
         text = read_text_file(Path(path)).text
     except UnreadableError as failure:
         return _unreadable(failure)
-    return read_text(text, folder=Path(path).parent, strict=strict, ssh_agent_auth=ssh_agent_auth)
+    return read_text(text, folder=Path(path).parent, strict=strict, ssh_agent_auth=ssh_agent_auth, also=also)
 
 
 def read_text(
-    text: str, *, folder: Path = Path(), strict: bool = False, ssh_agent_auth: bool = False
+    text: str,
+    *,
+    folder: Path = Path(),
+    strict: bool = False,
+    ssh_agent_auth: bool = False,
+    also: Check | None = None,
 ) -> Reading:
     try:
         parsed = _parse(text)
@@ -96,7 +106,8 @@ def read_text(
     mistyped = {problem.key for problem in parsed.problems if problem.level == "error"}
     problems = parsed.problems + [problem for problem in result.problems if problem.key not in mistyped]
     if result.config:
-        for problem in check(result.config, rejected=result.rejected) + check_files(result.config):
+        found = check(result.config, rejected=result.rejected) + check_files(result.config)
+        for problem in (*found, *(also(result.config) if also else ())):
             key = result.written_key(problem.key)
             if not _is_under(key, result.rejected | mistyped):
                 problems.append(replace(problem, key=key))
@@ -107,25 +118,31 @@ def read_text(
             replace(problem, level="error") if problem.kind in (Kind.UNKNOWN, Kind.DUPLICATE) else problem
             for problem in problems
         ]
+    problems = _capped(problems)
     problems.sort(key=lambda problem: (problem.line is None, problem.line))
     usable = all(problem.level == "warning" for problem in problems)
     return Reading(result.config if usable else None, result.config.nodes if result.config else (), problems)
 
 
 def read_given(
-    given: ClusterConfig | Mapping[str, Any], folder: Path, *, strict: bool, ssh_agent_auth: bool
+    given: ClusterConfig | Mapping[str, Any],
+    folder: Path,
+    *,
+    strict: bool,
+    ssh_agent_auth: bool,
+    also: Check | None = None,
 ) -> Reading:
     """A script's configuration gets the same checks as a file."""
     if isinstance(given, ClusterConfig):
         if ssh_agent_auth and not given.ssh_agent_auth:
             raise InputError("a model has its own `ssh_agent_auth`", remedy="Set it there.")
-        problems = check(given) + check_files(given)
+        problems = [*check(given), *check_files(given), *(also(given) if also else ())]
         return Reading(given if all(p.level == "warning" for p in problems) else None, given.nodes, problems)
     try:
         text = json.dumps(dict(given), default=os.fspath, ensure_ascii=False)
     except (TypeError, ValueError) as failure:
         return _unreadable(UnreadableError(f"holds a value that a cluster file cannot: {failure}"))
-    reading = read_text(text, folder=folder, strict=strict, ssh_agent_auth=ssh_agent_auth)
+    reading = read_text(text, folder=folder, strict=strict, ssh_agent_auth=ssh_agent_auth, also=also)
     return replace(reading, problems=[replace(problem, line=None) for problem in reading.problems])
 
 
@@ -143,6 +160,16 @@ def _parse(text: str) -> document.Document:
     if not isinstance(parsed.data, dict) or ("all" in parsed.data and "nodes" not in parsed.data):
         raise UnreadableError(f"is not a cluster file, which has a `nodes:` list; {inventory_advice}", 1)
     return parsed
+
+
+def _capped(problems: list[Problem]) -> list[Problem]:
+    """Errors are kept first, and then the near misses that may explain a deletion."""
+    if len(problems) <= MOST_PROBLEMS:
+        return problems
+    ranked = sorted(problems, key=lambda p: (p.level != "error", p.kind is Kind.ABSENT, not p.meant))
+    rest = ranked[MOST_PROBLEMS:]
+    summary = Problem(rest[0].level, "", None, f"and {len(rest):,} more problems", rest[0].kind)
+    return [*ranked[:MOST_PROBLEMS], summary]
 
 
 def _is_under(key: str, parents: set[str]) -> bool:

@@ -14,6 +14,8 @@ from kdeploy.config.problems import Kind, Problem, error, warning
 
 Location = tuple[str | int, ...]
 
+# Guessing what an unknown key means takes a millisecond.
+_MOST_GUESSES = 200
 _MESSAGES = {
     "missing": "is required",
     "model_type": "must be a mapping of `key: value` lines; check the indentation",
@@ -57,6 +59,7 @@ class Salvage:
 def salvage(data: dict[str, Any], folder: Path) -> Salvage:
     result = Salvage()
     removed: set[Location] = set()
+    words: set[str | int] = set()
     while True:
         remaining = _without(data, (), removed, result.positions) if removed else data
         try:
@@ -70,8 +73,10 @@ def salvage(data: dict[str, Any], folder: Path) -> Salvage:
         for detail in details:
             location = result.as_written(tuple(part for part in detail["loc"] if part != "[key]"))
             written = _written_part(data, location)
+            if detail["type"] == "extra_forbidden":
+                words.add(location[-1])
             is_news = _dotted(location) not in damaged
-            problems = _problems(detail, location) if is_news else []
+            problems = _problems(detail, location, len(words) <= _MOST_GUESSES) if is_news else []
             result.problems += problems
             culprit = written[:-1] if detail["type"] == "missing" and written == location else written
             removed.add(culprit)
@@ -85,13 +90,15 @@ def _with_parents(keys: set[str]) -> set[str]:
     return {key.rsplit(".", cut)[0] for key in keys for cut in range(key.count(".") + 1)}
 
 
-def _problems(detail: ErrorDetails, location: Location) -> list[Problem]:
+def _problems(detail: ErrorDetails, location: Location, with_advice: bool) -> list[Problem]:
     key = _dotted(location)
     if detail["type"] == "extra_forbidden":
         if (known := retired.explain(key, detail["input"])) is not None:
             return known
         parent = ".".join("*" if isinstance(part, int) else part for part in location[:-1])
-        return [warning(key, f"unknown key; {outline.suggestion(parent, str(location[-1]))}", Kind.UNKNOWN)]
+        advice, meant = outline.suggestion(parent, str(location[-1])) if with_advice else ("remove it", ())
+        meant = tuple(_dotted(location[:-1]) + k[len(parent) :] if k.startswith(parent) else k for k in meant)
+        return [Problem("warning", key, None, f"unknown key; {advice}", Kind.UNKNOWN, meant)]
     if location and isinstance(location[-1], int) and detail["input"] in (None, ""):
         return [warning(key, "ignored: the entry is empty", Kind.IGNORED)]
     if isinstance(cause := detail.get("ctx", {}).get("error"), AbsentSecretError):

@@ -40,7 +40,7 @@ def container(node: NodeInputs) -> Container:
         name=layout.ETCD,
         image=node.cluster.images["etcd"],
         command=("/usr/local/bin/etcd", *files.arguments(flags, service)),
-        probe=Probe(layout.ETCD_PORT, "/health", "etcd"),
+        probe=Probe(layout.ETCD_PORT, layout.ETCD_HEALTH, "etcd"),
         files=files.all(),
         binds=with_extra_binds(
             (files.bind, f"{paths.etcd}:{DATA_DIR}", f"{paths.snapshots}:{SNAPSHOT_DIR}"), service

@@ -17,6 +17,10 @@ VXLAN_OVERHEAD = 50
 POD_INTERFACES = ("kdeploy*", "veth*", "cali*", "tunl0", "vxlan.calico", "flannel*", "cni0", "kube-ipvs0")
 
 _DIR = layout.directory(layout.HOST_SETTINGS)
+_NETWORK_SCRIPT = f"{_DIR}/network.sh"
+_CNI_CONFIG = "/etc/cni/net.d/10-kdeploy.conflist"
+# The static network's own settings, apart from the list of nodes.
+NETWORK_FILES = (_NETWORK_SCRIPT, _CNI_CONFIG)
 _SYSCTLS = ("net.ipv4.ip_forward", "net.bridge.bridge-nf-call-iptables")
 
 
@@ -60,6 +64,7 @@ def settings(node: NodeInputs) -> Setup:
             "With `static_backend: direct`, all nodes must share one network segment."
         ),
         undo=_undo_pod_network(node),
+        reload=f"sh {_DIR}/boot.sh\n",
     )
 
 
@@ -109,9 +114,9 @@ def _static_network(node: NodeInputs) -> list[File]:
     plugins = [bridge, {"type": "portmap", "capabilities": {"portMappings": True}}]
     cni = {"cniVersion": "1.0.0", "name": "kdeploy", "plugins": plugins}
     return [
-        File(f"{_DIR}/network.sh", script),
+        File(_NETWORK_SCRIPT, script),
         File(f"{_DIR}/peers", "".join(f"{p.pod_cidr} {p.ip} {_mac(str(p.pod_cidr))}\n" for p in peers)),
-        File("/etc/cni/net.d/10-kdeploy.conflist", json.dumps(cni, indent=2) + "\n", 0o644),
+        File(_CNI_CONFIG, json.dumps(cni, indent=2) + "\n", 0o644),
     ]
 
 

@@ -22,6 +22,8 @@ CORE_SETUPS = (HOST_SETTINGS, API_SERVERS, RUNTIME, POD_IMAGES, CNI_PLUGINS, KUB
 
 API_PORT = 6443
 ETCD_PORT = 2379
+# An alarm is cluster-wide, and says nothing about one member or about the quorum.
+ETCD_HEALTH = "/health?exclude=NOSPACE&exclude=CORRUPT"
 CANAL_FLANNEL_HEALTH_PORT = 10244
 
 CONFIG_DIR = "/etc/kdeploy"

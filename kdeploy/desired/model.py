@@ -92,6 +92,8 @@ class Setup:
     remedy: str | None = None
     undo: str = ""
     """Left on the host, and run when the set-up is no longer wanted or the host is cleaned."""
+    reload: str = ""
+    """Puts into effect whichever of its files are on the host, so that older ones can be put back."""
 
     @cached_property
     def files(self) -> tuple[File, ...]:
@@ -140,3 +142,5 @@ class Addon:
     """Where RKE's version of it still runs: its block in cluster.yml."""
     kept: bool = False
     """RKE's version stays, and nothing is applied or pruned."""
+    is_users: bool = False
+    """Its objects come from the user's manifests, so the server is asked about them first."""

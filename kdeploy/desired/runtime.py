@@ -72,6 +72,7 @@ def containerd(node: NodeInputs) -> Setup:
             *([File(f"{_DIR}/proxy.env", http_proxy.environment_file(proxy))] if proxy else []),
         ),
         remedy=f"See `journalctl -u {UNIT}` on the host.",
+        reload=render("host/start-unit.sh.j2", unit=UNIT),
         undo=distrust if authorities(node.config) else "",
     )
 

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from kdeploy import parallel
 from kdeploy.addons.engine import describe_changes
+from kdeploy.addons.rollout import pod_path
 from kdeploy.clients.kubernetes import KubernetesClient
 from kdeploy.desired.model import Addon
 from kdeploy.observed import ApiSeen, Json
@@ -15,7 +17,7 @@ NODE_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 def read_api(api: KubernetesClient, addons: Sequence[Addon]) -> ApiSeen:
     nodes = {node["metadata"]["name"]: _slimmed(node) for node in api.items(NODES)}
     live = frozenset(lease["metadata"]["name"] for lease in api.items(NODE_LEASES) if is_held(lease, api))
-    return ApiSeen(nodes, live, describe_changes(api, addons))
+    return ApiSeen(nodes, live, *describe_changes(api, addons))
 
 
 def _slimmed(node: Json) -> Json:
@@ -46,3 +48,22 @@ def not_ready(node: Json | None) -> str | None:
                 None if condition["status"] == "True" else str(condition.get("message", condition["status"]))
             )
     return "its kubelet has not reported yet"
+
+
+def nodes_with_stuck_pods(api: KubernetesClient) -> set[str]:
+    """Where a pod has been refused its sandbox, and is still without one. The fault may be the pod's own."""
+    events = api.items("/api/v1/events?fieldSelector=reason%3DFailedCreatePodSandBox")
+    newest: dict[str, Json] = {}
+    for event in sorted(events, key=lambda event: event.get("lastTimestamp") or ""):
+        newest[event.get("source", {}).get("host", "")] = event["involvedObject"]
+
+    def is_stuck(subject: Json) -> bool:
+        pod = api.get(pod_path({"metadata": subject}))
+        if not pod or pod["metadata"]["uid"] != subject.get("uid") or "deletionTimestamp" in pod["metadata"]:
+            return False
+        states = [status["state"] for status in pod["status"].get("containerStatuses", ())]
+        has_ended = pod["status"].get("phase") in ("Succeeded", "Failed")
+        return not has_ended and not any("running" in state for state in states)
+
+    stuck = parallel.each(is_stuck, newest.values())
+    return {node for node, is_so in zip(newest, stuck, strict=True) if is_so}

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from kdeploy import parallel
 from kdeploy.clients.cluster import ClusterClients
 from kdeploy.errors import KdeployError, TransientError
-from kdeploy.observed import Member
+from kdeploy.observed import Alarm, Member
 
 UNKNOWN = "whether etcd has a quorum is not known"
 # How a member behaves that is down, or that has started and is still waiting for its peers.
@@ -27,6 +27,7 @@ class EtcdView:
     nodes: dict[str, str]
     """Member ID to node, for the healthy members that SSH reaches."""
     leader: str
+    alarms: tuple[Alarm, ...] = ()
 
 
 def read_etcd(
@@ -66,9 +67,9 @@ def read_etcd(
         return Member(entry["ID"], entry.get("name", ""), entry["peerURLs"][0], learner, up and not learner)
 
     members = parallel.each(member, clients.etcd(witness).member_list()["members"])
-    return EtcdView(
-        tuple(sorted(members, key=lambda m: m.name)), healthy, statuses[witness].get("leader", "")
-    )
+    alarms = clients.etcd(witness).alarms() if statuses[witness].get("errors") else ()
+    leader = statuses[witness].get("leader", "")
+    return EtcdView(tuple(sorted(members, key=lambda m: m.name)), healthy, leader, alarms)
 
 
 def _answers_as(clients: ClusterClients, witness: str, address: str, member_id: str) -> bool:

@@ -11,6 +11,8 @@ from typing import Any
 from kdeploy.clients.host import Host
 from kdeploy.clients.root_shell import NoHelperImageError
 from kdeploy.desired import layout
+from kdeploy.desired.etcd import DATA_DIR
+from kdeploy.desired.snapshots import SUFFIX
 from kdeploy.errors import InputError, KdeployError
 from kdeploy.image_reference import ImageReference
 from kdeploy.observed import ContainerSeen, Facts, HostSeen, Identity, Json, links_in
@@ -39,7 +41,7 @@ def observe_host(host: Host, internal_address: str, paths: layout.DataPaths) -> 
         facts = replace(facts, identity=_labelled_identity(listed))
     seen = HostSeen(facts, host.ssh.host_key or "", containers, read_images(host))
     try:
-        return _with_inventory(seen, host, paths)
+        return _with_inventory(seen, host, paths, _etcd_mounts(listed))
     except NoHelperImageError as error:
         if not facts.identity:
             return seen
@@ -111,14 +113,29 @@ def _labelled_identity(containers: list[dict[str, Any]]) -> Identity | None:
     return None
 
 
-def _with_inventory(seen: HostSeen, host: Host, paths: layout.DataPaths) -> HostSeen:
+def _etcd_mounts(containers: list[dict[str, Any]]) -> dict[str, str]:
+    """Where on the host `extra_binds` may have put its data, by the path inside."""
+    mounts = (
+        mount
+        for entry in containers
+        if f"/{layout.ETCD}" in (entry["Names"] or ())
+        for mount in entry.get("Mounts") or ()
+    )
+    return {
+        m["Destination"]: m["Source"] for m in mounts if f"{m['Destination']}/".startswith(f"{DATA_DIR}/")
+    }
+
+
+def _with_inventory(seen: HostSeen, host: Host, paths: layout.DataPaths, mounts: dict[str, str]) -> HostSeen:
     script = render(
         "host/inventory.sh.j2",
         config_dir=layout.CONFIG_DIR,
         drop_ins=layout.DROP_INS,
         runtime_drop_ins=layout.RUNTIME_DROP_INS,
         state_header=layout.STATE_HEADER,
-        etcd_data=paths.etcd,
+        etcd_data=mounts.get(DATA_DIR, paths.etcd),
+        snapshots=paths.snapshots,
+        suffix=SUFFIX,
     )
     rows: dict[str, list[str]] = {}
     for line in host.root.run(render("host/docker-proxy.sh.j2") + script).splitlines():
@@ -126,7 +143,8 @@ def _with_inventory(seen: HostSeen, host: Host, paths: layout.DataPaths) -> Host
         rows.setdefault(kind, []).append(rest)
     sums = {path: digest for digest, _, path in (row.partition("  ") for row in rows.get("sum", ()))}
     modes = (row.split(" ", 2) for row in rows.get("mode", ()))
-    header = None
+    header, is_split = None, len(mounts) > 1
+    is_incomplete = {"etcd-data", "etcd-incomplete"} <= rows.keys() and not is_split
     with suppress(KeyError, ValueError):
         header = Header.model_validate_json(rows["header"][0])
     return replace(
@@ -134,7 +152,9 @@ def _with_inventory(seen: HostSeen, host: Host, paths: layout.DataPaths) -> Host
         facts=replace(seen.facts, docker_proxy=_docker_proxy(rows), runtime_drop_ins=_drop_ins(rows)),
         files={path: f"{sums.get(path)} {mode} {owner}" for mode, owner, path in modes},
         setups=dict(row.partition(" ")[::2] for row in rows.get("setup", ())),
-        has_etcd_data="etcd-data" in rows,
+        has_etcd_data="etcd-data" in rows or is_split,
+        etcd_damage="some of its files are gone" if is_incomplete else "",
+        has_snapshots="snapshots" in rows,
         state_copy=header,
     )
 

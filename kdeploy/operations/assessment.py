@@ -12,8 +12,10 @@ from kdeploy.desired.inputs import ClusterInputs, NodeInputs
 from kdeploy.desired.model import Addon, NodeSpec, Setup
 from kdeploy.errors import KdeployError, TransientError
 from kdeploy.observe.api import read_api
-from kdeploy.observe.etcd import EtcdUnknownError, read_etcd
-from kdeploy.observed import ApiSeen, HostSeen, Member, Observed
+from kdeploy.observe.etcd import EtcdUnknownError, EtcdView, read_etcd
+from kdeploy.observe.etcd_damage import read_damage
+from kdeploy.observe.unseen import read_unseen
+from kdeploy.observed import ApiSeen, HostSeen, Observed, Unseen, member_name
 from kdeploy.operations import advice
 from kdeploy.operations.session import Session
 from kdeploy.operations.survey import Survey
@@ -39,19 +41,28 @@ def assess(session: Session, survey: Survey, *, membership_only: bool = False) -
     specs = _specs(session, survey)
     for name in () if state.is_converting else specs:
         guards.check_not_occupied(name, survey.seen[name])
-    addons = wanted_addons(
-        cluster, {name: survey.seen[name] for name in specs}, membership_only=membership_only
-    )
     clients = connect(survey)
     ours = _own_hosts(survey)
     serving = [name for name, seen in ours.items() if seen.runs(layout.API_SERVER)]
     ready = dict(
         zip(serving, parallel.each(lambda n: clients.is_healthy(n, api_server.PROBE), serving), strict=True)
     )
-    members, doubt = _members(session, survey, clients)
+    unseen = _unseen(session, survey, clients if any(ready.values()) else None)
+    hosts = {name: survey.seen[name] for name in specs}
+    addons = wanted_addons(cluster, hosts, unseen or Unseen(), membership_only=membership_only)
+    if unseen is None:
+        addons = tuple(addon for addon in addons if not addon.follows_nodes)
+    etcd, doubt = _etcd(session, survey, clients)
+    damage = _etcd_damage(survey, etcd) if etcd else {}
     observed = Observed(
-        hosts={name: replace(seen, api_ready=ready.get(name, False)) for name, seen in survey.seen.items()},
-        members=members,
+        hosts={
+            name: replace(
+                seen, api_ready=ready.get(name, False), etcd_damage=damage.get(name) or seen.etcd_damage
+            )
+            for name, seen in survey.seen.items()
+        },
+        members=etcd.members if etcd else (),
+        alarms=etcd.alarms if etcd else (),
         etcd_doubt=doubt,
         api=_api(session, clients, addons) if any(ready.values()) else None,
     )
@@ -125,22 +136,22 @@ def _own_hosts(survey: Survey) -> dict[str, HostSeen]:
     }
 
 
-def _members(
+def _etcd(
     session: Session, survey: Survey, clients: ClusterClients
-) -> tuple[tuple[Member, ...], KdeployError | None]:
+) -> tuple[EtcdView | None, KdeployError | None]:
     cluster_id = survey.state.etcd_cluster_id
     running = [name for name, seen in _own_hosts(survey).items() if seen.runs(layout.ETCD)]
     if not cluster_id or not running:
-        return (), None
+        return None, None
     expected = sum(Role.ETCD in record.roles and record.joined for record in survey.state.nodes)
-    members: tuple[Member, ...] = ()
+    view: EtcdView | None = None
     doubt: KdeployError | None = None
 
     def read() -> None:
-        nonlocal members, doubt
+        nonlocal view, doubt
         doubt = None
         try:
-            members = read_etcd(clients, cluster_id, running).members
+            view = read_etcd(clients, cluster_id, running)
         except EtcdUnknownError as error:
             doubt = error
             raise
@@ -148,7 +159,29 @@ def _members(
     with suppress(KdeployError):
         seconds = _ELECTION_SECONDS if len(running) > expected // 2 else 0
         session.control.wait("etcd to have a quorum", read, "component", seconds=seconds)
-    return members, doubt
+    return view, doubt
+
+
+def _etcd_damage(survey: Survey, etcd: EtcdView) -> dict[str, str]:
+    """A log that cannot be read shows no damage, so nothing is set aside over it."""
+    healthy = {member.name for member in etcd.members if member.healthy}
+    down = [
+        name
+        for name, seen in _own_hosts(survey).items()
+        if layout.ETCD in seen.containers and member_name(name) not in healthy
+    ]
+    found = parallel.attempt_each(lambda name: read_damage(survey.hosts[name]), down)
+    return {name: text for name, text in zip(down, found, strict=True) if isinstance(text, str)}
+
+
+def _unseen(session: Session, survey: Survey, clients: ClusterClients | None) -> Unseen | None:
+    """None if a node is down and the API cannot speak for it. Add-ons that depend on it then stay as they are."""
+    if not (down := [r.name for r in survey.roster.staying if r.joined and r.name not in survey.seen]):
+        return Unseen()
+    try:
+        return session.control.retry(lambda: read_unseen(clients.api, down)) if clients else None
+    except TransientError:
+        return None
 
 
 def _api(session: Session, clients: ClusterClients, addons: tuple[Addon, ...]) -> ApiSeen | None:

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from kdeploy.desired import api_server, layout
 from kdeploy.errors import KdeployError, RefusedError
-from kdeploy.operations import bundled, narrowing, preflight, recover_state, takeover
+from kdeploy.observe.endpoint import REMEDY as ENDPOINT_REMEDY
+from kdeploy.observe.endpoint import endpoint_fault
+from kdeploy.operations import bundled, narrowing, preflight, recover_state, slips, takeover
 from kdeploy.operations.assessment import Assessment, assess
 from kdeploy.operations.etcd_path import with_etcd_series
 from kdeploy.operations.execution import context_for, run_plan
@@ -14,14 +16,16 @@ from kdeploy.operations.kubeconfig import write_kubeconfig
 from kdeploy.operations.session import Confirm, Session, Workspace, changing, reading
 from kdeploy.operations.survey import survey_listed
 from kdeploy.plan import guards
+from kdeploy.plan.actions import JoinEtcd
 from kdeploy.plan.graph import Plan
 from kdeploy.plan.planner import make_plan
 from kdeploy.plan.roster import Roster
+from kdeploy.preflight import findings
 from kdeploy.results import Result, Status
 from kdeploy.runner.control import StoppedError
 from kdeploy.runner.graph_run import combine
 from kdeploy.state.model import State
-from kdeploy.steps import readiness, trials
+from kdeploy.steps import etcd_alarms, objects, pod_trial, readiness, trials
 from kdeploy.steps.context import Context, DrainOptions
 
 
@@ -35,14 +39,18 @@ class Consent:
 
     def require_for_roles(self, before: State | None, roster: Roster) -> None:
         had = {record.host_id: record.roles for record in (before.nodes if before else ()) if record.joined}
-        for record in () if self.remove else roster.staying:
-            if lost := sorted(had.get(record.host_id, frozenset()) - record.roles):
+        for record in roster.staying:
+            if not (lost := " and ".join(sorted(had.get(record.host_id, frozenset()) - record.roles))):
+                continue
+            if not self.remove:
                 raise RefusedError(
-                    f"the cluster file no longer gives it {' and '.join(lost)}, and --no-remove was given",
+                    f"the cluster file no longer gives it {lost}, and --no-remove was given",
                     code="removal_declined",
                     node=record.name,
                     remedy="Put its roles back, or run `kdeploy up` without --no-remove.",
                 )
+            if not self.yes and self.confirm and not self.confirm(f"Take {lost} away from {record.name}?"):
+                raise RefusedError(f"{record.name} keeps its roles", code="removal_declined")
 
     def require(self, roster: Roster) -> None:
         if not (names := ", ".join(record.name for record in roster.leaving if record.joined)):
@@ -76,6 +84,10 @@ def plan(workspace: Workspace, cert_dir: Path | None = None) -> Result:
         if workspace.bundle:
             made = bundled.from_bundle(session, assessment, made, workspace.bundle)
         result = preview(session, assessment, made)
+        try:
+            _check_edits(workspace, session, assessment, made)
+        except KdeployError as error:
+            raise result.failing(error) from None
         if absent:
             raise result.failing(combine(absent))
         return result
@@ -108,6 +120,9 @@ def up(
             made = narrowing.spare_control_plane(session, assessment.survey, made)
         if workspace.bundle:
             made = bundled.from_bundle(session, assessment, made, workspace.bundle)
+        _check_edits(workspace, session, assessment, made)
+        if not consent.remove:
+            slips.refuse_deletions(assessment.situation, made)
         consent.require_for_roles(session.store.state, assessment.survey.roster)
         consent.require(assessment.survey.roster)
         absent = list(assessment.survey.absent.values())
@@ -118,7 +133,12 @@ def up(
                 node=absent[0].node,
                 remedy=f"Bring it back, or run `kdeploy remove-node {absent[0].node}`.",
             )
-        result = carry_out(session, assessment, made, drain)
+        try:
+            result = carry_out(session, assessment, made, drain)
+        except KdeployError as error:
+            if error.code != "etcd_damaged" or update_only or workspace.bundle:
+                raise
+            result, made = _replace_damaged_member(session, error, cert_dir, drain)
         takeover.warn_of_old_keys(session, assessment.survey.state)
         if absent:
             raise result.failing(combine(absent))
@@ -126,7 +146,61 @@ def up(
             raise result.failing(
                 KdeployError(_held_back(made), code="incomplete", remedy="Run `kdeploy up` again.")
             )
+        if findings.ENDPOINT not in skip_checks:
+            try:
+                _require_endpoint(session, assessment)
+            except KdeployError as error:
+                raise result.failing(error) from None
         return result
+
+
+def _check_edits(workspace: Workspace, session: Session, assessment: Assessment, made: Plan) -> None:
+    slips.check(session.config, workspace.warnings, assessment.situation, made)
+    if assessment.situation.observed.api:
+        objects.rehearse_addons(context_for(session, assessment.survey, assessment.clients), made)
+
+
+def _require_endpoint(session: Session, assessment: Assessment) -> None:
+    """A load balancer takes a few health checks to notice a new API server."""
+    fault = None
+
+    def check() -> str | None:
+        nonlocal fault
+        fault = endpoint_fault(session.config, assessment.clients, assessment.survey.state.trusted("cluster"))
+        return fault.message if fault and not fault.is_only_here else None
+
+    try:
+        session.control.wait(
+            "`api_endpoint` to answer", check, "ssh", seconds=2 * session.config.timeouts.ssh
+        )
+    except KdeployError as error:
+        raise KdeployError(
+            f"the cluster is ready, but {fault.message if fault else error.message}",
+            code="endpoint_unreachable",
+            remedy=f"{ENDPOINT_REMEDY} If it is to be set up later, pass `--skip-check {findings.ENDPOINT}`.",
+        ) from None
+    if fault:
+        session.control.warn(fault.message)
+
+
+def _replace_damaged_member(
+    session: Session, failure: KdeployError, cert_dir: Path | None, drain: DrainOptions
+) -> tuple[Result, Plan]:
+    """Damage to a stopped member shows only once it has been started, so the first plan could not know of it."""
+    if session.control.aborted.is_set() or not failure.node:
+        raise failure
+    session.control.stopping.clear()
+    try:
+        assessment = _assess(session, cert_dir)
+        made = make_plan(assessment.situation)
+    except KdeployError:
+        raise failure from None
+    if not any(isinstance(step.action, JoinEtcd) and step.node == failure.node for step in made.steps):
+        raise failure
+    session.control.warn(f"{failure.message}. It joins again with fresh data.", failure.node)
+    earlier = tuple(step for step in (failure.result or Result()).steps if step.status is not Status.SKIPPED)
+    result = carry_out(session, assessment, made, drain)
+    return replace(result, steps=earlier + result.steps), made
 
 
 def _assess(session: Session, cert_dir: Path | None) -> Assessment:
@@ -205,10 +279,16 @@ def _wait_usable(context: Context, assessment: Assessment, made: Plan, failed: s
     if not any(layout.API_SERVER in spec.containers for spec in specs):
         return ()
     readiness.wait_components(context, specs, names)
+    if not made.held:
+        etcd_alarms.require_writable(context)
     readiness.wait_controllers(context, specs)
-    return tuple(
-        readiness.wait_addons(context, specs, situation.addons, not (failed or assessment.survey.absent))
+    pending = readiness.wait_addons(
+        context, specs, situation.addons, not (failed or assessment.survey.absent)
     )
+    names = [] if situation.membership_only else [spec.record.name for spec in specs]
+    if names and (failures := pod_trial.try_doubtful_nodes(context, names)):
+        raise combine(failures)
+    return tuple(pending)
 
 
 def _warn(session: Session, assessment: Assessment, made: Plan) -> None:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -45,6 +46,7 @@ class Fleet:
         self._hosts: dict[Place, Host] = {}
         self._failures: dict[Place, KdeployError] = {}
         self._lock = threading.Lock()
+        self._key_owners = {r.host_key: r.name for r in (state.nodes if state else ()) if r.host_key}
         self.version = catalogue.resolve(
             state.kubernetes_version
             if state
@@ -92,7 +94,8 @@ class Fleet:
         trusted = state.trusted_host_keys.get(entry.name) if state else None
         pin = trusted or (record.host_key if record else None)
         outranks = bool(trusted or (record and record.host_key_trusted))
-        return _target(entry.name, entry, pin, outranks, self.bastion_target())
+        target = _target(entry.name, entry, pin, outranks, self.bastion_target())
+        return replace(target, key_owners=self._key_owners)
 
     def bastion_target(self) -> SshTarget | None:
         if not (bastion := self._config.bastion_host):
@@ -117,7 +120,8 @@ class Fleet:
             # Each starts a docker command on the host. Docker's own failure has the better diagnosis.
             # Even an empty call first asks the daemon for its version.
             tasks = (lambda: host.docker.call(lambda _: None), host.root.open)
-            outcomes = parallel.attempt_each(self._control.retry, tasks)
+            with host.ssh.noticing_a_hang():
+                outcomes = parallel.attempt_each(self._control.retry, tasks)
             for outcome in outcomes:
                 if isinstance(outcome, KdeployError) and not isinstance(outcome, NoHelperImageError):
                     raise outcome

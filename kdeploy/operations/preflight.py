@@ -88,7 +88,10 @@ def read_hosts(session: Session, nodes: Sequence[Node]) -> tuple[dict[str, Fitne
     def read(node: Node) -> Fitness:
         host = session.fleet.host(node)
         host.ssh.open()
-        return session.control.retry(lambda: read_fitness(host, node.internal_address, session.fleet.paths))
+        with host.ssh.noticing_a_hang():
+            return session.control.retry(
+                lambda: read_fitness(host, node.internal_address, session.fleet.paths)
+            )
 
     fleet, unread = {}, []
     for node, outcome in zip(

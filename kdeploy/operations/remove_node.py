@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from kdeploy.config import editing
+from kdeploy.config import Role, editing
 from kdeploy.config.problems import closest
 from kdeploy.events import Notice
 from kdeploy.observed import HostSeen
@@ -69,6 +69,7 @@ def _finish_leftovers(session: Session, survey: Survey, wanted: set[str], dry_ru
     if not dry_run:
         session.fleet.install_helper(lacking)
     graph, hosts, settled = Graph(), dict(survey.hosts), []
+    keepers = [r.name for r in survey.roster.staying if Role.ETCD in r.roles and r.name in survey.hosts]
     for leftover, contact, seen in zip(leftovers, contacts, session.fleet.observe(contacts), strict=True):
         if not isinstance(seen, HostSeen):
             session.control.warn(f"its host still cannot be cleaned: {seen.message}", leftover.name)
@@ -76,9 +77,10 @@ def _finish_leftovers(session: Session, survey: Survey, wanted: set[str], dry_ru
         settled.append(leftover)
         if seen.facts.identity and seen.facts.identity.host_id == leftover.host_id:
             hosts[leftover.login.address] = session.fleet.host(contact)
-            graph.add(
-                leftover.login.address, actions.CleanHost(leftover.host_id), "it was down when it was removed"
-            )
+            address, reason, moved = leftover.login.address, "it was down when it was removed", None
+            if seen.has_snapshots and keepers:
+                moved = graph.add(address, actions.MoveSnapshots(keepers[0]), reason)
+            graph.add(address, actions.CleanHost(leftover.host_id), reason, moved)
     if settled:
         state = survey.state.but(
             leftovers=tuple(item for item in survey.state.leftovers if item not in settled)

@@ -1,5 +1,6 @@
 """`cert rotate` and `encrypt rotate-key`: each stage records new keys, then is an ordinary rolling change."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from kdeploy.operations.converge import carry_out
 from kdeploy.operations.execution import context_for
 from kdeploy.operations.session import Session, Workspace, changing
 from kdeploy.operations.survey import Survey, survey_recorded
+from kdeploy.plan.actions import SnapshotEtcd
 from kdeploy.plan.planner import make_plan
 from kdeploy.results import Result
 from kdeploy.state.model import ENCRYPTION, Intent, State
@@ -96,7 +98,22 @@ def _survey(session: Session) -> Survey:
     ):
         raise _unsettled("a change of nodes")
     _require_up(survey, [r.name for r in survey.roster.staying if r.is_critical and r.name in survey.absent])
+    if not survey.state.intent:
+        _name_pending_edits(session, survey)
     return survey
+
+
+def _name_pending_edits(session: Session, survey: Survey) -> None:
+    """A component restarts with its settings as they are now, so they go out with the new keys."""
+    pending: dict[tuple[str, str], list[str]] = defaultdict(list)
+    situation = assess(session, survey).situation
+    # Without the API, as when certificates have expired, everything would look changed.
+    for step in make_plan(situation).steps if situation.observed.api else ():
+        if step.action and not (step.action.is_preparation or isinstance(step.action, SnapshotEtcd)):
+            pending[step.action.title, step.reason] += filter(None, [step.node])
+    for (title, reason), nodes in pending.items():
+        place = f" on {', '.join(nodes[:5])}{' and more' * (len(nodes) > 5)}" if nodes else ""
+        session.control.warn(f"this also makes a change that `up` had pending: {title}{place} ({reason})")
 
 
 def _unsettled(what: str) -> RefusedError:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from kdeploy.config import ClusterConfig, Node, Role
+from kdeploy.config import ClusterConfig, Node, Problem, Role
 from kdeploy.errors import KdeployError, RefusedError
 from kdeploy.events import Listener
 from kdeploy.files import ClusterFiles
@@ -32,6 +32,8 @@ class Workspace:
     lock_timeout: float = 0
     bundle: Bundle | None = None
     """Where images come from instead of their registries."""
+    warnings: tuple[Problem, ...] = ()
+    """What reading the cluster file found."""
 
 
 @dataclass(frozen=True)

@@ -14,16 +14,21 @@ from kdeploy.desired.inputs import ClusterInputs, NodeInputs
 from kdeploy.desired.model import Container
 from kdeploy.errors import KdeployError
 from kdeploy.observe.api import NODES, not_ready
-from kdeploy.observed import Json
+from kdeploy.observe.endpoint import endpoint_fault
+from kdeploy.observe.etcd import UNKNOWN, EtcdUnknownError, read_etcd
+from kdeploy.observed import FULL, Json
 from kdeploy.operations.assessment import assess, connect
+from kdeploy.operations.execution import context_for
 from kdeploy.operations.session import Session, Workspace, reading
 from kdeploy.operations.survey import Survey, survey_listed, survey_recorded
 from kdeploy.pki.certificates import load_certificate
 from kdeploy.plan.planner import make_plan
 from kdeploy.reports import HEALTHY, ClusterStatus, Dated, EtcdStatus, Finding, NodeStatus, Versions
 from kdeploy.results import StepReport
+from kdeploy.runner.graph_run import combine
 from kdeploy.snapshots import on_host
 from kdeploy.state.model import NodeRecord, State
+from kdeploy.steps import pod_trial
 
 _EXPIRY_NOTICE = timedelta(days=30)
 
@@ -41,9 +46,17 @@ def look(session: Session) -> tuple[Survey, ClusterClients]:
     return survey, connect(survey)
 
 
+def look_at_api(session: Session) -> tuple[Survey, ClusterClients]:
+    """If no control-plane host lets us in, that is the error."""
+    survey, clients = look(session)
+    if not clients.api_nodes and survey.absent:
+        raise combine(list(survey.absent.values()))
+    return survey, clients
+
+
 def versions(workspace: Workspace, known: Versions) -> Versions:
     with reading(workspace, "version") as session:
-        api = look(session)[1].api
+        api = look_at_api(session)[1].api
         server = (api.get("/version") or {}).get("gitVersion")
         kubelets = {live["metadata"]["name"]: _kubelet_version(live) for live in api.items(NODES)}
         return replace(known, server=server, kubelets={name: text for name, text in kubelets.items() if text})
@@ -63,8 +76,12 @@ class Examination:
         live = self._live_nodes()
         nodes = parallel.each(lambda record: self._node(record, live), self._records, limit)
         members = parallel.each(self._member, self._cluster.by_role[Role.ETCD])
+        if live is not None:
+            self._try_pods()
+            if fault := endpoint_fault(self._session.config, self.clients, state.trusted("cluster")):
+                (self._warnings if fault.is_only_here else self._problems).append(Finding(fault.message))
         if members and not any(member.healthy for member in members):
-            self._problems.append(Finding("no etcd member that answers has a quorum"))
+            self._problems.append(Finding(self._without_quorum()))
         if state.is_converting:
             self._problems.append(Finding("the takeover from RKE has not finished; run `kdeploy up`"))
         if state.intent:
@@ -80,7 +97,9 @@ class Examination:
             first_expiry=self._first_expiry(),
             newest_snapshot=self._newest_snapshot(),
             drift=self._drift(live is not None),
-            problems=tuple(sorted(self._problems, key=lambda finding: (not finding.nodes, finding.nodes))),
+            problems=tuple(
+                sorted(dict.fromkeys(self._problems), key=lambda finding: (not finding.nodes, finding.nodes))
+            ),
             warnings=tuple(self._warnings),
         )
 
@@ -116,6 +135,33 @@ class Examination:
             components=components,
         )
 
+    def _without_quorum(self) -> str:
+        if not self.clients.etcd_nodes:
+            return f"{UNKNOWN}: no etcd host answers"
+        try:
+            read_etcd(self.clients, self.survey.state.etcd_cluster_id)
+        except EtcdUnknownError as error:
+            return error.message
+        except KdeployError:
+            return "no etcd member that answers has a quorum"
+        return "etcd had no quorum a moment ago"
+
+    def _try_pods(self) -> None:
+        context = context_for(self._session, self.survey, self.clients)
+        seconds = self._session.config.timeouts.trial / 4
+        try:
+            failures = pod_trial.try_doubtful_nodes(
+                context, [record.name for record in self._records], seconds
+            )
+        except KdeployError as error:
+            failures = [error]
+        for failure in failures:
+            is_known = isinstance(failure, pod_trial.PodTrialError)
+            verdict = "cannot start pods" if is_known else "whether pods start is not known"
+            self._problems.append(
+                Finding(f"{verdict}: {failure.message}", (failure.node,) if failure.node else ())
+            )
+
     def _component(self, name: str, wanted: Container) -> str:
         seen = self.survey.seen[name]
         if not seen.runs(wanted.name):
@@ -128,13 +174,13 @@ class Examination:
 
     def _member(self, record: NodeRecord) -> EtcdStatus:
         name, seen = record.name, self.survey.seen.get(record.name)
+        if seen and (damage := seen.etcd_damage if seen.has_etcd_data else "it is gone"):
+            self._problems.append(Finding(f"etcd's data is damaged: {damage}", (name,)))
         if seen and seen.runs(layout.ETCD):
             with suppress(KdeployError):
                 client = self.clients.etcd(name)
                 reply = client.status()
-                self._problems += [
-                    Finding(f"etcd reports: {text}", (name,)) for text in reply.get("errors", ())
-                ]
+                self._problems += [_reported(text, name) for text in reply.get("errors", ())]
                 leads = reply.get("leader") == reply["header"]["member_id"]
                 return EtcdStatus(
                     name, client.is_healthy(), leads, reply.get("version"), int(reply.get("dbSize", 0))
@@ -199,6 +245,13 @@ class Examination:
             )
             return None
         return tuple(step.report() for step in made.steps)
+
+
+def _reported(text: str, node: str) -> Finding:
+    """Every member lists every member's alarm."""
+    if FULL in text:
+        return Finding(f"etcd is full, and refuses writes ({FULL})")
+    return Finding(f"etcd reports: {text}", (node,))
 
 
 def _expiries(state: State) -> Iterator[Dated]:

@@ -13,9 +13,10 @@ from kdeploy.desired.inputs import ClusterInputs
 from kdeploy.errors import KdeployError
 from kdeploy.events import Notice
 from kdeploy.observe.api import NODES, not_ready
+from kdeploy.observe.endpoint import endpoint_fault
 from kdeploy.observed import Json
 from kdeploy.operations.session import Session, Workspace, reading
-from kdeploy.operations.status import look
+from kdeploy.operations.status import look_at_api
 from kdeploy.reports import Check, Finding, Outcome, Verification
 from kdeploy.templating import render
 
@@ -27,7 +28,8 @@ _AT_ONCE = 8
 
 def verify(workspace: Workspace, patience: float) -> Verification:
     with reading(workspace, "verify") as session:
-        return Verification(tuple(_Trial(session, patience).run()))
+        trial = _Trial(session, patience)
+        return Verification((*trial.run(), *trial.endpoint()))
 
 
 def peers_of(name: str, names: Collection[str]) -> list[str]:
@@ -39,8 +41,8 @@ def peers_of(name: str, names: Collection[str]) -> list[str]:
 class _Trial:
     def __init__(self, session: Session, patience: float) -> None:
         self._config, self._control, self._patience = session.config, session.control, patience
-        self._survey, clients = look(session)
-        self._api = clients.api
+        self._survey, clients = look_at_api(session)
+        self._clients, self._api = clients, clients.api
         self._cluster = ClusterInputs(session.config, self._survey.state, self._survey.roster.staying)
         self._namespace = f"kdeploy-verify-{secrets.token_hex(4)}"
         self._has_policy = session.config.network.plugin in ("canal", "calico")
@@ -83,6 +85,15 @@ class _Trial:
                 self._control.warn(
                     f"the namespace {self._namespace} is left for you to delete: {error.message}"
                 )
+
+    def endpoint(self) -> list[Check]:
+        if not self._config.api_endpoint:
+            return []
+        fault = endpoint_fault(self._config, self._clients, self._survey.state.trusted("cluster"))
+        if fault and fault.is_only_here:
+            return [Check("endpoint", Outcome.SKIPPED, fault.message)]
+        detail = "the kubeconfig's `api_endpoint` leads to the API"
+        return [_judged("endpoint", detail, [Finding(fault.message)] if fault else [])]
 
     def _apply(self, body: Json) -> Json:
         return self._control.retry(lambda: self._api.apply(body))

@@ -44,6 +44,8 @@ class ClaimHost(Action):
 @dataclass(frozen=True)
 class ApplySetup(Action):
     setup: Setup
+    trial: bool = False
+    """It is put back unless a new pod then works on the node."""
 
     @property
     def title(self) -> str:
@@ -62,6 +64,8 @@ class RunContainer(Action):
     """Nodes where the same component must be healthy before a healthy one stops here."""
     cordon: bool = False
     """Keep new pods off the node meanwhile."""
+    trial: bool = False
+    """It is put back unless a new pod then works on the node."""
 
     @property
     def title(self) -> str:
@@ -128,6 +132,17 @@ class MoveEtcdMember(Action):
 @dataclass(frozen=True)
 class RebuildEtcd(StartsEtcd):
     verb = "rebuild etcd"
+
+
+@dataclass(frozen=True)
+class ClearEtcdAlarms(Action):
+    verb = "clear etcd alarms"
+
+
+@dataclass(frozen=True)
+class MoveSnapshots(Action):
+    verb = "move snapshots"
+    target: str
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ def _controller(graph: Graph, stages: Stages, situation: Situation, nodes: list[
             restarts[node] = found
         elif found:
             action = actions.RunContainer(spec, found.exists)
-            needs = (stages.claimed[node], stages.local_api.get(node), stages.upgraded)
+            needs = (stages.claimed[node], stages.local_api.get(node), stages.upgraded, stages.writable)
             started.after(graph.add(node, action, found.reason, *needs))
     # Elected components have no quorum to keep, and a crashing one must not hold up its own repair.
     stages.controllers_restarted.after(rolling.restart_in_turn(graph, situation, name, restarts, (), started))

@@ -14,35 +14,50 @@ class Drift:
     running: bool = False
     damaged: bool = False
     """What is wanted has not changed; the host has."""
+    untried: bool = False
+    """What is wanted has yet to prove itself on this host."""
 
 
 def of_container(wanted: Container, host: HostSeen) -> Drift | None:
     found = host.containers.get(wanted.name)
+    interrupted = layout.previous(wanted.name) in host.containers
     if not found:
-        return Drift("it has no container", exists=False)
+        return Drift("it has no container", exists=False, untried=interrupted)
     if not found.running:
-        return Drift("its container is not running", exists=True)
+        untried = interrupted or found.spec != wanted.digest
+        return Drift("its container is not running", exists=True, untried=untried)
     differing = _differing(wanted.files, host)
     if found.spec != wanted.digest:
-        return Drift(f"{differing or 'its image or settings'} changed", exists=True, running=True)
-    if differing:
         return Drift(
-            f"{differing} on the host is damaged or missing", exists=True, running=True, damaged=True
+            f"{differing or 'its image or settings'} changed", exists=True, running=True, untried=True
         )
-    if layout.previous(wanted.name) in host.containers:
-        return Drift("its replacement was interrupted", exists=True, running=True, damaged=True)
+    if differing:
+        reason = f"{differing} on the host is damaged or missing"
+        return Drift(reason, exists=True, running=True, damaged=True, untried=interrupted)
+    if interrupted:
+        return Drift("its replacement was interrupted", exists=True, running=True, damaged=True, untried=True)
     return None
 
 
 def of_setup(wanted: Setup, host: HostSeen) -> Drift | None:
     applied = host.setups.get(wanted.name)
+    if was_interrupted(wanted, host):
+        reason = f"the change of {wanted.purpose} was interrupted"
+        return Drift(reason, exists=True, running=True, damaged=True, untried=True)
     if applied is None:
         return Drift(f"install {wanted.purpose}", exists=False)
     if applied and applied != wanted.digest:
-        return Drift(f"update {wanted.purpose}", exists=True, running=True)
+        return Drift(f"update {wanted.purpose}", exists=True, running=True, untried=True)
     if not applied or _differing(wanted.files, host):
         return Drift(f"repair {wanted.purpose}", exists=True, running=bool(applied), damaged=True)
     return None
+
+
+def was_interrupted(wanted: Setup, host: HostSeen) -> bool:
+    """The copy of its previous files is still there."""
+    return (
+        f"{layout.directory(layout.previous(wanted.name))}{layout.directory(wanted.name)}/check" in host.files
+    )
 
 
 def installed(name: str, host: HostSeen) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from kdeploy.config import Role
 from kdeploy.desired.layout import ETCD
 from kdeploy.errors import RefusedError
-from kdeploy.observed import Member, Observed, has_quorum, peer_url
+from kdeploy.observed import CORRUPT, FULL, Member, Observed, has_quorum, member_name, peer_url
 from kdeploy.plan import actions, drift, rolling
 from kdeploy.plan.graph import Graph, Step
 from kdeploy.plan.situation import Situation, Stages
@@ -16,6 +16,8 @@ RECOVER = (
     "Bring the missing etcd hosts back. If they are gone for good, "
     "`kdeploy etcd recover --from NAME` rebuilds etcd from a surviving member's data."
 )
+
+RESTORE = "Restore a snapshot with `kdeploy etcd snapshot-restore`; `kdeploy etcd snapshot-list` shows them."
 
 Leaver = tuple[str, Member]
 
@@ -35,6 +37,8 @@ class EtcdPlanner:
         self._hosts = situation.observed.hosts
         self._wanted = situation.staying(Role.ETCD)
         self._answering = [record for record in self._wanted if record.name in self._hosts]
+        self._ruined: dict[str, str] = {}
+        """By member ID, why its data cannot be kept."""
         self.changes_members = False
         self.live_leavers: list[str] = []
 
@@ -89,7 +93,10 @@ class EtcdPlanner:
         if len(with_data) <= len(expected) // 2:
             refuse_in_doubt(self._situation.observed)
             missing = ", ".join(sorted(expected - with_data))
-            raise quorum_refusal(f"etcd has no quorum: {missing} did not answer or lost its data")
+            refusal = quorum_refusal(f"etcd has no quorum: {missing} did not answer or lost its data")
+            if not with_data and expected <= self._hosts.keys():
+                refusal.remedy = RESTORE
+            raise refusal
         self._graph.held += [
             f"joining {name} to etcd" for name in sorted(wanted - with_data) if name in self._hosts
         ]
@@ -101,6 +108,9 @@ class EtcdPlanner:
         kept, leavers = self._sort(members)
         joiners = [record for record in self._answering if record.name not in kept]
         dead = [leaver for leaver in leavers if leaver[1].learner or not leaver[1].healthy]
+        # These still vote, so they go after the ones that do not.
+        doomed = [leaver for leaver in leavers if leaver not in dead and leaver[1].id in self._ruined]
+        dead += doomed
         live = [leaver for leaver in leavers if leaver not in dead]
         healthy = {name for name, member in kept.items() if member.healthy}
         stuck = [name for name in kept if name not in healthy and name not in self._hosts]
@@ -111,6 +121,10 @@ class EtcdPlanner:
         # Members that are only stopped start before any leaves, and each removal checks the quorum again.
         stopped = [m for name, m in kept.items() if name in self._hosts and not self._hosts[name].runs(ETCD)]
         repaired = [replace(m, healthy=True) if m in stopped else m for m in members]
+        if doomed:
+            self._require_intact_quorum(
+                [m for m in repaired if all(m != gone for _, gone in dead)], doomed[0]
+            )
         self._prove_quorum(repaired, dead, joiners, live)
 
         running = [record for record in self._answering if record.name in kept]
@@ -120,7 +134,8 @@ class EtcdPlanner:
         last, restarts = self._repair(running, healthy, moving)
         donor = self._donor(sorted(healthy), live)
         # Unless it is in the way, even a dead member stays until its node's drain has succeeded.
-        if joiners or restarts:
+        alarms = self._situation.observed.alarms
+        if joiners or restarts or alarms:
             last, dead = self._leave(dead, donor, last), []
         for record in joiners:
             join = actions.JoinEtcd(self._situation.specs[record.name].containers[ETCD], record.ip)
@@ -128,7 +143,12 @@ class EtcdPlanner:
             claimed = self._stages.claimed[record.name]
             last = self._graph.add(record.name, join, "not a member yet", snapshot, claimed)
         copies = [*kept, *(record.name for record in joiners), *(name for name, _ in live)]
-        self._stages.etcd_grown.after(self._restart(restarts, copies, moving, last))
+        last = self._restart(restarts, copies, moving, last)
+        if alarms:
+            reason = "it is full" if alarms[0].kind == FULL else "it has found corrupt data"
+            last = self._graph.add(None, actions.ClearEtcdAlarms(), f"{reason}, and refuses writes", last)
+            self._stages.writable = last
+        self._stages.etcd_grown.after(last)
         if joiners:
             donor = next(iter(sorted(healthy & self._hosts.keys())), joiners[0].name)
         self._stages.etcd_shrunk.after(self._leave(dead + live, donor, self._stages.apis_stopped))
@@ -144,14 +164,38 @@ class EtcdPlanner:
         for member in members:
             if not (owner := next((r for r in records if member.belongs_to(r.name, r.ip)), None)):
                 continue
-            host = self._hosts.get(owner.name)
-            lost_data = host is not None and not host.has_etcd_data and not member.healthy
+            if owner in self._wanted and not member.learner and (ruin := self._ruin(owner.name, member)):
+                self._ruined[member.id] = ruin
             # A learner is a join that was cut short; it starts over.
-            if owner in self._wanted and not member.learner and not lost_data:
+            if owner in self._wanted and not member.learner and member.id not in self._ruined:
                 kept[owner.name] = member
             else:
                 leavers.append((owner.name, member))
         return kept, leavers
+
+    def _ruin(self, name: str, member: Member) -> str | None:
+        """A member whose files were deleted runs on for a while, and passes every probe."""
+        if not (host := self._hosts.get(name)):
+            return None
+        if not host.has_etcd_data:
+            return "its data is gone"
+        if host.etcd_damage:
+            return f"its data is damaged: {host.etcd_damage}"
+        alarms = self._situation.observed.alarms
+        is_corrupt = any((alarm.member_id, alarm.kind) == (member.id, CORRUPT) for alarm in alarms)
+        return "etcd has found its data corrupt" if is_corrupt else None
+
+    def _require_intact_quorum(self, remaining: list[Member], doomed: Leaver) -> None:
+        name, member = doomed
+        reached = {member_name(node) for node in self._hosts}
+        if not (has_quorum(remaining) and any(m.healthy and m.name in reached for m in remaining)):
+            raise RefusedError(
+                f"its etcd member still runs, but {self._ruined[member.id]}, and the others are no quorum without it",
+                code="etcd_damaged",
+                node=name,
+                remedy="Do not restart it. Run `kdeploy etcd snapshot-save` now. Then bring back the etcd hosts "
+                "that are down, if there are any, or else restore that snapshot with `kdeploy etcd snapshot-restore`.",
+            )
 
     def _prove_quorum(
         self, members: list[Member], dead: list[Leaver], joiners: list[NodeRecord], live: list[Leaver]
@@ -215,6 +259,7 @@ class EtcdPlanner:
                 reason = "its join was interrupted"
             else:
                 reason = "no longer an etcd node" if member.healthy else "its member is down"
+                reason = self._ruined.get(member.id, reason)
                 last = self._snapshot(donor, f"before {name} leaves", last)
             last = self._graph.add(name, actions.LeaveEtcd(member.id), reason, last)
         return last

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from kdeploy.config import Role
-from kdeploy.desired import layout, node_object
+from kdeploy.desired import host, layout, node_object
 from kdeploy.desired.model import Container, NodeSpec, Setup
 from kdeploy.plan import actions, drift, rolling
 from kdeploy.plan.graph import Graph, Step
@@ -20,16 +20,36 @@ def plan_nodes(
 ) -> None:
     """Restarts go through etcd and control-plane nodes singly, then through workers in batches."""
     turns: list[Step] = []
-    critical_done = stages.controllers_restarted
+    singles_done = stages.controllers_restarted
+    _try_static_network(graph, stages, situation)
     for spec in sorted(situation.specs.values(), key=lambda spec: not spec.record.is_critical):
         name, batch = spec.record.name, situation.worker_batch
-        turn = critical_done if spec.record.is_critical or len(turns) < batch else turns[-batch]
+        turn = singles_done if spec.record.is_critical or len(turns) < batch else turns[-batch]
         planner = _NodePlanner(graph, stages, situation, spec, turn)
         planner.plan(api_up, name_freed.get(name), vacated.get(name))
-        if spec.record.is_critical:
-            critical_done = planner.last_restart
+        # No batch starts before one node has proved the change.
+        if spec.record.is_critical or singles_done is stages.controllers_restarted:
+            singles_done = planner.last_restart
         elif planner.last_restart is not turn:
             turns.append(planner.last_restart)
+
+
+def _try_static_network(graph: Graph, stages: Stages, situation: Situation) -> None:
+    """One node goes first. The others follow together, as old and new settings may not reach each other."""
+    hosts, changing = situation.observed.hosts, []
+    for name, spec in situation.specs.items():
+        wanted = spec.setups[layout.HOST_SETTINGS]
+        found, resumes = drift.of_setup(wanted, hosts[name]), drift.was_interrupted(wanted, hosts[name])
+        files = [file for file in wanted.files if file.path in host.NETWORK_FILES]
+        differs = any(hosts[name].files.get(file.path) != file.fingerprint for file in files)
+        if found and found.untried and (resumes or differs):
+            changing.append((not resumes, name, found.reason))
+    if changing:
+        _, name, reason = min(changing)
+        interim = situation.interim_routes.get(name)
+        action = actions.ApplySetup(interim or situation.specs[name].setups[layout.HOST_SETTINGS], trial=True)
+        drained = stages.drained if situation.roster.leaving and not interim else None
+        stages.network_tried = graph.add(name, action, reason, stages.claimed[name], drained)
 
 
 class _NodePlanner:
@@ -103,14 +123,18 @@ class _NodePlanner:
         found = drift.of_setup(wanted, self._host)
         if not found or (situation.membership_only and not found.exists):
             return None
+        tried = self._stages.network_tried
+        own = tried if tried and tried.node == self._name else None
         if not situation.roster.leaving:
-            return self._newcomers_need(self._add(actions.ApplySetup(wanted), found.reason))
+            return self._newcomers_need(own or self._add(actions.ApplySetup(wanted), found.reason, tried))
         early = None
         if interim := situation.interim_routes.get(self._name):
-            early = self._newcomers_need(self._setup(interim))
+            early = self._newcomers_need(own or self._setup(interim, tried))
+        elif own:
+            return None
         elif not found.running:
             return self._add(actions.ApplySetup(wanted), found.reason)
-        self._add(actions.ApplySetup(wanted), f"update {wanted.purpose}", early, self._stages.drained)
+        self._add(actions.ApplySetup(wanted), f"update {wanted.purpose}", early, tried, self._stages.drained)
         return early
 
     def _newcomers_need(self, step: Step | None) -> Step | None:
@@ -145,7 +169,7 @@ class _NodePlanner:
         if not (found := drift.of_setup(wanted, self._host)):
             return None
         add = self._restart if restarts and found.running else self._start
-        return add(wanted.name, actions.ApplySetup(wanted), found, needs)
+        return add(wanted.name, actions.ApplySetup(wanted, trial=restarts and found.untried), found, needs)
 
     def _container(self, wanted: Container, *needs: Step | None) -> Step | None:
         found = drift.of_container(wanted, self._host)
@@ -155,7 +179,9 @@ class _NodePlanner:
             return None
         add = self._restart if found.running else self._start
         cordon = wanted.name == layout.KUBELET and found.running and not self._situation.drain_for_restarts
-        return add(wanted.name, actions.RunContainer(wanted, found.exists, cordon=cordon), found, needs)
+        trial = found.untried and wanted.name in (layout.KUBELET, layout.KUBE_PROXY)
+        action = actions.RunContainer(wanted, found.exists, cordon=cordon, trial=trial)
+        return add(wanted.name, action, found, needs)
 
     def _lost_its_node(self) -> bool:
         api = self._situation.observed.api

@@ -29,7 +29,7 @@ def make_plan(situation: Situation) -> Plan:
     plan_control_plane(graph, stages, situation, etcd)
     hosts = situation.observed.hosts
     serving = any(hosts[r.name].api_ready for r in situation.staying(Role.CONTROLPLANE) if r.name in hosts)
-    api_up = stages.saved if serving else stages.apis_started
+    api_up = stages.saved if serving and not stages.writable else stages.apis_started
 
     vacated = removal.plan_dropped_roles(graph, stages, situation)
     plan_nodes(graph, stages, situation, api_up, removal.plan_replacements(graph, situation, api_up), vacated)

@@ -29,9 +29,8 @@ def plan_dropped_roles(graph: Graph, stages: Stages, situation: Situation) -> di
                 vacated[name] = step
         formed = situation.state.etcd_cluster_id is not None
         if spec and formed and Role.ETCD not in roles and drift.installed(layout.ETCD, host):
-            graph.add(
-                name, actions.Uninstall((layout.ETCD,)), reason, stages.etcd_shrunk, stages.claimed[name]
-            )
+            last = _move_snapshots(graph, situation, name, stages.etcd_shrunk)
+            graph.add(name, actions.Uninstall((layout.ETCD,)), reason, last, stages.claimed[name])
     return vacated
 
 
@@ -69,8 +68,21 @@ def plan_departures(graph: Graph, stages: Stages, situation: Situation) -> None:
         name, reason = record.name, "it is leaving the cluster"
         last = graph.add(name, actions.RetireNode(record), reason, stages.etcd_shrunk)
         if name in situation.observed.hosts:
+            last = _move_snapshots(graph, situation, name, last)
             last = graph.add(name, actions.CleanHost(record.host_id), reason, last)
         elif name not in situation.roster.blank:
             reason = "its host did not answer and stays uncleaned"
         cleaned = name in situation.observed.hosts or name in situation.roster.blank
         graph.add(name, actions.ForgetNode(record, cleaned), reason, last)
+
+
+def _move_snapshots(graph: Graph, situation: Situation, name: str, last: Step) -> Step:
+    """Call it once etcd's changes are planned, as they take snapshots too."""
+    hosts = situation.observed.hosts
+    gets_one = any(
+        step.node == name and isinstance(step.action, actions.SnapshotEtcd) for step in graph.steps
+    )
+    target = next((record.name for record in situation.staying(Role.ETCD) if record.name in hosts), None)
+    if not (target and (hosts[name].has_snapshots or gets_one)):
+        return last
+    return graph.add(name, actions.MoveSnapshots(target), f"to {target}: they hold the cluster's keys", last)

@@ -75,6 +75,10 @@ class Stages:
         self.etcd_shrunk = graph.milestone("etcd shrunk", self.apis_stopped)
         self.upgraded: Step | None = None
         """In an upgrade, the step after which components other than the API servers may run the new version."""
+        self.writable: Step | None = None
+        """While etcd has an alarm, the step after which it takes writes again."""
+        self.network_tried: Step | None = None
+        """The step that gives one node the static network's new settings."""
         self.claimed: dict[str, Step] = {}
         """For each staying node that answers: it may now be changed."""
         self.local_api: dict[str, Step] = {}

@@ -28,11 +28,13 @@ SKIPPABLE = (
     "firewall",
     "proxy",
     "registry",
+    "api-endpoint",
 )
 PORT_CHECKS = ("ports-free", "ports-open")
 SSH = "ssh"
 FOREIGN = "foreign"
 REGISTRY = "registry"
+ENDPOINT = "api-endpoint"
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from kdeploy import remedies
 from kdeploy.config import ClusterConfig
 from kdeploy.errors import KdeployError, RateLimitedError, TransientError
 from kdeploy.events import Event, Listener, Notice, Waiting
@@ -16,10 +17,17 @@ Check = Callable[[], str | None]
 TRIES = 4
 _LONGEST_PAUSE = 7  # doublings: 32 s
 _REPORT_EVERY = 10.0
+_STUCK_AFTER = 30.0
 
 
 class StoppedError(Exception):
     """The run is ending, so this step gave up."""
+
+
+class StuckError(KdeployError):
+    """A wait ran out with no sign of progress."""
+
+    default_code = "timeout"
 
 
 class Control:
@@ -84,11 +92,13 @@ class Control:
         seconds = getattr(self._timeouts, limit) if seconds is None else seconds
         ended = self.aborted if insist else self.stopping
         start = reached = reported = time.monotonic()
+        changed, earlier = start, None
         while True:
+            failure = None
             try:
                 status, reached = check(), time.monotonic()
             except TransientError as error:
-                status = error.message
+                status, failure = error.message, error
                 if error.code != "ssh_unreachable":
                     reached = time.monotonic()
                 elif time.monotonic() - reached > self._timeouts.ssh:
@@ -98,13 +108,11 @@ class Control:
             if status is None:
                 return
             now = time.monotonic()
+            if status != earlier:
+                changed, earlier = now, status
             if now - start >= seconds:
-                raise KdeployError(
-                    f"waited {now - start:.0f} s for {condition}: {status}",
-                    code="timeout",
-                    node=node,
-                    remedy=f"If the hosts are only slow, raise `timeouts.{limit}` and run the command again.",
-                )
+                message = f"waited {now - start:.0f} s for {condition}: {status}"
+                raise _timed_out(message, node, failure, now - changed, limit)
             if now - reported >= _REPORT_EVERY:
                 reported = now
                 self.emit(Waiting(node, condition, status))
@@ -116,3 +124,16 @@ class Control:
         results: list[Value] = []
         self.wait(condition, lambda: results.append(work()), limit, node)
         return results[0]
+
+
+def _timed_out(
+    message: str, node: str | None, failure: KdeployError | None, unchanged: float, limit: str
+) -> KdeployError:
+    """More time is advised only where it may help."""
+    if known := remedies.for_cause(message):
+        return KdeployError(message, code="timeout", node=node, remedy=known)
+    if unchanged < _STUCK_AFTER or (failure and failure.code == "timeout"):
+        remedy = f"If the hosts are only slow, raise `timeouts.{limit}` and run the command again."
+        return KdeployError(message, code="timeout", node=node, remedy=remedy)
+    remedy = f"That did not change in the last {unchanged:.0f} s. Mend it, then run the command again."
+    return StuckError(message, node=node, remedy=(failure and failure.remedy) or remedy)

@@ -8,11 +8,15 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from graphlib import TopologicalSorter
 
+from kdeploy import remedies
 from kdeploy.errors import KdeployError
 from kdeploy.events import Planned, StepFinished, StepStarted
 from kdeploy.plan.graph import Plan, Step
 from kdeploy.results import Status, StepReport
 from kdeploy.runner.control import Control, StoppedError
+
+# These say how a step failed, and their own remedies can only guess why.
+_SYMPTOMS = ("crash_loop", "host_command", "docker_error", "unavailable", "api", "failed")
 
 
 @dataclass(frozen=True)
@@ -119,6 +123,8 @@ class GraphRun:
         if not isinstance(error, KdeployError):
             raise error
         error.node, error.step = error.node or step.node, report.action
+        if error.code in _SYMPTOMS:
+            error.remedy = remedies.for_cause(error.message.partition("\n")[0]) or error.remedy
         error.remedy = error.remedy or "Fix the cause and run the same command again."
         self._errors.append(error)
         if not step.isolated:

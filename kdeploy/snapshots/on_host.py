@@ -65,10 +65,10 @@ def download(host: Host, path: str, target: Path) -> None:
         _finish(host, stream, f"cannot read {path}")
 
 
-def upload(host: Host, source: Path, path: str) -> None:
-    """The file appears whole or not at all."""
+def upload(host: Host, source: Path, path: str, expected: str | None = None) -> None:
+    """The file appears whole or not at all. `expected` is its SHA-256, if that is known from elsewhere."""
     with source.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
+        digest = expected or hashlib.file_digest(file, "sha256").hexdigest()
         file.seek(0)
         script = render("host/receive.sh.j2", directory=posixpath.dirname(path), path=path, digest=digest)
         with host.root.start(script) as stream:

@@ -12,7 +12,9 @@ from kdeploy.errors import KdeployError, TransientError
 from kdeploy.plan.actions import RunContainer
 from kdeploy.steps import containers, drain, health, trials
 from kdeploy.steps.context import Context
+from kdeploy.steps.pod_trial import PodTrial
 
+_BACK = "The previous container is back and healthy."
 _RISEN = re.compile(r'"updated cluster version".*"to":"(\d+)\.(\d+)')
 
 
@@ -44,6 +46,9 @@ def run_container(context: Context, node: str, action: RunContainer) -> None:
 
 def _replace(context: Context, node: str, action: RunContainer) -> None:
     host, spec = context.host(node), action.container
+    trial = PodTrial(context, node, spec.name) if action.trial else None
+    if trial and not trial.can_judge_a_change():
+        trial = None
     fallback = _set_aside(context, node, action)
     try:
         containers.launch(context, node, spec)
@@ -52,10 +57,15 @@ def _replace(context: Context, node: str, action: RunContainer) -> None:
         _wait_working(context, node, spec, insist=fallback)
         if spec.name == layout.KUBELET and action.replaces:
             health.wait_pods_adopted(context, node, insist=fallback)
+        if trial:
+            trial.run()
     except KdeployError as error:
         # A passing fault is retried, and the retry finds the old container where it was put.
         if fallback and not isinstance(error, TransientError):
-            error.message += f"\n{_roll_back(context, node, spec)}"
+            outcome = _roll_back(context, node, spec)
+            error.message += f"\n{outcome}"
+            if trial and outcome == _BACK:
+                trial.blame(error)
         raise
     if fallback:
         containers.remove(host, layout.previous(spec.name))
@@ -127,7 +137,7 @@ def _roll_back(context: Context, node: str, spec: Container) -> str:
         _wait_working(context, node, spec, insist=True)
     except KdeployError as error:
         return f"Putting the previous container back failed too: {error.message.splitlines()[0]}"
-    return "The previous container is back and healthy."
+    return _BACK
 
 
 def _etcd_has_moved_on(context: Context, node: str) -> bool:

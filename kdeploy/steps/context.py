@@ -31,6 +31,8 @@ class Context:
     facts: Mapping[str, Facts]
     drain: DrainOptions = DrainOptions()
     applying: threading.Lock = field(default_factory=threading.Lock)
+    untried: set[str] = field(default_factory=set)
+    """Nodes that changed while they were not Ready, and so still have to prove that they run pods."""
 
     def host(self, node: str) -> Host:
         return self.clients.hosts[node]

@@ -6,13 +6,15 @@ from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
+from kdeploy import remedies
 from kdeploy.addons.rollout import NetworkWatch, pod_path
 from kdeploy.clients.kubernetes import KubernetesClient
 from kdeploy.desired import layout
 from kdeploy.desired.model import Container
 from kdeploy.errors import KdeployError, TransientError
 from kdeploy.observe.api import NODE_LEASES, NODES, not_ready, renewed
-from kdeploy.runner.control import Check
+from kdeploy.observe.etcd_damage import read_damage
+from kdeploy.runner.control import Check, StuckError
 from kdeploy.steps import containers
 from kdeploy.steps.context import Context
 from kdeploy.steps.drain import pods_on
@@ -65,14 +67,22 @@ class CrashWatch:
 
     def _failure(self, node: str, name: str, what: str, exists: bool = True) -> KdeployError:
         message = f"{name} {what}"
+        if name == layout.ETCD and (damage := read_damage(self._context.host(node))):
+            message += f", because its data is damaged: {damage}"
+            remedy = "If the other members have a quorum, `kdeploy up` replaces this one. Otherwise run "
+            remedy += (
+                "`kdeploy etcd recover --from NAME` for an intact member, or `kdeploy etcd snapshot-restore`."
+            )
+            return KdeployError(message, code="etcd_damaged", node=node, remedy=remedy)
         if exists:
             cause, tail = containers.log_excerpt(self._context.host(node), name)
             message += f": {cause}" + (f"\nThe end of its log:\n{tail}" if cause not in tail else "")
-        setting = (
-            f"`services.{SERVICE_KEYS[name]}` in the cluster file" if name in SERVICE_KEYS else "the cause"
-        )
-        remedy = f"Correct {setting}, or what the log names on the host, then run the command again."
-        return KdeployError(message, code="crash_loop", node=node, remedy=remedy)
+        return KdeployError(message, code="crash_loop", node=node, remedy=_correct(name))
+
+
+def _correct(name: str) -> str:
+    setting = f"`services.{SERVICE_KEYS[name]}` in the cluster file" if name in SERVICE_KEYS else "the cause"
+    return f"Correct {setting}, or what the log names on the host, then run the command again."
 
 
 def wait_watching(
@@ -109,7 +119,11 @@ def wait_healthy(context: Context, node: str, spec: Container, *, insist: bool =
     def check() -> str | None:
         return context.clients.probe(node, spec.probe)
 
-    wait_watching(context, f"{spec.name} to be healthy", check, [(node, spec.name)], node, insist=insist)
+    try:
+        wait_watching(context, f"{spec.name} to be healthy", check, [(node, spec.name)], node, insist=insist)
+    except StuckError as error:
+        error.remedy = remedies.for_cause(error.message) or _correct(spec.name)
+        raise
     if spec.name == layout.API_PROXY:
         # Or every worker would hold a TLS connection to an API server until the run ends.
         context.clients.hang_up(node, spec.probe)

@@ -1,16 +1,14 @@
 """Steps that change a host outside its containers."""
 
-from shlex import quote
-
 from kdeploy.catalogue import resolve
 from kdeploy.clients.root_shell import HELPER_LABEL
 from kdeploy.desired import host, layout, runtime
 from kdeploy.desired.inputs import images_for
 from kdeploy.desired.model import File
-from kdeploy.plan.actions import ApplySetup, ClaimHost, CleanHost, SaveState, StopContainers, Uninstall
+from kdeploy.plan.actions import ClaimHost, CleanHost, SaveState, StopContainers, Uninstall
 from kdeploy.steps import containers
 from kdeploy.steps.context import Context
-from kdeploy.steps.files import replace_script, write_script
+from kdeploy.steps.files import write_script
 from kdeploy.templating import render
 
 
@@ -22,18 +20,6 @@ def claim_host(context: Context, node: str, action: ClaimHost) -> None:
     context.ledger.readmit(node)
     identity = File(layout.IDENTITY, f"{context.state.cluster_id} {action.host_id}\n", 0o644)
     context.host(node).root.run(write_script([identity]))
-
-
-def apply_setup(context: Context, node: str, action: ApplySetup) -> None:
-    setup = action.setup
-    directory = layout.directory(setup.name)
-    script = (
-        f"{replace_script(setup.name, setup.files)}(\n{setup.apply})\n"
-        f"sh -e {directory}/check || {{ echo {quote(f'could not set up {setup.purpose}')} >&2; exit 1; }}\n"
-        f"echo {setup.digest} >{directory}/applied\n"
-    )
-    with context.host(node).slow_work:
-        context.host(node).root.run(script, remedy=setup.remedy)
 
 
 def stop_containers(context: Context, node: str, action: StopContainers) -> None:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from kdeploy import parallel
 from kdeploy.clients.host import Host
@@ -33,6 +34,10 @@ class Ledger:
     def state(self) -> State:
         assert self._store.state
         return self._store.state
+
+    @property
+    def path(self) -> Path:
+        return self._store.path
 
     @property
     def content(self) -> bytes:

@@ -1,6 +1,9 @@
 """Steps that change Nodes and add-ons through the API."""
 
-from kdeploy.addons import inheritance
+from contextlib import suppress
+
+from kdeploy.addons import inheritance, manifests
+from kdeploy.addons.dry_run import RejectedError
 from kdeploy.addons.engine import Application
 from kdeploy.addons.rollout import pod_path
 from kdeploy.catalogue import resolve
@@ -8,10 +11,12 @@ from kdeploy.clients.https import TlsIdentity
 from kdeploy.clients.kubernetes import KubernetesClient, reason
 from kdeploy.desired import access, layout, node_object
 from kdeploy.desired.model import Addon
-from kdeploy.errors import TransientError
+from kdeploy.errors import InputError, TransientError
 from kdeploy.observe.api import NODE_LEASES, NODES
-from kdeploy.plan.actions import ApplyAddon, ForgetNode, RetireNode, SyncNode
+from kdeploy.plan.actions import ApplyAddon, ForgetNode, RetireNode, RunContainer, SyncNode
+from kdeploy.plan.graph import Plan
 from kdeploy.state.model import Leftover, NodeRecord, State
+from kdeploy.steps import network_trial
 from kdeploy.steps.context import Context
 from kdeploy.steps.drain import pods_on
 
@@ -31,7 +36,12 @@ def sync_node(context: Context, node: str, action: SyncNode) -> None:
 def apply_addon(context: Context, _: str, action: ApplyAddon) -> None:
     def apply(addon: Addon) -> None:
         application = Application(context.api, addon)
-        if kept := context.control.obtain(f"the API to take {addon.name}", application.run, "addons"):
+        try:
+            kept = context.control.obtain(f"the API to take {addon.name}", application.run, "addons")
+        except RejectedError as error:
+            error.message = _placed(context, error)
+            raise
+        if kept:
             names = ", ".join(map(str, kept))
             context.control.warn(f"no longer in {addon.name}, and left for you to delete: {names}")
 
@@ -47,7 +57,30 @@ def apply_addon(context: Context, _: str, action: ApplyAddon) -> None:
         apply(addon)
         retry(lambda: inheritance.forget(context.api, addon.name))
     else:
+        if addon.name == context.config.network.plugin:
+            network_trial.try_on_one_node(context, addon, apply)
         apply(addon)
+
+
+def rehearse_addons(context: Context, plan: Plan) -> None:
+    """Before the first step. API servers that have yet to start or restart may take what these would not."""
+    planned = [step.action for step in plan.steps]
+    if any(
+        isinstance(action, RunContainer) and action.container.name == layout.API_SERVER for action in planned
+    ):
+        return
+    for action in planned:
+        if isinstance(action, ApplyAddon) and action.addon.is_users:
+            try:
+                with suppress(TransientError):
+                    Application(context.api, action.addon).rehearse()
+            except RejectedError as error:
+                remedy = f"{error.remedy} Nothing was changed."
+                raise InputError(_placed(context, error), code=error.code, remedy=remedy) from None
+
+
+def _placed(context: Context, error: RejectedError) -> str:
+    return ": ".join(filter(None, (manifests.place_of(context.config, error.ref), error.message)))
 
 
 def retire_node(context: Context, node: str, action: RetireNode) -> None:

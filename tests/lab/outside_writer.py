@@ -15,32 +15,48 @@ from tests.lab.harness import eventually
 SECRETS = "/api/v1/namespaces/default/secrets"
 
 
-@contextmanager
-def writing(lab, servers):
-    """Keeps to the kubeconfig as it is at the start. Fails if an acknowledged write is lost."""
-    context, addresses = _identity(lab), [lab.address(name) for name in servers]
-    acknowledged, unanswered, done = [], [], threading.Event()
+class Writer:
+    def __init__(self, lab, servers, follow):
+        self._lab, self._addresses, self._follow = lab, [lab.address(name) for name in servers], follow
+        self.acknowledged, self.unanswered = [], 0
+        self.done, self._turn = threading.Event(), threading.Lock()
 
-    def write():
+    @contextmanager
+    def paused(self):
+        with self._turn:
+            yield
+
+    def write(self):
+        context = _identity(self._lab)
         for number in count():
-            names = ((address, f"write-{number}-{address}") for address in addresses)
-            name = next((name for address, name in names if _accepted(context, address, name)), None)
-            (acknowledged if name else unanswered).append(name)
-            if done.wait(0.5):
+            with self._turn:
+                names = ((address, f"write-{number}-{address}") for address in self._addresses)
+                name = next((name for address, name in names if _accepted(context, address, name)), None)
+            if name:
+                self.acknowledged.append(name)
+            else:
+                self.unanswered += 1
+                context = _identity(self._lab) if self._follow else context
+            if self.done.wait(0.5):
                 return
 
-    thread = threading.Thread(target=write)
+
+@contextmanager
+def writing(lab, servers, follow=False):
+    """Fails if an acknowledged write is lost. Unless it is to `follow` the kubeconfig, it keeps to the first."""
+    writer = Writer(lab, servers, follow)
+    thread = threading.Thread(target=writer.write)
     thread.start()
     try:
-        yield
-        so_far = len(acknowledged)
-        eventually(lambda: len(acknowledged) > so_far, "a write after the change", 30)
+        yield writer
+        so_far = len(writer.acknowledged)
+        eventually(lambda: len(writer.acknowledged) > so_far, "a write after the change", 30)
     finally:
-        done.set()
+        writer.done.set()
         thread.join()
-    print(f"writes: {len(acknowledged)} acknowledged, {len(unanswered)} that no server took")
+    print(f"writes: {len(writer.acknowledged)} acknowledged, {writer.unanswered} that no server took")
     stored = lab.kubectl_json("get", "secrets", "-l", "write")["items"]
-    assert set(acknowledged) <= {base64.b64decode(item["data"]["name"]).decode() for item in stored}
+    assert set(writer.acknowledged) <= {base64.b64decode(item["data"]["name"]).decode() for item in stored}
 
 
 def _identity(lab):

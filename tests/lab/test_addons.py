@@ -8,7 +8,7 @@ import pytest
 
 from kdeploy.lab import extras
 from tests.lab.harness import eventually
-from tests.lab.workloads import apply, deployment, failed, planned, pod_spec, running_pod, up
+from tests.lab.workloads import apply, deployment, failed, planned, pod_spec, refused, running_pod, up
 
 NAME_SERVER = "10.43.0.53"
 COREFILE = """
@@ -89,6 +89,60 @@ def name_server(lab, image):
     spec["volumes"] = [{"name": "config", "configMap": {"name": "names"}}]
     ports = [{"name": f"dns{port}", "port": port, "protocol": "UDP"} for port in (5301, 5302)]
     return [server, config_map("names", Corefile=COREFILE), service("names", ports, clusterIP=NAME_SERVER)]
+
+
+def job(lab, word, **spec):
+    spec["template"] = {"spec": pod_spec(lab, f"echo {word}", restartPolicy="Never")}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "once"}, "spec": spec}
+
+
+def gate(kind, **content):
+    return {
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": kind,
+        "metadata": {"name": "gate"},
+        **content,
+    }
+
+
+def webhook(on_failure):
+    hook = {
+        "name": "gate.example.test",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "rules": RULES,
+    }
+    hook |= {
+        "failurePolicy": on_failure,
+        "clientConfig": {"service": {"name": "absent", "namespace": "default"}},
+    }
+    return gate("ValidatingWebhookConfiguration", webhooks=[hook])
+
+
+NEW_NAMESPACE = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "new"}}
+FAST = {
+    "apiVersion": "storage.k8s.io/v1",
+    "kind": "StorageClass",
+    "metadata": {"name": "fast"},
+    "provisioner": "a",
+}
+RULES = [
+    {"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["storageclasses"]}
+]
+POLICY = [
+    gate(
+        "ValidatingAdmissionPolicy",
+        spec={"matchConstraints": {"resourceRules": RULES}, "validations": [{"expression": "false"}]},
+    ),
+    gate("ValidatingAdmissionPolicyBinding", spec={"policyName": "gate", "validationActions": ["Deny"]}),
+]
+
+
+def rejection(lab, place):
+    result = lab.kdeploy("up", "--output=json", check=False)
+    error = result.json["error"]
+    assert (result.returncode, error["code"]) == (2, "addon_rejected") and place in error["message"]
+    return error["message"]
 
 
 def write(lab, name, *objects):
@@ -217,13 +271,76 @@ def test_a_dropped_object_is_deleted_and_one_made_by_hand_is_not(lab, extra):
     [
         (config_map("bad") | {"dta": {"a": "1"}}, "ConfigMap default/bad: .dta"),
         (config_map("bad") | {"kind": "ConfigMaps"}, "ConfigMaps bad: serves no ConfigMaps"),
+        (
+            config_map("bad", a=1) | {"metadata": {"name": "bad", "namespace": "new"}},
+            "ConfigMap new/bad: .data.a",
+        ),
+        (config_map("bad") | {"metadata": {"name": "bad", "namespace": "absent"}}, '"absent" not found'),
     ],
 )
-def test_a_rejected_object_fails_the_run_and_is_not_retried(lab, extra, body, words):
-    extra(body)
-    error = failed(lab, "up")["error"]
-    assert error["code"] == "addon_rejected"
-    assert all(part in error["message"] for part in words.split(": "))
+def test_an_object_that_the_server_would_refuse_stops_the_run_before_any_change(lab, extra, body, words):
+    extra(NEW_NAMESPACE, config_map("good"), body)
+    message = rejection(lab, "extra.json, line 1")
+    assert all(part in message for part in words.split(": "))
+    assert not exists(lab, "configmap", "good") and not exists(lab, "namespace", "new")
+
+
+def test_a_job_that_deletes_itself_runs_once_for_each_manifest(lab, extra):
+    for word in ("one", "two"):
+        extra(job(lab, word, ttlSecondsAfterFinished=0))
+        assert [step["reason"] for step in up(lab).json["steps"]] == ["create Job default/once"]
+        eventually(lambda: not exists(lab, "job", "once"), "the Job to go")
+        assert planned(lab) == []
+
+
+def test_a_changed_job_is_refused_before_the_rest_is_applied(lab, extra):
+    extra(job(lab, "one"), config_map("beside", a="1"))
+    up(lab)
+    extra(job(lab, "two"), config_map("beside", a="2"))
+    assert "immutable" in rejection(lab, "extra.json, line 1")
+    assert lab.kubectl_json("get", "configmap", "beside")["data"] == {"a": "1"}
+    lab.kubectl("delete", "job", "once")
+    up(lab)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ([webhook("Fail")], []),
+        pytest.param([webhook("Fail")], [webhook("Ignore")], marks=pytest.mark.long),
+        pytest.param(POLICY, [], marks=pytest.mark.long),
+    ],
+)
+def test_a_gate_does_not_block_the_edit_that_opens_it(lab, extra, before, after):
+    extra(*before)
+    up(lab)
+    attempt = ("create", "--dry-run=server", "-f", "-")
+    eventually(
+        lambda: lab.kubectl(*attempt, input=json.dumps(FAST), check=False).returncode, "the gate to close"
+    )
+    extra(FAST, *after)
+    up(lab)
+    assert exists(lab, "storageclass", "fast") and planned(lab) == []
+    assert exists(lab, "validatingwebhookconfiguration", "gate") == bool(after)
+
+
+def test_a_slip_deletes_no_addon(lab):
+    text, site = lab.config_path.read_text(), lab.directory / "manifests/site.json"
+    content = site.read_text()
+    try:
+        for slip in ("addon_include:", "addons-include:"):
+            lab.config_path.write_text(text.replace("addons_include:", slip))
+            error = refused(lab, "up", "--yes")
+            assert error["code"] == "near_miss" and f"`{slip[:-1]}` on line" in error["message"]
+        lab.config_path.write_text(text.partition("addons_include:")[0])
+        assert refused(lab, "up", "--no-remove")["code"] == "removal_declined"
+        lab.config_path.write_text(text)
+        site.write_text("")
+        assert "site.json is empty" in refused(lab, "up")["message"]
+    finally:
+        lab.config_path.write_text(text)
+        site.write_text(content)
+    assert planned(lab) == []
 
 
 def test_a_missing_image_is_reported_as_a_pull_and_a_corrected_one_rolls_out(lab, extra):

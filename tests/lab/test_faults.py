@@ -1,118 +1,143 @@
-"""Random operations under random faults, with a client writing throughout. The seed fixes what is tried."""
+"""Operations under random faults, with a client writing throughout. The seed fixes what is tried."""
 
+import json
+import signal
 import subprocess
 import time
 from collections import Counter
 from contextlib import suppress
-from itertools import count
 from random import Random
 
 import pytest
 
+from kdeploy.operations.host_lock import EXPIRY
 from tests.lab import faults, workloads
+from tests.lab.fault_operations import HOSTS, NEW, OLD, Subject, dealt
 from tests.lab.harness import eventually
 from tests.lab.outside_writer import writing
-from tests.lab.workloads import planned, up
+from tests.lab.workloads import up, verified
 
 pytestmark = pytest.mark.faults
-HOSTS = ("n1", "n2", "n3", "n4")
-MOST_AT_ONCE = 4
+TIMEOUTS = {"ssh": 10, "docker": 20, "component": 75, "node": 90, "addons": 120, "drain": 120}
+MOST_TRIES, MOST_IN_A_TRY = 3, 4
 
 
-def next_operation(lab, roles, random, number):
-    """Edits the cluster file and `roles`, and returns the command that carries the edit out."""
-    kind = random.choice(["nodes"] * 4 + ["kubelet", "kube-api", "etcd", "certificates"])
-    if kind == "certificates":
-        return "cert", "rotate", "--service=kubelet"
-    if kind != "nodes":
-        with lab.edit() as config:
-            config["services"].setdefault(kind, {})["extra_env"] = [f"ROUND={number}"]
-        return "up", f"# {kind} changes"
-    if spare := [name for name in HOSTS if name not in roles]:
-        roles[spare[0]] = random.choice(["w", "ecw", "ecw"])
-        workloads.set_nodes(lab, **roles)
-        return "up", f"# {spare[0]} joins as {roles[spare[0]]}"
-    name = random.choice([name for name in roles if roles[name] == "w"] or sorted(roles))
-    del roles[name]
-    if random.random() < 0.5:
-        return "remove-node", name
-    workloads.set_nodes(lab, **roles)
-    return "up", f"# {name} leaves"
+def say(text):
+    print(time.strftime("%X"), text, flush=True)
+
+
+def has_ended(process, within):
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(within)
+    return process.returncode is not None
 
 
 def hurt(lab, process, random, tally):
     """A fault counts only if kdeploy is still running when it strikes."""
-    # Drawn first, so that timing does not change the later rounds.
-    draws = [
-        (random.uniform(0.5, 5), random.choice(faults.ON_HOSTS), random.choice(HOSTS), random.uniform(1, 6))
-        for _ in range(MOST_AT_ONCE - 1)
-    ]
-    for pause, fault, name, seconds in [*draws, (random.uniform(0.5, 8), None, None, random.random())]:
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(pause)
+    for _ in range(MOST_IN_A_TRY):
+        if has_ended(process, random.uniform(0.5, 5)):
             return
+        fault, name = random.choice([*faults.ON_HOSTS, None]), random.choice(HOSTS)
+        is_long, seconds = random.random() < 0.08, random.uniform(1, 5)
         if fault:
-            print(f"  {time.strftime('%X')} {fault.__name__} on {name} for {seconds:.1f} s")
+            say(
+                f"{fault.__name__} on {name} for {'as long as kdeploy runs' if is_long else f'{seconds:.1f} s'}"
+            )
             with fault(lab, name):
-                time.sleep(seconds)
-            tally[fault.__name__] += 1
-        elif seconds < 0.6:
-            print(f"  {time.strftime('%X')} kdeploy is killed")
+                if is_long and fault is not faults.dropped_ssh:
+                    assert has_ended(process, 600), "kdeploy outlasts all of its timeouts"
+                    tally["outages that lasted until kdeploy ended"] += 1
+                elif fault is not faults.dropped_ssh:
+                    time.sleep(seconds)
+            tally[f"fault: {fault.__name__}"] += 1
+        else:
+            say(f"kdeploy is suspended{' past its lease' * is_long}")
+            process.send_signal(signal.SIGSTOP)
+            time.sleep(EXPIRY if is_long else seconds)
+            process.send_signal(signal.SIGCONT)
+            tally["fault: suspended"] += 1
+            tally["suspensions past the lease"] += is_long
+    if random.random() < 0.7 and not has_ended(process, random.uniform(0.5, 8)):
+        say("kdeploy is killed")
+        process.kill()
+        tally["fault: killed"] += 1
+
+
+def attempt(lab, command, harm):
+    """Returns the exit code, and what kdeploy said."""
+    path = lab.directory / "attempt.log"
+    with path.open("w") as log, lab.spawn(*command, stdout=log, stderr=log) as process:
+        try:
+            harm(process)
+            process.wait(900)
+        finally:
             process.kill()
-            tally["killed"] += 1
+    said = path.read_text()
+    say(f"{said}exit {process.returncode}")
+    assert "Traceback" not in said and "a fault in kdeploy" not in said
+    return process.returncode, said
 
 
-def has_converged(lab, roles, patience):
-    members = [f"etcd-{name}" for name in sorted(roles) if "e" in roles[name]]
+def carry_out(subject, command, seed, tally):
+    lab = subject.lab
+    for number in range(MOST_TRIES):
+        # Its own dice, so that timing does not change the later rounds.
+        random = Random(f"{seed} {subject.round} {number}")
+        code, said = attempt(lab, command, lambda process, random=random: hurt(lab, process, random, tally))
+        tally["runs under faults"] += 1
+        if not code:
+            tally["runs under faults that exited 0"] += 1
+            break
+    else:
+        code, said = attempt(lab, command, lambda _: None)
+        assert code == 0, "with every fault healed, the same command did not finish"
+    # No further run comes first. A host that has just booted gets time to start what it runs.
+    eventually(lambda: "pods" in verified(lab), "`verify` to pass after exit 0", 120)
+    if "left as it is" in said or "has no copy" in said:
+        assert command != ("up",)
+        tally["runs that left a host that was down for `up`"] += 1
+        up(lab)
+    members = [f"etcd-{name}" for name in sorted(subject.roles) if "e" in subject.roles[name]]
 
-    def check():
-        assert planned(lab) == []
-        assert workloads.etcd_members(lab, members[0].removeprefix("etcd-")) == members
-        return lab.kdeploy("status")
+    def has_converged():
+        status = lab.kdeploy("status", "--output=json").json
+        assert status["drift"] == []
+        return workloads.etcd_members(lab, members[0].removeprefix("etcd-")) == members
 
-    return eventually(check, "a healthy cluster with nothing planned", patience)
+    eventually(has_converged, "a healthy cluster with nothing planned", 60)
 
 
-def test_the_cluster_converges_after_faults(boot, pytestconfig, tmp_path):
-    lab, random = boot(nodes=3, spare=1), Random(pytestconfig.getoption("--seed"))
-    roles, tally, reruns = dict.fromkeys(HOSTS[:3], "ecw"), Counter(), 0
+def faults_in(tally):
+    return sum(count for name, count in tally.items() if name.startswith("fault: "))
+
+
+def test_the_cluster_converges_after_faults(boot, pytestconfig, seed):
+    wanted, folder = pytestconfig.getoption("--faults"), pytestconfig.getoption("--fault-records")
+    record = folder and folder / f"seed-{seed}.json"
+    if record and record.exists() and faults_in(json.loads(record.read_text())) >= wanted:
+        pytest.skip(f"it has passed: see {record}")
+    lab, tally = boot(nodes=3, spare=1, kubernetes=OLD, preload=False), Counter()
+    lab.build(NEW)
+    subject = Subject(lab, Random(seed))
     with lab.edit() as config:
-        config["timeouts"] = {
-            "ssh": 10,
-            "docker": 20,
-            "component": 90,
-            "node": 90,
-            "addons": 120,
-            "drain": 120,
-        }
+        config["timeouts"] = TIMEOUTS
         # Otherwise a disk that was full for a moment keeps pods off its node for five minutes.
         config["services"]["kubelet"]["extra_args"]["eviction-pressure-transition-period"] = "5s"
     with faults.own_disks(lab):
         up(lab)
         workloads.write_data(lab)
-        with writing(lab, HOSTS):
-            for number in count(1):
-                described = next_operation(lab, roles, random, number)
-                command = [word for word in described if not word.startswith("#")]
-                print(f"round {number}: {' '.join(described)}", flush=True)
-                with (
-                    (tmp_path / "log").open("w") as log,
-                    lab.spawn(*command, stdout=log, stderr=log) as process,
-                ):
-                    hurt(lab, process, random, tally)
-                said = (tmp_path / "log").read_text()
-                print(f"{said}exit {process.returncode}")
-                assert "Traceback" not in said and "a fault in kdeploy" not in said
-                with suppress(AssertionError):
-                    if not process.returncode and has_converged(lab, roles, 20):
-                        command = None
-                if command:
-                    reruns += 1
-                    lab.kdeploy(*(command if process.returncode else ["up"]))
-                    has_converged(lab, roles, 60)
-                print(
-                    f"so far: {number} operations, {reruns} run again, {tally.total()} faults: {dict(tally)}"
-                )
-                if tally.total() >= pytestconfig.getoption("--faults"):
+        with writing(lab, HOSTS, follow=True) as subject.writer:
+            for subject.round, kind in enumerate(dealt(seed), start=1):
+                with kind(subject) as command:
+                    say(f"round {subject.round}: {kind.__name__}: {' '.join(command)}, with {subject.roles}")
+                    carry_out(subject, command, seed, tally)
+                tally[f"operation: {kind.__name__}"] += 1
+                say(f"so far {faults_in(tally)} faults")
+                if faults_in(tally) >= wanted:
                     break
         assert workloads.has_data(lab)
+    tally["writes acknowledged"] = len(subject.writer.acknowledged)
+    say(json.dumps(tally, sort_keys=True))
+    if record:
+        folder.mkdir(exist_ok=True)
+        record.write_text(json.dumps(tally, indent=2, sort_keys=True))

@@ -3,8 +3,8 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -99,6 +99,35 @@ class SshConnection:
                 node=self.target.name,
                 remedy="The host may be overloaded. Check its load, or raise the limits under `timeouts`.",
             ) from None
+
+    @contextmanager
+    def noticing_a_hang(self) -> Iterator[None]:
+        """For a host's first work. If that takes long and not even `true` runs, waiting on is of no use."""
+        hangs = threading.Event()
+
+        def probe() -> None:
+            with suppress(KdeployError):
+                try:
+                    self.run("true", timeout=self._timeout)
+                except StreamTimeoutError:
+                    hangs.set()
+                    self.close()
+
+        timer = threading.Timer(self._timeout, probe)
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            if hangs.is_set():
+                raise KdeployError(
+                    f"the login succeeds, but no command has run within {self._timeout:g} s",
+                    code="ssh_hangs",
+                    node=self.target.name,
+                    remedy="Log in by hand to see where it stops, such as a shell profile that waits or a dead "
+                    "network mount. If the host is only slow, raise `timeouts.ssh`.",
+                )
 
     def start(self, command: str, *, timeout: float | None = None) -> Stream:
         """Starts a POSIX shell command. `timeout` limits only the wait for a free session."""

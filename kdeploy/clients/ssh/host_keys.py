@@ -110,6 +110,14 @@ class HostKeyCheck:
                     remedy="Give the host new SSH host keys.",
                 )
         trust = f"run `kdeploy trust {target.name}`"
+        expected = target.host_key or target.pinned_key
+        owner = target.key_owners.get(offered)
+        if owner not in (None, target.name) and expected and fingerprint(expected) != shown:
+            raise RefusedError(
+                f"{target.address} shows the SSH key of {owner}, so the two addresses may be swapped",
+                code="host_key_changed",
+                remedy="Give each node the address of its own host in the cluster file.",
+            )
         if target.host_key:
             if fingerprint(target.host_key) != shown:
                 raise _changed(shown, target.host_key, "host_key", f"correct or remove host_key, and {trust}")

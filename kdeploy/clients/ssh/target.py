@@ -1,5 +1,6 @@
 """How to reach one host."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -26,6 +27,8 @@ class SshTarget:
     trust_pin: bool = False
     """The user ran `trust`, so the pin outranks known_hosts."""
     bastion: "SshTarget | None" = None
+    key_owners: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    """For each key that the state has pinned, its node."""
 
 
 def endpoint(host: str, port: int) -> str:

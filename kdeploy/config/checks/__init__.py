@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterable
 
-from kdeploy.config.checks import addons, images, nodes, ranges, services
+from kdeploy.config.checks import addons, arguments, images, nodes, ranges, services
 from kdeploy.config.model import ClusterConfig
 from kdeploy.config.problems import Problem
 
@@ -20,6 +20,7 @@ _CHECKS: tuple[tuple[Callable[[ClusterConfig], Iterable[Problem]], str | None], 
     (services.check_api_server, None),
     (services.check_kubelet, None),
     (services.check_reserved_flags, None),
+    (arguments.check_arguments, None),
     (images.check_version, None),
     (images.check_system_images, None),
     (images.check_registries, None),

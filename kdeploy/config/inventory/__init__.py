@@ -10,10 +10,14 @@ from kdeploy.config.inventory.hosts import import_hosts
 from kdeploy.config.starter import Draft
 from kdeploy.errors import InputError
 
+_SUFFIXES = ("", ".ini", ".yml", ".yaml")
+
 
 def import_inventory(path: Path, *, user: str | None = None) -> Draft:
     """As with Ansible's --user, `user` is for hosts that name none."""
     draft = Draft()
+    if path.is_dir():
+        path = _file_in(path)
     try:
         text = read_text_file(path).text
         if text.startswith("$ANSIBLE_VAULT"):
@@ -21,6 +25,7 @@ def import_inventory(path: Path, *, user: str | None = None) -> Draft:
         inventory = yaml_files.parse(text) if _is_yaml(text) else ini.parse(text)
         draft.notes += inventory.adopt_groups_listed_as_hosts()
         draft.notes += yaml_files.add_variable_folders(inventory, path.parent)
+        draft.notes += yaml_files.add_kubeasz_settings(inventory, path.parent)
         first_control_plane = import_hosts(inventory, draft, user)
         import_settings(inventory, first_control_plane, draft)
     except UnreadableError as failure:
@@ -31,6 +36,25 @@ def import_inventory(path: Path, *, user: str | None = None) -> Draft:
         ) from None
     draft.notes = list(dict.fromkeys(draft.notes))
     return draft
+
+
+def _file_in(folder: Path) -> Path:
+    found = [
+        path
+        for stem in ("hosts", "inventory")
+        for suffix in _SUFFIXES
+        if (path := folder / f"{stem}{suffix}").is_file()
+    ]
+    if len(found) != 1:
+        problem = (
+            f"has several inventories: {', '.join(p.name for p in found)}"
+            if found
+            else "has no hosts or inventory file"
+        )
+        raise InputError(
+            f"the folder {folder} {problem}", code="bad_inventory", remedy="Name the file itself."
+        )
+    return found[0]
 
 
 def _is_yaml(text: str) -> bool:

@@ -2,6 +2,7 @@
 
 from kdeploy.config.inventory.hosts import LOGIN_VARIABLES, plain_value, structured_value
 from kdeploy.config.inventory.model import Inventory, Variables
+from kdeploy.config.inventory.skipped import is_on, note_skipped
 from kdeploy.config.model import supported_version
 from kdeploy.config.starter import Draft
 
@@ -14,6 +15,21 @@ SETTING_VARIABLES = {
     "services.kubeproxy.extra_args.proxy-mode": ("kube_proxy_mode", "PROXY_MODE"),
 }
 _PROXY_VARIABLES = {"proxy.http": "http_proxy", "proxy.https": "https_proxy", "proxy.no_proxy": "no_proxy"}
+_IMPORTED = {
+    *(name for names in (*SETTING_VARIABLES.values(), *LOGIN_VARIABLES.values()) for name in names),
+    *_PROXY_VARIABLES.values(),
+    *(
+        "kube_version",
+        "K8S_VER",
+        "kube_network_plugin",
+        "CLUSTER_NETWORK",
+        "MASTER_CERT_HOSTS",
+        "EX_APISERVER_VIP",
+    ),
+    *("supplementary_addresses_in_ssl_keys", "loadbalancer_apiserver", "apiserver_loadbalancer_domain_name"),
+    *("kube_vip_enabled", "kube_vip_address"),
+    *("ip", "access_ip", "kube_override_hostname", "k8s_nodename", "node_labels", "node_taints"),
+}
 
 
 def import_settings(inventory: Inventory, host: Variables, draft: Draft) -> None:
@@ -29,6 +45,7 @@ def import_settings(inventory: Inventory, host: Variables, draft: Draft) -> None
     _import_version(host, draft)
     _import_network(host, draft)
     _import_load_balancer(inventory, host, draft)
+    note_skipped(inventory, draft, _IMPORTED)
 
 
 def _note_other_case(host: Variables, draft: Draft) -> None:
@@ -63,10 +80,17 @@ def _import_network(host: Variables, draft: Draft) -> None:
 def _import_load_balancer(inventory: Inventory, host: Variables, draft: Draft) -> None:
     names = structured_value(host, draft, "supplementary_addresses_in_ssl_keys", list)
     balancer = structured_value(host, draft, "loadbalancer_apiserver", dict)
-    if address := balancer.get("address"):
-        name = plain_value(host, draft, "apiserver_loadbalancer_domain_name") or address
-        draft.settings["api_endpoint"] = f"{name}:{balancer.get('port') or 6443}"
-        names += [address] if name != address else []
+    name = plain_value(host, draft, "apiserver_loadbalancer_domain_name")
+    vip = plain_value(host, draft, "kube_vip_address") if is_on(host.get("kube_vip_enabled")) else None
+    names += structured_value(host, draft, "MASTER_CERT_HOSTS", list)
+    if (address := balancer.get("address")) and address != vip:
+        draft.settings["api_endpoint"] = f"{name or address}:{balancer.get('port') or 6443}"
+        names += [address] if name and name != address else []
+    elif name or vip:
+        # Nothing answers there until the user has set that up, and `up` insists on a working `api_endpoint`.
+        names += [text for text in (name, vip) if text]
+        cause = "kdeploy does not run kube-vip. " if vip else ""
+        draft.notes.append(f"{cause}Once the API answers at {name or vip}, set that as api_endpoint.")
     # kubeasz installs these balancers itself, so there may be nothing at the address yet.
     for member in sorted(inventory.members("ex_lb")):
         address = plain_value(Variables(member, inventory.hosts[member]), draft, "EX_APISERVER_VIP")
@@ -74,4 +98,4 @@ def _import_load_balancer(inventory: Inventory, host: Variables, draft: Draft) -
             names.append(address)
             draft.notes.append(f"Once a load balancer answers at {address}, set it as api_endpoint.")
     if names:
-        draft.settings["authentication.sans"] = names
+        draft.settings["authentication.sans"] = list(dict.fromkeys(names))

@@ -77,3 +77,18 @@ def add_variable_folders(inventory: Inventory, folder: Path) -> list[str]:
             except UnreadableError as failure:
                 raise UnreadableError(f"{kind}/{relative}:{failure.line or 1}: {failure}") from None
     return notes
+
+
+def add_kubeasz_settings(inventory: Inventory, folder: Path) -> list[str]:
+    """kubeasz gives Ansible this file as extra variables, which win over all others."""
+    file = folder / "config.yml"
+    if "kube_master" not in inventory.groups or not file.is_file():
+        return []
+    try:
+        parsed = _parse_yaml(read_text_file(file).text)
+        values = _mapping(parsed.data, parsed, "")
+    except UnreadableError as failure:
+        return [f"config.yml was not read: it {failure}."]
+    for variables in inventory.hosts.values():
+        variables.update(values)
+    return []

@@ -9,7 +9,7 @@ from kdeploy.addons import manifests, placement
 from kdeploy.addons.builtin import wanted_addons
 from kdeploy.config import Role
 from kdeploy.desired.inputs import images_for
-from kdeploy.observed import Facts, HostSeen
+from kdeploy.observed import Facts, HostSeen, Unseen
 from tests.unit.config.helpers import NODE, SAMPLES, config_of
 
 STATIC = "network: {plugin: static}\n"
@@ -22,7 +22,7 @@ def cache_upstream():
         manifests.remember(path.read_bytes())
 
 
-def addons_of(text, mtus=(1500,), joined=False, rke=None, **options):
+def addons_of(text, mtus=(1500,), joined=False, rke=None, unseen=None, **options):
     """By name, for as many workers as there are `mtus`."""
     config = config_of(NODE + text)
     hosts = {f"n{index}": HostSeen(Facts("192.0.2.1", mtu=mtu)) for index, mtu in enumerate(mtus)}
@@ -34,7 +34,7 @@ def addons_of(text, mtus=(1500,), joined=False, rke=None, **options):
         by_role={Role.WORKER: records},
         images=images_for(config, catalogue.default_version()),
     )
-    return {addon.name: addon for addon in wanted_addons(cluster, hosts, **options)}
+    return {addon.name: addon for addon in wanted_addons(cluster, hosts, unseen or Unseen(), **options)}
 
 
 def only(addon, kind):

@@ -9,6 +9,7 @@ from kdeploy.addons.builtin import addon_images
 from kdeploy.addons.dns import replica_count
 from kdeploy.config.addons import LinearAutoscaler
 from kdeploy.errors import InputError
+from kdeploy.observed import Unseen
 from tests.unit.addons.helpers import STATIC, addons_of, cache_upstream, container, only, variables
 from tests.unit.config.helpers import NODE, config_of, problems_of
 
@@ -215,3 +216,11 @@ def test_only_the_tunnel_in_use_stays(tmp_path, options, left):
     script = container(flannel, "remove-old-tunnels")["command"][-1].replace("/sys/class/net", str(links))
     subprocess.run(["sh", "-ec", f'ip() {{ rm "$3"; }}\n{script}'], check=True)
     assert sorted(path.name for path in links.iterdir()) == ["eth0", *left]
+
+
+def test_a_host_that_is_down_does_not_change_canals_mtu():
+    cache_upstream()
+    whole = addons_of("", mtus=(9000, 1400))
+    mtu = int(only(whole["canal"], "ConfigMap")["data"]["veth_mtu"])
+    assert addons_of("", mtus=(9000,))["canal"] != whole["canal"]
+    assert addons_of("", mtus=(9000,), unseen=Unseen(pod_mtu=mtu))["canal"] == whole["canal"]

@@ -54,11 +54,16 @@ class Server:
         return Response(status, json.dumps(document).encode())
 
     def apply(self, *objects):
-        control = Control(config_of(NODE + "timeouts: {addons: 10}"), lambda _: None)
-        apply_addon(SimpleNamespace(api=self.api, control=control), "", ApplyAddon(Addon("mine", objects)))
+        config = config_of(NODE + "timeouts: {addons: 10}")
+        control = Control(config, lambda _: None)
+        apply_addon(
+            SimpleNamespace(api=self.api, control=control, config=config),
+            "",
+            ApplyAddon(Addon("mine", objects)),
+        )
 
     def changes(self, *objects):
-        return describe_changes(self.api, [Addon("mine", objects)])
+        return describe_changes(self.api, [Addon("mine", objects)])[0]
 
     def names(self):
         return {path.rpartition("/")[2] for path in self.objects}

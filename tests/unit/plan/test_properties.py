@@ -1,5 +1,7 @@
 """Random topologies, edits, dead hosts and kills: quorum is never given up, and planning again converges."""
 
+from collections import Counter
+from functools import cache
 from itertools import pairwise
 from random import Random
 
@@ -7,10 +9,10 @@ import pytest
 
 from kdeploy.desired import layout
 from kdeploy.errors import RefusedError, TransientError
-from kdeploy.observed import has_quorum
 from kdeploy.plan import actions
 from tests.unit.plan.world import Machine, World, config_for
 
+SEEDS = range(120)
 MIXES = ("ecw", "ecw", "ec", "e", "c", "w", "ew", "cw")
 
 
@@ -57,15 +59,30 @@ def run(world, plan, random, kill):
         world.finish_run()
 
 
+def right_refusal(world, roles):
+    """Why this edit has to be refused, worked out from the machines alone. None if it has to go ahead."""
+    up = {name for name, machine in world.machines.items() if machine.up}
+    etcd, control_plane = ({name for name, mix in roles.items() if role in mix} for role in "ec")
+    members = set(world.members)
+    recorded_etcd = {record.name for record in world.state.nodes if "etcd" in record.roles}
+    working = {name for name in members & up if world.machines[name].etcd_member}
+    if not control_plane & up:
+        return "ssh_unreachable"
+    if not etcd & up and (recorded_etcd - roles.keys() or not etcd & recorded_etcd):
+        return "last_node"
+    if 2 * len(working) <= len(members):
+        return "quorum"
+    # etcd takes no new member while it keeps one that is down.
+    stuck = (members & etcd) - up
+    if stuck and working - etcd and len(working & etcd) <= len(stuck):
+        return "quorum"
+    if working - etcd and (etcd | control_plane) - up and any(map(world.serves_api, control_plane)):
+        return "host_down"
+    return None
+
+
 def converge(world, roles, config, random):
-    """False if the edit was refused."""
-    try:
-        plan = world.plan(config)
-    except (RefusedError, TransientError):
-        assert not all(machine.up for machine in world.machines.values()) or not has_quorum(
-            world.member_list()
-        )
-        return False
+    plan = world.plan(config)
     for _ in range(random.randint(0, 3)):
         run(world, plan, random, kill=True)
         plan = world.plan(config)
@@ -76,25 +93,44 @@ def converge(world, roles, config, random):
     if all(world.machines[name].up for name in roles):
         assert sorted(world.members) == sorted(name for name, mix in roles.items() if "e" in mix)
         assert sorted(world.nodes) == sorted(record.name for record in world.state.nodes) == sorted(roles)
-    return True
 
 
-@pytest.mark.parametrize("seed", range(120))
-def test_any_history_keeps_quorum_and_converges(seed):
-    random, world = Random(seed), World()
+@cache
+def history(seed):
+    """What became of each round's edit. After a refusal the fault is undone, and the same edit has to converge."""
+    random, world, outcomes = Random(seed), World(), []
     roles = random_roles(random)
-    assert converge(world, roles, config_for(roles), random)
+    converge(world, roles, config_for(roles), random)
     for round_ in range(3):
         victim = random.choice(sorted(roles))
-        fate = random.choice(("lives", "lives", "dies", "is wiped"))
+        fate, intact = random.choice(("lives", "dies", "is wiped")), world.machines[victim]
         if fate == "dies":
-            world.machines[victim].up = False
+            intact.up = False
         elif fate == "is wiped":
             world.machines[victim] = Machine()
-        edited = random_roles(random, roles)
+        roles = random_roles(random, roles)
         arguments = {"extra_args": {"round": str(round_)}} if random.random() < 0.3 else {}
-        services = {"etcd": {"snapshot": False, **arguments}, "kubelet": arguments}
-        if not converge(world, edited, config_for(edited, services=services), random):
-            return
-        roles = edited
+        config = config_for(roles, services={"etcd": {"snapshot": False, **arguments}, "kubelet": arguments})
+        if refusal := right_refusal(world, roles):
+            with pytest.raises((RefusedError, TransientError)) as caught:
+                world.plan(config)
+            assert caught.value.code == refusal
+        else:
+            converge(world, roles, config, random)
+        outcomes.append(refusal or fate)
+        if refusal:
+            world.machines[victim] = intact
         world.machines[victim].up = True
+        converge(world, roles, config, random)
+    return outcomes
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_any_history_keeps_quorum_and_converges(seed):
+    assert len(history(seed)) == 3
+
+
+def test_the_histories_have_every_fate_and_refusal_and_most_edits_go_ahead():
+    outcomes = Counter(outcome for seed in SEEDS for outcome in history(seed))
+    assert outcomes.keys() >= {"lives", "dies", "is wiped", "quorum", "host_down", "last_node"}
+    assert sum(outcomes[fate] for fate in ("lives", "dies", "is wiped")) > 2 / 3 * outcomes.total()

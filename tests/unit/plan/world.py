@@ -239,6 +239,8 @@ class World:
                 assert self.has_quorum()
                 assert all(member.healthy for member in self.member_list()), "etcd would refuse the learner"
                 self._admit(name)
+            case actions.ClearEtcdAlarms():
+                assert self.has_quorum()
             case actions.LeaveEtcd(member_id):
                 assert self.has_quorum()
                 assert self.members.pop(name).id == member_id

@@ -9,6 +9,7 @@ import pytest
 from kdeploy.addons import inheritance
 from kdeploy.desired import layout
 from kdeploy.errors import RefusedError
+from kdeploy.observe.etcd import EtcdView
 from kdeploy.observed import ContainerSeen, Facts, HostSeen, Member, peer_url
 from kdeploy.operations import assessment, import_rke, next_state, takeover
 from kdeploy.operations.survey import Survey
@@ -47,7 +48,11 @@ def rke_host(name="n4", **changes):
 
 
 def seen(name, **containers):
-    return HostSeen(Facts(address(name)), containers={"kubelet": RKE_RUNS, **containers})
+    return HostSeen(
+        Facts(address(name)),
+        containers={"kubelet": RKE_RUNS, **containers},
+        has_etcd_data=name in ("n3", "n4"),
+    )
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +71,8 @@ def plan(state, monkeypatch):
     )
     clients = SimpleNamespace(is_healthy=lambda *_: False, etcd_versions=lambda _: [])
     monkeypatch.setattr(assessment, "connect", lambda _: clients)
-    monkeypatch.setattr(assessment, "_members", lambda *_: (members, None))
+    monkeypatch.setattr(assessment, "_etcd", lambda *_: (EtcdView(members, {}, ""), None))
+    monkeypatch.setattr(assessment, "_etcd_damage", lambda *_: {})
 
     def make(hosts=None, state=state, **settings):
         hosts = {name: host for name, host in ({n: seen(n) for n in ROLES} | (hosts or {})).items() if host}

@@ -1,0 +1,51 @@
+"""Names what an inventory sets and the import leaves behind."""
+
+import re
+import textwrap
+from collections.abc import Collection
+
+from kdeploy.config.inventory.model import Inventory
+from kdeploy.config.starter import Draft
+
+# Patterns for variables of kubespray and kubeasz, and where their subject goes in a cluster file.
+_HOMES = {
+    r"kube_oidc_.*|kube_kubeadm_apiserver_extra_args|\w+_admission_plugins": "services.kube-api.extra_args",
+    r"kubelet_.*|(kube|system)_(\w+_)?reserved|MAX_PODS|(KUBE|SYS)_RESERVED_ENABLED": "services.kubelet.extra_args",
+    r"upstream_dns_servers|coredns_.*|enable_nodelocaldns|nodelocaldns_.*|(ENABLE_)?LOCAL_DNS_CACHE": "dns",
+    r"\w+_registr(y|ies)_(mirrors|auth)|\w+_image_repo|INSECURE_REG": "private_registries and registry_mirrors",
+    r"(calico|flannel)_.*|CALICO_.*|FLANNEL_BACKEND": "network",
+    r"(external_)?cloud_provider": "cloud_provider",
+    r"(metallb|cert_manager|local_\w+|\w+_csi|argocd|dashboard)_(enabled|install)": "addons_include",
+}
+_ANSIBLES_OWN = re.compile(r"ansible_.*|inventory_hostname")
+_MOST_NAMED = 300
+
+
+def is_on(value: object) -> bool:
+    return str(value).lower() in ("true", "yes", "on", "1")
+
+
+def note_skipped(inventory: Inventory, draft: Draft, imported: Collection[str]) -> None:
+    """Only names are shown, since a value may be a password."""
+    holders = (*(group.variables for group in inventory.groups.values()), *inventory.hosts.values())
+    skipped = {
+        name
+        for variables in holders
+        for name, value in variables.items()
+        if value
+        and name not in imported
+        and not _ANSIBLES_OWN.fullmatch(name)
+        # A feature that is off needs nothing.
+        and not (name.lower().endswith(("_enabled", "_install")) and not is_on(value))
+    }
+    for pattern, home in _HOMES.items():
+        if names := {name for name in skipped if re.fullmatch(pattern, name)}:
+            draft.notes.append(f"Not imported, so see {home}: {_listed(names)}.")
+            skipped -= names
+    if skipped:
+        draft.notes.append(f"Not imported: {_listed(skipped)}.")
+
+
+def _listed(names: set[str]) -> str:
+    shown = [textwrap.shorten(name, 80) for name in sorted(names)[:_MOST_NAMED]]
+    return ", ".join(shown) + (f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else "")

@@ -1,0 +1,64 @@
+"""Tries `api_endpoint`, which is the kubeconfig's only way to the cluster."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from kdeploy.clients.cluster import ClusterClients
+from kdeploy.config import ClusterConfig, syntax
+from kdeploy.desired.layout import API_PORT
+from kdeploy.errors import KdeployError
+
+_SECONDS = 5
+REMEDY = (
+    f"Make it pass TCP on to port {API_PORT} of the control-plane nodes, without ending TLS, "
+    "or correct `api_endpoint`."
+)
+
+
+@dataclass(frozen=True)
+class EndpointFault:
+    message: str
+    is_only_here: bool
+    """The hosts reach it, so the fault lies on the way from this machine."""
+
+
+def endpoint_fault(config: ClusterConfig, clients: ClusterClients, authority: str) -> EndpointFault | None:
+    if not (config.api_endpoint and (cause := _from_here(str(config.api_endpoint_url), authority))):
+        return None
+    host, port = syntax.split_port(config.api_endpoint)
+    if clients.api_nodes and _reaches(clients, clients.api_nodes[0], host, port or API_PORT):
+        message = f"the hosts reach `api_endpoint` {config.api_endpoint}, but kubectl on this machine will not: {cause}"
+        return EndpointFault(message, is_only_here=True)
+    return EndpointFault(f"`api_endpoint` {config.api_endpoint} does not lead to the API: {cause}", False)
+
+
+def _from_here(url: str, authority: str) -> str | None:
+    """As kubectl would, through a proxy if one is set. The certificate shows whose server answers."""
+    import requests
+
+    with TemporaryDirectory() as folder:
+        Path(folder, "ca.crt").write_text(authority)
+        try:
+            requests.get(
+                f"{url}/livez", verify=str(Path(folder, "ca.crt")), timeout=_SECONDS, allow_redirects=False
+            )
+        except requests.exceptions.SSLError as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                return "what answers there does not have this cluster's certificate for that name"
+            return "what answers there does not finish a TLS handshake"
+        except requests.Timeout:
+            return f"no answer within {_SECONDS} s"
+        except requests.RequestException as error:
+            found = re.search(r"\[Errno -?\d+\] ([\w ]+)", str(error))
+            return found[1].lower() if found else "the connection failed"
+    return None
+
+
+def _reaches(clients: ClusterClients, node: str, host: str, port: int) -> bool:
+    try:
+        clients.api_at(node, host, port).request("GET", "/livez", timeout=_SECONDS)
+    except KdeployError:
+        return False
+    return True

@@ -1,0 +1,24 @@
+"""What hosts that do not answer have contributed to the add-ons, as the cluster still shows it."""
+
+from collections.abc import Collection
+
+from kdeploy.clients.kubernetes import KubernetesClient
+from kdeploy.observe.api import NODES
+from kdeploy.observed import Unseen
+
+_CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
+
+
+def read_unseen(api: KubernetesClient, nodes: Collection[str]) -> Unseen:
+    def cores(node: str) -> int:
+        text = str((api.get(f"{NODES}/{node}") or {}).get("status", {}).get("capacity", {}).get("cpu"))
+        return int(text) if text.isdecimal() else 0
+
+    canal, coredns = (
+        (api.get(f"{_CONFIG_MAPS}/{name}") or {}).get("data", {}) for name in ("canal-config", "coredns")
+    )
+    return Unseen(
+        cores={node: cores(node) for node in nodes},
+        pod_mtu=int(canal["veth_mtu"]) if canal.get("veth_mtu", "").isdecimal() else None,
+        has_nameservers="/etc/resolv.conf" in coredns.get("Corefile", ""),
+    )

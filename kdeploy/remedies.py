@@ -1,0 +1,34 @@
+"""Causes that show in any message, and that neither time nor a retry will cure."""
+
+import re
+
+_KNOWN = (
+    (
+        r"database space exceeded|alarm:NOSPACE",
+        "etcd is full. Run `kdeploy up`, which makes room or says what it needs.",
+    ),
+    (
+        r"no space left on device|disk quota exceeded",
+        "A disk is full. Free some space there, then run the command again.",
+    ),
+    (
+        r"read-only file system|input/output error",
+        "A file system is read-only or failing. Mend it, then run the command again.",
+    ),
+    (
+        r"address already in use",
+        "Another program has that port; `ss -tulnp` on the host names it. Stop it, then run the command again.",
+    ),
+    (
+        r"certificate has expired or is not yet valid|certificate is not yet valid",
+        "Check the clocks of the hosts and of this machine, and see `kdeploy cert list`.",
+    ),
+    (
+        r"failed calling webhook",
+        "Mend the pods behind that webhook, or delete its configuration. Then run the command again.",
+    ),
+)
+
+
+def for_cause(message: str) -> str | None:
+    return next((remedy for pattern, remedy in _KNOWN if re.search(pattern, message, re.IGNORECASE)), None)

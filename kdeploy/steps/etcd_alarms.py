@@ -1,0 +1,70 @@
+"""Ends the alarms under which etcd refuses writes."""
+
+from functools import partial
+
+from kdeploy.clients.etcd import EtcdClient
+from kdeploy.errors import KdeployError
+from kdeploy.observe.etcd import EtcdView, read_etcd
+from kdeploy.observed import CORRUPT, FULL
+from kdeploy.plan.actions import ClearEtcdAlarms
+from kdeploy.steps.context import Context
+
+# With less room than a fifth of the quota, or than this, the next large writes would bring the alarm back.
+_LEAST_ROOM = 8 * 2**20
+
+
+def clear_alarms(context: Context, _: str, __: ClearEtcdAlarms) -> None:
+    def read() -> EtcdView:
+        return read_etcd(context.clients, context.state.etcd_cluster_id)
+
+    view = context.control.obtain("etcd to have a quorum", read, "component")
+    # The leader last, since a member answers nothing while it is defragmented.
+    clients = [context.clients.etcd(view.nodes[key]) for key in sorted(view.nodes, key=view.leader.__eq__)]
+    for alarm in view.alarms:
+        if alarm.kind == CORRUPT and alarm.member_id in ("0", *(member.id for member in view.members)):
+            raise KdeployError(
+                "etcd's members disagree about their data, and no member can be replaced to end that",
+                code="etcd_damaged",
+                remedy="Bring back any etcd host that is down, or restore with `kdeploy etcd snapshot-restore`.",
+            )
+    if any(alarm.kind == FULL for alarm in view.alarms):
+        _make_room(context, clients)
+    for alarm in view.alarms:
+        context.control.obtain("etcd to end its alarm", partial(clients[-1].disarm, alarm), "component")
+
+
+def require_writable(context: Context) -> None:
+    """A full etcd passes every probe, so that a larger quota can be rolled out."""
+    if not (context.state.etcd_cluster_id and context.clients.etcd_nodes):
+        return
+    read = partial(read_etcd, context.clients, context.state.etcd_cluster_id)
+    if alarms := context.control.obtain("etcd to have a quorum", read, "component").alarms:
+        raise KdeployError(
+            f"etcd refuses writes: it has raised the alarm {alarms[0].kind}",
+            code="etcd_full" if alarms[0].kind == FULL else "etcd_damaged",
+            remedy="Run `kdeploy up` again, which mends that or says what it needs.",
+        )
+
+
+def _make_room(context: Context, clients: list[EtcdClient]) -> None:
+    if not any(map(_is_crowded, clients)):
+        return
+    timeout = context.config.timeouts.component
+    clients[-1].compact(timeout)
+    for client in clients:
+        client.defragment(timeout)
+    for client in filter(_is_crowded, clients):
+        size, quota = client.size(), client.quota()
+        raise KdeployError(
+            f"etcd is full: without its history it still holds {size / 2**20:.0f} MiB, "
+            f"and its quota is {quota / 2**20:.0f} MiB",
+            code="etcd_full",
+            node=client.node,
+            remedy=f'Set `quota-backend-bytes: "{2 * max(size, quota) + _LEAST_ROOM}"` under '
+            "`services.etcd.extra_args`, or delete objects. Then run `kdeploy up`.",
+        )
+
+
+def _is_crowded(client: EtcdClient) -> bool:
+    quota = client.quota()
+    return quota - client.size() < max(quota // 5, _LEAST_ROOM)

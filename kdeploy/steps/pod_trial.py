@@ -1,0 +1,240 @@
+"""Proves a node with a new pod, which has to start there and reach a Service."""
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from shlex import quote
+
+from kdeploy import parallel
+from kdeploy.addons import placement, rollout
+from kdeploy.catalogue import resolve
+from kdeploy.clients.kubernetes import ApiError
+from kdeploy.desired import layout, runtime
+from kdeploy.desired.inputs import images_for
+from kdeploy.desired.model import digest
+from kdeploy.errors import KdeployError, TransientError
+from kdeploy.observe.api import NODES, nodes_with_stuck_pods, not_ready
+from kdeploy.observed import Json
+from kdeploy.runner.control import StoppedError
+from kdeploy.steps.context import Context
+from kdeploy.steps.drain import pods_on
+
+NETWORK = "network"
+SWITCH = "upgrade_strategy.pod_trial"
+_PODS = "/api/v1/namespaces/kube-system/pods"
+_SERVICES = "/api/v1/namespaces/kube-system/services"
+_SLICES = "/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices"
+_SUSPECTS = {
+    layout.KUBELET: "`services.kubelet`",
+    layout.KUBE_PROXY: "`services.kubeproxy`",
+    layout.RUNTIME: f"the pod runtime's settings, or its drop-ins in {layout.RUNTIME_DROP_INS}",
+    NETWORK: "`network`",
+}
+
+
+class PodTrialError(KdeployError):
+    default_code = "pod_trial"
+    default_remedy = (
+        "Mend what this names; `docker logs kubelet` on the host may say more. If the host is only slow, "
+        "raise `timeouts.trial`."
+    )
+
+
+class PodTrial:
+    def __init__(self, context: Context, node: str, subject: str = "node") -> None:
+        self._context, self._api, self._node, self._subject = context, context.api, node, subject
+        self._name = f"kdeploy-trial-{digest(node, subject)[:10]}"
+        self._image = images_for(context.config, resolve(context.state.kubernetes_version))["helper"]
+        self._pod: Json | None = None
+
+    def can_judge_a_change(self) -> bool:
+        """Asked before the change. A node that is not Ready by then is tried at the end of the run."""
+        if not self._context.config.upgrade_strategy.pod_trial:
+            return False
+        with suppress(KdeployError):
+            if not not_ready(self._api.get(f"{NODES}/{self._node}")):
+                return self.is_possible()
+        self._context.untried.add(self._node)
+        return False
+
+    def is_possible(self) -> bool:
+        if obstacle := self._obstacle():
+            self._context.control.warn(f"not tried with a pod, because {obstacle}", self._node)
+        return not obstacle
+
+    def run(self, seconds: float | None = None) -> None:
+        """Raises PodTrialError if the pod fails. Any other error says nothing about the node."""
+        self._offer_image()
+        self._pod, answered = None, False
+
+        def check() -> str | None:
+            nonlocal answered
+            answered = False
+            problem = self._look()
+            answered = True
+            return problem
+
+        try:
+            self._context.control.wait(
+                "a new pod to work", check, "trial", self._node, seconds=seconds, insist=True
+            )
+        except KdeployError as error:
+            if error.code != "timeout" or not (answered and self._pod):
+                raise
+            lines = [error.message, *rollout.events(self._api, self._pod)]
+            raise PodTrialError("\n".join(lines), node=self._node) from None
+        finally:
+            with suppress(KdeployError, StoppedError):
+                self._clear()
+
+    def blame(self, error: KdeployError) -> None:
+        """Once the change is put back, a second trial shows whether it was the cause."""
+        if not isinstance(error, PodTrialError):
+            return
+        try:
+            self.run()
+        except PodTrialError:
+            error.message += "\nA new pod fails there without the change too."
+            error.remedy = f"{error.remedy} To make the change untried, set `{SWITCH}: false`."
+        except KdeployError:
+            return
+        else:
+            error.message += "\nWithout the change, a new pod works there."
+            error.remedy = f"Correct {_SUSPECTS[self._subject]}, then run the command again."
+
+    def guard(self, change: Callable[[], None], put_back: Callable[[], None]) -> None:
+        """Makes a change and tries it. After a passing fault it stays, for the step to be repeated."""
+        try:
+            change()
+            self.run()
+        except TransientError:
+            raise
+        except KdeployError as error:
+            try:
+                put_back()
+            except KdeployError as second:
+                cause = second.message.splitlines()[0]
+                error.message += f"\nPutting the previous settings back failed too: {cause}"
+            else:
+                error.message += "\nThe previous settings are back."
+                self.blame(error)
+            raise
+
+    def _obstacle(self) -> str | None:
+        allowed = (self._api.get(f"{NODES}/{self._node}") or {}).get("status", {}).get("allocatable", {})
+        others = [
+            pod
+            for pod in pods_on(self._api, self._node)
+            if pod["status"].get("phase") not in ("Succeeded", "Failed")
+            and pod["metadata"]["name"] != self._name
+        ]
+        if str(allowed.get("pods")).isdecimal() and len(others) >= int(allowed["pods"]):
+            return f"it already has its {allowed['pods']} pods"
+        body = self._body({"service": "true"})
+        body["metadata"]["name"] += "-dry"
+        try:
+            self._api.apply(body, dry_run=True)
+        except ApiError as error:
+            return error.message
+        return None
+
+    def _offer_image(self) -> None:
+        """Docker has the image on every host, also where no registry is in reach."""
+        image, host = quote(self._image), self._context.clients.hosts.get(self._node)
+        with suppress(KdeployError):
+            if host:
+                host.root.run(
+                    f"{runtime.CTR} images list --quiet | grep -qxF {image} "
+                    f"|| docker save {image} | {runtime.CTR} images import -"
+                )
+
+    def _look(self) -> str | None:
+        live = self._api.get(rollout.pod_path(self._pod)) if self._pod else None
+        if not live:
+            self._start()
+            return "it has just been made"
+        if live["status"].get("phase") == "Failed":
+            # The kubelet turned it away, perhaps over a condition that passes.
+            self._start()
+            return f"{live['status'].get('reason')}: {live['status'].get('message')}"
+        states = {entry["name"]: entry["state"] for entry in live["status"].get("containerStatuses", ())}
+        for name, failure in (("service", "reach a Service"), ("dns", "resolve a Service's name")):
+            state = states.get(name, {})
+            if "running" in state:
+                return f"it runs, but cannot {failure}"
+            if (state or name == "service") and state.get("terminated", {}).get("exitCode") != 0:
+                return rollout.pod_problem(live) or f"it could not {failure}"
+        return None
+
+    def _start(self) -> None:
+        self._clear()
+        api, address = self._api, self._service()["spec"]["clusterIP"]
+        # Any answer in HTTP will do, and a TLS server sends one to a plain request.
+        tests = {"service": f"timeout 1 wget -O /dev/null http://{address}:443/ 2>&1 | grep -q HTTP/1"}
+        if self._expects_dns():
+            name = f"kubernetes.default.svc.{self._context.config.services.kubelet.cluster_domain}."
+            tests["dns"] = f"timeout 2 nslookup -type=a {name} | grep -q ^Name:"
+        self._pod = api.create(_PODS, self._body(tests))
+
+    def _body(self, tests: dict[str, str]) -> Json:
+        deadline = int(self._context.config.timeouts.trial) + 60
+        [pod] = placement.from_template(
+            "trial", name=self._name, node=self._node, image=self._image, tests=tests, deadline=deadline
+        )
+        return pod
+
+    def _service(self) -> Json:
+        """The API servers stand behind it, so the trial needs no other pod and no controller."""
+        api = self._api
+        service = api.get("/api/v1/namespaces/default/services/kubernetes")
+        servers = api.get(f"{_SLICES.format('default')}/kubernetes")
+        if not (service and servers and servers.get("endpoints")):
+            raise TransientError("the Service `kubernetes` has no endpoints")
+        if self._subject != layout.KUBE_PROXY:
+            return service
+        # The old kube-proxy's rules stay in the kernel, so only a new Service proves the new one.
+        ports = [{"name": "https", "port": 443}]
+        service = api.create(_SERVICES, {"metadata": {"name": self._name}, "spec": {"ports": ports}})
+        metadata = {"name": self._name, "labels": {"kubernetes.io/service-name": self._name}}
+        copied = {key: servers[key] for key in ("addressType", "endpoints", "ports")}
+        api.create(_SLICES.format("kube-system"), {"metadata": metadata, **copied})
+        return service
+
+    def _expects_dns(self) -> bool:
+        """A new network may not reach CoreDNS until its nodes have the change too."""
+        if self._subject == NETWORK or self._context.config.dns.provider == "none":
+            return False
+        selector = "labelSelector=kubernetes.io/service-name%3Dkube-dns"
+        slices = self._api.items(f"{_SLICES.format('kube-system')}?{selector}")
+        # A drain empties the node, and endpoints there may be about to go.
+        drains = self._context.config.upgrade_strategy.drain
+        return any(
+            endpoint.get("conditions", {}).get("ready")
+            and endpoint.get("nodeName") in self._context.clients.hosts
+            and not (drains and endpoint.get("nodeName") == self._node)
+            for entry in slices
+            for endpoint in entry.get("endpoints") or ()
+        )
+
+    def _clear(self) -> None:
+        self._api.delete(f"{_PODS}/{self._name}", {"gracePeriodSeconds": 0})
+        if self._subject == layout.KUBE_PROXY:
+            self._api.delete(f"{_SLICES.format('kube-system')}/{self._name}")
+            self._api.delete(f"{_SERVICES}/{self._name}")
+
+
+def try_doubtful_nodes(
+    context: Context, nodes: Collection[str], seconds: float | None = None
+) -> list[KdeployError]:
+    """Tries those of `nodes` that are Ready, and that have stuck pods or a change that is still untried."""
+    if not context.config.upgrade_strategy.pod_trial:
+        return []
+    api, retry = context.api, context.control.retry
+    doubtful = (context.untried | retry(lambda: nodes_with_stuck_pods(api))) & set(nodes)
+
+    def attempt(node: str) -> None:
+        trial = PodTrial(context, node)
+        if retry(lambda: not not_ready(api.get(f"{NODES}/{node}")) and trial.is_possible()):
+            trial.run(seconds)
+
+    outcomes = parallel.attempt_each(attempt, sorted(doubtful), context.config.concurrency)
+    return [error for error in outcomes if error]
