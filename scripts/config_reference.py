@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from kdeploy.config import document, encoding, network, outline, retired
+from kdeploy.config import document, encoding, network, outline, reader, retired
 from kdeploy.config.fields import Block
 from kdeploy.config.nodes import MAX_NODES, SshCredentials
 from kdeploy.config.problems import Kind
@@ -89,7 +89,9 @@ def reference() -> str:
     return render(
         "config/reference.md.j2",
         limits=f"{encoding.MAX_BYTES // 10**6} MB, {MAX_NODES:,} nodes, "
-        f"and {document.MAX_VALUES:,} values once aliases are expanded.",
+        f"{document.MAX_ENTRIES:,} entries in one block, and {document.MAX_VALUES:,} values once aliases are "
+        f"expanded. At most {reader.MOST_PROBLEMS} problems are listed. "
+        "A file near these limits takes up to half a minute to read.",
         kinds=", ".join(f"`{kind}`" for kind in Kind),
         sections=list(sections()),
         network_options=network.OPTIONS,

@@ -19,6 +19,11 @@ MAX_CHARACTERS = 50_000_000
 
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|map|seq|merge)")
+# Block scalars, quoted text and comments, in which a separator means nothing.
+_TEXTS = re.compile(
+    r"""^( *)[^\n]*[:-] +[|>][^\n]{0,200}\n(?:\1 [^\n]*\n|\r?\n)*+|"(?:[^"\\]|\\.)*+"|'[^'\n]*'|#[^\n]*""",
+    re.MULTILINE,
+)
 _UNUSABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -70,6 +75,7 @@ class Document:
 
 def parse(text: str, *, allow_tags: bool = False) -> Document:
     """With `allow_tags`, a value under a foreign tag such as `!vault` is read as its text."""
+    _check_size(text)
     stream = events(text)
     roots = [
         _Composer(stream, text, allow_tags).compose(next(stream), 0)
@@ -83,6 +89,12 @@ def parse(text: str, *, allow_tags: bool = False) -> Document:
     if document.root:
         document.data = _Builder(document).build(document.root, "")
     return document
+
+
+def _check_size(text: str) -> None:
+    """Counting separators is instant, where parsing that many values takes half a minute."""
+    if len(text) > MAX_VALUES and sum(map(_TEXTS.sub("", text).count, (",", "- ", ": "))) > MAX_VALUES:
+        raise UnreadableError(f"is too large: it has more than {MAX_VALUES:,} values")
 
 
 def _is_reused(element: Element) -> bool:

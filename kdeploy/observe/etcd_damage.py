@@ -13,6 +13,8 @@ _DATA = re.compile(
     r"bbolt|invalid database|checksum error|version mismatch|file size too small|freepages|freelist"
     r"|crc mismatch|\bwal(pb)?: |\bsnap: |\bproto: |failed to (read|open|repair) WAL"
     r"|failed to recover v3 backend|snapshot file doesn't exist|raft log corrupted|data inconsistency"
+    # A stack that ends in the code that replays the log or loads the database.
+    r"|etcd\.io/(etcd/)?raft|/(wal|snap|mvcc|backend)[./]"
 )
 # These end etcd in the same places, and fresh data would not cure them.
 _SURROUNDINGS = re.compile(

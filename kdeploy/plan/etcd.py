@@ -193,8 +193,8 @@ class EtcdPlanner:
                 f"its etcd member still runs, but {self._ruined[member.id]}, and the others are no quorum without it",
                 code="etcd_damaged",
                 node=name,
-                remedy="Do not restart it. Run `kdeploy etcd snapshot-save` now. Then bring back the etcd hosts "
-                "that are down, if there are any, or else restore that snapshot with `kdeploy etcd snapshot-restore`.",
+                remedy="Bring back the etcd hosts that are down, if there are any. Otherwise export what you need "
+                f"with kubectl while it lasts: a restart or a new snapshot ends it. {RESTORE}",
             )
 
     def _prove_quorum(

@@ -132,9 +132,9 @@ class TestThreeMembers:
 def test_a_sole_member_that_is_full_and_then_wiped_is_saved_by_the_advice(boot):
     lab = deploy(boot(nodes=1))
     follow_the_advice_on_a_full_etcd(lab)
+    lab.kdeploy("etcd", "snapshot-save", "--name", "rescued")
     lab.sh("n1", f"rm -rf {MEMBER}")
     error = refused(lab, "up")
-    assert error["code"] == "etcd_damaged" and "snapshot-save" in error["remedy"]
-    lab.kdeploy("etcd", "snapshot-save", "--name", "rescued")
+    assert error["code"] in ("etcd_damaged", "quorum") and "snapshot-restore" in error["remedy"]
     lab.kdeploy("etcd", "snapshot-restore", "--name", "rescued")
     eventually(lambda: takes_writes(lab), "a working cluster", 30)

@@ -78,11 +78,17 @@ def test_a_nodes_own_component_settings_are_not_called_an_indentation_slip(key):
         "- a\n" * 2_000_000,
         "nodes: [" + "a, " * 3_000_000 + "]",
         NODE + "".join(f"key{number}: 1\n" for number in range(20_000)),
+        "a:\n" + ("- [" + "a, " * 1000 + "]\n") * 3000,
     ],
-    ids=["list", "flow", "keys"],
+    ids=["list", "flow", "keys", "nested"],
 )
 def test_a_huge_block_is_refused_without_being_read_to_its_end(text):
-    assert "more than 6,000 entries" in only_problem(text + "\n\t{ not YAML").message
+    assert "has more than" in only_problem(text + "\n\t{ not YAML").message
+
+
+def test_separators_inside_text_do_not_count_as_values():
+    commas = "," * 600_000
+    assert config_of(f"{NODE}# {commas}\naddons: |\n  {commas}\n").addons == f"{commas}\n"
 
 
 def test_problems_are_capped_and_keep_what_matters_most():

@@ -102,6 +102,8 @@ def test_only_the_member_that_etcd_calls_corrupt_is_replaced(situation_of):
             False,
         ),
         ('{"level":"fatal","msg":"failed to open WAL","error":"no space left on device"}', False),
+        ("panic: cannot use none as id\n\ngo.etcd.io/etcd/raft.newRaft(0x1)", True),
+        ("panic: broken\n\nmain.main()", False),
         ("fatal error: runtime: out of memory\ngo.etcd.io/bbolt.(*DB).page()", False),
         ('{"level":"fatal","msg":"discovery failed","error":"bind: address already in use"}', False),
         ('{"level":"warn","msg":"slow","error":"wal: sync took long"}', False),
