@@ -28,7 +28,7 @@ def answer(world: World, host: Host, request: Request) -> Reply:
             return 200, {"status": "Downloaded"}
         case "GET", ["containers", "json"]:
             return 200, [
-                {"Names": [f"/{name}"], "State": _status(found), "Labels": found.config["Labels"]}
+                {"Id": name, "Names": [f"/{name}"], "State": _status(found), "Labels": found.config["Labels"]}
                 for name, found in host.containers.items()
             ]
         case "POST", ["containers", "create"] if query["name"] not in host.containers:

@@ -164,6 +164,7 @@ class _RootShell(Program):
 
     def _inventory(self) -> str:
         lines = ["etcd-data"] if self._host.runs(layout.ETCD) else []
+        lines += [f"alive {name}" for name in self._host.containers if self._host.runs(name)]
         for path, file in self._host.files.items():
             if path != LOCK:
                 lines.append(f"mode {file.mode:o} {file.owner} {path}")

@@ -6,8 +6,10 @@ import re
 import tomllib
 from contextlib import suppress
 from dataclasses import replace
+from operator import methodcaller
 from typing import Any
 
+from kdeploy.clients.docker_api import DockerNotFoundError
 from kdeploy.clients.host import Host
 from kdeploy.clients.root_shell import NoHelperImageError
 from kdeploy.desired import layout
@@ -41,7 +43,7 @@ def observe_host(host: Host, internal_address: str, paths: layout.DataPaths) -> 
         facts = replace(facts, identity=_labelled_identity(listed))
     seen = HostSeen(facts, host.ssh.host_key or "", containers, read_images(host))
     try:
-        return _with_inventory(seen, host, paths, _etcd_mounts(listed))
+        return _with_inventory(seen, host, paths, listed)
     except NoHelperImageError as error:
         if not facts.identity:
             return seen
@@ -126,7 +128,10 @@ def _etcd_mounts(containers: list[dict[str, Any]]) -> dict[str, str]:
     }
 
 
-def _with_inventory(seen: HostSeen, host: Host, paths: layout.DataPaths, mounts: dict[str, str]) -> HostSeen:
+def _with_inventory(
+    seen: HostSeen, host: Host, paths: layout.DataPaths, listed: list[dict[str, Any]]
+) -> HostSeen:
+    mounts = _etcd_mounts(listed)
     script = render(
         "host/inventory.sh.j2",
         config_dir=layout.CONFIG_DIR,
@@ -149,6 +154,7 @@ def _with_inventory(seen: HostSeen, host: Host, paths: layout.DataPaths, mounts:
         header = Header.model_validate_json(rows["header"][0])
     return replace(
         seen,
+        containers=_corrected(host, seen, listed, rows.get("alive", [])),
         facts=replace(seen.facts, docker_proxy=_docker_proxy(rows), runtime_drop_ins=_drop_ins(rows)),
         files={path: f"{sums.get(path)} {mode} {owner}" for mode, owner, path in modes},
         setups=dict(row.partition(" ")[::2] for row in rows.get("setup", ())),
@@ -157,6 +163,24 @@ def _with_inventory(seen: HostSeen, host: Host, paths: layout.DataPaths, mounts:
         has_snapshots="snapshots" in rows,
         state_copy=header,
     )
+
+
+def _corrected(
+    host: Host, seen: HostSeen, listed: list[dict[str, Any]], alive: list[str]
+) -> dict[str, ContainerSeen]:
+    """Docker's list misses what happened while the disk was full. Where processes disagree, its own record decides."""
+    containers = dict(seen.containers)
+    for entry in listed:
+        name = (entry["Names"] or [""])[0].lstrip("/")
+        if (
+            name in containers
+            and containers[name].spec
+            and containers[name].running != (entry["Id"] in alive)
+        ):
+            with suppress(DockerNotFoundError):
+                details = host.docker.call(methodcaller("inspect_container", entry["Id"]))
+                containers[name] = replace(containers[name], running=details["State"]["Status"] == "running")
+    return containers
 
 
 def _docker_proxy(rows: dict[str, list[str]]) -> dict[str, str]:

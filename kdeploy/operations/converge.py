@@ -1,5 +1,6 @@
 """`plan` and `up`, and the part of them that `remove-node` and `etcd recover` share."""
 
+import time
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,6 +28,9 @@ from kdeploy.runner.graph_run import combine
 from kdeploy.state.model import State
 from kdeploy.steps import etcd_alarms, objects, pod_trial, readiness, trials
 from kdeploy.steps.context import Context, DrainOptions
+
+# After longer waits for leaders and add-ons, what the components said before them is asked again.
+_STAYS_TRUE_FOR = 2.0
 
 
 @dataclass(frozen=True)
@@ -278,16 +282,23 @@ def _wait_usable(context: Context, assessment: Assessment, made: Plan, failed: s
         names.remove(layout.ETCD)  # a member may be among what was held back
     if not any(layout.API_SERVER in spec.containers for spec in specs):
         return ()
-    readiness.wait_components(context, specs, names)
-    if not made.held:
-        etcd_alarms.require_writable(context)
+
+    def check_components() -> None:
+        readiness.wait_components(context, specs, names)
+        if not made.held:
+            etcd_alarms.require_writable(context)
+
+    check_components()
+    checked = time.monotonic()
     readiness.wait_controllers(context, specs)
     pending = readiness.wait_addons(
         context, specs, situation.addons, not (failed or assessment.survey.absent)
     )
-    names = [] if situation.membership_only else [spec.record.name for spec in specs]
-    if names and (failures := pod_trial.try_doubtful_nodes(context, names)):
+    nodes = [] if situation.membership_only else [spec.record.name for spec in specs]
+    if nodes and (failures := pod_trial.try_doubtful_nodes(context, nodes)):
         raise combine(failures)
+    if time.monotonic() - checked > _STAYS_TRUE_FOR:
+        check_components()
     return tuple(pending)
 
 

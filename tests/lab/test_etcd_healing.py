@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.lab import workloads
+from tests.lab import faults, workloads
 from tests.lab.harness import booted, eventually
 from tests.lab.outside_writer import writing
 from tests.lab.test_upgrades import set_argument
@@ -138,3 +138,17 @@ def test_a_sole_member_that_is_full_and_then_wiped_is_saved_by_the_advice(boot):
     assert error["code"] in ("etcd_damaged", "quorum") and "snapshot-restore" in error["remedy"]
     lab.kdeploy("etcd", "snapshot-restore", "--name", "rescued")
     eventually(lambda: takes_writes(lab), "a working cluster", 30)
+
+
+@pytest.mark.long
+def test_a_member_that_died_on_a_full_disk_is_started_though_docker_lists_it_as_running(boot):
+    lab = boot(nodes=1)
+    with faults.own_disks(lab):
+        up(lab)
+        with faults.full_disk(lab, "n1"):
+            lab.sh("n1", "pkill -KILL -x etcd")
+            inspect = "docker inspect --format '{{.State.Status}}' etcd"
+            eventually(lambda: lab.sh("n1", inspect).stdout == "exited\n", "Docker to give up", 20)
+        assert "Up " in lab.sh("n1", "docker ps --filter name=etcd").stdout
+        assert ("n1", "replace etcd") in planned(lab)
+        up(lab)

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from random import Random
 
 import pytest
@@ -36,7 +36,7 @@ def hurt(lab, process, random, tally):
     """A fault counts only if kdeploy is still running when it strikes."""
     for _ in range(MOST_IN_A_TRY):
         if has_ended(process, random.uniform(0.5, 5)):
-            return
+            return None
         fault, name = random.choice([*faults.ON_HOSTS, None]), random.choice(HOSTS)
         is_long, seconds = random.random() < 0.08, random.uniform(1, 5)
         if fault:
@@ -50,6 +50,8 @@ def hurt(lab, process, random, tally):
                 elif fault is not faults.dropped_ssh:
                     time.sleep(seconds)
             tally[f"fault: {fault.__name__}"] += 1
+            if fault is faults.full_disk and has_ended(process, 0):
+                return "a disk was still full"
         else:
             say(f"kdeploy is suspended{' past its lease' * is_long}")
             process.send_signal(signal.SIGSTOP)
@@ -64,18 +66,18 @@ def hurt(lab, process, random, tally):
 
 
 def attempt(lab, command, harm):
-    """Returns the exit code, and what kdeploy said."""
+    """Returns the exit code, what kdeploy said, and any fault that went on doing harm after it had ended."""
     path = lab.directory / "attempt.log"
     with path.open("w") as log, lab.spawn(*command, stdout=log, stderr=log) as process:
         try:
-            harm(process)
+            at_its_end = harm(process)
             process.wait(900)
         finally:
             process.kill()
     said = path.read_text()
     say(f"{said}exit {process.returncode}")
     assert "Traceback" not in said and "a fault in kdeploy" not in said
-    return process.returncode, said
+    return process.returncode, said, at_its_end
 
 
 def carry_out(subject, command, seed, tally):
@@ -83,17 +85,23 @@ def carry_out(subject, command, seed, tally):
     for number in range(MOST_TRIES):
         # Its own dice, so that timing does not change the later rounds.
         random = Random(f"{seed} {subject.round} {number}")
-        code, said = attempt(lab, command, lambda process, random=random: hurt(lab, process, random, tally))
+        code, said, at_its_end = attempt(
+            lab, command, lambda process, random=random: hurt(lab, process, random, tally)
+        )
         tally["runs under faults"] += 1
         if not code:
             tally["runs under faults that exited 0"] += 1
             break
     else:
-        code, said = attempt(lab, command, lambda _: None)
+        code, said, at_its_end = attempt(lab, command, lambda _: None)
         assert code == 0, "with every fault healed, the same command did not finish"
     # No further run comes first. A host that has just booted gets time to start what it runs.
     eventually(lambda: "pods" in verified(lab), "`verify` to pass after exit 0", 120)
-    if "left as it is" in said or "has no copy" in said:
+    if at_its_end:
+        # Docker does not restart what dies on a full disk.
+        tally[f"runs that ended while {at_its_end}"] += 1
+        up(lab)
+    elif "left as it is" in said:
         assert command != ("up",)
         tally["runs that left a host that was down for `up`"] += 1
         up(lab)
@@ -105,6 +113,25 @@ def carry_out(subject, command, seed, tally):
         return workloads.etcd_members(lab, members[0].removeprefix("etcd-")) == members
 
     eventually(has_converged, "a healthy cluster with nothing planned", 60)
+
+
+@contextmanager
+def showing_hosts_on_failure(lab):
+    script = """
+        docker ps -a --format '{{.Names}} {{.Status}}'
+        for name in $(docker ps -a --format '{{.Names}}'); do
+          docker inspect --format '== {{.Name}} {{.State.Status}} {{.State.Error}}' $name
+          docker logs --tail 6 $name 2>&1 | cut -c-300
+        done
+        journalctl -u docker -u kdeploy-containerd -n 20 -o cat | cut -c-300
+    """
+    try:
+        yield
+    except AssertionError:
+        print(lab.kubectl("get", "nodes,pods", "-A", "-owide", "--request-timeout=5s", check=False).stdout)
+        for name in HOSTS:
+            print(f"=== {name}\n{lab.sh(name, script, check=False).stdout}")
+        raise
 
 
 def faults_in(tally):
@@ -123,7 +150,7 @@ def test_the_cluster_converges_after_faults(boot, pytestconfig, seed):
         config["timeouts"] = TIMEOUTS
         # Otherwise a disk that was full for a moment keeps pods off its node for five minutes.
         config["services"]["kubelet"]["extra_args"]["eviction-pressure-transition-period"] = "5s"
-    with faults.own_disks(lab):
+    with faults.own_disks(lab), showing_hosts_on_failure(lab):
         up(lab)
         workloads.write_data(lab)
         with writing(lab, HOSTS, follow=True) as subject.writer:
