@@ -63,6 +63,7 @@ def hurt(lab, process, random, tally):
         say("kdeploy is killed")
         process.kill()
         tally["fault: killed"] += 1
+    return None
 
 
 def attempt(lab, command, harm):

@@ -125,3 +125,11 @@ def test_comparing_costs_one_request_for_each_kind():
     server.reads = 0
     assert server.changes(*objects) == {}
     assert server.reads == 3
+
+
+def test_pruning_spares_namespaces_and_what_was_made_anew_by_hand():
+    server = Server()
+    server.apply(body("shop", "Namespace"), body("remade"), body("ours"))
+    server.objects["/api/v1/namespaces/default/configmaps/remade"]["metadata"]["labels"] = {}
+    server.apply()
+    assert server.names() == {"shop", "remade"}

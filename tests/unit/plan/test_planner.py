@@ -1,6 +1,7 @@
 import pytest
 
 from kdeploy.errors import RefusedError
+from kdeploy.observed import Identity
 from tests.unit.plan.world import World, config_for
 
 THREE = {"n1": "ecw", "n2": "ecw", "n3": "ecw"}
@@ -68,3 +69,8 @@ def test_restarting_a_lone_member_is_called_an_outage():
         config_for({"n1": "ecw"}, services={"etcd": {"snapshot": False, "extra_args": {"x": "1"}}})
     )
     assert "short outage" in next(step.reason for step in plan.steps if step.action.title == "replace etcd")
+
+
+def test_a_leaving_nodes_address_that_another_machine_has_taken_is_not_cleaned(world):
+    world.machines["n4"].identity = Identity("another cluster", "another host")
+    assert titles(world.plan(config_for(THREE)), "clean", "forget") == [("n4", "forget node")]
