@@ -131,11 +131,14 @@ def up(
         consent.require(assessment.survey.roster)
         absent = list(assessment.survey.absent.values())
         if made.held and not made.steps and absent:
+            # A worker that is down holds nothing back.
+            cause = min(absent, key=lambda error: error.node not in assessment.situation.down)
             raise RefusedError(
-                f"{_held_back(made)} while {absent[0].node} is down: {absent[0].message}",
+                f"{_held_back(made)} while {cause.node} is down: {cause.message}",
                 code="host_down",
-                node=absent[0].node,
-                remedy=f"Bring it back, or run `kdeploy remove-node {absent[0].node}`.",
+                node=cause.node,
+                remedy=f"{cause.remedy or 'Bring it back.'} "
+                f"If it is gone for good, run `kdeploy remove-node {cause.node}`.",
             )
         try:
             result = carry_out(session, assessment, made, drain)

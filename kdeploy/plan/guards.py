@@ -52,7 +52,8 @@ def check_fresh(local: Header, copies: Mapping[str, Header]) -> None:
             f"{newest.writer} wrote generation {newest.generation}",
             code="state_stale",
             node=name,
-            remedy="Get their cluster.yml and state file, or fetch the state with `kdeploy state recover`.",
+            remedy="Get their cluster.yml, or this one would undo their work. "
+            "Then take their state file, or fetch it with `kdeploy state recover`.",
         )
 
 

@@ -20,6 +20,7 @@ from kdeploy.steps.context import Context
 from kdeploy.steps.drain import pods_on
 
 CRASHES = 3
+_STOPPED = "has stopped"
 SERVICE_KEYS = {
     layout.ETCD: "etcd",
     layout.API_SERVER: "kube-api",
@@ -47,7 +48,7 @@ class CrashWatch:
         for node, name in self._watched:
             details = containers.inspect(self._context.host(node), name)
             if not details or details["State"]["Status"] in ("exited", "dead"):
-                raise self._failure(node, name, "has stopped", exists=bool(details))
+                raise self._failure(node, name, _STOPPED, exists=bool(details))
             count = details["RestartCount"]
             # Docker doubles its pause before each restart, so a long pause shows earlier crashes.
             earlier = CRASHES if details["State"]["Restarting"] and count >= 2 * CRASHES else 0
@@ -77,7 +78,9 @@ class CrashWatch:
         if exists:
             cause, tail = containers.log_excerpt(self._context.host(node), name)
             message += f": {cause}" + (f"\nThe end of its log:\n{tail}" if cause not in tail else "")
-        return KdeployError(message, code="crash_loop", node=node, remedy=_correct(name))
+        # Docker restarts what crashes, so something else has stopped it.
+        remedy = "Run the command again, which starts it." if what == _STOPPED else _correct(name)
+        return KdeployError(message, code="crash_loop", node=node, remedy=remedy)
 
 
 def _correct(name: str) -> str:
