@@ -23,6 +23,7 @@ NEWEST_API = "1.44"
 """Docker 25's version, and the oldest that Docker 29.0 accepts."""
 _log = logging.getLogger(__name__)
 _MAX_GROWTH = 16
+_PING_SECONDS = 10
 
 Value = TypeVar("Value")
 
@@ -103,6 +104,13 @@ class DockerApi:
                 remedy="See `journalctl -u docker` on the host.",
             ) from error
         except StreamTimeoutError:
+            if not self._answers_a_ping():
+                raise TransientError(
+                    f"Docker has stalled: it answered no call within {limit:g} s, and then not even a ping",
+                    code="docker_slow",
+                    node=self._node,
+                    remedy="See `journalctl -u docker` and the load on the host. Restart Docker if it hangs.",
+                ) from None
             self._limit = max(self._limit, min(2 * limit, _MAX_GROWTH * self._first_limit))
             raise TransientError(
                 f"Docker is slow: a call got no answer within {limit:g} s",
@@ -151,6 +159,14 @@ class DockerApi:
     def close(self) -> None:
         """Closes the kept-open channels."""
         self._adapter.close()
+
+    def _answers_a_ping(self) -> bool:
+        """Only a daemon that works is worth a longer wait."""
+        try:
+            self._run(lambda client: client.ping(), _PING_SECONDS)
+        except (KdeployError, sdk_errors.APIError):
+            return False
+        return True
 
     def _run(self, action: Callable[[docker.APIClient], Value], limit: float) -> Value:
         try:

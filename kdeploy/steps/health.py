@@ -103,8 +103,9 @@ def wait_watching(
     def check_and_look() -> str | None:
         try:
             status = check()
-        except TransientError:
-            watch.look()
+        except TransientError as error:
+            if error.code != "docker_slow":
+                watch.look()
             raise
         if status:
             watch.look()

@@ -6,10 +6,12 @@ import random
 import shutil
 import sys
 import threading
+from unittest.mock import Mock
 
 import pytest
 
 from kdeploy.clients.docker_api import DockerApi, DockerConflictError, DockerNotFoundError
+from kdeploy.clients.ssh.failures import StreamTimeoutError
 from kdeploy.errors import KdeployError, TransientError
 from kdeploy.parallel import each
 from tests.unit.ssh.fake_engine import RELAY, Engine
@@ -218,3 +220,11 @@ def test_a_stalled_pull_ends(api, engine):
     assert isinstance(error, TransientError)
     assert "without progress" in error.message
     assert "timeouts.pull" in error.remedy
+
+
+def test_a_daemon_that_answers_nothing_gets_no_longer_waits(connection, engine, monkeypatch):
+    monkeypatch.setattr(DockerApi, "_run", Mock(side_effect=StreamTimeoutError("silence")))
+    api = DockerApi(connection, str(engine.path), False, 0.3)
+    for _ in range(2):
+        error = failure(lambda: inspect(api))
+        assert "within 0.3 s" in error.message and "timeouts.docker" not in error.remedy
