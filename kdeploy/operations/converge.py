@@ -1,15 +1,12 @@
 """`plan` and `up`, and the part of them that `remove-node` and `etcd recover` share."""
 
-import time
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kdeploy.desired import api_server, layout
+from kdeploy.desired import api_server
 from kdeploy.errors import KdeployError, RefusedError
-from kdeploy.observe.endpoint import REMEDY as ENDPOINT_REMEDY
-from kdeploy.observe.endpoint import endpoint_fault
-from kdeploy.operations import bundled, narrowing, preflight, recover_state, slips, takeover
+from kdeploy.operations import bundled, narrowing, preflight, recover_state, slips, takeover, usable
 from kdeploy.operations.assessment import Assessment, assess
 from kdeploy.operations.etcd_path import with_etcd_series
 from kdeploy.operations.execution import context_for, run_plan
@@ -26,11 +23,8 @@ from kdeploy.results import Result, Status
 from kdeploy.runner.control import StoppedError
 from kdeploy.runner.graph_run import combine
 from kdeploy.state.model import State
-from kdeploy.steps import etcd_alarms, objects, pod_trial, readiness, trials
+from kdeploy.steps import objects, trials
 from kdeploy.steps.context import Context, DrainOptions
-
-# After longer waits for leaders and add-ons, what the components said before them is asked again.
-_STAYS_TRUE_FOR = 2.0
 
 
 @dataclass(frozen=True)
@@ -155,7 +149,7 @@ def up(
             )
         if findings.ENDPOINT not in skip_checks:
             try:
-                _require_endpoint(session, assessment)
+                usable.require_endpoint(session, assessment)
             except KdeployError as error:
                 raise result.failing(error) from None
         return result
@@ -165,29 +159,6 @@ def _check_edits(workspace: Workspace, session: Session, assessment: Assessment,
     slips.check(session.config, workspace.warnings, assessment.situation, made)
     if assessment.situation.observed.api:
         objects.rehearse_addons(context_for(session, assessment.survey, assessment.clients), made)
-
-
-def _require_endpoint(session: Session, assessment: Assessment) -> None:
-    """A load balancer takes a few health checks to notice a new API server."""
-    fault = None
-
-    def check() -> str | None:
-        nonlocal fault
-        fault = endpoint_fault(session.config, assessment.clients, assessment.survey.state.trusted("cluster"))
-        return fault.message if fault and not fault.is_only_here else None
-
-    try:
-        session.control.wait(
-            "`api_endpoint` to answer", check, "ssh", seconds=2 * session.config.timeouts.ssh
-        )
-    except KdeployError as error:
-        raise KdeployError(
-            f"the cluster is ready, but {fault.message if fault else error.message}",
-            code="endpoint_unreachable",
-            remedy=f"{ENDPOINT_REMEDY} If it is to be set up later, pass `--skip-check {findings.ENDPOINT}`.",
-        ) from None
-    if fault:
-        session.control.warn(fault.message)
 
 
 def _replace_damaged_member(
@@ -239,7 +210,7 @@ def carry_out(
     try:
         if not session.control.stopping.is_set():
             _record_joined(context, result)
-            result = replace(result, pending=_wait_usable(context, assessment, made, failed))
+            result = replace(result, pending=usable.wait(context, assessment, made, failed))
     except KdeployError as error:
         errors.insert(0, error)
     except StoppedError:
@@ -275,34 +246,6 @@ def _record_joined(context: Context, result: Result) -> None:
                 nodes=tuple(r.but(joined=r.joined or r.name in started) for r in state.nodes)
             )
         )
-
-
-def _wait_usable(context: Context, assessment: Assessment, made: Plan, failed: set[str]) -> tuple[str, ...]:
-    situation = assessment.situation
-    specs = [spec for name, spec in situation.specs.items() if name not in failed]
-    names = [layout.ETCD, layout.API_SERVER] if situation.membership_only else list(layout.CONTAINERS)
-    if made.held:
-        names.remove(layout.ETCD)  # a member may be among what was held back
-    if not any(layout.API_SERVER in spec.containers for spec in specs):
-        return ()
-
-    def check_components() -> None:
-        readiness.wait_components(context, specs, names)
-        if not made.held:
-            etcd_alarms.require_writable(context)
-
-    check_components()
-    checked = time.monotonic()
-    readiness.wait_controllers(context, specs)
-    pending = readiness.wait_addons(
-        context, specs, situation.addons, not (failed or assessment.survey.absent)
-    )
-    nodes = [] if situation.membership_only else [spec.record.name for spec in specs]
-    if nodes and (failures := pod_trial.try_doubtful_nodes(context, nodes)):
-        raise combine(failures)
-    if time.monotonic() - checked > _STAYS_TRUE_FOR:
-        check_components()
-    return tuple(pending)
 
 
 def _warn(session: Session, assessment: Assessment, made: Plan) -> None:

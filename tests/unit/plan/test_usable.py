@@ -7,7 +7,7 @@ import pytest
 
 from kdeploy.desired import layout
 from kdeploy.errors import KdeployError, TransientError
-from kdeploy.operations import converge
+from kdeploy.operations import usable
 from kdeploy.plan import actions
 from kdeploy.plan.graph import Plan
 from kdeploy.runner.control import Control
@@ -23,7 +23,7 @@ def checks(monkeypatch):
     checks = Mock()
     checks.wait_addons.return_value = checks.try_doubtful_nodes.return_value = []
     for name in ("readiness", "etcd_alarms", "pod_trial", "time"):
-        monkeypatch.setattr(converge, name, checks)
+        monkeypatch.setattr(usable, name, checks)
     checks.monotonic.return_value = 0
     return checks
 
@@ -31,7 +31,7 @@ def checks(monkeypatch):
 def wait_usable():
     spec = Mock(containers={layout.API_SERVER: None})
     situation = Mock(specs={"n1": spec}, membership_only=False)
-    return converge._wait_usable(Mock(), Mock(situation=situation), Plan(()), set())
+    return usable.wait(Mock(), Mock(situation=situation), Plan(()), set())
 
 
 @pytest.mark.parametrize("name", ["wait_components", "require_writable", "wait_controllers", "wait_addons"])
