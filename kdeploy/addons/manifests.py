@@ -92,7 +92,7 @@ def place_of(config: ClusterConfig, ref: Ref) -> str | None:
     with suppress(KdeployError):
         included = [item for source in config.addons_include for item in _contents(source)]
         for content, origin in ((config.addons.encode(), _INLINE), *included):
-            for line, body in with_lines(_text(content, origin), origin):
+            for line, body in with_lines(_text(content, origin)[0], origin):
                 if Ref.of(body, bool(ref.namespace)) == ref:
                     place = f"{origin}, line {line}"
     return place
@@ -200,10 +200,9 @@ def _objects(content: bytes, origin: str) -> list[Json]:
     if large and (cached := _cached(name)):
         with suppress(ValueError):
             return list(json.loads(cached))
-    objects = parse(_text(content, origin), origin)
-    if "\ufffd" in json.dumps(objects, ensure_ascii=False) and encoding.UNDECODED.search(
-        encoding.decode(content).text
-    ):
+    text, has_undecoded = _text(content, origin)
+    objects = parse(text, origin)
+    if has_undecoded and "\ufffd" in json.dumps(objects, ensure_ascii=False):
         raise _bad(f"{origin} has a value that is not UTF-8", "Save it as UTF-8.")
     if large and not any(body["kind"] == "Secret" and body.get("data") for body in objects):
         with suppress(OSError):
@@ -211,12 +210,14 @@ def _objects(content: bytes, origin: str) -> list[Json]:
     return objects
 
 
-def _text(content: bytes, origin: str) -> str:
+def _text(content: bytes, origin: str) -> tuple[str, bool]:
+    """The text, and whether it had bytes that are not UTF-8."""
     try:
         text = encoding.decode(content).text
     except encoding.UnreadableError as failure:
         raise _bad(f"{origin} {failure}", "Name a YAML or JSON manifest.") from None
-    return encoding.UNDECODED.sub("\ufffd", text).replace("\r\n", "\n")
+    text, undecoded = encoding.UNDECODED.subn("\ufffd", text)
+    return text.replace("\r\n", "\n"), bool(undecoded)
 
 
 def _bad(message: str, remedy: str) -> InputError:

@@ -26,7 +26,7 @@ def of_container(wanted: Container, host: HostSeen) -> Drift | None:
     if not found.running:
         untried = interrupted or found.spec != wanted.digest
         return Drift("its container is not running", exists=True, untried=untried)
-    differing = _differing(wanted.files, host)
+    differing = differing_files(wanted.files, host)
     if found.spec != wanted.digest:
         return Drift(
             f"{differing or 'its image or settings'} changed", exists=True, running=True, untried=True
@@ -48,7 +48,7 @@ def of_setup(wanted: Setup, host: HostSeen) -> Drift | None:
         return Drift(f"install {wanted.purpose}", exists=False)
     if applied and applied != wanted.digest:
         return Drift(f"update {wanted.purpose}", exists=True, running=True, untried=True)
-    if not applied or _differing(wanted.files, host):
+    if not applied or differing_files(wanted.files, host):
         return Drift(f"repair {wanted.purpose}", exists=True, running=bool(applied), damaged=True)
     return None
 
@@ -69,7 +69,7 @@ def installed(name: str, host: HostSeen) -> bool:
     )
 
 
-def _differing(files: tuple[File, ...], host: HostSeen) -> str:
+def differing_files(files: tuple[File, ...], host: HostSeen) -> str:
     return ", ".join(
         file.path.rpartition("/")[2] for file in files if host.files.get(file.path) != file.fingerprint
     )

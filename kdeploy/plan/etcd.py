@@ -164,13 +164,14 @@ class EtcdPlanner:
         for member in members:
             if not (owner := next((r for r in records if member.belongs_to(r.name, r.ip)), None)):
                 continue
-            if owner in self._wanted and not member.learner and (ruin := self._ruin(owner.name, member)):
-                self._ruined[member.id] = ruin
             # A learner is a join that was cut short; it starts over.
-            if owner in self._wanted and not member.learner and member.id not in self._ruined:
-                kept[owner.name] = member
-            else:
+            if owner not in self._wanted or member.learner:
                 leavers.append((owner.name, member))
+            elif ruin := self._ruin(owner.name, member):
+                self._ruined[member.id] = ruin
+                leavers.append((owner.name, member))
+            else:
+                kept[owner.name] = member
         return kept, leavers
 
     def _ruin(self, name: str, member: Member) -> str | None:

@@ -40,9 +40,8 @@ def _try_static_network(graph: Graph, stages: Stages, situation: Situation) -> N
     for name, spec in situation.specs.items():
         wanted = spec.setups[layout.HOST_SETTINGS]
         found, resumes = drift.of_setup(wanted, hosts[name]), drift.was_interrupted(wanted, hosts[name])
-        files = [file for file in wanted.files if file.path in host.NETWORK_FILES]
-        differs = any(hosts[name].files.get(file.path) != file.fingerprint for file in files)
-        if found and found.untried and (resumes or differs):
+        files = tuple(file for file in wanted.files if file.path in host.NETWORK_FILES)
+        if found and found.untried and (resumes or drift.differing_files(files, hosts[name])):
             changing.append((not resumes, name, found.reason))
     if changing:
         _, name, reason = min(changing)

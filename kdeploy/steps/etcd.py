@@ -82,7 +82,7 @@ def join_etcd(context: Context, node: str, action: actions.JoinEtcd) -> None:
             _client(context, view).promote(member.id)
         return None
 
-    member = own(_wait_for_quorum(context))
+    member = own(wait_for_quorum(context))
     if not member or member.learner:
         if member:
             _remove(context, member.id)
@@ -165,7 +165,7 @@ def _read(context: Context, nodes: list[str] | None = None) -> EtcdView:
     return read_etcd(context.clients, context.state.etcd_cluster_id, nodes)
 
 
-def _wait_for_quorum(context: Context) -> EtcdView:
+def wait_for_quorum(context: Context) -> EtcdView:
     return context.control.obtain("etcd to have a quorum", lambda: _read(context), "component")
 
 

@@ -4,20 +4,17 @@ from functools import partial
 
 from kdeploy.clients.etcd import EtcdClient
 from kdeploy.errors import KdeployError
-from kdeploy.observe.etcd import EtcdView, read_etcd
 from kdeploy.observed import CORRUPT, FULL
 from kdeploy.plan.actions import ClearEtcdAlarms
 from kdeploy.steps.context import Context
+from kdeploy.steps.etcd import wait_for_quorum
 
 # With less room than a fifth of the quota, or than this, the next large writes would bring the alarm back.
 _LEAST_ROOM = 8 * 2**20
 
 
 def clear_alarms(context: Context, _: str, __: ClearEtcdAlarms) -> None:
-    def read() -> EtcdView:
-        return read_etcd(context.clients, context.state.etcd_cluster_id)
-
-    view = context.control.obtain("etcd to have a quorum", read, "component")
+    view = wait_for_quorum(context)
     # The leader last, since a member answers nothing while it is defragmented.
     clients = [context.clients.etcd(view.nodes[key]) for key in sorted(view.nodes, key=view.leader.__eq__)]
     for alarm in view.alarms:
@@ -37,8 +34,7 @@ def require_writable(context: Context) -> None:
     """A full etcd passes every probe, so that a larger quota can be rolled out."""
     if not (context.state.etcd_cluster_id and context.clients.etcd_nodes):
         return
-    read = partial(read_etcd, context.clients, context.state.etcd_cluster_id)
-    if alarms := context.control.obtain("etcd to have a quorum", read, "component").alarms:
+    if alarms := wait_for_quorum(context).alarms:
         raise KdeployError(
             f"etcd refuses writes: it has raised the alarm {alarms[0].kind}",
             code="etcd_full" if alarms[0].kind == FULL else "etcd_damaged",

@@ -5,7 +5,7 @@ from shlex import quote
 from kdeploy.clients.host import Host
 from kdeploy.desired.snapshots import SUFFIX
 from kdeploy.plan.actions import MoveSnapshots
-from kdeploy.snapshots import on_host
+from kdeploy.snapshots import names, on_host
 from kdeploy.snapshots.shelf import scratch_beside
 from kdeploy.steps.context import Context
 
@@ -15,7 +15,7 @@ def move_snapshots(context: Context, node: str, action: MoveSnapshots) -> None:
     source, target = context.host(node), context.host(action.target)
     timeout = context.config.services.etcd.backup_config.timeout
     for copy in on_host.listing(source, context.paths)[0]:
-        suffix = SUFFIX if copy.path.endswith(SUFFIX) else ".zip"
+        suffix = SUFFIX if copy.path.endswith(SUFFIX) else names.RKE_SUFFIX
         path, content = copy.path, _digest(source, copy.path, timeout)
         while (present := _digest(target, path, timeout)) not in ("", content):
             path = f"{path.removesuffix(suffix)}-{content[:6]}{suffix}"
