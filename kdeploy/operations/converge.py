@@ -1,6 +1,6 @@
 """`plan` and `up`, and the part of them that `remove-node` and `etcd recover` share."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from kdeploy.plan.actions import JoinEtcd
 from kdeploy.plan.graph import Plan
 from kdeploy.plan.planner import make_plan
 from kdeploy.plan.roster import Roster
+from kdeploy.plan.situation import Situation
 from kdeploy.preflight import findings
 from kdeploy.results import Result, Status
 from kdeploy.runner.control import StoppedError
@@ -63,6 +64,13 @@ class Consent:
             guards.check_removal_size(roster)
             if self.confirm and not self.confirm(f"Drain {names} and remove from the cluster?"):
                 raise RefusedError(f"{names} stay in the cluster", code="removal_declined")
+
+    def require_nothing_more(self, agreed: Roster, situation: Situation, made: Plan) -> None:
+        """For a second plan in one run, which may see deletions that the first could not."""
+        if not self.remove:
+            slips.refuse_deletions(situation, made)
+        if more := {r.name for r in situation.roster.leaving} - {r.name for r in agreed.leaving}:
+            raise RefusedError(f"nobody agreed to remove {', '.join(sorted(more))}", code="removal_declined")
 
 
 def plan(workspace: Workspace, cert_dir: Path | None = None) -> Result:
@@ -134,12 +142,20 @@ def up(
                 remedy=f"{cause.remedy or 'Bring it back.'} "
                 f"If it is gone for good, run `kdeploy remove-node {cause.node}`.",
             )
+
+        def replan() -> tuple[Assessment, Plan]:
+            again = _assess(session, cert_dir)
+            second = make_plan(again.situation)
+            _check_edits(workspace, session, again, second)
+            consent.require_nothing_more(assessment.survey.roster, again.situation, second)
+            return again, second
+
         try:
             result = carry_out(session, assessment, made, drain)
         except KdeployError as error:
             if error.code != "etcd_damaged" or update_only or workspace.bundle:
                 raise
-            result, made = _replace_damaged_member(session, error, cert_dir, drain)
+            result, made = _replace_damaged_member(session, error, replan, drain)
         takeover.warn_of_old_keys(session, assessment.survey.state)
         if absent:
             raise result.failing(combine(absent))
@@ -162,15 +178,17 @@ def _check_edits(workspace: Workspace, session: Session, assessment: Assessment,
 
 
 def _replace_damaged_member(
-    session: Session, failure: KdeployError, cert_dir: Path | None, drain: DrainOptions
+    session: Session,
+    failure: KdeployError,
+    replan: Callable[[], tuple[Assessment, Plan]],
+    drain: DrainOptions,
 ) -> tuple[Result, Plan]:
     """Damage to a stopped member shows only once it has been started, so the first plan could not know of it."""
     if session.control.aborted.is_set() or not failure.node:
         raise failure
     session.control.stopping.clear()
     try:
-        assessment = _assess(session, cert_dir)
-        made = make_plan(assessment.situation)
+        assessment, made = replan()
     except KdeployError:
         raise failure from None
     if not any(isinstance(step.action, JoinEtcd) and step.node == failure.node for step in made.steps):

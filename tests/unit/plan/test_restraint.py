@@ -1,5 +1,6 @@
 """What kdeploy leaves alone when it is unsure, or was asked to do less."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import MagicMock, Mock
@@ -122,3 +123,18 @@ def test_no_remove_keeps_roles_too(world, situation_for, left):
     assert (error.code, error.node) == ("removal_declined", "n3")
     Consent().require_for_roles(world.state, roster)
     Consent(remove=False).require_for_roles(world.state, situation_for(THREE | {"n4": "w"}).roster)
+
+
+def test_a_second_plan_in_one_run_removes_no_node_that_the_first_kept(situation_for):
+    kept, dropped = situation_for(THREE), situation_for({"n1": "ecw", "n2": "ecw"})
+    error = refusal(Consent(yes=True).require_nothing_more, kept.roster, dropped, Plan(()))
+    assert error.code == "removal_declined" and "n3" in error.message
+    Consent(yes=True).require_nothing_more(dropped.roster, dropped, Plan(()))
+
+
+@pytest.mark.parametrize("answer", [True, False])
+def test_a_role_is_taken_away_only_after_a_yes(world, situation_for, answer):
+    confirm, roster = Mock(return_value=answer), situation_for(THREE | {"n3": "w"}).roster
+    with nullcontext() if answer else pytest.raises(RefusedError, match="n3 keeps its roles"):
+        Consent(confirm=confirm).require_for_roles(world.state, roster)
+    confirm.assert_called_once_with("Take controlplane and etcd away from n3?")
