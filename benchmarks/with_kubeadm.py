@@ -7,11 +7,12 @@ from pathlib import Path
 
 import jinja2
 
-from kdeploy import KdeployError, parallel
-from kdeploy.image_reference import ImageReference
+from kdeploy import KdeployError
 from kdeploy.lab import Lab, Layout, cache
 from kdeploy.lab.host import Host
 from kdeploy.lab.machine import run
+from kdeploy.support import parallel
+from kdeploy.support.image_reference import ImageReference
 
 _IMAGES = (
     "kube_apiserver",

@@ -2,17 +2,16 @@
 
 from typing import TYPE_CHECKING
 
+from kdeploy.api.cluster import Cluster
 from kdeploy.api.hosts import Preparation, SavedBundle, Tunnel
 from kdeploy.api.offline import import_inventory, kubernetes_releases, schema
 from kdeploy.catalogue import Release
-from kdeploy.cluster import Cluster
-from kdeploy.errors import InputError, KdeployError, RefusedError
-from kdeploy.events import Event, Notice, Planned, StepFinished, StepStarted, Waiting
-from kdeploy.preflight.findings import CheckResult, Finding
-from kdeploy.reports import ClusterStatus, RkeImport, Verification, Versions
-from kdeploy.results import Result, Status, StepReport
-from kdeploy.rke.blockers import Blocker, TakeoverBlockedError
-from kdeploy.snapshots import Snapshot
+from kdeploy.features.takeover.blockers import Blocker, TakeoverBlockedError
+from kdeploy.model.events import Event, Notice, Planned, StepFinished, StepStarted, Waiting
+from kdeploy.model.findings import CheckResult, Finding
+from kdeploy.model.reports import ClusterStatus, RkeImport, Snapshot, Verification, Versions
+from kdeploy.model.results import Result, Status, StepReport
+from kdeploy.support.errors import InputError, KdeployError, RefusedError
 
 if TYPE_CHECKING:
     from kdeploy.config import ClusterConfig

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kdeploy.errors import InputError
+from kdeploy.support.errors import InputError
 
 _VERSION = re.compile(r"v?(\d{1,3})\.(\d{1,3})(?:\.(\d{1,3})(?:-rancher\d+(?:-\d+)?)?)?", re.ASCII)
 

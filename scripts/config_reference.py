@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from kdeploy.config import document, encoding, network, outline, reader, retired
+from kdeploy.config import document, network, outline, reader, retired
 from kdeploy.config.fields import Block
 from kdeploy.config.nodes import MAX_NODES, SshCredentials
 from kdeploy.config.problems import Kind
@@ -12,7 +12,8 @@ from kdeploy.config.registries import image_keys
 from kdeploy.config.scheduling import Workload
 from kdeploy.config.schema import strict_schema
 from kdeploy.config.services import Service
-from kdeploy.templating import render
+from kdeploy.support import text_files
+from kdeploy.support.templating import render
 
 ROOT = Path(__file__).resolve().parent.parent
 # Keys that several blocks share are described once.
@@ -88,7 +89,7 @@ def sections() -> Iterator[dict[str, Any]]:
 def reference() -> str:
     return render(
         "config/reference.md.j2",
-        limits=f"{encoding.MAX_BYTES // 10**6} MB, {MAX_NODES:,} nodes, "
+        limits=f"{text_files.MAX_BYTES // 10**6} MB, {MAX_NODES:,} nodes, "
         f"{document.MAX_ENTRIES:,} entries in one block, and {document.MAX_VALUES:,} values once aliases are "
         f"expanded. At most {reader.MOST_PROBLEMS} problems are listed. "
         "A file near these limits takes up to half a minute to read.",

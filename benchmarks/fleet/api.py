@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from benchmarks.fleet.protocol import Json, Reply, Request
 from benchmarks.fleet.world import World, now
-from kdeploy.addons.records import LABEL
+from kdeploy.clients.addons.records import LABEL
 from kdeploy.desired import layout
 
 NETWORK = "flannel"

@@ -20,8 +20,8 @@ from ruamel.yaml import YAML
 from benchmarks.fleet.api import NETWORK
 from benchmarks.fleet.protocol import Json
 from benchmarks.fleet.shell import LOCK
-from kdeploy.atomic import write_private
 from kdeploy.desired import layout
+from kdeploy.support.atomic import write_private
 
 ROUND_TRIP = 0.05
 _CHECKOUT = Path(__file__).parents[2]

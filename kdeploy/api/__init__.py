@@ -1,1 +1,1 @@
-"""The methods of `Cluster`, by subject. They import operations late, so that importing kdeploy stays quick."""
+"""The methods of `Cluster`, by subject. They import features late, so that importing kdeploy stays quick."""

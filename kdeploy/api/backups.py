@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kdeploy.api.base import ClusterBase
-from kdeploy.errors import InputError
-from kdeploy.preflight.findings import skipped
-from kdeploy.results import Result
-from kdeploy.snapshots import Snapshot
+from kdeploy.model.findings import skipped
+from kdeploy.model.reports import Snapshot
+from kdeploy.model.results import Result
+from kdeploy.support.errors import InputError
 
 if TYPE_CHECKING:
     from kdeploy.config import S3Backup
@@ -28,26 +28,26 @@ class Backups(ClusterBase):
         replace: bool = False,
     ) -> Snapshot:
         """Take a snapshot, and keep it on every etcd host and in S3, if configured."""
-        from kdeploy.operations import backups
+        from kdeploy.features.backups import snapshots
 
         target = None if download is None else Path(download)
-        return backups.save(
-            self._workspace(), name, _checked(s3), target, replace=replace, confirm=self._confirm
+        return snapshots.save(
+            self._options(), name, _checked(s3), target, replace=replace, confirm=self._confirm
         )
 
     def snapshots(self, *, s3: S3Settings | None = None) -> list[Snapshot]:
         """Oldest first. Needs neither the state file nor a working etcd."""
-        from kdeploy.operations import backups
+        from kdeploy.features.backups import snapshots
 
-        return backups.listing(self._workspace(), _checked(s3))
+        return snapshots.listing(self._options(), _checked(s3))
 
     def download_snapshot(
         self, name: str, destination: str | PathLike[str] = ".", *, s3: S3Settings | None = None
     ) -> Path:
         """Copy a snapshot to a file or into a directory, verified, and encrypted if there is a passphrase."""
-        from kdeploy.operations import backups
+        from kdeploy.features.backups import snapshots
 
-        return backups.download(self._workspace(), name, _checked(s3), Path(destination))
+        return snapshots.download(self._options(), name, _checked(s3), Path(destination))
 
     def restore_snapshot(
         self,
@@ -62,7 +62,7 @@ class Backups(ClusterBase):
         yes: bool = False,
     ) -> Result:
         """Replace the cluster's data with a snapshot's, and return once the cluster is usable."""
-        from kdeploy.operations import restore
+        from kdeploy.features.backups import restore
 
         source = Path(file).expanduser() if file else name
         if not source or (file and (name or s3)):
@@ -74,7 +74,7 @@ class Backups(ClusterBase):
         request = restore.Request(
             source, _checked(s3), use_local_state, supplied, skipped(skip_checks), yes, self._confirm
         )
-        return restore.restore(self._workspace(bundle), request)
+        return restore.restore(self._options(bundle), request)
 
 
 def _checked(settings: S3Settings | None) -> "S3Backup | None":

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kdeploy.api.offline import manifest_problems
-from kdeploy.errors import InputError
-from kdeploy.events import Listener, Notice
-from kdeploy.files import ClusterFiles
+from kdeploy.model.events import Listener, Notice
+from kdeploy.model.files import ClusterFiles
+from kdeploy.support.errors import InputError
 
 if TYPE_CHECKING:
     from kdeploy.config import ClusterConfig, Problem, Reading
     from kdeploy.config.reader import Check
-    from kdeploy.operations.session import Workspace
+    from kdeploy.engine.session import RunOptions
 
 
 class ClusterBase:
@@ -44,27 +44,27 @@ class ClusterBase:
     def _read(self, also: "Check | None" = None) -> "Reading":
         from kdeploy.config import reader
 
-        options: dict[str, Any] = {
+        settings: dict[str, Any] = {
             "strict": self._strict,
             "ssh_agent_auth": self._ssh_agent_auth,
             "also": also,
         }
         if self._given is None:
-            return reader.read(self.files.config, **options)
-        return reader.read_given(self._given, self.files.config.parent, **options)
+            return reader.read(self.files.config, **settings)
+        return reader.read_given(self._given, self.files.config.parent, **settings)
 
-    def _workspace(self, bundle: str | PathLike[str] | None = None) -> "Workspace":
+    def _options(self, bundle: str | PathLike[str] | None = None) -> "RunOptions":
         config = self._load()
-        from kdeploy.operations.session import Workspace
+        from kdeploy.engine.session import RunOptions
         from kdeploy.state.store import passphrase_from_environment
 
         passphrase = self._passphrase or passphrase_from_environment()
         opened = None
         if bundle:
-            from kdeploy.operations.images import open_bundle
+            from kdeploy.features.airgap.images import open_bundle
 
             opened = open_bundle(Path(bundle))
-        return Workspace(
+        return RunOptions(
             config, self.files, self._listener, passphrase, self._lock_timeout, opened, self._warnings
         )
 

@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 
 from kdeploy.api.base import ClusterBase
-from kdeploy.reports import ClusterStatus, Verification, Versions
+from kdeploy.model.reports import ClusterStatus, Verification, Versions
 
 PATIENCE = 20.0
 
@@ -13,22 +13,22 @@ PATIENCE = 20.0
 class Diagnostics(ClusterBase):
     def status(self) -> ClusterStatus:
         """The cluster's health, also while its API is down. What is unhealthy is returned, not raised."""
-        from kdeploy.operations import status
+        from kdeploy.features.diagnostics import status
 
-        return status.status(self._workspace())
+        return status.status(self._options())
 
     def verify(self, *, timeout: float = PATIENCE) -> Verification:
         """Try pods, their network, DNS and ingress in a temporary namespace. Each check gets `timeout` seconds."""
-        from kdeploy.operations import verify
+        from kdeploy.features.diagnostics import verify
 
-        return verify.verify(self._workspace(), timeout)
+        return verify.verify(self._options(), timeout)
 
     def support_bundle(self, path: str | PathLike[str] | None = None) -> Path:
         """Write logs, facts and settings, without secrets, to a new .tar.gz file."""
-        from kdeploy.operations import support_bundle
+        from kdeploy.features.diagnostics import support_bundle
 
         name = path or f"kdeploy-support-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.tar.gz"
-        return support_bundle.write(self._workspace(), Path(name))
+        return support_bundle.write(self._options(), Path(name))
 
     def versions(self) -> Versions:
         """kdeploy's version and, once there is a cluster, those of its API server and kubelets."""
@@ -37,6 +37,6 @@ class Diagnostics(ClusterBase):
         own = Versions(version("kdeploy"))
         if not self.files.state.exists():
             return own
-        from kdeploy.operations import status
+        from kdeploy.features.diagnostics import status
 
-        return status.versions(self._workspace(), own)
+        return status.versions(self._options(), own)

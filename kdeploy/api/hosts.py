@@ -7,8 +7,8 @@ from os import PathLike
 from pathlib import Path
 
 from kdeploy.api.base import ClusterBase
-from kdeploy.preflight.findings import CheckResult, skipped
-from kdeploy.results import Result
+from kdeploy.model.findings import CheckResult, skipped
+from kdeploy.model.results import Result
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ class Hosts(ClusterBase):
     def check(self, *, skip_checks: Iterable[str] = ()) -> CheckResult:
         """Examine every host, changing nothing. Findings are returned; the result's `require` raises them."""
         skip = skipped(skip_checks)
-        from kdeploy.operations import preflight
+        from kdeploy.engine import preflight
 
-        return preflight.check(self._workspace(), skip)
+        return preflight.check(self._options(), skip)
 
     def prepare(
         self,
@@ -47,39 +47,39 @@ class Hosts(ClusterBase):
     ) -> Preparation:
         """Install Docker and set up the hosts, as root or with sudo. Then check them."""
         skip = skipped(skip_checks)
-        from kdeploy.operations import prepare
+        from kdeploy.features.hosts import prepare
 
         result, commands = prepare.prepare(
-            self._workspace(), skip, dry_run=dry_run, firewall=firewall, repository=docker_repository
+            self._options(), skip, dry_run=dry_run, firewall=firewall, repository=docker_repository
         )
         return Preparation(result.steps, commands=commands)
 
     def list_images(self, *, upstream: bool = False) -> list[str]:
         """Every image that the cluster and its built-in add-ons run. `upstream` ignores the default registry."""
-        from kdeploy.operations import images
+        from kdeploy.features.airgap import images
 
-        workspace = self._workspace()
-        config = workspace.config.model_copy(update={"private_registries": ()} if upstream else {})
-        return list(images.needed(replace(workspace, config=config)))
+        options = self._options()
+        config = options.config.model_copy(update={"private_registries": ()} if upstream else {})
+        return list(images.needed(replace(options, config=config)))
 
     def save_images(
         self, path: str | PathLike[str], *, platforms: Sequence[str] = (), extra_images: Sequence[str] = ()
     ) -> SavedBundle:
         """Write a bundle straight from the registries, for linux/amd64 unless `platforms` are given."""
-        from kdeploy.operations import images
+        from kdeploy.features.airgap import images
 
-        return SavedBundle(Path(path), images.save(self._workspace(), Path(path), platforms, extra_images))
+        return SavedBundle(Path(path), images.save(self._options(), Path(path), platforms, extra_images))
 
     def load_images(self, bundle: str | PathLike[str]) -> Result:
         """Send each host the images of a bundle that it needs and lacks."""
-        from kdeploy.operations import images
+        from kdeploy.features.airgap import images
 
-        return images.send(self._workspace(Path(bundle)))
+        return images.load(self._options(Path(bundle)))
 
     @contextmanager
     def tunnel(self, *, port: int = 0, kubeconfig: str | PathLike[str] | None = None) -> Iterator[Tunnel]:
         """Offer the API on a loopback port, any free one by default, until the block ends."""
-        from kdeploy.operations.tunnel import tunnel
+        from kdeploy.features.maintenance.tunnel import tunnel
 
-        with tunnel(self._workspace(), port, Path(kubeconfig) if kubeconfig else None) as (server, path):
+        with tunnel(self._options(), port, Path(kubeconfig) if kubeconfig else None) as (server, path):
             yield Tunnel(server, path)

@@ -5,40 +5,40 @@ from os import PathLike
 from pathlib import Path
 
 from kdeploy.api.base import ClusterBase
+from kdeploy.model.results import Result
 from kdeploy.pki.reports import CertificateReport, SigningRequest
-from kdeploy.results import Result
 
 
 class Keys(ClusterBase):
     def certificates(self) -> list[CertificateReport]:
         """Every authority and certificate in the state. Contacts no host."""
-        from kdeploy.operations import certificates
+        from kdeploy.features.rotation import certificates
 
-        return certificates.listed(self._workspace())
+        return certificates.listed(self._options())
 
     def rotate_certificates(self, *services: str) -> Result:
         """Give the named services, or all of them, new keys and certificates."""
-        from kdeploy.operations import rotation
+        from kdeploy.features.rotation import rotate
 
-        return rotation.rotate_certificates(self._workspace(), services)
+        return rotate.rotate_certificates(self._options(), services)
 
     def rotate_authorities(self) -> Result:
         """Replace the authorities and every certificate. Afterwards, no earlier certificate is accepted."""
-        from kdeploy.operations import rotation
+        from kdeploy.features.rotation import rotate
 
-        return rotation.rotate_authorities(self._workspace())
+        return rotate.rotate_authorities(self._options())
 
     def rotate_encryption_key(self) -> Result:
         """Encrypt every Secret with a new key, and drop the old one."""
-        from kdeploy.operations import rotation
+        from kdeploy.features.rotation import rotate
 
-        return rotation.rotate_encryption_key(self._workspace())
+        return rotate.rotate_encryption_key(self._options())
 
     def generate_csrs(self, cert_dir: str | PathLike[str] | None = None) -> list[SigningRequest]:
         """Write a key and a signing request for each certificate, for an outside authority. Contacts no host."""
-        from kdeploy.operations import certificates
+        from kdeploy.features.rotation import certificates
 
-        return certificates.generate_requests(self._workspace(), Path(cert_dir or self.files.certificates))
+        return certificates.generate_requests(self._options(), Path(cert_dir or self.files.certificates))
 
     def get_kubeconfig(
         self,
@@ -49,6 +49,6 @@ class Keys(ClusterBase):
         path: str | PathLike[str] | None = None,
     ) -> Path:
         """Write the administrator's kubeconfig, or one for `user` that lasts `ttl` seconds (8 hours by default)."""
-        from kdeploy.operations import certificates
+        from kdeploy.features.rotation import certificates
 
-        return certificates.get_kubeconfig(self._workspace(), user, groups, ttl, Path(path) if path else None)
+        return certificates.get_kubeconfig(self._options(), user, groups, ttl, Path(path) if path else None)

@@ -5,9 +5,9 @@ from os import PathLike
 from pathlib import Path
 
 from kdeploy.api.base import ClusterBase
-from kdeploy.errors import InputError
-from kdeploy.preflight.findings import skipped
-from kdeploy.results import Result
+from kdeploy.model.findings import skipped
+from kdeploy.model.results import Result
+from kdeploy.support.errors import InputError
 
 
 class Lifecycle(ClusterBase):
@@ -19,9 +19,9 @@ class Lifecycle(ClusterBase):
         cert_dir: str | PathLike[str] | None = None,
     ) -> Result:
         """The steps that `up` would run. Takes no lock and changes nothing."""
-        from kdeploy.operations import converge
+        from kdeploy.features.converge import up
 
-        return converge.plan(self._workspace(bundle), cert_dir=self._cert_dir(custom_certs, cert_dir))
+        return up.plan(self._options(bundle), cert_dir=self._cert_dir(custom_certs, cert_dir))
 
     def up(
         self,
@@ -41,21 +41,20 @@ class Lifecycle(ClusterBase):
 
         `update_only` replaces no running etcd or control-plane container. `init` only writes a new state file.
         """
-        from kdeploy.operations import converge
+        from kdeploy.features.converge import up
+        from kdeploy.features.converge.consent import Consent
         from kdeploy.steps.context import DrainOptions
 
-        consent = converge.Consent(yes, remove, self._confirm)
-        skip = skipped(skip_checks)
-        return converge.up(
-            self._workspace(bundle),
-            consent,
+        request = up.Request(
+            Consent(yes, remove, self._confirm),
             DrainOptions(timeout=drain_timeout),
-            recover=recover_state,
-            skip_checks=skip,
+            recover_state=recover_state,
+            skip_checks=skipped(skip_checks),
             update_only=update_only,
             init=init,
             cert_dir=self._cert_dir(custom_certs, cert_dir),
         )
+        return up.up(self._options(bundle), request)
 
     def remove_node(
         self,
@@ -67,19 +66,19 @@ class Lifecycle(ClusterBase):
         drain_timeout: float | None = None,
     ) -> Result:
         """Take nodes, by name or address, out of the cluster and the file. `force` overrides a blocked drain."""
-        from kdeploy.operations.converge import Consent
-        from kdeploy.operations.remove_node import remove_nodes
+        from kdeploy.features.converge.consent import Consent
+        from kdeploy.features.nodes.remove_node import remove_nodes
         from kdeploy.steps.context import DrainOptions
 
         consent, drain = Consent(yes, confirm=self._confirm), DrainOptions(force, drain_timeout)
         edit = not keep_config and self._given is None
-        return remove_nodes(self._workspace(), names, consent, drain, dry_run=dry_run, edit=edit)
+        return remove_nodes(self._options(), names, consent, drain, dry_run=dry_run, edit=edit)
 
     def remove(self, *, yes: bool = False) -> Result:
         """Take the cluster down. Snapshots, images and users' volumes stay."""
-        from kdeploy.operations import teardown
+        from kdeploy.features.nodes import teardown
 
-        return teardown.remove(self._workspace(), yes=yes, confirm=self._confirm)
+        return teardown.remove(self._options(), yes=yes, confirm=self._confirm)
 
     def _cert_dir(self, custom_certs: bool, cert_dir: str | PathLike[str] | None) -> Path | None:
         if cert_dir and not custom_certs:

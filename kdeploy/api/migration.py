@@ -5,9 +5,9 @@ from os import PathLike
 from pathlib import Path
 
 from kdeploy.api.base import ClusterBase
-from kdeploy.errors import InputError
-from kdeploy.preflight.findings import skipped
-from kdeploy.reports import RkeImport
+from kdeploy.model.findings import skipped
+from kdeploy.model.reports import RkeImport
+from kdeploy.support.errors import InputError
 
 
 class Migration(ClusterBase):
@@ -23,9 +23,9 @@ class Migration(ClusterBase):
 
         `source` is RKE's state or one of its snapshots, by default NAME.rkestate. Raises TakeoverBlockedError.
         """
-        from kdeploy.operations.import_rke import import_rke
+        from kdeploy.features.takeover.import_rke import import_rke
 
         if source and from_cluster:
             raise InputError("RKE's state comes from a file or from the cluster", remedy="Give only one.")
         path = None if from_cluster else Path(source or self.files.rke_state)
-        return import_rke(self._workspace(), path, skipped(skip_checks), dry_run=dry_run)
+        return import_rke(self._options(), path, skipped(skip_checks), dry_run=dry_run)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kdeploy.catalogue import Release, releases
-from kdeploy.events import Listener, Notice
+from kdeploy.model.events import Listener, Notice
 
 if TYPE_CHECKING:
     from kdeploy.config import ClusterConfig, Problem
@@ -21,7 +21,7 @@ def schema() -> dict[str, Any]:
 def manifest_problems(config: "ClusterConfig") -> "list[Problem]":
     if not (config.addons or config.addons_include):
         return []
-    from kdeploy.addons import manifests
+    from kdeploy.desired.objects import manifests
 
     return list(manifests.offline_problems(config))
 

@@ -21,7 +21,7 @@ from kdeploy.cli import (
 )
 from kdeploy.cli.options import Format
 from kdeploy.cli.reporting import Report, verbosity
-from kdeploy.errors import InputError
+from kdeploy.support.errors import InputError
 
 # Rich's help costs a fifth of a second to import.
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)

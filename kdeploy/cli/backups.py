@@ -1,197 +1,132 @@
 """`etcd snapshot-save`, `snapshot-list`, `snapshot-download` and `snapshot-restore`, with RKE's flags."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from kdeploy.cli.driving import count_done, driving, report_steps
-from kdeploy.cli.keys import CertDir, CustomCerts
 from kdeploy.cli.options import (
-    DEFAULT_CONFIG,
-    AgentAuth,
+    AnyDocker,
     BundlePath,
-    ConfigPath,
-    Format,
+    CertDir,
+    CustomCerts,
     IgnoreDockerVersion,
-    LockTimeout,
-    Output,
     SkipChecks,
     Yes,
 )
-from kdeploy.cli.reporting import command
-from kdeploy.errors import InputError
-from kdeploy.snapshots import Snapshot
+from kdeploy.cli.reporting import command, table
+from kdeploy.cli.run import LockingRun, Run, count_done
+from kdeploy.model.reports import Snapshot
+from kdeploy.support.errors import InputError
 
 app = typer.Typer()
 
-S3 = Annotated[bool, typer.Option("--s3", help="Use the S3 flags in place of the cluster file's S3 block.")]
-Endpoint = Annotated[str | None, typer.Option("--s3-endpoint", help="By default s3.amazonaws.com.")]
-Authority = Annotated[Path | None, typer.Option("--s3-endpoint-ca", help="A PEM file with its authority.")]
-AccessKey = Annotated[str | None, typer.Option("--access-key", help="Without it, AWS_ACCESS_KEY_ID.")]
-SecretKey = Annotated[str | None, typer.Option("--secret-key", help="Without it, AWS_SECRET_ACCESS_KEY.")]
-Bucket = Annotated[str | None, typer.Option("--bucket-name", help="The bucket.")]
-Region = Annotated[str | None, typer.Option("--region", help="The bucket's region.")]
-Folder = Annotated[str | None, typer.Option("--folder", help="A folder inside the bucket.")]
-AnyDocker = Annotated[bool, typer.Option("--ignore-docker-version", hidden=True)]
+
+@dataclass
+class S3Flags:
+    s3: Annotated[
+        bool, typer.Option("--s3", help="Use the S3 flags in place of the cluster file's S3 block.")
+    ] = False
+    endpoint: Annotated[str | None, typer.Option("--s3-endpoint", help="By default s3.amazonaws.com.")] = None
+    custom_ca: Annotated[
+        Path | None, typer.Option("--s3-endpoint-ca", help="A PEM file with its authority.")
+    ] = None
+    access_key: Annotated[str | None, typer.Option(help="Without it, AWS_ACCESS_KEY_ID.")] = None
+    secret_key: Annotated[str | None, typer.Option(help="Without it, AWS_SECRET_ACCESS_KEY.")] = None
+    bucket_name: Annotated[str | None, typer.Option(help="The bucket.")] = None
+    region: Annotated[str | None, typer.Option(help="The bucket's region.")] = None
+    folder: Annotated[str | None, typer.Option(help="A folder inside the bucket.")] = None
+
+    def settings(self) -> dict[str, str | None] | None:
+        given = asdict(self) | {"custom_ca": _read_authority(self.custom_ca) if self.custom_ca else None}
+        if given.pop("s3"):
+            return given
+        if any(given.values()):
+            raise InputError(
+                "the S3 flags count only together with --s3", remedy="Add --s3, or leave them out."
+            )
+        return None
 
 
 @app.command("snapshot-save")
+@command
 def save(
+    run: LockingRun,
+    s3: S3Flags,
     name: Annotated[str | None, typer.Option(help="By default, manual- and the time.")] = None,
     download: Annotated[Path | None, typer.Option(help="Also copy it to this file or directory.")] = None,
-    s3: S3 = False,
-    endpoint: Endpoint = None,
-    authority: Authority = None,
-    access_key: AccessKey = None,
-    secret_key: SecretKey = None,
-    bucket: Bucket = None,
-    region: Region = None,
-    folder: Folder = None,
-    config: ConfigPath = DEFAULT_CONFIG,
     yes: Yes = False,
-    lock_timeout: LockTimeout = 0,
-    agent: AgentAuth = False,
     _any_docker: AnyDocker = False,
-    output: Output = Format.TEXT,
 ) -> None:
     """Take a snapshot, and keep it on every etcd host and in S3, if configured."""
-    with command(output) as report:
-        settings = _s3(s3, endpoint, authority, access_key, secret_key, bucket, region, folder)
-        with driving(config, agent=agent, lock_timeout=lock_timeout) as cluster:
-            snapshot = cluster.save_snapshot(name, s3=settings, download=download, replace=yes)
-        report.add(snapshot=_as_json(snapshot))
-        places = [*snapshot.places, *([str(snapshot.file)] if snapshot.file else [])]
-        report.say(f"Saved {snapshot.name} ({_size(snapshot)}) to {', '.join(places)}.")
+    snapshot = run.cluster.save_snapshot(name, s3=s3.settings(), download=download, replace=yes)
+    run.add(snapshot=_as_json(snapshot))
+    places = [*snapshot.places, *([str(snapshot.file)] if snapshot.file else [])]
+    run.say(f"Saved {snapshot.name} ({_size(snapshot)}) to {', '.join(places)}.")
 
 
 @app.command("snapshot-list")
-def list_snapshots(
-    s3: S3 = False,
-    endpoint: Endpoint = None,
-    authority: Authority = None,
-    access_key: AccessKey = None,
-    secret_key: SecretKey = None,
-    bucket: Bucket = None,
-    region: Region = None,
-    folder: Folder = None,
-    config: ConfigPath = DEFAULT_CONFIG,
-    agent: AgentAuth = False,
-    output: Output = Format.TEXT,
-) -> None:
+@command
+def list_snapshots(run: Run, s3: S3Flags) -> None:
     """List the snapshots on the hosts and in S3."""
-    with command(output) as report:
-        settings = _s3(s3, endpoint, authority, access_key, secret_key, bucket, region, folder)
-        with driving(config, agent=agent) as cluster:
-            snapshots = cluster.snapshots(s3=settings)
-        report.add(snapshots=[_as_json(snapshot) for snapshot in snapshots])
-        report.say(_table(snapshots) if snapshots else "There are no snapshots.")
+    snapshots = run.cluster.snapshots(s3=s3.settings())
+    run.add(snapshots=[_as_json(snapshot) for snapshot in snapshots])
+    run.say(_table(snapshots) if snapshots else "There are no snapshots.")
 
 
 @app.command("snapshot-download")
+@command
 def download_snapshot(
+    run: LockingRun,
+    s3: S3Flags,
     name: Annotated[str, typer.Option(help="As snapshot-list shows it.")],
     destination: Annotated[Path, typer.Option("--to", help="A file or a directory.")] = Path(),
-    s3: S3 = False,
-    endpoint: Endpoint = None,
-    authority: Authority = None,
-    access_key: AccessKey = None,
-    secret_key: SecretKey = None,
-    bucket: Bucket = None,
-    region: Region = None,
-    folder: Folder = None,
-    config: ConfigPath = DEFAULT_CONFIG,
-    lock_timeout: LockTimeout = 0,
-    agent: AgentAuth = False,
-    output: Output = Format.TEXT,
 ) -> None:
     """Copy a snapshot to this machine, and verify it."""
-    with command(output) as report:
-        settings = _s3(s3, endpoint, authority, access_key, secret_key, bucket, region, folder)
-        with driving(config, agent=agent, lock_timeout=lock_timeout) as cluster:
-            path = cluster.download_snapshot(name, destination, s3=settings)
-        report.add(file=path)
-        report.say(f"The snapshot is in {path}.")
+    path = run.cluster.download_snapshot(name, destination, s3=s3.settings())
+    run.add(file=path)
+    run.say(f"The snapshot is in {path}.")
 
 
 @app.command("snapshot-restore")
+@command
 def restore(
+    run: LockingRun,
+    s3: S3Flags,
     name: Annotated[str | None, typer.Option(help="As snapshot-list shows it.")] = None,
     file: Annotated[Path | None, typer.Option(help="A snapshot on this machine, in place of --name.")] = None,
     use_local_state: Annotated[
         bool, typer.Option("--use-local-state", help="Do not read the state inside the snapshot.")
     ] = False,
-    s3: S3 = False,
-    endpoint: Endpoint = None,
-    authority: Authority = None,
-    access_key: AccessKey = None,
-    secret_key: SecretKey = None,
-    bucket: Bucket = None,
-    region: Region = None,
-    folder: Folder = None,
-    config: ConfigPath = DEFAULT_CONFIG,
     yes: Yes = False,
-    lock_timeout: LockTimeout = 0,
-    agent: AgentAuth = False,
     custom_certs: CustomCerts = False,
     cert_dir: CertDir = None,
     bundle: BundlePath = None,
     skip: SkipChecks = None,
     any_docker: IgnoreDockerVersion = False,
-    output: Output = Format.TEXT,
 ) -> None:
     """Replace the cluster's data with a snapshot's, on the hosts that the cluster file lists."""
-    with command(output) as report:
-        settings = _s3(s3, endpoint, authority, access_key, secret_key, bucket, region, folder)
-        waived = [*(skip or ()), *(["docker-version"] if any_docker else [])]
-        if cert_dir and not custom_certs:
-            raise InputError(
-                "--cert-dir counts only together with --custom-certs", remedy="Add --custom-certs."
-            )
-        with driving(config, agent=agent, lock_timeout=lock_timeout) as cluster:
-            supplied = (cert_dir or cluster.files.certificates) if custom_certs else None
-            result = report_steps(
-                report,
-                lambda: cluster.restore_snapshot(
-                    name,
-                    file=file,
-                    s3=settings,
-                    use_local_state=use_local_state,
-                    cert_dir=supplied,
-                    bundle=bundle,
-                    skip_checks=waived,
-                    yes=yes,
-                ),
-            )
-        report.say(f"The data is restored, and the cluster is usable ({count_done(result)}).")
-        if lost := " ".join(result.failed_nodes):
-            report.say(f"Left out, as they did not answer: {lost}. Once they are back, run: kdeploy up")
-            report.say(f"If they are gone for good, run: kdeploy remove-node {lost}")
-
-
-def _s3(
-    wanted: bool,
-    endpoint: str | None,
-    authority: Path | None,
-    access_key: str | None,
-    secret_key: str | None,
-    bucket: str | None,
-    region: str | None,
-    folder: str | None,
-) -> dict[str, str | None] | None:
-    settings = {
-        "endpoint": endpoint,
-        "custom_ca": _read_authority(authority) if authority else None,
-        "access_key": access_key,
-        "secret_key": secret_key,
-        "bucket_name": bucket,
-        "region": region,
-        "folder": folder,
-    }
-    if any(settings.values()) and not wanted:
-        raise InputError("the S3 flags count only together with --s3", remedy="Add --s3, or leave them out.")
-    return settings if wanted else None
+    waived = [*(skip or ()), *(["docker-version"] if any_docker else [])]
+    if cert_dir and not custom_certs:
+        raise InputError("--cert-dir counts only together with --custom-certs", remedy="Add --custom-certs.")
+    supplied = (cert_dir or run.cluster.files.certificates) if custom_certs else None
+    result = run.steps(
+        lambda: run.cluster.restore_snapshot(
+            name,
+            file=file,
+            s3=s3.settings(),
+            use_local_state=use_local_state,
+            cert_dir=supplied,
+            bundle=bundle,
+            skip_checks=waived,
+            yes=yes,
+        ),
+    )
+    run.say(f"The data is restored, and the cluster is usable ({count_done(result)}).")
+    if lost := " ".join(result.failed_nodes):
+        run.say(f"Left out, as they did not answer: {lost}. Once they are back, run: kdeploy up")
+        run.say(f"If they are gone for good, run: kdeploy remove-node {lost}")
 
 
 def _read_authority(path: Path) -> str:
@@ -210,9 +145,5 @@ def _size(snapshot: Snapshot) -> str:
 
 
 def _table(snapshots: list[Snapshot]) -> str:
-    rows = [("NAME", "CREATED (UTC)", "SIZE", "WHERE")]
-    rows += [(s.name, f"{s.created:%Y-%m-%d %H:%M:%S}", _size(s), ", ".join(s.places)) for s in snapshots]
-    width = max(len(row[0]) for row in rows)
-    return "\n".join(
-        f"{name:{width}}  {created:19}  {size:>9}  {where}" for name, created, size, where in rows
-    )
+    rows = [(s.name, f"{s.created:%Y-%m-%d %H:%M:%S}", _size(s), ", ".join(s.places)) for s in snapshots]
+    return table([("NAME", "CREATED (UTC)", "SIZE", "WHERE"), *rows])

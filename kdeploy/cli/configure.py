@@ -10,76 +10,81 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from kdeploy.cli.options import DEFAULT_CONFIG, ConfigPath, Format, Output, Strict, Yes
+from kdeploy.cli.options import (
+    DEFAULT_CONFIG,
+    ConfigPath,
+    Strict,
+    Yes,
+)
 from kdeploy.cli.reporting import Report, command
-from kdeploy.errors import InputError, RefusedError
+from kdeploy.support.errors import InputError, RefusedError
 
 if TYPE_CHECKING:
     from kdeploy.config.starter import Draft
 
 
-def validate(
-    config: ConfigPath = DEFAULT_CONFIG, strict: Strict = False, output: Output = Format.TEXT
-) -> None:
+@command
+def validate(report: Report, config: ConfigPath = DEFAULT_CONFIG, strict: Strict = False) -> None:
     """Check the cluster file, without connecting to any host."""
-    with command(output) as report:
-        from kdeploy.api.offline import manifest_problems
-        from kdeploy.config import reader
+    from kdeploy.api.offline import manifest_problems
+    from kdeploy.config import reader
 
-        reading = reader.read(config, strict=strict, also=manifest_problems)
-        reading = reading.tolerating_absent_secrets().noting_end_of_life()
-        report.add(
-            nodes=[
-                {"name": node.name, "address": node.address, "roles": sorted(node.roles)}
-                for node in reading.nodes
-            ],
-            problems=[problem.to_json() for problem in reading.problems],
-        )
-        reader.require_file(config)
-        warnings = [problem for problem in reading.problems if problem.level == "warning"]
-        for problem in warnings:
-            report.note(f"Warning: {problem.describe(config)}")
-        if reading.errors:
-            lines = [problem.describe(config) for problem in reading.errors]
-            raise InputError("\n".join(lines), code="bad_config")
-        report.say(
-            f"{config} is valid: {_count(len(reading.nodes), 'node')}, {_count(len(warnings), 'warning')}."
-        )
+    reading = reader.read(config, strict=strict, also=manifest_problems)
+    reading = reading.tolerating_absent_secrets().noting_end_of_life()
+    report.add(
+        nodes=[
+            {"name": node.name, "address": node.address, "roles": sorted(node.roles)}
+            for node in reading.nodes
+        ],
+        problems=[problem.to_json() for problem in reading.problems],
+    )
+    reader.require_file(config)
+    warnings = [problem for problem in reading.problems if problem.level == "warning"]
+    for problem in warnings:
+        report.note(f"Warning: {problem.describe(config)}")
+    if reading.errors:
+        lines = [problem.describe(config) for problem in reading.errors]
+        raise InputError("\n".join(lines), code="bad_config")
+    report.say(
+        f"{config} is valid: {_count(len(reading.nodes), 'node')}, {_count(len(warnings), 'warning')}."
+    )
 
 
 def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def schema(output: Output = Format.TEXT) -> None:
+@command
+def schema(report: Report) -> None:
     """Print the cluster file's JSON Schema, for editors and linters."""
-    with command(output) as report:
-        from kdeploy.config.schema import json_schema
+    from kdeploy.config.schema import json_schema
 
-        document = json_schema()
-        report.add(schema=document)
-        report.say(json.dumps(document, indent=2))
+    document = json_schema()
+    report.add(schema=document)
+    report.say(json.dumps(document, indent=2))
 
 
-def versions(output: Output = Format.TEXT) -> None:
+@command
+def versions(report: Report) -> None:
     """List the Kubernetes versions that kdeploy installs."""
-    with command(output) as report:
-        from kdeploy import catalogue
+    from kdeploy import catalogue
 
-        releases = catalogue.releases()
-        report.add(versions=[asdict(release) for release in releases])
-        report.say(f"{'MINOR':<16}{'INSTALLS':<10}{'END OF LIFE':<20}HAS RUN")
-        for release in releases:
-            minor = release.minor + (" (default)" if release.default else "")
-            end = release.end_of_life + (" (ended)" if release.has_ended(date.today()) else "")
-            report.say(f"{minor:<16}{release.version:<10}{end:<20}{', '.join(release.tested) or 'no'}")
+    releases = catalogue.releases()
+    report.add(versions=[asdict(release) for release in releases])
+    report.say(f"{'MINOR':<16}{'INSTALLS':<10}{'END OF LIFE':<20}HAS RUN")
+    for release in releases:
+        minor = release.minor + (" (default)" if release.default else "")
+        end = release.end_of_life + (" (ended)" if release.has_ended(date.today()) else "")
+        report.say(f"{minor:<16}{release.version:<10}{end:<20}{', '.join(release.tested) or 'no'}")
 
 
 def _option(*names: str, help: str, metavar: str | None = None) -> Any:
     return typer.Option(*names, help=help, metavar=metavar, show_default=False)
 
 
+@command
 def init(
+    report: Report,
     config: ConfigPath = DEFAULT_CONFIG,
     name: Annotated[Path | None, _option("--name", "-n", help="The same as --config.")] = None,
     node: Annotated[
@@ -108,46 +113,44 @@ def init(
     system_images: Annotated[bool, _option("--system-images", "-s", help="Print the images.")] = False,
     every_version: Annotated[bool, _option("--all", "-a", help="With -l or -s: every minor.")] = False,
     yes: Yes = False,
-    output: Output = Format.TEXT,
 ) -> None:
     """Write a cluster file: from flags, from an Ansible inventory, or by asking."""
-    with command(output) as report:
-        if list_version or system_images:
-            _list_catalogue(report, version, every_version, system_images)
-            return
-        if every_version:
-            raise InputError("--all needs --list-version or --system-images")
-        if sum(map(bool, (node, from_inventory, empty))) > 1:
-            raise InputError("--node, --from-inventory and --empty exclude each other", remedy="Give one.")
+    if list_version or system_images:
+        _list_catalogue(report, version, every_version, system_images)
+        return
+    if every_version:
+        raise InputError("--all needs --list-version or --system-images")
+    if sum(map(bool, (node, from_inventory, empty))) > 1:
+        raise InputError("--node, --from-inventory and --empty exclude each other", remedy="Give one.")
 
-        from kdeploy.config import starter
+    from kdeploy.config import starter
 
-        path = name or config
-        if not print_only:
-            _confirm_overwrite(path, yes, from_inventory)
-        settings = {
-            "cluster_name": cluster_name,
-            "kubernetes_version": version,
-            "api_endpoint": api_endpoint,
-            "ssh_key_path": ssh_key_path,
-            "ssh_agent_auth": ssh_agent_auth,
-            "bastion_host": bastion and starter.parse_login(bastion),
-            "network.plugin": network,
-        }
-        draft = _draft(node, from_inventory, empty, user, {k: v for k, v in settings.items() if v})
-        text, problems = (starter.render_draft(draft), []) if empty else starter.finish(draft, path.parent)
-        for note in draft.notes:
-            report.note(f"Note: {note}")
-        for problem in problems:
-            report.note(f"Warning: {problem.describe(path)}")
-        report.add(notes=draft.notes, problems=[problem.to_json() for problem in problems])
-        if print_only:
-            report.add(text=text)
-            report.say(text.rstrip("\n"))
-        else:
-            starter.write(path, text)
-            report.add(config=str(path))
-            report.say(f"Wrote {path}. {'Fill it in' if empty else 'Look it over'}, then run `kdeploy up`.")
+    path = name or config
+    if not print_only:
+        _confirm_overwrite(path, yes, from_inventory)
+    settings = {
+        "cluster_name": cluster_name,
+        "kubernetes_version": version,
+        "api_endpoint": api_endpoint,
+        "ssh_key_path": ssh_key_path,
+        "ssh_agent_auth": ssh_agent_auth,
+        "bastion_host": bastion and starter.parse_login(bastion),
+        "network.plugin": network,
+    }
+    draft = _draft(node, from_inventory, empty, user, {k: v for k, v in settings.items() if v})
+    text, problems = (starter.render_draft(draft), []) if empty else starter.finish(draft, path.parent)
+    for note in draft.notes:
+        report.note(f"Note: {note}")
+    for problem in problems:
+        report.note(f"Warning: {problem.describe(path)}")
+    report.add(notes=draft.notes, problems=[problem.to_json() for problem in problems])
+    if print_only:
+        report.add(text=text)
+        report.say(text.rstrip("\n"))
+    else:
+        starter.write(path, text)
+        report.add(config=str(path))
+        report.say(f"Wrote {path}. {'Fill it in' if empty else 'Look it over'}, then run `kdeploy up`.")
 
 
 def _list_catalogue(report: Report, version: str | None, every_version: bool, images: bool) -> None:

@@ -6,8 +6,8 @@ import sys
 import traceback
 from importlib.metadata import version
 
-from kdeploy.errors import KdeployError
-from kdeploy.redaction import Redactor
+from kdeploy.support.errors import KdeployError
+from kdeploy.support.redaction import Redactor
 
 _log = logging.getLogger("kdeploy")
 _redact = Redactor()

@@ -8,82 +8,70 @@ from typing import Annotated
 import typer
 
 from kdeploy.api.diagnostics import PATIENCE
-from kdeploy.cli.driving import driving
-from kdeploy.cli.options import DEFAULT_CONFIG, AgentAuth, ConfigPath, Format, Output, seconds
+from kdeploy.cli.options import seconds
 from kdeploy.cli.reporting import command, table
-from kdeploy.errors import KdeployError
-from kdeploy.reports import HEALTHY, ClusterStatus, Dated, EtcdStatus, Finding, NodeStatus
+from kdeploy.cli.run import Run
+from kdeploy.model.reports import HEALTHY, ClusterStatus, Dated, EtcdStatus, Finding, NodeStatus
+from kdeploy.support.errors import KdeployError
 
 app = typer.Typer()
 
 
 @app.command()
-def status(
-    config: ConfigPath = DEFAULT_CONFIG, agent: AgentAuth = False, output: Output = Format.TEXT
-) -> None:
+@command
+def status(run: Run) -> None:
     """Show the health of nodes, etcd and add-ons. Exits 1 if something is unhealthy."""
-    with command(output) as report:
-        with driving(config, agent=agent) as cluster:
-            found = cluster.status()
-        report.add(healthy=found.healthy, **asdict(found))
-        report.say("\n".join(_status_lines(found)))
-        _fail_on(
-            found.problems,
-            "unhealthy",
-            "`kdeploy up` mends components, etcd and add-ons. For the rest, see docs/troubleshooting.md.",
-        )
+    found = run.cluster.status()
+    run.add(healthy=found.healthy, **asdict(found))
+    run.say("\n".join(_status_lines(found)))
+    _fail_on(
+        found.problems,
+        "unhealthy",
+        "`kdeploy up` mends components, etcd and add-ons. For the rest, see docs/troubleshooting.md.",
+    )
 
 
 @app.command()
+@command
 def verify(
-    config: ConfigPath = DEFAULT_CONFIG,
+    run: Run,
     timeout: Annotated[
         float, typer.Option(parser=seconds, metavar="SECONDS", help="How long each check may take to pass.")
     ] = PATIENCE,
-    agent: AgentAuth = False,
-    output: Output = Format.TEXT,
 ) -> None:
     """Prove that pods, their network, DNS, logs, exec and ingress work."""
-    with command(output) as report:
-        with driving(config, agent=agent) as cluster:
-            found = cluster.verify(timeout=timeout)
-        report.add(**asdict(found))
-        report.say(table([(check.name, check.outcome, check.detail) for check in found.checks]))
-        _fail_on(
-            found.problems, "verify_failed", "See docs/troubleshooting.md, or raise --timeout on slow hosts."
-        )
+    found = run.cluster.verify(timeout=timeout)
+    run.add(**asdict(found))
+    run.say(table([(check.name, check.outcome, check.detail) for check in found.checks]))
+    _fail_on(
+        found.problems, "verify_failed", "See docs/troubleshooting.md, or raise --timeout on slow hosts."
+    )
 
 
 @app.command()
+@command
 def support_bundle(
+    run: Run,
     file: Annotated[
         Path | None, typer.Argument(help="The .tar.gz file to write.", show_default=False)
     ] = None,
-    config: ConfigPath = DEFAULT_CONFIG,
-    agent: AgentAuth = False,
-    output: Output = Format.TEXT,
 ) -> None:
     """Collect logs, facts and settings in one archive, with secrets removed."""
-    with command(output) as report, driving(config, agent=agent) as cluster:
-        path = cluster.support_bundle(file)
-        report.add(path=path.absolute())
-        report.say(
-            f"Wrote {path}. It holds host names and addresses, so look through it before you share it."
-        )
+    path = run.cluster.support_bundle(file)
+    run.add(path=path.absolute())
+    run.say(f"Wrote {path}. It holds host names and addresses, so look through it before you share it.")
 
 
 @app.command()
-def version(
-    config: ConfigPath = DEFAULT_CONFIG, agent: AgentAuth = False, output: Output = Format.TEXT
-) -> None:
+@command
+def version(run: Run) -> None:
     """Show the versions of kdeploy, the API server and the kubelets."""
-    with command(output) as report, driving(config, agent=agent) as cluster:
-        found = cluster.versions()
-        report.add(**asdict(found))
-        report.say(f"kdeploy {found.kdeploy}")
-        report.say(f"Server Version: {found.server or f'none, as there is no {cluster.files.state}'}")
-        for name, text in found.kubelets.items():
-            report.say(f"kubelet on {name}: {text}")
+    found = run.cluster.versions()
+    run.add(**asdict(found))
+    run.say(f"kdeploy {found.kdeploy}")
+    run.say(f"Server Version: {found.server or f'none, as there is no {run.cluster.files.state}'}")
+    for name, text in found.kubelets.items():
+        run.say(f"kubelet on {name}: {text}")
 
 
 def _fail_on(problems: Sequence[Finding], code: str, remedy: str) -> None:

@@ -3,14 +3,17 @@
 import os
 import shlex
 import signal
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kdeploy.cli.options import Format, Output
+from kdeploy.cli.cluster import say_ready
 from kdeploy.cli.reporting import Report, command
-from kdeploy.errors import InputError
+from kdeploy.cli.run import Run
+from kdeploy.support.errors import InputError
 
 if TYPE_CHECKING:
     from kdeploy.lab import Lab
@@ -27,34 +30,38 @@ Defaults = Annotated[bool, typer.Option("--defaults", help="Use kdeploy's defaul
 Name = Annotated[str, typer.Argument(help="A host, such as n1.")]
 
 
-def _lab(directory: Path, report: Report) -> "Lab":
-    from kdeploy.lab import Lab
+@dataclass
+class LabRun(Report):
+    directory: Directory = DEFAULT_DIRECTORY
 
-    return Lab(directory, report.note)
+    @cached_property
+    def lab(self) -> "Lab":
+        from kdeploy.lab import Lab
+
+        return Lab(self.directory, self.note)
 
 
 @app.command()
+@command
 def build(
+    run: LabRun,
     kubernetes: Kubernetes = None,
     preload: Annotated[
         bool, typer.Option("--preload", help="Also prepare disks for `up --preload`.")
     ] = False,
     images: Images = None,
     defaults: Defaults = False,
-    directory: Directory = DEFAULT_DIRECTORY,
-    output: Output = Format.TEXT,
 ) -> None:
     """Build the host image and the container images. Nothing else downloads."""
-    with command(output) as report:
-        built = _lab(directory, report).build(
-            kubernetes, preload=preload, image_folder=images, defaults=defaults
-        )
-        report.add(kubernetes=str(built.version), images=built.images)
-        report.say(f"The lab is built for Kubernetes {built.version}.")
+    built = run.lab.build(kubernetes, preload=preload, image_folder=images, defaults=defaults)
+    run.add(kubernetes=str(built.version), images=built.images)
+    run.say(f"The lab is built for Kubernetes {built.version}.")
 
 
 @app.command()
+@command
 def up(
+    run: LabRun,
     nodes: Annotated[int | None, typer.Option(help="Hosts with every role; 3 by default.")] = None,
     workers: Annotated[int | None, typer.Option(help="Further hosts that are only workers.")] = None,
     spare: Annotated[int | None, typer.Option(help="Further hosts, left out of cluster.yml.")] = None,
@@ -67,109 +74,102 @@ def up(
     ] = False,
     images: Images = None,
     defaults: Defaults = False,
-    directory: Directory = DEFAULT_DIRECTORY,
-    output: Output = Format.TEXT,
 ) -> None:
-    """Boot hosts, write a cluster.yml for them and deploy it."""
-    with command(output) as report:
-        from kdeploy.lab import Layout
+    """Boot hosts, write a run.cluster.yml for them and deploy it."""
+    from kdeploy.lab import Layout
 
-        if as_rke and no_deploy:
-            raise InputError(
-                "--as-rke builds a cluster, and --no-deploy asks for none",
-                remedy="Leave out --no-deploy: --as-rke never runs `kdeploy up`.",
-            )
-        if as_rke and (images or defaults):
-            raise InputError(
-                "--as-rke uses only the lab's own images", remedy="Leave out --images and --defaults."
-            )
-        counts = {"nodes": nodes, "workers": workers, "spare": spare, "bare": bare}
-        given = {name: count for name, count in counts.items() if count is not None}
-        lab = _lab(directory, report)
-        layout = Layout(**given) if given else None
-        if as_rke:
-            lab.up_as_rke(layout, kubernetes, preload=preload)
-        else:
-            from kdeploy.addons import manifests
+    if as_rke and no_deploy:
+        raise InputError(
+            "--as-rke builds a cluster, and --no-deploy asks for none",
+            remedy="Leave out --no-deploy: --as-rke never runs `kdeploy up`.",
+        )
+    if as_rke and (images or defaults):
+        raise InputError(
+            "--as-rke uses only the lab's own images", remedy="Leave out --images and --defaults."
+        )
+    counts = {"nodes": nodes, "workers": workers, "spare": spare, "bare": bare}
+    given = {name: count for name, count in counts.items() if count is not None}
+    lab = run.lab
+    layout = Layout(**given) if given else None
+    if as_rke:
+        lab.up_as_rke(layout, kubernetes, preload=preload)
+    else:
+        from kdeploy.desired.objects import manifests
 
-            built = lab.up(layout, kubernetes, preload=preload, image_folder=images, defaults=defaults)
-            for path in built.manifests:
-                manifests.remember(path.read_bytes())
-        hosts = {name: {"address": host.address} for name, host in lab.hosts.items()}
-        report.add(config=lab.config_path, kubectl=lab.kubectl_path, hosts=hosts)
-        config = f"--config {shlex.quote(str(lab.config_path))}"
-        if as_rke:
-            report.say(
-                "The cluster is up, as RKE leaves one. Take it over with:\n"
-                f"  kdeploy import-rke {config}\n  kdeploy up {config}"
-            )
-            return
-        if no_deploy:
-            report.say(f"The hosts are up. Deploy with:\n  kdeploy up {config}")
-            return
-        from kdeploy.cli.cluster import run_up
-
-        run_up(report, lab.config_path)
-        kubectl = shlex.join(map(str, [lab.kubectl_path, "--kubeconfig", lab.kubeconfig_path]))
-        report.say(f"The lab is up. As root, try:\n  {kubectl} get nodes")
+        built = lab.up(layout, kubernetes, preload=preload, image_folder=images, defaults=defaults)
+        for path in built.manifests:
+            manifests.remember(path.read_bytes())
+    hosts = {name: {"address": host.address} for name, host in lab.hosts.items()}
+    run.add(config=lab.config_path, kubectl=lab.kubectl_path, hosts=hosts)
+    config = f"--config {shlex.quote(str(lab.config_path))}"
+    if as_rke:
+        run.say(
+            "The cluster is up, as RKE leaves one. Take it over with:\n"
+            f"  kdeploy import-rke {config}\n  kdeploy up {config}"
+        )
+        return
+    if no_deploy:
+        run.say(f"The hosts are up. Deploy with:\n  kdeploy up {config}")
+        return
+    deploying = Run(run.output, lab.config_path)
+    deploying.keys = run.keys
+    say_ready(run, deploying.steps(deploying.cluster.up))
+    kubectl = shlex.join(map(str, [lab.kubectl_path, "--kubeconfig", lab.kubeconfig_path]))
+    run.say(f"The lab is up. As root, try:\n  {kubectl} get nodes")
 
 
 @app.command()
+@command
 def ssh(
+    run: LabRun,
     name: Name,
     words: Annotated[
         list[str] | None, typer.Argument(metavar="-- COMMAND", help="A shell by default.")
     ] = None,
-    directory: Directory = DEFAULT_DIRECTORY,
 ) -> None:
     """Run a command as root on a host, even one whose cable is cut. A single word is a shell script."""
-    with command(Format.TEXT) as report:
-        words = words or ["exec bash"]
-        arguments = (
-            _lab(directory, report)
-            .host(name)
-            .command(*(["bash", "-c", *words] if len(words) == 1 else words))
-        )
-        # Python ignores SIGPIPE, and the command would inherit that.
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-        os.execvp(arguments[0], arguments)
+    words = words or ["exec bash"]
+    arguments = run.lab.host(name).command(*(["bash", "-c", *words] if len(words) == 1 else words))
+    # Python ignores SIGPIPE, and the command would inherit that.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.execvp(arguments[0], arguments)
 
 
 @app.command()
-def stop(name: Name, directory: Directory = DEFAULT_DIRECTORY, output: Output = Format.TEXT) -> None:
+@command
+def stop(run: LabRun, name: Name) -> None:
     """Cut a host's power."""
-    with command(output) as report:
-        _lab(directory, report).stop(name)
-        report.say(f"{name} is off.")
+    run.lab.stop(name)
+    run.say(f"{name} is off.")
 
 
 @app.command()
-def start(name: Name, directory: Directory = DEFAULT_DIRECTORY, output: Output = Format.TEXT) -> None:
+@command
+def start(run: LabRun, name: Name) -> None:
     """Boot a host from cold."""
-    with command(output) as report:
-        _lab(directory, report).start(name)
-        report.say(f"{name} is up.")
+    run.lab.start(name)
+    run.say(f"{name} is up.")
 
 
 @app.command()
-def cut(name: Name, directory: Directory = DEFAULT_DIRECTORY, output: Output = Format.TEXT) -> None:
+@command
+def cut(run: LabRun, name: Name) -> None:
     """Pull a host's network cable."""
-    with command(output) as report:
-        _lab(directory, report).cut(name)
-        report.say(f"{name} is unplugged.")
+    run.lab.cut(name)
+    run.say(f"{name} is unplugged.")
 
 
 @app.command()
-def heal(name: Name, directory: Directory = DEFAULT_DIRECTORY, output: Output = Format.TEXT) -> None:
+@command
+def heal(run: LabRun, name: Name) -> None:
     """Plug a host's network cable back in."""
-    with command(output) as report:
-        _lab(directory, report).heal(name)
-        report.say(f"{name} is plugged in.")
+    run.lab.heal(name)
+    run.say(f"{name} is plugged in.")
 
 
 @app.command()
-def down(directory: Directory = DEFAULT_DIRECTORY, output: Output = Format.TEXT) -> None:
+@command
+def down(run: LabRun) -> None:
     """Remove the hosts, their disks and the lab's files."""
-    with command(output) as report:
-        _lab(directory, report).down()
-        report.say("The lab is down.")
+    run.lab.down()
+    run.say("The lab is down.")

@@ -55,3 +55,13 @@ DrainTimeout = Annotated[
         "--drain-timeout", parser=seconds, metavar="SECONDS", help="How long pods may take to leave."
     ),
 ]
+CertDir = Annotated[
+    Path | None,
+    typer.Option("--cert-dir", help="The folder of requests and certificates; NAME_certs for NAME.yml."),
+]
+CustomCerts = Annotated[
+    bool,
+    typer.Option("--custom-certs", help="Use the certificates of an outside authority, from --cert-dir."),
+]
+# RKE's scripts pass it everywhere, also to commands that do not look at Docker's version.
+AnyDocker = Annotated[bool, typer.Option("--ignore-docker-version", hidden=True)]

@@ -9,8 +9,8 @@ import typer
 
 from kdeploy.cli.options import Format
 from kdeploy.cli.reporting import log_json, verbosity
-from kdeploy.events import Event, Notice, Planned, StepFinished, StepStarted, Waiting
-from kdeploy.results import Status, StepReport
+from kdeploy.model.events import Event, Notice, Planned, StepFinished, StepStarted, Waiting
+from kdeploy.model.results import Status, StepReport
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID

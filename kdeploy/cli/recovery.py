@@ -4,67 +4,58 @@ from typing import Annotated
 
 import typer
 
-from kdeploy.cli.driving import count_done, driving, report_steps
-from kdeploy.cli.options import DEFAULT_CONFIG, AgentAuth, ConfigPath, Format, LockTimeout, Output, Yes
+from kdeploy.cli.options import (
+    Yes,
+)
 from kdeploy.cli.reporting import command
+from kdeploy.cli.run import LockingRun, Run, count_done
 
 
-def state_recover(
-    config: ConfigPath = DEFAULT_CONFIG,
-    lock_timeout: LockTimeout = 0,
-    agent: AgentAuth = False,
-    output: Output = Format.TEXT,
-) -> None:
+@command
+def state_recover(run: LockingRun) -> None:
     """Fetch the state file from the control-plane hosts, and write the kubeconfig."""
-    with command(output) as report, driving(config, agent=agent, lock_timeout=lock_timeout) as cluster:
-        path = cluster.recover_state()
-        report.add(state=path.absolute(), kubeconfig=cluster.files.kubeconfig.absolute())
-        report.say(f"The state is in {path}.")
+    recover_state(run)
 
 
-def state_unlock(
-    config: ConfigPath = DEFAULT_CONFIG,
-    _yes: Yes = False,
-    agent: AgentAuth = False,
-    output: Output = Format.TEXT,
-) -> None:
+def recover_state(run: Run) -> None:
+    path = run.cluster.recover_state()
+    run.add(state=path.absolute(), kubeconfig=run.cluster.files.kubeconfig.absolute())
+    run.say(f"The state is in {path}.")
+
+
+@command
+def state_unlock(run: Run, _yes: Yes = False) -> None:
     """Clear the lock of a run that is gone."""
-    with command(output) as report, driving(config, agent=agent) as cluster:
-        holders = cluster.unlock()
-        report.add(holders=holders)
-        report.say(f"Cleared the lock of {'; '.join(holders)}." if holders else "The cluster was not locked.")
+    holders = run.cluster.unlock()
+    run.add(holders=holders)
+    run.say(f"Cleared the lock of {'; '.join(holders)}." if holders else "The cluster was not locked.")
 
 
+@command
 def etcd_recover(
+    run: LockingRun,
     survivor: Annotated[str, typer.Option("--from", metavar="NAME", help="The member whose data to keep.")],
-    config: ConfigPath = DEFAULT_CONFIG,
     yes: Yes = False,
-    lock_timeout: LockTimeout = 0,
-    agent: AgentAuth = False,
-    output: Output = Format.TEXT,
 ) -> None:
     """Rebuild etcd from one member's current data, after its quorum is lost."""
-    with command(output) as report:
-        with driving(config, agent=agent, lock_timeout=lock_timeout, ask=not yes) as cluster:
-            result = report_steps(report, lambda: cluster.recover_etcd(survivor))
-        report.say(f"etcd has a quorum again ({count_done(result)}).")
-        if lost := " ".join(result.failed_nodes):
-            report.say(f"Left out, as they did not answer: {lost}.")
-            report.say(f"If they are gone for good, run: kdeploy remove-node {lost}")
+    run.may_ask &= not yes
+    result = run.steps(lambda: run.cluster.recover_etcd(survivor))
+    run.say(f"etcd has a quorum again ({count_done(result)}).")
+    if lost := " ".join(result.failed_nodes):
+        run.say(f"Left out, as they did not answer: {lost}.")
+        run.say(f"If they are gone for good, run: kdeploy remove-node {lost}")
 
 
+@command
 def trust(
+    run: Run,
     name: Annotated[str, typer.Argument(help="A node's name or address, or `bastion`.")],
     fingerprint: Annotated[
         str | None, typer.Option(help="Accept only the key with this SHA256 fingerprint.")
     ] = None,
-    config: ConfigPath = DEFAULT_CONFIG,
     _yes: Yes = False,
-    agent: AgentAuth = False,
-    output: Output = Format.TEXT,
 ) -> None:
     """Accept the host key of a rebuilt host."""
-    with command(output) as report, driving(config, agent=agent) as cluster:
-        accepted = cluster.trust(name, fingerprint=fingerprint)
-        report.add(fingerprint=accepted)
-        report.say(f"{name} is now known by the key {accepted}.")
+    accepted = run.cluster.trust(name, fingerprint=fingerprint)
+    run.add(fingerprint=accepted)
+    run.say(f"{name} is now known by the key {accepted}.")

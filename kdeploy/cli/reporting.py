@@ -3,15 +3,19 @@
 import errno
 import json
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from datetime import UTC, datetime
+from functools import wraps
+from inspect import Signature, signature
+from itertools import chain
+from typing import cast
 
 import typer
 
-from kdeploy.cli.options import Format
-from kdeploy.errors import InterruptedRunError, KdeployError
+from kdeploy.cli.options import Format, Output
+from kdeploy.support.errors import InterruptedRunError, KdeployError
 
 # A failed write names no file.
 _OF_THIS_MACHINE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO, errno.EMFILE)
@@ -41,9 +45,11 @@ def log_json(event: str, **keys: object) -> None:
     typer.echo(json.dumps({"time": time, "event": event, **keys}), err=True)
 
 
+@dataclass
 class Report:
-    def __init__(self, output: Format) -> None:
-        self.output = output
+    output: Output = Format.TEXT
+
+    def __post_init__(self) -> None:
         self.keys: dict[str, object] = {}
         self.exit_code = 0
 
@@ -76,9 +82,35 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Reports what the function does to its first parameter, a `Report`. A dataclass stands for a flag per field."""
+    parameters = signature(function).parameters.values()
+    groups = {p.name: signature(p.annotation).parameters for p in parameters if _is_group(p.annotation)}
+
+    @wraps(function)
+    def invoke(**values: object) -> None:
+        arguments = [
+            p.annotation(*map(values.get, groups[p.name])) if p.name in groups else values[p.name]
+            for p in parameters
+        ]
+        with _reported(cast(Report, arguments[0])):
+            function(*arguments)
+
+    own = [p for p in parameters if p.name not in groups]
+    flags = [
+        p.replace(kind=p.KEYWORD_ONLY) for p in chain(own, *(group.values() for group in groups.values()))
+    ]
+    vars(invoke).update(__signature__=Signature(flags))
+    invoke.__annotations__ = {flag.name: flag.annotation for flag in flags}
+    return invoke
+
+
+def _is_group(annotation: object) -> bool:
+    return isinstance(annotation, type) and is_dataclass(annotation)
+
+
 @contextmanager
-def command(output: Format) -> Iterator[Report]:
-    report = Report(output)
+def _reported(report: Report) -> Iterator[None]:
     error = None
     if verbosity.debug:
         from kdeploy.cli import debugging
@@ -90,7 +122,7 @@ def command(output: Format) -> Iterator[Report]:
         if number and not (name == "SIGHUP" and signal.getsignal(number) is signal.SIG_IGN):
             signal.signal(number, signal.default_int_handler)
     try:
-        yield report
+        yield
     except typer.Exit:
         raise
     except (Exception, KeyboardInterrupt) as caught:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from kdeploy.cli.progress import CLUSTER
 from kdeploy.cli.reporting import Report, table
-from kdeploy.errors import KdeployError
-from kdeploy.events import Event, Planned
-from kdeploy.results import Result
+from kdeploy.model.events import Event, Planned
+from kdeploy.model.results import Result
+from kdeploy.support.errors import KdeployError
 
 BEFORE_STEPS = "connect, observe, check and plan"
 AFTER_STEPS = "wait until usable, and disconnect"

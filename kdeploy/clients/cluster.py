@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from kdeploy import catalogue, parallel
+from kdeploy import catalogue
 from kdeploy.clients.etcd import EtcdClient
 from kdeploy.clients.host import Host
 from kdeploy.clients.https import HttpClient, TlsIdentity
@@ -10,8 +10,9 @@ from kdeploy.clients.kubernetes import KubernetesClient
 from kdeploy.config.syntax import ip_or_none
 from kdeploy.desired import layout
 from kdeploy.desired.model import Probe
-from kdeploy.errors import TransientError
 from kdeploy.state.model import State
+from kdeploy.support import parallel
+from kdeploy.support.errors import TransientError
 
 
 class ClusterClients:

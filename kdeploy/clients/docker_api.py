@@ -15,9 +15,10 @@ from docker import errors as sdk_errors
 from docker.utils import version_lt
 
 from kdeploy.clients.ssh import SshConnection, StreamClosedError, StreamTimeoutError
-from kdeploy.clients.ssh.dial_stdio import DialStdioAdapter, RelayEndedError, TunnelledClient
-from kdeploy.errors import KdeployError, RateLimitedError, TransientError
-from kdeploy.image_reference import ImageReference
+from kdeploy.clients.ssh.dial_stdio import DialStdioAdapter, RelayEndedError
+from kdeploy.clients.ssh.internals import TunnelledClient
+from kdeploy.support.errors import KdeployError, RateLimitedError, TransientError
+from kdeploy.support.image_reference import ImageReference
 
 NEWEST_API = "1.44"
 """Docker 25's version, and the oldest that Docker 29.0 accepts."""

@@ -6,8 +6,8 @@ from typing import Any
 
 from kdeploy.clients.https import HttpClient
 from kdeploy.desired.layout import ETCD_HEALTH
-from kdeploy.errors import KdeployError, TransientError
-from kdeploy.observed import Alarm
+from kdeploy.model.observed import Alarm
+from kdeploy.support.errors import KdeployError, TransientError
 
 _NOT_YET = (
     "unhealthy cluster",

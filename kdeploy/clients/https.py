@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives import serialization
 from kdeploy.clients.ssh import SshConnection, Stream, StreamClosedError, StreamTimeoutError
 from kdeploy.clients.ssh.http_pool import HttpPool, Limit, Pipe
 from kdeploy.clients.ssh.target import endpoint
-from kdeploy.errors import KdeployError, TransientError
+from kdeploy.support.errors import KdeployError, TransientError
 
 # The default `concurrency`: that many threads ask one API server about their nodes.
 _IDLE_CONNECTIONS = 32

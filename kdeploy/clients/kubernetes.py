@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote
 
 from kdeploy.clients.https import HttpClient, Response
-from kdeploy.errors import KdeployError, TransientError
+from kdeploy.support.errors import KdeployError, TransientError
 
 Json = dict[str, Any]
 FIELD_MANAGER = "kdeploy"

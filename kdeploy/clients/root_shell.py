@@ -12,7 +12,7 @@ from contextlib import suppress
 from shlex import quote
 
 from kdeploy.clients.ssh import SshConnection, Stream
-from kdeploy.errors import KdeployError, TransientError
+from kdeploy.support.errors import KdeployError, TransientError
 
 _log = logging.getLogger(__name__)
 HELPER_LABEL = "io.kdeploy.helper"

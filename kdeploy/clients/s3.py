@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kdeploy.config import S3Backup
-from kdeploy.desired.snapshots import S3Place
-from kdeploy.errors import InputError, KdeployError
+from kdeploy.desired.setups.snapshots import S3Place
+from kdeploy.support.errors import InputError, KdeployError
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from kdeploy.clients.host import Host
 from kdeploy.clients.root_shell import HELPER_LABEL
 from kdeploy.clients.ssh import StreamClosedError
-from kdeploy.errors import KdeployError
+from kdeploy.support.errors import KdeployError
 
 _CARRIER = "kdeploy-carrier"
 _turns: WeakKeyDictionary[Host, threading.Lock] = WeakKeyDictionary()

@@ -7,9 +7,9 @@ from typing import Any
 
 from ruamel.yaml import events as yaml
 
-from kdeploy.config.encoding import UNDECODED, UnreadableError
 from kdeploy.config.problems import Kind, Problem
 from kdeploy.config.yaml_events import CURLY_ADVICE, CURLY_QUOTES, ODD_SPACES, SPACE_ADVICE, events
+from kdeploy.support.text_files import UNDECODED, UnreadableError
 
 MAX_DEPTH = 60
 MAX_VALUES = 500_000

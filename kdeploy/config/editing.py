@@ -1,5 +1,6 @@
 """Takes nodes out of a cluster file, leaving every other byte as it is."""
 
+import json
 import os
 import re
 import stat
@@ -10,13 +11,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from kdeploy.atomic import write_private
 from kdeploy.config import document
 from kdeploy.config.document import Element
-from kdeploy.config.encoding import UnreadableError, read_text_file
 from kdeploy.config.nodes import Node, Role
 from kdeploy.config.yaml_events import LINE_BREAK
-from kdeploy.errors import InputError
+from kdeploy.support.atomic import write_private
+from kdeploy.support.errors import InputError
+from kdeploy.support.text_files import UnreadableError, decode, read_bytes
 
 Span = tuple[int, int]
 
@@ -51,8 +52,8 @@ def _edited(path: Path, names: Collection[str]) -> bytes | None:
         )
 
     try:
-        file = read_text_file(path)
-        parsed = document.parse(file.text)
+        content = read_bytes(path)
+        parsed = document.parse(before := decode(content))
     except UnreadableError as failure:
         raise refusal(f"the file {failure}") from None
     nodes = parsed.data.get("nodes") if isinstance(parsed.data, dict) else None
@@ -69,12 +70,12 @@ def _edited(path: Path, names: Collection[str]) -> bytes | None:
     if not lists or lists[-1].is_alias:
         raise refusal("the list of nodes comes from an anchor")
     find_spans = _flow_spans if lists[-1].is_flow else _block_spans
-    text = _cut(file.text, find_spans(file.text, lists[-1].children, leaving))
+    text = _cut(before, find_spans(before, lists[-1].children, leaving))
 
     expected = parsed.data | {"nodes": [entry for index, entry in enumerate(nodes) if index not in leaving]}
     with suppress(UnreadableError):
         if document.parse(text).data == expected:
-            return file.encode(text)
+            return text.encode(json.detect_encoding(content), "surrogateescape")
     raise refusal("other settings would change with it, as when its entry defines an anchor that they use")
 
 

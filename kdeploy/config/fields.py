@@ -21,8 +21,8 @@ from pydantic_core import PydanticUseDefault
 
 from kdeploy.config import syntax
 from kdeploy.config.document import typed
-from kdeploy.config.encoding import UNDECODED, UnreadableError, read_text_file
 from kdeploy.config.problems import closest, shown
+from kdeploy.support.text_files import UNDECODED, UnreadableError, read_text_file
 
 T = TypeVar("T")
 
@@ -155,7 +155,7 @@ def referenced_text(value: Any, info: ValidationInfo) -> str:
     elif value.keys() == {"file"}:
         path = _local_path(value["file"], info)
         try:
-            source, text = str(path), read_text_file(path).text.replace("\r\n", "\n")
+            source, text = str(path), read_text_file(path).replace("\r\n", "\n")
         except UnreadableError as failure:
             raise (AbsentSecretError if failure.is_absent else ValueError)(f"{path} {failure}") from None
         # A password ends where its line does; PEM and YAML keep their last line break.

@@ -28,7 +28,7 @@ from kdeploy.config.nodes import MAX_NODES, Bastion, Node, SshCredentials
 from kdeploy.config.registries import PrivateRegistry, Proxy, Registry, RegistryHost, SystemImages
 from kdeploy.config.scheduling import UpgradeStrategy
 from kdeploy.config.services import Services, UnlessBlank
-from kdeploy.errors import InputError
+from kdeploy.support.errors import InputError
 
 API_PORT = 6443
 

@@ -13,12 +13,12 @@ from kdeploy.config import document
 from kdeploy.config.checks import check
 from kdeploy.config.checks.files import check_files
 from kdeploy.config.checks.images import end_of_life
-from kdeploy.config.encoding import UnreadableError, read_text_file
 from kdeploy.config.model import ClusterConfig
 from kdeploy.config.nodes import MAX_NODES, Node
 from kdeploy.config.problems import Kind, Problem
 from kdeploy.config.validation import salvage
-from kdeploy.errors import InputError
+from kdeploy.support.errors import InputError
+from kdeploy.support.text_files import UnreadableError, read_text_file
 
 MOST_PROBLEMS = 100
 Check = Callable[[ClusterConfig], Iterable[Problem]]
@@ -79,7 +79,7 @@ def read(
 ) -> Reading:
     """`strict` makes unknown and duplicate keys errors; `ssh_agent_auth` turns that on; `also` adds a check."""
     try:
-        text = read_text_file(Path(path)).text
+        text = read_text_file(Path(path))
     except UnreadableError as failure:
         return _unreadable(failure)
     return read_text(text, folder=Path(path).parent, strict=strict, ssh_agent_auth=ssh_agent_auth, also=also)

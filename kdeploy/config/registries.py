@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, RootModel, mod
 from kdeploy import catalogue
 from kdeploy.config import syntax
 from kdeploy.config.fields import Block, Content, Image, Secret, Word, setting, spelled
-from kdeploy.image_reference import ImageReference
+from kdeploy.support.image_reference import ImageReference
 
 Registry = Annotated[str, spelled(syntax.registry)]
 

@@ -9,14 +9,14 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedSeq
 
 from kdeploy import catalogue
-from kdeploy.atomic import write_private
 from kdeploy.config import syntax
 from kdeploy.config.model import ClusterConfig
 from kdeploy.config.nodes import Role
 from kdeploy.config.problems import Problem
 from kdeploy.config.reader import read_text
-from kdeploy.errors import InputError
-from kdeploy.templating import render
+from kdeploy.support.atomic import write_private
+from kdeploy.support.errors import InputError
+from kdeploy.support.templating import render
 
 ALL_ROLES = (Role.CONTROLPLANE.value, Role.ETCD.value, Role.WORKER.value)
 

@@ -9,10 +9,10 @@ from kdeploy import catalogue
 from kdeploy.config import ClusterConfig, Node, Role, Service
 from kdeploy.desired import layout
 from kdeploy.desired.model import ROOT, File
-from kdeploy.image_reference import ImageReference
-from kdeploy.observed import Facts
+from kdeploy.model.observed import Facts
 from kdeploy.pki.kubeconfig import kubeconfig, server_url
 from kdeploy.state.model import NodeRecord, State
+from kdeploy.support.image_reference import ImageReference
 
 # RKE's users name its files in extra_args; the same files are here under these names.
 _RKE_FILES = {"/etc/kubernetes/ssl/kube-ca.pem": "ca.crt", "/etc/kubernetes/ssl/kube-ca-key.pem": "ca.key"}

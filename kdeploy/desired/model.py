@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from kdeploy.config import Taint
+from kdeploy.config import Role, Taint
 from kdeploy.desired import layout
-from kdeploy.observed import Json
+from kdeploy.model.observed import Json
 from kdeploy.state.model import NodeRecord
 
 ROOT = "0:0"
@@ -46,6 +46,20 @@ class Probe:
     path: str
     authority: str | None = None
     """The authority that signs its certificate; None for plain HTTP."""
+
+
+@dataclass(frozen=True)
+class Port:
+    number: int
+    purpose: str
+    callers: frozenset[Role] = frozenset()
+    """The roles that reach it from other hosts."""
+    protocol: str = "tcp"
+    mesh: bool = False
+    """Every node calls every other."""
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.protocol} ({self.purpose})"
 
 
 @dataclass(frozen=True)
@@ -128,6 +142,11 @@ class NodeSpec:
     containers: Mapping[str, Container]
     setups: Mapping[str, Setup]
     node_object: NodeObject
+
+    @property
+    def images(self) -> list[str]:
+        needed = [container.image for container in self.containers.values()]
+        return needed + [image for setup in self.setups.values() for image in setup.images]
 
 
 @dataclass(frozen=True)

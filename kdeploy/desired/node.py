@@ -1,26 +1,23 @@
-"""Puts one node's components together."""
+"""Puts one node's components and set-ups together."""
 
-from kdeploy.config import Role
-from kdeploy.desired import (
-    api_server,
-    controllers,
-    etcd,
-    host,
-    kubelet,
-    node_object,
-    proxies,
-    rke_links,
-    runtime,
-    snapshots,
-)
+from collections.abc import Mapping
+
+from kdeploy.config import ClusterConfig, Role
+from kdeploy.desired import node_object
+from kdeploy.desired.components import api_proxy, kubelet
+from kdeploy.desired.components.registry import components_of
 from kdeploy.desired.inputs import NodeInputs
 from kdeploy.desired.model import NodeSpec
+from kdeploy.desired.setups import host, rke_links, runtime, snapshots
 
 
 def describe(node: NodeInputs) -> NodeSpec:
     """Every node runs a kubelet, whatever its roles; taints keep workloads off the ones that are no workers."""
-    in_api = node_object.describe(node)
-    containers = [etcd.container(node)] if Role.ETCD in node.record.roles else []
+    config, roles = node.config, node.record.roles
+    containers = {
+        component.name: component.container(node, component.image_in(config, node.cluster.images))
+        for component in components_of(config, roles)
+    }
     setups = [
         host.settings(node),
         runtime.containerd(node),
@@ -28,18 +25,16 @@ def describe(node: NodeInputs) -> NodeSpec:
         runtime.pod_images(node),
         kubelet.binary(node),
     ]
-    if Role.ETCD in node.record.roles and node.config.services.etcd.recurring_snapshots:
+    if Role.ETCD in roles and config.services.etcd.recurring_snapshots:
         setups.append(snapshots.recurring(node))
     if rke_links.are_needed(node):
         setups.append(rke_links.links(node))
-    if Role.CONTROLPLANE in node.record.roles:
-        containers += [
-            api_server.container(node),
-            controllers.controller_manager(node),
-            controllers.scheduler(node),
-        ]
-    else:
-        containers.append(proxies.api_proxy(node))
-        setups.append(proxies.api_servers(node))
-    containers += [kubelet.container(node, in_api), proxies.kube_proxy(node)]
-    return NodeSpec(node.record, {c.name: c for c in containers}, {s.name: s for s in setups}, in_api)
+    if Role.CONTROLPLANE not in roles:
+        setups.append(api_proxy.api_servers(node))
+    return NodeSpec(node.record, containers, {s.name: s for s in setups}, node_object.describe(node))
+
+
+def docker_images(config: ClusterConfig, images: Mapping[str, str], roles: frozenset[Role]) -> list[str]:
+    """What the Docker of a node with these roles runs. `images` is from `images_for`."""
+    own = (component.image_in(config, images) for component in components_of(config, roles))
+    return [images["helper"], images["cni_plugins"], *own]

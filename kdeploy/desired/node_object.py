@@ -5,7 +5,7 @@ import json
 from kdeploy.config import Role, Taint
 from kdeploy.desired.inputs import NodeInputs
 from kdeploy.desired.model import NodeObject
-from kdeploy.observed import Json
+from kdeploy.model.observed import Json
 
 ROLE_LABEL = "node-role.kubernetes.io/"
 # What kdeploy set, so that it later removes those and never an administrator's.

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kdeploy.errors import InputError, KdeployError
-from kdeploy.image_reference import ImageReference
 from kdeploy.lab import cache
 from kdeploy.lab.layers import digest
 from kdeploy.lab.machine import Progress, run
 from kdeploy.lab.store import Repository
+from kdeploy.support.errors import InputError, KdeployError
+from kdeploy.support.image_reference import ImageReference
 
 _BUNDLE = "kdeploy-bundle.json"
 _NAME_ANNOTATIONS = ("io.containerd.image.name", "org.opencontainers.image.ref.name")

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from kdeploy.errors import KdeployError
 from kdeploy.lab.machine import run, wait_for
+from kdeploy.support.errors import KdeployError
 
 _MOUNT = Path("/sys/fs/cgroup")
 _KUBELET_NEEDS = {"cpu", "cpuset", "memory", "pids"}

@@ -3,9 +3,9 @@
 import asyncio
 from pathlib import Path
 
-from kdeploy.errors import KdeployError
 from kdeploy.lab import cache
 from kdeploy.lab.machine import Progress
+from kdeploy.support.errors import KdeployError
 
 COREDNS_VERSION = "1.8.4"
 SEAWEEDFS_VERSION = "4.18"

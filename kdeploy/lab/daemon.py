@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from kdeploy.errors import KdeployError
 from kdeploy.lab import cgroups
 from kdeploy.lab.machine import SYSTEM_PATH, tail, wait_for
-from kdeploy.templating import render
+from kdeploy.support.errors import KdeployError
+from kdeploy.support.templating import render
 
 
 class Daemon:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kdeploy.lab import cache
 from kdeploy.lab.machine import Progress, install_missing, run
-from kdeploy.templating import render
+from kdeploy.support.templating import render
 
 SUITE = "trixie"
 SSH_USER = "deploy"

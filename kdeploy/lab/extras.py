@@ -4,13 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from kdeploy import catalogue
-from kdeploy.image_reference import ImageReference
 from kdeploy.lab import cache, conda, debian
 from kdeploy.lab.images import Build
 from kdeploy.lab.layers import Layer, libraries
 from kdeploy.lab.machine import Progress
 from kdeploy.lab.network import REGISTRY
 from kdeploy.lab.store import Image, publish
+from kdeploy.support.image_reference import ImageReference
 
 
 def with_rclone(build: Build, progress: Progress) -> Build:

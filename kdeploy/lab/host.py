@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from kdeploy.errors import KdeployError
 from kdeploy.lab import cache, cgroups, network
 from kdeploy.lab.daemon import Daemon
 from kdeploy.lab.machine import SYSTEM_PATH, run
-from kdeploy.templating import render
+from kdeploy.support.errors import KdeployError
+from kdeploy.support.templating import render
 
 _NAMESPACES = ("--net", "--mount", "--pid", "--uts", "--ipc", "--cgroup")
 # The kubelet writes these unless they already hold its values, and they are machine-wide.

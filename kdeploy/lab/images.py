@@ -7,13 +7,13 @@ from pathlib import Path
 
 from kdeploy import catalogue
 from kdeploy.catalogue import Version
-from kdeploy.errors import InputError
-from kdeploy.image_reference import ImageReference
 from kdeploy.lab import cache, conda, debian
 from kdeploy.lab.layers import Layer, libraries, library_directory
 from kdeploy.lab.machine import Progress, run
 from kdeploy.lab.network import REGISTRY
 from kdeploy.lab.store import Image, publish
+from kdeploy.support.errors import InputError
+from kdeploy.support.image_reference import ImageReference
 
 _BASE = Layer(
     files={

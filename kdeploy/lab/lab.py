@@ -6,8 +6,6 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from kdeploy.atomic import write_private
-from kdeploy.errors import InputError, KdeployError, RefusedError
 from kdeploy.lab import cache, extras, images, machine, network, supplied
 from kdeploy.lab.host import Host
 from kdeploy.lab.images import Build
@@ -18,6 +16,8 @@ from kdeploy.lab.rke import model as rke_model
 from kdeploy.lab.rke.deploy import deploy
 from kdeploy.lab.rke.objects import Kubectl
 from kdeploy.lab.site import Site
+from kdeploy.support.atomic import write_private
+from kdeploy.support.errors import InputError, KdeployError, RefusedError
 
 _TOOLS = {"iproute2": "ip", "util-linux": "nsenter", "mount": "mount"}
 _LAST_RKE_MINOR = "1.32"

@@ -4,10 +4,10 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from kdeploy.errors import InputError
 from kdeploy.lab import debian, network
 from kdeploy.lab.images import Build
-from kdeploy.templating import render
+from kdeploy.support.errors import InputError
+from kdeploy.support.templating import render
 
 
 @dataclass(frozen=True)

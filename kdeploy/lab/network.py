@@ -5,11 +5,11 @@ import shlex
 from ipaddress import ip_network
 from pathlib import Path
 
-from kdeploy.errors import KdeployError, RefusedError
 from kdeploy.lab import cache
 from kdeploy.lab.daemon import Daemon
 from kdeploy.lab.machine import run, wait_for
-from kdeploy.templating import render
+from kdeploy.support.errors import KdeployError, RefusedError
+from kdeploy.support.templating import render
 
 SUBNET = ip_network("10.213.87.0/24")
 HUB_ADDRESS = str(SUBNET[1])

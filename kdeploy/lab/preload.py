@@ -11,7 +11,7 @@ from kdeploy.lab.images import Build
 from kdeploy.lab.machine import Progress, run
 from kdeploy.lab.site import Site
 from kdeploy.lab.supplied import DEFAULT_ADDONS
-from kdeploy.templating import render
+from kdeploy.support.templating import render
 
 _FOR_DOCKER = (
     "kube",

@@ -9,7 +9,7 @@ from kdeploy.lab.daemon import Daemon, claim_cgroups, lab_cgroups
 from kdeploy.lab.host import Host
 from kdeploy.lab.layers import with_loader
 from kdeploy.lab.machine import run
-from kdeploy.templating import render
+from kdeploy.support.templating import render
 
 _KERNEL_MODULES = ("overlay", "bridge", "veth", "br_netfilter", "vxlan", "nf_conntrack", "nf_tables")
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from kdeploy.image_reference import ImageReference
 from kdeploy.lab.layers import Layer, digest
 from kdeploy.lab.machine import SYSTEM_PATH, architecture
+from kdeploy.support.image_reference import ImageReference
 
 _MEDIA = "application/vnd.docker"
 _GZIP = b"\x1f\x8b"

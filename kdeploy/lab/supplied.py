@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from kdeploy import catalogue
-from kdeploy.errors import InputError
-from kdeploy.image_reference import ImageReference
 from kdeploy.lab import archives, cache, store
 from kdeploy.lab.images import Build
 from kdeploy.lab.machine import Progress
 from kdeploy.lab.network import REGISTRY
+from kdeploy.support.errors import InputError
+from kdeploy.support.image_reference import ImageReference
 
 # What a cluster file that names only nodes runs in pods, by `system_images` key.
 DEFAULT_ADDONS = (

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from kdeploy import parallel
-from kdeploy.addons.engine import describe_changes
-from kdeploy.addons.rollout import pod_path
+from kdeploy.clients.addons.engine import describe_changes
 from kdeploy.clients.kubernetes import KubernetesClient
 from kdeploy.desired.model import Addon
-from kdeploy.observed import ApiSeen, Json
+from kdeploy.model.observed import ApiSeen, Json
+from kdeploy.observe.rollout import pod_path
+from kdeploy.support import parallel
 
 NODES = "/api/v1/nodes"
 NODE_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"

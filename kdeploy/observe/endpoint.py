@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from kdeploy.clients.cluster import ClusterClients
 from kdeploy.config import ClusterConfig, syntax
 from kdeploy.desired.layout import API_PORT
-from kdeploy.errors import KdeployError
+from kdeploy.support.errors import KdeployError
 
 _SECONDS = 5
 REMEDY = (

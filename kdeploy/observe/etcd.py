@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from kdeploy import parallel
 from kdeploy.clients.cluster import ClusterClients
-from kdeploy.errors import KdeployError, TransientError
-from kdeploy.observed import Alarm, Member
+from kdeploy.model.observed import Alarm, Member
+from kdeploy.support import parallel
+from kdeploy.support.errors import KdeployError, TransientError
 
 UNKNOWN = "whether etcd has a quorum is not known"
 # How a member behaves that is down, or that has started and is still waiting for its peers.

@@ -7,20 +7,22 @@ import tomllib
 from contextlib import suppress
 from dataclasses import replace
 from operator import methodcaller
+from shlex import quote
 from typing import Any
 
 from kdeploy.clients.docker_api import DockerNotFoundError
 from kdeploy.clients.host import Host
 from kdeploy.clients.root_shell import NoHelperImageError
 from kdeploy.desired import layout
-from kdeploy.desired.etcd import DATA_DIR
-from kdeploy.desired.snapshots import SUFFIX
-from kdeploy.errors import InputError, KdeployError
-from kdeploy.image_reference import ImageReference
-from kdeploy.observed import ContainerSeen, Facts, HostSeen, Identity, Json, links_in
-from kdeploy.rke.layout import LABEL as RKE_LABEL
+from kdeploy.desired.components.etcd import DATA_DIR
+from kdeploy.desired.setups import runtime
+from kdeploy.desired.setups.snapshots import SUFFIX
+from kdeploy.model.observed import ContainerSeen, Facts, HostSeen, Identity, Json, links_in
+from kdeploy.model.rke import LABEL as RKE_LABEL
 from kdeploy.state.model import Header
-from kdeploy.templating import render
+from kdeploy.support.errors import InputError, KdeployError
+from kdeploy.support.image_reference import ImageReference
+from kdeploy.support.templating import render
 
 _CAP_SYS_RESOURCE = 1 << 24
 _OPEN_FILES = 1048576
@@ -57,6 +59,17 @@ def read_images(host: Host) -> frozenset[str]:
         for image in host.docker.call(lambda client: client.images())
         for name in (*(image.get("RepoTags") or ()), *(image.get("RepoDigests") or ()))
     )
+
+
+def with_pod_images(host: Host, seen: HostSeen, paths: layout.DataPaths) -> HostSeen:
+    script = (
+        f"if systemctl is-active --quiet {runtime.UNIT}; then {runtime.CTR} images list --quiet; fi\n"
+        f"cat {quote(runtime.waiting_images(paths))}/*.names 2>/dev/null || true"
+    )
+    # `plan` brings no helper, and a host without one has had nothing from kdeploy.
+    with suppress(NoHelperImageError):
+        return replace(seen, pod_images=frozenset(host.root.run(script).split()))
+    return seen
 
 
 def read_facts(host: Host, internal_address: str) -> Facts:

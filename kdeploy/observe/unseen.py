@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 from kdeploy.clients.kubernetes import KubernetesClient
+from kdeploy.model.observed import Unseen
 from kdeploy.observe.api import NODES
-from kdeploy.observed import Unseen
 
 _CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
 

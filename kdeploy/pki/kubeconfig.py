@@ -4,7 +4,7 @@ import base64
 from collections.abc import Mapping
 
 from kdeploy.pki.certificates import KeyPair
-from kdeploy.templating import render
+from kdeploy.support.templating import render
 
 
 def server_url(host: str, port: int) -> str:

@@ -8,9 +8,9 @@ from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.x509.oid import NameOID
 
-from kdeploy.atomic import write_private
-from kdeploy.errors import InputError
 from kdeploy.pki import certificates as pki
+from kdeploy.support.atomic import write_private
+from kdeploy.support.errors import InputError
 
 # RKE's names, where it has the authority.
 AUTHORITY_FILES = {

@@ -1,16 +1,24 @@
 """What a step does, as data. `steps` has the code for each."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, dataclass_transform
 
+from kdeploy.desired.layout import DataPaths
 from kdeploy.desired.model import Addon, Container, NodeObject, NodeSpec, Setup
 from kdeploy.state.model import NodeRecord, State
+from kdeploy.support.tar_stream import Archive
 
 
+@dataclass_transform(frozen_default=True)
 class Action:
+    """Every subclass is a frozen dataclass."""
+
     verb: ClassVar[str]
     is_preparation: ClassVar[bool] = False
     """It changes nothing that runs."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
 
     @property
     def title(self) -> str:
@@ -20,28 +28,46 @@ class Action:
     def images(self) -> tuple[str, ...]:
         return ()
 
+    @property
+    def replacements(self) -> tuple[Container, ...]:
+        """The containers that take the place of others, and so are tried first."""
+        return ()
 
-@dataclass(frozen=True)
+
 class PullImages(Action):
     verb = "pull images"
     is_preparation = True
     references: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+class LoadImages(Action):
+    verb = "load images"
+    is_preparation = True
+    archive: Archive
+
+
+class LoadPodImages(Action):
+    """The images wait on the host's disk while it has no pod runtime to take them."""
+
+    verb = "load pod images"
+    is_preparation = True
+    archive: Archive
+    references: tuple[str, ...]
+    paths: DataPaths
+    import_now: bool
+
+
 class SaveState(Action):
     verb = "save state"
     is_preparation = True
     state: State
 
 
-@dataclass(frozen=True)
 class ClaimHost(Action):
     verb = "claim host"
     host_id: str
 
 
-@dataclass(frozen=True)
 class ApplySetup(Action):
     setup: Setup
     trial: bool = False
@@ -56,7 +82,6 @@ class ApplySetup(Action):
         return self.setup.images
 
 
-@dataclass(frozen=True)
 class RunContainer(Action):
     container: Container
     replaces: bool
@@ -72,11 +97,14 @@ class RunContainer(Action):
         return f"{'replace' if self.replaces else 'start'} {self.container.name}"
 
     @property
+    def replacements(self) -> tuple[Container, ...]:
+        return (self.container,) if self.replaces else ()
+
+    @property
     def images(self) -> tuple[str, ...]:
         return (self.container.image,)
 
 
-@dataclass(frozen=True)
 class Uninstall(Action):
     names: tuple[str, ...]
 
@@ -85,7 +113,6 @@ class Uninstall(Action):
         return f"remove {', '.join(self.names)}"
 
 
-@dataclass(frozen=True)
 class StartsEtcd(Action):
     container: Container
 
@@ -94,58 +121,48 @@ class StartsEtcd(Action):
         return (self.container.image,)
 
 
-@dataclass(frozen=True)
 class FoundEtcd(StartsEtcd):
     verb = "start etcd"
     founders: tuple[NodeRecord, ...]
 
 
-@dataclass(frozen=True)
 class FormEtcd(Action):
     verb = "form etcd cluster"
     founders: tuple[tuple[str, Container], ...]
 
 
-@dataclass(frozen=True)
 class JoinEtcd(StartsEtcd):
     verb = "join etcd"
     ip: str
 
 
-@dataclass(frozen=True)
 class SnapshotEtcd(Action):
     verb = "snapshot etcd"
 
 
-@dataclass(frozen=True)
 class LeaveEtcd(Action):
     verb = "leave etcd"
     member_id: str
 
 
-@dataclass(frozen=True)
 class MoveEtcdMember(Action):
     verb = "update etcd address"
     ip: str
 
 
-@dataclass(frozen=True)
 class RebuildEtcd(StartsEtcd):
     verb = "rebuild etcd"
 
 
-@dataclass(frozen=True)
 class ClearEtcdAlarms(Action):
     verb = "clear etcd alarms"
 
 
-@dataclass(frozen=True)
 class MoveSnapshots(Action):
     verb = "move snapshots"
     target: str
 
 
-@dataclass(frozen=True)
 class StopContainers(Action):
     names: tuple[str, ...]
 
@@ -154,13 +171,11 @@ class StopContainers(Action):
         return f"stop {', '.join(self.names)}"
 
 
-@dataclass(frozen=True)
 class SyncNode(Action):
     verb = "update node"
     wanted: NodeObject
 
 
-@dataclass(frozen=True)
 class ApplyAddon(Action):
     addon: Addon
 
@@ -169,14 +184,12 @@ class ApplyAddon(Action):
         return f"{'apply' if self.addon.objects else 'remove'} {self.addon.name}"
 
 
-@dataclass(frozen=True)
 class Drain(Action):
     verb = "drain"
     nodes: tuple[str, ...]
     without_ssh: frozenset[str] = frozenset()
 
 
-@dataclass(frozen=True)
 class Vacate(Action):
     """The drain of a node that stays."""
 
@@ -184,25 +197,21 @@ class Vacate(Action):
     control_plane: tuple[NodeSpec, ...]
 
 
-@dataclass(frozen=True)
 class Uncordon(Action):
     verb = "uncordon"
 
 
-@dataclass(frozen=True)
 class RetireNode(Action):
     verb = "delete node"
     record: NodeRecord
 
 
-@dataclass(frozen=True)
 class CleanHost(Action):
     verb = "clean host"
     host_id: str
     keep_etcd_data: bool = True
 
 
-@dataclass(frozen=True)
 class ForgetNode(Action):
     verb = "forget node"
     record: NodeRecord

@@ -2,33 +2,36 @@
 
 from kdeploy.config import Role
 from kdeploy.desired import layout
-from kdeploy.errors import RefusedError
+from kdeploy.desired.components.declaration import Restart
+from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.plan import actions, drift, rolling
 from kdeploy.plan.etcd import EtcdPlanner
 from kdeploy.plan.graph import Graph
-from kdeploy.plan.situation import Situation, Stages
+from kdeploy.plan.inputs import PlanInput
+from kdeploy.plan.stages import Stages
+from kdeploy.support.errors import RefusedError
+
+ELECTED = tuple(name for name, component in COMPONENTS.items() if component.restart is Restart.ELECTED)
 
 
-def plan_control_plane(graph: Graph, stages: Stages, situation: Situation, etcd: EtcdPlanner) -> None:
-    nodes = [record.name for record in situation.staying(Role.CONTROLPLANE) if record.name in situation.specs]
-    _api_servers(graph, stages, situation, nodes, etcd)
-    if not situation.membership_only:
-        for name in (layout.CONTROLLER_MANAGER, layout.SCHEDULER):
-            _controller(graph, stages, situation, nodes, name)
+def plan_control_plane(graph: Graph, stages: Stages, given: PlanInput, etcd: EtcdPlanner) -> None:
+    nodes = [record.name for record in given.staying(Role.CONTROLPLANE) if record.name in given.specs]
+    _api_servers(graph, stages, given, nodes, etcd)
+    if not given.scope.membership_only:
+        for name in ELECTED:
+            _elected(graph, stages, given, name)
 
 
-def _api_servers(
-    graph: Graph, stages: Stages, situation: Situation, nodes: list[str], etcd: EtcdPlanner
-) -> None:
+def _api_servers(graph: Graph, stages: Stages, given: PlanInput, nodes: list[str], etcd: EtcdPlanner) -> None:
     restarts = {}
     for node in nodes:
-        host, spec = situation.observed.hosts[node], situation.specs[node].containers[layout.API_SERVER]
+        host, spec = given.observed.hosts[node], given.specs[node].containers[layout.API_SERVER]
         found = drift.of_container(spec, host)
         if found and host.api_ready:
             restarts[node] = found
             stages.proxies_updated.after(stages.claimed[node])
         elif found:
-            step = graph.add(node, actions.RunContainer(spec, found.exists), found.reason)
+            step = rolling.run(graph, given, node, actions.RunContainer(spec, found.exists), found.reason)
             stages.local_api[node] = step.after(stages.etcd_grown, stages.claimed[node])
             stages.apis_started.after(step)
             if in_the_way := tuple(
@@ -41,29 +44,30 @@ def _api_servers(
                     )
                 )
 
-    if restarts and situation.down and etcd.live_leavers:
+    if restarts and given.scope.down and etcd.live_leavers:
         raise RefusedError(
-            f"removing a live etcd member restarts the API servers, which is unsafe while {situation.down[0]} is down",
+            f"removing a live etcd member restarts the API servers, "
+            f"which is unsafe while {given.scope.down[0]} is down",
             code="host_down",
             node=etcd.live_leavers[0],
-            remedy=f"Bring {situation.down[0]} back, or run `kdeploy remove-node {situation.down[0]}` first.",
+            remedy=f"Bring {given.scope.down[0]} back, or run `kdeploy remove-node {given.scope.down[0]}` first.",
         )
     etcd_changes = etcd.changes_members or any(
-        Role.ETCD in record.roles for record in situation.roster.leaving
+        Role.ETCD in record.roles for record in given.membership.leaving
     )
-    if etcd_changes or not situation.membership_only:
+    if etcd_changes or not given.scope.membership_only:
         last = rolling.restart_in_turn(
-            graph, situation, layout.API_SERVER, restarts, nodes, stages.proxies_updated
+            graph, given, layout.API_SERVER, restarts, nodes, stages.proxies_updated
         )
         stages.apis_restarted.after(last)
 
 
-def _controller(graph: Graph, stages: Stages, situation: Situation, nodes: list[str], name: str) -> None:
+def _elected(graph: Graph, stages: Stages, given: PlanInput, name: str) -> None:
     restarts = {}
     started = graph.milestone(f"{name} started", stages.apis_restarted, stages.upgraded)
-    for node in nodes:
-        spec = situation.specs[node].containers[name]
-        found = drift.of_container(spec, situation.observed.hosts[node])
+    for node in (node for node, spec in given.specs.items() if name in spec.containers):
+        spec = given.specs[node].containers[name]
+        found = drift.of_container(spec, given.observed.hosts[node])
         if found and found.running:
             restarts[node] = found
         elif found:
@@ -71,6 +75,6 @@ def _controller(graph: Graph, stages: Stages, situation: Situation, nodes: list[
             needs = (stages.claimed[node], stages.local_api.get(node), stages.upgraded, stages.writable)
             started.after(graph.add(node, action, found.reason, *needs))
     # Elected components have no quorum to keep, and a crashing one must not hold up its own repair.
-    stages.controllers_restarted.after(rolling.restart_in_turn(graph, situation, name, restarts, (), started))
+    stages.controllers_restarted.after(rolling.restart_in_turn(graph, given, name, restarts, (), started))
     if not stages.upgraded:  # which itself waits for the old API servers to stop
         stages.apis_stopped.after(started)

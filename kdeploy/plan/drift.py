@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from kdeploy.desired import layout
 from kdeploy.desired.model import Container, File, Setup
-from kdeploy.observed import HostSeen
+from kdeploy.model.observed import HostSeen
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,14 @@
 """Changes how Secrets are encrypted, in stages: no API server writes with a key until all can read it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from dataclasses import replace
 
 from kdeploy.config import Role
 from kdeploy.desired import layout
 from kdeploy.plan import actions, rolling
 from kdeploy.plan.drift import Drift
 from kdeploy.plan.graph import Graph
-from kdeploy.plan.situation import Situation
+from kdeploy.plan.inputs import PlanInput
 from kdeploy.state.model import ENCRYPTION, EncryptionKey, State
 
 _REASONS = {
@@ -20,14 +19,12 @@ _REASONS = {
 }
 
 
-@dataclass(frozen=True)
 class RewriteSecrets(actions.Action):
-    verb: ClassVar[str] = "rewrite secrets"
+    verb = "rewrite secrets"
 
 
-@dataclass(frozen=True)
 class RecordEncryption(actions.Action):
-    verb: ClassVar[str] = "record encryption"
+    verb = "record encryption"
     mode: str
     keys: tuple[EncryptionKey, ...]
 
@@ -51,17 +48,17 @@ def stages_to(state: State, wanted: str) -> Iterator[State]:
         yield state
 
 
-def plan_encryption(graph: Graph, situation: Situation) -> None:
+def plan_encryption(graph: Graph, given: PlanInput) -> None:
     """Comes last: the other steps bring every API server to the recorded stage."""
-    if not situation.encryption_stages:
+    if not given.desired.encryption_stages:
         return
-    if situation.down or graph.held:
+    if given.scope.down or graph.held:
         graph.held.append(f"changing {ENCRYPTION}")
         return
     last = graph.milestone("ready for the next encryption stage", *graph.steps)
-    nodes = [record.name for record in situation.staying(Role.CONTROLPLANE)]
-    running = situation.specs
-    for state, specs in situation.encryption_stages:
+    nodes = [record.name for record in given.staying(Role.CONTROLPLANE)]
+    running = given.specs
+    for state, specs in given.desired.encryption_stages:
         reason = _REASONS[state.encryption]
         if not state.encryption_stage:
             form = "with the new key" if state.encryption == "on" else "unencrypted"
@@ -73,6 +70,6 @@ def plan_encryption(graph: Graph, situation: Situation) -> None:
         }
         record = RecordEncryption(state.encryption, state.encryption_keys)
         last = graph.add(None, record, reason if changed else "every Secret is encrypted", last)
-        staged = replace(situation, specs=specs)
+        staged = replace(given, desired=replace(given.desired, specs=specs))
         last = rolling.restart_in_turn(graph, staged, layout.API_SERVER, changed, nodes, last)
         running = specs

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from kdeploy.config import Role
 from kdeploy.desired.layout import ETCD
-from kdeploy.errors import RefusedError
-from kdeploy.observed import CORRUPT, FULL, Member, Observed, has_quorum, member_name, peer_url
+from kdeploy.model.observed import CORRUPT, FULL, Member, Observed, has_quorum, member_name, peer_url
 from kdeploy.plan import actions, drift, rolling
 from kdeploy.plan.graph import Graph, Step
-from kdeploy.plan.situation import Situation, Stages
+from kdeploy.plan.inputs import PlanInput
+from kdeploy.plan.stages import Stages
 from kdeploy.state.model import NodeRecord
+from kdeploy.support.errors import RefusedError
 
 RECOVER = (
     "Bring the missing etcd hosts back. If they are gone for good, "
@@ -32,10 +33,10 @@ def refuse_in_doubt(observed: Observed) -> None:
 
 
 class EtcdPlanner:
-    def __init__(self, graph: Graph, stages: Stages, situation: Situation) -> None:
-        self._graph, self._stages, self._situation = graph, stages, situation
-        self._hosts = situation.observed.hosts
-        self._wanted = situation.staying(Role.ETCD)
+    def __init__(self, graph: Graph, stages: Stages, given: PlanInput) -> None:
+        self._graph, self._stages, self._given = graph, stages, given
+        self._hosts = given.observed.hosts
+        self._wanted = given.staying(Role.ETCD)
         self._answering = [record for record in self._wanted if record.name in self._hosts]
         self._ruined: dict[str, str] = {}
         """By member ID, why its data cannot be kept."""
@@ -43,11 +44,11 @@ class EtcdPlanner:
         self.live_leavers: list[str] = []
 
     def plan(self) -> None:
-        if self._situation.external_etcd:
+        if self._given.desired.external_etcd:
             return
-        if self._situation.state.etcd_cluster_id is None:
+        if self._given.state.etcd_cluster_id is None:
             self._found()
-        elif self._situation.observed.members:
+        elif self._given.observed.members:
             self._reconcile()
         else:
             self._regain_quorum()
@@ -62,9 +63,7 @@ class EtcdPlanner:
                     name, actions.Uninstall((ETCD,)), "an earlier attempt did not finish", stages.saved
                 )
                 cleared.after(step.after(stages.claimed.get(name)))
-        founders = {
-            record.name: self._situation.specs[record.name].containers[ETCD] for record in self._wanted
-        }
+        founders = {record.name: self._given.specs[record.name].containers[ETCD] for record in self._wanted}
         started = [
             graph.add(
                 name,
@@ -85,13 +84,13 @@ class EtcdPlanner:
         """The member list cannot be read, so the only safe change is to start members that have their data."""
         wanted = {record.name for record in self._wanted}
         with_data = {name for name, host in self._hosts.items() if host.has_etcd_data}
-        if with_data - wanted or any(Role.ETCD in record.roles for record in self._situation.roster.leaving):
-            refuse_in_doubt(self._situation.observed)
+        if with_data - wanted or any(Role.ETCD in record.roles for record in self._given.membership.leaving):
+            refuse_in_doubt(self._given.observed)
             raise quorum_refusal("etcd has no quorum, so no member can be removed")
-        records = [r for r in (*self._wanted, *self._situation.roster.replaced) if Role.ETCD in r.roles]
+        records = [r for r in (*self._wanted, *self._given.membership.replaced) if Role.ETCD in r.roles]
         expected = ({record.name for record in records if record.joined} or wanted) | with_data
         if len(with_data) <= len(expected) // 2:
-            refuse_in_doubt(self._situation.observed)
+            refuse_in_doubt(self._given.observed)
             missing = ", ".join(sorted(expected - with_data))
             refusal = quorum_refusal(f"etcd has no quorum: {missing} did not answer or lost its data")
             if not with_data and expected <= self._hosts.keys():
@@ -104,7 +103,7 @@ class EtcdPlanner:
         self._stages.etcd_grown.after(self._repair(startable, healthy=set(), moving={})[0])
 
     def _reconcile(self) -> None:
-        members = list(self._situation.observed.members)
+        members = list(self._given.observed.members)
         kept, leavers = self._sort(members)
         joiners = [record for record in self._answering if record.name not in kept]
         dead = [leaver for leaver in leavers if leaver[1].learner or not leaver[1].healthy]
@@ -134,11 +133,11 @@ class EtcdPlanner:
         last, restarts = self._repair(running, healthy, moving)
         donor = self._donor(sorted(healthy), live)
         # Unless it is in the way, even a dead member stays until its node's drain has succeeded.
-        alarms = self._situation.observed.alarms
+        alarms = self._given.observed.alarms
         if joiners or restarts or alarms:
             last, dead = self._leave(dead, donor, last), []
         for record in joiners:
-            join = actions.JoinEtcd(self._situation.specs[record.name].containers[ETCD], record.ip)
+            join = actions.JoinEtcd(self._given.specs[record.name].containers[ETCD], record.ip)
             snapshot = self._snapshot(donor, f"before {record.name} joins", last)
             claimed = self._stages.claimed[record.name]
             last = self._graph.add(record.name, join, "not a member yet", snapshot, claimed)
@@ -157,8 +156,8 @@ class EtcdPlanner:
 
     def _sort(self, members: Sequence[Member]) -> tuple[dict[str, Member], list[Leaver]]:
         """Members that stay, by node, and members that go. One that kdeploy did not add is left alone."""
-        roster = self._situation.roster
-        records = (*roster.staying, *roster.leaving, *roster.replaced)
+        membership = self._given.membership
+        records = (*membership.staying, *membership.leaving, *membership.replaced)
         kept: dict[str, Member] = {}
         leavers: list[Leaver] = []
         for member in members:
@@ -182,7 +181,7 @@ class EtcdPlanner:
             return "its data is gone"
         if host.etcd_damage:
             return f"its data is damaged: {host.etcd_damage}"
-        alarms = self._situation.observed.alarms
+        alarms = self._given.observed.alarms
         is_corrupt = any((alarm.member_id, alarm.kind) == (member.id, CORRUPT) for alarm in alarms)
         return "etcd has found its data corrupt" if is_corrupt else None
 
@@ -220,7 +219,7 @@ class EtcdPlanner:
         repaired = stages.etcd_repaired
         restarts = {}
         for record in records:
-            name, spec = record.name, self._situation.specs[record.name].containers[ETCD]
+            name, spec = record.name, self._given.specs[record.name].containers[ETCD]
             found = drift.of_container(spec, self._hosts[name])
             repaired.after(stages.claimed[name])
             if found and name in healthy and found.running:
@@ -232,15 +231,16 @@ class EtcdPlanner:
                 # One that runs may only have been slow to answer, and may be part of the quorum.
                 peers = sorted(healthy & self._hosts.keys()) if found.running else ()
                 action = actions.RunContainer(spec, found.exists, peers=tuple(peers))
-                repaired.after(graph.add(name, action, found.reason, stages.claimed[name], moved))
-        return repaired, {} if self._situation.membership_only else restarts
+                needs = (stages.claimed[name], moved)
+                repaired.after(rolling.run(graph, self._given, name, action, found.reason, *needs))
+        return repaired, {} if self._given.scope.membership_only else restarts
 
     def _restart(
         self, restarts: dict[str, drift.Drift], copies: list[str], moving: dict[str, str], last: Step
     ) -> Step:
         for name, found in restarts.items():
-            last = rolling.restart_in_turn(self._graph, self._situation, ETCD, {name: found}, copies, last)
-            if name in moving and not self._situation.down:
+            last = rolling.restart_in_turn(self._graph, self._given, ETCD, {name: found}, copies, last)
+            if name in moving and not self._given.scope.down:
                 last = self._move(name, moving[name], last)
         return last
 

@@ -1,23 +1,25 @@
 """Steps and what they wait for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 
+from kdeploy.model.results import StepReport
 from kdeploy.plan.actions import Action
-from kdeploy.results import StepReport
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Step:
     node: str | None
     action: Action | None
     """None for a milestone, which only joins other steps and is never shown."""
     reason: str
-    needs: list["Step"] = field(default_factory=list)
+    needs: Sequence["Step"] = field(default_factory=list)
     isolated: bool = False
     """Its failure stops the steps that need it, and no others."""
 
     def after(self, *others: "Step | None") -> "Step":
+        assert isinstance(self.needs, list), "nothing edits a finished plan"
         self.needs.extend(other for other in others if other)
         return self
 
@@ -34,16 +36,23 @@ class Plan:
     """Every step stands after those that it needs."""
     held: tuple[str, ...] = ()
     """Changes that are wanted but not safe now."""
+    spared: tuple[StepReport, ...] = ()
+    """Changes that are wanted, and that the user has asked to leave."""
 
     @property
     def steps(self) -> tuple[Step, ...]:
         return tuple(step for step in self.graph if step.action)
+
+    @property
+    def reports(self) -> tuple[StepReport, ...]:
+        return tuple(step.report() for step in self.steps)
 
 
 class Graph:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.held: list[str] = []
+        self.spared: list[StepReport] = []
 
     def add(
         self, node: str | None, action: Action, reason: str, *needs: Step | None, isolated: bool = False
@@ -57,4 +66,6 @@ class Graph:
 
     def finish(self) -> Plan:
         order = TopologicalSorter({step: step.needs for step in self.steps}).static_order()
-        return Plan(tuple(order), tuple(self.held))
+        for step in self.steps:
+            object.__setattr__(step, "needs", tuple(step.needs))
+        return Plan(tuple(order), tuple(self.held), tuple(self.spared))

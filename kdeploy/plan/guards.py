@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from kdeploy.config import ClusterConfig, Role
-from kdeploy.desired import layout
-from kdeploy.errors import InputError, KdeployError, RefusedError
-from kdeploy.observed import HostSeen, member_name
-from kdeploy.plan.roster import Roster
-from kdeploy.plan.situation import Situation
+from kdeploy.desired.components.registry import COMPONENTS
+from kdeploy.model.observed import HostSeen, member_name
+from kdeploy.plan.inputs import PlanInput
+from kdeploy.plan.membership import Membership
 from kdeploy.state.model import ENCRYPTION, Header
+from kdeploy.support.errors import InputError, KdeployError, RefusedError
 
 
 def fixed_settings(config: ClusterConfig) -> dict[str, str]:
@@ -65,24 +65,24 @@ def last_of_role(role: str) -> RefusedError:
     )
 
 
-def check_roster(situation: Situation) -> None:
-    for role in (Role.CONTROLPLANE, *(() if situation.external_etcd else (Role.ETCD,))):
-        staying = situation.staying(role)
+def check_membership(given: PlanInput) -> None:
+    for role in (Role.CONTROLPLANE, *(() if given.desired.external_etcd else (Role.ETCD,))):
+        staying = given.staying(role)
         if not staying:
             raise last_of_role(role)
-        if any(role in record.roles for record in situation.roster.leaving) and all(
-            record.name in situation.down for record in staying
+        if any(role in record.roles for record in given.membership.leaving) and all(
+            record.name in given.scope.down for record in staying
         ):
             raise last_of_role(f"working {role}")
-    for name, spec in situation.specs.items():
-        for old in situation.roster.replaced:
+    for name, spec in given.specs.items():
+        for old in given.membership.replaced:
             if old.name == name and old.ip != spec.record.ip:
-                _check_gone(name, old.login.address, situation)
+                _check_gone(name, old.login.address, given)
 
 
-def check_removal_size(roster: Roster) -> None:
-    leaving = [record.name for record in roster.leaving if record.joined]
-    total = len(leaving) + sum(record.joined for record in (*roster.staying, *roster.replaced))
+def check_removal_size(membership: Membership) -> None:
+    leaving = [record.name for record in membership.leaving if record.joined]
+    total = len(leaving) + sum(record.joined for record in (*membership.staying, *membership.replaced))
     if len(leaving) * 2 > total:
         raise RefusedError(
             f"this would remove {len(leaving)} of the {total} nodes: {', '.join(leaving)}",
@@ -93,14 +93,14 @@ def check_removal_size(roster: Roster) -> None:
 
 def check_not_occupied(name: str, host: HostSeen) -> None:
     containers = host.containers
-    if any(containers[c].by_rke for c in layout.CONTAINERS if c in containers):
+    if any(containers[c].by_rke for c in COMPONENTS if c in containers):
         raise RefusedError(
             "RKE runs this host",
             code="rke_cluster",
             node=name,
             remedy="Run `kdeploy import-rke` to take its cluster over, or clean the host with `rke remove`.",
         )
-    if foreign := [c for c in layout.CONTAINERS if c in containers and containers[c].spec is None]:
+    if foreign := [c for c in COMPONENTS if c in containers and containers[c].spec is None]:
         raise RefusedError(
             f"this host has containers that kdeploy did not make: {', '.join(foreign)}",
             code="foreign_host",
@@ -109,8 +109,8 @@ def check_not_occupied(name: str, host: HostSeen) -> None:
         )
 
 
-def _check_gone(name: str, address: str, situation: Situation) -> None:
-    observed = situation.observed
+def _check_gone(name: str, address: str, given: PlanInput) -> None:
+    observed = given.observed
     # Once the successor has data, the member of that name is the successor's.
     member_up = not observed.hosts[name].has_etcd_data and any(
         member.healthy and member.name == member_name(name) for member in observed.members

@@ -1,79 +1,75 @@
-"""The plan for `up` and `remove-node`."""
+"""The one planner: what to do so that what is observed becomes what is desired, within a scope."""
 
-from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 
 from kdeploy.config import Role
 from kdeploy.desired import layout
-from kdeploy.observed import HostSeen
-from kdeploy.plan import actions, guards, removal, takeover, upgrade
+from kdeploy.model.observed import HostSeen, Observed
+from kdeploy.plan import actions, guards, removal, upgrade
 from kdeploy.plan.control_plane import plan_control_plane
-from kdeploy.plan.encryption import plan_encryption
+from kdeploy.plan.encryption import RecordEncryption, plan_encryption
 from kdeploy.plan.etcd import EtcdPlanner
 from kdeploy.plan.graph import Graph, Plan
+from kdeploy.plan.images import plan_images
+from kdeploy.plan.inputs import Desired, PlanInput
 from kdeploy.plan.nodes import plan_nodes
-from kdeploy.plan.situation import Situation, Stages
+from kdeploy.plan.scope import EVERYTHING, Scope
+from kdeploy.plan.stages import Stages
+from kdeploy.support.errors import InputError
+
+Part = Callable[[Graph, Stages, PlanInput], None]
 
 
-def make_plan(situation: Situation) -> Plan:
-    if situation.sequel:
-        return _plan_takeover(situation)
-    guards.check_roster(situation)
-    upgrade.check(situation)
-    graph, stages = _begin(situation)
-    situation = _claim_hosts(graph, stages, situation)
-
-    upgrade.plan_api_version(graph, stages, situation)
-    etcd = EtcdPlanner(graph, stages, situation)
-    etcd.plan()
-    plan_control_plane(graph, stages, situation, etcd)
-    hosts = situation.observed.hosts
-    serving = any(hosts[r.name].api_ready for r in situation.staying(Role.CONTROLPLANE) if r.name in hosts)
-    api_up = stages.saved if serving and not stages.writable else stages.apis_started
-
-    vacated = removal.plan_dropped_roles(graph, stages, situation)
-    plan_nodes(graph, stages, situation, api_up, removal.plan_replacements(graph, situation, api_up), vacated)
-    removal.plan_drain(graph, stages, situation)
-    removal.plan_departures(graph, stages, situation)
-    _apply_addons(graph, stages, situation)
-    upgrade.plan_end(graph, situation)
-    takeover.plan_closing(graph, situation)
-    plan_encryption(graph, situation)
-    upgrade.plan_snapshot(graph, stages, situation)
-    _pull_images(graph, stages, situation)
-    return graph.finish()
-
-
-def _begin(situation: Situation) -> tuple[Graph, Stages]:
+def plan(desired: Desired, observed: Observed, scope: Scope = EVERYTHING, extra: Part | None = None) -> Plan:
+    """`extra` adds a feature's own steps, once those for the nodes and the add-ons are in the graph."""
     graph = Graph()
     stages = Stages(graph)
-    if situation.state_change:
-        stages.saved.after(
-            graph.add(None, actions.SaveState(situation.state), situation.state_change, stages.pulled)
-        )
-    return graph, stages
-
-
-def _plan_takeover(situation: Situation) -> Plan:
-    """Converts every node, and goes on with the ordinary plan for the cluster that this leaves."""
-    graph, stages = _begin(situation)
-    rest = make_plan(takeover.plan_conversion(graph, stages, situation))
-    _pull_images(graph, stages, situation)
-    converted = graph.milestone("every node converted", *graph.steps)
-    for step in rest.graph:
-        if isinstance(step.action, actions.PullImages):
-            stages.pulled.after(step)
-        else:
-            step.after(converted)
-    graph.steps += rest.graph
-    graph.held += rest.held
+    given = add_steps(graph, stages, PlanInput(desired, observed, scope), extra)
+    plan_images(graph, given, stages.pulled)
     return graph.finish()
 
 
-def _claim_hosts(graph: Graph, stages: Stages, situation: Situation) -> Situation:
-    """Returns the situation as it is once removed hosts that were listed again have been wiped."""
-    hosts = dict(situation.observed.hosts)
-    for name, spec in situation.specs.items():
+def add_steps(graph: Graph, stages: Stages, given: PlanInput, extra: Part | None) -> PlanInput:
+    """All but the supply of images. Returns the input as the steps take it to be."""
+    guards.check_membership(given)
+    upgrade.check(given)
+    save_state(graph, stages, given.desired)
+    given = _claim_hosts(graph, stages, given)
+
+    upgrade.plan_api_version(graph, stages, given)
+    etcd = EtcdPlanner(graph, stages, given)
+    etcd.plan()
+    plan_control_plane(graph, stages, given, etcd)
+    hosts = given.observed.hosts
+    serving = any(hosts[r.name].api_ready for r in given.staying(Role.CONTROLPLANE) if r.name in hosts)
+    api_up = stages.saved if serving and not stages.writable else stages.apis_started
+
+    vacated = removal.plan_dropped_roles(graph, stages, given)
+    plan_nodes(graph, stages, given, api_up, removal.plan_replacements(graph, given, api_up), vacated)
+    removal.plan_drain(graph, stages, given)
+    removal.plan_departures(graph, stages, given)
+    _apply_addons(graph, stages, given)
+    if extra:
+        extra(graph, stages, given)
+    upgrade.plan_end(graph, given)
+    plan_encryption(graph, given)
+    upgrade.plan_snapshot(graph, stages, given)
+    _refuse_half_a_stage(graph)
+    return given
+
+
+def save_state(graph: Graph, stages: Stages, desired: Desired) -> None:
+    if desired.state_change:
+        stages.saved.after(
+            graph.add(None, actions.SaveState(desired.state), desired.state_change, stages.pulled)
+        )
+
+
+def _claim_hosts(graph: Graph, stages: Stages, given: PlanInput) -> PlanInput:
+    """Returns the input as it is once removed hosts that were listed again have been wiped."""
+    hosts = dict(given.observed.hosts)
+    for name, spec in given.specs.items():
         host, host_id, last = hosts[name], spec.record.host_id, stages.saved
         identity = host.facts.identity
         if identity and identity.host_id != host_id:
@@ -85,27 +81,24 @@ def _claim_hosts(graph: Graph, stages: Stages, situation: Situation) -> Situatio
                 name, actions.ClaimHost(host_id), reason, last, isolated=not spec.record.is_critical
             )
         stages.claimed[name] = last
-    return replace(situation, observed=replace(situation.observed, hosts=hosts))
+    return replace(given, observed=replace(given.observed, hosts=hosts))
 
 
-def _apply_addons(graph: Graph, stages: Stages, situation: Situation) -> None:
-    api = situation.observed.api
-    for addon in situation.addons:
+def _apply_addons(graph: Graph, stages: Stages, given: PlanInput) -> None:
+    api = given.observed.api
+    for addon in given.desired.addons:
         reason = (
             api.addon_changes.get(addon.name) if api else "not known to be applied" if addon.objects else None
         )
-        if addon.rke_block:
-            reason = None if addon.kept else "it takes the place of RKE's"
-        if reason and (addon.follows_nodes or not situation.membership_only):
+        if reason and not addon.rke_block and (addon.follows_nodes or not given.scope.membership_only):
             graph.add(None, actions.ApplyAddon(addon), reason, stages.apis_restarted)
 
 
-def _pull_images(graph: Graph, stages: Stages, situation: Situation) -> None:
-    needed: dict[str, dict[str, None]] = defaultdict(dict)
-    for step in graph.steps:
-        if step.node and step.action:
-            needed[step.node] |= dict.fromkeys(step.action.images)
-    for name, images in needed.items():
-        if missing := tuple(image for image in images if image not in situation.observed.hosts[name].images):
-            reason = ", ".join(image.rpartition("/")[2] for image in missing)
-            stages.pulled.after(graph.add(name, actions.PullImages(missing), reason))
+def _refuse_half_a_stage(graph: Graph) -> None:
+    if graph.spared and any(
+        isinstance(s.action, RecordEncryption | upgrade.RecordUpgrade) for s in graph.steps
+    ):
+        raise InputError(
+            "--update-only would leave out restarts that an upgrade or a change of encryption depends on",
+            remedy="Run `kdeploy up` without it.",
+        )

@@ -2,35 +2,44 @@
 
 from collections.abc import Collection, Mapping
 
-from kdeploy.desired import layout
+from kdeploy.desired.components.registry import COMPONENTS
+from kdeploy.model.results import StepReport
 from kdeploy.plan.actions import RunContainer
 from kdeploy.plan.drift import Drift
 from kdeploy.plan.graph import Graph, Step
-from kdeploy.plan.situation import Situation
+from kdeploy.plan.inputs import PlanInput
 
 
-def holds(graph: Graph, situation: Situation, node: str, name: str, drift: Drift) -> bool:
-    """While a host is down, only repairs may stop something that works; for etcd, not even those."""
-    if not situation.down or (drift.damaged and name != layout.ETCD):
-        return False
-    graph.held.append(f"restarting {name} on {node}")
-    return True
+def holds(graph: Graph, given: PlanInput, node: str, name: str, drift: Drift) -> bool:
+    if is_held := given.scope.holds_back(name, drift):
+        graph.held.append(f"restarting {name} on {node}")
+    return is_held
+
+
+def run(
+    graph: Graph, given: PlanInput, node: str, action: RunContainer, reason: str, *needs: Step | None
+) -> Step:
+    """Adds the step, unless the scope spares that container."""
+    if not given.scope.spares(action.container.name, given.observed.hosts[node]):
+        return graph.add(node, action, reason, *needs)
+    graph.spared.append(StepReport(node, action.title, reason))
+    return graph.milestone("spared", *needs)
 
 
 def restart_in_turn(
     graph: Graph,
-    situation: Situation,
+    given: PlanInput,
     name: str,
     drifts: Mapping[str, Drift],
     copies: Collection[str],
     after: Step,
 ) -> Step:
     """Returns the last step. `copies` are the nodes that run the component by then."""
-    fewest_safe = {layout.ETCD: 3, layout.API_SERVER: 2}.get(name, 0)
-    outage = f"; with {len(copies)} of it, this is a short outage" if len(copies) < fewest_safe else ""
+    has_outage = len(copies) < COMPONENTS[name].copies_for_no_outage
+    outage = f"; the API will be down for a few seconds, as too few nodes run {name}" if has_outage else ""
     for node, drift in drifts.items():
-        if not holds(graph, situation, node, name, drift):
-            peers = tuple(other for other in copies if other != node and other in situation.observed.hosts)
-            action = RunContainer(situation.specs[node].containers[name], replaces=True, peers=peers)
-            after = graph.add(node, action, drift.reason + outage, after)
+        if not holds(graph, given, node, name, drift):
+            peers = tuple(other for other in copies if other != node and other in given.observed.hosts)
+            action = RunContainer(given.specs[node].containers[name], replaces=True, peers=peers)
+            after = run(graph, given, node, action, drift.reason + outage, after)
     return after

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable
 from kdeploy import catalogue
 from kdeploy.catalogue import Version
 from kdeploy.config import ClusterConfig
-from kdeploy.errors import RefusedError
-from kdeploy.image_reference import ImageReference
 from kdeploy.state.model import State, Upgrade
+from kdeploy.support.errors import RefusedError
+from kdeploy.support.image_reference import ImageReference
 
 # The etcd project's upgrade guides: the oldest patch from which the next minor may be reached.
 _ETCD_STEPPING_STONES = {"3.5": Version(3, 5, 32), "3.6": Version(3, 6, 11)}

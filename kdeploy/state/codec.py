@@ -12,8 +12,8 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 
-from kdeploy.errors import RefusedError
 from kdeploy.state.model import Header, State
+from kdeploy.support.errors import RefusedError
 
 FORMAT = 2
 CIPHER = "scrypt-aes-256-gcm"
@@ -42,10 +42,6 @@ def with_passphrase(content: bytes, passphrase: str) -> bytes:
 def unseal(content: bytes, passphrase: str) -> bytes:
     """The damaged file that `with_passphrase` sealed."""
     return _decrypt(b"", json.loads(content)["encrypted"], "the sealed file", passphrase)
-
-
-def decode_header(content: bytes, source: str) -> Header:
-    return _split(content, source)[0]
 
 
 def is_encrypted(content: bytes, source: str) -> bool:

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from kdeploy.atomic import write_private
-from kdeploy.errors import RefusedError
 from kdeploy.state.model import Record, Writer
 from kdeploy.state.store import writer
+from kdeploy.support.atomic import write_private
+from kdeploy.support.errors import RefusedError
 
 WAIT_OR_UNLOCK = "Wait for it, or pass --lock-timeout SECONDS. If it is gone, run `kdeploy state unlock`."
 

@@ -67,6 +67,10 @@ class EncryptionKey(Record):
     """`aescbc` for a key that came with RKE's data."""
 
 
+REMOVAL = "remove"
+"""The command of an intent that nothing may follow but itself."""
+
+
 class Intent(Record):
     """An operation that must finish before another may start."""
 
@@ -150,9 +154,6 @@ class State(Record):
         """Each certificate but the authorities', with its node and its name."""
         yield from ((None, name, pair) for name, pair in self.certificates.items())
         yield from ((r.name, name, pair) for r in self.nodes for name, pair in r.certificates.items())
-
-    def with_node(self, host_id: str, **changes: Any) -> Self:
-        return self.but(nodes=tuple(n.but(**changes) if n.host_id == host_id else n for n in self.nodes))
 
 
 class Writer(Record):

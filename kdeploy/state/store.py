@@ -7,10 +7,10 @@ import socket
 from datetime import UTC, datetime
 from pathlib import Path
 
-from kdeploy.atomic import write_private
-from kdeploy.errors import InputError, KdeployError
 from kdeploy.state import codec
 from kdeploy.state.model import Header, State, Writer
+from kdeploy.support.atomic import write_private
+from kdeploy.support.errors import InputError, KdeployError
 
 KEPT_GENERATIONS = 20
 KEPT_REVISIONS = 64

@@ -8,11 +8,11 @@ from kdeploy.clients.docker_api import DockerConflictError, DockerNotFoundError
 from kdeploy.clients.host import Host
 from kdeploy.desired import layout
 from kdeploy.desired.model import Container
-from kdeploy.errors import KdeployError, TransientError
 from kdeploy.plan.actions import RunContainer
-from kdeploy.steps import containers, drain, health, trials
+from kdeploy.steps import containers, drain, flag_trial, health
 from kdeploy.steps.context import Context
 from kdeploy.steps.pod_trial import PodTrial
+from kdeploy.support.errors import KdeployError, TransientError
 
 _BACK = "The previous container is back and healthy."
 _RISEN = re.compile(r'"updated cluster version".*"to":"(\d+)\.(\d+)')
@@ -144,7 +144,7 @@ def _etcd_has_moved_on(context: Context, node: str) -> bool:
     """etcd raises its cluster version once every member runs a new minor. An older etcd cannot follow."""
     host = context.host(node)
     details = containers.inspect(host, layout.previous(layout.ETCD))
-    old = trials.etcd_version(host, details["Image"]) if details else None
+    old = flag_trial.etcd_version(host, details["Image"]) if details else None
     reached = [version[:2] for version in context.clients.etcd_versions(key="etcdcluster")]
     with suppress(DockerNotFoundError):
         # A sole member that crashes cannot be asked.

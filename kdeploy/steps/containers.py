@@ -10,7 +10,7 @@ from kdeploy.clients.docker_api import DockerNotFoundError
 from kdeploy.clients.host import Host
 from kdeploy.desired import layout
 from kdeploy.desired.model import Container
-from kdeploy.observed import Facts
+from kdeploy.model.observed import Facts
 from kdeploy.steps.context import Context
 from kdeploy.steps.files import replace_script
 

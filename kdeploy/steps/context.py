@@ -1,7 +1,7 @@
 """What steps work with."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from kdeploy.clients.cluster import ClusterClients
@@ -9,10 +9,10 @@ from kdeploy.clients.host import Host
 from kdeploy.clients.kubernetes import KubernetesClient
 from kdeploy.config import ClusterConfig
 from kdeploy.desired.layout import DataPaths
-from kdeploy.observed import Facts
-from kdeploy.runner.control import Control
+from kdeploy.model.observed import Facts
 from kdeploy.state.model import State
-from kdeploy.steps.ledger import Ledger
+from kdeploy.steps.control import Control
+from kdeploy.steps.state_writer import StateWriter
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,23 @@ class DrainOptions:
 
 
 @dataclass(frozen=True)
-class Context:
+class HostContext:
+    """Enough for steps that need no cluster."""
+
     config: ClusterConfig
-    clients: ClusterClients
-    ledger: Ledger
     control: Control
+    hosts: Mapping[str, Host]
+    critical: Collection[str]
+    """Nodes that do not count towards `concurrency`, as the others wait for them."""
+
+    def host(self, node: str) -> Host:
+        return self.hosts[node]
+
+
+@dataclass(frozen=True)
+class Context(HostContext):
+    clients: ClusterClients
+    writer: StateWriter
     host_ids: Mapping[str, str]
     facts: Mapping[str, Facts]
     drain: DrainOptions = DrainOptions()
@@ -34,16 +46,13 @@ class Context:
     untried: set[str] = field(default_factory=set)
     """Nodes that changed while they were not Ready, and so still have to prove that they run pods."""
 
-    def host(self, node: str) -> Host:
-        return self.clients.hosts[node]
-
     @property
     def api(self) -> KubernetesClient:
         return self.clients.api
 
     @property
     def state(self) -> State:
-        return self.ledger.state
+        return self.writer.state
 
     @property
     def paths(self) -> DataPaths:

@@ -1,16 +1,15 @@
 """Finds the code for a step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from kdeploy.plan import actions
 from kdeploy.plan.encryption import RecordEncryption, RewriteSecrets
 from kdeploy.plan.graph import Step
-from kdeploy.plan.takeover import CloseRkeAccess, ConvertNode, RecordTakeover, RemoveRke, SnapshotRkeEtcd
 from kdeploy.plan.upgrade import RecordUpgrade
 from kdeploy.steps import (
+    bundles,
     components,
-    conversion,
     drain,
     encryption,
     etcd,
@@ -20,14 +19,17 @@ from kdeploy.steps import (
     objects,
     setups,
     snapshots,
-    takeover,
     upgrade,
 )
-from kdeploy.steps.context import Context
+from kdeploy.steps.context import HostContext
 
-Performer = Callable[[Context, str, Any], None]
+Performer = Callable[[Any, str, Any], None]
+"""Takes a context, the node's name and the action."""
+Performers = Mapping[type[actions.Action], Performer]
 
-PERFORMERS: dict[type[object], Performer] = {
+SHARED: Performers = {
+    actions.LoadImages: bundles.load_images,
+    actions.LoadPodImages: bundles.load_pod_images,
     actions.PullImages: images.pull_images,
     actions.SaveState: hosts.save_state,
     actions.ClaimHost: hosts.claim_host,
@@ -55,18 +57,11 @@ PERFORMERS: dict[type[object], Performer] = {
     RecordUpgrade: upgrade.record_upgrade,
     RecordEncryption: encryption.record_encryption,
     RewriteSecrets: encryption.rewrite_secrets,
-    SnapshotRkeEtcd: takeover.snapshot_rke_etcd,
-    ConvertNode: conversion.convert_node,
-    CloseRkeAccess: takeover.close_rke_access,
-    RemoveRke: takeover.remove_rke,
-    RecordTakeover: takeover.record_takeover,
 }
 
 
-def performs(kind: type[object]) -> Callable[[Performer], Performer]:
-    """Registers the code for an action that only one operation plans."""
-    return lambda performer: PERFORMERS.setdefault(kind, performer)
-
-
-def perform(context: Context, step: Step) -> None:
-    PERFORMERS[type(step.action)](context, step.node or "", step.action)
+def perform(context: HostContext, step: Step, own: Performers) -> None:
+    """`own` has the performers of the actions that only the calling feature plans."""
+    assert step.action
+    kind = type(step.action)
+    (own.get(kind) or SHARED[kind])(context, step.node or "", step.action)

@@ -5,16 +5,16 @@ from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
-from kdeploy.addons.rollout import pod_path
 from kdeploy.clients.kubernetes import KubernetesClient, reason
 from kdeploy.desired.node_object import CORDONED
-from kdeploy.errors import KdeployError
-from kdeploy.events import Notice
+from kdeploy.model.events import Notice
+from kdeploy.model.observed import Json
 from kdeploy.observe.api import NODE_LEASES, NODES, is_held, renewed
-from kdeploy.observed import Json
+from kdeploy.observe.rollout import pod_path
 from kdeploy.plan.actions import Drain
-from kdeploy.runner.control import StoppedError
 from kdeploy.steps.context import Context
+from kdeploy.steps.control import StoppedError
+from kdeploy.support.errors import KdeployError
 
 
 def drain(context: Context, _: str, action: Drain) -> None:

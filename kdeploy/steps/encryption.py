@@ -2,19 +2,19 @@
 
 from urllib.parse import quote
 
-from kdeploy import parallel
 from kdeploy.clients.kubernetes import ApiError
-from kdeploy.events import Notice
+from kdeploy.model.events import Notice
 from kdeploy.plan.encryption import RecordEncryption, RewriteSecrets
-from kdeploy.runner.control import StoppedError
 from kdeploy.steps.context import Context
+from kdeploy.steps.control import StoppedError
+from kdeploy.support import parallel
 
 _PAGE = 250
 _WRITERS = 5
 
 
 def record_encryption(context: Context, _: str, action: RecordEncryption) -> None:
-    context.ledger.update(lambda state: state.encrypting(action.mode, action.keys))
+    context.writer.update(lambda state: state.encrypting(action.mode, action.keys))
 
 
 def rewrite_secrets(context: Context, _: str, __: RewriteSecrets) -> None:

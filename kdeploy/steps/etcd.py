@@ -5,19 +5,20 @@ from dataclasses import replace
 from shlex import quote
 
 from kdeploy.clients.etcd import EtcdClient
-from kdeploy.desired import etcd, layout
+from kdeploy.clients.snapshots import names, on_host
+from kdeploy.desired import layout
+from kdeploy.desired.components import etcd
 from kdeploy.desired.model import digest
-from kdeploy.desired.snapshots import BEFORE_CHANGE
-from kdeploy.errors import KdeployError
+from kdeploy.desired.setups.snapshots import BEFORE_CHANGE
+from kdeploy.model.observed import Json, Member, has_quorum, member_name, peer_url
 from kdeploy.observe.etcd import UNKNOWN, EtcdView, read_etcd
-from kdeploy.observed import Json, Member, has_quorum, member_name, peer_url
 from kdeploy.plan import actions
 from kdeploy.plan.etcd import RECOVER
-from kdeploy.runner.control import StoppedError
-from kdeploy.snapshots import names, on_host
 from kdeploy.steps import containers, health
 from kdeploy.steps.context import Context
+from kdeploy.steps.control import StoppedError
 from kdeploy.steps.hosts import set_etcd_data_aside
+from kdeploy.support.errors import KdeployError
 
 KEPT_SNAPSHOTS = 10
 
@@ -49,13 +50,13 @@ def form_etcd(context: Context, _: str, action: actions.FormEtcd) -> None:
         containers.launch(context, node, spec)
         health.wait_healthy(context, node, spec)
     cluster_id = context.clients.etcd(node).status()["header"]["cluster_id"]
-    context.ledger.update(lambda state: state.but(etcd_cluster_id=cluster_id))
+    context.writer.update(lambda state: state.but(etcd_cluster_id=cluster_id))
 
 
 def snapshot_etcd(context: Context, node: str, _: actions.SnapshotEtcd) -> None:
     context.control.obtain("etcd to have a quorum", lambda: _read(context, [node]), "component", node)
     name, timeout = names.stamped(BEFORE_CHANGE), context.config.services.etcd.backup_config.timeout
-    on_host.take(context.host(node), context.paths, name, context.ledger.content, timeout, KEPT_SNAPSHOTS)
+    on_host.take(context.host(node), context.paths, name, context.writer.content, timeout, KEPT_SNAPSHOTS)
 
 
 def join_etcd(context: Context, node: str, action: actions.JoinEtcd) -> None:

@@ -3,11 +3,11 @@
 from functools import partial
 
 from kdeploy.clients.etcd import EtcdClient
-from kdeploy.errors import KdeployError
-from kdeploy.observed import CORRUPT, FULL
+from kdeploy.model.observed import CORRUPT, FULL
 from kdeploy.plan.actions import ClearEtcdAlarms
 from kdeploy.steps.context import Context
 from kdeploy.steps.etcd import wait_for_quorum
+from kdeploy.support.errors import KdeployError
 
 # With less room than a fifth of the quota, or than this, the next large writes would bring the alarm back.
 _LEAST_ROOM = 8 * 2**20

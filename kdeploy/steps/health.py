@@ -6,29 +6,22 @@ from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
-from kdeploy import remedies
-from kdeploy.addons.rollout import NetworkWatch, pod_path
 from kdeploy.clients.kubernetes import KubernetesClient
 from kdeploy.desired import layout
+from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.model import Container
-from kdeploy.errors import KdeployError, TransientError
 from kdeploy.observe.api import NODE_LEASES, NODES, not_ready, renewed
 from kdeploy.observe.etcd_damage import read_damage
-from kdeploy.runner.control import Check, StuckError
+from kdeploy.observe.rollout import NetworkWatch, pod_path
 from kdeploy.steps import containers
 from kdeploy.steps.context import Context
+from kdeploy.steps.control import Check, StuckError
 from kdeploy.steps.drain import pods_on
+from kdeploy.support import remedies
+from kdeploy.support.errors import KdeployError, TransientError
 
 CRASHES = 3
 _STOPPED = "has stopped"
-SERVICE_KEYS = {
-    layout.ETCD: "etcd",
-    layout.API_SERVER: "kube-api",
-    layout.CONTROLLER_MANAGER: "kube-controller",
-    layout.SCHEDULER: "scheduler",
-    layout.KUBELET: "kubelet",
-    layout.KUBE_PROXY: "kubeproxy",
-}
 
 
 class CrashWatch:
@@ -84,7 +77,8 @@ class CrashWatch:
 
 
 def _correct(name: str) -> str:
-    setting = f"`services.{SERVICE_KEYS[name]}` in the cluster file" if name in SERVICE_KEYS else "the cause"
+    service = COMPONENTS[name].service
+    setting = f"`services.{service}` in the cluster file" if service else "the cause"
     return f"Correct {setting}, or what the log names on the host, then run the command again."
 
 

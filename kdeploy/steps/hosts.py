@@ -2,22 +2,23 @@
 
 from kdeploy.catalogue import resolve
 from kdeploy.clients.root_shell import HELPER_LABEL
-from kdeploy.desired import host, layout, runtime
+from kdeploy.desired import layout
 from kdeploy.desired.inputs import images_for
 from kdeploy.desired.model import File
+from kdeploy.desired.setups import host, runtime
 from kdeploy.plan.actions import ClaimHost, CleanHost, SaveState, StopContainers, Uninstall
 from kdeploy.steps import containers
 from kdeploy.steps.context import Context
 from kdeploy.steps.files import write_script
-from kdeploy.templating import render
+from kdeploy.support.templating import render
 
 
 def save_state(context: Context, _: str, action: SaveState) -> None:
-    context.ledger.save(action.state)
+    context.writer.save(action.state)
 
 
 def claim_host(context: Context, node: str, action: ClaimHost) -> None:
-    context.ledger.readmit(node)
+    context.writer.readmit(node)
     identity = File(layout.IDENTITY, f"{context.state.cluster_id} {action.host_id}\n", 0o644)
     context.host(node).root.run(write_script([identity]))
 
@@ -43,7 +44,7 @@ def set_etcd_data_aside(context: Context, node: str) -> None:
 
 
 def clean_host(context: Context, node: str, action: CleanHost) -> None:
-    context.ledger.excuse(node)
+    context.writer.excuse(node)
     script = render(
         "host/clean.sh.j2",
         layout=layout,

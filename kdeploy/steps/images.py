@@ -6,16 +6,16 @@ from weakref import WeakKeyDictionary
 
 from kdeploy.clients import transfer
 from kdeploy.clients.host import Host
+from kdeploy.clients.registry import sources
 from kdeploy.config import ClusterConfig
-from kdeploy.desired.runtime import DOCKER_AUTHORITIES, DOCKER_AUTHORITY, authorities
-from kdeploy.errors import KdeployError, TransientError
-from kdeploy.image_reference import ImageReference
+from kdeploy.desired.setups.runtime import DOCKER_AUTHORITIES, DOCKER_AUTHORITY, authorities
+from kdeploy.model.bundle import Bundle, architecture_of
 from kdeploy.plan.actions import PullImages
-from kdeploy.registry import sources
-from kdeploy.registry.archive import Archive, Member
-from kdeploy.registry.bundle import Bundle, architecture_of
-from kdeploy.runner.control import StoppedError
 from kdeploy.steps.context import Context
+from kdeploy.steps.control import StoppedError
+from kdeploy.support.errors import KdeployError, TransientError
+from kdeploy.support.image_reference import ImageReference
+from kdeploy.support.tar_stream import Archive, Member
 
 
 @dataclass

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from kdeploy.addons import placement, rollout
 from kdeploy.desired.model import Addon
-from kdeploy.observed import Json
+from kdeploy.desired.objects import placement
+from kdeploy.model.observed import Json
+from kdeploy.observe import rollout
 from kdeploy.steps.context import Context
 from kdeploy.steps.pod_trial import NETWORK, PodTrial
 

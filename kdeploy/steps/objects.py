@@ -2,23 +2,23 @@
 
 from contextlib import suppress
 
-from kdeploy.addons import inheritance, manifests
-from kdeploy.addons.dry_run import RejectedError
-from kdeploy.addons.engine import Application
-from kdeploy.addons.rollout import pod_path
 from kdeploy.catalogue import resolve
+from kdeploy.clients.addons.dry_run import RejectedError
+from kdeploy.clients.addons.engine import Application
 from kdeploy.clients.https import TlsIdentity
 from kdeploy.clients.kubernetes import KubernetesClient, reason
 from kdeploy.desired import access, layout, node_object
 from kdeploy.desired.model import Addon
-from kdeploy.errors import InputError, TransientError
+from kdeploy.desired.objects import manifests
 from kdeploy.observe.api import NODE_LEASES, NODES
+from kdeploy.observe.rollout import pod_path
 from kdeploy.plan.actions import ApplyAddon, ForgetNode, RetireNode, RunContainer, SyncNode
 from kdeploy.plan.graph import Plan
 from kdeploy.state.model import Leftover, NodeRecord, State
 from kdeploy.steps import network_trial
 from kdeploy.steps.context import Context
 from kdeploy.steps.drain import pods_on
+from kdeploy.support.errors import InputError, TransientError
 
 
 def sync_node(context: Context, node: str, action: SyncNode) -> None:
@@ -45,19 +45,15 @@ def apply_addon(context: Context, _: str, action: ApplyAddon) -> None:
             names = ", ".join(map(str, kept))
             context.control.warn(f"no longer in {addon.name}, and left for you to delete: {names}")
 
-    addon, retry = action.addon, context.control.retry
+    addon = action.addon
     if addon.name == access.RETIRED_HOSTS:
         with context.applying:
             # Other steps of this run may have retired more hosts since the plan was made.
             apply(
                 access.retired_hosts(context.state.retired_hosts, resolve(context.state.kubernetes_version))
             )
-    elif addon.rke_block:
-        retry(lambda: inheritance.hand_over(context.api, addon.name))
-        apply(addon)
-        retry(lambda: inheritance.forget(context.api, addon.name))
     else:
-        if addon.name == context.config.network.plugin:
+        if addon.name == context.config.network.plugin and not addon.rke_block:
             network_trial.try_on_one_node(context, addon, apply)
         apply(addon)
 
@@ -86,7 +82,7 @@ def _placed(context: Context, error: RejectedError) -> str:
 def retire_node(context: Context, node: str, action: RetireNode) -> None:
     """Shuts the host's kubelet out first, so that the Node stays deleted."""
     record, api = action.record, context.api
-    context.ledger.update(
+    context.writer.update(
         lambda state: state.but(retired_hosts=tuple(sorted({*state.retired_hosts, record.host_id})))
     )
     apply_addon(context, node, ApplyAddon(Addon(access.RETIRED_HOSTS, ())))
@@ -114,7 +110,7 @@ def forget_node(context: Context, _: str, action: ForgetNode) -> None:
         nodes = tuple(other for other in state.nodes if other.host_id != record.host_id)
         return state.but(nodes=nodes, leftovers=tuple(leftovers))
 
-    context.ledger.update(without)
+    context.writer.update(without)
 
 
 def _still_admitted(context: Context, record: NodeRecord) -> str | None:

@@ -4,19 +4,22 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from shlex import quote
 
-from kdeploy import parallel
-from kdeploy.addons import placement, rollout
 from kdeploy.catalogue import resolve
 from kdeploy.clients.kubernetes import ApiError
-from kdeploy.desired import layout, runtime
+from kdeploy.desired import layout
+from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.inputs import images_for
 from kdeploy.desired.model import digest
-from kdeploy.errors import KdeployError, TransientError
+from kdeploy.desired.objects import placement
+from kdeploy.desired.setups import runtime
+from kdeploy.model.observed import Json
+from kdeploy.observe import rollout
 from kdeploy.observe.api import NODES, nodes_with_stuck_pods, not_ready
-from kdeploy.observed import Json
-from kdeploy.runner.control import StoppedError
 from kdeploy.steps.context import Context
+from kdeploy.steps.control import StoppedError
 from kdeploy.steps.drain import pods_on
+from kdeploy.support import parallel
+from kdeploy.support.errors import KdeployError, TransientError
 
 NETWORK = "network"
 SWITCH = "upgrade_strategy.pod_trial"
@@ -24,8 +27,7 @@ _PODS = "/api/v1/namespaces/kube-system/pods"
 _SERVICES = "/api/v1/namespaces/kube-system/services"
 _SLICES = "/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices"
 _SUSPECTS = {
-    layout.KUBELET: "`services.kubelet`",
-    layout.KUBE_PROXY: "`services.kubeproxy`",
+    **{name: f"`services.{c.service}`" if c.service else name for name, c in COMPONENTS.items()},
     layout.RUNTIME: f"the pod runtime's settings, or its drop-ins in {layout.RUNTIME_DROP_INS}",
     NETWORK: "`network`",
 }

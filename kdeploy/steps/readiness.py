@@ -4,23 +4,25 @@ from collections import defaultdict
 from collections.abc import Collection
 from functools import partial
 
-from kdeploy import parallel
-from kdeploy.addons import placement, rollout, serving
 from kdeploy.config import Role
 from kdeploy.desired import layout
+from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.model import Addon, NodeSpec
-from kdeploy.errors import KdeployError
+from kdeploy.desired.objects import placement
+from kdeploy.model.observed import Json
+from kdeploy.observe import rollout, serving
 from kdeploy.observe.api import NODES, is_held, renewed
-from kdeploy.observed import Json
 from kdeploy.steps import containers, health
 from kdeploy.steps.context import Context
+from kdeploy.support import parallel
+from kdeploy.support.errors import KdeployError
 
 LEADER_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 
 
 def wait_components(context: Context, specs: Collection[NodeSpec], names: Collection[str]) -> None:
     """In dependency order, so that the first to fail is the cause and not a symptom."""
-    for name in (name for name in layout.CONTAINERS if name in names):
+    for name in (name for name in COMPONENTS if name in names):
 
         def wait(spec: NodeSpec, name: str = name) -> None:
             health.wait_healthy(context, spec.record.name, spec.containers[name])

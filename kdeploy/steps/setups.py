@@ -8,7 +8,7 @@ from kdeploy.plan.actions import ApplySetup
 from kdeploy.steps.context import Context
 from kdeploy.steps.files import replace_script
 from kdeploy.steps.pod_trial import NETWORK, PodTrial
-from kdeploy.templating import render
+from kdeploy.support.templating import render
 
 
 def apply_setup(context: Context, node: str, action: ApplySetup) -> None:

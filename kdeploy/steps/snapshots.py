@@ -3,10 +3,10 @@
 from shlex import quote
 
 from kdeploy.clients.host import Host
-from kdeploy.desired.snapshots import SUFFIX
+from kdeploy.clients.snapshots import names, on_host
+from kdeploy.clients.snapshots.store import scratch_beside
+from kdeploy.desired.setups.snapshots import SUFFIX
 from kdeploy.plan.actions import MoveSnapshots
-from kdeploy.snapshots import names, on_host
-from kdeploy.snapshots.shelf import scratch_beside
 from kdeploy.steps.context import Context
 
 
@@ -21,7 +21,7 @@ def move_snapshots(context: Context, node: str, action: MoveSnapshots) -> None:
             path = f"{path.removesuffix(suffix)}-{content[:6]}{suffix}"
         if not present:
             # One at a time: hosts that leave together share the target and the scratch folder.
-            with target.slow_work, scratch_beside(context.ledger.path) as folder:
+            with target.slow_work, scratch_beside(context.writer.path) as folder:
                 on_host.download(source, copy.path, folder / "snapshot")
                 on_host.upload(target, folder / "snapshot", path, content)
             # The newest snapshot is told by this time.

@@ -3,19 +3,19 @@
 from functools import partial
 
 from kdeploy.config.scheduling import NodeDrainInput
-from kdeploy.errors import KdeployError
-from kdeploy.observed import Json
+from kdeploy.model.observed import Json
 from kdeploy.plan.actions import Uncordon, Vacate
 from kdeploy.plan.upgrade import RecordUpgrade
-from kdeploy.runner.control import StoppedError
 from kdeploy.steps import drain, readiness
 from kdeploy.steps.context import Context
+from kdeploy.steps.control import StoppedError
+from kdeploy.support.errors import KdeployError
 
 _KEY = "upgrade_strategy.node_drain_input"
 
 
 def record_upgrade(context: Context, _: str, action: RecordUpgrade) -> None:
-    context.ledger.update(lambda state: state.but(upgrade=action.upgrade))
+    context.writer.update(lambda state: state.but(upgrade=action.upgrade))
 
 
 def vacate(context: Context, node: str, action: Vacate) -> None:

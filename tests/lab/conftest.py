@@ -1,10 +1,9 @@
 import os
-from contextlib import ExitStack
 
 import pytest
 
 from kdeploy.lab import obstacle
-from tests.lab.harness import booted
+from tests.lab.sharing import Labs
 
 
 @pytest.fixture(scope="package", autouse=True)
@@ -15,18 +14,15 @@ def usable_machine():
         pytest.skip(reason)
 
 
-def _boot(tmp_path_factory):
-    with ExitStack() as stack:
-        yield lambda **options: stack.enter_context(booted(tmp_path_factory.mktemp("lab"), **options))
+@pytest.fixture(scope="module")
+def labs(tmp_path_factory):
+    with Labs(tmp_path_factory) as labs:
+        yield labs
 
 
 @pytest.fixture
-def boot(tmp_path_factory):
+def boot(labs):
     """Call it with `booted`'s options. The lab goes when the test ends."""
-    yield from _boot(tmp_path_factory)
-
-
-@pytest.fixture(scope="module")
-def boot_for_module(tmp_path_factory):
-    """Like `boot`, for a fixture that a module's tests share."""
-    yield from _boot(tmp_path_factory)
+    yield labs
+    labs.shared = None
+    labs.close()

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from ruamel.yaml import YAML
 
-from kdeploy.addons import manifests
+from kdeploy.desired.objects import manifests
 from kdeploy.lab import Lab, Layout, debian, network
 
 ALL_ROLES = ("controlplane", "etcd", "worker")

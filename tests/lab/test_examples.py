@@ -1,15 +1,16 @@
 """Runs each script of examples/ on the cluster that the provisioning script makes."""
 
 import sys
-from pathlib import Path
 
 import pytest
 
+from tests import CHECKOUT
 from tests.lab.harness import run
+from tests.lab.sharing import shared_lab
 
 pytestmark = pytest.mark.long
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = CHECKOUT / "examples"
 
 
 def example(lab, name, *words, check=True):
@@ -25,10 +26,10 @@ def ready_nodes(lab):
     }
 
 
-@pytest.fixture(scope="module")
-def lab(boot_for_module):
+@shared_lab
+def lab(boot):
     """n1 has every role. n3 starts without Docker and becomes a worker; n2 is left over."""
-    lab = boot_for_module(nodes=1, spare=1, bare=1)
+    lab = boot(nodes=1, spare=1, bare=1)
     lab.config_path.rename(lab.directory / "settings.yml")
     (lab.directory / "hosts.txt").write_text(
         f"# rack 1\nn1 {lab.user}@{lab.address('n1')}\n\nn3 {lab.sudo_user}@{lab.address('n3')} worker\n"
@@ -74,6 +75,7 @@ def test_the_backup_job_replaces_the_copy_of_the_same_weekday(lab):
     assert any(again.name.startswith(one["name"]) and one["places"] == ["n1"] for one in listed)
 
 
+@pytest.mark.spoils
 def test_a_node_is_replaced_only_by_a_fit_host(lab):
     before = lab.config_path.read_text()
     # Its entry's user has sudo on n3, and no key on n2.

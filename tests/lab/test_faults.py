@@ -10,7 +10,7 @@ from random import Random
 
 import pytest
 
-from kdeploy.operations.host_lock import EXPIRY
+from kdeploy.engine.host_lock import EXPIRY
 from tests.lab import faults, workloads
 from tests.lab.fault_operations import HOSTS, NEW, OLD, Subject, dealt
 from tests.lab.harness import eventually

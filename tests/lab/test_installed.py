@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from tests import CHECKOUT
 from tests.lab.harness import run
 
-CHECKOUT = Path(__file__).parents[2]
 # Tests have no network, so the new environment borrows this one's dependencies.
 PIP = (sys.executable, "-m", "pip")
 OFFLINE = ("--no-deps", "--no-index", "--no-build-isolation")
@@ -35,7 +35,7 @@ def test_lab_up_works_from_an_installation(source, tmp_path, monkeypatch):
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     run([python, "-m", "pip", "install", "--ignore-installed", *OFFLINE, source(tmp_path)])
     templates = run(
-        [python, "-c", "from kdeploy.templating import TEMPLATES; print(TEMPLATES)"], cwd=tmp_path
+        [python, "-c", "from kdeploy.support.templating import TEMPLATES; print(TEMPLATES)"], cwd=tmp_path
     )
     assert Path(templates.stdout.strip()).is_relative_to(packages)
     try:

@@ -11,11 +11,11 @@ from typing import TypeVar
 from kdeploy.clients.ssh import shell
 from kdeploy.clients.ssh.dialer import Dialer
 from kdeploy.clients.ssh.failures import ChannelRefusedError, StreamTimeoutError, closed_error, last_words
+from kdeploy.clients.ssh.internals import Link
 from kdeploy.clients.ssh.sessions import Sessions
 from kdeploy.clients.ssh.stream import RelayStream, Stream
 from kdeploy.clients.ssh.target import SshTarget, endpoint
-from kdeploy.clients.ssh.transport import Link
-from kdeploy.errors import KdeployError, TransientError
+from kdeploy.support.errors import KdeployError, TransientError
 
 _log = logging.getLogger(__name__)
 _SMALL_INPUT = 1 << 18  # well inside sshd's window, so writing it cannot wait on the command

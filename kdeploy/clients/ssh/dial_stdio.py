@@ -1,27 +1,21 @@
-"""The docker SDK's client, speaking through `docker system dial-stdio` on kept-open SSH channels."""
+"""Carries the docker SDK's requests through `docker system dial-stdio` on kept-open SSH channels."""
 
-import struct
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-import docker
 import requests
 import urllib3
-from docker.auth import AuthConfig
-from docker.utils.proxy import ProxyConfig
-from docker.utils.socket import STDOUT, consume_socket_output, demux_adaptor
 from requests.adapters import HTTPAdapter
 
 from kdeploy.clients.ssh.connection import SshConnection
-from kdeploy.clients.ssh.failures import StreamClosedError, last_words
+from kdeploy.clients.ssh.failures import last_words
 from kdeploy.clients.ssh.http_pool import HttpPool, Reply
 from kdeploy.clients.ssh.stream import Stream
-from kdeploy.errors import KdeployError
+from kdeploy.support.errors import KdeployError
 
 _CHANNELS = 3
-_FRAME_HEADER = struct.Struct(">BxxxL")
 
 
 class RelayEndedError(Exception):
@@ -93,56 +87,6 @@ class DialStdioAdapter(HTTPAdapter):
 
     def close(self) -> None:
         self._pool.close_idle()
-
-
-class _NoLogins(AuthConfig):
-    @property
-    def is_empty(self) -> bool:
-        return False  # or the SDK would turn to the operator's ~/.docker
-
-
-class TunnelledClient(docker.APIClient):
-    def __init__(self, adapter: DialStdioAdapter, version: str, timeout: float) -> None:
-        # APIClient's constructor would read the operator's logins and proxies, and pass them to the hosts.
-        requests.Session.__init__(self)
-        self.trust_env = False
-        self.adapters.clear()
-        self.mount("http+docker://", adapter)
-        self.headers["Accept-Encoding"] = "identity"
-        self.base_url = "http+docker://localhost"
-        self.timeout = timeout  # type: ignore[assignment]
-        self.credstore_env = None
-        self._version = version
-        self._general_configs: dict[str, Any] = {}
-        self._proxy_configs = ProxyConfig()
-        self._auth_configs = _NoLogins({})
-
-    def _disable_socket_timeout(self, socket: object) -> None:
-        """Streams keep their deadlines."""
-
-    def _read_from_socket(self, response: Any, stream: bool, tty: bool = True, demux: bool = False) -> Any:
-        """The SDK's version polls a file descriptor, and misses output that arrived with the headers."""
-        self._raise_for_status(response)  # type: ignore[attr-defined]
-        frames = _frames(response.raw._fp.fp, tty)
-        output: Any = (demux_adaptor(*frame) if demux else frame[1] for frame in frames)
-        if stream:
-            return output
-        try:
-            return consume_socket_output(output, demux=demux)  # type: ignore[call-overload]
-        finally:
-            response.close()
-
-
-def _frames(reader: Any, tty: bool) -> Iterator[tuple[Any, bytes]]:
-    if tty:
-        yield from ((STDOUT, data) for data in iter(reader.read1, b""))
-        return
-    while header := reader.read(_FRAME_HEADER.size):
-        kind, size = _FRAME_HEADER.unpack(header.ljust(_FRAME_HEADER.size, b"\0"))
-        data = reader.read(size)
-        if len(header) + len(data) < _FRAME_HEADER.size + size:
-            raise StreamClosedError("Docker's output was cut short")
-        yield kind, data
 
 
 def _relay_ended(stream: Stream) -> RelayEndedError:

@@ -1,6 +1,5 @@
 """Reaches a host directly, through a ProxyCommand or through a bastion, and retries what can pass."""
 
-import random
 import threading
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,14 +12,15 @@ from kdeploy.clients.ssh.failures import (
 )
 from kdeploy.clients.ssh.handshake import Handshake, HandshakeResetError
 from kdeploy.clients.ssh.host_keys import HostKeyCheck, key_type
+from kdeploy.clients.ssh.internals import Link
 from kdeploy.clients.ssh.local import LocalSide
 from kdeploy.clients.ssh.ssh_config import Route
 from kdeploy.clients.ssh.target import SshTarget
-from kdeploy.clients.ssh.transport import Link
 from kdeploy.clients.ssh.wire import Wire
-from kdeploy.errors import KdeployError, RefusedError, TransientError
+from kdeploy.support.errors import KdeployError, RefusedError, TransientError
+from kdeploy.support.retry import retry
 
-_RETRY_PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6)
+_TRIES = 6
 
 BastionLink = Callable[[SshTarget], tuple[Link, str]]
 """Gives the shared link to a bastion, and its host key."""
@@ -77,12 +77,10 @@ class Dialer:
             self._wire.close()
 
     def _perform(self, handshake: Handshake, route: Route) -> Link:
-        for pause in _RETRY_PAUSES:
-            try:
-                return self._attempt(handshake, route)
-            except HandshakeResetError:
-                self.cancelled.wait(pause * random.uniform(0.5, 1.5))
-        return self._attempt(handshake, route)
+        def again(error: TransientError, tries: int) -> bool:
+            return isinstance(error, HandshakeResetError) and tries < _TRIES
+
+        return retry(lambda: self._attempt(handshake, route), again, 0.1, self.cancelled)
 
     def _attempt(self, handshake: Handshake, route: Route) -> Link:
         with self._local.handshake_gate(route):

@@ -1,6 +1,6 @@
 """The failures that callers tell apart by class, and the wording that several modules share."""
 
-from kdeploy.errors import KdeployError, TransientError
+from kdeploy.support.errors import KdeployError, TransientError
 
 SLOW_REMEDY = "If the host or the network is slow, raise timeouts.ssh."
 

@@ -10,7 +10,7 @@ from typing import Self
 
 from kdeploy.clients.ssh.stream import Stream
 from kdeploy.clients.ssh.target import endpoint
-from kdeploy.errors import InputError, KdeployError
+from kdeploy.support.errors import InputError, KdeployError
 
 _CHUNK = 65536
 

@@ -8,10 +8,10 @@ import paramiko
 
 from kdeploy.clients.ssh.failures import SLOW_REMEDY, last_words
 from kdeploy.clients.ssh.identities import AgentError, Identities
+from kdeploy.clients.ssh.internals import Link
 from kdeploy.clients.ssh.ssh_config import Route
-from kdeploy.clients.ssh.transport import Link
 from kdeploy.clients.ssh.wire import Wire
-from kdeploy.errors import KdeployError, TransientError
+from kdeploy.support.errors import KdeployError, TransientError
 
 
 class HandshakeResetError(TransientError):

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from kdeploy.clients.ssh.ssh_config import matches
 from kdeploy.clients.ssh.target import SshTarget
-from kdeploy.errors import InputError, RefusedError
-from kdeploy.ssh_keys import tidy
+from kdeploy.support.errors import InputError, RefusedError
+from kdeploy.support.ssh_keys import tidy
 
 KEY_TYPES = ("ssh-ed25519", "ecdsa-sha2-nistp256", "ecdsa-sha2-nistp384", "ecdsa-sha2-nistp521", "ssh-rsa")
 _KEY = re.compile(r"(?:^|\s)((?:ssh|ecdsa|sk)-\S+)\s+(AAAA[A-Za-z0-9+/]+=*)")

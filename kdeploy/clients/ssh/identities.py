@@ -3,7 +3,6 @@
 import base64
 import copy
 import io
-import socket
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,13 +15,13 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from paramiko.pkey import PublicBlob
 
-from kdeploy import ssh_keys
+from kdeploy.clients.ssh.internals import SharedAgent
 from kdeploy.clients.ssh.ssh_config import Route, expand_home
 from kdeploy.clients.ssh.target import SshTarget
-from kdeploy.errors import InputError
+from kdeploy.support import ssh_keys
+from kdeploy.support.errors import InputError
 
 _DEFAULT_FILES = ("id_ed25519", "id_ecdsa", "id_rsa")
-_AGENT_PATIENCE = 60  # an agent may be waiting for its owner's touch or approval
 
 
 class AgentError(Exception):
@@ -53,27 +52,10 @@ class _AgentKey(paramiko.AgentKey):
         return _AgentKey(self.agent, self.blob, self.comment)
 
 
-class _SharedAgent(paramiko.Agent):
-    """One socket for all threads."""
-
-    def __init__(self) -> None:
-        self._turn = threading.Lock()
-        super().__init__()
-
-    def _connect(self, conn: Any) -> None:
-        if isinstance(conn, socket.socket):
-            conn.settimeout(_AGENT_PATIENCE)
-        super()._connect(conn)  # type: ignore[misc]
-
-    def _send_message(self, msg: Any) -> Any:
-        with self._turn:
-            return super()._send_message(msg)  # type: ignore[misc]
-
-
 class Keyring:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._agent: _SharedAgent | None = None
+        self._agent: SharedAgent | None = None
         self._held: dict[bytes, _AgentKey] = {}
 
     def identities(self, target: SshTarget, route: Route) -> Identities:
@@ -126,7 +108,7 @@ class Keyring:
     def _agent_keys(self) -> dict[bytes, _AgentKey]:
         if self._agent is None:
             with suppress(OSError, paramiko.SSHException):
-                self._agent = agent = _SharedAgent()
+                self._agent = agent = SharedAgent()
                 self._held = {key.blob: _AgentKey(agent, key.blob, key.comment) for key in agent.get_keys()}
         return self._held
 

@@ -6,10 +6,10 @@ from typing import Self
 
 from kdeploy.clients.ssh.connection import SshConnection
 from kdeploy.clients.ssh.dialer import Dialer
+from kdeploy.clients.ssh.internals import Link
 from kdeploy.clients.ssh.local import LocalSide
 from kdeploy.clients.ssh.target import SshTarget
-from kdeploy.clients.ssh.transport import Link
-from kdeploy.errors import KdeployError
+from kdeploy.support.errors import KdeployError
 
 _FILES_WANTED = 8192
 

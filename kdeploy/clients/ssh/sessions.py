@@ -7,8 +7,8 @@ from collections.abc import Callable
 import paramiko
 
 from kdeploy.clients.ssh.failures import ChannelRefusedError
-from kdeploy.clients.ssh.transport import Link
-from kdeploy.errors import KdeployError, TransientError
+from kdeploy.clients.ssh.internals import Link
+from kdeploy.support.errors import KdeployError, TransientError
 
 _DEFAULT_LIMIT = 10
 _LONGEST_PAUSE = 0.5

@@ -14,8 +14,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from kdeploy.clients.ssh.target import SshTarget, endpoint
-from kdeploy.errors import InputError
-from kdeploy.ssh_keys import tidy
+from kdeploy.support.errors import InputError
+from kdeploy.support.ssh_keys import tidy
 
 _LINE = re.compile(r"(\w+)(?:\s*=\s*|\s+)(.+)")
 _REPEATABLE = ("identityfile", "certificatefile")

@@ -9,8 +9,8 @@ import paramiko
 
 from kdeploy.clients.ssh import shell
 from kdeploy.clients.ssh.failures import StreamClosedError, StreamTimeoutError, last_words
-from kdeploy.clients.ssh.transport import Link
-from kdeploy.errors import KdeployError
+from kdeploy.clients.ssh.internals import Link
+from kdeploy.support.errors import KdeployError
 
 _PACKET = 32768
 _NOISE_KEPT = 4096

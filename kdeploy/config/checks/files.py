@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pydantic import SecretStr
 
-from kdeploy.config.encoding import UnreadableError, read_bytes
 from kdeploy.config.model import ClusterConfig
 from kdeploy.config.nodes import SshLogin
 from kdeploy.config.problems import Problem, error, warning
+from kdeploy.support.text_files import UnreadableError, read_bytes
 
 
 def check_files(config: ClusterConfig) -> list[Problem]:
@@ -46,7 +46,7 @@ def _check_credential(key: str, source: Path | SecretStr, login: SshLogin, is_ke
         yield (warning if failure.is_absent else error)(key, f"{source} {failure}")
         return
 
-    from kdeploy import ssh_keys
+    from kdeploy.support import ssh_keys
 
     passphrase = login.ssh_key_passphrase.get_secret_value() if login.ssh_key_passphrase else None
     if is_key and passphrase is None and ssh_keys.is_encrypted(data):

@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
-from kdeploy.config.encoding import UnreadableError, read_text_file
 from kdeploy.config.inventory import ini, yaml_files
 from kdeploy.config.inventory.cluster import import_settings
 from kdeploy.config.inventory.hosts import import_hosts
 from kdeploy.config.starter import Draft
-from kdeploy.errors import InputError
+from kdeploy.support.errors import InputError
+from kdeploy.support.text_files import UnreadableError, read_text_file
 
 _SUFFIXES = ("", ".ini", ".yml", ".yaml")
 
@@ -19,7 +19,7 @@ def import_inventory(path: Path, *, user: str | None = None) -> Draft:
     if path.is_dir():
         path = _file_in(path)
     try:
-        text = read_text_file(path).text
+        text = read_text_file(path)
         if text.startswith("$ANSIBLE_VAULT"):
             raise UnreadableError("is encrypted; import the output of `ansible-vault view`")
         inventory = yaml_files.parse(text) if _is_yaml(text) else ini.parse(text)

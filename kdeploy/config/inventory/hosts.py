@@ -5,10 +5,10 @@ import shlex
 from typing import Any
 
 from kdeploy.config import document, syntax
-from kdeploy.config.encoding import UnreadableError
 from kdeploy.config.inventory.model import Inventory, Variables, is_template
 from kdeploy.config.starter import Draft, parse_login
-from kdeploy.errors import InputError
+from kdeploy.support.errors import InputError
+from kdeploy.support.text_files import UnreadableError
 
 ROLE_GROUPS = {
     "controlplane": ("kube_control_plane", "kube_master"),

@@ -4,9 +4,9 @@ import re
 import shlex
 from itertools import takewhile
 
-from kdeploy.config.encoding import UNDECODED, UnreadableError
 from kdeploy.config.inventory.model import Inventory, group_name
 from kdeploy.config.yaml_events import CURLY_QUOTES, LINE_BREAK, ODD_SPACES
+from kdeploy.support.text_files import UNDECODED, UnreadableError
 
 _SECTION = re.compile(r"\[\s*([^:\]\s]+)(?::(\w+))?\s*\]\s*(?:[#;].*)?")
 _COMMENT = r"\s+[#;].*"

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from kdeploy.config.encoding import UnreadableError
 from kdeploy.config.nodes import MAX_NODES
 from kdeploy.config.problems import shown
+from kdeploy.support.text_files import UnreadableError
 
 _RANGE = re.compile(r"\[([0-9]{0,9}|[A-Za-z]):([0-9]{1,9}|[A-Za-z])(?::([1-9][0-9]{0,8}))?\]")
 _VARIABLE = re.compile(r"\{\{\s*(\w+)\s*\}\}")

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from kdeploy.config import document
-from kdeploy.config.encoding import UnreadableError, read_text_file
 from kdeploy.config.inventory.model import Inventory, group_name
 from kdeploy.config.problems import shown
+from kdeploy.support.text_files import UnreadableError, read_text_file
 
 _SUFFIXES = ("", ".yml", ".yaml", ".json")
 
@@ -68,7 +68,7 @@ def add_variable_folders(inventory: Inventory, folder: Path) -> list[str]:
             if owner is None or not is_data or not file.is_file():
                 continue
             try:
-                text = read_text_file(file).text
+                text = read_text_file(file)
                 if text.startswith("$ANSIBLE_VAULT"):
                     notes.append(f"{kind}/{relative} is encrypted, and was not read.")
                     continue
@@ -85,7 +85,7 @@ def add_kubeasz_settings(inventory: Inventory, folder: Path) -> list[str]:
     if "kube_master" not in inventory.groups or not file.is_file():
         return []
     try:
-        parsed = _parse_yaml(read_text_file(file).text)
+        parsed = _parse_yaml(read_text_file(file))
         values = _mapping(parsed.data, parsed, "")
     except UnreadableError as failure:
         return [f"config.yml was not read: it {failure}."]

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from kdeploy.atomic import write_private
 from kdeploy.lab.host import Host
 from kdeploy.lab.machine import Progress
 from kdeploy.lab.rke import certificates, containers, files, hosts, objects
 from kdeploy.lab.rke.containers import Container
 from kdeploy.lab.rke.model import Cluster, Node
-from kdeploy.parallel import each
+from kdeploy.support.atomic import write_private
+from kdeploy.support.parallel import each
 
 
 def deploy(

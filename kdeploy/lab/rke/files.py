@@ -8,7 +8,7 @@ from kdeploy.lab.network import REGISTRY
 from kdeploy.lab.rke import model
 from kdeploy.lab.rke.certificates import CA, PROXY_CA, PROXY_CLIENT, TOKEN, Bundle, Pair
 from kdeploy.lab.rke.model import Cluster, Node
-from kdeploy.templating import render
+from kdeploy.support.templating import render
 
 _ON_EVERY_HOST = ("kube-node", "kube-proxy")
 _WITH_KUBECONFIG = (*_ON_EVERY_HOST, "kube-controller-manager", "kube-scheduler", PROXY_CA, PROXY_CLIENT)

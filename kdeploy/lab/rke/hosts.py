@@ -3,13 +3,13 @@
 import json
 from collections.abc import Mapping
 
-from kdeploy.errors import KdeployError
 from kdeploy.lab.host import Host
 from kdeploy.lab.machine import run, tail, wait_for
 from kdeploy.lab.rke import model
 from kdeploy.lab.rke.certificates import CA
 from kdeploy.lab.rke.containers import Container
-from kdeploy.templating import render
+from kdeploy.support.errors import KdeployError
+from kdeploy.support.templating import render
 
 
 def write(host: Host, files: Mapping[str, str]) -> None:

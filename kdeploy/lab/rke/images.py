@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kdeploy.image_reference import ImageReference
 from kdeploy.lab import cache
 from kdeploy.lab.images import Build
 from kdeploy.lab.layers import Layer, libraries
 from kdeploy.lab.machine import Progress
 from kdeploy.lab.network import REGISTRY
 from kdeploy.lab.store import Image, publish
-from kdeploy.templating import render
+from kdeploy.support.image_reference import ImageReference
+from kdeploy.support.templating import render
 
 TOOLS_VOLUME = "/opt/rke-tools"
 _COMPONENTS = ("kubelet", "kube_proxy", "kube_apiserver", "kube_controller_manager", "kube_scheduler")

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kdeploy.errors import KdeployError
 from kdeploy.lab.machine import run, wait_for
 from kdeploy.lab.rke import model
 from kdeploy.lab.rke.model import Cluster
-from kdeploy.templating import render
+from kdeploy.support.errors import KdeployError
+from kdeploy.support.templating import render
 
 _ADDONS = {"rke-network-plugin": "flannel", "rke-coredns-addon": "coredns"}
 

@@ -7,8 +7,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from tests.lab import workloads
+from tests.lab.converge.test_upgrades import for_now
 from tests.lab.harness import KDEPLOY, Harness, eventually, run
-from tests.lab.test_upgrades import for_now
 from tests.lab.upstream.traces import traces
 from tests.lab.workloads import etcd_versions, failed, has_data, planned, up, verified, write_data
 

@@ -1,6 +1,6 @@
 """A change of the network plugin that breaks pods, though the plugin's own pod is ready."""
 
-from tests.lab.test_upgrades import for_now, kill_at
+from tests.lab.converge.test_upgrades import for_now, kill_at
 from tests.lab.workloads import failed, planned, up, verified
 
 

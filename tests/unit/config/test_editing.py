@@ -3,7 +3,7 @@ import json
 import pytest
 
 from kdeploy.config.editing import check_removable, remove_nodes
-from kdeploy.errors import InputError
+from kdeploy.support.errors import InputError
 
 HEAD = "# Zürich\nnodes:  # ours\n"
 A = "  - address: a\n    role: [etcd]\n"

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from kdeploy.config import starter
 from kdeploy.config.inventory import import_inventory
-from kdeploy.errors import InputError
+from kdeploy.support.errors import InputError
 from tests.unit.config.helpers import ROOT, config_of
 
 EXAMPLES = ROOT / "inventories" / "ansible"

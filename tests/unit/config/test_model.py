@@ -5,7 +5,7 @@ import pytest
 from pydantic import ValidationError
 
 from kdeploy.config import ClusterConfig, Kind, Role, check, load, read, read_text
-from kdeploy.errors import InputError
+from kdeploy.support.errors import InputError
 from tests.unit.config.helpers import NODE, config_of, only_problem, private_key, problems_of
 
 

@@ -7,7 +7,7 @@ import pytest
 import kdeploy
 from kdeploy.config import reader, starter
 from kdeploy.config.inventory import import_inventory
-from kdeploy.errors import InputError
+from kdeploy.support.errors import InputError
 from tests.unit.config.helpers import NODE, config_of, only_problem, problems_of
 from tests.unit.config.test_inventory import ROLES, imported
 

@@ -10,10 +10,10 @@ from kdeploy.config import Taint
 from kdeploy.desired import node, node_object
 from kdeploy.desired.inputs import ClusterInputs, NodeInputs
 from kdeploy.desired.model import NodeObject
-from kdeploy.observed import Facts, HostSeen
-from kdeploy.operations.next_state import with_nodes, with_settings
+from kdeploy.model.observed import Facts, HostSeen
 from kdeploy.pki.certificates import load_certificate
-from kdeploy.plan.roster import Listing
+from kdeploy.plan.membership import Listing
+from kdeploy.plan.next_state import with_nodes, with_settings
 from kdeploy.steps.containers import priority
 from tests.unit.plan.world import config_for
 
@@ -23,9 +23,9 @@ HOSTILE = "a b 'c' \"d\" $(touch x) {{ 7 * 7 }}"
 def describe(roles="ecw", facts=None, **settings):
     config = config_for({"n1": roles, "n2": "ecw"}, **settings)
     listings = [Listing(entry, HostSeen(Facts(entry.address)), None) for entry in config.nodes]
-    state, roster = with_nodes(config, with_settings(config, None), listings)
-    cluster, facts = ClusterInputs(config, state, roster.staying), Facts("192.0.2.1", **(facts or {}))
-    return node.describe(NodeInputs(cluster, roster.staying[0], config.nodes[0], facts))
+    state, membership = with_nodes(config, with_settings(config, None), listings)
+    cluster, facts = ClusterInputs(config, state, membership.staying), Facts("192.0.2.1", **(facts or {}))
+    return node.describe(NodeInputs(cluster, membership.staying[0], config.nodes[0], facts))
 
 
 def content(part, name):

@@ -5,9 +5,9 @@ import tarfile
 
 import pytest
 
-from kdeploy.errors import InputError, KdeployError
 from kdeploy.lab import Lab, Layout, cache, debian, images
 from kdeploy.lab.layers import Layer, digest
+from kdeploy.support.errors import InputError, KdeployError
 
 
 @pytest.mark.skipif(platform.system() != "Linux", reason="the cache deletes with GNU rm")

@@ -7,12 +7,12 @@ from dataclasses import replace
 import pytest
 
 from kdeploy import catalogue
-from kdeploy.errors import InputError
 from kdeploy.lab import images, supplied
 from kdeploy.lab.network import REGISTRY
 from kdeploy.lab.store import Repository
-from kdeploy.registry.archive import Archive, Member
-from kdeploy.registry.bundle import digest_of
+from kdeploy.model.bundle import digest_of
+from kdeploy.support.errors import InputError
+from kdeploy.support.tar_stream import Archive, Member
 
 pytestmark = pytest.mark.skipif(platform.system() != "Linux", reason="the lab uses GNU tar and rm")
 

@@ -3,8 +3,8 @@ from functools import partial
 import pytest
 
 from kdeploy import Cluster
-from kdeploy.errors import InputError, RefusedError
-from kdeploy.operations.survey import survey_listed
+from kdeploy.engine.host_observations import observe_listed
+from kdeploy.support.errors import InputError, RefusedError
 from tests.unit.pki.outside_authority import OutsideAuthority
 from tests.unit.plan import world as model
 from tests.unit.plan.world import World, config_for
@@ -31,7 +31,7 @@ def folder(tmp_path, authority, monkeypatch):
     requests = Cluster(tmp_path / "cluster.yml").generate_csrs()
     folder = tmp_path / "cluster_certs"
     authority.sign_all(folder, map(vars, requests))
-    monkeypatch.setattr(model, "survey_listed", partial(survey_listed, cert_dir=folder))
+    monkeypatch.setattr(model, "observe_listed", partial(observe_listed, cert_dir=folder))
     return folder
 
 

@@ -5,34 +5,33 @@ from dataclasses import replace
 import pytest
 
 from kdeploy.desired import layout
+from kdeploy.model.observed import CORRUPT, FULL, Alarm
 from kdeploy.observe.etcd_damage import damage_in
-from kdeploy.observed import CORRUPT, FULL, Alarm
 from kdeploy.plan import actions
-from kdeploy.plan.planner import make_plan
 from tests.unit.plan import world as model
 from tests.unit.plan.test_properties import ancestors
 from tests.unit.plan.test_restraint import observing, refusal
-from tests.unit.plan.world import World, config_for
+from tests.unit.plan.world import World, config_for, desiring, make_plan
 
 THREE = {"n1": "ecw", "n2": "ecw", "n3": "ecw"}
 WORKERS = {"n1": "ec", "n2": "w", "n3": "w", "n4": "w"}
 
 
 @pytest.fixture
-def situation_of(monkeypatch):
-    def situation(before, after=None, **settings):
+def input_for(monkeypatch):
+    def given(before, after=None, **settings):
         world = World()
         world.converge(config_for(before))
         with monkeypatch.context() as patch:
-            patch.setattr(model, "make_plan", lambda situation: situation)
+            patch.setattr(model, "make_plan", lambda given: given)
             return world.plan(config_for(after or before, **settings))
 
-    return situation
+    return given
 
 
-def on(situation, *names, **changes):
-    hosts = situation.observed.hosts
-    return observing(situation, hosts=hosts | {name: replace(hosts[name], **changes) for name in names})
+def on(given, *names, **changes):
+    hosts = given.observed.hosts
+    return observing(given, hosts=hosts | {name: replace(hosts[name], **changes) for name in names})
 
 
 def titles(plan):
@@ -45,8 +44,8 @@ def find(plan, node, title):
 
 
 @pytest.mark.parametrize("ruin", [{"has_etcd_data": False}, {"etcd_damage": "invalid database"}])
-def test_a_ruined_member_that_still_runs_leaves_and_joins_after_a_snapshot_of_another(situation_of, ruin):
-    plan = make_plan(on(situation_of(THREE), "n1", **ruin))
+def test_a_ruined_member_that_still_runs_leaves_and_joins_after_a_snapshot_of_another(input_for, ruin):
+    plan = make_plan(on(input_for(THREE), "n1", **ruin))
     assert titles(plan) == [
         ("n2", "snapshot etcd"),
         ("n1", "leave etcd"),
@@ -55,32 +54,32 @@ def test_a_ruined_member_that_still_runs_leaves_and_joins_after_a_snapshot_of_an
     ]
 
 
-def test_the_last_members_that_run_are_never_taken_out_for_their_data(situation_of):
-    assert refusal(make_plan, on(situation_of(THREE), *THREE, has_etcd_data=False)).code == "etcd_damaged"
-    situation = on(situation_of(THREE), "n1", has_etcd_data=False)
-    first, second, third = situation.observed.members
-    error = refusal(make_plan, observing(situation, members=(first, replace(second, healthy=False), third)))
+def test_the_last_members_that_run_are_never_taken_out_for_their_data(input_for):
+    assert refusal(make_plan, on(input_for(THREE), *THREE, has_etcd_data=False)).code == "etcd_damaged"
+    given = on(input_for(THREE), "n1", has_etcd_data=False)
+    first, second, third = given.observed.members
+    error = refusal(make_plan, observing(given, members=(first, replace(second, healthy=False), third)))
     assert (error.code, error.node) == ("etcd_damaged", "n1")
 
 
-def test_without_any_data_the_advice_is_a_restore(situation_of):
-    error = refusal(make_plan, observing(on(situation_of(THREE), *THREE, has_etcd_data=False), members=()))
+def test_without_any_data_the_advice_is_a_restore(input_for):
+    error = refusal(make_plan, observing(on(input_for(THREE), *THREE, has_etcd_data=False), members=()))
     assert "snapshot-restore" in error.remedy and "etcd recover" not in error.remedy
 
 
-def test_an_alarm_ends_after_the_new_quota_and_before_anything_that_writes(situation_of):
+def test_an_alarm_ends_after_the_new_quota_and_before_anything_that_writes(input_for):
     services = {name: {"extra_args": {"a": "b"}} for name in ("etcd", "kubelet")}
     services["etcd"]["snapshot"] = False
-    situation = situation_of(THREE, THREE | {"n4": "w"}, services=services)
-    plan = make_plan(observing(situation, alarms=(Alarm("0", FULL),)))
+    given = input_for(THREE, THREE | {"n4": "w"}, services=services)
+    plan = make_plan(observing(given, alarms=(Alarm("0", FULL),)))
     before, clearing = ancestors(plan), find(plan, None, "clear etcd alarms")
     assert all(find(plan, name, "replace etcd") in before[clearing] for name in THREE)
     assert clearing in before[find(plan, "n1", "replace kubelet")] & before[find(plan, "n4", "update node")]
 
 
-def test_only_the_member_that_etcd_calls_corrupt_is_replaced(situation_of):
-    situation = situation_of(THREE)
-    plan = make_plan(observing(situation, alarms=(Alarm(situation.observed.members[2].id, CORRUPT),)))
+def test_only_the_member_that_etcd_calls_corrupt_is_replaced(input_for):
+    given = input_for(THREE)
+    plan = make_plan(observing(given, alarms=(Alarm(given.observed.members[2].id, CORRUPT),)))
     assert [title for title in titles(plan) if title[1] != "snapshot etcd"] == [
         ("n3", "leave etcd"),
         ("n3", "join etcd"),
@@ -114,45 +113,43 @@ def test_only_a_death_over_its_data_counts_as_damage(log, is_damage):
 
 
 @pytest.mark.parametrize(("left", "last"), [({}, "clean host"), ({"n3": "w"}, "remove etcd")])
-def test_snapshots_move_before_their_host_is_given_up(situation_of, left, last):
-    plan = make_plan(on(situation_of(THREE, {"n1": "ecw", "n2": "ecw"} | left), "n3", has_snapshots=True))
+def test_snapshots_move_before_their_host_is_given_up(input_for, left, last):
+    plan = make_plan(on(input_for(THREE, {"n1": "ecw", "n2": "ecw"} | left), "n3", has_snapshots=True))
     move = find(plan, "n3", "move snapshots")
     assert move.action.target == "n1"
     assert find(plan, "n3", "leave etcd") in ancestors(plan)[move] and move in find(plan, "n3", last).needs
 
 
-def test_a_change_is_tried_and_a_repair_is_not(situation_of):
-    changed = situation_of(
+def test_a_change_is_tried_and_a_repair_is_not(input_for):
+    changed = input_for(
         THREE, services={"etcd": {"snapshot": False}, "kubeproxy": {"extra_args": {"v": "1"}}}
     )
     assert [step.action.trial for step in make_plan(changed).steps if step.node] == [True] * 3
-    situation = situation_of(THREE)
-    files = {
-        path: mark for path, mark in situation.observed.hosts["n1"].files.items() if "/kubelet/" not in path
-    }
-    assert not find(make_plan(on(situation, "n1", files=files)), "n1", "replace kubelet").action.trial
+    given = input_for(THREE)
+    files = {path: mark for path, mark in given.observed.hosts["n1"].files.items() if "/kubelet/" not in path}
+    assert not find(make_plan(on(given, "n1", files=files)), "n1", "replace kubelet").action.trial
 
 
-def test_no_batch_of_workers_starts_before_one_node_has_proved_the_change(situation_of):
-    situation = replace(situation_of(WORKERS), worker_batch=3)
+def test_no_batch_of_workers_starts_before_one_node_has_proved_the_change(input_for):
+    given = desiring(input_for(WORKERS), worker_batch=3)
     for name in ("n2", "n3", "n4"):
-        containers = situation.observed.hosts[name].containers
+        containers = given.observed.hosts[name].containers
         old = {layout.KUBELET: replace(containers[layout.KUBELET], spec="old")}
-        situation = on(situation, name, containers=containers | old)
-    plan = make_plan(situation)
+        given = on(given, name, containers=containers | old)
+    plan = make_plan(given)
     first, second, third = (find(plan, name, "replace kubelet") for name in ("n2", "n3", "n4"))
     before = ancestors(plan)
     assert first in before[second] & before[third] and second not in before[third]
 
 
 @pytest.mark.parametrize("after", [WORKERS, {"n1": "ec", "n2": "w"}, {"n1": "ec", "n2": "w", "n5": "w"}])
-def test_a_new_static_network_goes_to_one_node_first(situation_of, after):
-    plan = make_plan(situation_of(WORKERS, after, network={"plugin": "static", "mtu": 1400}))
+def test_a_new_static_network_goes_to_one_node_first(input_for, after):
+    plan = make_plan(input_for(WORKERS, after, network={"plugin": "static", "mtu": 1400}))
     steps = [step for step in plan.steps if step.action.title == "configure host" and step.node != "n5"]
     assert [step.action.trial for step in steps] == [True] + [False] * (len(steps) - 1)
     assert all(steps[0] in ancestors(plan)[step] for step in steps[1:])
 
 
-def test_a_new_peer_is_no_change_of_the_network(situation_of):
-    plan = make_plan(situation_of(WORKERS, WORKERS | {"n5": "w"}))
+def test_a_new_peer_is_no_change_of_the_network(input_for):
+    plan = make_plan(input_for(WORKERS, WORKERS | {"n5": "w"}))
     assert not any(step.action.trial for step in plan.steps if isinstance(step.action, actions.ApplySetup))

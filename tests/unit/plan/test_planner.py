@@ -1,7 +1,7 @@
 import pytest
 
-from kdeploy.errors import RefusedError
-from kdeploy.observed import Identity
+from kdeploy.model.observed import Identity
+from kdeploy.support.errors import RefusedError
 from tests.unit.plan.world import World, config_for
 
 THREE = {"n1": "ecw", "n2": "ecw", "n3": "ecw"}
@@ -68,7 +68,9 @@ def test_restarting_a_lone_member_is_called_an_outage():
     plan = world.plan(
         config_for({"n1": "ecw"}, services={"etcd": {"snapshot": False, "extra_args": {"x": "1"}}})
     )
-    assert "short outage" in next(step.reason for step in plan.steps if step.action.title == "replace etcd")
+    assert "the API will be down" in next(
+        step.reason for step in plan.steps if step.action.title == "replace etcd"
+    )
 
 
 def test_a_leaving_nodes_address_that_another_machine_has_taken_is_not_cleaned(world):

@@ -8,8 +8,8 @@ from random import Random
 import pytest
 
 from kdeploy.desired import layout
-from kdeploy.errors import RefusedError, TransientError
 from kdeploy.plan import actions
+from kdeploy.support.errors import RefusedError, TransientError
 from tests.unit.plan.world import Machine, World, config_for
 
 SEEDS = range(120)

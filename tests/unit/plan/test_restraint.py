@@ -1,26 +1,26 @@
 """What kdeploy leaves alone when it is unsure, or was asked to do less."""
 
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import FrozenInstanceError, replace
 from types import SimpleNamespace
 from unittest.mock import MagicMock, Mock
 
 import pytest
 
 from kdeploy.desired import layout
-from kdeploy.errors import InputError, RefusedError, TransientError
+from kdeploy.features.backups import recover_etcd
+from kdeploy.features.converge.consent import Consent
+from kdeploy.model.observed import Facts, HostSeen, Observed
 from kdeploy.observe.etcd import EtcdUnknownError, read_etcd
-from kdeploy.observed import Facts, HostSeen, Observed
-from kdeploy.operations import narrowing, recover_etcd
-from kdeploy.operations.converge import Consent
-from kdeploy.plan import actions
+from kdeploy.plan import actions, planner
 from kdeploy.plan.encryption import RecordEncryption
-from kdeploy.plan.graph import Plan, Step
-from kdeploy.plan.planner import make_plan
+from kdeploy.plan.graph import Plan
+from kdeploy.plan.scope import Scope
 from kdeploy.plan.upgrade import RecordUpgrade
 from kdeploy.steps import components
+from kdeploy.support.errors import InputError, RefusedError, TransientError
 from tests.unit.plan import world as model
-from tests.unit.plan.world import World, config_for
+from tests.unit.plan.world import World, config_for, make_plan
 
 THREE = {"n1": "ecw", "n2": "ecw", "n3": "ecw"}
 DOUBT = EtcdUnknownError("the certificate is not trusted", node="n1", remedy="Check the clock.")
@@ -34,13 +34,13 @@ def world():
 
 
 @pytest.fixture
-def situation_for(world, monkeypatch):
-    monkeypatch.setattr(model, "make_plan", lambda situation: situation)
+def input_for(world, monkeypatch):
+    monkeypatch.setattr(model, "make_plan", lambda given: given)
     return lambda roles, **settings: world.plan(config_for(roles, **settings))
 
 
-def observing(situation, **changes):
-    return replace(situation, observed=replace(situation.observed, **changes))
+def observing(given, **changes):
+    return replace(given, observed=replace(given.observed, **changes))
 
 
 def refusal(work, *args):
@@ -67,8 +67,8 @@ def test_a_failure_to_ask_etcd_is_no_answer_about_its_quorum(code, answer):
     assert ("the cause" in caught.value.message) == (answer == "etcd_unknown")
 
 
-def test_recovery_is_not_advised_in_doubt(situation_for):
-    silent = observing(situation_for({"n1": "ecw", "n2": "ecw"}), members=())
+def test_recovery_is_not_advised_in_doubt(input_for):
+    silent = observing(input_for({"n1": "ecw", "n2": "ecw"}), members=())
     assert "etcd recover" in refusal(make_plan, silent).remedy
     error = refusal(make_plan, observing(silent, etcd_doubt=DOUBT))
     assert (error.code, error.message, error.remedy) == (DOUBT.code, DOUBT.message, DOUBT.remedy)
@@ -82,12 +82,10 @@ def test_recovery_runs_neither_in_doubt_nor_under_a_ready_api_server():
     assert refusal(check, Observed({"n1": replace(host, api_ready=True)})).code == "has_quorum"
 
 
-def test_a_member_that_runs_but_missed_a_probe_waits_for_its_peers(situation_for):
-    situation = situation_for(
-        THREE, services={"etcd": {"snapshot": False, "extra_args": {"log-level": "warn"}}}
-    )
-    first, *others = situation.observed.members
-    plan = make_plan(observing(situation, members=(replace(first, healthy=False), *others)))
+def test_a_member_that_runs_but_missed_a_probe_waits_for_its_peers(input_for):
+    given = input_for(THREE, services={"etcd": {"snapshot": False, "extra_args": {"log-level": "warn"}}})
+    first, *others = given.observed.members
+    plan = make_plan(observing(given, members=(replace(first, healthy=False), *others)))
     [step] = [step for step in plan.steps if (step.node, step.action.title) == ("n1", "replace etcd")]
     assert step.action.peers == ("n2", "n3")
 
@@ -104,37 +102,56 @@ def test_a_running_container_is_kept_whatever_its_probe_says(world, monkeypatch)
 
 
 @pytest.mark.parametrize("record", [RecordEncryption("writing", ()), RecordUpgrade(None)])
-def test_update_only_never_records_a_stage_whose_restarts_it_leaves_out(world, situation_for, record):
-    situation = situation_for(THREE, services={"kube-api": {"extra_args": {"v": "2"}}})
-    session = Mock(store=SimpleNamespace(state=world.state))
-    survey = SimpleNamespace(state=situation.state, roster=situation.roster, seen=situation.observed.hosts)
+def test_update_only_never_records_a_stage_whose_restarts_it_leaves_out(world, input_for, record):
+    given = input_for(THREE, services={"kube-api": {"extra_args": {"v": "2"}}})
+    sparing = Scope(spares_control_plane=True)
     with pytest.raises(InputError, match="--update-only"):
-        narrowing.spare_control_plane(
-            session, survey, Plan((*make_plan(situation).graph, Step(None, record, "")))
-        )
-    spared = narrowing.spare_control_plane(session, survey, make_plan(situation))
-    assert "replace kube-apiserver" not in [step.action.title for step in spared.steps]
+        planner.plan(given.desired, given.observed, sparing, lambda graph, *_: graph.add(None, record, ""))
+    plan = planner.plan(given.desired, given.observed, sparing)
+    assert plan.steps == ()
+    assert [(step.node, step.action) for step in plan.spared] == [
+        (name, "replace kube-apiserver") for name in THREE
+    ]
+
+
+def test_update_only_restarts_what_is_no_control_plane_and_starts_what_has_stopped(world, input_for):
+    del world.machines["n2"].containers[layout.SCHEDULER]
+    arguments = {"extra_args": {"v": "2"}}
+    given = input_for(
+        THREE, services={"scheduler": arguments, "kubeproxy": arguments, "etcd": {"snapshot": False}}
+    )
+    plan = planner.plan(given.desired, given.observed, Scope(spares_control_plane=True))
+    expected = {("n2", "start kube-scheduler"), *((name, "replace kube-proxy") for name in THREE)}
+    assert {(step.node, step.action) for step in plan.reports} == expected
+
+
+def test_nothing_edits_a_finished_plan(input_for):
+    first, *_, last = make_plan(input_for(THREE | {"n4": "w"})).steps
+    with pytest.raises(AssertionError, match="finished plan"):
+        last.after(first)
+    with pytest.raises(FrozenInstanceError):
+        last.action = None
 
 
 @pytest.mark.parametrize("left", ["c", "ec", "w"])
-def test_no_remove_keeps_roles_too(world, situation_for, left):
-    roster = situation_for(THREE | {"n3": left}).roster
-    error = refusal(Consent(remove=False).require_for_roles, world.state, roster)
+def test_no_remove_keeps_roles_too(world, input_for, left):
+    membership = input_for(THREE | {"n3": left}).membership
+    error = refusal(Consent(remove=False).require_for_roles, world.state, membership)
     assert (error.code, error.node) == ("removal_declined", "n3")
-    Consent().require_for_roles(world.state, roster)
-    Consent(remove=False).require_for_roles(world.state, situation_for(THREE | {"n4": "w"}).roster)
+    Consent().require_for_roles(world.state, membership)
+    Consent(remove=False).require_for_roles(world.state, input_for(THREE | {"n4": "w"}).membership)
 
 
-def test_a_second_plan_in_one_run_removes_no_node_that_the_first_kept(situation_for):
-    kept, dropped = situation_for(THREE), situation_for({"n1": "ecw", "n2": "ecw"})
-    error = refusal(Consent(yes=True).require_nothing_more, kept.roster, dropped, Plan(()))
+def test_a_second_plan_in_one_run_removes_no_node_that_the_first_kept(input_for):
+    kept, dropped = input_for(THREE), input_for({"n1": "ecw", "n2": "ecw"})
+    error = refusal(Consent(yes=True).require_nothing_more, kept.membership, dropped, Plan(()))
     assert error.code == "removal_declined" and "n3" in error.message
-    Consent(yes=True).require_nothing_more(dropped.roster, dropped, Plan(()))
+    Consent(yes=True).require_nothing_more(dropped.membership, dropped, Plan(()))
 
 
 @pytest.mark.parametrize("answer", [True, False])
-def test_a_role_is_taken_away_only_after_a_yes(world, situation_for, answer):
-    confirm, roster = Mock(return_value=answer), situation_for(THREE | {"n3": "w"}).roster
+def test_a_role_is_taken_away_only_after_a_yes(world, input_for, answer):
+    confirm, membership = Mock(return_value=answer), input_for(THREE | {"n3": "w"}).membership
     with nullcontext() if answer else pytest.raises(RefusedError, match="n3 keeps its roles"):
-        Consent(confirm=confirm).require_for_roles(world.state, roster)
+        Consent(confirm=confirm).require_for_roles(world.state, membership)
     confirm.assert_called_once_with("Take controlplane and etcd away from n3?")

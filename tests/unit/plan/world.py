@@ -1,4 +1,4 @@
-"""A model of hosts, etcd and the API, for running the real survey and planner without any of them."""
+"""A model of hosts, etcd and the API, for running the real observer and planner without any of them."""
 
 from dataclasses import dataclass, field, replace
 from graphlib import TopologicalSorter
@@ -7,8 +7,9 @@ from types import SimpleNamespace
 from kdeploy.config import ClusterConfig
 from kdeploy.desired import layout, node, node_object
 from kdeploy.desired.inputs import ClusterInputs, NodeInputs
-from kdeploy.errors import TransientError
-from kdeploy.observed import (
+from kdeploy.engine.host_observations import observe_listed
+from kdeploy.engine.host_pool import HostPool
+from kdeploy.model.observed import (
     ApiSeen,
     ContainerSeen,
     Facts,
@@ -19,13 +20,19 @@ from kdeploy.observed import (
     has_quorum,
     peer_url,
 )
-from kdeploy.operations.fleet import Fleet
-from kdeploy.operations.survey import survey_listed
-from kdeploy.plan import actions
-from kdeploy.plan.planner import make_plan
-from kdeploy.plan.situation import Situation
+from kdeploy.plan import actions, planner
+from kdeploy.plan.inputs import Desired, PlanInput
+from kdeploy.support.errors import TransientError
 
 ROLES = {"e": "etcd", "c": "controlplane", "w": "worker"}
+
+
+def make_plan(given):
+    return planner.plan(given.desired, given.observed, given.scope)
+
+
+def desiring(given, **changes):
+    return replace(given, desired=replace(given.desired, **changes))
 
 
 def address(name):
@@ -111,27 +118,29 @@ class World:
         )
 
     def plan(self, config):
-        fleet = SimpleNamespace(
+        pool = SimpleNamespace(
             observe=lambda entries: [self.see(entry) for entry in entries],
-            entry_for=lambda record: Fleet.entry_for(SimpleNamespace(_config=config), record),
+            entry_for=lambda record: HostPool.entry_for(SimpleNamespace(_config=config), record),
             host=lambda entry: None,
             bastion_keys=dict,
         )
         store = SimpleNamespace(state=self.state, header=None)
-        survey = survey_listed(SimpleNamespace(config=config, fleet=fleet, store=store))
-        cluster = ClusterInputs(config, survey.state, survey.roster.staying)
+        observations = observe_listed(SimpleNamespace(config=config, pool=pool, store=store))
+        cluster = ClusterInputs(config, observations.state, observations.membership.staying)
         specs = {
             record.name: node.describe(
-                NodeInputs(cluster, record, survey.entries.get(record.name), seen.facts)
+                NodeInputs(cluster, record, observations.entries.get(record.name), seen.facts)
             )
             for record in cluster.nodes
-            if (seen := survey.seen.get(record.name))
+            if (seen := observations.seen.get(record.name))
         }
         live = frozenset(name for name in self.nodes if self.machines[name].up)
         api = ApiSeen(dict(self.nodes), live) if self.has_api() else None
-        observed = Observed(survey.seen, self.member_list() if self.has_quorum() else (), api)
-        change = "changed" if survey.state != self.state else None
-        return make_plan(Situation(survey.roster, observed, specs, survey.state, change))
+        observed = Observed(observations.seen, self.member_list() if self.has_quorum() else (), api)
+        change = "changed" if observations.state != self.state else None
+        return make_plan(
+            PlanInput(Desired(observations.membership, specs, observations.state, change), observed)
+        )
 
     def converge(self, config):
         for step in self.plan(config).steps:

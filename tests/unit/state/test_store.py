@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from kdeploy.errors import InputError, KdeployError, RefusedError
-from kdeploy.operations.next_state import with_settings
 from kdeploy.plan.guards import check_fresh
+from kdeploy.plan.next_state import with_settings
 from kdeploy.state import codec
 from kdeploy.state.lock import local_lock
 from kdeploy.state.store import KEPT_GENERATIONS, Store, passphrase_from_environment
+from kdeploy.support.errors import InputError, KdeployError, RefusedError
 from tests.unit.plan.world import config_for
 
 

@@ -1,1 +1,0 @@
-"""Add-ons: what they consist of, and how they reach the API."""

@@ -1,0 +1,82 @@
+"""What the commands that work on a cluster have in common."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import typer
+
+from kdeploy.api.cluster import Cluster
+from kdeploy.cli.options import DEFAULT_CONFIG, AgentAuth, ConfigPath, LockTimeout, Strict
+from kdeploy.cli.progress import CLUSTER, progress, step_keys
+from kdeploy.cli.reporting import Report, table
+from kdeploy.model.events import Event, Listener
+from kdeploy.model.results import Result, Status
+from kdeploy.support.errors import KdeployError
+
+
+@dataclass
+class Run(Report):
+    config: ConfigPath = DEFAULT_CONFIG
+    strict: Strict = False
+    agent: AgentAuth = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._progress = progress()
+        self.listeners: list[Listener] = [self._progress]
+        self.may_ask = bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
+
+    @cached_property
+    def cluster(self) -> Cluster:
+        return Cluster(
+            self.config,
+            on_event=self._tell,
+            confirm=_ask if self.may_ask else None,
+            strict=self.strict,
+            ssh_agent_auth=self.agent,
+            lock_timeout=self.lock_timeout if isinstance(self, LockingRun) else 0,
+        )
+
+    def steps(self, operation: Callable[[], Result], *, ran: bool = True) -> Result:
+        """Runs an operation, and puts its steps in the report whether it succeeds or not."""
+        result = Result()
+        try:
+            with self._progress:
+                result = operation()
+        except KdeployError as error:
+            result = error.result or Result(failed_nodes=(error.node,) if error.node else ())
+            raise
+        finally:
+            self.add(steps=[step_keys(step, ran=ran) for step in result.steps])
+            if ran:
+                self.add(changed=result.changed, kubeconfig=result.kubeconfig)
+                self.add(failed_nodes=result.failed_nodes, pending=result.pending)
+            elif result.steps:
+                self.say(_table(result))
+        return result
+
+    def _tell(self, event: Event) -> None:
+        for listener in self.listeners:
+            listener(event)
+
+
+@dataclass
+class LockingRun(Run):
+    lock_timeout: LockTimeout = 0
+
+
+def count_done(result: Result) -> str:
+    done = sum(step.status is Status.DONE for step in result.steps)
+    return f"{done} step{'' if done == 1 else 's'} done" if done else "nothing changed"
+
+
+def _table(result: Result) -> str:
+    return table(
+        [("NODE", "ACTION", "REASON"), *((s.node or CLUSTER, s.action, s.reason) for s in result.steps)]
+    )
+
+
+def _ask(question: str) -> bool:
+    return typer.confirm(question, err=True)

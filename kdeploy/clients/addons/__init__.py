@@ -1,0 +1,1 @@
+"""Compares add-ons with the cluster, and applies them."""

@@ -1,0 +1,250 @@
+"""Compares add-ons with the cluster, applies them, and prunes what they no longer have.
+
+Server-side apply tracks who set each field, and a field that anyone else changes or removes stops being ours.
+So an object is as wanted if it carries the digest of its manifest, and we own the fields that we owned after
+applying it. That needs only metadata, and no knowledge of how the API server defaults and rewrites values.
+"""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from kdeploy.clients.addons import records
+from kdeploy.clients.addons.dry_run import RejectedError, require_accepted
+from kdeploy.clients.addons.records import LABEL, Record
+from kdeploy.clients.kubernetes import FIELD_MANAGER, ApiError, KubernetesClient, UnknownKindError
+from kdeploy.desired.model import Addon, digest
+from kdeploy.desired.objects import kinds, placement
+from kdeploy.desired.objects.ref import Ref
+from kdeploy.model.observed import Json
+from kdeploy.support import parallel
+from kdeploy.support.errors import TransientError
+
+_DIGEST = "kdeploy.io/digest"
+# Deleting one of these would take users' data, or their pods' addresses, with it.
+_KEPT = (*kinds.FOUNDATIONS, "PersistentVolume", "PersistentVolumeClaim", "IPPool")
+# The API servers learn of a changed webhook or policy a moment later.
+_GATES_OPEN_WITHIN = 10
+
+
+@dataclass(frozen=True)
+class _Difference:
+    wanted: Mapping[Ref, Json]
+    missing: list[Ref]
+    changed: list[Ref]
+    dropped: list[Ref]
+
+
+def describe_changes(api: KubernetesClient, addons: Sequence[Addon]) -> tuple[dict[str, str], dict[str, str]]:
+    """For each add-on that differs from the cluster, how; and for each that would lose objects, which."""
+    recorded = records.read_all(api)
+    live = _read_live(api, (body for addon in addons for body in addon.objects))
+    changes, deletions = {}, {}
+    for addon in addons:
+        found = _compare(api, addon, recorded.get(addon.name, {}), live)
+        parts = {
+            "create": found.missing,
+            "update": found.changed,
+            "delete": [ref for ref in found.dropped if ref.kind not in _KEPT],
+            "stop managing": [ref for ref in found.dropped if ref.kind in _KEPT],
+        }
+        if text := "; ".join(f"{verb} {_listed(refs)}" for verb, refs in parts.items() if refs):
+            changes[addon.name] = text
+        if parts["delete"]:
+            deletions[addon.name] = _listed(parts["delete"])
+    return changes, deletions
+
+
+class Application:
+    """Brings one add-on into effect. After a TransientError, `run` goes on from where it was."""
+
+    def __init__(self, api: KubernetesClient, addon: Addon) -> None:
+        self._api, self._addon = api, addon
+        self._record: Record = {}
+        self._todo: dict[Ref, Json] = {}
+        self._found: _Difference | None = None
+        self._gates_changed_at: float | None = None
+        self._awaited = _relevant(addon.objects, [*addon.awaits, *addon.objects])
+
+    def run(self) -> list[Ref]:
+        """Returns what left the add-on and was not deleted."""
+        found = self._found = self._found or self._begin()
+        # A webhook that is on its way out would otherwise judge the very change that drops it.
+        for ref in found.dropped:
+            if ref.kind in kinds.GATEKEEPERS:
+                self._prune(ref)
+                self._gates_changed_at = self._gates_changed_at or time.monotonic()
+        for stage, refs in groupby(sorted(self._todo, key=kinds.stage), key=kinds.stage):
+            if stage:
+                self._require_foundations()
+            failures = [error for error in parallel.attempt_each(self._apply, refs, kinds.AT_ONCE) if error]
+            if any(_is_stopped_at_a_gate(error.message) for error in failures):
+                self._open_gates(found, failures[0].message)
+            if failures:
+                raise min(failures, key=lambda error: isinstance(error, TransientError))
+        for ref in sorted(found.dropped, key=kinds.stage, reverse=True):
+            if ref.kind not in _KEPT:
+                self._prune(ref)
+        records.write(self._api, self._addon.name, {ref: self._record[ref] for ref in found.wanted})
+        return [ref for ref in found.dropped if ref.kind in _KEPT]
+
+    def rehearse(self) -> tuple[Record, _Difference]:
+        """Changes nothing. Raises RejectedError for the first of the user's objects that the server would refuse."""
+        api, addon = self._api, self._addon
+        record = records.read(api, addon.name)
+        found = _compare(api, addon, record, _read_live(api, addon.objects) if record else {})
+        self._todo = {ref: found.wanted[ref] for ref in (*found.missing, *found.changed)}
+        if addon.is_users:
+            stamped = {ref: _stamped(body, addon.name) for ref, body in self._todo.items()}
+            require_accepted(api, stamped, found.dropped, [*addon.awaits, *addon.objects])
+        return record, found
+
+    def _open_gates(self, found: _Difference, refusal: str) -> None:
+        """Changed webhooks come last, unless their old settings are in the way."""
+        for ref in found.changed:
+            if ref.kind in kinds.GATEKEEPERS and ref in self._todo:
+                self._apply(ref)
+                self._gates_changed_at = time.monotonic()
+        if self._gates_changed_at and time.monotonic() - self._gates_changed_at < _GATES_OPEN_WITHIN:
+            raise TransientError(refusal)
+
+    def _begin(self) -> _Difference:
+        api, addon = self._api, self._addon
+        record, found = self.rehearse()
+        self._record = record | dict.fromkeys(self._todo, "")
+        if self._record.keys() != record.keys():
+            # Recorded first, so that an object that an interrupted run made can still be pruned.
+            records.write(api, addon.name, self._record)
+        return found
+
+    def _require_foundations(self) -> None:
+        while self._awaited:
+            body = self._awaited[-1]
+            status = (self._api.get(self._api.path_of(body)) or {}).get("status", {})
+            conditions = {entry["type"]: entry["status"] for entry in status.get("conditions") or ()}
+            if status.get("phase") != "Active" and conditions.get("Established") != "True":
+                raise TransientError(f"{body['kind']} {body['metadata']['name']} is not ready for use")
+            self._awaited.pop()
+
+    def _apply(self, ref: Ref) -> None:
+        try:
+            live = self._api.apply(_stamped(self._todo[ref], self._addon.name))
+        except TransientError as error:
+            raise TransientError(f"{ref}: {error.message}") from error
+        except ApiError as error:
+            if kinds.is_too_early(error.message) or self._may_be_served_soon(ref, error):
+                raise TransientError(f"{ref}: {error.message}") from error
+            raise RejectedError(ref, error) from error
+        self._record[ref] = _owned_fields(live["metadata"]) + _run_mark(self._todo[ref])
+        del self._todo[ref]
+
+    def _may_be_served_soon(self, ref: Ref, error: ApiError) -> bool:
+        if not isinstance(error, UnknownKindError):
+            return error.status == 404 and "could not find the requested resource" in error.message
+        return kinds.may_be_served_soon(ref, [*self._addon.awaits, *self._addon.objects])
+
+    def _prune(self, ref: Ref) -> None:
+        try:
+            path = self._api.path_of(ref.stub())
+        except UnknownKindError:
+            return
+        metadata = (self._api.get(path) or {}).get("metadata", {})
+        # Without our label it was made anew by hand, or now belongs to another add-on.
+        if metadata.get("labels", {}).get(LABEL) == self._addon.name:
+            unchanged = {key: metadata[key] for key in ("uid", "resourceVersion")}
+            self._api.delete(path, {"preconditions": unchanged, "propagationPolicy": "Background"})
+
+
+def _compare(api: KubernetesClient, addon: Addon, record: Record, live: Mapping[Ref, Json]) -> _Difference:
+    scopes = {
+        (crd["spec"].get("group"), crd["spec"]["names"].get("kind")): crd["spec"].get("scope")
+        for crd in placement.of_kind([*addon.awaits, *addon.objects], kinds.CRD)
+    }
+    unserved: set[tuple[str, str]] = set()
+
+    def ref_of(body: Json) -> Ref:
+        version, kind = body["apiVersion"], body["kind"]
+        if scope := scopes.get((version.rpartition("/")[0], kind)):
+            return Ref.of(body, scope == "Namespaced")
+        if (version, kind) not in unserved and (resource := api.resource(version, kind)):
+            return Ref.of(body, resource.namespaced)
+        unserved.add((version, kind))
+        return Ref.of(body, "namespace" in body["metadata"])
+
+    def differs(ref: Ref) -> bool:
+        metadata = live[ref]
+        return (
+            metadata.get("annotations", {}).get(_DIGEST) != digest(wanted[ref])
+            or metadata["labels"][LABEL] != addon.name
+            or record.get(ref, "").partition(" ")[0] != _owned_fields(metadata)
+        )
+
+    def has_run(ref: Ref) -> bool:
+        mark = _run_mark(wanted[ref])
+        return bool(mark) and record.get(ref, "").endswith(mark)
+
+    wanted = {ref_of(body): body for body in addon.objects}
+    # A kind that was not served when its object was recorded has no known scope there.
+    known = {*wanted, *(ref.without_namespace() for ref in wanted if ref.namespace == "default")}
+    unscoped = {ref.without_namespace() for ref in wanted if not ref.namespace}
+    return _Difference(
+        wanted,
+        missing=[ref for ref in wanted if ref not in live and not has_run(ref)],
+        changed=[ref for ref in wanted if ref in live and differs(ref)],
+        dropped=[ref for ref in record if ref not in known and ref.without_namespace() not in unscoped],
+    )
+
+
+def _read_live(api: KubernetesClient, objects: Iterable[Json]) -> dict[Ref, Json]:
+    """The metadata of our objects, with one request for each kind."""
+
+    def read(pair: tuple[str, str]) -> dict[Ref, Json]:
+        resource = api.resource(*pair)
+        listed = api.metadata(f"{resource.path()}?labelSelector={LABEL}") if resource else []
+        return {Ref(*pair, item.get("namespace", ""), item["name"]): item for item in listed}
+
+    pairs = dict.fromkeys((body["apiVersion"], body["kind"]) for body in objects)
+    return {ref: item for found in parallel.each(read, pairs, kinds.AT_ONCE) for ref, item in found.items()}
+
+
+def _relevant(objects: Sequence[Json], candidates: Iterable[Json]) -> list[Json]:
+    """The Namespaces and CRDs that the objects cannot be made without."""
+    namespaces = {body["metadata"].get("namespace") for body in objects}
+    return [
+        candidate
+        for candidate in candidates
+        if (candidate["kind"] == "Namespace" and candidate["metadata"]["name"] in namespaces)
+        or (candidate["kind"] == kinds.CRD and any(kinds.defines(candidate, body) for body in objects))
+    ]
+
+
+def _run_mark(body: Json) -> str:
+    """A Job that deletes itself takes its digest with it, so the record keeps that."""
+    return f" {digest(body)}" if kinds.deletes_itself(body) else ""
+
+
+def _is_stopped_at_a_gate(message: str) -> bool:
+    return any(text in message for text in ("failed calling webhook", "denied the request", "denied request"))
+
+
+def _stamped(body: Json, addon: str) -> Json:
+    metadata = body["metadata"]
+    marks = {
+        "labels": metadata.get("labels", {}) | {LABEL: addon},
+        "annotations": metadata.get("annotations", {}) | {_DIGEST: digest(body)},
+    }
+    return body | {"metadata": metadata | marks}
+
+
+def _owned_fields(metadata: Json) -> str:
+    ours = (entry for entry in metadata.get("managedFields", ()) if entry["manager"] == FIELD_MANAGER)
+    return digest(sorted(_paths(next((e["fieldsV1"] for e in ours if e["operation"] == "Apply"), {}))))
+
+
+def _paths(fields: Json) -> list[str]:
+    return [f"{name}/{path}" for name, inner in fields.items() for path in _paths(inner)] or [""]
+
+
+def _listed(refs: list[Ref]) -> str:
+    return ", ".join(map(str, refs[:4])) + (f" and {len(refs) - 4} more" if len(refs) > 4 else "")

@@ -1,0 +1,52 @@
+"""What each add-on has put in the cluster. It is kept there, so it stays true across a restore."""
+
+import json
+
+from kdeploy.clients.kubernetes import ApiError, KubernetesClient
+from kdeploy.desired.objects.ref import Ref
+from kdeploy.model.observed import Json
+from kdeploy.support.errors import TransientError
+
+LABEL = "kdeploy.io/addon"
+_RECORD_LABEL = "kdeploy.io/record-of"
+_CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
+
+
+Record = dict[Ref, str]
+"""For each object, a digest of the fields that kdeploy owned once it was applied; empty until then."""
+
+
+def read_all(api: KubernetesClient) -> dict[str, Record]:
+    found = api.items(f"{_CONFIG_MAPS}?labelSelector={_RECORD_LABEL}")
+    return {item["metadata"]["labels"][_RECORD_LABEL]: _decoded(item) for item in found}
+
+
+def read(api: KubernetesClient, addon: str) -> Record:
+    return _decoded(api.get(f"{_CONFIG_MAPS}/{_name(addon)}") or {})
+
+
+def write(api: KubernetesClient, addon: str, record: Record) -> None:
+    if not record:
+        api.delete(f"{_CONFIG_MAPS}/{_name(addon)}")
+        return
+    rows = [[ref.version, ref.kind, ref.namespace, ref.name, fields] for ref, fields in record.items()]
+    metadata = {"name": _name(addon), "namespace": "kube-system", "labels": {_RECORD_LABEL: addon}}
+    body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
+    try:
+        api.apply(body | {"data": {"objects": json.dumps(rows)}})
+    except ApiError as error:
+        if error.status == 404:  # a new API server has not made kube-system yet
+            raise TransientError(error.message) from error
+        raise
+
+
+def _name(addon: str) -> str:
+    return f"kdeploy-addon-{addon}"
+
+
+def _decoded(config_map: Json) -> Record:
+    """A damaged record counts as none: everything is applied again, and nothing is pruned."""
+    try:
+        return {Ref(*map(str, row[:4])): row[4] for row in json.loads(config_map["data"]["objects"])}
+    except (KeyError, ValueError, TypeError, IndexError):
+        return {}

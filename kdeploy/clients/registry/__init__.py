@@ -1,0 +1,1 @@
+"""Reads images from registries and their mirrors."""

@@ -1,0 +1,73 @@
+"""What snapshots are called, and how a listing describes one."""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from kdeploy.desired.setups.snapshots import BEFORE_CHANGE, RECURRING, SUFFIX
+from kdeploy.support.errors import InputError
+
+SEALED_SUFFIX = f"{SUFFIX}.enc"
+RKE_SUFFIX = ".zip"
+SUFFIXES = (SEALED_SUFFIX, SUFFIX, RKE_SUFFIX)
+S3 = "s3"
+
+# RKE's names hold a time with colons and a zone.
+_NAME = re.compile(r"\w[\w.:+-]{0,199}", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Copy:
+    """One file that holds a snapshot."""
+
+    node: str | None
+    """None for a copy in S3."""
+    path: str
+    """On the host, or the key in the bucket."""
+    size: int
+    modified: datetime
+
+    @property
+    def name(self) -> str:
+        return without_suffix(self.path.rpartition("/")[2])
+
+    @property
+    def place(self) -> str:
+        return self.node or S3
+
+    @property
+    def kind(self) -> str:
+        if self.path.endswith(RKE_SUFFIX):
+            return "rke"
+        return next(
+            (kind for kind in (RECURRING, BEFORE_CHANGE) if self.name.startswith(f"{kind}-")), "manual"
+        )
+
+    def __str__(self) -> str:
+        return f"the copy of {self.name} {f'on {self.node}' if self.node else 'in S3'}"
+
+
+def without_suffix(text: str) -> str:
+    return next((text.removesuffix(suffix) for suffix in SUFFIXES if text.endswith(suffix)), text)
+
+
+def stamped(kind: str) -> str:
+    """Names of one kind sort by age."""
+    return f"{kind}-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}"[:-3] + "Z"
+
+
+def for_new(text: str | None) -> str:
+    if text is None:
+        return stamped("manual")
+    name = without_suffix(text.strip())
+    if not _NAME.fullmatch(name):
+        raise InputError(
+            f"{text!r} cannot name a snapshot",
+            remedy="Use up to 200 letters, digits and the characters _ . : + -, starting with a letter or digit.",
+        )
+    if name.startswith((f"{RECURRING}-", f"{BEFORE_CHANGE}-")):
+        raise InputError(
+            f"{name} looks like an automatic snapshot, and those are deleted as they age",
+            remedy="Start the name with another word.",
+        )
+    return name

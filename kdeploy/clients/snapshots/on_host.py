@@ -1,0 +1,95 @@
+"""The snapshots on one host: taking, listing and copying them. Files are streamed, never held in memory."""
+
+import hashlib
+import posixpath
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from shlex import quote
+
+from kdeploy.clients.host import Host
+from kdeploy.clients.snapshots.archive import CHUNK
+from kdeploy.clients.snapshots.names import Copy
+from kdeploy.clients.ssh import Stream, StreamClosedError
+from kdeploy.desired.layout import DataPaths
+from kdeploy.desired.setups import snapshots
+from kdeploy.support.errors import KdeployError, TransientError
+from kdeploy.support.templating import render
+
+RKE_DIRECTORY = "/opt/rke/etcd-snapshots"
+
+
+def path_of(paths: DataPaths, name: str) -> str:
+    return f"{paths.snapshots}/{name}{snapshots.SUFFIX}"
+
+
+def take(
+    host: Host,
+    paths: DataPaths,
+    name: str,
+    state: bytes,
+    timeout: float,
+    kept: int = 0,
+    tools: str | None = None,
+) -> None:
+    """With `kept`, only that many snapshots from before changes remain."""
+    script = snapshots.once(paths, name, state, timeout, kept, tools)
+    remedy = (
+        f"Check etcd's health and the free space in {paths.snapshots}, or raise `{snapshots.TIMEOUT_KEY}`."
+    )
+    host.root.run(script, timeout=2 * timeout + host.timeout, remedy=remedy)
+
+
+def listing(host: Host, paths: DataPaths) -> tuple[list[Copy], str]:
+    """The copies, and why the last recurring snapshot failed, if it did."""
+    script = render(
+        "host/snapshot-list.sh.j2",
+        paths=paths,
+        rke_directories=dict.fromkeys((RKE_DIRECTORY, paths.under(RKE_DIRECTORY))),
+        suffix=snapshots.SUFFIX,
+        failure=snapshots.FAILURE,
+    )
+    *rows, failure = host.root.run(script).split("\0")
+    copies = [
+        Copy(host.name, path, int(size), datetime.fromtimestamp(float(seconds), UTC))
+        for size, seconds, path in (row.split(" ", 2) for row in rows)
+    ]
+    return copies, failure.strip()
+
+
+def download(host: Host, path: str, target: Path) -> None:
+    with host.root.start(f"exec cat {quote(path)}") as stream, target.open("wb") as file:
+        stream.settimeout(host.timeout)
+        while chunk := stream.recv(CHUNK):
+            file.write(chunk)
+        _finish(host, stream, f"cannot read {path}")
+
+
+def upload(host: Host, source: Path, path: str, expected: str | None = None) -> None:
+    """The file appears whole or not at all. `expected` is its SHA-256, if that is known from elsewhere."""
+    with source.open("rb") as file:
+        digest = expected or hashlib.file_digest(file, "sha256").hexdigest()
+        file.seek(0)
+        script = render("host/receive.sh.j2", directory=posixpath.dirname(path), path=path, digest=digest)
+        with host.root.start(script) as stream:
+            stream.settimeout(host.timeout)
+            # A script that fails stops reading, and has the better explanation.
+            with suppress(StreamClosedError):
+                while chunk := file.read(CHUNK):
+                    stream.sendall(chunk)
+                stream.shutdown_write()
+            while stream.recv(CHUNK):
+                pass
+            _finish(host, stream, f"cannot write {path}")
+
+
+def _finish(host: Host, stream: Stream, failure: str) -> None:
+    if status := stream.exit_status(host.timeout):
+        said = stream.stderr_text().strip().splitlines()
+        kind = KdeployError if said else TransientError
+        raise kind(
+            f"{failure}: {said[-1] if said else f'the copy ended with status {status}'}",
+            code="snapshot_copy",
+            node=host.name,
+            remedy="Check the host's disk and its free space, then run the command again.",
+        )

@@ -1,0 +1,1 @@
+"""The built-in add-ons, one module each. `builtin` registers them."""

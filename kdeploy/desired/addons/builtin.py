@@ -1,0 +1,93 @@
+"""The add-ons that a cluster should have."""
+
+import json
+from dataclasses import replace
+from importlib import import_module
+
+from kdeploy.catalogue import Version
+from kdeploy.config import ClusterConfig
+from kdeploy.desired import access
+from kdeploy.desired.addons.declaration import AddonInputs, BuiltinAddon
+from kdeploy.desired.inputs import images_for
+from kdeploy.desired.model import Addon, digest, merged
+from kdeploy.desired.objects import manifests, placement
+from kdeploy.model.observed import Json
+from kdeploy.model.rke import ADDONS as RKE_ADDONS
+from kdeploy.support.errors import KdeployError
+
+USER_ADDONS = "user-addons"
+_MODULES = (
+    "networks",
+    "coredns",
+    "node_local_dns",
+    "metrics_server",
+    "ingress",
+)
+BUILTIN: list[BuiltinAddon] = [
+    addon for name in _MODULES for addon in import_module(f"{__package__}.{name}").ADDONS
+]
+
+
+def wanted_addons(inputs: AddonInputs, *, membership_only: bool = False) -> tuple[Addon, ...]:
+    """One that is turned off has no objects, so that applying it prunes what it had."""
+    cluster, addons = inputs.cluster, [access.kubelet_access()]
+    if cluster.state.retired_hosts:
+        addons.append(access.retired_hosts(cluster.state.retired_hosts, cluster.version))
+    try:
+        builtin = [_addon(a, inputs) for a in BUILTIN if not a.is_fixed or a.is_wanted(cluster.config)]
+        configured = _with_users(builtin, manifests.user_objects(cluster.config))
+    except KdeployError:
+        # A manifest that is out of reach must not stand between an operator and a repair.
+        if not membership_only:
+            raise
+        configured = []
+    has_run = any(record.joined for record in cluster.state.nodes)
+    addons += [
+        addon
+        for addon in configured
+        if (addon.objects or has_run) and (addon.follows_nodes or not membership_only)
+    ]
+    return tuple(addons)
+
+
+def addon_images(config: ClusterConfig, version: Version) -> list[str]:
+    """The images of the built-in add-ons that the file turns on, as their pods name them."""
+    images, wanted = images_for(config, version), (addon for addon in BUILTIN if addon.is_wanted(config))
+    return list(dict.fromkeys(image for addon in wanted for image in addon.images(config, images)))
+
+
+def settings_digest(config: ClusterConfig, block: str) -> str:
+    """Of what the user wrote, so that a new default changes nothing."""
+    return digest(
+        json.dumps(getattr(config, block).model_dump(mode="json", exclude_unset=True), sort_keys=True)
+    )
+
+
+def _addon(declared: BuiltinAddon, inputs: AddonInputs) -> Addon:
+    name, config, takeover = declared.name, inputs.cluster.config, inputs.cluster.state.rke
+    block = RKE_ADDONS[name][0] if name in RKE_ADDONS else ""
+    is_rkes = takeover is not None and block in takeover.kept_addons
+    if is_rkes and block not in config.replace_rke_addons:
+        return Addon(name, (), rke_block=block, kept=True)
+    objects = tuple(declared.objects(inputs) if declared.is_wanted(config) else ())
+    follows_nodes = bool(objects) and declared.follows_nodes(config) and not is_rkes
+    return Addon(name, objects, follows_nodes, rke_block=block if is_rkes else "")
+
+
+def _with_users(builtin: list[Addon], objects: list[Json]) -> list[Addon]:
+    """An object has one owner: the user's copy of a built-in one is merged into that."""
+    own: dict[tuple[str, ...], Json] = {}
+    for body in objects:
+        own[_identity(body)] = merged(own.get(_identity(body)), body)
+    addons = [
+        replace(addon, objects=tuple(merged(body, own.pop(_identity(body), {})) for body in addon.objects))
+        for addon in builtin
+    ]
+    everything = [body for addon in addons for body in addon.objects]
+    awaits = placement.of_kind(everything, "Namespace", "CustomResourceDefinition") if own else []
+    return [*addons, Addon(USER_ADDONS, tuple(own.values()), awaits=tuple(awaits), is_users=True)]
+
+
+def _identity(body: Json) -> tuple[str, ...]:
+    group, metadata = body["apiVersion"].rpartition("/")[0], body["metadata"]
+    return group, body["kind"], metadata.get("namespace", "default"), metadata["name"]

@@ -1,0 +1,80 @@
+"""flannel's settings: alone, and in Canal, where it carries the traffic between nodes."""
+
+import json
+
+from kdeploy.catalogue import Version, version_in
+from kdeploy.config import ClusterConfig
+from kdeploy.config.network import Network
+from kdeploy.desired.layout import CANAL_FLANNEL_HEALTH_PORT
+from kdeploy.desired.objects import placement
+from kdeploy.model.observed import Json
+from kdeploy.support.image_reference import ImageReference
+from kdeploy.support.templating import render
+
+# What each back end adds to a packet.
+_OVERHEAD = {"vxlan": 50, "host-gw": 0, "wireguard": 80, "ipip": 20, "udp": 28}
+_FIRST_WITH_READINESS = Version(0, 28, 9)
+
+
+def patch(config: ClusterConfig, settings: Json, daemons: Json, host_mtu: int, helper: str) -> None:
+    network, backend = config.network, _backend(config.network)
+    ranges = {"Network": config.services.kube_controller.cluster_cidr, "Backend": backend}
+    settings["net-conf.json"] = json.dumps(json.loads(settings["net-conf.json"]) | ranges, indent=2)
+    flanneld = placement.container(daemons, "kube-flannel")
+    if network.interface:
+        placement.set_variable(flanneld, "FLANNELD_IFACE", value=network.interface)
+    else:
+        # flannel takes an address too. Its default, the default route, would ignore `internal_address`.
+        placement.set_variable(
+            flanneld, "FLANNELD_IFACE", valueFrom={"fieldRef": {"fieldPath": "status.hostIP"}}
+        )
+    placement.pod_spec(daemons).setdefault("initContainers", []).append(_old_tunnel_remover(network, helper))
+    if network.plugin == "canal":
+        # Calico's own detection knows nothing of flannel's tunnel.
+        settings["veth_mtu"] = str(network.mtu or host_mtu - _OVERHEAD[backend["Type"]])
+        _add_probe(flanneld)
+    elif network.mtu:
+        cni = json.loads(settings["cni-conf.json"])
+        cni["plugins"][0]["delegate"]["mtu"] = network.mtu
+        settings["cni-conf.json"] = json.dumps(cni, indent=2)
+
+
+def link_mtu(network: Network, pod_mtu: int) -> int:
+    return pod_mtu + _OVERHEAD[network.flannel_backend]
+
+
+def _backend(network: Network) -> Json:
+    kind = network.flannel_backend
+    backend: Json = {"Type": kind}
+    if (port := network.flannel_option("port")) and kind in ("vxlan", "udp", "wireguard"):
+        backend["ListenPort" if kind == "wireguard" else "Port"] = int(port)
+    if (vni := network.flannel_option("vni")) and kind == "vxlan":
+        backend["VNI"] = int(vni)
+    if network.mtu and kind in ("vxlan", "wireguard"):
+        backend["MTU"] = network.mtu + _OVERHEAD[kind]
+    return backend
+
+
+def _old_tunnel_remover(network: Network, helper: str) -> Json:
+    """flanneld makes a new link for another VNI or back end, and leaves the old one with its routes."""
+    return {
+        "name": "remove-old-tunnels",
+        "image": helper,
+        "imagePullPolicy": "IfNotPresent",
+        "command": ["sh", "-ec", render("addons/old-tunnels.sh.j2", wanted=network.flannel_tunnel)],
+        "securityContext": {"runAsUser": 0, "capabilities": {"drop": ["ALL"], "add": ["NET_ADMIN"]}},
+    }
+
+
+def _add_probe(flanneld: Json) -> None:
+    """Canal's manifest has none, so a flanneld that cannot start would count as ready between its crashes."""
+    version = version_in(ImageReference.parse(flanneld["image"]).tag)
+    if "readinessProbe" in flanneld or not version or version < _FIRST_WITH_READINESS:
+        return
+    placement.set_variable(flanneld, "FLANNELD_HEALTHZ_IP", value="127.0.0.1")
+    placement.set_variable(flanneld, "FLANNELD_HEALTHZ_PORT", value=str(CANAL_FLANNEL_HEALTH_PORT))
+    flanneld["readinessProbe"] = {
+        "httpGet": {"host": "127.0.0.1", "port": CANAL_FLANNEL_HEALTH_PORT, "path": "/readyz"},
+        "periodSeconds": 2,
+        "timeoutSeconds": 5,
+    }

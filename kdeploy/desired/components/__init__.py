@@ -1,0 +1,1 @@
+"""The containers that kdeploy runs on hosts, one module each. `registry` registers them."""

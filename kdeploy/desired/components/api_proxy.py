@@ -1,0 +1,57 @@
+"""The api-proxy, which lets a node outlive any one API server."""
+
+from kdeploy.config import Role
+from kdeploy.desired import layout
+from kdeploy.desired.components import api_server
+from kdeploy.desired.components.declaration import Component, FlagTrial, Restart
+from kdeploy.desired.inputs import ComponentFiles, NodeInputs
+from kdeploy.desired.model import Container, File, Port, Setup
+from kdeploy.support.templating import render
+
+_SERVERS_DIR = layout.directory(layout.API_SERVERS)
+_HAPROXY_CONFIG = f"{_SERVERS_DIR}/haproxy.cfg"
+
+
+def _container(node: NodeInputs, image: str) -> Container:
+    files = ComponentFiles(node, layout.API_PROXY)
+    pair = node.record.certificates["api-proxy"]
+    files.authority()
+    files.add("client.pem", pair.cert + pair.key)
+    return Container(
+        name=layout.API_PROXY,
+        image=image,
+        command=("/usr/local/sbin/haproxy", "-W", "-db", "-f", _HAPROXY_CONFIG),
+        probe=api_server.PROBE,
+        files=files.all(),
+        binds=(files.bind, f"{_SERVERS_DIR}:{_SERVERS_DIR}:ro"),
+        outranks_pods=True,
+    )
+
+
+def api_servers(node: NodeInputs) -> Setup:
+    """Apart from the container, so that a new list is a reload and drops no connection."""
+    config = render(
+        "host/haproxy.cfg.j2",
+        servers=node.cluster.by_role[Role.CONTROLPLANE],
+        port=layout.API_PORT,
+        credentials=layout.directory(layout.API_PROXY),
+    )
+    return Setup(
+        name=layout.API_SERVERS,
+        purpose="the api-proxy's list of API servers",
+        apply=render("host/reload-proxy.sh.j2", container=layout.API_PROXY),
+        check="true\n",
+        contents=(File(_HAPROXY_CONFIG, config),),
+        remedy=f"See `docker logs {layout.API_PROXY}` on the host.",
+    )
+
+
+COMPONENT = Component(
+    name=layout.API_PROXY,
+    image="api_proxy",
+    container=_container,
+    runs_on=lambda _, roles: Role.CONTROLPLANE not in roles,
+    ports=lambda _: [Port(layout.API_PORT, "the api-proxy")],
+    restart=Restart.OWN_PLANNER,
+    flag_trial=FlagTrial("-v"),
+)

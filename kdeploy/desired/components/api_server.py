@@ -1,0 +1,236 @@
+"""The kube-apiserver container."""
+
+import json
+import posixpath
+import re
+
+from kdeploy.config import Role
+from kdeploy.desired import access, layout
+from kdeploy.desired.certificates import front_proxy_client
+from kdeploy.desired.components import etcd
+from kdeploy.desired.components.declaration import Component, FlagTrial, Restart, with_role
+from kdeploy.desired.inputs import ComponentFiles, NodeInputs, shared_files_bind, with_extra_binds
+from kdeploy.desired.model import Container, Port, Probe
+from kdeploy.model.observed import Json
+from kdeploy.pki.certificates import public_key
+
+Flags = dict[str, object]
+PROBE = Probe(layout.API_PORT, "/readyz", "cluster")
+
+_AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [
+        {"level": "None", "nonResourceURLs": ["/healthz*", "/livez*", "/readyz*"]},
+        {
+            "level": "None",
+            "verbs": ["get", "update"],
+            "resources": [{"group": "coordination.k8s.io", "resources": ["leases"]}],
+        },
+        {"level": "Metadata"},
+    ],
+}
+
+
+def _container(node: NodeInputs, image: str) -> Container:
+    config, state = node.config, node.cluster.state
+    service = config.services.kube_api
+    files = ComponentFiles(node, layout.API_SERVER)
+    flags: Flags = {
+        "advertise-address": node.record.ip,
+        "secure-port": layout.API_PORT,
+        "allow-privileged": True,
+        "anonymous-auth": False,
+        "profiling": False,
+        "authorization-mode": "AlwaysAllow" if config.authorization.mode == "none" else "Node,RBAC",
+        "client-ca-file": files.authority(),
+        "tls-cert-file": files.cert("kube-apiserver"),
+        "tls-private-key-file": files.key("kube-apiserver"),
+        "kubelet-certificate-authority": files.authority(),
+        "kubelet-client-certificate": files.cert("kubelet-client"),
+        "kubelet-client-key": files.key("kubelet-client"),
+        "kubelet-preferred-address-types": "InternalIP,ExternalIP,Hostname",
+        "proxy-client-cert-file": files.cert("front-proxy-client"),
+        "proxy-client-key-file": files.key("front-proxy-client"),
+        **request_header_flags(node, files),
+        **_token_claims(node),
+        "service-account-key-file": files.add("service-account.pub", public_key(state.service_account_key)),
+        "service-account-signing-key-file": files.add("service-account.key", state.service_account_key),
+        "service-cluster-ip-range": service.service_cluster_ip_range,
+        "service-node-port-range": service.service_node_port_range,
+        # Without these, open watches hold a stopping server for a minute.
+        "shutdown-send-retry-after": True,
+        "shutdown-watch-termination-grace-period": "2s",
+    }
+    if state.is_converting:  # RKE's kubelets sign their own certificates
+        del flags["kubelet-certificate-authority"]
+    for part in (_storage, _encryption, _admission, _audit, _token_webhook):
+        flags |= part(node, files)
+    binds: tuple[str, ...] = (files.bind, shared_files_bind(node))
+    if log_directory := posixpath.dirname(str(flags.get("audit-log-path", ""))):
+        binds += (f"{node.cluster.paths.under(log_directory)}:{log_directory}",)
+    return Container(
+        name=layout.API_SERVER,
+        image=image,
+        command=(
+            "/usr/local/bin/kube-apiserver",
+            *_policy_flags(node),
+            *_displaced_plugins(node, flags),
+            *files.arguments(flags, service),
+        ),
+        probe=PROBE,
+        files=files.all(),
+        binds=with_extra_binds(binds, service),
+        env=service.extra_env,
+        outranks_pods=True,
+    )
+
+
+def request_header_flags(node: NodeInputs, files: ComponentFiles) -> Flags:
+    return {
+        "requestheader-client-ca-file": files.authority("front-proxy"),
+        "requestheader-allowed-names": front_proxy_client(node.cluster.state),
+        "requestheader-username-headers": "X-Remote-User",
+        "requestheader-group-headers": "X-Remote-Group",
+        "requestheader-extra-headers-prefix": "X-Remote-Extra-",
+    }
+
+
+def _token_claims(node: NodeInputs) -> Flags:
+    """After a takeover they stay RKE's, or every pod's token would stop working."""
+    takeover, services = node.cluster.state.rke, node.config.services
+    issuer = (
+        takeover and takeover.issuer
+    ) or f"https://kubernetes.default.svc.{services.kubelet.cluster_domain}"
+    flags: Flags = {"api-audiences": takeover.audiences} if takeover and takeover.audiences else {}
+    # The API server refuses an issuer that is given twice.
+    if issuer not in services.kube_api.extra_args_array.get("service-account-issuer", ()):
+        flags["service-account-issuer"] = issuer
+    return flags
+
+
+def _policy_flags(node: NodeInputs) -> tuple[str, ...]:
+    """Turns on the admission policy against removed hosts. These flags add to the user's own."""
+    if (version := access.policy_version(node.cluster.version)).endswith("/v1"):
+        return ()
+    return "--feature-gates=ValidatingAdmissionPolicy=true", f"--runtime-config={version}=true"
+
+
+def _displaced_plugins(node: NodeInputs, flags: Flags) -> tuple[str, ...]:
+    """A list in `extra_args` takes the place of ours, so ours is given again. Repeated, this flag adds up."""
+    given, flag = node.config.services.kube_api.extra_args, "enable-admission-plugins"
+    if flag not in given:
+        return ()
+    named = re.findall(r"\w+", f"{given[flag]} {given.get('disable-admission-plugins', '')}")
+    displaced = [plugin for plugin in str(flags[flag]).split(",") if plugin not in named]
+    return (f"--{flag}={','.join(displaced)}",) if displaced else ()
+
+
+def _storage(node: NodeInputs, files: ComponentFiles) -> Flags:
+    service = node.config.services.etcd
+    if service.external_urls and service.ca_cert and service.cert and service.key:
+        return {
+            "etcd-servers": ",".join(service.external_urls),
+            "etcd-prefix": service.path or "/registry",
+            "etcd-cafile": files.add("etcd-ca.crt", service.ca_cert),
+            "etcd-certfile": files.add("etcd-client.crt", service.cert),
+            "etcd-keyfile": files.add("etcd-client.key", service.key.get_secret_value()),
+        }
+    return {
+        "etcd-servers": ",".join(etcd.client_url(member.ip) for member in node.cluster.by_role[Role.ETCD]),
+        "etcd-prefix": service.path or "/registry",
+        "etcd-cafile": files.authority("etcd"),
+        "etcd-certfile": files.cert("etcd-client"),
+        "etcd-keyfile": files.key("etcd-client"),
+    }
+
+
+def _encryption(node: NodeInputs, files: ComponentFiles) -> Flags:
+    """Follows the state, which takes a change in the cluster file one stage at a time."""
+    state, settings = node.cluster.state, node.config.services.kube_api.secrets_encryption_config
+    if state.encryption == "off":
+        return {}
+    keys: dict[str, list[Json]] = {}
+    for key in state.encryption_keys:
+        keys.setdefault(key.provider, []).append({"name": key.name, "secret": key.secret})
+    providers: list[Json] = [{provider: {"keys": listed}} for provider, listed in keys.items()]
+    providers.insert(0 if state.encryption == "reading" else len(providers), {"identity": {}})
+    document = settings.custom_config or {"resources": [{"resources": ["secrets"], "providers": providers}]}
+    kind = {"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration"}
+    return {"encryption-provider-config": files.add("encryption.json", _text(kind | document))}
+
+
+def _admission(node: NodeInputs, files: ComponentFiles) -> Flags:
+    service = node.config.services.kube_api
+    enabled = ["NodeRestriction", *(["AlwaysPullImages"] if service.always_pull_images else [])]
+    plugins: dict[str, Json] = {}
+    if service.pod_security_configuration == "restricted":
+        plugins["PodSecurity"] = {
+            "apiVersion": "pod-security.admission.config.k8s.io/v1",
+            "kind": "PodSecurityConfiguration",
+            "defaults": dict.fromkeys(("enforce", "audit", "warn"), "restricted"),
+            "exemptions": {"namespaces": ["kube-system", "ingress-nginx"]},
+        }
+    if service.event_rate_limit.enabled:
+        enabled.append("EventRateLimit")
+        plugins["EventRateLimit"] = {
+            "apiVersion": "eventratelimit.admission.k8s.io/v1alpha1",
+            "kind": "Configuration",
+            **(
+                service.event_rate_limit.configuration
+                or {"limits": [{"type": "Server", "qps": 5000, "burst": 20000}]}
+            ),
+        }
+    entries = {name: {"name": name, "configuration": settings} for name, settings in plugins.items()}
+    entries |= {
+        entry["name"]: entry for entry in (service.admission_configuration or {}).get("plugins") or ()
+    }
+    flags: Flags = {"enable-admission-plugins": ",".join(enabled)}
+    if entries:
+        kind = {"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration"}
+        document = kind | {"plugins": list(entries.values())}
+        flags["admission-control-config-file"] = files.add("admission.json", _text(document))
+    return flags
+
+
+def _audit(node: NodeInputs, files: ComponentFiles) -> Flags:
+    audit = node.config.services.kube_api.audit_log
+    if not audit.enabled:
+        return {}
+    settings = audit.configuration
+    return {
+        "audit-policy-file": files.add("audit-policy.json", _text(settings.policy or _AUDIT_POLICY)),
+        "audit-log-path": settings.path,
+        "audit-log-format": settings.format,
+        "audit-log-maxage": settings.max_age,
+        "audit-log-maxbackup": settings.max_backup,
+        "audit-log-maxsize": settings.max_size,
+    }
+
+
+def _token_webhook(node: NodeInputs, files: ComponentFiles) -> Flags:
+    webhook = node.config.authentication.webhook
+    if not webhook:
+        return {}
+    return {
+        "authentication-token-webhook-config-file": files.add("token-webhook.yaml", webhook.config_file),
+        "authentication-token-webhook-cache-ttl": webhook.cache_timeout,
+    }
+
+
+def _text(document: Json) -> str:
+    return json.dumps(document, indent=2) + "\n"
+
+
+COMPONENT = Component(
+    name=layout.API_SERVER,
+    image="kube_apiserver",
+    container=_container,
+    runs_on=with_role(Role.CONTROLPLANE),
+    ports=lambda _: [Port(layout.API_PORT, "the API server", frozenset(Role))],
+    restart=Restart.OWN_PLANNER,
+    copies_for_no_outage=2,
+    service="kube-api",
+    flag_trial=FlagTrial(),
+)

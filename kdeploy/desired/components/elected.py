@@ -1,0 +1,47 @@
+"""What the controller manager and the scheduler have in common."""
+
+from kdeploy.config import Service
+from kdeploy.desired.components.api_server import Flags, request_header_flags
+from kdeploy.desired.inputs import ComponentFiles, NodeInputs, port_of, shared_files_bind, with_extra_binds
+from kdeploy.desired.model import Container, Probe
+
+
+def trusted(node: NodeInputs, files: ComponentFiles) -> str:
+    """Apart from ca.crt, which signs and so must hold one certificate even while several are trusted."""
+    return files.add("trusted.crt", node.cluster.state.trusted("cluster"))
+
+
+def container(
+    node: NodeInputs,
+    name: str,
+    image: str,
+    files: ComponentFiles,
+    own_flags: Flags,
+    service: Service,
+    port: int,
+) -> Container:
+    kubeconfig = files.kubeconfig(name)
+    flags = own_flags | {
+        "kubeconfig": kubeconfig,
+        "authentication-kubeconfig": kubeconfig,
+        "authorization-kubeconfig": kubeconfig,
+        # Given these files, it need not wait for the API server to publish them.
+        "authentication-skip-lookup": True,
+        "client-ca-file": trusted(node, files),
+        **request_header_flags(node, files),
+        "bind-address": "127.0.0.1",
+        "tls-cert-file": files.cert(name),
+        "tls-private-key-file": files.key(name),
+        "leader-elect": True,
+        "profiling": False,
+    }
+    return Container(
+        name=name,
+        image=image,
+        command=(f"/usr/local/bin/{name}", *files.arguments(flags, service)),
+        probe=Probe(port_of(service, "secure-port", port), "/healthz", "cluster"),
+        files=files.all(),
+        binds=with_extra_binds((files.bind, shared_files_bind(node)), service),
+        env=service.extra_env,
+        outranks_pods=True,
+    )

@@ -1,0 +1,90 @@
+"""The etcd container."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from kdeploy.config import Role
+from kdeploy.desired import layout
+from kdeploy.desired.components.declaration import Component, FlagTrial, Restart, with_role
+from kdeploy.desired.inputs import ComponentFiles, NodeInputs, with_extra_binds
+from kdeploy.desired.model import Container, Port, Probe
+from kdeploy.model.observed import member_name, peer_url
+
+DATA_DIR = "/var/lib/etcd"
+SNAPSHOT_DIR = "/var/lib/etcd-snapshots"
+
+
+def client_url(ip: str) -> str:
+    return f"https://{ip}:{layout.ETCD_PORT}"
+
+
+def _container(node: NodeInputs, image: str) -> Container:
+    service, record, paths = node.config.services.etcd, node.record, node.cluster.paths
+    owner = f"{service.uid}:{service.gid}"
+    files = ComponentFiles(node, layout.ETCD, owner)
+    authority, cert, key = files.authority("etcd"), files.cert("etcd"), files.key("etcd")
+    tls = {"trusted-ca-file": authority, "cert-file": cert, "key-file": key, "client-cert-auth": True}
+    flags = {
+        "name": member_name(record.name),
+        "data-dir": DATA_DIR,
+        "listen-client-urls": f"{client_url('127.0.0.1')},{client_url(record.ip)}",
+        "advertise-client-urls": client_url(record.ip),
+        "listen-peer-urls": peer_url(record.ip),
+        "initial-advertise-peer-urls": peer_url(record.ip),
+        # Twice etcd's defaults: a busy disk should not cost the leader its place.
+        "heartbeat-interval": 200,
+        "election-timeout": 2000,
+        "snapshot-count": 10000,
+        **tls,
+        **{f"peer-{flag}": value for flag, value in tls.items()},
+    }
+    spec = Container(
+        name=layout.ETCD,
+        image=image,
+        command=("/usr/local/bin/etcd", *files.arguments(flags, service)),
+        probe=Probe(layout.ETCD_PORT, layout.ETCD_HEALTH, "etcd"),
+        files=files.all(),
+        binds=with_extra_binds(
+            (files.bind, f"{paths.etcd}:{DATA_DIR}", f"{paths.snapshots}:{SNAPSHOT_DIR}"), service
+        ),
+        env=(
+            f"ETCDCTL_ENDPOINTS={client_url('127.0.0.1')}",
+            f"ETCDCTL_CACERT={authority}",
+            f"ETCDCTL_CERT={cert}",
+            f"ETCDCTL_KEY={key}",
+            *service.extra_env,
+        ),
+        user=owner,
+        data_directories=(paths.etcd, paths.snapshots),
+        outranks_pods=True,
+    )
+    # A member that loses its data must fail, never found a second cluster.
+    return starting_with(spec, [(member_name(record.name), peer_url(record.ip))])
+
+
+def starting_with(
+    spec: Container, members: Iterable[tuple[str, str]], new_token: str | None = None
+) -> Container:
+    """The container as it joins `members` (name and peer URL), or founds a cluster with them."""
+    arguments = [f"--initial-cluster={','.join(f'{name}={url}' for name, url in members)}"]
+    if new_token:
+        arguments += ["--initial-cluster-state=new", f"--initial-cluster-token={new_token}"]
+    else:
+        arguments += ["--initial-cluster-state=existing"]
+    return replace(spec, first_start_args=tuple(arguments))
+
+
+COMPONENT = Component(
+    name=layout.ETCD,
+    image="etcd",
+    container=_container,
+    runs_on=with_role(Role.ETCD),
+    ports=lambda _: (
+        Port(layout.ETCD_PORT, "etcd clients", frozenset({Role.CONTROLPLANE, Role.ETCD})),
+        Port(2380, "etcd peers", frozenset({Role.ETCD})),
+    ),
+    restart=Restart.OWN_PLANNER,
+    copies_for_no_outage=3,
+    service="etcd",
+    flag_trial=FlagTrial(),
+)

@@ -1,0 +1,53 @@
+"""The kube-proxy container."""
+
+from kdeploy.config import ClusterConfig
+from kdeploy.desired import layout
+from kdeploy.desired.components.declaration import API, Component, FlagTrial
+from kdeploy.desired.inputs import ComponentFiles, NodeInputs, port_of, with_extra_binds
+from kdeploy.desired.model import Container, Port, Probe
+
+
+def _container(node: NodeInputs, image: str) -> Container:
+    service = node.config.services.kubeproxy
+    files = ComponentFiles(node, layout.KUBE_PROXY)
+    flags = {
+        "kubeconfig": files.kubeconfig("kube-proxy"),
+        "hostname-override": node.record.name,
+        "bind-address": node.record.ip,
+        "cluster-cidr": node.config.services.kube_controller.cluster_cidr,
+        "healthz-bind-address": "127.0.0.1",
+    }
+    if node.cluster.version.minor >= 37:  # it warns that its default will change
+        flags["proxy-mode"] = "iptables"
+    binds = (files.bind, "/lib/modules:/lib/modules:ro", "/run/xtables.lock:/run/xtables.lock")
+    return Container(
+        name=layout.KUBE_PROXY,
+        image=image,
+        command=("/usr/local/bin/kube-proxy", *files.arguments(flags, service)),
+        probe=Probe(port_of(service, "healthz-bind-address", 10256), "/healthz"),
+        files=files.all(),
+        binds=with_extra_binds(binds, service),
+        env=service.extra_env,
+        privileged=True,
+    )
+
+
+def _ports(config: ClusterConfig) -> list[Port]:
+    service = config.services.kubeproxy
+    return [
+        Port(port_of(service, "metrics-bind-address", 10249), "kube-proxy's metrics"),
+        Port(port_of(service, "healthz-bind-address", 10256), "kube-proxy's health"),
+    ]
+
+
+COMPONENT = Component(
+    name=layout.KUBE_PROXY,
+    image="kube_proxy",
+    container=_container,
+    ports=_ports,
+    needs=(layout.HOST_SETTINGS, API),
+    service="kubeproxy",
+    # Asked to write its settings, it fills in fewer defaults.
+    flag_trial=FlagTrial("--write-config-to=/dev/null", far_enough="failed validate"),
+    pod_trial=True,
+)

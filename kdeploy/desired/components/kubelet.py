@@ -1,0 +1,118 @@
+"""The kubelet: a container that runs its binary in the host's own mount namespace."""
+
+import json
+from shlex import quote
+
+from kdeploy.config import ClusterConfig, Role
+from kdeploy.desired import layout, node_object
+from kdeploy.desired.components.declaration import API, Component, FlagTrial
+from kdeploy.desired.inputs import ComponentFiles, NodeInputs, port_of
+from kdeploy.desired.model import Container, Port, Probe, Setup, digest
+from kdeploy.support.templating import render
+
+
+def binary_path(node: NodeInputs) -> str:
+    """Longhorn and monitoring agents look for a process that is called `kubelet`."""
+    return f"{layout.BIN_DIR}/v{node.cluster.version}-{digest(node.cluster.images['kubelet'])[:8]}/kubelet"
+
+
+def binary(node: NodeInputs) -> Setup:
+    image, path = node.cluster.images["kubelet"], binary_path(node)
+    return Setup(
+        name=layout.KUBELET_BINARY,
+        purpose="the kubelet's binary",
+        apply=render("host/kubelet-binary.sh.j2", image=image, path=path, directory=layout.BIN_DIR),
+        check=f"test -x {quote(path)}\n",
+        images=(image,),
+    )
+
+
+def pods_ask_the_cache(config: ClusterConfig) -> bool:
+    """With IPVS, the node-local cache cannot take over the DNS Service's address, so pods need its own."""
+    has_cache = config.dns.provider == "coredns" and bool(config.dns.nodelocal.ip_address)
+    return has_cache and config.services.kubeproxy.extra_args.get("proxy-mode") == "ipvs"
+
+
+def _container(node: NodeInputs, image: str) -> Container:
+    service, root = node.config.services.kubelet, node.cluster.paths.kubelet
+    files = ComponentFiles(node, layout.KUBELET)
+    cache = node.config.dns.nodelocal.ip_address if pods_ask_the_cache(node.config) else None
+    settings = {
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "authentication": {
+            "anonymous": {"enabled": False},
+            "webhook": {"enabled": True},
+            "x509": {"clientCAFile": files.authority()},
+        },
+        "authorization": {"mode": "Webhook"},
+        "tlsCertFile": files.cert("kubelet-server"),
+        "tlsPrivateKeyFile": files.key("kubelet-server"),
+        "readOnlyPort": 0,
+        "cgroupDriver": "systemd",
+        **({"failCgroupV1": False} if node.cluster.version.minor >= 31 else {}),
+        "failSwapOn": service.fail_swap_on,
+        "containerRuntimeEndpoint": f"unix://{layout.RUNTIME_SOCKET}",
+        "clusterDNS": [cache or service.cluster_dns_server],
+        "clusterDomain": service.cluster_domain,
+        "resolvConf": node.facts.resolv_conf,
+        "volumePluginDir": f"{root}/volumeplugins",
+    }
+    flags = {
+        "config": files.add("config.json", json.dumps(settings, indent=2) + "\n"),
+        "kubeconfig": files.kubeconfig("kubelet"),
+        "hostname-override": node.record.name,
+        "node-ip": node.record.ip,
+        "root-dir": root,
+    }
+    if node.config.cloud_provider.external:
+        flags["cloud-provider"] = "external"
+    start = files.add("start.sh", render("host/kubelet-start.sh.j2", socket=layout.RUNTIME_SOCKET))
+    taints = ",".join(
+        f"{taint.key}={taint.value}:{taint.effect}" for taint in node_object.describe(node).taints
+    )
+    return Container(
+        name=layout.KUBELET,
+        image=image,
+        # In the container's own mounts, a subPath would write into the container and NFS tools be missing.
+        command=(
+            "nsenter",
+            "-t",
+            "1",
+            "-m",
+            "--",
+            "sh",
+            start,
+            binary_path(node),
+            *files.arguments(flags, service),
+        ),
+        probe=Probe(port_of(service, "healthz-port", 10248), "/healthz"),
+        files=files.all(),
+        env=(f"PATH={layout.HOST_PATH}", *service.extra_env),
+        privileged=True,
+        host_namespaces=True,
+        first_start_args=(f"--register-with-taints={taints}",) if taints else (),
+    )
+
+
+def _ports(config: ClusterConfig) -> list[Port]:
+    service = config.services.kubelet
+    return [
+        Port(port_of(service, "port", 10250), "the kubelet", frozenset({Role.CONTROLPLANE})),
+        Port(port_of(service, "healthz-port", 10248), "the kubelet's health"),
+    ]
+
+
+COMPONENT = Component(
+    name=layout.KUBELET,
+    image="kubelet",
+    container=_container,
+    ports=_ports,
+    needs=(*layout.NODE_SETUPS, API),
+    service="kubelet",
+    # It checks its flags and feature gates before it looks for this file.
+    flag_trial=FlagTrial(
+        "--config=/kdeploy-trial", "/usr/local/bin/kubelet", "failed to load kubelet config file"
+    ),
+    pod_trial=True,
+)

@@ -1,0 +1,114 @@
+"""Finds each certificate that a run needs: supplied by the user, still good in the state, or newly issued."""
+
+import secrets
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from kdeploy.config import ClusterConfig
+from kdeploy.desired import certificates
+from kdeploy.desired.inputs import ClusterInputs
+from kdeploy.pki import certificates as pki
+from kdeploy.pki import outside
+from kdeploy.pki.outside import CertDir
+from kdeploy.state.model import NodeRecord, State
+from kdeploy.support.errors import RefusedError
+
+
+def with_outside_authorities(state: State, supplied: CertDir, *, is_new: bool) -> State:
+    """An authority that the folder lacks stays kdeploy's own: one shared with etcd would open it to every client."""
+    found = {name: pair for name in certificates.AUTHORITIES if (pair := supplied.authority(name))}
+    if "cluster" not in found:
+        raise outside.bad_certificate(
+            f"{supplied.file(outside.AUTHORITY_FILES['cluster'])} does not exist",
+            "Put the authority's certificate there, or name the folder with --cert-dir.",
+        )
+    for name, pair in ({} if is_new else dict(found)).items():
+        before = state.authorities[name]
+        old, new = pki.load_certificate(before.cert), pki.load_certificate(pair.cert)
+        if (old.subject, old.public_key()) != (new.subject, new.public_key()):
+            raise RefusedError(
+                f"{supplied.file(outside.AUTHORITY_FILES[name])} is not this cluster's {name} authority",
+                code="immutable",
+                remedy="A live cluster takes only a renewed certificate of its authority, with the same key.",
+            )
+        found[name] = pki.KeyPair(pair.cert, pair.key or before.key)
+    return state.but(authorities=state.authorities | found)
+
+
+def check_authorities(state: State) -> None:
+    for name, pair in state.authorities.items():
+        if (end := pki.expiry(pair.cert)) <= datetime.now(UTC):
+            raise RefusedError(
+                f"the {name} authority expired on {end:%Y-%m-%d}",
+                code="authority_expired",
+                remedy="Run `kdeploy cert rotate --rotate-ca`."
+                if pair.key
+                else "Have it renewed, then run `kdeploy up --custom-certs`.",
+            )
+
+
+def new_host_id(state: State | None, node: str, supplied: CertDir | None) -> str:
+    """A kubelet's certificate names its host, so one that is signed outside settles the ID beforehand."""
+    prefix = certificates.host_group("")
+    groups = supplied.groups(outside.stem(node, "kubelet")) if supplied else []
+    named = [group.removeprefix(prefix) for group in groups if group.startswith(prefix)]
+    used = {*state.retired_hosts, *(record.host_id for record in state.nodes)} if state else set()
+    usable = (text for text in named if text not in used and text.isascii() and text.isalnum())
+    return next(usable, None) or secrets.token_hex(8)
+
+
+@dataclass(frozen=True)
+class Issuer:
+    config: ClusterConfig
+    state: State
+    supplied: CertDir | None = None
+
+    def for_nodes(self, records: Sequence[NodeRecord], names: Collection[str]) -> list[NodeRecord]:
+        cluster = ClusterInputs(self.config, self.state, tuple(records))
+        return [
+            r.but(certificates=self._all(r.name, certificates.node_requests(cluster, r), r.certificates))
+            if r.name in names
+            else r
+            for r in records
+        ]
+
+    def for_operator(self) -> dict[str, pki.KeyPair]:
+        return self._all(None, certificates.OPERATOR_REQUESTS, self.state.certificates)
+
+    def issue(self, request: pki.Request, lifetime: timedelta) -> pki.KeyPair:
+        authority, chain = self.state.authorities[request.authority], self.state.cross_certificates
+        algorithm = self.config.pki.key_algorithm
+        return pki.issue(request, authority, algorithm, lifetime, chain.get(request.authority, ""))
+
+    def _all(
+        self, node: str | None, requests: Mapping[str, pki.Request], held: Mapping[str, pki.KeyPair]
+    ) -> dict[str, pki.KeyPair]:
+        return {
+            name: self._one(outside.stem(node, name), request, held.get(name))
+            for name, request in requests.items()
+        }
+
+    def _one(self, name: str, request: pki.Request, held: pki.KeyPair | None) -> pki.KeyPair:
+        authority = self.state.authorities[request.authority]
+        if self.supplied and (pair := self._supplied(self.supplied, name, request)):
+            return pair
+        if authority.key:
+            if held and pki.fits(held, request, authority, datetime.now(UTC)):
+                return held
+            return self.issue(request, timedelta(days=self.config.pki.certificate_days))
+        problem = outside.objection(held.cert, request, authority) if held else "is missing"
+        if problem or not held:
+            raise outside.bad_certificate(
+                f"the certificate {name} {problem}, and kdeploy does not have its authority's key"
+            )
+        return held
+
+    def _supplied(self, supplied: CertDir, name: str, request: pki.Request) -> pki.KeyPair | None:
+        authority_file = supplied.file(outside.AUTHORITY_FILES[request.authority])
+        if supplied.file(name).exists() and not authority_file.exists():
+            raise outside.bad_certificate(
+                f"{supplied.file(name)} must come from {authority_file.name}, which is missing",
+                f"Add {authority_file.name}, or delete the certificates of that authority to let kdeploy be it.",
+            )
+        return supplied.leaf(name, request, self.state.authorities[request.authority])

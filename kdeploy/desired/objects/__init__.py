@@ -1,0 +1,1 @@
+"""Reads and patches Kubernetes manifests."""

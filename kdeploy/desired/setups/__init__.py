@@ -1,0 +1,1 @@
+"""What a host has besides its containers: files, and the scripts that put them into effect."""

@@ -1,0 +1,125 @@
+"""Host settings, and the static network: one unit applies both at every boot."""
+
+import ipaddress
+import json
+
+from kdeploy.desired import layout
+from kdeploy.desired.inputs import NodeInputs
+from kdeploy.desired.model import File, Setup
+from kdeploy.support.templating import render
+
+UNIT = "kdeploy-host.service"
+BRIDGE = "kdeploy0"
+TUNNEL = "kdeploy-vxlan"
+# Marks our routes, so that we never touch another's. No routing daemon uses this number.
+ROUTE_PROTOCOL = 107
+VXLAN_OVERHEAD = 50
+POD_INTERFACES = ("kdeploy*", "veth*", "cali*", "tunl0", "vxlan.calico", "flannel*", "cni0", "kube-ipvs0")
+
+_DIR = layout.directory(layout.HOST_SETTINGS)
+_NETWORK_SCRIPT = f"{_DIR}/network.sh"
+_CNI_CONFIG = "/etc/cni/net.d/10-kdeploy.conflist"
+# The static network's own settings, apart from the list of nodes.
+NETWORK_FILES = (_NETWORK_SCRIPT, _CNI_CONFIG)
+_SYSCTLS = ("net.ipv4.ip_forward", "net.bridge.bridge-nf-call-iptables")
+
+
+def settings(node: NodeInputs) -> Setup:
+    static = node.config.network.plugin == "static"
+    values = {
+        "directory": _DIR,
+        "static": static,
+        "sysctls": _SYSCTLS,
+        "unit": UNIT,
+        "path": layout.HOST_PATH,
+        "crictl": layout.CRICTL_CONFIG,
+    }
+    unmanaged = ";".join(f"interface-name:{pattern}" for pattern in POD_INTERFACES if pattern != "veth*")
+    public = {
+        f"/etc/systemd/system/{UNIT}": render("host/host.service.j2", **values),
+        "/etc/sysctl.d/99-zz-kdeploy.conf": "".join(f"-{name} = 1\n" for name in _SYSCTLS),
+        # Otherwise Docker, starting kube-proxy at boot, would make this a directory.
+        "/etc/tmpfiles.d/kdeploy.conf": "f /run/xtables.lock 0600 root root -\n",
+        "/etc/NetworkManager/conf.d/kdeploy.conf": f"[keyfile]\nunmanaged-devices+={unmanaged}\n",
+        "/etc/systemd/networkd.conf.d/kdeploy.conf": (
+            "[Network]\nManageForeignRoutes=no\nManageForeignRoutingPolicyRules=no\n"
+        ),
+        "/etc/systemd/network/10-kdeploy.network": (
+            f"[Match]\nName={' '.join(POD_INTERFACES)}\n\n[Link]\nUnmanaged=yes\n"
+        ),
+    }
+    return Setup(
+        name=layout.HOST_SETTINGS,
+        purpose="host settings and pod routes" if static else "host settings",
+        apply=render("host/host-apply.sh.j2", **values),
+        check=render("host/host-check.sh.j2", **values),
+        contents=(
+            File(f"{_DIR}/boot.sh", render("host/boot.sh.j2", **values)),
+            File(f"{_DIR}/crictl.yaml", f"runtime-endpoint: unix://{layout.RUNTIME_SOCKET}\n"),
+            *(File(path, content, 0o644) for path, content in public.items()),
+            *(_static_network(node) if static else ()),
+        ),
+        remedy=(
+            "The host needs iptables, iproute2 and the overlay, br_netfilter and vxlan modules. "
+            "With `static_backend: direct`, all nodes must share one network segment."
+        ),
+        undo=_undo_pod_network(node),
+        reload=f"sh {_DIR}/boot.sh\n",
+    )
+
+
+def _undo_pod_network(node: NodeInputs) -> str:
+    config = node.config
+    if config.network.plugin in ("static", "none") and not config.dns.nodelocal.ip_address:
+        return ""
+    return render(
+        "addons/undo-network.sh.j2",
+        plugin=config.network.plugin,
+        cluster_cidr=config.services.kube_controller.cluster_cidr,
+        dns_cache=config.dns.nodelocal.ip_address,
+    )
+
+
+def _static_network(node: NodeInputs) -> list[File]:
+    network, pod_cidr = node.config.network, str(node.record.pod_cidr)
+    vxlan = network.static_backend == "vxlan"
+    mtu = network.mtu or node.facts.mtu - (VXLAN_OVERHEAD if vxlan else 0)
+    script = render(
+        "host/network.sh.j2",
+        directory=_DIR,
+        vxlan=vxlan,
+        network=network,
+        tunnel=TUNNEL,
+        protocol=ROUTE_PROTOCOL,
+        mtu=mtu,
+        ip=node.record.ip,
+        pod_cidr=pod_cidr,
+        mac=_mac(pod_cidr),
+        cluster_cidr=node.config.services.kube_controller.cluster_cidr,
+    )
+    peers = [peer for peer in node.cluster.nodes if peer.pod_cidr and peer.pod_cidr != pod_cidr]
+    bridge = {
+        "type": "bridge",
+        "bridge": BRIDGE,
+        "mtu": mtu,
+        "isDefaultGateway": True,
+        "hairpinMode": True,
+        # Under /run, so that a reboot frees every address.
+        "ipam": {
+            "type": "host-local",
+            "ranges": [[{"subnet": pod_cidr}]],
+            "dataDir": f"{layout.RUN_DIR}/ipam",
+        },
+    }
+    plugins = [bridge, {"type": "portmap", "capabilities": {"portMappings": True}}]
+    cni = {"cniVersion": "1.0.0", "name": "kdeploy", "plugins": plugins}
+    return [
+        File(_NETWORK_SCRIPT, script),
+        File(f"{_DIR}/peers", "".join(f"{p.pod_cidr} {p.ip} {_mac(str(p.pod_cidr))}\n" for p in peers)),
+        File(_CNI_CONFIG, json.dumps(cni, indent=2) + "\n", 0o644),
+    ]
+
+
+def _mac(pod_cidr: str) -> str:
+    """Derived from the node's range, so that peers know it without asking."""
+    return "02:6b:" + ipaddress.IPv4Address(pod_cidr.partition("/")[0]).packed.hex(":")

@@ -1,0 +1,191 @@
+"""The pod runtime: a second instance of the host's containerd, with CNI plugins and the pods' images."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from shlex import quote
+
+import tomli_w
+
+from kdeploy.config import ClusterConfig, Role
+from kdeploy.desired import layout
+from kdeploy.desired.inputs import NodeInputs
+from kdeploy.desired.model import File, Setup, digest, merged
+from kdeploy.desired.setups import http_proxy
+from kdeploy.model.observed import Json
+from kdeploy.support.image_reference import DOCKER_HUB, ImageReference
+from kdeploy.support.templating import render
+
+UNIT = "kdeploy-containerd.service"
+DOCKER_AUTHORITIES = "/etc/docker/certs.d"
+DOCKER_AUTHORITY = "kdeploy.crt"
+_DIR = layout.directory(layout.RUNTIME)
+CTR = f"ctr --address {layout.RUNTIME_SOCKET} --namespace k8s.io"
+
+
+@dataclass(frozen=True)
+class _ProxiedRuntime(Setup):
+    """Its script exempts the nodes from the proxy. That list changing is no reason to restart every runtime."""
+
+    @cached_property
+    def digest(self) -> str:
+        return digest([(file.path, file.fingerprint) for file in self.files])
+
+
+def containerd(node: NodeInputs) -> Setup:
+    config = render(
+        "host/containerd.toml.j2",
+        facts=node.facts,
+        root=node.cluster.paths.runtime,
+        socket=layout.RUNTIME_SOCKET,
+        run_dir=layout.RUN_DIR,
+        registries_dir=f"{_DIR}/registries",
+        pause=node.cluster.images["pod_infra_container"],
+        logins=_logins(node.config),
+        drop_ins=layout.RUNTIME_DROP_INS,
+    )
+    if node.facts.containerd_major < 2 and node.facts.runtime_drop_ins:
+        config = _with_drop_ins(config, node.facts.runtime_drop_ins.values())
+    proxy = http_proxy.variables(node.config, node.facts.docker_proxy)
+    unit = render(
+        "host/containerd.service.j2",
+        facts=node.facts,
+        directory=_DIR,
+        proxied=bool(proxy),
+        root=node.cluster.paths.runtime,
+        socket=layout.RUNTIME_SOCKET,
+    )
+    distrust = (
+        f"rm -f {DOCKER_AUTHORITIES}/*/{DOCKER_AUTHORITY}\nrmdir {DOCKER_AUTHORITIES}/* 2>/dev/null || true\n"
+    )
+    apply = distrust + _trust(node.config) + (_exempt_nodes(node) if proxy else "")
+    return (_ProxiedRuntime if proxy else Setup)(
+        name=layout.RUNTIME,
+        purpose="the pod runtime",
+        apply=apply + render("host/start-unit.sh.j2", unit=UNIT),
+        check=f"systemctl is-active --quiet {UNIT} && test -L /etc/systemd/system/multi-user.target.wants/{UNIT}\n",
+        contents=(
+            File(f"{_DIR}/config.toml", config),
+            File(f"{_DIR}/regroup.sh", render("host/containerd-regroup.sh.j2")),
+            File(f"/etc/systemd/system/{UNIT}", unit, 0o644),
+            *_registry_files(node.config),
+            *([File(f"{_DIR}/proxy.env", http_proxy.environment_file(proxy))] if proxy else []),
+        ),
+        remedy=f"See `journalctl -u {UNIT}` on the host.",
+        reload=render("host/start-unit.sh.j2", unit=UNIT),
+        undo=distrust if authorities(node.config) else "",
+    )
+
+
+def _with_drop_ins(config: str, drop_ins: Iterable[Json | str]) -> str:
+    """containerd 1.x would let an import replace all of a plugin's settings, so they are merged here."""
+    added: Json = {}
+    for drop_in in drop_ins:
+        if not isinstance(drop_in, str):
+            added = merged(
+                added, {key: drop_in[key] for key in ("plugins", "proxy_plugins") if key in drop_in}
+            )
+    # Ours win: a drop-in for 1.x often repeats every default of Docker's instance.
+    return tomli_w.dumps(merged(added, tomllib.loads(config)))
+
+
+def cni_plugins(node: NodeInputs) -> Setup:
+    image = node.cluster.images["cni_plugins"]
+    return Setup(
+        name=layout.CNI_PLUGINS,
+        purpose="the standard CNI plugins",
+        apply=render("host/cni-plugins.sh.j2", image=image, directory=layout.BIN_DIR),
+        check="cd /opt/cni/bin && test -x loopback -a -x bridge -a -x host-local -a -x portmap\n",
+        images=(image,),
+    )
+
+
+def system_pod_images(config: ClusterConfig, images: Mapping[str, str], roles: frozenset[Role]) -> list[str]:
+    wanted = {
+        "pod_infra_container": True,
+        "coredns": Role.WORKER in roles and config.dns.provider == "coredns",
+        "helper": config.network.uses_flannel,
+    }
+    return [images[key] for key, is_wanted in wanted.items() if is_wanted]
+
+
+def pod_images(node: NodeInputs) -> Setup:
+    """Docker fetches these, so that they are there before anything starts. A bundle may have left more."""
+    wanted = system_pod_images(node.config, node.cluster.images, frozenset(node.record.roles))
+    # `docker save` drops a digest, so the runtime fetches such an image itself.
+    images = tuple(image for image in wanted if not ImageReference.parse(image).digest)
+    left = f"{layout.directory(layout.POD_IMAGES)}/left-to-the-runtime"
+    check = f"present=$({CTR} images list --quiet; cat {left} 2>/dev/null || true)\n"
+    check += "".join(f'echo "$present" | grep -qxF {quote(image)}\n' for image in images)
+    check += (
+        f'for names in {quote(waiting_images(node.cluster.paths))}/*.names; do test ! -e "$names"; done\n'
+    )
+    return Setup(
+        name=layout.POD_IMAGES,
+        purpose="the system pods' images",
+        apply=render("host/pod-images.sh.j2", ctr=CTR, images=images, left=left)
+        + import_waiting_images(node.cluster.paths),
+        check=check,
+        images=images,
+    )
+
+
+def waiting_images(paths: layout.DataPaths) -> str:
+    return paths.under("/var/lib/kdeploy/waiting-images")
+
+
+def import_waiting_images(paths: layout.DataPaths) -> str:
+    return render("host/waiting-images.sh.j2", ctr=CTR, waiting=waiting_images(paths))
+
+
+def authorities(config: ClusterConfig) -> dict[str, str]:
+    """The private registries' authorities, as PEM by host."""
+    found: dict[str, str] = {}
+    for registry in config.private_registries:
+        if registry.ca_cert:
+            found[_host(registry.url)] = f"{found.get(_host(registry.url), '')}{registry.ca_cert.strip()}\n"
+    return found
+
+
+def _trust(config: ClusterConfig) -> str:
+    """Docker reads these at each pull, so it needs no restart."""
+    copies = (
+        (f"{_DIR}/registries/{host}/authority.pem", f"{DOCKER_AUTHORITIES}/{host}/{DOCKER_AUTHORITY}")
+        for host in authorities(config)
+    )
+    return "".join(f"install -D -m 644 {quote(source)} {quote(target)}\n" for source, target in copies)
+
+
+def _exempt_nodes(node: NodeInputs) -> str:
+    nodes = [text for record in node.cluster.nodes for text in (record.ip, record.name)]
+    exempt = http_proxy.variables(node.config, node.facts.docker_proxy, nodes)["NO_PROXY"]
+    return f"printf %s {quote(http_proxy.environment_file({'NO_PROXY': exempt}))} >{_DIR}/nodes.env\n"
+
+
+def _host(location: str) -> str:
+    return location.partition("/")[0]
+
+
+def _endpoint(host: str) -> str:
+    return "registry-1.docker.io" if host == DOCKER_HUB else host
+
+
+def _logins(config: ClusterConfig) -> dict[str, tuple[str, str]]:
+    return {
+        _endpoint(_host(registry.url)): (registry.user, registry.password.get_secret_value())
+        for registry in config.private_registries
+        if registry.user and registry.password
+    }
+
+
+def _registry_files(config: ClusterConfig) -> list[File]:
+    paths = {host: f"{_DIR}/registries/{host}/authority.pem" for host in authorities(config)}
+    files = [File(paths[host], certificate) for host, certificate in authorities(config).items()]
+    for host in sorted({*paths, *config.registry_mirrors}):
+        mirrors = [mirror.partition("/")[::2] for mirror in config.registry_mirrors.get(host, ())]
+        hosts = render(
+            "host/hosts.toml.j2", server=_endpoint(host), host=host, mirrors=mirrors, authorities=paths
+        )
+        files.append(File(f"{_DIR}/registries/{host}/hosts.toml", hosts))
+    return files

@@ -1,0 +1,1 @@
+"""The loop that every feature shares: lock, connect, observe, and run a plan."""

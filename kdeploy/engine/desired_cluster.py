@@ -1,0 +1,96 @@
+"""What the cluster should be when a run ends, apart from its add-ons."""
+
+from kdeploy.config import Role
+from kdeploy.desired import node
+from kdeploy.desired.inputs import ClusterInputs, NodeInputs
+from kdeploy.desired.model import NodeSpec, Setup
+from kdeploy.desired.setups import host
+from kdeploy.engine.host_observations import HostObservations
+from kdeploy.engine.session import Session
+from kdeploy.plan import encryption, guards
+from kdeploy.plan.inputs import Desired
+from kdeploy.plan.scope import Scope
+from kdeploy.state.model import ENCRYPTION, State
+from kdeploy.steps.state_writer import copy_files
+
+
+def desired_for(session: Session, observations: HostObservations, scope: Scope) -> Desired:
+    config, membership = session.config, observations.membership
+    workers = sum(Role.WORKER in record.roles for record in membership.staying)
+    return Desired(
+        membership=membership,
+        specs=_specs(session, observations),
+        state=observations.state,
+        state_change=_state_change(session, observations),
+        interim_routes=_interim_routes(session, observations),
+        external_etcd=bool(config.services.etcd.external_urls),
+        worker_batch=_batch(config.upgrade_strategy.max_unavailable_worker, workers),
+        drain_for_restarts=config.upgrade_strategy.drain,
+        encryption_stages=() if scope.membership_only else _encryption_stages(session, observations),
+        bundle=session.pool.bundle,
+    )
+
+
+def _specs(session: Session, observations: HostObservations) -> dict[str, NodeSpec]:
+    cluster = ClusterInputs(session.config, observations.state, observations.membership.staying)
+    return {
+        record.name: node.describe(
+            NodeInputs(cluster, record, observations.entries.get(record.name), seen.facts)
+        )
+        for record in observations.membership.staying
+        if (seen := observations.seen.get(record.name))
+    }
+
+
+def _state_change(session: Session, observations: HostObservations) -> str | None:
+    store = session.store
+    if not store.state:
+        return "new cluster"
+    if changed := [
+        key
+        for key in type(store.state).model_fields
+        if getattr(store.state, key) != getattr(observations.state, key)
+    ]:
+        return f"record {', '.join(key.replace('_', ' ') for key in changed)}"
+    if store.awaits_encryption:
+        return "encrypt it with the passphrase"
+    files = copy_files(store)
+    outdated = [
+        name
+        for name in observations.state_holders
+        if any(observations.seen[name].files.get(f.path) != f.fingerprint for f in files)
+    ]
+    return f"renew the copy on {', '.join(outdated)}" if outdated else None
+
+
+def _encryption_stages(
+    session: Session, observations: HostObservations
+) -> tuple[tuple[State, dict[str, NodeSpec]], ...]:
+    def specs(state: State) -> dict[str, NodeSpec]:
+        cluster = ClusterInputs(session.config, state, observations.membership.staying)
+        return {
+            record.name: node.describe(NodeInputs(cluster, record, None, seen.facts))
+            for record in cluster.by_role[Role.CONTROLPLANE]
+            if (seen := observations.seen.get(record.name))
+        }
+
+    wanted = guards.fixed_settings(session.config)[ENCRYPTION]
+    return tuple((state, specs(state)) for state in encryption.stages_to(observations.state, wanted))
+
+
+def _interim_routes(session: Session, observations: HostObservations) -> dict[str, Setup]:
+    membership = observations.membership
+    if not membership.leaving or all(
+        record.joined or record.name not in observations.seen for record in membership.staying
+    ):
+        return {}
+    everyone = ClusterInputs(session.config, observations.state, (*membership.staying, *membership.leaving))
+    return {
+        record.name: host.settings(NodeInputs(everyone, record, None, observations.seen[record.name].facts))
+        for record in everyone.nodes
+        if record.name in observations.seen
+    }
+
+
+def _batch(share: str, workers: int) -> int:
+    return max(workers * int(share[:-1]) // 100 if share.endswith("%") else int(share), 1)

@@ -1,0 +1,69 @@
+"""Runs a plan."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from types import TracebackType
+from typing import Self
+
+from kdeploy.engine.graph_run import GraphRun, Outcome
+from kdeploy.engine.host_observations import HostObservations
+from kdeploy.engine.session import Session
+from kdeploy.model.results import Result, StepReport
+from kdeploy.plan.graph import Plan, Step
+from kdeploy.steps.context import Context, DrainOptions, HostContext
+from kdeploy.steps.dispatch import Performers, perform
+from kdeploy.steps.state_writer import StateWriter
+from kdeploy.support.errors import KdeployError
+
+
+def context_for(
+    session: Session, observations: HostObservations, drain: DrainOptions | None = None
+) -> Context:
+    holders = {name: observations.hosts[name] for name in observations.state_holders}
+    return Context(
+        config=session.config,
+        control=session.control,
+        hosts=observations.hosts,
+        critical={record.name for record in observations.state.nodes if record.is_critical},
+        clients=observations.clients,
+        writer=StateWriter(session.store, session.command, holders, session.control),
+        host_ids={record.name: record.host_id for record in observations.membership.staying},
+        facts={name: seen.facts for name, seen in observations.seen.items()},
+        drain=drain or DrainOptions(),
+    )
+
+
+def run_plan(
+    context: HostContext,
+    plan: Plan,
+    performers: Performers | None = None,
+    *,
+    before_change: Callable[[], None] = lambda: None,
+) -> Outcome:
+    def work(step: Step) -> None:
+        if step.action and not step.action.is_preparation:
+            before_change()
+        perform(context, step, performers or {})
+
+    outcome = GraphRun(plan, work, context.control, context.config.concurrency, context.critical).run()
+    if cause := context.control.abort_cause:
+        return Outcome(outcome.steps, (cause, *outcome.errors))
+    return outcome
+
+
+class StepLog:
+    """Gathers the steps of a command that runs several plans, for its result or its error."""
+
+    def __init__(self) -> None:
+        self._steps: tuple[StepReport, ...] = ()
+
+    def add(self, result: Result) -> Result:
+        self._steps += result.steps
+        return replace(result, steps=self._steps)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        if isinstance(error, KdeployError):
+            error.result = self.add(error.result or Result(failed_nodes=(error.node,) if error.node else ()))

@@ -1,0 +1,136 @@
+"""The lock on the etcd and control-plane hosts: a lease that its holder keeps renewing."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from shlex import quote
+
+from kdeploy.clients.host import Host
+from kdeploy.desired.layout import RUN_DIR
+from kdeploy.model.events import Notice
+from kdeploy.state.lock import Holder, locked
+from kdeploy.steps.control import Control
+from kdeploy.support import parallel
+from kdeploy.support.errors import KdeployError
+
+EXPIRY = 45
+_MARGIN = 5
+_RENEW_EVERY = 10
+_LOCK = f"{RUN_DIR}/lock"
+# flock on the directory makes reading and writing the lease one step.
+_GUARD = f"mkdir -p {RUN_DIR}; exec 9<{RUN_DIR}; flock 9\n"
+
+
+@contextmanager
+def host_lock(hosts: Sequence[Host], holder: Holder, timeout: float, control: Control) -> Iterator[None]:
+    """Hosts are taken in one order, so that of two runs that start together, one gets them all."""
+    lease = Lease(holder, control)
+    control.check_lease = lease.check
+    threading.Thread(target=lease.keep, daemon=True).start()
+    try:
+        deadline = time.monotonic() + timeout
+        ordered = sorted(hosts, key=lambda host: host.ssh.host_key)
+        owners = parallel.each(lambda host: control.retry(lambda: _user_id(host)), ordered)
+        for host, owner in zip(ordered, owners, strict=True):
+            _acquire(host, holder, owner, deadline, control)
+            lease.add(host)
+        yield
+    finally:
+        lease.released.set()
+        parallel.attempt_each(lambda host: _release(host, holder), hosts)
+
+
+class Lease:
+    """Another run needs every host that answers, so the lock holds while any one has been renewed in time."""
+
+    def __init__(self, holder: Holder, control: Control, clock: Callable[[], float] = time.time) -> None:
+        """The wall clock, unlike the monotonic one, goes on while the machine sleeps."""
+        self._holder, self._control, self._clock = holder, control, clock
+        self._hosts: list[Host] = []
+        self._renewed = 0.0
+        self.released = threading.Event()
+
+    def add(self, host: Host) -> None:
+        self._renewed = self._clock()
+        self._hosts.append(host)
+
+    def check(self) -> None:
+        if self._hosts and (silence := self._clock() - self._renewed) > EXPIRY - _MARGIN:
+            message = (
+                f"the lock lapsed after {silence:.0f} s in which this run was suspended, or reached no host"
+            )
+            self._lose(message, "Run the command again.")
+
+    def keep(self) -> None:
+        while not self.released.wait(_RENEW_EVERY):
+            # One thread each: a host that has gone silent must not let the others' leases run out.
+            for host in list(self._hosts):
+                threading.Thread(target=self.renew, args=(host,), daemon=True).start()
+
+    def renew(self, host: Host) -> None:
+        """As the SSH user, who owns the file: the root shell may be busy for longer than the lease lasts."""
+        self.check()
+        if self._control.aborted.is_set():
+            return
+        # A file that is gone went with a reboot or a clean-up. An empty one has been released.
+        script = (
+            f"if grep -qsF {self._holder.run} {_LOCK}; then touch -c {_LOCK}; "
+            f"elif [ -e {_LOCK} ]; then echo; cat {_LOCK}; fi"
+        )
+        asked = self._clock()
+        with suppress(KdeployError):
+            if not (reply := host.ssh.run("sh", stdin=script.encode(), timeout=EXPIRY).stdout.decode()):
+                self._renewed = max(self._renewed, asked)
+            elif other := _parse(reply.strip()):
+                self._lose(f"{other} took the lock over", "Let that run finish.", host.name)
+            else:
+                self._lose("the lock was taken away", "Run the command again.", host.name)
+
+    def _lose(self, cause: str, remedy: str, node: str | None = None) -> None:
+        if not self.released.is_set():
+            message = f"{cause}, so this run stopped"
+            self._control.abort(KdeployError(message, code="lock_lost", node=node, remedy=remedy))
+
+
+def clear(host: Host) -> Holder | str | None:
+    """Takes the lock away from whoever has it, and says who that was."""
+    return _parse(host.root.run(f"{_GUARD}cat {_LOCK} 2>/dev/null || true; : >{_LOCK}"))
+
+
+def _user_id(host: Host) -> int:
+    return int(host.ssh.run("id -u", timeout=host.timeout).stdout)
+
+
+def _acquire(host: Host, holder: Holder, owner: int, deadline: float, control: Control) -> None:
+    displaced, announced = holder.run, False
+    while True:
+        script = (
+            f"{_GUARD}if [ -s {_LOCK} ] && [ $(($(date +%s) - $(stat -c %Y {_LOCK}))) -lt {EXPIRY} ] "
+            f"&& ! grep -qF -e {holder.run} -e {quote(displaced)} {_LOCK}; then cat {_LOCK}; exit; fi\n"
+            f"rm -f {_LOCK}; printf %s {quote(holder.model_dump_json())} >{_LOCK}; chown {owner} {_LOCK}"
+        )
+        if not (other := _parse(control.retry(partial(host.root.run, script)))):
+            return
+        if isinstance(other, Holder) and displaced != other.run and holder.has_outlived(other):
+            displaced = other.run
+        elif time.monotonic() >= deadline:
+            raise locked(other, host.name)
+        else:
+            if not announced:
+                control.emit(Notice(f"waiting for the lock held by {other}"))
+                announced = True
+            time.sleep(0.5)
+
+
+def _parse(text: str) -> Holder | str | None:
+    try:
+        return Holder.model_validate_json(text) if text else None
+    except ValueError:
+        return "another release of kdeploy"
+
+
+def _release(host: Host, holder: Holder) -> None:
+    script = f"if grep -qsF {holder.run} {_LOCK}; then : >{_LOCK}; fi"
+    host.ssh.run("sh", stdin=script.encode(), timeout=5)

@@ -1,0 +1,181 @@
+"""Observes every host that a run concerns, and settles which nodes stay and which leave."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from kdeploy.clients.cluster import ClusterClients
+from kdeploy.clients.host import Host
+from kdeploy.config import Node, Role
+from kdeploy.desired import issuing, layout
+from kdeploy.engine import state_copies
+from kdeploy.engine.session import Session, is_critical
+from kdeploy.model.observed import HostSeen
+from kdeploy.pki.outside import CertDir
+from kdeploy.plan import guards, next_state, versions
+from kdeploy.plan.membership import Listing, Membership, Sighting, match, recorded
+from kdeploy.state.model import NodeRecord, State
+from kdeploy.support.errors import InputError, KdeployError, RefusedError, combine
+
+
+@dataclass(frozen=True)
+class HostObservations:
+    state: State
+    """As the run will record it."""
+    membership: Membership
+    hosts: Mapping[str, Host]
+    seen: Mapping[str, HostSeen]
+    entries: Mapping[str, Node]
+    absent: Mapping[str, KdeployError]
+    """Why each node that should have answered did not."""
+    unlisted: tuple[str, ...] = ()
+    """Nodes that cluster.yml does not list, and that stay all the same."""
+
+    @cached_property
+    def own(self) -> dict[str, HostSeen]:
+        """Leaves out a removed host that was listed again: what still runs there speaks for nobody."""
+        records = {record.name: record for record in (*self.membership.staying, *self.membership.leaving)}
+        return {
+            name: seen
+            for name, seen in self.seen.items()
+            if (_is_host_of(records[name], seen) if seen.facts.identity else self.state.is_converting)
+        }
+
+    def running(self, container: str) -> list[str]:
+        return [name for name, seen in self.own.items() if seen.runs(container)]
+
+    @cached_property
+    def clients(self) -> ClusterClients:
+        """Staying nodes first: they are the ones that will still answer at the end of the run."""
+
+        def nodes(role: Role, container: str) -> list[str]:
+            staying = [r.name for r in self.membership.staying if role in r.roles and r.name in self.hosts]
+            return list(dict.fromkeys(staying + self.running(container)))
+
+        api_nodes, etcd_nodes = nodes(Role.CONTROLPLANE, layout.API_SERVER), nodes(Role.ETCD, layout.ETCD)
+        return ClusterClients(self.hosts, self.state, api_nodes, etcd_nodes)
+
+    @property
+    def state_holders(self) -> list[str]:
+        records = (*self.membership.staying, *self.membership.leaving)
+        # An etcd host puts its copy into each recurring snapshot.
+        return [record.name for record in records if record.is_critical and record.name in self.hosts]
+
+
+def observe_listed(session: Session, cert_dir: Path | None = None) -> HostObservations:
+    """For `up`: cluster.yml says which nodes the cluster has."""
+    listings = _listings(session, ())
+    failures = [
+        (listing.entry, listing.sighting)
+        for listing in listings
+        if isinstance(listing.sighting, KdeployError)
+    ]
+    if blocking := [error for entry, error in failures if _is_founding(session) and is_critical(entry)]:
+        raise combine(blocking)
+    state = next_state.with_settings(session.config, session.store.state)
+    supplied = CertDir(cert_dir) if cert_dir else None
+    if supplied:
+        state = issuing.with_outside_authorities(state, supplied, is_new=not session.store.state)
+    issuing.check_authorities(state)
+    state, membership = next_state.with_nodes(session.config, state, listings, supplied)
+    lost = [error for entry, error in failures if Role.CONTROLPLANE in entry.roles]
+    if len(lost) == sum(Role.CONTROLPLANE in entry.roles for entry in session.config.nodes):
+        raise combine(lost)
+    keys = session.pool.bastion_keys()
+    return _complete(
+        session, state.but(bastion_host_keys=keys or state.bastion_host_keys), membership, listings
+    )
+
+
+def observe_recorded(
+    session: Session, removing: Collection[str] = (), *, check_settings: bool = True
+) -> HostObservations:
+    """For other commands: the state says which, less the names and addresses in `removing`."""
+    listings = [listing for listing in _listings(session, removing) if listing.record]
+    state = session.require_state()
+    if check_settings:
+        guards.check_fixed(state.fixed, guards.fixed_settings(session.config))
+        state = versions.unless_withdrawn(state, session.config.kubernetes_version)
+    named = {item.record.host_id for item in listings if item.record and is_named(item.entry, removing)}
+    named |= {r.host_id for r in state.nodes if {r.name, r.login.address.lower(), r.ip} & set(removing)}
+    newest = {record.name: record for record in state.nodes}
+    membership = Membership(
+        staying=tuple(sorted((r for r in newest.values() if r.host_id not in named), key=lambda r: r.name)),
+        leaving=tuple(record for record in newest.values() if record.host_id in named),
+        replaced=tuple(record for record in state.nodes if newest[record.name] is not record),
+    )
+    return _complete(session, state, membership, listings)
+
+
+def is_named(entry: Node, names: Collection[str]) -> bool:
+    return any(text in names for text in (entry.name, entry.address.lower(), entry.internal_address.lower()))
+
+
+def _is_founding(session: Session) -> bool:
+    state = session.store.state
+    return not state or not (state.etcd_cluster_id or any(record.joined for record in state.nodes))
+
+
+def _listings(session: Session, removing: Collection[str]) -> list[Listing]:
+    entries, state = session.config.nodes, session.store.state
+    sightings = session.pool.observe(entries)
+    for entry, sighting in zip(entries, sightings, strict=True):
+        # A changed host key or a bad key file stops the run, unless that host is the one being removed.
+        if isinstance(sighting, InputError | RefusedError):
+            record = recorded(entry, state.nodes) if state else None
+            if not (is_named(entry, removing) or (record and record.name in removing)):
+                raise sighting
+    _check_fresh(session, {entry.name: sighting for entry, sighting in zip(entries, sightings, strict=True)})
+    holders = {
+        entry.name: session.pool.host(entry)
+        for entry, seen in zip(entries, sightings, strict=True)
+        if isinstance(seen, HostSeen) and layout.STATE_COPY in seen.files
+    }
+    state_copies.require_agreement(session, holders)
+    return match(entries, sightings, state)
+
+
+def _check_fresh(session: Session, sightings: Mapping[str, Sighting]) -> None:
+    copies = {
+        name: seen.state_copy
+        for name, seen in sightings.items()
+        if isinstance(seen, HostSeen) and seen.state_copy
+    }
+    if session.store.header:
+        guards.check_fresh(session.store.header, copies)
+
+
+def _complete(
+    session: Session, state: State, membership: Membership, listings: Sequence[Listing]
+) -> HostObservations:
+    pool = session.pool
+    entries = {listing.name: listing.entry for listing in listings}
+    sightings = {listing.name: listing.sighting for listing in listings}
+    unlisted = [record for record in (*membership.staying, *membership.leaving) if record.name not in entries]
+    contacts = {record.name: pool.entry_for(record) for record in unlisted}
+    blank = set()
+    for record, sighting in zip(unlisted, pool.observe(list(contacts.values())), strict=True):
+        if isinstance(sighting, HostSeen) and not _is_host_of(record, sighting):
+            blank.add(record.name)
+            sighting = KdeployError(f"{record.login.address} no longer holds this node", node=record.name)
+        sightings[record.name] = sighting
+    _check_fresh(session, sightings)
+
+    seen = {name: sighting for name, sighting in sightings.items() if isinstance(sighting, HostSeen)}
+    leaving = {record.name for record in membership.leaving}
+    return HostObservations(
+        state=state,
+        membership=replace(membership, blank=frozenset(blank)),
+        hosts={name: pool.host(contacts.get(name) or entries[name]) for name in seen},
+        seen=seen,
+        entries=entries,
+        absent={
+            name: s for name, s in sightings.items() if isinstance(s, KdeployError) and name not in leaving
+        },
+        unlisted=tuple(name for name in contacts if name not in leaving),
+    )
+
+
+def _is_host_of(record: NodeRecord, seen: HostSeen) -> bool:
+    return seen.facts.identity is not None and seen.facts.identity.host_id == record.host_id

@@ -1,0 +1,190 @@
+"""Turns cluster.yml's entries and the state's records into reachable hosts."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from kdeploy import catalogue
+from kdeploy.clients.host import Host
+from kdeploy.clients.root_shell import NoHelperImageError
+from kdeploy.clients.ssh import SshPool, SshTarget
+from kdeploy.config import ClusterConfig, Node, SshLogin
+from kdeploy.desired.inputs import images_for
+from kdeploy.desired.layout import DataPaths
+from kdeploy.model.bundle import Bundle
+from kdeploy.observe.host import observe_host, with_pod_images
+from kdeploy.plan.membership import Sighting, recorded
+from kdeploy.state.model import Leftover, NodeRecord, State
+from kdeploy.steps import images
+from kdeploy.steps.control import Control
+from kdeploy.support import parallel
+from kdeploy.support.errors import KdeployError
+
+Place = tuple[str, int | None]
+Value = TypeVar("Value")
+
+
+class HostPool:
+    def __init__(
+        self, config: ClusterConfig, state: State | None, control: Control, bundle: Bundle | None = None
+    ) -> None:
+        self._config, self._state, self._control, self.bundle = config, state, control, bundle
+        self.ssh = SshPool(config.timeouts.ssh)
+        self._hosts: dict[Place, Host] = {}
+        self._failures: dict[Place, KdeployError] = {}
+        self._lock = threading.Lock()
+        self._key_owners = {r.host_key: r.name for r in (state.nodes if state else ()) if r.host_key}
+        self.version = catalogue.resolve(
+            state.kubernetes_version
+            if state
+            else config.kubernetes_version or str(catalogue.default_version())
+        )
+        references = images_for(config, self.version)
+        # `docker image prune` takes the helper, which no container uses; the kubelet's image has nsenter too.
+        self._helpers = (references["helper"], references["kubelet"])
+        self.paths = DataPaths(state.fixed["prefix_path"] if state else config.prefix_path)
+
+    def entry_for(self, node: NodeRecord | Leftover) -> Node:
+        """An entry for a host that cluster.yml no longer lists, with whatever key is still at hand."""
+        login, lender = node.login, self._config.nodes[0]
+        values: dict[str, object] = {
+            "address": login.address,
+            "port": login.port,
+            "user": login.user,
+            "docker_socket": login.docker_socket,
+            "sudo": login.sudo,
+            "hostname_override": node.name,
+            "internal_address": node.ip if isinstance(node, NodeRecord) else "",
+            "roles": node.roles if isinstance(node, NodeRecord) else frozenset(),
+            "host_key": None,
+        }
+        if login.key_path and (key := Path(login.key_path).expanduser()).exists():
+            certificate = Path(login.certificate_path).expanduser() if login.certificate_path else None
+            values |= {"ssh_key": None, "ssh_key_path": key, "ssh_cert": None, "ssh_cert_path": certificate}
+        return lender.model_copy(update=values)
+
+    def host(self, entry: Node) -> Host:
+        with self._lock:
+            if (place := (entry.address, entry.port)) not in self._hosts:
+                ssh, timeout = self.ssh.connection(self.target(entry)), self._config.timeouts.docker
+                ssh.fence = self._control.require_hold
+                self._hosts[place] = Host(
+                    entry.name, ssh, entry.docker_socket, entry.sudo, self._helpers, timeout
+                )
+                if self.bundle:
+                    images.prefer_bundle(self._hosts[place], self.bundle)
+            return self._hosts[place]
+
+    def target(self, entry: Node) -> SshTarget:
+        state = self._state
+        record = recorded(entry, state.nodes) if state else None
+        trusted = state.trusted_host_keys.get(entry.name) if state else None
+        pin = trusted or (record.host_key if record else None)
+        outranks = bool(trusted or (record and record.host_key_trusted))
+        target = _target(entry.name, entry, pin, outranks, self.bastion_target())
+        return replace(target, key_owners=self._key_owners)
+
+    def bastion_target(self) -> SshTarget | None:
+        if not (bastion := self._config.bastion_host):
+            return None
+        pin = self._state.bastion_host_keys.get(bastion.address) if self._state else None
+        return _target(bastion.address, bastion, pin, False, None)
+
+    def bastion_keys(self) -> dict[str, str]:
+        keys = (host.ssh.bastion_host_key for host in self._hosts.values())
+        key = next(filter(None, keys), None)
+        return {self._config.bastion_host.address: key} if self._config.bastion_host and key else {}
+
+    def failure(self, entry: Node) -> KdeployError | None:
+        return self._failures.get((entry.address, entry.port))
+
+    def connect(self, entries: Sequence[Node]) -> list[Node]:
+        """Logs in and opens a root shell where it can. Returns the entries whose hosts lack the helper's image."""
+
+        def connect_one(entry: Node) -> bool:
+            host = self.host(entry)
+            host.ssh.open()
+            # Each starts a docker command on the host. Docker's own failure has the better diagnosis.
+            # Even an empty call first asks the daemon for its version.
+            tasks = (lambda: host.docker.call(lambda _: None), host.root.open)
+            with host.ssh.noticing_a_hang():
+                outcomes = parallel.attempt_each(self._control.retry, tasks)
+            for outcome in outcomes:
+                if isinstance(outcome, KdeployError) and not isinstance(outcome, NoHelperImageError):
+                    raise outcome
+            return isinstance(outcomes[1], NoHelperImageError)
+
+        return [
+            entry
+            for entry, lacks in zip(entries, self._each(connect_one, entries), strict=True)
+            if lacks is True
+        ]
+
+    def install_helper(self, entries: Sequence[Node]) -> None:
+        def install(entry: Node) -> None:
+            host = self.host(entry)
+            self._control.retry(lambda: images.fetch(host, self._helpers[0], self._config))
+            host.root.open()
+
+        self._each(install, entries)
+
+    def observe(self, entries: Sequence[Node]) -> list[Sighting]:
+        def observe_one(entry: Node) -> Sighting:
+            host = self.host(entry)
+            host.ssh.open()
+            seen = self._control.retry(lambda: observe_host(host, entry.internal_address, self.paths))
+            return (
+                self._control.retry(lambda: with_pod_images(host, seen, self.paths)) if self.bundle else seen
+            )
+
+        return self._each(observe_one, entries)
+
+    def close(self, *, gently: bool) -> None:
+        if gently:
+            parallel.each(
+                lambda host: host.root.close(), list(self._hosts.values()), self._config.concurrency
+            )
+        self.ssh.close()
+
+    def _each(self, work: Callable[[Node], Value], entries: Sequence[Node]) -> list[Value | KdeployError]:
+        """A host that has failed once is not made to time out again."""
+
+        def once(entry: Node) -> Value:
+            if failure := self.failure(entry):
+                raise failure
+            try:
+                return work(entry)
+            except KdeployError as error:
+                error.node = error.node or entry.name
+                self._failures[entry.address, entry.port] = error
+                raise
+
+        return parallel.attempt_each(once, entries, self._config.concurrency)
+
+
+def _target(
+    name: str, login: SshLogin, pin: str | None, trust_pin: bool, bastion: SshTarget | None
+) -> SshTarget:
+    key, passphrase, certificate = (
+        secret.get_secret_value() if secret else None
+        for secret in (login.ssh_key, login.ssh_key_passphrase, login.ssh_cert)
+    )
+    return SshTarget(
+        name=name,
+        address=login.address,
+        port=login.port,
+        user=login.user,
+        key=key,
+        key_path=login.ssh_key_path,
+        passphrase=passphrase,
+        certificate=certificate,
+        certificate_path=login.ssh_cert_path,
+        use_agent=login.ssh_agent_auth,
+        proxy_command=login.ssh_proxy_command,
+        host_key=login.host_key,
+        pinned_key=pin,
+        trust_pin=trust_pin,
+        bastion=bastion,
+    )

@@ -1,0 +1,125 @@
+"""From observed hosts to the planner's input: what etcd and the API report, and what is desired."""
+
+from contextlib import suppress
+from dataclasses import replace
+from itertools import compress
+
+from kdeploy.clients.cluster import ClusterClients
+from kdeploy.config import Role
+from kdeploy.desired import layout
+from kdeploy.desired.addons.builtin import wanted_addons
+from kdeploy.desired.addons.declaration import AddonInputs
+from kdeploy.desired.components import api_server
+from kdeploy.desired.inputs import ClusterInputs
+from kdeploy.desired.model import Addon
+from kdeploy.engine.desired_cluster import desired_for
+from kdeploy.engine.host_observations import HostObservations
+from kdeploy.engine.session import Session
+from kdeploy.model.observed import ApiSeen, Observed, Unseen, member_name
+from kdeploy.observe.api import read_api
+from kdeploy.observe.etcd import EtcdUnknownError, EtcdView, read_etcd
+from kdeploy.observe.etcd_damage import read_damage
+from kdeploy.observe.unseen import read_unseen
+from kdeploy.plan import guards
+from kdeploy.plan.inputs import PlanInput
+from kdeploy.plan.scope import EVERYTHING, Scope
+from kdeploy.support import parallel
+from kdeploy.support.errors import KdeployError, TransientError
+
+# Long enough for an election, and for members that were started a moment ago.
+_ELECTION_SECONDS = 15
+
+
+def plan_input(session: Session, observations: HostObservations, scope: Scope = EVERYTHING) -> PlanInput:
+    desired, clients = desired_for(session, observations, scope), observations.clients
+    for name in () if desired.state.is_converting else desired.specs:
+        guards.check_not_occupied(name, observations.seen[name])
+    serving = observations.running(layout.API_SERVER)
+    ready = set(compress(serving, parallel.each(lambda n: clients.is_healthy(n, api_server.PROBE), serving)))
+    addons = _addons(session, observations, scope, clients if ready else None)
+    etcd, doubt = _etcd(session, observations)
+    damage = _etcd_damage(observations, etcd) if etcd else {}
+    observed = Observed(
+        hosts={
+            name: replace(seen, api_ready=name in ready, etcd_damage=damage.get(name) or seen.etcd_damage)
+            for name, seen in observations.seen.items()
+        },
+        members=etcd.members if etcd else (),
+        alarms=etcd.alarms if etcd else (),
+        etcd_doubt=doubt,
+        etcd_versions=tuple(clients.etcd_versions(observations.running(layout.ETCD))) if etcd else (),
+        api=_api(session, clients, addons) if ready else None,
+    )
+    return PlanInput(replace(desired, addons=addons), observed, scope)
+
+
+def _addons(
+    session: Session, observations: HostObservations, scope: Scope, clients: ClusterClients | None
+) -> tuple[Addon, ...]:
+    staying, seen = observations.membership.staying, observations.seen
+    unseen = _unseen(session, observations, clients)
+    hosts = {record.name: seen[record.name] for record in staying if record.name in seen}
+    inputs = AddonInputs(
+        ClusterInputs(session.config, observations.state, staying), hosts, unseen or Unseen()
+    )
+    addons = wanted_addons(inputs, membership_only=scope.membership_only)
+    return tuple(addon for addon in addons if unseen or not addon.follows_nodes)
+
+
+def _etcd(session: Session, observations: HostObservations) -> tuple[EtcdView | None, KdeployError | None]:
+    cluster_id = observations.state.etcd_cluster_id
+    running = observations.running(layout.ETCD)
+    if not cluster_id or not running:
+        return None, None
+    expected = sum(Role.ETCD in record.roles and record.joined for record in observations.state.nodes)
+    view: EtcdView | None = None
+    doubt: KdeployError | None = None
+
+    def read() -> None:
+        nonlocal view, doubt
+        doubt = None
+        try:
+            view = read_etcd(observations.clients, cluster_id, running)
+        except EtcdUnknownError as error:
+            doubt = error
+            raise
+
+    with suppress(KdeployError):
+        seconds = _ELECTION_SECONDS if len(running) > expected // 2 else 0
+        session.control.wait("etcd to have a quorum", read, "component", seconds=seconds)
+    return view, doubt
+
+
+def _etcd_damage(observations: HostObservations, etcd: EtcdView) -> dict[str, str]:
+    """A log that cannot be read shows no damage, so nothing is set aside over it."""
+    healthy = {member.name for member in etcd.members if member.healthy}
+    down = [
+        name
+        for name, seen in observations.own.items()
+        if layout.ETCD in seen.containers and member_name(name) not in healthy
+    ]
+    found = parallel.attempt_each(lambda name: read_damage(observations.hosts[name]), down)
+    return {name: text for name, text in zip(down, found, strict=True) if isinstance(text, str)}
+
+
+def _unseen(
+    session: Session, observations: HostObservations, clients: ClusterClients | None
+) -> Unseen | None:
+    """None if a node is down and the API cannot speak for it. Add-ons that depend on it then stay as they are."""
+    if not (
+        down := [
+            r.name for r in observations.membership.staying if r.joined and r.name not in observations.seen
+        ]
+    ):
+        return Unseen()
+    try:
+        return session.control.retry(lambda: read_unseen(clients.api, down)) if clients else None
+    except TransientError:
+        return None
+
+
+def _api(session: Session, clients: ClusterClients, addons: tuple[Addon, ...]) -> ApiSeen | None:
+    try:
+        return session.control.retry(lambda: read_api(clients.api, addons))
+    except TransientError:
+        return None

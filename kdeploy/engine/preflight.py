@@ -1,0 +1,123 @@
+"""Runs the preflight checks: on every host for `check`, and on the new hosts of an `up`."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from kdeploy import catalogue
+from kdeploy.config import Node
+from kdeploy.engine.host_observations import HostObservations
+from kdeploy.engine.registry_check import unreachable_registries
+from kdeploy.engine.session import RunOptions, Session, reading
+from kdeploy.model import findings
+from kdeploy.model.findings import CheckResult, Finding
+from kdeploy.observe.preflight import checks, ports
+from kdeploy.observe.preflight.fitness import Fitness
+from kdeploy.observe.preflight.port_check import PortCheck
+from kdeploy.observe.preflight.reading import read_fitness
+from kdeploy.plan import versions
+from kdeploy.support import parallel
+from kdeploy.support.errors import InputError, KdeployError, RefusedError
+
+# RKE's own programs would fail these.
+_NOT_UNDER_RKE = (findings.FOREIGN, "leftovers", *findings.PORT_CHECKS)
+_FOLLOW_THE_FILE = ("containerd-version", "cgroups", "interface")
+
+
+def check(options: RunOptions, skip: Collection[str]) -> CheckResult:
+    with reading(options, "check") as session:
+        nodes = session.config.nodes
+        return examine(session, nodes, {node.name for node in nodes}, skip)
+
+
+def require_fit(session: Session, observations: HostObservations, skip: Collection[str]) -> None:
+    """A host that has been claimed has passed already, so it is asked only about what this run changes."""
+    answering = {name: entry for name, entry in observations.entries.items() if name in observations.seen}
+    new = {entry.name for name, entry in answering.items() if not observations.seen[name].facts.identity}
+    interface = session.config.network.interface
+    is_upgrade = (
+        session.pool.version.series != catalogue.resolve(observations.state.kubernetes_version).series
+    )
+    doubtful = {
+        entry.name
+        for name, entry in answering.items()
+        if entry.name not in new
+        and (is_upgrade or (interface and interface not in observations.seen[name].facts.links))
+    }
+    settled = [name for name in findings.SKIPPABLE if name not in _FOLLOW_THE_FILE]
+    for subjects, waived in ((new, skip), (doubtful, [*skip, *settled])):
+        if subjects:
+            result = examine(session, list(answering.values()), subjects, waived)
+            announce_warnings(session, result)
+            result.require()
+
+
+def announce_warnings(session: Session, result: CheckResult) -> None:
+    for finding in result.findings:
+        if finding.level == "warning":
+            session.control.warn(f"[{finding.check}] {finding.message}. {finding.remedy}", finding.node)
+
+
+def examine(
+    session: Session,
+    nodes: Sequence[Node],
+    subjects: Collection[str],
+    skip: Collection[str],
+    *,
+    under_rke: bool = False,
+) -> CheckResult:
+    """Judges `subjects`. The other `nodes` are read only if they are a subject's peers."""
+    config = session.config
+    skip = findings.skipped(skip, ignore_docker_version=config.ignore_docker_version)
+    if under_rke or (session.store.state and session.store.state.is_converting):
+        skip = frozenset({*skip, *_NOT_UNDER_RKE})
+    flows = [
+        flow for flow in ports.flows(config, nodes) if flow.source in subjects or flow.target in subjects
+    ]
+    involved = {*subjects, *(flow.source for flow in flows), *(flow.target for flow in flows)}
+    nodes = [node for node in nodes if node.name in involved]
+    fitness, found = read_hosts(session, nodes)
+    found = [finding for finding in found if finding.node in subjects]
+    judged = [subject for subject in subjects_of(session, nodes, fitness) if subject.node.name in subjects]
+    found += [finding for subject in judged for finding in checks.judge(subject)]
+    if findings.REGISTRY not in skip:
+        found += unreachable_registries(session, judged)
+    if "ports-open" not in skip:
+        hosts = {node.name: session.pool.host(node) for node in nodes}
+        found += PortCheck(config, hosts, fitness).run(flows, subjects)
+    return CheckResult(tuple(sorted(subjects)), findings.without(found, skip))
+
+
+def read_hosts(session: Session, nodes: Sequence[Node]) -> tuple[dict[str, Fitness], list[Finding]]:
+    """Each host that answers, and a finding for each that does not."""
+
+    def read(node: Node) -> Fitness:
+        host = session.pool.host(node)
+        host.ssh.open()
+        with host.ssh.noticing_a_hang():
+            return session.control.retry(
+                lambda: read_fitness(host, node.internal_address, session.pool.paths)
+            )
+
+    fitness, unread = {}, []
+    for node, outcome in zip(
+        nodes, parallel.attempt_each(read, nodes, session.config.concurrency), strict=True
+    ):
+        if isinstance(outcome, InputError | RefusedError):
+            outcome.node = outcome.node or node.name
+            raise outcome
+        if isinstance(outcome, KdeployError):
+            unread.append(Finding(findings.SSH, node.name, "error", outcome.message, outcome.remedy or ""))
+        else:
+            fitness[node.name] = outcome
+    return fitness, unread
+
+
+def subjects_of(
+    session: Session, nodes: Sequence[Node], fitness: Mapping[str, Fitness]
+) -> list[checks.Subject]:
+    version = versions.wanted(session.config.kubernetes_version, session.pool.version)
+    running = session.pool.version if session.store.state else None
+    return [
+        checks.Subject(session.config, version, node, fitness[node.name], fitness, running)
+        for node in nodes
+        if node.name in fitness
+    ]

@@ -1,0 +1,138 @@
+"""One command's hold on a cluster: its configuration, state, connections and locks."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from kdeploy.config import ClusterConfig, Node, Problem, Role
+from kdeploy.engine.host_lock import host_lock
+from kdeploy.engine.host_pool import HostPool
+from kdeploy.model.bundle import Bundle
+from kdeploy.model.events import Listener
+from kdeploy.model.files import ClusterFiles
+from kdeploy.plan.membership import recorded
+from kdeploy.state.lock import local_lock
+from kdeploy.state.model import State
+from kdeploy.state.store import Store
+from kdeploy.steps.control import Control, StoppedError
+from kdeploy.support.errors import KdeployError, RefusedError, combine
+
+Confirm = Callable[[str], bool]
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """What the caller brings to any command."""
+
+    config: ClusterConfig
+    files: ClusterFiles
+    listener: Listener
+    passphrase: str | None = None
+    lock_timeout: float = 0
+    bundle: Bundle | None = None
+    """Where images come from instead of their registries."""
+    warnings: tuple[Problem, ...] = ()
+    """What reading the cluster file found."""
+
+
+@dataclass(frozen=True)
+class Session:
+    command: str
+    config: ClusterConfig
+    files: ClusterFiles
+    store: Store
+    pool: HostPool
+    control: Control
+    warnings: tuple[Problem, ...] = ()
+
+    def require_state(self) -> State:
+        if not self.store.state:
+            raise RefusedError(
+                f"there is no state file at {self.files.state}",
+                code="state_missing",
+                remedy="If the cluster exists, run `kdeploy state recover`; otherwise run `kdeploy up`.",
+            )
+        return self.store.state
+
+    def check_takeover(self) -> None:
+        if self.store.state and self.store.state.is_converting and self.command not in ("up", "plan"):
+            raise RefusedError(
+                "the takeover from RKE has not finished", code="unfinished", remedy="Run `kdeploy up` first."
+            )
+
+    def check_intent(self) -> None:
+        self.check_takeover()
+        intent = self.store.state.intent if self.store.state else None
+        if intent and self.command not in (intent.command, *intent.allows):
+            raise RefusedError(
+                f"`kdeploy {intent.command}` was started and has not finished",
+                code="unfinished",
+                remedy=f"Run `kdeploy {intent.command}` again, with the same arguments, to finish it.",
+            )
+
+
+def is_critical(entry: Node) -> bool:
+    return bool(entry.roles - {Role.WORKER})
+
+
+@contextmanager
+def reading(options: RunOptions, command: str, *, damaged_ok: bool = False) -> Iterator[Session]:
+    """Takes no lock."""
+    store = Store(options.files.state, options.passphrase)
+    try:
+        store.load()
+    except RefusedError as error:
+        if not (damaged_ok and error.code == "state_unreadable"):
+            raise
+    control = Control(options.config, options.listener)
+    pool = HostPool(options.config, store.state, control, options.bundle)
+    try:
+        yield Session(command, options.config, options.files, store, pool, control, options.warnings)
+    finally:
+        pool.close(gently=not control.aborted.is_set())
+
+
+@contextmanager
+def changing(
+    options: RunOptions, command: str, *, damaged_ok: bool = False, may_create: bool = False
+) -> Iterator[Session]:
+    """Holds the local lock and the hosts' locks. Whatever is observed inside stays true."""
+    with ExitStack() as stack:
+        holder = stack.enter_context(local_lock(options.files.state, command, options.lock_timeout))
+        session = stack.enter_context(reading(options, command, damaged_ok=damaged_ok))
+        pool, state = session.pool, session.store.state
+        records = state.nodes if state else ()
+        listed = {
+            record.host_id: record for entry in session.config.nodes if (record := recorded(entry, records))
+        }
+        unlisted = [pool.entry_for(record) for record in records if record.host_id not in listed]
+        entries = [*session.config.nodes, *unlisted]
+        was_critical = {record.login.address for record in records if record.is_critical}
+        critical = [entry for entry in entries if is_critical(entry) or entry.address in was_critical]
+
+        def check_first_install() -> None:
+            if (
+                may_create
+                and not state
+                and (failures := [f for entry in critical if (f := pool.failure(entry))])
+            ):
+                raise combine(failures)
+
+        lacking = pool.connect(entries)
+        check_first_install()
+        pool.install_helper(lacking)
+        check_first_install()
+        hosts = {pool.host(entry): None for entry in critical if not pool.failure(entry)}
+        stack.enter_context(host_lock(list(hosts), holder, options.lock_timeout, session.control))
+        try:
+            yield session
+        except KdeployError:
+            raise
+        except StoppedError:
+            if cause := session.control.abort_cause:
+                raise cause from None
+            raise
+        except BaseException:
+            # Steps must have stopped by the time that the locks are given up.
+            session.control.abort()
+            raise

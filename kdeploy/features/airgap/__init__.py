@@ -1,0 +1,1 @@
+"""Images for hosts without a registry. Start at `images.save` or `images.load`."""

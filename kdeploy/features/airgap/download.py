@@ -1,0 +1,145 @@
+"""Copies images from their registries into a folder of blobs."""
+
+import re
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from pydantic import BaseModel, Field, ValidationError
+
+from kdeploy.clients.registry import sources
+from kdeploy.clients.registry.client import INDEXES, MANIFESTS, Repository
+from kdeploy.config import ClusterConfig
+from kdeploy.desired.setups.runtime import authorities
+from kdeploy.model.bundle import BundledImage, Digest, Variant, digest_of
+from kdeploy.support.errors import InputError, KdeployError, TransientError
+from kdeploy.support.image_reference import ImageReference
+
+DEFAULT_PLATFORM = "linux/amd64"
+
+
+class _Platform(BaseModel):
+    os: str = ""
+    architecture: str = ""
+    variant: str = ""
+
+
+class _Descriptor(BaseModel):
+    digest: Digest
+    size: int
+    platform: _Platform = _Platform()
+
+
+class _Document(BaseModel):
+    """An index or a manifest."""
+
+    media_type: str = Field("", alias="mediaType")
+    manifests: list[_Descriptor] = []
+    config: _Descriptor | None = None
+    layers: list[_Descriptor] = []
+
+
+class Downloader:
+    def __init__(self, config: ClusterConfig, platforms: Sequence[str], folder: Path) -> None:
+        self._config, self._folder = config, folder
+        self._platforms = [_platform(text) for text in platforms or [DEFAULT_PLATFORM]]
+        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._lock = threading.Lock()
+        self._refusals: dict[ImageReference, KdeployError] = {}
+
+    def path(self, digest: str) -> Path:
+        return self._folder / digest.removeprefix("sha256:")
+
+    def keep(self, content: bytes) -> str:
+        digest = digest_of(content)
+        with self._turn(digest):
+            self.path(digest).write_bytes(content)
+        return digest
+
+    def fetch(self, reference: str, *, for_pods: bool) -> BundledImage:
+        config, failures = self._config, []
+        for source in sources.sources(config, ImageReference.parse(reference)):
+            if refusal := self._refusals.get(source):
+                failures.append(refusal)
+                continue
+            login, authority = sources.login(config, source), authorities(config).get(source.registry)
+            try:
+                with closing(Repository(source, login, authority, config.timeouts.pull)) as repository:
+                    return self._fetch_from(repository, for_pods)
+            except KdeployError as error:
+                failures.append(error)
+                if not isinstance(error, TransientError):
+                    self._refusals[source] = error
+        raise sources.every_source_failed(failures)
+
+    def _fetch_from(self, repository: Repository, for_pods: bool) -> BundledImage:
+        content = repository.manifest()
+        root, variants = _parse(repository, content), {}
+        for wanted in self._platforms:
+            own = content
+            if not root.config:
+                entry = next((entry for entry in root.manifests if _suits(entry.platform, wanted)), None)
+                if not entry:
+                    raise _no_such_platform(repository, wanted)
+                own = repository.manifest(entry.digest)
+            manifest = _parse(repository, own)
+            if not manifest.config:
+                raise _no_such_platform(repository, wanted)
+            self._blob(repository, manifest.config)
+            if root.config and not _is_for(self.path(manifest.config.digest), wanted):
+                raise _no_such_platform(repository, wanted)
+            for layer in manifest.layers:
+                self._blob(repository, layer)
+            layers = tuple(layer.digest for layer in manifest.layers)
+            variants[wanted.architecture] = Variant(
+                manifest=self.keep(own), config=manifest.config.digest, layers=layers
+            )
+        media_type = root.media_type or (MANIFESTS if root.config else INDEXES)[0]
+        return BundledImage(
+            root=self.keep(content), media_type=media_type, variants=variants, for_pods=for_pods
+        )
+
+    def _blob(self, repository: Repository, blob: _Descriptor) -> None:
+        path = self.path(blob.digest)
+        with self._turn(blob.digest):
+            if not path.exists():
+                repository.download(blob.digest, blob.size, path.with_suffix(".part"))
+                path.with_suffix(".part").rename(path)
+
+    def _turn(self, digest: str) -> threading.Lock:
+        with self._lock:
+            return self._locks[digest]
+
+
+def _platform(text: str) -> _Platform:
+    if not (found := re.fullmatch(r"linux/([a-z0-9]+)(?:/(v\d+))?", text)):
+        raise InputError(f"{text!r} is not a platform", remedy="Write it as linux/amd64 or linux/arm64.")
+    return _Platform(os="linux", architecture=found[1], variant=found[2] or "")
+
+
+def _suits(offered: _Platform, wanted: _Platform) -> bool:
+    same = (offered.os, offered.architecture) == (wanted.os, wanted.architecture)
+    if wanted.architecture == "arm":
+        return same and offered.variant in ("", wanted.variant or "v7")
+    return same and offered.variant in ("", "v1", "v8", wanted.variant)
+
+
+def _is_for(config: Path, wanted: _Platform) -> bool:
+    try:
+        return _suits(_Platform.model_validate_json(config.read_bytes()), wanted)
+    except ValidationError:
+        return False
+
+
+def _parse(repository: Repository, content: bytes) -> _Document:
+    try:
+        return _Document.model_validate_json(content)
+    except ValidationError:
+        raise repository.failure("its answer is no manifest", "Check the registry and any proxy.") from None
+
+
+def _no_such_platform(repository: Repository, wanted: _Platform) -> KdeployError:
+    remedy = "Check `--platform`, or name another image under `system_images`."
+    return repository.failure(f"it is not built for linux/{wanted.architecture}", remedy)

@@ -1,0 +1,171 @@
+"""`images list`, `save` and `load`."""
+
+import hashlib
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from kdeploy import catalogue
+from kdeploy.config import ClusterConfig, Node, Role
+from kdeploy.desired.addons.builtin import addon_images
+from kdeploy.desired.inputs import images_for
+from kdeploy.desired.node import docker_images
+from kdeploy.desired.objects import manifests
+from kdeploy.desired.setups.runtime import system_pod_images
+from kdeploy.engine.execution import run_plan
+from kdeploy.engine.session import RunOptions, Session, reading
+from kdeploy.features.airgap.download import Downloader
+from kdeploy.model.bundle import Bundle, BundledImage, Catalogue, pack
+from kdeploy.model.events import Notice
+from kdeploy.model.observed import HostSeen
+from kdeploy.model.results import Result
+from kdeploy.plan import images, versions
+from kdeploy.plan.graph import Graph, Plan
+from kdeploy.state.store import Store
+from kdeploy.steps.context import HostContext
+from kdeploy.steps.control import Control
+from kdeploy.support import parallel
+from kdeploy.support.errors import InputError, KdeployError
+from kdeploy.support.image_reference import ImageReference
+from kdeploy.support.tar_stream import Archive
+
+_DOWNLOADS = 4
+
+
+def _release_of(options: RunOptions) -> tuple[catalogue.Version, list[str]]:
+    """The version that `up` would run, and the etcd images that it may need on the way."""
+    store, config = Store(options.files.state, options.passphrase), options.config
+    store.load()
+    state = store.state
+    running = catalogue.resolve(state.kubernetes_version) if state else catalogue.default_version()
+    version = versions.wanted(config.kubernetes_version, running)
+    pinned = catalogue.etcd_series(version)
+    current = state.etcd_series if state else pinned
+    etcd = (images_for(config, version, series)["etcd"] for series in (current, max(current, pinned)))
+    return version, [] if config.services.etcd.external_urls else list(dict.fromkeys(etcd))
+
+
+def open_bundle(path: Path) -> Bundle:
+    """Its add-on manifests go into the cache, where `up` looks before it downloads."""
+    bundle = Bundle(path)
+    for content in bundle.manifests():
+        manifests.remember(content)
+    return bundle
+
+
+def needed(options: RunOptions) -> dict[str, bool]:
+    """Every image, for any role that a node may get, and whether pods run it."""
+    config, (version, etcd) = options.config, _release_of(options)
+    references = images_for(config, version)
+    for_docker = [r for role in Role for r in _for_docker(config, references, etcd, frozenset({role}))]
+    for_pods = [*system_pod_images(config, references, frozenset(Role)), *addon_images(config, version)]
+    return dict.fromkeys(for_docker, False) | {str(ImageReference.parse(r)): True for r in for_pods}
+
+
+def save(options: RunOptions, path: Path, platforms: Sequence[str], extra: Sequence[str]) -> str:
+    """Returns the file's SHA-256."""
+    wanted = _loadable(needed(options)) | {_reference(text): True for text in extra}
+    _require_place(path)
+    with TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.", ignore_cleanup_errors=True) as folder:
+        downloader, draft = Downloader(options.config, platforms, Path(folder)), Path(folder, "bundle")
+        contents = _download(options, downloader, wanted)
+        checksum = _write(
+            pack(contents, {digest: downloader.path(digest) for digest in contents.digests}), draft
+        )
+        draft.replace(path)
+    return checksum
+
+
+def load(options: RunOptions) -> Result:
+    """Gives each host what its roles need and it lacks."""
+    with reading(options, "images load") as session:
+        pool, nodes = session.pool, options.config.nodes
+        pool.install_helper(pool.connect(nodes))
+        sightings = pool.observe(nodes)
+        reached = [
+            (node, seen) for node, seen in zip(nodes, sightings, strict=True) if isinstance(seen, HostSeen)
+        ]
+        plan = _plan_loads(options, session, reached)
+        context = HostContext(
+            session.config, session.control, {node.name: pool.host(node) for node in nodes}, ()
+        )
+        return run_plan(context, plan).require(
+            *(seen for seen in sightings if isinstance(seen, KdeployError))
+        )
+
+
+def _plan_loads(options: RunOptions, session: Session, reached: Sequence[tuple[Node, HostSeen]]) -> Plan:
+    config, bundle, (version, etcd) = options.config, options.bundle, _release_of(options)
+    assert bundle
+    graph, references, absent = Graph(), images_for(config, version), set()
+    for node, seen in reached:
+        through_docker = [r for r in system_pod_images(config, references, node.roles) if "@" not in r]
+        wanted = [*_for_docker(config, references, etcd, node.roles), *through_docker]
+        absent |= {reference for reference in wanted if reference not in bundle} - seen.images
+        images.load(graph, node.name, seen, wanted, bundle, isolated=True)
+        images.load_for_pods(
+            graph, node.name, seen, through_docker, bundle, session.pool.paths, isolated=True
+        )
+    if absent:
+        session.control.warn(f"not in {bundle.path}: {', '.join(sorted(absent))}")
+    return graph.finish()
+
+
+def _for_docker(
+    config: ClusterConfig, references: dict[str, str], etcd: list[str], roles: frozenset[Role]
+) -> list[str]:
+    others = [image for image in docker_images(config, references, roles) if image != references["etcd"]]
+    return others + (etcd if Role.ETCD in roles else [])
+
+
+def _loadable(wanted: dict[str, bool]) -> dict[str, bool]:
+    if pinned := [r for r, for_pods in wanted.items() if not for_pods and ImageReference.parse(r).digest]:
+        raise InputError(
+            f"Docker cannot find a loaded image by its digest: {', '.join(pinned)}",
+            remedy="Name it by its tag alone under `system_images`.",
+        )
+    return wanted
+
+
+def _download(options: RunOptions, downloader: Downloader, wanted: dict[str, bool]) -> Catalogue:
+    control = Control(options.config, options.listener)
+
+    def fetch(reference: str) -> BundledImage:
+        image = control.retry(lambda: downloader.fetch(reference, for_pods=wanted[reference]))
+        control.emit(Notice(f"fetched {reference}"))
+        return image
+
+    texts = tuple(downloader.keep(content) for content in manifests.needed(options.config).values())
+    fetched = dict(zip(wanted, parallel.each(fetch, wanted, _DOWNLOADS), strict=True))
+    return Catalogue(kubernetes_version=str(_release_of(options)[0]), images=fetched, manifests=texts)
+
+
+def _write(archive: Archive, path: Path) -> str:
+    checksum = hashlib.sha256()
+    with path.open("wb") as file:
+        for chunk in archive.chunks():
+            checksum.update(chunk)
+            file.write(chunk)
+        file.flush()
+        os.fsync(file.fileno())
+    return checksum.hexdigest()
+
+
+def _reference(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9][\w.:/-]*(@sha256:[0-9a-f]{64})?", text, re.ASCII):
+        raise InputError(f"{text!r} is not an image's name", remedy="Write it as `registry/path:tag`.")
+    return str(ImageReference.parse(text))
+
+
+def _require_place(path: Path) -> None:
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"{path} is not a place for a file", remedy="Name a file in a folder that exists.")
+    try:
+        if path.exists():
+            Bundle(path)
+    except KdeployError:
+        raise InputError(
+            f"{path} exists and is no bundle", remedy="Name another file, or delete it."
+        ) from None

@@ -1,0 +1,169 @@
+"""Plans the parts of a restore that `up` has no steps for: new etcd data everywhere, and a tidy API."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from kdeploy.config import Role
+from kdeploy.desired import layout
+from kdeploy.desired.components.declaration import API
+from kdeploy.desired.components.registry import COMPONENTS
+from kdeploy.desired.model import Addon, Container
+from kdeploy.model.observed import member_name, peer_url
+from kdeploy.plan import actions, drift, guards, images
+from kdeploy.plan.graph import Graph, Plan, Step
+from kdeploy.plan.inputs import PlanInput
+from kdeploy.state.model import Leftover, NodeRecord, State
+from kdeploy.support.errors import RefusedError
+
+# Each holds a cache of what the API said. Pods, and the proxy that has no such cache, keep running.
+_STOPPED = (
+    *(name for name, c in COMPONENTS.items() if API in c.needs),
+    *layout.CONTROL_PLANE[::-1],
+    layout.ETCD,
+)
+
+
+@dataclass(frozen=True)
+class Seed:
+    """What every new member is built from."""
+
+    database: Path
+    """On this machine, compressed."""
+    token: str
+    revision: int
+
+
+class UnpackSnapshot(actions.StartsEtcd):
+    verb = "unpack snapshot"
+    seed: Seed
+    record: NodeRecord
+    members: tuple[tuple[str, str], ...]
+
+
+class Halt(actions.StopContainers):
+    """They are removed too."""
+
+
+class SwapEtcdData(actions.StartsEtcd):
+    verb = "restore etcd"
+
+
+class TidyRestored(actions.Action):
+    verb = "tidy restored objects"
+    addons: tuple[Addon, ...]
+
+
+class NoteStage(actions.Action):
+    verb = "save state"
+    stage: str
+
+
+def check_restorable(given: PlanInput) -> None:
+    """Whatever cannot be stopped must be dead, or it would go on serving the old data."""
+    guards.check_membership(given)
+    membership, observed = given.membership, given.observed
+    for record in membership.leaving:
+        if record.name in observed.hosts:
+            raise RefusedError(
+                f"this node at {record.login.address} is alive, and the cluster file does not list it",
+                code="node_unlisted",
+                node=record.name,
+                remedy="List it again, and remove it after the restore. "
+                "To try a snapshot beside a live cluster, run `kdeploy up` on the new hosts first.",
+            )
+    unreached = [record for record in membership.staying if record.name not in observed.hosts]
+    serving = {member.peer_url for member in observed.members if member.healthy}
+    live = observed.api.live_nodes if observed.api else frozenset()
+    for record in (*unreached, *membership.leaving, *membership.replaced):
+        gone = record in membership.replaced or record.name in membership.blank
+        if peer_url(record.ip) in serving or (record.is_critical and not gone and record.name in live):
+            raise RefusedError(
+                f"the host at {record.login.address} still serves the cluster, and cannot be reached to stop it",
+                code="host_down",
+                node=record.name,
+                remedy="List it and repair its SSH, or turn it off and try again in a minute.",
+            )
+    if not any(record.name in observed.hosts for record in given.staying(Role.ETCD)):
+        raise guards.last_of_role("working etcd")
+
+
+def without_the_dead(given: PlanInput) -> State:
+    """Nodes that are gone leave the state at once: the restored data has nothing of theirs to drain."""
+    membership, state = given.membership, given.state
+    # Should lost members come back together, no API server may still have their addresses.
+    nodes = tuple(
+        record if record.name in given.observed.hosts else record.but(roles=record.roles - {Role.ETCD})
+        for record in membership.staying
+    )
+    gone = {record.host_id for record in (*membership.leaving, *membership.replaced)}
+    uncleaned = [
+        Leftover(name=record.name, host_id=record.host_id, login=record.login)
+        for record in membership.leaving
+        if record.name not in membership.blank
+    ]
+    return state.but(
+        nodes=nodes,
+        retired_hosts=tuple(sorted({*state.retired_hosts, *gone})),
+        leftovers=(*state.leftovers, *uncleaned),
+    )
+
+
+def changed_containers(given: PlanInput) -> Iterator[tuple[str, Container]]:
+    """What will start with other settings, and so is tried first. Unpacking is the trial of etcd's image."""
+    for node, spec in given.specs.items():
+        for name, container in spec.containers.items():
+            found = given.observed.hosts[node].containers.get(name)
+            if name != layout.ETCD and found and found.spec != container.digest:
+                yield node, container
+
+
+def plan_swap(given: PlanInput, state: State, seed: Seed, next_stage: str) -> Plan:
+    """Nothing is recorded or stopped until every etcd host has built a member from the snapshot."""
+    graph, specs = Graph(), given.specs
+    records = [record for record in state.nodes if Role.ETCD in record.roles]
+    members = tuple((member_name(record.name), peer_url(record.ip)) for record in records)
+    containers = {record.name: specs[record.name].containers[layout.ETCD] for record in records}
+    pulls = {
+        name: images.pull(graph, name, given.observed.hosts[name], spec.images)
+        for name, spec in specs.items()
+    }
+    unpacked = [
+        graph.add(r.name, UnpackSnapshot(containers[r.name], seed, r, members), "check it", pulls.get(r.name))
+        for r in records
+    ]
+    noted = graph.add(None, actions.SaveState(state), "note the restore", *unpacked, *pulls.values())
+    stopped = _stop(graph, given, noted)
+    swapped = []
+    for name, spec in specs.items():
+        host, last = given.observed.hosts[name], stopped
+        identity = host.facts.identity
+        if stale := identity and identity.host_id != spec.record.host_id and identity.host_id:
+            last = graph.add(name, actions.CleanHost(stale), "it still holds a removed node", last)
+        if stale or layout.IDENTITY not in host.files:
+            last = graph.add(name, actions.ClaimHost(spec.record.host_id), "new host", last)
+        if name in containers:
+            reason = "its old data is set aside" if host.has_etcd_data else "new member"
+            last = graph.add(name, SwapEtcdData(containers[name]), reason, last)
+        elif drift.installed(layout.ETCD, host) and not stale:
+            last = graph.add(name, actions.Uninstall((layout.ETCD,)), "it gave up the role", last)
+        swapped.append(last)
+    formed = graph.add(None, actions.FormEtcd(tuple(containers.items())), "from the snapshot", *swapped)
+    graph.add(None, NoteStage(next_stage), "the data is back", formed)
+    return graph.finish()
+
+
+def plan_tidy(given: PlanInput, next_stage: str) -> Plan:
+    graph = Graph()
+    tidied = graph.add(None, TidyRestored(given.desired.addons), "nodes and leaders have changed since")
+    graph.add(None, NoteStage(next_stage), "only the ordinary start remains", tidied)
+    return graph.finish()
+
+
+def _stop(graph: Graph, given: PlanInput, noted: Step) -> Step:
+    stopped = graph.milestone("stopped", noted)
+    candidates = [each for name in _STOPPED for each in (name, layout.previous(name))]
+    for node, host in given.observed.hosts.items():
+        if present := tuple(name for name in candidates if name in host.containers):
+            stopped.after(graph.add(node, Halt(present), "the data is replaced", noted))
+    return stopped

@@ -1,0 +1,99 @@
+"""`etcd recover`: rebuilds etcd from one member's current data after its quorum is lost."""
+
+from kdeploy.config import Role
+from kdeploy.desired import layout
+from kdeploy.engine.execution import StepLog, context_for, run_plan
+from kdeploy.engine.host_observations import HostObservations, observe_recorded
+from kdeploy.engine.plan_input import plan_input
+from kdeploy.engine.session import Confirm, RunOptions, changing
+from kdeploy.features.converge.change import change_for
+from kdeploy.model.observed import Observed
+from kdeploy.model.results import Result
+from kdeploy.plan import actions
+from kdeploy.plan.etcd import refuse_in_doubt
+from kdeploy.plan.graph import Graph, Plan
+from kdeploy.plan.inputs import PlanInput
+from kdeploy.plan.scope import MEMBERSHIP
+from kdeploy.state.model import Intent
+from kdeploy.support.errors import InputError, RefusedError
+
+COMMAND = "etcd recover"
+_REBUILT = Intent(command=COMMAND, details={"stage": "rebuilt"})
+
+
+def recover(options: RunOptions, survivor: str, *, confirm: Confirm | None) -> Result:
+    with changing(options, COMMAND) as session, StepLog() as log:
+        session.check_intent()
+        if session.require_state().intent != _REBUILT:
+            observations = observe_recorded(session)
+            given = plan_input(session, observations, MEMBERSHIP)
+            name = _member_named(survivor.lower(), observations, given)
+            _require_rebuildable(name, given, confirm)
+            log.add(run_plan(context_for(session, observations), _plan_rebuild(given, name)).require())
+        # What remains is an ordinary repair: members that are still there join, and the API servers start.
+        change = change_for(session, observe_recorded(session), MEMBERSHIP)
+        result = log.add(change.apply())
+        change.end_intent()
+        return result
+
+
+def _member_named(survivor: str, observations: HostObservations, given: PlanInput) -> str:
+    members = {
+        text: r.name for r in given.staying(Role.ETCD) for text in (r.name, r.login.address.lower(), r.ip)
+    }
+    if not (name := members.get(survivor)):
+        known = ", ".join(sorted(set(members.values()))) or "none, as its etcd is external"
+        raise InputError(
+            f"{survivor} is not an etcd node of this cluster", remedy=f"Its etcd nodes are: {known}."
+        )
+    if name in observations.absent:
+        raise observations.absent[name]
+    return name
+
+
+def _require_rebuildable(name: str, given: PlanInput, confirm: Confirm | None) -> None:
+    if not (given.state.intent and given.state.intent.command == COMMAND):
+        _require_lost_quorum(given.observed)
+    if not given.observed.hosts[name].has_etcd_data:
+        raise RefusedError(
+            "this host has no etcd data", code="no_data", node=name, remedy="Name another member."
+        )
+    if confirm and not confirm(f"Make {name} the only etcd member? Writes that never reached it are lost."):
+        raise RefusedError("etcd was left as it is", code="not_confirmed")
+
+
+def _require_lost_quorum(observed: Observed) -> None:
+    # An API server is ready only while it can read from etcd.
+    if observed.members or any(host.api_ready for host in observed.hosts.values()):
+        raise RefusedError(
+            "etcd has its quorum, so there is nothing to recover",
+            code="has_quorum",
+            remedy="`kdeploy up` repairs members, and `kdeploy remove-node` takes dead ones out.",
+        )
+    refuse_in_doubt(observed)
+
+
+def _plan_rebuild(given: PlanInput, survivor: str) -> Plan:
+    graph, hosts = Graph(), given.observed.hosts
+    noted = graph.add(
+        None, actions.SaveState(given.state.but(intent=Intent(command=COMMAND))), "note the recovery"
+    )
+    stopped = graph.milestone("stopped", noted)
+    for name, seen in hosts.items():
+        # An API server's cache may be ahead of the survivor's data.
+        if running := tuple(filter(seen.runs, (layout.API_SERVER, layout.ETCD))):
+            stopped.after(
+                graph.add(name, actions.StopContainers(running), "nothing may write meanwhile", noted)
+            )
+    spec = given.specs[survivor].containers[layout.ETCD]
+    rebuilt = graph.add(survivor, actions.RebuildEtcd(spec), "it becomes the only member", stopped)
+    cleared = [
+        graph.add(name, actions.Uninstall((layout.ETCD,)), "its data belongs to the old membership", rebuilt)
+        for name, seen in hosts.items()
+        if name != survivor and seen.has_etcd_data
+    ]
+    # Should the lost members come back together, no API server may still have their addresses.
+    nodes = tuple(r if r.name in hosts else r.but(roles=r.roles - {Role.ETCD}) for r in given.state.nodes)
+    state = given.state.but(nodes=nodes, intent=_REBUILT)
+    graph.add(None, actions.SaveState(state), "record the new membership", rebuilt, *cleared)
+    return graph.finish()

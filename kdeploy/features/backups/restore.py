@@ -1,0 +1,223 @@
+"""`etcd snapshot-restore`: replaces the cluster's data with a snapshot's, on the hosts that cluster.yml lists.
+
+Until the stage RESTORED is recorded no API server starts, so a run that was cut short before then starts over.
+"""
+
+import gzip
+import hashlib
+import re
+import secrets
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from kdeploy.clients.snapshots import archive, names
+from kdeploy.clients.snapshots.store import scratch_beside
+from kdeploy.config import Role, S3Backup
+from kdeploy.desired.model import digest
+from kdeploy.engine import preflight, state_copies
+from kdeploy.engine.execution import StepLog, context_for, run_plan
+from kdeploy.engine.host_observations import HostObservations, observe_listed
+from kdeploy.engine.plan_input import plan_input
+from kdeploy.engine.session import Confirm, RunOptions, Session, changing
+from kdeploy.features.backups import origin, planner, recover_etcd, restore_state
+from kdeploy.features.backups.snapshots import require_own_etcd, snapshot_store
+from kdeploy.features.backups.steps import PERFORMERS, discard_unpacked
+from kdeploy.features.converge.change import Change, change_for
+from kdeploy.features.converge.consent import Consent
+from kdeploy.model.events import Notice
+from kdeploy.model.observed import HostSeen
+from kdeploy.model.results import Result
+from kdeploy.plan import next_state
+from kdeploy.plan.inputs import PlanInput
+from kdeploy.plan.scope import EVERYTHING, MEMBERSHIP, Scope
+from kdeploy.state.model import REMOVAL, Intent, State
+from kdeploy.steps import flag_trial
+from kdeploy.support import parallel
+from kdeploy.support.errors import InputError, KdeployError, RefusedError, combine
+
+COMMAND = "etcd snapshot-restore"
+RESTORED, TIDIED = "restored", "tidied"
+# A revision taken from the clock is beyond any that a client has seen, however often a cluster is restored.
+_REVISIONS_A_SECOND = 10_000
+_KEY_NAME = re.compile(rb"k8s:enc:(?:aescbc|aesgcm|secretbox):v1:([\w.-]{1,100}):")
+
+
+@dataclass(frozen=True)
+class Request:
+    source: str | Path
+    """A snapshot's name, or a file on this machine."""
+    s3: S3Backup | None = None
+    use_local_state: bool = False
+    cert_dir: Path | None = None
+    skip_checks: Collection[str] = ()
+    yes: bool = False
+    confirm: Confirm | None = None
+
+    @property
+    def label(self) -> str:
+        source = self.source
+        return source.name if isinstance(source, Path) else names.without_suffix(source.strip())
+
+    @cached_property
+    def identity(self) -> str:
+        """Two folders or two buckets may hold different snapshots of one name."""
+        if isinstance(self.source, Path):
+            with self.source.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+        return digest(self.label, self.s3 and (self.s3.endpoint, self.s3.bucket_name, self.s3.folder))
+
+
+@dataclass(frozen=True)
+class _Verified:
+    origin: origin.Origin
+    database: Path
+    key_names: frozenset[str]
+
+
+def restore(options: RunOptions, request: Request) -> Result:
+    require_own_etcd(options)
+    if isinstance(request.source, Path) and not request.source.is_file():
+        raise InputError(
+            f"there is no file {request.source}", code="snapshot_missing", remedy="Correct --file."
+        )
+    with StepLog() as log, changing(options, COMMAND, damaged_ok=True) as session:
+        if not _stage(session, request):
+            with scratch_beside(session.files.state) as scratch:
+                log.add(_swap(session, request, _verify(session, request, scratch)))
+        if _stage(session, request) == RESTORED:
+            api_servers = _plan_start(session, request, MEMBERSHIP)
+            context = context_for(session, api_servers.observations)
+            log.add(run_plan(context, api_servers.plan).require())
+            log.add(run_plan(context, planner.plan_tidy(api_servers.given, TIDIED), PERFORMERS).require())
+        everything = _plan_start(session, request, EVERYTHING)
+        result = log.add(everything.apply())
+        everything.end_intent(then=_suspended)
+        return result
+
+
+def _plan_start(session: Session, request: Request, scope: Scope) -> Change:
+    """The file may have lost nodes since a run that was cut short."""
+    observations = observe_listed(session, request.cert_dir)
+    Consent(request.yes, confirm=request.confirm).require(observations.membership)
+    return change_for(session, observations, scope)
+
+
+def _stage(session: Session, request: Request) -> str | None:
+    """Naming another snapshot starts over, which is the way out of one that does not work."""
+    intent = session.store.state.intent if session.store.state else None
+    ours = intent and intent.command == COMMAND and intent.details.get("identity") == request.identity
+    return intent.details.get("stage") if intent and ours else None
+
+
+def _suspended(intent: Intent | None) -> Intent | None:
+    """The unfinished operation that is still to be finished once the data is back."""
+    if intent and intent.command == COMMAND:
+        earlier = intent.details.get("suspended")
+        return Intent.model_validate_json(earlier) if earlier else None
+    return None if intent and intent.command in (recover_etcd.COMMAND, REMOVAL) else intent
+
+
+def _verify(session: Session, request: Request, scratch: Path) -> _Verified:
+    passphrase, database = session.store.passphrase, scratch / "etcd.db.gz"
+
+    def read(file: Path, label: str) -> _Verified:
+        key_names: set[bytes] = set()
+        with gzip.open(database, "wb", compresslevel=1) as packed:
+
+            def keep(chunk: bytes) -> None:
+                packed.write(chunk)
+                key_names.update(_KEY_NAME.findall(chunk))
+
+            contents = archive.read(file, label, passphrase, scratch, keep)
+        found = origin.read(contents, label, passphrase, use_state=not request.use_local_state)
+        taken = f", taken at {contents.manifest.created}," if contents.manifest else ""
+        session.control.emit(Notice(f"{label}{taken} is whole"))
+        return _Verified(found, database, frozenset(name.decode() for name in key_names))
+
+    if isinstance(request.source, Path):
+        return read(request.source, str(request.source))
+    fetched = scratch / "snapshot"
+    with snapshot_store(session, request.s3, only_s3=bool(request.s3)) as snapshots:
+        return snapshots.fetch(request.label, fetched, lambda label: read(fetched, label))
+
+
+def _swap(session: Session, request: Request, verified: _Verified) -> Result:
+    state, is_live = _starting_state(session, request, verified.origin)
+    # In memory only: the first step that saves it comes after every check.
+    session.store.state = restore_state.fitted(session.config, state, verified.origin, verified.key_names)
+    observations = observe_listed(session, request.cert_dir)
+    given, context = plan_input(session, observations), context_for(session, observations)
+    _check_restorable(session, observations, given, state.intent if is_live else None)
+    preflight.require_fit(session, observations, request.skip_checks)
+    _ask(request, foreign=is_live and restore_state.is_foreign(state, verified.origin))
+    flag_trial.try_restarts(context, planner.changed_containers(given))
+
+    noted = planner.without_the_dead(given).but(intent=_intent(request, _suspended(state.intent)))
+    seed = planner.Seed(verified.database, secrets.token_hex(8), int(time.time() * _REVISIONS_A_SECOND))
+    try:
+        return run_plan(context, planner.plan_swap(given, noted, seed, RESTORED), PERFORMERS).require()
+    except KdeployError:
+        members = [record.name for record in noted.nodes if Role.ETCD in record.roles]
+        with suppress(KdeployError):
+            parallel.each(lambda node: discard_unpacked(context, node), members)
+        raise
+
+
+def _check_restorable(
+    session: Session, observations: HostObservations, given: PlanInput, unfinished: Intent | None
+) -> None:
+    known = {record.name for record in given.membership.staying}
+    if strangers := [error for name, error in observations.absent.items() if name not in known]:
+        raise combine(strangers)
+    # An operation that cannot finish without etcd must not stand in the way of getting etcd back.
+    if unfinished and (unfinished.command == REMOVAL or (_suspended(unfinished) and given.observed.members)):
+        session.check_intent()
+    planner.check_restorable(given)
+
+
+def _intent(request: Request, suspended: Intent | None) -> Intent:
+    details = {"snapshot": request.label, "identity": request.identity}
+    return Intent(
+        command=COMMAND, details=details | ({"suspended": suspended.model_dump_json()} if suspended else {})
+    )
+
+
+def _starting_state(session: Session, request: Request, found: origin.Origin) -> tuple[State, bool]:
+    """The state file, else the hosts' copy, else the snapshot's. True if it is that of a cluster that exists."""
+    store = session.store
+    sightings: list[HostSeen] = [] if store.state else state_copies.fetch_newest(session)
+    if store.state:
+        session.check_takeover()
+        if found.service_account_key is None and not request.use_local_state:
+            session.control.warn("the snapshot carries no state, so the state file's keys must fit it")
+        return store.state, True
+    if found.service_account_key is None:
+        raise RefusedError(
+            f"there is no state file at {session.files.state}, and none is taken from the snapshot",
+            code="state_missing",
+            remedy="Leave out --use-local-state. For a snapshot without a state, run `kdeploy up` first.",
+        )
+    if not found.state:
+        return next_state.with_settings(session.config, None), False
+    store.use(found.state_file, "the snapshot's state")
+    # Hosts that joined after the snapshot are wiped and join again.
+    recorded = {record.host_id for record in found.state.nodes}
+    later = {seen.facts.identity.host_id for seen in sightings if seen.facts.identity} - recorded
+    return found.state.but(retired_hosts=tuple(sorted({*found.state.retired_hosts, *later}))), False
+
+
+def _ask(request: Request, *, foreign: bool) -> None:
+    """As with RKE, a script needs no --yes to restore a cluster's own snapshot."""
+    whose = "another cluster's snapshot" if foreign else "the snapshot"
+    question = f"Stop the cluster and replace all of its data with {whose} {request.label}?"
+    if request.yes or (request.confirm(question) if request.confirm else not foreign):
+        return
+    raise RefusedError(
+        f"{request.label} is of another cluster" if foreign else "nothing was restored",
+        code="not_confirmed",
+        remedy="Pass --yes to replace this cluster's data with it.",
+    )

@@ -1,0 +1,98 @@
+"""Works out the state that goes with a snapshot's data. What is current stays; the snapshot adds the keys it needs."""
+
+from collections.abc import Collection
+
+from kdeploy import catalogue
+from kdeploy.config import ClusterConfig
+from kdeploy.features.backups.origin import Origin
+from kdeploy.plan import guards, versions
+from kdeploy.state.model import ENCRYPTION, State, Takeover
+from kdeploy.support.errors import RefusedError
+
+
+def is_foreign(state: State, origin: Origin) -> bool:
+    if origin.state:
+        return origin.state.cluster_id != state.cluster_id
+    return origin.service_account_key not in (None, state.service_account_key)
+
+
+def fitted(config: ClusterConfig, state: State, origin: Origin, key_names: Collection[str]) -> State:
+    """`key_names` are those that the data mentions as having encrypted something, at any time."""
+    _check_settings(config, origin)
+    signer = origin.service_account_key if is_foreign(state, origin) else None
+    return _able_to_read(state, origin, key_names).but(
+        kubernetes_version=str(_version(config, state, origin)),
+        # Everything is stopped, so every node starts with that version.
+        upgrade=None,
+        # An older etcd cannot read a newer one's snapshot.
+        etcd_series=max(state.etcd_series, (origin.state or state).etcd_series),
+        # The tokens in the data were signed with it.
+        service_account_key=signer or state.service_account_key,
+        rke=_takeover(state, origin),
+    )
+
+
+def _takeover(state: State, origin: Origin) -> Takeover | None:
+    """Data from RKE's time brings back its accounts and bindings, so they are closed again."""
+    if origin.state:
+        then = origin.state.rke
+        return then.but(stage="closing", converted=()) if then and then.stage != "done" else then
+    is_rkes = origin.service_account_key is not None
+    return (state.rke or Takeover(stage="closing")).but(stage="closing") if is_rkes else state.rke
+
+
+def _able_to_read(state: State, origin: Origin, key_names: Collection[str]) -> State:
+    """Leaves encryption at a stage from which the ordinary plan rewrites every Secret and drops the old keys."""
+    now, then = state.encryption, origin.encryption
+    held = {key.name for key in state.encryption_keys}
+    if origin.service_account_key is None:
+        if now == "on" and key_names and held.isdisjoint(key_names):
+            raise RefusedError(
+                f"the snapshot's Secrets need the key {min(key_names)}, which the state file does not have",
+                code="snapshot_keys",
+                remedy="Leave out --use-local-state, or give the key in `secrets_encryption_config.custom_config`.",
+            )
+        then = "off" if held.isdisjoint(key_names) else "on"
+    if "custom" in (now, then):
+        # Plain data is read under any setting, and RKE's keys are the user's to put in a custom_config.
+        if origin.state and then not in (now, "off"):
+            raise RefusedError(
+                f"{ENCRYPTION} is {then} in the snapshot and {now} in this cluster, which could not read its Secrets",
+                code="snapshot_keys",
+                remedy="Restore it onto new hosts, with the cluster file of that time.",
+            )
+        return state
+    added = {key.name: key for key in origin.encryption_keys if key.name not in held}
+    # The first key writes, and the last may be one that a rotation is adding.
+    keys = (*state.encryption_keys[:1], *added.values(), *state.encryption_keys[1:])
+    if now == "off":
+        return state if then == "off" else state.encrypting("reading", keys)
+    if now == "on":
+        return state if then == "on" and not added else state.encrypting("writing", keys)
+    return state.but(encryption_keys=keys)
+
+
+def _version(config: ClusterConfig, state: State, origin: Origin) -> catalogue.Version:
+    """The cluster file may go back to the snapshot's version, which is how an upgrade is undone."""
+    known = [*([state.upgrade.api_servers] if state.upgrade else []), state.kubernetes_version]
+    known += [origin.state.kubernetes_version] if origin.state else []
+    known += [origin.state.upgrade.oldest] if origin.state and origin.state.upgrade else []
+    wanted = versions.wanted(config.kubernetes_version, *map(catalogue.resolve, known))
+    if origin.minor is not None and wanted.minor not in (origin.minor, origin.minor + 1):
+        raise RefusedError(
+            f"the snapshot is of Kubernetes 1.{origin.minor}, and the cluster would run {wanted}",
+            code="snapshot_version",
+            remedy=f"Set `kubernetes_version` to 1.{origin.minor} or 1.{origin.minor + 1}, and upgrade afterwards.",
+        )
+    return wanted
+
+
+def _check_settings(config: ClusterConfig, origin: Origin) -> None:
+    then = origin.state.fixed if origin.state else {}
+    for key, value in guards.fixed_settings(config).items():
+        if key not in ("prefix_path", ENCRYPTION) and then.get(key, value) != value:
+            raise RefusedError(
+                f"{key} is {then[key]} in the snapshot and {value} in the cluster file",
+                code="immutable",
+                remedy="Restore it into a cluster that has the snapshot's value.",
+            )

@@ -1,0 +1,268 @@
+"""`etcd snapshot-save`, `snapshot-list` and `snapshot-download`."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from shutil import copyfileobj
+from tempfile import NamedTemporaryFile
+
+from kdeploy.clients import s3
+from kdeploy.clients.snapshots import archive, names, on_host, sealing
+from kdeploy.clients.snapshots.names import Copy
+from kdeploy.clients.snapshots.store import SnapshotStore, scratch_beside
+from kdeploy.config import Role, S3Backup
+from kdeploy.desired import layout
+from kdeploy.desired.setups.snapshots import PLAIN_UPLOAD, SUFFIX
+from kdeploy.engine.host_observations import HostObservations, observe_recorded
+from kdeploy.engine.session import Confirm, RunOptions, Session, changing, is_critical, reading
+from kdeploy.model.events import Notice
+from kdeploy.model.reports import Snapshot
+from kdeploy.observe.etcd import EtcdUnknownError, read_etcd
+from kdeploy.plan.etcd import quorum_refusal
+from kdeploy.state import codec
+from kdeploy.state.lock import local_lock
+from kdeploy.support import parallel
+from kdeploy.support.errors import InputError, KdeployError, RefusedError, combine
+
+
+def save(
+    options: RunOptions,
+    name: str | None,
+    settings: S3Backup | None,
+    download: Path | None,
+    *,
+    replace: bool,
+    confirm: Confirm | None,
+) -> Snapshot:
+    name = names.for_new(name)
+    require_own_etcd(options)
+    target = _target(download, name, options.passphrase) if download else None
+    with (
+        changing(options, "etcd snapshot-save") as session,
+        snapshot_store(session, settings) as snapshots,
+        scratch_beside(session.files.state) as scratch,
+    ):
+        session.check_intent()
+        observations = observe_recorded(session, check_settings=False)
+        earlier, s3_failure = _copies_named(snapshots, name)
+        if not replace:
+            _ask_to_replace([*earlier, *([target] if target and target.exists() else [])], confirm)
+        file = scratch / "snapshot"
+        donor = _take(session, observations, name, file)
+        copies = _copy_to_members(session, observations, snapshots, name, file, donor)
+        if target or snapshots.bucket:
+            file = _for_export(file, options.passphrase)
+        if target:
+            _deliver(file, target)
+        if s3_failure:
+            s3_failure.message += f"\n{name} is saved on {', '.join(copy.place for copy in copies)}."
+            raise s3_failure
+        return _summary([*copies, *_upload(session, snapshots, file, name, earlier)], target)
+
+
+def listing(options: RunOptions, settings: S3Backup | None) -> list[Snapshot]:
+    with reading(options, "etcd snapshot-list", damaged_ok=True) as session:
+        failures = _connect(session, only_s3=bool(settings))
+        with snapshot_store(session, settings, only_s3=bool(settings)) as snapshots:
+            if failures and not snapshots.hosts and not snapshots.bucket:
+                raise combine(failures)
+            copies, failed = snapshots.on_hosts()
+            for node, reason in failed.items():
+                session.control.warn(f"its last recurring snapshot failed: {reason}", node)
+            try:
+                copies += snapshots.in_s3()
+            except KdeployError as error:
+                if not copies:
+                    raise
+                session.control.warn(str(error))
+    by_name: dict[str, list[Copy]] = {}
+    for copy in copies:
+        by_name.setdefault(copy.name, []).append(copy)
+    return sorted(map(_summary, by_name.values()), key=lambda snapshot: snapshot.created)
+
+
+def download(options: RunOptions, name: str, settings: S3Backup | None, destination: Path) -> Path:
+    name, command = names.without_suffix(name.strip()), "etcd snapshot-download"
+    _target(destination, name, options.passphrase)
+    with (
+        local_lock(options.files.state, command, options.lock_timeout),
+        reading(options, command, damaged_ok=True) as session,
+        scratch_beside(session.files.state) as scratch,
+    ):
+        _connect(session, only_s3=bool(settings))
+        file = scratch / "snapshot"
+        with snapshot_store(session, settings, only_s3=bool(settings)) as snapshots:
+            contents = snapshots.fetch(
+                name, file, lambda label: archive.read(file, label, options.passphrase, scratch)
+            )
+        if contents.manifest:
+            file = _for_export(file, options.passphrase)
+        suffix = None if contents.manifest else names.RKE_SUFFIX
+        if (target := _target(destination, name, options.passphrase, suffix)).exists():
+            raise RefusedError(f"{target} exists", code="snapshot_exists", remedy="Name another file.")
+        _deliver(file, target)
+        return target
+
+
+def require_own_etcd(options: RunOptions) -> None:
+    if options.config.services.etcd.external_urls:
+        raise InputError(
+            "this cluster's etcd is external", remedy="Back it up and restore it with etcdctl and etcdutl."
+        )
+
+
+@contextmanager
+def snapshot_store(
+    session: Session, settings: S3Backup | None, *, only_s3: bool = False
+) -> Iterator[SnapshotStore]:
+    """`settings` replace the cluster file's S3 block."""
+    config, pool, state = session.config, session.pool, session.store.state
+    settings = settings or config.services.etcd.backup_config.s3backupconfig
+    entries = [entry for entry in config.nodes if is_critical(entry) and not only_s3]
+    hosts = {entry.name: pool.host(entry) for entry in entries if not pool.failure(entry)}
+    paths = layout.DataPaths(state.fixed["prefix_path"] if state else config.prefix_path)
+    with ExitStack() as stack:
+        bucket = stack.enter_context(s3.opened(settings)) if settings else None
+        yield SnapshotStore(hosts, paths, bucket, session.control.warn)
+
+
+def _connect(session: Session, *, only_s3: bool) -> list[KdeployError]:
+    entries = [entry for entry in session.config.nodes if is_critical(entry) and not only_s3]
+    session.pool.connect(entries)
+    failures = [failure for entry in entries if (failure := session.pool.failure(entry))]
+    for failure in failures:
+        session.control.warn(f"its snapshots cannot be listed: {failure.message}", failure.node)
+    return failures
+
+
+def _copies_named(snapshots: SnapshotStore, name: str) -> tuple[list[Copy], KdeployError | None]:
+    """With S3's failure, if any: the hosts still get their copies."""
+    copies, failure = snapshots.on_hosts()[0], None
+    try:
+        copies += snapshots.in_s3(name)
+    except KdeployError as error:
+        failure = error
+    return [copy for copy in copies if copy.name == name], failure
+
+
+def _ask_to_replace(taken: Sequence[Copy | Path], confirm: Confirm | None) -> None:
+    if taken and not (confirm and confirm(f"Replace {taken[0]}?")):
+        remedy = "Choose another name, or pass --yes to replace it."
+        raise RefusedError(f"{taken[0]} exists", code="snapshot_exists", remedy=remedy)
+
+
+def _copy_to_members(
+    session: Session,
+    observations: HostObservations,
+    snapshots: SnapshotStore,
+    name: str,
+    file: Path,
+    donor: str,
+) -> list[Copy]:
+    others = [r.name for r in observations.membership.staying if Role.ETCD in r.roles and r.name != donor]
+    path = on_host.path_of(snapshots.paths, name)
+
+    def send(node: str) -> None:
+        if node in observations.absent:
+            raise observations.absent[node]
+        session.control.retry(lambda: on_host.upload(observations.hosts[node], file, path))
+
+    for node, problem in zip(others, parallel.attempt_each(send, others), strict=True):
+        if problem:
+            session.control.warn(f"has no copy of {name}: {problem.message}", node)
+    return [copy for copy in snapshots.on_hosts()[0] if copy.path == path]
+
+
+def _take(session: Session, observations: HostObservations, name: str, file: Path) -> str:
+    """Takes it on the first healthy member that manages to, and verifies it here. Returns that node."""
+    running = observations.running(layout.ETCD)
+    try:
+        view = session.control.retry(
+            lambda: read_etcd(observations.clients, observations.state.etcd_cluster_id, running)
+        )
+    except EtcdUnknownError:
+        raise
+    except KdeployError as error:
+        raise quorum_refusal(f"{error.message}, so a snapshot might miss writes") from error
+    store, paths = session.store, session.pool.paths
+    assert store.header
+    # Encoded afresh, as a passphrase may have been set since the file was written.
+    state = codec.encode(store.header, observations.state, store.passphrase)
+    failures = []
+    for node in view.nodes.values():
+        host = observations.hosts[node]
+        session.control.emit(Notice(f"taking {name}", node))
+        try:
+            on_host.take(host, paths, name, state, session.config.services.etcd.backup_config.timeout)
+            on_host.download(host, on_host.path_of(paths, name), file)
+            archive.read(file, f"the copy of {name} on {node}", None, file.parent)
+        except KdeployError as error:
+            session.control.warn(f"could not take it: {error.message}", node)
+            failures.append(KdeployError(error.message, code="snapshot", node=node, remedy=error.remedy))
+        else:
+            return node
+    raise combine(failures)
+
+
+def _upload(
+    session: Session, snapshots: SnapshotStore, file: Path, name: str, earlier: list[Copy]
+) -> list[Copy]:
+    if not (bucket := snapshots.bucket):
+        return []
+    if not session.store.passphrase:
+        session.control.warn(PLAIN_UPLOAD)
+    key = bucket.place.prefix + name + _suffix(session.store.passphrase)
+    try:
+        bucket.upload(file, key)
+    except KdeployError as error:
+        error.message += f"\n{name} is saved on the hosts."
+        raise
+    for copy in earlier:
+        if not copy.node and copy.path != key and not copy.path.endswith(names.RKE_SUFFIX):
+            bucket.delete(copy.path)
+    return [copy for copy in snapshots.in_s3(name) if copy.path == key]
+
+
+def _suffix(passphrase: str | None) -> str:
+    return names.SEALED_SUFFIX if passphrase else SUFFIX
+
+
+def _for_export(file: Path, passphrase: str | None) -> Path:
+    with file.open("rb") as source:
+        if not passphrase or source.peek(len(sealing.FAMILY)).startswith(sealing.FAMILY):
+            return file
+        with (sealed := file.with_name("sealed")).open("wb") as target:
+            target.writelines(sealing.seal(source, passphrase))
+    return sealed
+
+
+def _target(destination: Path, name: str, passphrase: str | None, suffix: str | None = None) -> Path:
+    path = destination.expanduser().absolute()
+    if path.is_dir():
+        return path / f"{name}{suffix or _suffix(passphrase)}"
+    if not path.parent.is_dir():
+        raise InputError(f"there is no directory {path.parent}", remedy="Create it, or name another place.")
+    return path
+
+
+def _deliver(file: Path, target: Path) -> None:
+    """Private, and whole or not at all."""
+    with (
+        file.open("rb") as source,
+        NamedTemporaryFile(dir=target.parent, suffix=".part", delete=False) as part,
+    ):
+        try:
+            copyfileobj(source, part)
+            part.flush()
+            os.fsync(part.fileno())
+            part.close()
+            Path(part.name).replace(target)
+        finally:
+            Path(part.name).unlink(missing_ok=True)
+
+
+def _summary(copies: list[Copy], file: Path | None = None) -> Snapshot:
+    first = min(copies, key=lambda copy: copy.modified)
+    places = tuple(dict.fromkeys(copy.place for copy in copies))
+    return Snapshot(first.name, first.kind, first.modified, first.size, places, file)

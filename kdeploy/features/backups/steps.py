@@ -1,0 +1,123 @@
+"""The steps of a restore."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from shlex import quote
+from typing import Any
+
+from kdeploy.clients.docker_api import DockerNotFoundError
+from kdeploy.clients.snapshots import on_host
+from kdeploy.desired import layout
+from kdeploy.features.backups.planner import Halt, NoteStage, SwapEtcdData, TidyRestored, UnpackSnapshot
+from kdeploy.model.observed import member_name, peer_url
+from kdeploy.observe.api import NODE_LEASES, NODES
+from kdeploy.observe.rollout import pod_path
+from kdeploy.state.model import State
+from kdeploy.steps import containers
+from kdeploy.steps.context import Context
+from kdeploy.steps.dispatch import Performers
+from kdeploy.steps.drain import pods_on
+from kdeploy.steps.readiness import LEADER_LEASES
+from kdeploy.support.templating import render
+
+_LEAST_BUMP = 1_000_000
+
+
+def staging(paths: layout.DataPaths) -> str:
+    """Inside the data directory, which may be a disk of its own, so that the swap is a rename."""
+    return f"{paths.etcd}/restoring"
+
+
+def unpack_snapshot(context: Context, node: str, action: UnpackSnapshot) -> None:
+    host, seed, directory = context.host(node), action.seed, staging(context.paths)
+    on_host.upload(host, seed.database, f"{directory}/etcd.db.gz")
+    flags = {
+        "name": member_name(node),
+        "initial-advertise-peer-urls": peer_url(action.record.ip),
+        "initial-cluster": ",".join(f"{name}={url}" for name, url in action.members),
+        "initial-cluster-token": seed.token,
+    }
+    script = render(
+        "host/etcd-unpack.sh.j2",
+        staging=directory,
+        image=action.container.image,
+        flags=[f"--{flag}={value}" for flag, value in flags.items()],
+        revision=seed.revision,
+        least_bump=_LEAST_BUMP,
+    )
+    remedy = f"Check the free space in {context.paths.etcd}: it needs twice the database's size."
+    host.root.run(script, timeout=context.config.services.etcd.backup_config.timeout, remedy=remedy)
+
+
+def halt(context: Context, node: str, action: Halt) -> None:
+    """Removed, so that a reboot starts none of them. Killed, as a gentle stop waits for peers that are gone."""
+    for name in action.names:
+        with suppress(DockerNotFoundError):
+            context.host(node).docker.call(partial(_kill_and_remove, name))
+
+
+def _kill_and_remove(name: str, client: Any) -> None:
+    client.remove_container(name, v=True, force=True)
+
+
+def swap_etcd_data(context: Context, node: str, action: SwapEtcdData) -> None:
+    """Only starts the member: none is healthy until most of them run."""
+    host = context.host(node)
+    for name in (layout.ETCD, layout.previous(layout.ETCD)):
+        containers.remove(host, name)
+    host.root.run(render("host/etcd-swap.sh.j2", paths=context.paths, staging=staging(context.paths)))
+    containers.launch(context, node, action.container)
+
+
+def discard_unpacked(context: Context, node: str) -> None:
+    context.host(node).root.run(f"rm -rf {quote(staging(context.paths))}")
+
+
+def tidy_restored(context: Context, _: str, action: TidyRestored) -> None:
+    """Runs while the API servers are up and nothing else is."""
+
+    def tidy() -> None:
+        _delete_stale_nodes(context)
+        # Or the controllers would wait for a leader of the past to time out.
+        for name in (layout.CONTROLLER_MANAGER, layout.SCHEDULER):
+            context.api.delete(f"{LEADER_LEASES}/{name}")
+        # The status of DNS and its like is the snapshot's too. Only a new roll-out shows that they run now.
+        mark = {"annotations": {"kdeploy.io/restored": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"}}
+        for body in (body for addon in action.addons for body in addon.objects):
+            is_system = (body["kind"], body["metadata"].get("namespace")) == ("Deployment", "kube-system")
+            if is_system and context.api.get(path := context.api.path_of(body)):
+                context.api.patch(path, {"spec": {"template": {"metadata": mark}}})
+
+    context.control.obtain("the API to take changes", tidy, "component")
+
+
+def note_stage(context: Context, _: str, action: NoteStage) -> None:
+    def noted(state: State) -> State:
+        assert state.intent
+        return state.but(intent=state.intent.but(details=state.intent.details | {"stage": action.stage}))
+
+    context.writer.update(noted)
+
+
+def _delete_stale_nodes(context: Context) -> None:
+    api, records = context.api, {record.name: record for record in context.state.nodes}
+    for node in api.items(NODES):
+        name = node["metadata"]["name"]
+        record = records.get(name)
+        # A Node's range cannot change. Its pods stay, and start on the host that took its name.
+        if record and record.pod_cidr in (None, node["spec"].get("podCIDR")):
+            continue
+        for pod in [] if record else pods_on(api, name):
+            api.delete(pod_path(pod), {"gracePeriodSeconds": 0})
+        api.delete(f"{NODE_LEASES}/{name}")
+        api.delete(f"{NODES}/{name}")
+
+
+PERFORMERS: Performers = {
+    UnpackSnapshot: unpack_snapshot,
+    Halt: halt,
+    SwapEtcdData: swap_etcd_data,
+    TidyRestored: tidy_restored,
+    NoteStage: note_stage,
+}

@@ -1,0 +1,1 @@
+"""`plan` and `up`. Start at `up.up`."""

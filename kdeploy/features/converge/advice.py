@@ -1,0 +1,74 @@
+"""What `plan` and `up` warn of: certificates near their end, and APIs in use that an upgrade removes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from kdeploy import catalogue
+from kdeploy.clients.cluster import ClusterClients
+from kdeploy.desired.setups.snapshots import PLAIN_UPLOAD
+from kdeploy.engine.session import Session
+from kdeploy.features.takeover import takeover
+from kdeploy.pki import certificates as pki
+from kdeploy.plan.inputs import PlanInput
+from kdeploy.state.model import State
+from kdeploy.support.errors import KdeployError
+
+_AUTHORITY_NOTICE = timedelta(days=365)
+_DEPRECATED = re.compile(r"^apiserver_requested_deprecated_apis\{(.*)\} 1$", re.MULTILINE)
+
+
+def give(session: Session, given: PlanInput, clients: ClusterClients) -> None:
+    if session.store.state:
+        for warning in expiring(session.store.state, given.state, datetime.now(UTC)):
+            session.control.warn(warning)
+    for warning in takeover.unapplied_settings(session.config, given.state):
+        session.control.warn(warning)
+    etcd = session.config.services.etcd
+    if etcd.recurring_snapshots and etcd.backup_config.s3backupconfig and not session.store.passphrase:
+        session.control.warn(PLAIN_UPLOAD)
+    if given.upgrading:
+        target = catalogue.resolve(given.state.kubernetes_version)
+        found: set[str] = set()
+        # Each server knows only of the requests that it has answered since it started.
+        for node, host in given.observed.hosts.items():
+            if host.api_ready:
+                with suppress(KdeployError):
+                    found.update(removed_apis(clients.metrics(node), target))
+        for api in sorted(found):
+            session.control.warn(f"Kubernetes {target.series} no longer serves {api}, which is in use")
+
+
+def removed_apis(metrics: str, target: catalogue.Version) -> Iterator[str]:
+    for text in _DEPRECATED.findall(metrics):
+        labels = dict(re.findall(r'(\w+)="([^"]*)"', text))
+        release = re.fullmatch(r"(\d+)\.(\d+)", labels.get("removed_release", ""))
+        if release and (int(release[1]), int(release[2])) <= target[:2]:
+            yield f"{labels['resource']} in {labels['group']}{'/' if labels['group'] else ''}{labels['version']}"
+
+
+def expiring(recorded: State, planned: State, now: datetime) -> Iterator[str]:
+    if recorded.former_authorities:
+        yield "the former authorities are still trusted; finish with `kdeploy cert rotate --rotate-ca`"
+    for name, pair in planned.authorities.items():
+        end = pki.expiry(pair.cert)
+        if pki.in_last_third(pair.cert, now) and end - now < _AUTHORITY_NOTICE:
+            remedy = "run `kdeploy cert rotate --rotate-ca`" if pair.key else "have its owner renew it"
+            yield f"the {name} authority {_ends(end, now)}; {remedy}"
+    kept = {pair.cert for _, _, pair in planned.leaves()}
+    staying = {None, *(record.name for record in planned.nodes)}
+    ends: dict[str, list[datetime]] = defaultdict(list)
+    for node, _, pair in recorded.leaves():
+        if node in staying and pki.in_last_third(pair.cert, now):
+            if pair.cert not in kept:
+                ends["`kdeploy up` renews them"].append(pki.expiry(pair.cert))
+            elif any(not a.key and pki.issued_by(pair.cert, a.cert) for a in planned.authorities.values()):
+                ends["renew them with `kdeploy cert generate-csr`"].append(pki.expiry(pair.cert))
+    for remedy, moments in ends.items():
+        yield f"certificates due for renewal: {len(moments)}, and the first {_ends(min(moments), now)}; {remedy}"
+
+
+def _ends(moment: datetime, now: datetime) -> str:
+    return f"{'expired' if moment < now else 'expires'} on {moment:%Y-%m-%d}"

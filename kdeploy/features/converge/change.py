@@ -1,0 +1,127 @@
+"""An ordinary plan, from observing to a usable cluster. Every feature that changes a cluster ends in one."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kdeploy.desired.components import api_server
+from kdeploy.desired.model import Container
+from kdeploy.engine.execution import context_for, run_plan
+from kdeploy.engine.host_observations import HostObservations
+from kdeploy.engine.plan_input import plan_input
+from kdeploy.engine.session import Session
+from kdeploy.features.converge import usable
+from kdeploy.features.converge.kubeconfig import write_kubeconfig
+from kdeploy.features.takeover import takeover
+from kdeploy.model.results import Result, Status
+from kdeploy.plan import actions, planner
+from kdeploy.plan.graph import Plan
+from kdeploy.plan.inputs import PlanInput
+from kdeploy.plan.scope import EVERYTHING, Scope
+from kdeploy.state.model import Intent
+from kdeploy.steps import flag_trial
+from kdeploy.steps.context import Context, DrainOptions
+from kdeploy.steps.control import StoppedError
+from kdeploy.support.errors import KdeployError, combine, some
+
+
+@dataclass(frozen=True)
+class Change:
+    """A plan, with what it was made from."""
+
+    session: Session
+    observations: HostObservations
+    given: PlanInput
+    plan: Plan
+
+    @classmethod
+    def of(cls, session: Session, observations: HostObservations, given: PlanInput) -> "Change":
+        if given.state.rke:
+            return cls(session, observations, given, takeover.plan(session, observations, given))
+        return cls(session, observations, given, planner.plan(given.desired, given.observed, given.scope))
+
+    @property
+    def held_back(self) -> str:
+        return f"held back: {some(self.plan.held)}"
+
+    def preview(self) -> Result:
+        self._warn()
+        return Result(self.plan.reports, tuple(self.observations.absent))
+
+    def apply(self, drain: DrainOptions | None = None) -> Result:
+        """Runs the steps, then waits until the cluster is usable."""
+        self._warn()
+        context, absent = context_for(self.session, self.observations, drain), self.observations.absent
+        flag_trial.try_restarts(context, self._replacements())
+        outcome = run_plan(context, self.plan, takeover.PERFORMERS, before_change=context.writer.note_change)
+        result, errors = Result(outcome.steps), list(outcome.errors)
+        try:
+            if not context.control.stopping.is_set():
+                _record_joined(context, result)
+                failed = {error.node for error in errors if error.node}
+                result = replace(result, pending=usable.wait(context, self.given, self.plan, failed, absent))
+        except KdeployError as error:
+            errors.insert(0, error)
+        except StoppedError:
+            errors += filter(None, [context.control.abort_cause])
+        if context.control.aborted.is_set():
+            raise result.failing(combine(errors))
+        failed_nodes = tuple(sorted({*absent, *(error.node for error in errors if error.node)}))
+        result = replace(result, failed_nodes=failed_nodes, kubeconfig=self._write_kubeconfig(bool(errors)))
+        if errors:
+            raise result.failing(combine(errors))
+        return result
+
+    def end_intent(self, then: Callable[[Intent | None], Intent | None] = lambda _: None) -> None:
+        writer = context_for(self.session, self.observations).writer
+        writer.update(lambda state: state.but(intent=then(state.intent)))
+
+    def _replacements(self) -> Iterator[tuple[str, Container]]:
+        for step in self.plan.steps:
+            if step.node and step.action:
+                yield from ((step.node, container) for container in step.action.replacements)
+
+    def _write_kubeconfig(self, has_failed: bool) -> Path | None:
+        session, clients, state = self.session, self.observations.clients, self.session.store.state
+
+        def is_healthy(node: str) -> bool:
+            return node in clients.hosts and clients.is_healthy(node, api_server.PROBE)
+
+        if state and (
+            not has_failed or any(r.joined for r in state.nodes) or any(map(is_healthy, clients.api_nodes))
+        ):
+            return write_kubeconfig(session.files.kubeconfig, session.config, state, is_healthy).absolute()
+        return None
+
+    def _warn(self) -> None:
+        observations, warn, bundle = self.observations, self.session.control.warn, self.given.desired.bundle
+        for name, error in observations.absent.items():
+            warn(f"left as it is: {error.message}", name)
+        if observations.unlisted and not self.given.scope.membership_only:
+            names = ", ".join(observations.unlisted)
+            warn(f"{names}: not removed while a new entry, perhaps the same host, does not answer")
+        if self.plan.held:
+            warn(self.held_back)
+        for step in self.plan.spared:
+            warn(f"left for a full `up`: {step.action} ({step.reason})", step.node)
+        pulls = (step.action for step in self.plan.steps if isinstance(step.action, actions.PullImages))
+        if bundle and (pulled := sorted({reference for pull in pulls for reference in pull.references})):
+            warn(f"not in {bundle.path}, so to be pulled: {', '.join(pulled)}")
+        for name in (leftover.name for leftover in observations.state.leftovers):
+            warn(f"removed, but its host is not clean: run `kdeploy remove-node {name}` once it is up", name)
+
+
+def change_for(session: Session, observations: HostObservations, scope: Scope = EVERYTHING) -> Change:
+    return Change.of(session, observations, plan_input(session, observations, scope))
+
+
+def _record_joined(context: Context, result: Result) -> None:
+    started = {
+        step.node for step in result.steps if step.status is Status.DONE and step.action.endswith(" kubelet")
+    }
+    if any(record.name in started and not record.joined for record in context.state.nodes):
+        context.writer.update(
+            lambda state: state.but(
+                nodes=tuple(r.but(joined=r.joined or r.name in started) for r in state.nodes)
+            )
+        )

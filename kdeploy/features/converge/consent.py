@@ -1,0 +1,64 @@
+"""Asks before a run takes anything away."""
+
+from dataclasses import dataclass
+
+from kdeploy.engine.session import Confirm
+from kdeploy.features.converge import slips
+from kdeploy.features.converge.change import Change
+from kdeploy.plan import guards
+from kdeploy.plan.graph import Plan
+from kdeploy.plan.inputs import PlanInput
+from kdeploy.plan.membership import Membership
+from kdeploy.state.model import State
+from kdeploy.support.errors import RefusedError
+
+
+@dataclass(frozen=True)
+class Consent:
+    """How far the caller agrees to nodes being removed."""
+
+    yes: bool = False
+    remove: bool = True
+    confirm: Confirm | None = None
+
+    def require_for_roles(self, before: State | None, membership: Membership) -> None:
+        had = {record.host_id: record.roles for record in (before.nodes if before else ()) if record.joined}
+        for record in membership.staying:
+            if not (lost := " and ".join(sorted(had.get(record.host_id, frozenset()) - record.roles))):
+                continue
+            if not self.remove:
+                raise RefusedError(
+                    f"the cluster file no longer gives it {lost}, and --no-remove was given",
+                    code="removal_declined",
+                    node=record.name,
+                    remedy="Put its roles back, or run `kdeploy up` without --no-remove.",
+                )
+            if not self.yes and self.confirm and not self.confirm(f"Take {lost} away from {record.name}?"):
+                raise RefusedError(f"{record.name} keeps its roles", code="removal_declined")
+
+    def require(self, membership: Membership) -> None:
+        if not (names := ", ".join(record.name for record in membership.leaving if record.joined)):
+            return
+        if not self.remove:
+            raise RefusedError(
+                f"the cluster file no longer lists {names}, and --no-remove was given",
+                code="removal_declined",
+                remedy="List them again, or run `kdeploy remove-node` for them.",
+            )
+        if not self.yes:
+            guards.check_removal_size(membership)
+            if self.confirm and not self.confirm(f"Drain {names} and remove from the cluster?"):
+                raise RefusedError(f"{names} stay in the cluster", code="removal_declined")
+
+    def require_for(self, change: Change) -> None:
+        if not self.remove:
+            slips.refuse_deletions(change.given, change.plan)
+        self.require_for_roles(change.session.store.state, change.given.membership)
+        self.require(change.given.membership)
+
+    def require_nothing_more(self, agreed: Membership, given: PlanInput, plan: Plan) -> None:
+        """For a second plan in one run, which may see deletions that the first could not."""
+        if not self.remove:
+            slips.refuse_deletions(given, plan)
+        if more := {r.name for r in given.membership.leaving} - {r.name for r in agreed.leaving}:
+            raise RefusedError(f"nobody agreed to remove {', '.join(sorted(more))}", code="removal_declined")

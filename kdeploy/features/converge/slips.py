@@ -1,0 +1,79 @@
+"""Refuses deletions that a slip in the files explains better than a wish does."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from kdeploy.config import ClusterConfig, Problem
+from kdeploy.desired import layout, node_object
+from kdeploy.desired.addons.builtin import BUILTIN, USER_ADDONS
+from kdeploy.desired.objects import manifests
+from kdeploy.plan import actions
+from kdeploy.plan.graph import Plan
+from kdeploy.plan.inputs import PlanInput
+from kdeploy.support.errors import RefusedError
+
+# The keys whose absence takes objects out of each add-on.
+_ADDON_KEYS = {
+    USER_ADDONS: r"addons|addons_include",
+    **{addon.name: addon.keys for addon in BUILTIN if addon.keys},
+}
+
+
+def check(config: ClusterConfig, problems: Sequence[Problem], given: PlanInput, plan: Plan) -> None:
+    for keys, deletion in _deletions(config, given, plan):
+        for problem in problems:
+            if meant := next((key for key in problem.meant if re.fullmatch(keys, key)), None):
+                raise RefusedError(
+                    f"this would {deletion}, and `{problem.key}`"
+                    f"{f' on line {problem.line}' if problem.line else ''} looks like a slip for `{meant}`",
+                    code="near_miss",
+                    remedy="Correct that key, or take it out if you mean the deletion.",
+                )
+        if keys == _ADDON_KEYS[USER_ADDONS] and (empty := manifests.empty_files(config)):
+            raise RefusedError(
+                f"this would {deletion}, and {empty[0]} is empty, as if writing it had failed",
+                code="near_miss",
+                remedy="Write that file again. If you mean the deletion, put a comment in it or stop including it.",
+            )
+
+
+def refuse_deletions(given: PlanInput, plan: Plan) -> None:
+    """For --no-remove. What a new release of a built-in add-on no longer needs may go."""
+    for name, objects in _addon_deletions(given, plan):
+        if name == USER_ADDONS or (name in _ADDON_KEYS and not given.upgrading):
+            raise RefusedError(
+                f"this would delete {objects}, and --no-remove was given",
+                code="removal_declined",
+                remedy=f"Put {name} back as it was, or run `kdeploy up` without --no-remove.",
+            )
+
+
+def _addon_deletions(given: PlanInput, plan: Plan) -> Iterator[tuple[str, str]]:
+    api = given.observed.api
+    for step in plan.steps:
+        if not isinstance(step.action, actions.ApplyAddon):
+            continue
+        name = step.action.addon.name
+        if api and name in api.addon_deletions:
+            yield name, api.addon_deletions[name]
+
+
+def _deletions(config: ClusterConfig, given: PlanInput, plan: Plan) -> Iterator[tuple[str, str]]:
+    """Each with a pattern for the keys that would have prevented it."""
+    for name, objects in _addon_deletions(given, plan):
+        if name in _ADDON_KEYS:
+            yield _ADDON_KEYS[name], f"delete {objects}"
+    api, positions = given.observed.api, {node.name: index for index, node in enumerate(config.nodes)}
+    for step in plan.steps:
+        if isinstance(step.action, actions.SyncNode) and api and (live := api.nodes.get(step.node or "")):
+            patch, entry = node_object.patch(live, step.action.wanted), positions.get(step.node or "")
+            if None in patch.get("metadata", {}).get("labels", {}).values():
+                yield rf"nodes\.({entry}|\*)\.labels", f"take labels off {step.node}"
+            taints = patch.get("spec", {}).get("taints", live["spec"].get("taints"))
+            if len(taints or ()) < len(live["spec"].get("taints") or ()):
+                yield rf"nodes\.({entry}|\*)\.taints", f"take taints off {step.node}"
+        if isinstance(step.action, actions.ApplySetup) and step.node:
+            directory = f"{layout.directory(step.action.setup.name)}/"
+            had = {path for path in given.observed.hosts[step.node].files if path.startswith(directory)}
+            if f"{directory}rclone.conf" in had - {file.path for file in step.action.setup.files}:
+                yield r"services(\.etcd(\.backup_config(\.s3backupconfig)?)?)?", "stop uploading snapshots"

@@ -1,0 +1,164 @@
+"""`plan` and `up`."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from kdeploy.engine import preflight, state_copies
+from kdeploy.engine.etcd_path import with_etcd_series
+from kdeploy.engine.execution import StepLog, context_for
+from kdeploy.engine.host_observations import HostObservations, observe_listed
+from kdeploy.engine.plan_input import plan_input
+from kdeploy.engine.session import RunOptions, Session, changing, reading
+from kdeploy.features.converge import advice, slips, update_only, usable
+from kdeploy.features.converge.change import Change
+from kdeploy.features.converge.consent import Consent
+from kdeploy.features.takeover import takeover
+from kdeploy.model import findings
+from kdeploy.model.results import Result, Status, StepReport
+from kdeploy.plan import actions, guards
+from kdeploy.plan.inputs import PlanInput
+from kdeploy.plan.scope import EVERYTHING
+from kdeploy.steps import objects
+from kdeploy.steps.context import DrainOptions
+from kdeploy.support.errors import KdeployError, RefusedError, combine
+
+
+@dataclass(frozen=True)
+class Request:
+    consent: Consent
+    drain: DrainOptions
+    recover_state: bool = False
+    cert_dir: Path | None = None
+    skip_checks: Collection[str] = ()
+    update_only: bool = False
+    init: bool = False
+
+
+def up(options: RunOptions, request: Request) -> Result:
+    if not request.recover_state:
+        takeover.require_import(options.files)
+    with changing(options, "up", damaged_ok=request.recover_state, may_create=True) as session:
+        if request.recover_state:
+            state_copies.fetch_newest(session)
+            takeover.require_import(options.files)
+        session.check_intent()
+        change = Change.of(session, *_observe(session, request.cert_dir, request.update_only))
+        if request.init:
+            return _write_first_state(change)
+        preflight.require_fit(session, change.observations, request.skip_checks)
+        _check_edits(change)
+        request.consent.require_for(change)
+        _refuse_if_all_is_held(change)
+        change, result = _apply(change, request)
+        takeover.warn_of_old_keys(session, change.given.state)
+        with result.on_errors():
+            _require_complete(change, request)
+        return result
+
+
+def plan(options: RunOptions, cert_dir: Path | None = None) -> Result:
+    takeover.require_import(options.files)
+    with reading(options, "plan") as session:
+        session.check_intent()
+        session.pool.connect(session.config.nodes)
+        observations, given = _observe(session, cert_dir)
+        absent = list(observations.absent.values())
+        try:
+            change = Change.of(session, observations, given)
+        except RefusedError as refusal:
+            if not absent:
+                raise
+            session.control.warn(f"`up` would be refused: {refusal}")
+            raise combine(absent) from refusal
+        result = change.preview()
+        with result.on_errors():
+            _check_edits(change)
+            if absent:
+                raise combine(absent)
+        return result
+
+
+def _observe(
+    session: Session, cert_dir: Path | None, sparing: bool = False
+) -> tuple[HostObservations, PlanInput]:
+    observations = with_etcd_series(session, observe_listed(session, cert_dir))
+    for name, seen in observations.seen.items():
+        guards.check_drop_ins(name, seen)
+    if observations.state.is_converting:
+        takeover.require_as_imported(session, observations)
+    given = plan_input(
+        session, observations, update_only.scope(session, observations) if sparing else EVERYTHING
+    )
+    advice.give(session, given, observations.clients)
+    return observations, given
+
+
+def _write_first_state(change: Change) -> Result:
+    """`--init`: a new cluster's keys go into the local state file, and nothing starts."""
+    if change.session.store.state:
+        return Result()
+    change.session.store.save(change.given.state, change.session.command)
+    return Result((StepReport(None, actions.SaveState.verb, "new cluster", Status.DONE),))
+
+
+def _check_edits(change: Change) -> None:
+    session = change.session
+    slips.check(session.config, session.warnings, change.given, change.plan)
+    if change.given.observed.api:
+        objects.rehearse_addons(context_for(session, change.observations), change.plan)
+
+
+def _refuse_if_all_is_held(change: Change) -> None:
+    if change.plan.held and not change.plan.steps and (absent := change.observations.absent.values()):
+        # A worker that is down holds nothing back.
+        cause = min(absent, key=lambda error: error.node not in change.given.scope.down)
+        raise RefusedError(
+            f"{change.held_back} while {cause.node} is down: {cause.message}",
+            code="host_down",
+            node=cause.node,
+            remedy=f"{cause.remedy or 'Bring it back.'} "
+            f"If it is gone for good, run `kdeploy remove-node {cause.node}`.",
+        )
+
+
+def _apply(change: Change, request: Request) -> tuple[Change, Result]:
+    """Damage to a stopped etcd member shows only once it has been started, so it takes a second plan."""
+    try:
+        return change, change.apply(request.drain)
+    except KdeployError as failure:
+        if not (
+            failure.code == "etcd_damaged" and (second := _plan_to_rejoin(change, request, failure.node))
+        ):
+            raise
+        change.session.control.warn(f"{failure.message}. It joins again with fresh data.", failure.node)
+        begun = tuple(
+            step for step in (failure.result or Result()).steps if step.status is not Status.SKIPPED
+        )
+    with StepLog() as log:
+        log.add(Result(begun))
+        return second, log.add(second.apply(request.drain))
+
+
+def _plan_to_rejoin(first: Change, request: Request, node: str | None) -> Change | None:
+    session = first.session
+    if session.control.aborted.is_set():
+        return None
+    session.control.stopping.clear()
+    with suppress(KdeployError):
+        second = Change.of(session, *_observe(session, request.cert_dir, request.update_only))
+        _check_edits(second)
+        request.consent.require_nothing_more(first.given.membership, second.given, second.plan)
+        if any(isinstance(step.action, actions.JoinEtcd) and step.node == node for step in second.plan.steps):
+            return second
+    return None
+
+
+def _require_complete(change: Change, request: Request) -> None:
+    if absent := list(change.observations.absent.values()):
+        raise combine(absent)
+    if change.plan.held:
+        raise KdeployError(change.held_back, code="incomplete", remedy="Run `kdeploy up` again.")
+    if findings.ENDPOINT not in request.skip_checks:
+        usable.require_endpoint(change.session, change.observations)

@@ -1,0 +1,70 @@
+"""What has to hold after the last step, for a run to exit 0."""
+
+import time
+from collections.abc import Collection
+
+from kdeploy.desired import layout
+from kdeploy.desired.components.registry import COMPONENTS
+from kdeploy.engine.host_observations import HostObservations
+from kdeploy.engine.session import Session
+from kdeploy.model import findings
+from kdeploy.observe.endpoint import REMEDY as ENDPOINT_REMEDY
+from kdeploy.observe.endpoint import endpoint_fault
+from kdeploy.plan.graph import Plan
+from kdeploy.plan.inputs import PlanInput
+from kdeploy.steps import etcd_alarms, pod_trial, readiness
+from kdeploy.steps.context import Context
+from kdeploy.support.errors import KdeployError, combine
+
+# After longer waits for leaders and add-ons, what the components said before them is asked again.
+_STAYS_TRUE_FOR = 2.0
+
+
+def wait(
+    context: Context, given: PlanInput, plan: Plan, failed: set[str], absent: Collection[str]
+) -> tuple[str, ...]:
+    specs = [spec for name, spec in given.specs.items() if name not in failed]
+    names = [layout.ETCD, layout.API_SERVER] if given.scope.membership_only else list(COMPONENTS)
+    if plan.held:
+        names.remove(layout.ETCD)  # a member may be among what was held back
+    if not any(layout.API_SERVER in spec.containers for spec in specs):
+        return ()
+
+    def check_components() -> None:
+        readiness.wait_components(context, specs, names)
+        if not plan.held:
+            etcd_alarms.require_writable(context)
+
+    check_components()
+    checked = time.monotonic()
+    readiness.wait_controllers(context, specs)
+    pending = readiness.wait_addons(context, specs, given.desired.addons, not (failed or absent))
+    nodes = [] if given.scope.membership_only else [spec.record.name for spec in specs]
+    if nodes and (failures := pod_trial.try_doubtful_nodes(context, nodes)):
+        raise combine(failures)
+    if time.monotonic() - checked > _STAYS_TRUE_FOR:
+        check_components()
+    return tuple(pending)
+
+
+def require_endpoint(session: Session, observations: HostObservations) -> None:
+    """A load balancer takes a few health checks to notice a new API server."""
+    fault = None
+
+    def check() -> str | None:
+        nonlocal fault
+        fault = endpoint_fault(session.config, observations.clients, observations.state.trusted("cluster"))
+        return fault.message if fault and not fault.is_only_here else None
+
+    try:
+        session.control.wait(
+            "`api_endpoint` to answer", check, "ssh", seconds=2 * session.config.timeouts.ssh
+        )
+    except KdeployError as error:
+        raise KdeployError(
+            f"the cluster is ready, but {fault.message if fault else error.message}",
+            code="endpoint_unreachable",
+            remedy=f"{ENDPOINT_REMEDY} If it is to be set up later, pass `--skip-check {findings.ENDPOINT}`.",
+        ) from None
+    if fault:
+        session.control.warn(fault.message)

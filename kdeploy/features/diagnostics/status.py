@@ -1,0 +1,265 @@
+"""`status` and `version`: what runs now. Neither takes a lock, and `status` needs no API."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from kdeploy.clients.cluster import ClusterClients
+from kdeploy.clients.snapshots import on_host
+from kdeploy.config import Role
+from kdeploy.desired import layout, node
+from kdeploy.desired.inputs import ClusterInputs, NodeInputs
+from kdeploy.desired.model import Container
+from kdeploy.engine.execution import context_for
+from kdeploy.engine.host_observations import HostObservations, observe_listed, observe_recorded
+from kdeploy.engine.session import RunOptions, Session, reading
+from kdeploy.features.converge.change import change_for
+from kdeploy.model.observed import FULL, Json
+from kdeploy.model.reports import HEALTHY, ClusterStatus, Dated, EtcdStatus, Finding, NodeStatus, Versions
+from kdeploy.model.results import StepReport
+from kdeploy.observe import rollout
+from kdeploy.observe.api import NODES, not_ready
+from kdeploy.observe.endpoint import endpoint_fault
+from kdeploy.observe.etcd import UNKNOWN, EtcdUnknownError, read_etcd
+from kdeploy.pki.certificates import load_certificate
+from kdeploy.state.model import NodeRecord, State
+from kdeploy.steps import pod_trial
+from kdeploy.support import parallel
+from kdeploy.support.errors import KdeployError, combine
+
+_EXPIRY_NOTICE = timedelta(days=30)
+
+
+def status(options: RunOptions) -> ClusterStatus:
+    with reading(options, "status") as session:
+        return Examination(session).status()
+
+
+def look(session: Session) -> tuple[HostObservations, ClusterClients]:
+    """The nodes that the state records, whatever cluster.yml has come to say."""
+    session.require_state()
+    session.pool.connect(session.config.nodes)
+    observations = observe_recorded(session, check_settings=False)
+    return observations, observations.clients
+
+
+def look_at_api(session: Session) -> tuple[HostObservations, ClusterClients]:
+    """If no control-plane host lets us in, that is the error."""
+    observations, clients = look(session)
+    if not clients.api_nodes and observations.absent:
+        raise combine(list(observations.absent.values()))
+    return observations, clients
+
+
+def versions(options: RunOptions, known: Versions) -> Versions:
+    with reading(options, "version") as session:
+        api = look_at_api(session)[1].api
+        server = (api.get("/version") or {}).get("gitVersion")
+        kubelets = {live["metadata"]["name"]: _kubelet_version(live) for live in api.items(NODES)}
+        return replace(known, server=server, kubelets={name: text for name, text in kubelets.items() if text})
+
+
+class Examination:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.observations, self.clients = look(session)
+        self._records = self.observations.membership.staying
+        self._cluster = ClusterInputs(session.config, self.observations.state, self._records)
+        self._problems: list[Finding] = []
+        self._warnings: list[Finding] = []
+
+    def status(self) -> ClusterStatus:
+        state, limit = self.observations.state, self._session.config.concurrency
+        live = self._live_nodes()
+        nodes = parallel.each(lambda record: self._node(record, live), self._records, limit)
+        members = parallel.each(self._member, self._cluster.by_role[Role.ETCD])
+        if live is not None:
+            self._try_pods()
+            if fault := endpoint_fault(self._session.config, self.clients, state.trusted("cluster")):
+                (self._warnings if fault.is_only_here else self._problems).append(Finding(fault.message))
+        if members and not any(member.healthy for member in members):
+            self._problems.append(Finding(self._without_quorum()))
+        if state.is_converting:
+            self._problems.append(Finding("the takeover from RKE has not finished; run `kdeploy up`"))
+        if state.intent:
+            self._problems.append(
+                Finding(f"`kdeploy {state.intent.command}` was started and has not finished")
+            )
+        return ClusterStatus(
+            kubernetes_version=state.kubernetes_version,
+            api=live is not None,
+            nodes=tuple(nodes),
+            etcd=tuple(members),
+            addons=self._addons(live) if live is not None else {},
+            first_expiry=self._first_expiry(),
+            newest_snapshot=self._newest_snapshot(),
+            drift=self._drift(live is not None),
+            problems=tuple(
+                sorted(dict.fromkeys(self._problems), key=lambda finding: (not finding.nodes, finding.nodes))
+            ),
+            warnings=tuple(self._warnings),
+        )
+
+    def _live_nodes(self) -> dict[str, Json] | None:
+        try:
+            return {live["metadata"]["name"]: live for live in self.clients.api.items(NODES)}
+        except KdeployError as error:
+            self._problems.append(Finding(f"the API is down: {error.message}"))
+            return None
+
+    def _node(self, record: NodeRecord, live: Mapping[str, Json] | None) -> NodeStatus:
+        name, components = record.name, {}
+        if seen := self.observations.seen.get(name):
+            spec = node.describe(NodeInputs(self._cluster, record, None, seen.facts))
+            components = {key: self._component(name, wanted) for key, wanted in spec.containers.items()}
+        else:
+            self._problems.append(Finding(self.observations.absent[name].message, (name,)))
+        self._problems += [
+            Finding(f"{key} {text}", (name,)) for key, text in components.items() if text != HEALTHY
+        ]
+        cause = not_ready(live.get(name)) if live is not None else None
+        if cause:
+            self._problems.append(Finding(f"not Ready: {cause}", (name,)))
+        if live and live.get(name, {}).get("spec", {}).get("unschedulable"):
+            self._warnings.append(Finding("cordoned", (name,)))
+        return NodeStatus(
+            name=name,
+            address=record.login.address,
+            roles=tuple(sorted(map(str, record.roles))),
+            reachable=seen is not None,
+            ready=None if live is None else not cause,
+            version=_kubelet_version((live or {}).get(name, {})),
+            components=components,
+        )
+
+    def _without_quorum(self) -> str:
+        if not self.clients.etcd_nodes:
+            return f"{UNKNOWN}: no etcd host answers"
+        try:
+            read_etcd(self.clients, self.observations.state.etcd_cluster_id)
+        except EtcdUnknownError as error:
+            return error.message
+        except KdeployError:
+            return "no etcd member that answers has a quorum"
+        return "etcd had no quorum a moment ago"
+
+    def _try_pods(self) -> None:
+        context = context_for(self._session, self.observations)
+        seconds = self._session.config.timeouts.trial / 4
+        try:
+            failures = pod_trial.try_doubtful_nodes(
+                context, [record.name for record in self._records], seconds
+            )
+        except KdeployError as error:
+            failures = [error]
+        for failure in failures:
+            is_known = isinstance(failure, pod_trial.PodTrialError)
+            verdict = "cannot start pods" if is_known else "whether pods start is not known"
+            self._problems.append(
+                Finding(f"{verdict}: {failure.message}", (failure.node,) if failure.node else ())
+            )
+
+    def _component(self, name: str, wanted: Container) -> str:
+        seen = self.observations.seen[name]
+        if not seen.runs(wanted.name):
+            return "is not running" if wanted.name in seen.containers else "has no container"
+        try:
+            problem = self.clients.probe(name, wanted.probe)
+        except KdeployError as error:
+            problem = error.message
+        return f"is not healthy: {problem}" if problem else HEALTHY
+
+    def _member(self, record: NodeRecord) -> EtcdStatus:
+        name, seen = record.name, self.observations.seen.get(record.name)
+        if seen and (damage := seen.etcd_damage if seen.has_etcd_data else "it is gone"):
+            self._problems.append(Finding(f"etcd's data is damaged: {damage}", (name,)))
+        if seen and seen.runs(layout.ETCD):
+            with suppress(KdeployError):
+                client = self.clients.etcd(name)
+                reply = client.status()
+                self._problems += [_reported(text, name) for text in reply.get("errors", ())]
+                leads = reply.get("leader") == reply["header"]["member_id"]
+                return EtcdStatus(
+                    name, client.is_healthy(), leads, reply.get("version"), int(reply.get("dbSize", 0))
+                )
+        return EtcdStatus(name, healthy=False)
+
+    def _addons(self, nodes: Mapping[str, Json]) -> dict[str, str]:
+        api, usable = self.clients.api, rollout.usable_nodes(list(nodes.values()))
+        obstacle = rollout.obstacle(self._session.config.network.plugin, list(nodes.values()), whole=True)
+        addons: dict[str, str] = {}
+        try:
+            for workload in rollout.live_workloads(api):
+                name = rollout.addon_of(workload)
+                addons.setdefault(name, HEALTHY)
+                if problem := rollout.not_rolled_out(workload, usable):
+                    causes = filter(None, map(rollout.pod_problem, rollout.pods_of(api, workload)))
+                    addons[name] = "; ".join(filter(None, (problem, next(causes, None), obstacle)))
+                    (self._warnings if obstacle else self._problems).append(
+                        Finding(f"{name}: {addons[name]}")
+                    )
+        except KdeployError as error:
+            self._problems.append(Finding(f"cannot read the add-ons: {error.message}"))
+        return addons
+
+    def _first_expiry(self) -> Dated:
+        first = min(_expiries(self.observations.state), key=lambda dated: dated.time)
+        left = first.time - datetime.now(UTC)
+        if left < _EXPIRY_NOTICE:
+            expired = left <= timedelta(0)
+            message = (
+                f"the certificate {first.name} {'expired' if expired else 'expires'} on {first.time:%Y-%m-%d}"
+            )
+            finding = Finding(f"{message}; see `kdeploy cert list`", (first.node,) if first.node else ())
+            (self._problems if expired else self._warnings).append(finding)
+        return first
+
+    def _newest_snapshot(self) -> Dated | None:
+        paths = self._session.pool.paths
+        names = [
+            record.name
+            for record in self._cluster.by_role[Role.ETCD]
+            if record.name in self.observations.hosts
+        ]
+        listings = parallel.attempt_each(
+            lambda name: on_host.listing(self.observations.hosts[name], paths), names
+        )
+        found = []
+        for name, listing in zip(names, listings, strict=True):
+            if isinstance(listing, KdeployError):
+                self._warnings.append(Finding(f"cannot list its snapshots: {listing.message}", (name,)))
+                continue
+            copies, failure = listing
+            found += [Dated(copy.name, name, copy.modified) for copy in copies]
+            if failure:
+                self._problems.append(Finding(f"the last recurring snapshot failed: {failure}", (name,)))
+        return max(found, key=lambda dated: dated.time, default=None)
+
+    def _drift(self, api_answers: bool) -> tuple[StepReport, ...] | None:
+        if not api_answers:
+            return None
+        try:
+            return change_for(self._session, observe_listed(self._session)).plan.reports
+        except KdeployError as error:
+            self._warnings.append(
+                Finding(f"`up` would stop: {error.message}", (error.node,) if error.node else ())
+            )
+            return None
+
+
+def _reported(text: str, node: str) -> Finding:
+    """Every member lists every member's alarm."""
+    if FULL in text:
+        return Finding(f"etcd is full, and refuses writes ({FULL})")
+    return Finding(f"etcd reports: {text}", (node,))
+
+
+def _expiries(state: State) -> Iterator[Dated]:
+    authorities = ((None, f"{name} authority", pair) for name, pair in state.authorities.items())
+    for owner, name, pair in (*authorities, *state.leaves()):
+        yield Dated(name, owner, load_certificate(pair.cert).not_valid_after_utc)
+
+
+def _kubelet_version(live: Json) -> str | None:
+    return live.get("status", {}).get("nodeInfo", {}).get("kubeletVersion") or None

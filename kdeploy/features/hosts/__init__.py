@@ -1,0 +1,1 @@
+"""Checking and preparing hosts. Start at `prepare.prepare`."""

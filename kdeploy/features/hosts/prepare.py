@@ -1,0 +1,115 @@
+"""`prepare`: installs Docker and sets up hosts, as root or through sudo."""
+
+from collections.abc import Collection
+
+from kdeploy.clients.host import Host
+from kdeploy.desired.layout import HOST_PATH
+from kdeploy.engine import preflight
+from kdeploy.engine.execution import run_plan
+from kdeploy.engine.session import RunOptions, Session, reading
+from kdeploy.features.hosts.repairs import DOCKER_REPOSITORY, Repair, repairs
+from kdeploy.model import findings
+from kdeploy.model.results import Result
+from kdeploy.observe.preflight import checks
+from kdeploy.plan.actions import Action
+from kdeploy.plan.graph import Graph, Plan
+from kdeploy.steps.context import HostContext
+from kdeploy.support import parallel
+from kdeploy.support.errors import KdeployError, combine
+
+_PACKAGE_SECONDS = 1800
+
+
+class RepairHost(Action):
+    verb = "prepare host"
+    repair: Repair
+    as_root: str
+
+
+def prepare(
+    options: RunOptions, skip: Collection[str], *, dry_run: bool, firewall: bool, repository: str | None
+) -> tuple[Result, dict[str, list[str]]]:
+    """The steps, and each node's commands."""
+    with reading(options, "prepare") as session:
+        subjects = _read_hosts(session)
+        plan, commands = _plan_repairs(subjects, firewall, repository or DOCKER_REPOSITORY)
+        if dry_run:
+            return Result(plan.reports), commands
+        hosts = {s.node.name: session.pool.host(s.node) for s in subjects if s.node.name in commands}
+        shells = {subject.node.name: _root_shell(subject) for subject in subjects}
+        if refusals := list(
+            filter(None, parallel.attempt_each(lambda n: _require_root(hosts[n], shells[n]), hosts))
+        ):
+            raise combine(refusals)
+        context = HostContext(session.config, session.control, hosts, critical=())
+        result = run_plan(context, plan, {RepairHost: _repair_host}).require()
+        for host in hosts.values():
+            host.ssh.disconnect()  # a new group counts from the next login
+        _check_again(session, skip, result)
+        return result, commands
+
+
+def _read_hosts(session: Session) -> list[checks.Subject]:
+    fitness, unread = preflight.read_hosts(session, session.config.nodes)
+    subjects = preflight.subjects_of(session, session.config.nodes, fitness)
+    foreign = [f for subject in subjects for f in checks.judge(subject) if f.check == findings.FOREIGN]
+    if foreign or unread:
+        raise findings.failure([*foreign, *unread])
+    return subjects
+
+
+def _plan_repairs(
+    subjects: list[checks.Subject], firewall: bool, repository: str
+) -> tuple[Plan, dict[str, list[str]]]:
+    graph = Graph()
+    commands: dict[str, list[str]] = {}
+    for subject in subjects:
+        name, last = subject.node.name, None
+        for repair in repairs(subject, open_firewall=firewall, repository=repository):
+            last = graph.add(
+                name, RepairHost(repair, _root_shell(subject)), repair.reason, last, isolated=True
+            )
+            commands.setdefault(name, []).extend(repair.commands)
+    return graph.finish(), commands
+
+
+def _root_shell(subject: checks.Subject) -> str:
+    return "sh" if subject.host.text("uid") == "0" else "sudo -n sh"
+
+
+def _check_again(session: Session, skip: Collection[str], result: Result) -> None:
+    """In an air gap the images come later, and a firewall is opened only on request."""
+    nodes = session.config.nodes
+    left = preflight.examine(session, nodes, {node.name for node in nodes}, skip).excusing(
+        findings.REGISTRY, "firewall"
+    )
+    preflight.announce_warnings(session, left)
+    if left.errors:
+        raise result.failing(findings.failure(left.errors))
+
+
+def _require_root(host: Host, shell: str) -> None:
+    answer = host.ssh.run(shell, stdin=b"true\n", timeout=host.timeout)
+    if answer.status:
+        raise KdeployError(
+            f"the SSH user is not root, and sudo needs a password or is refused: {answer.stderr.strip()}",
+            code="no_root",
+            node=host.name,
+            remedy="Use a user with NOPASSWD sudo, or run the commands of `kdeploy prepare --dry-run` as root.",
+        )
+
+
+def _repair_host(context: HostContext, node: str, action: RepairHost) -> None:
+    host = context.host(node)
+    body = action.repair.private + "\n".join(action.repair.commands)
+    # As one group, so that a script that arrives in part does not run, and no command reads the rest of it.
+    script = f"set -e; umask 022; export LC_ALL=C PATH={HOST_PATH}\n{{\n{body}\n}} </dev/null 2>&1\n"
+    answer = host.ssh.run(action.as_root, stdin=script.encode(), timeout=_PACKAGE_SECONDS)
+    if answer.status:
+        said = (answer.stdout.decode(errors="replace") + answer.stderr).strip().splitlines()[-10:]
+        raise KdeployError(
+            f"could not {action.repair.reason}:\n" + "\n".join(said),
+            code="host_command",
+            node=host.name,
+            remedy="`kdeploy prepare --dry-run` shows the commands. Fix the cause and run it again.",
+        )

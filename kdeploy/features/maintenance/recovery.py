@@ -1,0 +1,91 @@
+"""`state recover`, `state unlock` and `trust`."""
+
+from pathlib import Path
+
+from kdeploy.clients.ssh import fingerprint
+from kdeploy.desired import layout
+from kdeploy.engine import host_lock, state_copies
+from kdeploy.engine.host_observations import is_named
+from kdeploy.engine.session import RunOptions, changing, reading
+from kdeploy.features.converge.kubeconfig import write_kubeconfig
+from kdeploy.plan.membership import recorded
+from kdeploy.state.lock import local_lock
+from kdeploy.support.errors import InputError, KdeployError, RefusedError, combine
+
+
+def recover(options: RunOptions) -> Path:
+    with changing(options, "state recover", damaged_ok=True) as session:
+        sightings = state_copies.fetch_newest(session)
+        if not (state := session.store.state):
+            failures = [failure for entry in session.config.nodes if (failure := session.pool.failure(entry))]
+            raise (
+                combine(failures)
+                if failures
+                else KdeployError(
+                    "none of the listed hosts has a copy of the state",
+                    code="state_missing",
+                    remedy=f"List a control-plane host of the cluster, or look in {session.store.history}.",
+                )
+            )
+        serving = {seen.facts.ip for seen in sightings if seen.runs(layout.API_SERVER)}
+        healthy = {record.name for record in state.nodes if record.ip in serving}
+        write_kubeconfig(session.files.kubeconfig, session.config, state, healthy.__contains__)
+        return session.files.state
+
+
+def unlock(options: RunOptions) -> list[str]:
+    """Returns who held a lock. The local lock needs no clearing: it ends with its process."""
+    with reading(options, "state unlock", damaged_ok=True) as session:
+        pool, state = session.pool, session.store.state
+        entries = [
+            *session.config.nodes,
+            *(pool.entry_for(r) for r in (state.nodes if state else ()) if r.is_critical),
+        ]
+        # A host without the helper's image has never been locked.
+        lacking = {(entry.address, entry.port) for entry in pool.connect(entries)}
+        hosts = {pool.host(e) for e in entries if not pool.failure(e) and (e.address, e.port) not in lacking}
+        failures = [failure for entry in session.config.nodes if (failure := pool.failure(entry))]
+        if len(failures) == len(session.config.nodes):
+            raise combine(failures)
+        return sorted({str(holder) for host in hosts if (holder := host_lock.clear(host))})
+
+
+def trust(options: RunOptions, name: str, expected: str | None) -> str:
+    """Returns the fingerprint of the key that is now accepted."""
+    with (
+        local_lock(options.files.state, "trust", options.lock_timeout),
+        reading(options, "trust") as session,
+    ):
+        pool, state, wanted = session.pool, session.require_state(), name.lower()
+        entries = [*session.config.nodes, *map(pool.entry_for, state.nodes)]
+        entry = next(
+            (
+                e
+                for e in entries
+                if is_named(e, [wanted]) or getattr(recorded(e, state.nodes), "name", "") == wanted
+            ),
+            None,
+        )
+        bastion = pool.bastion_target()
+        if bastion and wanted not in ("bastion", bastion.address.lower()):
+            bastion = None
+        if not (target := pool.target(entry) if entry else bastion):
+            raise InputError(
+                f"there is no node {name}", remedy="Give a name or an address from the cluster file."
+            )
+        key = pool.ssh.scan_host_key(target)
+        if expected and expected.strip().rstrip("=").removeprefix("SHA256:") != fingerprint(key).removeprefix(
+            "SHA256:"
+        ):
+            raise RefusedError(
+                f"the host shows the key {fingerprint(key)}, not {expected}",
+                code="host_key_changed",
+                node=target.name,
+                remedy="Compare with `ssh-keygen -lf` on each of /etc/ssh/ssh_host_*_key.pub, at the host's console.",
+            )
+        if entry:
+            state = state.but(trusted_host_keys=state.trusted_host_keys | {entry.name: key})
+        if bastion:
+            state = state.but(bastion_host_keys={bastion.address: key})
+        session.store.save(state, session.command)
+        return fingerprint(key)

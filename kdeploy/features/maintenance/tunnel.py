@@ -1,0 +1,93 @@
+"""`tunnel`: the API on a local port, through SSH."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from pathlib import Path
+
+from kdeploy.clients.host import Host
+from kdeploy.clients.ssh import Stream
+from kdeploy.clients.ssh.forwarding import LocalForwarder
+from kdeploy.config import Role
+from kdeploy.desired.layout import API_PORT
+from kdeploy.engine.session import RunOptions, reading
+from kdeploy.pki.kubeconfig import kubeconfig, server_url
+from kdeploy.plan.membership import recorded
+from kdeploy.support.atomic import write_private
+from kdeploy.support.errors import InputError, KdeployError, RefusedError, combine
+
+_LOOPBACK = "127.0.0.1"
+_STICKY_SECONDS = 5
+
+
+@contextmanager
+def tunnel(options: RunOptions, port: int, path: Path | None) -> Iterator[tuple[str, Path]]:
+    """The server's URL, and a kubeconfig for it that lasts as long as the tunnel."""
+    files = options.files
+    if path and path.exists():
+        raise InputError(f"{path} exists", remedy="Name a new file: the tunnel deletes its kubeconfig.")
+    with reading(options, "tunnel") as session:
+        config, state, pool = session.config, session.require_state(), session.pool
+        listed = {r.host_id: entry for entry in config.nodes if (r := recorded(entry, state.nodes))}
+        servers = _ApiServers(
+            [
+                pool.host(listed.get(record.host_id) or pool.entry_for(record))
+                for record in state.nodes
+                if Role.CONTROLPLANE in record.roles
+            ],
+            config.timeouts.ssh,
+        )
+        servers.dial().close()
+        with LocalForwarder(
+            servers.dial,
+            port,
+            _LOOPBACK,
+            on_error=lambda error: session.control.warn(error.message, error.node),
+        ) as forwarder:
+            url, name = server_url(_LOOPBACK, forwarder.port), config.cluster_name
+            authority, admin = state.authorities["cluster"].cert, state.certificates["admin"]
+            path = (
+                path or files.kubeconfig.with_stem(f"{files.kubeconfig.stem}_{forwarder.port}")
+            ).absolute()
+            write_private(
+                path, kubeconfig({name: url}, name, authority, f"kube-admin-{name}", admin).encode()
+            )
+            try:
+                yield url, path
+            finally:
+                path.unlink(missing_ok=True)
+
+
+class _ApiServers:
+    """Keeps to one host while it answers, and otherwise takes the first of all to answer."""
+
+    def __init__(self, hosts: Sequence[Host], timeout: float) -> None:
+        self._hosts, self._timeout = hosts, timeout
+        self._current: Host | None = None
+
+    def dial(self) -> Stream:
+        if host := self._current:
+            try:
+                return host.ssh.dial(_LOOPBACK, API_PORT, _STICKY_SECONDS)
+            except KdeployError:
+                self._current = None
+        self._current = host = self._first_to_answer()
+        return host.ssh.dial(_LOOPBACK, API_PORT, self._timeout)
+
+    def _first_to_answer(self) -> Host:
+        def knock(host: Host) -> Host:
+            host.ssh.dial(_LOOPBACK, API_PORT, self._timeout).close()
+            return host
+
+        pool, errors = ThreadPoolExecutor(len(self._hosts)), []
+        try:
+            for attempt in as_completed([pool.submit(knock, host) for host in self._hosts]):
+                try:
+                    return attempt.result()
+                except RefusedError:
+                    raise
+                except KdeployError as error:
+                    errors.append(error)
+        finally:
+            pool.shutdown(wait=False)
+        raise combine(errors)

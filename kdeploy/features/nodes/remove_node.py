@@ -1,0 +1,104 @@
+"""`remove-node`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kdeploy.config import Role, editing
+from kdeploy.config.problems import closest
+from kdeploy.engine.execution import context_for, run_plan
+from kdeploy.engine.host_observations import HostObservations, is_named, observe_recorded
+from kdeploy.engine.session import RunOptions, Session, changing, reading
+from kdeploy.features.converge.change import change_for
+from kdeploy.features.converge.consent import Consent
+from kdeploy.features.nodes.planner import plan_leftovers
+from kdeploy.model.events import Notice
+from kdeploy.model.observed import HostSeen
+from kdeploy.model.results import Result
+from kdeploy.plan.scope import MEMBERSHIP
+from kdeploy.steps.context import DrainOptions
+
+
+def remove_nodes(
+    options: RunOptions,
+    names: Sequence[str],
+    consent: Consent,
+    drain: DrainOptions,
+    *,
+    dry_run: bool,
+    edit: bool,
+) -> Result:
+    wanted = {name.lower() for name in names}
+    with (reading if dry_run else changing)(options, "remove-node") as session:
+        session.check_intent()
+        observations = observe_recorded(session, wanted)
+        entries = _entries(session, observations, wanted)
+        if observations.membership.leaving:
+            change = change_for(session, observations, MEMBERSHIP)
+            if edit and entries:
+                editing.check_removable(session.files.config, entries)
+            if dry_run:
+                return change.preview()
+            consent.require(observations.membership)
+            result = change.apply(drain)
+        else:
+            result = _clean_leftovers(session, observations, wanted, dry_run)
+        _mention_unknown(session, observations, wanted)
+        if entries and not dry_run:
+            _drop_entries(session, entries, edit)
+        return result
+
+
+def _entries(session: Session, observations: HostObservations, wanted: set[str]) -> set[str]:
+    """The names under which the cluster file lists them."""
+    listed = (observations.entries.get(record.name) for record in observations.membership.leaving)
+    named = (entry for entry in session.config.nodes if is_named(entry, wanted))
+    return {entry.name for entry in (*listed, *named) if entry}
+
+
+def _drop_entries(session: Session, entries: set[str], may_edit: bool) -> None:
+    if may_edit:
+        editing.remove_nodes(session.files.config, entries)
+    else:
+        session.control.warn(
+            f"the cluster file still lists {', '.join(sorted(entries))}: `up` would add it again"
+        )
+
+
+def _clean_leftovers(
+    session: Session, observations: HostObservations, wanted: set[str], dry_run: bool
+) -> Result:
+    """Hosts that were down when their nodes were removed."""
+    pool, state = session.pool, observations.state
+    leftovers = [item for item in state.leftovers if {item.name, item.login.address.lower()} & wanted]
+    contacts = [pool.entry_for(leftover) for leftover in leftovers]
+    lacking = pool.connect(contacts)
+    if not dry_run:
+        pool.install_helper(lacking)
+    hosts, reached = dict(observations.hosts), []
+    for leftover, contact, seen in zip(leftovers, contacts, pool.observe(contacts), strict=True):
+        if isinstance(seen, HostSeen):
+            hosts[leftover.login.address] = pool.host(contact)
+            reached.append((leftover, seen))
+        else:
+            session.control.warn(f"its host still cannot be cleaned: {seen.message}", leftover.name)
+    members = (record.name for record in observations.membership.staying if Role.ETCD in record.roles)
+    plan = plan_leftovers(
+        state, reached, next((name for name in members if name in observations.hosts), None)
+    )
+    if dry_run:
+        return Result(plan.reports)
+    return run_plan(context_for(session, replace(observations, hosts=hosts)), plan).require()
+
+
+def _mention_unknown(session: Session, observations: HostObservations, wanted: set[str]) -> None:
+    known = {
+        text for r in observations.membership.leaving for text in (r.name, r.login.address.lower(), r.ip)
+    }
+    known |= {text for entry in session.config.nodes for text in (entry.name, entry.address.lower())}
+    known |= {
+        text for item in observations.state.leftovers for text in (item.name, item.login.address.lower())
+    }
+    for name in sorted(wanted - known):
+        similar = closest(name, (record.name for record in observations.membership.staying))
+        hint = f" (did you mean {similar}?)" if similar else ""
+        session.control.emit(Notice(f"{name} is not in the cluster, so there is nothing to remove{hint}"))

@@ -1,0 +1,1 @@
+"""Certificates and keys. Start at `rotate.rotate_certificates`."""

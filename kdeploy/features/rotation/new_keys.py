@@ -1,0 +1,93 @@
+"""Works out the state at each stage of a rotation."""
+
+import secrets
+from collections.abc import Collection
+from datetime import UTC, datetime, timedelta
+
+from cryptography import x509
+
+from kdeploy.config import ClusterConfig
+from kdeploy.desired.issuing import Issuer
+from kdeploy.pki import certificates as pki
+from kdeploy.pki import outside
+from kdeploy.plan import next_state
+from kdeploy.state.model import State
+from kdeploy.support.errors import InputError, RefusedError
+
+# TLS libraries limit the length of a chain.
+_GENERATIONS = 4
+
+SERVICES = {
+    "etcd": ("etcd", "etcd-admin"),
+    "kube-apiserver": ("kube-apiserver", "kubelet-client", "front-proxy-client", "etcd-client", "admin"),
+    "kube-controller-manager": ("kube-controller-manager",),
+    "kube-scheduler": ("kube-scheduler",),
+    "kubelet": ("kubelet", "kubelet-server"),
+    "kube-proxy": ("kube-proxy",),
+    "api-proxy": ("api-proxy",),
+}
+
+
+def certificates_of(services: Collection[str]) -> set[str]:
+    if unknown := sorted(set(services) - SERVICES.keys()):
+        raise InputError(
+            f"there is no service {unknown[0]}", remedy=f"The services are {', '.join(SERVICES)}."
+        )
+    return {name for service in services or SERVICES for name in SERVICES[service]}
+
+
+def with_new_certificates(config: ClusterConfig, state: State, names: Collection[str]) -> State:
+    keyless = [pair.cert for pair in state.authorities.values() if not pair.key]
+    for _, name, pair in state.leaves():
+        if name in names and any(pki.issued_by(pair.cert, authority) for authority in keyless):
+            raise RefusedError(
+                f"the certificate {name} comes from an outside authority",
+                code="outside_authority",
+                remedy=outside.SIGN,
+            )
+
+    def without(held: dict[str, pki.KeyPair]) -> dict[str, pki.KeyPair]:
+        return {name: pair for name, pair in held.items() if name not in names}
+
+    nodes = [record.but(certificates=without(record.certificates)) for record in state.nodes]
+    issuer = Issuer(config, state.but(certificates=without(state.certificates)))
+    nodes = issuer.for_nodes(nodes, [record.name for record in nodes])
+    return state.but(nodes=tuple(nodes), certificates=issuer.for_operator())
+
+
+def with_new_authorities(config: ClusterConfig, state: State) -> State:
+    """Both are trusted, and each new certificate also leads to the old one. So nodes may change in any order."""
+    now, lifetime = datetime.now(UTC), timedelta(days=config.pki.authority_days)
+    authorities, former, crossed = {}, {}, {}
+    for name, old in state.authorities.items():
+        if not _may_cross_sign(old):
+            raise RefusedError(
+                f"the {name} authority is an outside one, which kdeploy cannot replace",
+                code="outside_authority",
+                remedy="Have it renewed with the same key, then run `kdeploy up --custom-certs`.",
+            )
+        subject = f"kdeploy-{name}-ca-{secrets.token_hex(4)}"
+        authorities[name] = pki.new_authority(subject, config.pki.key_algorithm, lifetime)
+        if pki.expiry(old.cert) > now:
+            # A pod may have outlived more than one rotation.
+            earlier = pki.split(text) if (text := state.cross_certificates.get(name)) else []
+            chain = [pki.cross_signed(authorities[name], old), *(c for c in earlier if pki.expiry(c) > now)]
+            former[name], crossed[name] = old.cert, "".join(chain[:_GENERATIONS])
+    state = state.but(authorities=authorities, former_authorities=former, cross_certificates=crossed)
+    return with_new_certificates(config, state, certificates_of(()))
+
+
+def without_former_authorities(state: State) -> State:
+    """Pods read the cluster's authority once, so its cross-signed copy stays."""
+    crossed = {name: chain for name, chain in state.cross_certificates.items() if name == "cluster"}
+    return state.but(former_authorities={}, cross_certificates=crossed)
+
+
+def with_new_encryption_key(state: State) -> State:
+    return state.encrypting("adding", (*state.encryption_keys, next_state.new_encryption_key()))
+
+
+def _may_cross_sign(authority: pki.KeyPair) -> bool:
+    extensions = [extension.value for extension in pki.load_certificate(authority.cert).extensions]
+    limited = any(isinstance(e, x509.BasicConstraints) and e.path_length is not None for e in extensions)
+    return bool(authority.key) and pki.issued_by(authority.cert, authority.cert) and not limited

@@ -1,0 +1,162 @@
+"""`cert rotate` and `encrypt rotate-key`: each stage records new keys, then is an ordinary rolling change."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import replace
+
+from kdeploy.clients.kubernetes import ApiError
+from kdeploy.desired import issuing
+from kdeploy.engine.execution import StepLog
+from kdeploy.engine.host_observations import HostObservations, observe_recorded
+from kdeploy.engine.plan_input import plan_input
+from kdeploy.engine.session import RunOptions, Session, changing
+from kdeploy.features.converge.change import Change, change_for
+from kdeploy.features.rotation import new_keys
+from kdeploy.model.events import Notice
+from kdeploy.model.results import Result
+from kdeploy.plan.actions import SnapshotEtcd
+from kdeploy.plan.scope import Scope
+from kdeploy.state.model import ENCRYPTION, Intent, State
+from kdeploy.support.errors import InputError, KdeployError, RefusedError, some
+
+# A host may die midway, and a rotation cannot finish while it is a member.
+_RESCUES = ("remove-node", "etcd recover")
+_PUBLISHED = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication"
+
+
+def rotate_certificates(options: RunOptions, services: Collection[str]) -> Result:
+    names = new_keys.certificates_of(services)
+    with changing(options, "cert rotate") as session:
+        observations = _observe(session)
+        state, intent = observations.state, _intent(session, certificates=" ".join(sorted(names)))
+        issuing.check_authorities(state)
+        if state.intent != intent:
+            state = new_keys.with_new_certificates(session.config, state, names).but(intent=intent)
+        result, change = _roll(session, observations, state)
+        change.end_intent()
+        return result
+
+
+def rotate_authorities(options: RunOptions) -> Result:
+    with changing(options, "cert rotate --rotate-ca") as session, StepLog() as log:
+        observations, intent = _observe(session), _intent(session)
+        state = observations.state
+        if not (state.intent or state.former_authorities):
+            _require_up(observations, list(observations.absent))
+            state = new_keys.with_new_authorities(session.config, state)
+        if state.former_authorities:
+            session.control.emit(Notice("stage 1 of 2: new certificates, with both authorities trusted"))
+            log.add(_roll(session, observations, state.but(intent=intent))[0])
+            observations = _observe(session)
+            state = new_keys.without_former_authorities(observations.state)
+        session.control.emit(Notice("stage 2 of 2: only the new authorities are trusted"))
+        result, change = _roll(session, observations, state.but(intent=intent))
+        result = log.add(result)
+        session.control.obtain(
+            "the API to publish the new authorities", lambda: _publish(change), "component"
+        )
+        change.end_intent()
+        return result
+
+
+def rotate_encryption_key(options: RunOptions) -> Result:
+    settings = options.config.services.kube_api.secrets_encryption_config
+    if settings.custom_config or not settings.enabled:
+        raise InputError(
+            "its keys are in your `custom_config`" if settings.enabled else "Secrets are not encrypted",
+            code="no_encryption_key",
+            remedy=f"Edit `{ENCRYPTION}` and run `kdeploy up`.",
+        )
+    with changing(options, "encrypt rotate-key") as session:
+        observations = _observe(session)
+        state = observations.state
+        if not state.intent:
+            if state.encryption != "on":
+                raise _unsettled("a change of encryption")
+            state = new_keys.with_new_encryption_key(state).but(intent=_intent(session))
+        result, change = _roll(session, observations, state)
+        change.end_intent()
+        return result
+
+
+def _intent(session: Session, **details: str) -> Intent:
+    return Intent(command=session.command, details=details, allows=_RESCUES)
+
+
+def _observe(session: Session) -> HostObservations:
+    session.check_intent()
+    observations = observe_recorded(session)
+    if observations.state.upgrade or session.require_state().upgrade:
+        raise _unsettled("an upgrade")
+    if not observations.state.intent and (
+        observations.unlisted
+        or observations.membership.replaced
+        or not all(
+            record.joined or record.name in observations.absent for record in observations.membership.staying
+        )
+    ):
+        raise _unsettled("a change of nodes")
+    _require_up(
+        observations,
+        [r.name for r in observations.membership.staying if r.is_critical and r.name in observations.absent],
+    )
+    if not observations.state.intent:
+        _name_pending_edits(session, observations)
+    return observations
+
+
+def _name_pending_edits(session: Session, observations: HostObservations) -> None:
+    """A component restarts with its settings as they are now, so they go out with the new keys."""
+    pending: dict[tuple[str, str], list[str]] = defaultdict(list)
+    given = plan_input(session, observations)
+    # Without the API, as when certificates have expired, everything would look changed.
+    for step in Change.of(session, observations, given).plan.steps if given.observed.api else ():
+        if step.action and not (step.action.is_preparation or isinstance(step.action, SnapshotEtcd)):
+            pending[step.action.title, step.reason] += filter(None, [step.node])
+    for (title, reason), nodes in pending.items():
+        place = f" on {some(nodes)}" if nodes else ""
+        session.control.warn(f"this also makes a change that `up` had pending: {title}{place} ({reason})")
+
+
+def _unsettled(what: str) -> RefusedError:
+    return RefusedError(f"{what} has not finished", code="unfinished", remedy="Run `kdeploy up` first.")
+
+
+def _require_up(observations: HostObservations, absent: list[str]) -> None:
+    for name in absent:
+        raise RefusedError(
+            f"keys cannot be rotated while {name} is down: {observations.absent[name].message}",
+            code="host_down",
+            node=name,
+            remedy=f"Bring it back, or run `kdeploy remove-node {name}`.",
+        )
+
+
+def _roll(session: Session, observations: HostObservations, state: State) -> tuple[Result, Change]:
+    """Returns once every node that answers runs with `state`."""
+    records = {record.host_id: record for record in state.nodes}
+    staying = tuple(records[record.host_id] for record in observations.membership.staying)
+    observations = replace(
+        observations, state=state, membership=replace(observations.membership, staying=staying)
+    )
+    # Pods go on running while a kubelet takes its new certificate.
+    change = change_for(session, observations, Scope(may_drain=False))
+    result = change.apply()
+    if change.plan.held:
+        remedy = f"Run `kdeploy {session.command}` again."
+        raise result.failing(KdeployError(change.held_back, code="incomplete", remedy=remedy))
+    return result, change
+
+
+def _publish(change: Change) -> None:
+    """API servers only ever add to this list, and extension servers such as metrics-server trust all of it."""
+    state = change.given.state
+    data = {
+        "client-ca-file": state.trusted("cluster"),
+        "requestheader-client-ca-file": state.trusted("front-proxy"),
+    }
+    try:
+        change.observations.clients.api.patch(_PUBLISHED, {"data": data})
+    except ApiError as error:
+        if error.status != 404:
+            raise

@@ -1,0 +1,51 @@
+"""What only a takeover does."""
+
+from kdeploy.desired.model import Addon, Container, NodeSpec
+from kdeploy.plan.actions import Action, ApplyAddon
+from kdeploy.state.model import Takeover
+
+
+class SnapshotRkeEtcd(Action):
+    verb = "snapshot etcd"
+    image: str
+
+    @property
+    def images(self) -> tuple[str, ...]:
+        return (self.image,)
+
+
+class ConvertNode(Action):
+    """One step, so that a failure in any part of it puts the whole node back."""
+
+    verb = "convert"
+    spec: NodeSpec
+    peers: tuple[NodeSpec, ...]
+    """The other etcd and control-plane nodes, which must be healthy first."""
+    drain: bool
+
+    @property
+    def images(self) -> tuple[str, ...]:
+        return tuple(container.image for container in self.replacements)
+
+    @property
+    def replacements(self) -> tuple[Container, ...]:
+        return tuple(self.spec.containers.values())
+
+
+class CloseRkeAccess(Action):
+    verb = "close RKE's access"
+    kept: tuple[Addon, ...]
+
+
+class RemoveRke(Action):
+    verb = "remove RKE"
+    files_in_use: tuple[str, ...]
+
+
+class RecordTakeover(Action):
+    verb = "record takeover"
+    takeover: Takeover
+
+
+class ReplaceRkeAddon(ApplyAddon):
+    """RKE's objects become ours first, so that applying drops what our manifest lacks."""

@@ -1,0 +1,220 @@
+"""Converts one of RKE's nodes, and puts it back as RKE had it if that fails."""
+
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+
+from kdeploy.clients.docker_api import DockerNotFoundError
+from kdeploy.clients.host import Host
+from kdeploy.desired import layout
+from kdeploy.desired.model import Container, NodeSpec
+from kdeploy.desired.objects import placement
+from kdeploy.desired.setups import runtime
+from kdeploy.features.takeover.actions import ConvertNode
+from kdeploy.model import rke
+from kdeploy.model.observed import Json
+from kdeploy.observe import rollout
+from kdeploy.observe.api import renewed
+from kdeploy.state.model import State
+from kdeploy.steps import containers, drain, health, readiness
+from kdeploy.steps.context import Context
+from kdeploy.steps.control import StoppedError
+from kdeploy.support.errors import KdeployError, TransientError
+from kdeploy.support.templating import render
+
+# RKE's own grace. Its API server would otherwise wait a minute for watches that never end.
+_STOP_SECONDS = 5
+
+
+def convert_node(context: Context, node: str, action: ConvertNode) -> None:
+    host, ours = context.host(node), action.replacements
+    # Once it has begun, the cluster may be unable to answer until this node is whole again.
+    if not any(_has_begun(host, spec.name) for spec in ours):
+        for peer in action.peers:
+            _wait_serving(context, peer, (layout.ETCD, layout.API_SERVER))
+        _vacate(context, node, drained=action.drain)
+    try:
+        for spec in ours[:-1]:
+            _switch(context, node, spec)
+        _switch_runtime(context, node, ours[-1])
+    except KdeployError as error:
+        # A passing fault is retried, and the retry goes on from here.
+        if not isinstance(error, TransientError):
+            error.message += f"\n{_put_back(context, node, action.spec)}"
+        raise
+    context.control.obtain(
+        "the API to uncordon it", partial(drain.uncordon, context.api, node), "component", node
+    )
+    context.writer.update(partial(_with_converted, node=node))
+
+
+def _with_converted(state: State, node: str) -> State:
+    assert state.rke
+    return state.but(rke=state.rke.but(converted=tuple(sorted({*state.rke.converted, node}))))
+
+
+def _has_begun(host: Host, name: str) -> bool:
+    details = containers.inspect(host, rke.counterparts(name)[-1])
+    return not _is_rkes(details) or not details or details["HostConfig"]["RestartPolicy"]["Name"] == "no"
+
+
+def _is_rkes(details: Json | None) -> bool:
+    return details is not None and layout.SPEC_LABEL not in (details["Config"]["Labels"] or {})
+
+
+def _wait_serving(context: Context, spec: NodeSpec, names: tuple[str, ...]) -> None:
+    """These probes hold for RKE's containers as well as kdeploy's."""
+    node = spec.record.name
+
+    def check(name: str) -> str | None:
+        if name == layout.ETCD:
+            return None if context.clients.etcd(node).is_healthy() else "it has no quorum, or is down"
+        return context.clients.probe(node, spec.containers[name].probe)
+
+    for name in (name for name in names if name in spec.containers):
+        context.control.wait(f"{name} to be healthy", partial(check, name), "component", node, insist=True)
+
+
+def _vacate(context: Context, node: str, *, drained: bool) -> None:
+    """A pod without a controller would be lost, so it stays and starts again in place."""
+    control, api = context.control, context.api
+    pods = control.obtain("the API to list its pods", partial(drain.pods_on, api, node), "component", node)
+    staying = [pod for pod in pods if not (drained and _may_move(pod))]
+    images = sorted({c["image"] for pod in staying for c in placement.containers(pod["spec"])})
+    script = render("host/rke-images.sh.j2", ctr=runtime.CTR, images=images)
+    context.host(node).root.run(script, timeout=context.config.timeouts.pull * max(len(images), 1))
+    try:
+        control.obtain("the API to cordon it", partial(drain.cordon, api, node), "component", node)
+        if drained:
+            _wait_for_leaders(context)
+            remedy = "Make room for these pods, relax their budgets, or allow more time with --drain-timeout."
+            drain.wait_evicted(context, [node], seconds=context.drain.timeout, remedy=remedy, which=_may_move)
+    except (KdeployError, StoppedError):
+        drain.try_to_uncordon(context, node)
+        raise
+
+
+def _may_move(pod: Json) -> bool:
+    return drain.must_move(pod) and bool(pod["metadata"].get("ownerReferences"))
+
+
+def _wait_for_leaders(context: Context) -> None:
+    """The last node may have held the leases, and without their holders no evicted pod is replaced."""
+    first: dict[str, datetime | None] = {}
+
+    def check() -> str | None:
+        for name in (layout.CONTROLLER_MANAGER, layout.SCHEDULER):
+            lease = context.api.get(f"{readiness.LEADER_LEASES}/{name}")
+            if lease and first.setdefault(name, renewed(lease)) == renewed(lease):
+                return f"nobody has renewed {name}'s lease"
+        return None
+
+    context.control.wait("the controllers to have leaders", check, "component")
+
+
+def _switch(context: Context, node: str, spec: Container) -> None:
+    _set_aside(context.host(node), spec.name)
+    _launch(context, node, spec)
+
+
+def _set_aside(host: Host, name: str) -> None:
+    for old in rke.counterparts(name):
+        if _is_rkes(containers.inspect(host, old)):
+            containers.set_restart(host, old, "no")
+            containers.stop(host, old, containers.STOP_SECONDS if old == layout.ETCD else _STOP_SECONDS)
+            containers.rename(host, old, rke.aside(old), restart="no")
+
+
+def _launch(context: Context, node: str, spec: Container) -> None:
+    host = context.host(node)
+    details = containers.inspect(host, spec.name)
+    if not (
+        details
+        and containers.is_running(details)
+        and details["Config"]["Labels"][layout.SPEC_LABEL] == spec.digest
+    ):
+        containers.remove(host, spec.name)
+        containers.launch(context, node, spec)
+    health.wait_healthy(context, node, spec, insist=True)
+
+
+def _switch_runtime(context: Context, node: str, kubelet: Container) -> None:
+    host = context.host(node)
+    pods = context.control.obtain(
+        "the API to list its pods", partial(drain.pods_on, context.api, node), "component", node
+    )
+    daemons = [pod for pod in pods if _is_daemon(pod) and not rollout.pod_problem(pod)]
+    _set_aside(host, kubelet.name)
+    if not containers.inspect(host, kubelet.name):
+        _end_pods(context, node, ours=False)
+    _launch(context, node, kubelet)
+    health.wait_node_ready(context, node, insist=True)
+    _wait_for_pods(context, node, daemons)
+
+
+def _is_daemon(pod: Json) -> bool:
+    return any(owner["kind"] == "DaemonSet" for owner in pod["metadata"].get("ownerReferences", ()))
+
+
+def _end_pods(context: Context, node: str, *, ours: bool) -> None:
+    script = render("host/rke-end-pods.sh.j2", ours=ours, ctr=runtime.CTR, layout=layout, paths=context.paths)
+    context.host(node).root.run(script, timeout=context.config.timeouts.component)
+
+
+def _wait_for_pods(context: Context, node: str, pods: list[Json]) -> None:
+    """Ready by the word of the new kubelet. The network plugin's and the ingress's pods are among these."""
+    start = health.started_at(context, node, layout.KUBELET)
+    waiting = {pod["metadata"]["uid"] for pod in pods}
+    stuck: list[Json] = []
+
+    def check() -> str | None:
+        live = (pod for pod in drain.pods_on(context.api, node) if pod["metadata"]["uid"] in waiting)
+        stuck[:] = [pod for pod in live if rollout.pod_problem(pod) or not _started_since(pod, start)]
+        return (
+            (rollout.pod_problem(stuck[0]) or f"{drain.pod_name(stuck[0])} has not started")
+            if stuck
+            else None
+        )
+
+    try:
+        context.control.wait("its DaemonSets' pods to be ready again", check, "addons", node, insist=True)
+    except KdeployError as error:
+        error.message += "".join(
+            f"\n{line}" for pod in stuck[:1] for line in rollout.evidence(context.api, pod)
+        )
+        raise
+
+
+def _started_since(pod: Json, start: datetime | None) -> bool:
+    states = (status["state"].get("running") for status in pod["status"].get("containerStatuses", ()))
+    return start is not None and all(
+        state and datetime.fromisoformat(state["startedAt"]) >= start.replace(microsecond=0)
+        for state in states
+    )
+
+
+def _put_back(context: Context, node: str, whole: NodeSpec) -> str:
+    host = context.host(node)
+    try:
+        for spec in reversed(list(whole.containers.values())):
+            if not _is_rkes(containers.inspect(host, spec.name)):
+                containers.remove(host, spec.name)
+                if spec.name == layout.KUBELET:
+                    _end_pods(context, node, ours=True)
+            host.root.run(f"rm -rf {layout.directory(spec.name)}")
+            for old in rke.counterparts(spec.name):
+                _revive(host, old)
+        _wait_serving(context, whole, (layout.ETCD, layout.API_SERVER, layout.API_PROXY, layout.KUBELET))
+        health.wait_node_ready(context, node, insist=True)
+    except KdeployError as error:
+        return f"Putting RKE's containers back failed too: {error.message.splitlines()[0]}"
+    drain.try_to_uncordon(context, node)
+    return "The node is back as RKE had it."
+
+
+def _revive(host: Host, name: str) -> None:
+    if containers.inspect(host, rke.aside(name)):
+        containers.rename(host, rke.aside(name), name, restart="no")
+    with suppress(DockerNotFoundError):  # only some clusters have the snapshot container
+        containers.start(host, name)
+        containers.set_restart(host, name, "always")

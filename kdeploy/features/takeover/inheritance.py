@@ -1,0 +1,68 @@
+"""RKE's add-ons: watching them as they are, and handing them to the engine when they are to be replaced."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from kdeploy.clients.addons import records
+from kdeploy.clients.addons.records import LABEL
+from kdeploy.clients.kubernetes import FIELD_MANAGER, KubernetesClient, UnknownKindError
+from kdeploy.desired.objects import placement
+from kdeploy.desired.objects.parsing import parse
+from kdeploy.desired.objects.ref import Ref
+from kdeploy.model.observed import Json
+from kdeploy.model.rke import ADDONS
+
+_CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
+_RKE_MANAGERS = ("kubectl-client-side-apply", "kubectl", "before-first-apply")
+
+
+def mark_workloads(api: KubernetesClient, addon: str) -> None:
+    """With this label `up` and `status` look after them. It restarts no pod."""
+    for path, live in _live_objects(api, addon):
+        if live["kind"] in placement.WORKLOADS:
+            api.patch(path, {"metadata": {"labels": {LABEL: addon}}})
+
+
+def hand_over(api: KubernetesClient, addon: str) -> None:
+    """Makes RKE's objects and their fields ours, so that the next apply drops what our manifest lacks."""
+    record = records.read(api, addon)
+    for path, live in _live_objects(api, addon):
+        metadata = live["metadata"]
+        changes = {"labels": {LABEL: addon}, "resourceVersion": metadata["resourceVersion"]}
+        api.patch(
+            path, {"metadata": changes | {"managedFields": _as_ours(metadata.get("managedFields", []))}}
+        )
+        record[Ref.of(live, "namespace" in metadata)] = ""
+    records.write(api, addon, record)
+
+
+def forget(api: KubernetesClient, addon: str) -> None:
+    for name in ADDONS[addon][1]:
+        api.delete(f"{_CONFIG_MAPS}/{name}")
+
+
+def _live_objects(api: KubernetesClient, addon: str) -> Iterator[tuple[str, Json]]:
+    for name in ADDONS[addon][1]:
+        manifest = (api.get(f"{_CONFIG_MAPS}/{name}") or {}).get("data", {}).get(name, "")
+        for body in parse(manifest, f"the ConfigMap kube-system/{name}"):
+            with suppress(UnknownKindError):
+                if live := api.get(path := api.path_of(body)):
+                    yield path, live
+
+
+def _as_ours(entries: list[Json]) -> list[Json]:
+    def is_taken(entry: Json) -> bool:
+        is_ours = (entry["manager"], entry["operation"]) == (FIELD_MANAGER, "Apply")
+        return not entry.get("subresource") and (is_ours or entry["manager"] in _RKE_MANAGERS)
+
+    if not (taken := list(filter(is_taken, entries))):
+        return entries
+    fields: Json = {}
+    for entry in taken:
+        fields = _union(fields, entry["fieldsV1"])
+    ours = taken[-1] | {"manager": FIELD_MANAGER, "operation": "Apply", "fieldsV1": fields}
+    return [ours, *(entry for entry in entries if not is_taken(entry))]
+
+
+def _union(one: Json, other: Json) -> Json:
+    return one | {name: _union(one.get(name, {}), inner) for name, inner in other.items()}

@@ -1,0 +1,97 @@
+"""The steps before and after the nodes of RKE's cluster convert."""
+
+from functools import partial
+from shlex import join
+
+from kdeploy.clients.kubernetes import KubernetesClient
+from kdeploy.clients.snapshots import names, on_host
+from kdeploy.desired import layout
+from kdeploy.desired.components import etcd
+from kdeploy.features.takeover import inheritance
+from kdeploy.features.takeover.actions import (
+    CloseRkeAccess,
+    RecordTakeover,
+    RemoveRke,
+    ReplaceRkeAddon,
+    SnapshotRkeEtcd,
+)
+from kdeploy.model import rke
+from kdeploy.steps import objects
+from kdeploy.steps.context import Context
+from kdeploy.support.errors import InputError
+from kdeploy.support.templating import render
+
+_RUN = "docker run --rm --pull never --network host --userns host --user 0 --security-opt label=disable"
+_RBAC = "/apis/rbac.authorization.k8s.io/v1"
+_SYSTEM = "/api/v1/namespaces/kube-system"
+_NODE_BINDING = f"{_RBAC}/clusterrolebindings/system:node"
+_LEFT_OPEN = (
+    f"{_RBAC}/clusterrolebindings/job-deployer",
+    f"{_SYSTEM}/serviceaccounts/rke-job-deployer",
+    f"{_RBAC}/clusterrolebindings/proxy-role-binding-kubernetes-master",
+    f"{_RBAC}/clusterroles/proxy-clusterrole-kubeapiserver",
+    f"{_SYSTEM}/secrets/{rke.STATE_OBJECT}",
+    f"{_SYSTEM}/configmaps/{rke.STATE_OBJECT}",
+    # Copies of the user's manifests, with any Secrets in them.
+    *(f"{_SYSTEM}/configmaps/{name}" for name in rke.USER_ADDONS),
+)
+
+
+def snapshot_rke_etcd(context: Context, node: str, action: SnapshotRkeEtcd) -> None:
+    """RKE's container has no folder for a snapshot, so etcd's tools run in a container of their own."""
+    host, paths = context.host(node), context.paths
+    variables = {
+        "ENDPOINTS": etcd.client_url(context.clients.etcd_address(node)),
+        "CACERT": f"{rke.SSL_DIR}/kube-ca.pem",
+        "CERT": f"{rke.SSL_DIR}/kube-node.pem",
+        "KEY": f"{rke.SSL_DIR}/kube-node-key.pem",
+    }
+    options = [f"--env=ETCDCTL_{name}={value}" for name, value in variables.items()]
+    options += [f"--volume={paths.snapshots}:{etcd.SNAPSHOT_DIR}"]
+    options += [f"--volume={paths.under(rke.SSL_DIR)}:{rke.SSL_DIR}:ro", "--entrypoint=", action.image]
+    tools = f"{_RUN} {join(options)}"
+    host.root.run(join(["mkdir", "-p", "-m", "700", paths.snapshots]))
+    timeout = context.config.services.etcd.backup_config.timeout
+    on_host.take(host, paths, names.stamped("before-takeover"), context.writer.content, timeout, tools=tools)
+
+
+def replace_rke_addon(context: Context, node: str, action: ReplaceRkeAddon) -> None:
+    context.control.retry(lambda: inheritance.hand_over(context.api, action.addon.name))
+    objects.apply_addon(context, node, action)
+    context.control.retry(lambda: inheritance.forget(context.api, action.addon.name))
+
+
+def close_rke_access(context: Context, _: str, action: CloseRkeAccess) -> None:
+    context.control.obtain("the API to take the changes", partial(_close, context.api), "component")
+    for addon in action.kept:
+        try:
+            context.control.retry(partial(inheritance.mark_workloads, context.api, addon.name))
+        except InputError as error:
+            context.control.warn(f"{addon.name} goes on running, but is not watched: {error.message}")
+
+
+def remove_rke(context: Context, node: str, action: RemoveRke) -> None:
+    script = render(
+        "host/rke-remove.sh.j2", rke=rke, layout=layout, paths=context.paths, in_use=action.files_in_use
+    )
+    if spared := context.host(node).root.run(script).split():
+        message = f"kept in {rke.SSL_DIR}, as the cluster file names them: {', '.join(spared)}"
+        context.control.warn(message, node)
+
+
+def record_takeover(context: Context, _: str, action: RecordTakeover) -> None:
+    context.writer.update(lambda state: state.but(rke=action.takeover))
+
+
+def _close(api: KubernetesClient) -> None:
+    if binding := api.get(_NODE_BINDING):
+        subjects = [
+            s for s in binding.get("subjects") or () if (s["kind"], s["name"]) != ("Group", "system:nodes")
+        ]
+        api.patch(_NODE_BINDING, {"subjects": subjects})
+    for path in _LEFT_OPEN:
+        api.delete(path)
+    for name in {*rke.USER_ADDONS, *(name for _, maps in rke.ADDONS.values() for name in maps)}:
+        api.delete(
+            f"/apis/batch/v1/namespaces/kube-system/jobs/{name}-deploy-job?propagationPolicy=Background"
+        )

@@ -1,0 +1,103 @@
+"""What `plan` and `up` do about a cluster that RKE built."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kdeploy.config import ClusterConfig
+from kdeploy.desired.addons.builtin import settings_digest
+from kdeploy.engine.desired_cluster import desired_for
+from kdeploy.engine.host_observations import HostObservations
+from kdeploy.engine.session import Session
+from kdeploy.features.takeover import actions, comparison, conversion, planner, steps
+from kdeploy.features.takeover.blockers import Blocker, TakeoverBlockedError
+from kdeploy.features.takeover.planner import is_untouched
+from kdeploy.features.takeover.rke_host import read_rke_host
+from kdeploy.model.files import ClusterFiles
+from kdeploy.plan import planner as ordinary
+from kdeploy.plan.graph import Plan
+from kdeploy.plan.inputs import PlanInput
+from kdeploy.state.model import NodeRecord, State
+from kdeploy.steps.dispatch import Performers
+from kdeploy.support import parallel
+from kdeploy.support.errors import RefusedError
+
+PERFORMERS: Performers = {
+    actions.SnapshotRkeEtcd: steps.snapshot_rke_etcd,
+    actions.ConvertNode: conversion.convert_node,
+    actions.ReplaceRkeAddon: steps.replace_rke_addon,
+    actions.CloseRkeAccess: steps.close_rke_access,
+    actions.RemoveRke: steps.remove_rke,
+    actions.RecordTakeover: steps.record_takeover,
+}
+
+
+def plan(session: Session, observations: HostObservations, given: PlanInput) -> Plan:
+    state = given.state
+    if not (state.rke and state.is_converting):
+        return ordinary.plan(given.desired, given.observed, given.scope, planner.plan_closing)
+    closing = replace(observations, state=state.but(rke=state.rke.but(stage="closing", converted=())))
+    after = desired_for(session, closing, given.scope)
+    return planner.plan(
+        given, replace(after, state_change="every node has converted", addons=given.desired.addons)
+    )
+
+
+def require_import(files: ClusterFiles) -> None:
+    """RKE's state beside the cluster file means that its hosts are in use."""
+    if files.rke_state.exists() and not files.state.exists():
+        raise RefusedError(
+            f"{files.rke_state} says that RKE runs this cluster",
+            code="rke_cluster",
+            remedy="Run `kdeploy import-rke` to take it over. If that cluster is gone, move the file away.",
+        )
+
+
+def require_as_imported(session: Session, observations: HostObservations) -> None:
+    """RKE may have run, or the cluster file have been edited, since the import."""
+    recorded = {record.host_id: (record.roles, record.ip) for record in session.require_state().nodes}
+    later = "Put the cluster file back, and make that change after the takeover."
+    blockers = [
+        Blocker("it is new, or its roles or address have changed", later, record.name)
+        for record in observations.membership.staying
+        if recorded.get(record.host_id) != (record.roles, record.ip)
+    ]
+    blockers += [
+        Blocker("it still answers, and the cluster file no longer lists it", later, record.name)
+        for record in observations.membership.leaving
+        if record.name in observations.seen or record.name in observations.membership.blank
+    ]
+    if observations.state.upgrade:
+        blockers.append(Blocker("`kubernetes_version` has changed", later))
+
+    def compare(record: NodeRecord) -> list[Blocker]:
+        host = session.control.retry(
+            lambda: read_rke_host(observations.hosts[record.name], observations.seen[record.name])
+        )
+        return list(comparison.with_host(session.config, observations.state, record, host))
+
+    waiting = [
+        r
+        for r in observations.membership.staying
+        if r.name in observations.seen and is_untouched(observations.seen[r.name])
+    ]
+    if not blockers:
+        blockers = [b for found in parallel.each(compare, waiting, session.config.concurrency) for b in found]
+    if blockers:
+        raise TakeoverBlockedError("RKE's cluster", blockers)
+
+
+def warn_of_old_keys(session: Session, before: State) -> None:
+    """Once, at the end of the takeover."""
+    state = session.require_state()
+    is_over = before.rke and state.rke and before.rke.stage != state.rke.stage == "done"
+    if is_over and state.authorities["etcd"] == state.authorities["cluster"]:
+        session.control.warn(
+            "copies of RKE's certificates stay valid, and every node's certificate opens etcd, "
+            "until you run `kdeploy cert rotate --rotate-ca`"
+        )
+
+
+def unapplied_settings(config: ClusterConfig, state: State) -> Iterator[str]:
+    for block, digest in (state.rke.kept_addons if state.rke else {}).items():
+        if block not in config.replace_rke_addons and settings_digest(config, block) != digest:
+            yield f"changes to `{block}` are not applied to RKE's add-on; list it under `replace_rke_addons`"

@@ -1,0 +1,151 @@
+"""What hosts, etcd and the API reported: plain values, which `observe` fills in and `plan` reads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from kdeploy.catalogue import Version
+from kdeploy.state.model import Header
+from kdeploy.support.errors import KdeployError
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Identity:
+    cluster_id: str
+    host_id: str
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What the SSH user can learn about a host without Docker."""
+
+    ip: str
+    identity: Identity | None = None
+    machine: str = ""
+    """Equal for two connections only if they reach one running system."""
+    architecture: str = "x86_64"
+    mtu: int = 1500
+    links: Mapping[str, int] = field(default_factory=dict, hash=False)
+    """The MTU of each link that has an IPv4 address."""
+    cores: int = 1
+    cgroup_v2: bool = True
+    containerd: str = "/usr/bin/containerd"
+    containerd_major: int = 1
+    may_raise_limits: bool = True
+    open_files: int = 1048576
+    resolv_conf: str = "/etc/resolv.conf"
+    has_nameservers: bool = True
+    docker_proxy: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
+    """Docker's HTTP_PROXY, HTTPS_PROXY and NO_PROXY. Only root can read them."""
+    runtime_drop_ins: Mapping[str, Json | str] = field(default_factory=dict, repr=False, hash=False)
+    """What others have written for containerd, by path. Text says why a file cannot be read."""
+
+
+def links_in(text: str) -> dict[str, int]:
+    """Reads `eth0=1500 eth1=9000`."""
+    return {name: int(mtu) for name, _, mtu in (word.rpartition("=") for word in text.split())}
+
+
+@dataclass(frozen=True)
+class ContainerSeen:
+    running: bool
+    spec: str | None
+    """None for a container that kdeploy did not make."""
+    by_rke: bool = False
+    image: str = ""
+
+
+@dataclass(frozen=True)
+class HostSeen:
+    facts: Facts
+    host_key: str = ""
+    containers: Mapping[str, ContainerSeen] = field(default_factory=dict)
+    images: frozenset[str] = frozenset()
+    files: Mapping[str, str] = field(default_factory=dict)
+    """Path to fingerprint, for kdeploy's own files."""
+    setups: Mapping[str, str] = field(default_factory=dict)
+    """Name to the digest last applied; empty text where that is no longer in effect."""
+    has_etcd_data: bool = False
+    etcd_damage: str = ""
+    """What is wrong with that data, where something is."""
+    has_snapshots: bool = False
+    state_copy: Header | None = None
+    api_ready: bool = False
+    pod_images: frozenset[str] = frozenset()
+    """What the pod runtime has or is about to import. Read only where a bundle could add to it."""
+
+    def runs(self, container: str) -> bool:
+        return container in self.containers and self.containers[container].running
+
+
+@dataclass(frozen=True)
+class Member:
+    id: str
+    name: str
+    """Empty until the member has started."""
+    peer_url: str
+    learner: bool = False
+    healthy: bool = False
+
+    def belongs_to(self, node: str, ip: str) -> bool:
+        return self.name == member_name(node) if self.name else self.peer_url == peer_url(ip)
+
+
+FULL, CORRUPT = "NOSPACE", "CORRUPT"
+
+
+@dataclass(frozen=True)
+class Alarm:
+    """While etcd has one, all of its members refuse writes."""
+
+    member_id: str
+    kind: str
+
+
+def member_name(node: str) -> str:
+    return f"etcd-{node}"
+
+
+def peer_url(ip: str) -> str:
+    return f"https://{ip}:2380"
+
+
+def has_quorum(members: tuple[Member, ...] | list[Member]) -> bool:
+    voters = [member for member in members if not member.learner]
+    return sum(member.healthy for member in voters) > len(voters) // 2
+
+
+@dataclass(frozen=True)
+class ApiSeen:
+    nodes: Mapping[str, Json] = field(default_factory=dict)
+    live_nodes: frozenset[str] = frozenset()
+    """Nodes whose lease has not expired."""
+    addon_changes: Mapping[str, str] = field(default_factory=dict)
+    """For each add-on that differs from what is wanted, how."""
+    addon_deletions: Mapping[str, str] = field(default_factory=dict)
+    """For each add-on that would lose objects, which."""
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """Stands in for the facts of hosts that do not answer."""
+
+    cores: Mapping[str, int] = field(default_factory=dict)
+    pod_mtu: int | None = None
+    has_nameservers: bool = False
+
+
+@dataclass(frozen=True)
+class Observed:
+    hosts: Mapping[str, HostSeen]
+    """By node name; a host that could not be observed is left out."""
+    members: tuple[Member, ...] = ()
+    """Empty unless etcd answered with a quorum."""
+    api: ApiSeen | None = None
+    etcd_doubt: KdeployError | None = None
+    """Why etcd could not be asked. Without it, no `members` means no quorum."""
+    alarms: tuple[Alarm, ...] = ()
+    etcd_versions: tuple[Version, ...] = ()
+    """Of the members that answer."""

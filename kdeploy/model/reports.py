@@ -1,0 +1,128 @@
+"""What `status`, `verify`, `version` and `import-rke` return."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from pathlib import Path
+
+from kdeploy.model.results import StepReport
+
+HEALTHY = "healthy"
+
+
+@dataclass(frozen=True)
+class Finding:
+    message: str
+    nodes: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{' and '.join(self.nodes)}: {self.message}" if self.nodes else self.message
+
+
+@dataclass(frozen=True)
+class NodeStatus:
+    name: str
+    address: str
+    roles: tuple[str, ...]
+    reachable: bool
+    ready: bool | None
+    """None while the API does not answer."""
+    version: str | None
+    components: Mapping[str, str]
+    """For each container, `healthy` or what is wrong."""
+
+
+@dataclass(frozen=True)
+class EtcdStatus:
+    node: str
+    healthy: bool
+    leader: bool = False
+    version: str | None = None
+    size: int | None = None
+    """Of its database, in bytes."""
+
+
+@dataclass(frozen=True)
+class Dated:
+    """A certificate with its expiry, or a snapshot with the time that it was taken."""
+
+    name: str
+    node: str | None
+    time: datetime
+
+
+@dataclass(frozen=True)
+class ClusterStatus:
+    kubernetes_version: str
+    api: bool
+    nodes: tuple[NodeStatus, ...]
+    etcd: tuple[EtcdStatus, ...]
+    addons: Mapping[str, str]
+    """For each add-on that has pods, `healthy` or what is wrong."""
+    first_expiry: Dated
+    newest_snapshot: Dated | None
+    drift: tuple[StepReport, ...] | None
+    """What `up` would do; None if that cannot be planned."""
+    problems: tuple[Finding, ...]
+    warnings: tuple[Finding, ...]
+
+    @property
+    def healthy(self) -> bool:
+        return not self.problems
+
+
+class Outcome(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    outcome: Outcome
+    detail: str
+    """What was tried, or why it was not."""
+    problems: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True)
+class Verification:
+    checks: tuple[Check, ...]
+
+    @property
+    def problems(self) -> tuple[Finding, ...]:
+        return tuple(problem for check in self.checks for problem in check.problems)
+
+
+@dataclass(frozen=True)
+class Versions:
+    kdeploy: str
+    server: str | None = None
+    """None without a cluster."""
+    kubelets: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class RkeImport:
+    kubernetes_version: str
+    nodes: tuple[str, ...]
+    changes: tuple[str, ...]
+    """What the next `up` will do, in sentences."""
+    state: Path | None
+    """None after a dry run."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    name: str
+    kind: str
+    """`manual`, `recurring`, `before-change` or `rke`."""
+    created: datetime
+    size: int
+    """In bytes."""
+    places: tuple[str, ...]
+    """The nodes that have a copy, and `s3`."""
+    file: Path | None = None
+    """Where it was downloaded to."""

@@ -1,0 +1,1 @@
+"""Judges whether a host is fit to become a node."""

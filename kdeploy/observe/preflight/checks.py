@@ -1,0 +1,340 @@
+"""The checks that judge a host by what it reported."""
+
+import statistics
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from kdeploy.catalogue import Version, advised_containerd, version_in
+from kdeploy.config import ClusterConfig, Node
+from kdeploy.desired.setups.host import TUNNEL
+from kdeploy.model.findings import FOREIGN, Finding
+from kdeploy.model.observed import links_in
+from kdeploy.observe.preflight import firewall, ports
+from kdeploy.observe.preflight.fitness import DockerSeen, Fitness, version_of
+from kdeploy.support.errors import KdeployError
+
+_PREPARE = "Run `kdeploy prepare`."
+_GIB = 1 << 20  # in df's blocks
+_CONTROLLERS = ("cpu", "cpuset", "memory", "pids")
+_SKEW_WARNING, _SKEW_ERROR = 2, 30
+_BACKDATED = 3600
+_OLDEST_SUPPORTED_CONTAINERD = Version(1, 7, 0)
+_FIRST_TO_PIN_IMAGES = Version(1, 6, 22)
+# x86-64-v2, as /proc/cpuinfo names its parts.
+_SECOND_LEVEL = ("cx16", "lahf_lm", "popcnt", "pni", "ssse3", "sse4_1", "sse4_2")
+
+Verdict = tuple[Literal["error", "warning"], str, str]
+"""The level, the message and the remedy."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    config: ClusterConfig
+    version: Version
+    node: Node
+    host: Fitness
+    peers: Mapping[str, Fitness]
+    """Every host that was read, by node name."""
+    running: Version | None = None
+    """The version of a cluster that exists."""
+
+    @property
+    def addresses(self) -> dict[str, str]:
+        return {
+            node.name: (self.peers[node.name].ip if node.name in self.peers else "") or node.internal_address
+            for node in self.config.nodes
+        }
+
+    @property
+    def missing_modules(self) -> list[str]:
+        unused = () if ports.overlay(self.config) == "vxlan" else ("vxlan",)
+        return [name for name in self.host.words("missing_modules") if name not in unused]
+
+    @property
+    def lacks_proxy(self) -> bool:
+        proxy, docker = self.config.proxy, self.host.docker
+        return (
+            bool(proxy and (proxy.http or proxy.https))
+            and isinstance(docker, DockerSeen)
+            and not docker.has_proxy
+        )
+
+    @property
+    def refuses_its_swap(self) -> bool:
+        kubelet = self.config.services.kubelet
+        refuses = kubelet.extra_args.get("fail-swap-on", str(kubelet.fail_swap_on)).lower() == "true"
+        return refuses and bool(self.host.words("swap") or self.host.words("boot_swap"))
+
+
+def judge(subject: Subject) -> list[Finding]:
+    return [
+        Finding(name, subject.node.name, *verdict)
+        for name, check in _CHECKS.items()
+        for verdict in check(subject)
+    ]
+
+
+def _foreign(s: Subject) -> Iterator[Verdict]:
+    host = s.host
+    if host.is_ours:
+        return
+    # A listening port tells the host's own from one inside a container, such as kind's.
+    signs = [
+        f"a running {name}"
+        for name, port in (("kubelet", 10250), ("etcd", 2379), ("etcd", 2380))
+        if name in host.words("processes") and host.listener("tcp", port) is not None
+    ]
+    signs += [f"the service {unit}" for unit in host.words("units")]
+    if isinstance(host.docker, DockerSeen):
+        signs += [f"the container {name}" for name in host.docker.strangers]
+    if s.config.services.etcd.external_urls:
+        signs = [sign for sign in signs if "etcd" not in sign]
+    if signs:
+        yield (
+            "error",
+            f"it has {', '.join(dict.fromkeys(signs))}, which kdeploy did not install",
+            "Remove that installation with its own tool, or use another host. "
+            "If it is RKE's, `kdeploy import-rke` takes it over.",
+        )
+
+
+def _systemd(s: Subject) -> Iterator[Verdict]:
+    if not s.host.text("systemd"):
+        yield "error", "it was not booted with systemd", "Use a system that is."
+
+
+def _tools(s: Subject) -> Iterator[Verdict]:
+    if missing := s.host.words("missing_tools"):
+        yield "error", f"it lacks {', '.join(missing)}", _PREPARE
+    elif not s.host.text("device") or s.host.ip.startswith("127."):
+        yield (
+            "error",
+            f"{s.node.internal_address} is not one of its addresses ({s.host.text('addresses')})",
+            "Set `internal_address` to the one that the other nodes reach it at.",
+        )
+
+
+def _docker(s: Subject) -> Iterator[Verdict]:
+    docker = s.host.docker
+    if isinstance(docker, KdeployError):
+        yield "error", docker.message, docker.remedy or _PREPARE
+    elif docker.rootless:
+        yield "error", "its Docker is rootless", "Point `docker_socket` at a Docker that runs as root."
+    elif docker.remaps_users:
+        yield "error", "its Docker remaps user IDs", "Take `userns-remap` out of Docker's settings."
+
+
+def _docker_version(s: Subject) -> Iterator[Verdict]:
+    docker = s.host.docker
+    if isinstance(docker, DockerSeen) and (version_of(docker.version) or (0,)) < (20, 10):
+        yield "error", f"Docker {docker.version} is too old", "Install Docker 20.10 or newer."
+
+
+def _containerd_version(s: Subject) -> Iterator[Verdict]:
+    found, advised = version_in(s.host.text("containerd_version")), advised_containerd(s.version)
+    if not found:
+        if isinstance(s.host.docker, DockerSeen):
+            yield "error", "it has no containerd on the PATH", "Install the system's or Docker's packages."
+        return
+    if found < (1, 6, 0):
+        yield "error", f"containerd {found} is too old", "Install containerd 1.6 or newer."
+        return
+    faults = ["is out of support"] if found < _OLDEST_SUPPORTED_CONTAINERD else []
+    wanted = next((version for version in advised if version[:2] >= found[:2]), found)
+    if found < wanted:
+        faults.append(f"is older than the {wanted} that is advised for Kubernetes {s.version.series}")
+    if found < _FIRST_TO_PIN_IMAGES:
+        faults.append("lets the kubelet collect images that came from a bundle")
+    if faults:
+        least = next(version for version in advised if version >= max(wanted, _OLDEST_SUPPORTED_CONTAINERD))
+        yield (
+            "warning",
+            f"containerd {found} {' and '.join(faults)}",
+            f"Install containerd {least} or newer; Docker's own repository has it as containerd.io.",
+        )
+
+
+def _snap_docker(s: Subject) -> Iterator[Verdict]:
+    if s.host.text("snap_docker"):
+        yield (
+            "error",
+            "its Docker is a snap, which cannot reach the host's files",
+            "Run `snap remove docker` there, which deletes its containers, and then `kdeploy prepare`.",
+        )
+
+
+def _cgroups(s: Subject) -> Iterator[Verdict]:
+    if missing := [name for name in _CONTROLLERS if name not in s.host.words("controllers")]:
+        options = " ".join(f"cgroup_enable={name}" for name in missing)
+        yield "error", f"it lacks the cgroup controllers {', '.join(missing)}", f"Boot it with `{options}`."
+    if s.version.minor >= 35 and s.host.text("cgroup") != "cgroup2fs":
+        yield (
+            # kdeploy lets the kubelet start all the same, so a cluster that has come this far may go on.
+            "warning" if s.running and s.running.minor >= 35 else "error",
+            f"it uses cgroup v1, and Kubernetes {s.version.series} expects v2",
+            "Boot it with `systemd.unified_cgroup_hierarchy=1`.",
+        )
+
+
+def _processor(s: Subject) -> Iterator[Verdict]:
+    flags, plugin = s.host.words("cpu_flags"), s.config.network.plugin
+    if plugin not in ("canal", "calico") or s.host.text("architecture") != "x86_64" or not flags:
+        return
+    if missing := [flag for flag in _SECOND_LEVEL if flag not in flags]:
+        yield (
+            "error",
+            f"Calico needs x86-64-v2, and its processor, {s.host.text('cpu_model')}, lacks {', '.join(missing)}",
+            "Give the virtual machine the processor type `host` or `x86-64-v2`, or use `network.plugin: flannel`.",
+        )
+
+
+def _interface(s: Subject) -> Iterator[Verdict]:
+    network, links = s.config.network, links_in(s.host.text("addressed_links"))
+    if network.interface and network.interface not in (*links, *s.host.words("addresses")):
+        problem = "has no IPv4 address" if network.interface in s.host.words("links") else "does not exist"
+        yield (
+            "error",
+            f"the link {network.interface}, which `{network.plugin}_iface` names, {problem}",
+            f"Name one that every node has (here: {', '.join(links)}), or drop the option to use each node's address.",
+        )
+
+
+def _modules(s: Subject) -> Iterator[Verdict]:
+    if missing := s.missing_modules:
+        yield (
+            "error",
+            f"its kernel has no module {', '.join(missing)}",
+            "Install the running kernel's modules, or reboot it if the kernel has been upgraded.",
+        )
+
+
+def _swap(s: Subject) -> Iterator[Verdict]:
+    if s.refuses_its_swap:
+        when = "is on" if s.host.words("swap") else "comes back at the next boot"
+        yield "error", f"swap {when}, and `fail_swap_on` is set", _PREPARE
+
+
+def _disk(s: Subject) -> Iterator[Verdict]:
+    for row in dict.fromkeys(s.host.text("disks").split(";")):
+        free, _, mount = row.strip().partition(" ")
+        if free.isdecimal() and int(free) < 5 * _GIB:
+            yield (
+                "error" if int(free) < 2 * _GIB else "warning",
+                f"{mount} has {int(free) / _GIB:.1f} GiB free",
+                "Leave at least 5 GiB for images, logs and etcd.",
+            )
+
+
+def _clock(s: Subject) -> Iterator[Verdict]:
+    # Where the hosts are evenly split, those nearer to the operator's clock are taken to be right.
+    middles = [sum(host.clock) / 2 for host in s.peers.values()]
+    agreed = min(statistics.median_low(middles), statistics.median_high(middles), key=abs)
+    least, most = s.host.clock
+    skew = max(least - agreed, agreed - most)
+    remedy = "Set its clock, and keep it set: `timedatectl set-ntp true`."
+    if skew > _SKEW_WARNING:
+        side = "ahead of" if least > agreed else "behind"
+        message = f"its clock is {skew:.0f} s {side} the others"
+        yield "error" if skew > _SKEW_ERROR else "warning", message, remedy
+    elif most < -_BACKDATED:
+        message = f"its clock is {-most:.0f} s behind this machine's, so it would reject new certificates"
+        yield "error", message, "Set whichever clock is wrong."
+
+
+def _ports_free(s: Subject) -> Iterator[Verdict]:
+    if s.host.is_ours:
+        return
+    ingress, network = ports.ingress_ports(s.config, s.node), s.config.network
+    tunnel = {"static": TUNNEL, "calico": "vxlan.calico"}.get(network.plugin, network.flannel_tunnel)
+    for port in (*ports.ports_of(s.config, s.node), *ingress):
+        if port.protocol == "udp" and tunnel in s.host.words("links"):
+            continue  # the network takes its own old device over
+        if (program := s.host.listener(port.protocol, port.number)) is not None:
+            yield (
+                "warning" if port in ingress else "error",
+                f"port {port} is in use" + (f" by {program}" if program else ""),
+                f"Stop what listens there; `ss -lnp sport = :{port.number}` names it.",
+            )
+
+
+def _resolv_conf(s: Subject) -> Iterator[Verdict]:
+    servers, path = s.host.words("nameservers"), s.host.text("resolv_conf")
+    dns = s.config.dns
+    if (
+        dns.provider == "none"
+        or dns.upstreamnameservers
+        or "resolv-conf" in s.config.services.kubelet.extra_args
+    ):
+        return
+    remedy = "Set `dns.upstreamnameservers`, or point the kubelet's `resolv-conf` at a file of real servers."
+    if looping := [server for server in servers if server.startswith("127.") or server == "::1"]:
+        yield "error", f"{path} names {looping[0]}, so the cluster's DNS would ask itself", remedy
+    elif not servers:
+        yield "warning", f"{path} names no server, so pods will resolve only the cluster's names", remedy
+
+
+def _leftovers(s: Subject) -> Iterator[Verdict]:
+    found = [] if s.host.is_ours else s.host.words("leftovers")
+    if s.config.services.etcd.external_urls:
+        found = [path for path in found if not path.endswith("/member")]
+    if s.config.network.plugin == "none":
+        found = [path for path in found if not path.startswith("/etc/cni/")]
+    # The runtime takes the first network that it finds, so another plugin's file breaks every pod.
+    own = "kdeploy" if s.config.network.plugin == "static" else s.config.network.plugin
+    if found:
+        yield (
+            "error" if any(path.startswith("/etc/cni/") and own not in path for path in found) else "warning",
+            f"an earlier installation left {', '.join(found)}",
+            "Move these away and reboot the host, unless that cluster is still wanted.",
+        )
+
+
+def _selinux(s: Subject) -> Iterator[Verdict]:
+    if s.host.text("selinux") == "1":
+        yield (
+            "warning",
+            "SELinux is enforcing; kdeploy labels no files and has not been run under it",
+            "If components are denied access, run `setenforce 0` and set SELINUX=permissive.",
+        )
+
+
+def _firewall(s: Subject) -> Iterator[Verdict]:
+    if kind := s.host.text("firewall"):
+        commands = "".join(f"\n    {line}" for line in firewall.opening(kind, s.config, s.node, s.addresses))
+        remedy = f"`kdeploy prepare --firewall` opens what is needed:{commands}"
+        if s.host.firewall_rules and (
+            port := firewall.closed_to_pods(s.host.firewall_rules, s.config, s.node)
+        ):
+            yield "error", f"{kind} is on, and keeps pods from port {port}", remedy
+        else:
+            yield "warning", f"{kind} is on", remedy
+
+
+def _proxy(s: Subject) -> Iterator[Verdict]:
+    if s.lacks_proxy:
+        yield "warning", "`proxy` is set, but Docker, which pulls kdeploy's images, has none", _PREPARE
+
+
+_CHECKS = {
+    FOREIGN: _foreign,
+    "systemd": _systemd,
+    "tools": _tools,
+    "docker": _docker,
+    "docker-version": _docker_version,
+    "containerd-version": _containerd_version,
+    "snap-docker": _snap_docker,
+    "cgroups": _cgroups,
+    "processor": _processor,
+    "modules": _modules,
+    "interface": _interface,
+    "swap": _swap,
+    "disk": _disk,
+    "clock": _clock,
+    "ports-free": _ports_free,
+    "resolv-conf": _resolv_conf,
+    "leftovers": _leftovers,
+    "selinux": _selinux,
+    "firewall": _firewall,
+    "proxy": _proxy,
+}

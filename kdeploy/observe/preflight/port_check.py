@@ -1,0 +1,128 @@
+"""The `ports-open` check: each real peer tries the ports that it will need."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from kdeploy.clients.host import Host
+from kdeploy.config import ClusterConfig, Role
+from kdeploy.desired.model import Port
+from kdeploy.model.findings import Finding
+from kdeploy.observe.preflight import ports, reach
+from kdeploy.observe.preflight.fitness import Fitness
+from kdeploy.observe.preflight.ports import Flow
+from kdeploy.support import parallel
+from kdeploy.support.errors import KdeployError, some
+
+_CHECK = "ports-open"
+_FIRST_UNPRIVILEGED = 1024
+_REMEDY = "Open it in the host's firewall and in any between the hosts."
+
+
+class PortCheck:
+    def __init__(
+        self, config: ClusterConfig, hosts: Mapping[str, Host], fitness: Mapping[str, Fitness]
+    ) -> None:
+        self._config, self._hosts, self._fitness = config, hosts, fitness
+        self._listeners: dict[str, reach.Listeners] = {}
+
+    def run(self, flows: Sequence[Flow], subjects: Collection[str]) -> list[Finding]:
+        usable = {name for name, host in self._fitness.items() if host.text("device")}
+        flows = [flow for flow in flows if flow.source in usable and flow.target in usable]
+        served = [flow for flow in flows if self._is_served(flow)]
+        vacant = [flow for flow in flows if self._can_stand_in(flow)]
+        try:
+            findings = self._listen(vacant)
+            tried = served + [flow for flow in vacant if flow.target in self._listeners]
+            return [*findings, *self._try(tried, usable & set(subjects)), *self._hear(tried)]
+        finally:
+            parallel.each(reach.Listeners.close, self._listeners.values(), self._config.concurrency)
+
+    def _is_served(self, flow: Flow) -> bool:
+        host, port = self._fitness[flow.target], flow.port
+        return host.is_ours and port.protocol == "tcp" and host.serves(port.number)
+
+    def _can_stand_in(self, flow: Flow) -> bool:
+        """Never on a node, where a component that is restarting needs its port."""
+        host, port = self._fitness[flow.target], flow.port
+        is_free = host.listener(port.protocol, port.number) is None
+        return not host.is_ours and is_free and port.number >= _FIRST_UNPRIVILEGED
+
+    def _listen(self, flows: Sequence[Flow]) -> list[Finding]:
+        wanted: dict[str, set[Port]] = defaultdict(set)
+        for flow in flows:
+            wanted[flow.target].add(flow.port)
+        lifetime = 60 + len(self._fitness)
+
+        def start(name: str) -> None:
+            ip = self._fitness[name].ip
+            self._listeners[name] = reach.Listeners(self._hosts[name], ip, wanted[name], lifetime)
+
+        outcomes = parallel.attempt_each(start, wanted, self._config.concurrency)
+        return [
+            _untried(name, outcome.message) for name, outcome in zip(wanted, outcomes, strict=True) if outcome
+        ]
+
+    def _try(self, flows: Sequence[Flow], subjects: Collection[str]) -> Iterator[Finding]:
+        external = ports.external_etcd(self._config)
+        callers = {n.name for n in self._config.nodes if Role.CONTROLPLANE in n.roles and n.name in subjects}
+        by_source: dict[str, list[Flow]] = defaultdict(list, {name: [] for name in callers if external})
+        for flow in flows:
+            by_source[flow.source].append(flow)
+
+        def try_from(name: str) -> dict[tuple[str, int], str]:
+            connections = [self._place(flow) for flow in by_source[name] if flow.port.protocol == "tcp"]
+            datagrams = [(*self._place(f), _token(f)) for f in by_source[name] if f.port.protocol == "udp"]
+            return reach.probe(self._hosts[name], connections + external * (name in callers), datagrams)
+
+        blocked: dict[tuple[str, Port, str], list[str]] = defaultdict(list)
+        outcomes = parallel.attempt_each(try_from, by_source, self._config.concurrency)
+        for source, outcome in zip(by_source, outcomes, strict=True):
+            if isinstance(outcome, KdeployError):
+                yield _untried(source, outcome.message)
+                continue
+            connections = [flow for flow in by_source[source] if flow.port.protocol == "tcp"]
+            if connections and not outcome:
+                yield _untried(source, "it has no bash")
+                continue
+            for flow in connections:
+                if (result := outcome.get(self._place(flow), "no result")) != reach.OPEN:
+                    blocked[flow.target, flow.port, result].append(source)
+            down = [place for place in external if outcome.get(place, reach.OPEN) != reach.OPEN]
+            for address, number in down:
+                yield Finding(
+                    _CHECK,
+                    source,
+                    "error" if len(down) == len(external) else "warning",
+                    f"it cannot reach the external etcd at {address}:{number}: {outcome[address, number]}",
+                    "Check `services.etcd.external_urls`, that etcd runs there, and the firewalls between.",
+                )
+        for (target, port, result), sources in blocked.items():
+            message = f"port {port} cannot be reached from {some(sorted(sources))}: {result}"
+            yield Finding(_CHECK, target, "error", message, _REMEDY)
+
+    def _hear(self, flows: Sequence[Flow]) -> Iterator[Finding]:
+        sent: dict[str, dict[str, Flow]] = defaultdict(dict)
+        for flow in flows:
+            if flow.port.protocol == "udp":
+                sent[flow.target][_token(flow)] = flow
+        outcomes = parallel.attempt_each(
+            lambda name: self._listeners[name].unheard(sent[name]), sent, self._config.concurrency
+        )
+        for name, outcome in zip(sent, outcomes, strict=True):
+            if isinstance(outcome, KdeployError):
+                yield _untried(name, outcome.message)
+            elif silent := [sent[name][token] for token in sorted(outcome)]:
+                sources = some(sorted(flow.source for flow in silent))
+                message = f"nothing from {sources} arrived on port {silent[0].port}, so it may be blocked"
+                yield Finding(_CHECK, name, "warning", message, _REMEDY)
+
+    def _place(self, flow: Flow) -> tuple[str, int]:
+        return self._fitness[flow.target].ip, flow.port.number
+
+
+def _token(flow: Flow) -> str:
+    return f"<kdeploy from {flow.source}>"
+
+
+def _untried(node: str, cause: str) -> Finding:
+    return Finding(_CHECK, node, "warning", f"some ports were not tried: {cause}", "Check them by hand.")

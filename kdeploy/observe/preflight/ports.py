@@ -1,0 +1,74 @@
+"""The ports that nodes listen on, and who must reach them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from kdeploy.config import ClusterConfig, Node, Role
+from kdeploy.desired import layout
+from kdeploy.desired.addons.builtin import BUILTIN
+from kdeploy.desired.components.registry import components_of
+from kdeploy.desired.model import Port
+
+_EVERYONE = frozenset(Role)
+_NEIGHBOURS = 2
+
+
+@dataclass(frozen=True)
+class Flow:
+    source: str
+    target: str
+    port: Port
+
+
+def ports_of(config: ClusterConfig, node: Node) -> list[Port]:
+    ports = [port for component in components_of(config, node.roles) for port in component.ports(config)]
+    ports += [port for addon in BUILTIN if addon.is_wanted(config) for port in addon.ports]
+    return [*ports, *_pod_network(config)]
+
+
+def ingress_ports(config: ClusterConfig, node: Node) -> list[Port]:
+    ingress = config.ingress
+    if ingress.provider == "none" or ingress.network_mode == "none" or Role.WORKER not in node.roles:
+        return []
+    return [Port(number, "ingress") for number in (ingress.http_port, ingress.https_port)]
+
+
+def overlay(config: ClusterConfig) -> str | None:
+    """How pod traffic is wrapped between hosts: a flannel back end's name, or None."""
+    network = config.network
+    if network.uses_flannel:
+        return None if network.flannel_backend == "host-gw" else network.flannel_backend
+    if network.plugin == "calico":
+        return network.calico_backend
+    return "vxlan" if network.plugin == "static" and network.static_backend == "vxlan" else None
+
+
+def flows(config: ClusterConfig, nodes: Sequence[Node]) -> Iterator[Flow]:
+    """A mesh is sampled: each node hears from the next ones in the list, so the count grows with the nodes."""
+    critical = [node for node in nodes if node.roles - {Role.WORKER}]
+    for index, target in enumerate(nodes):
+        for port in ports_of(config, target):
+            if port.mesh:
+                sources = [nodes[(index + step) % len(nodes)] for step in range(1, _NEIGHBOURS + 1)]
+            else:
+                candidates = nodes if Role.WORKER in port.callers else critical
+                sources = [node for node in candidates if node.roles & port.callers]
+            for name in dict.fromkeys(source.name for source in sources if source is not target):
+                yield Flow(name, target.name, port)
+
+
+def external_etcd(config: ClusterConfig) -> list[tuple[str, int]]:
+    urls = map(urlsplit, config.services.etcd.external_urls)
+    return [(url.hostname or "", url.port or layout.ETCD_PORT) for url in urls]
+
+
+def _pod_network(config: ClusterConfig) -> list[Port]:
+    network, kind = config.network, overlay(config)
+    if network.plugin == "calico" and kind == "ipip":
+        return [Port(179, "Calico's BGP", _EVERYONE, mesh=True)]
+    if not (default := {"vxlan": 8472, "wireguard": 51820, "udp": 8285}.get(kind or "")):
+        return []
+    own = {"static": network.static_vxlan_port, "calico": 4789}
+    number = own.get(network.plugin) or int(network.flannel_option("port") or default)
+    return [Port(number, "pod traffic", _EVERYONE, "udp", mesh=True)]

@@ -1,0 +1,67 @@
+"""Finds out which ports one host can reach on another."""
+
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+
+from kdeploy.clients.host import Host
+from kdeploy.clients.ssh import StreamTimeoutError
+from kdeploy.desired.layout import HOST_PATH
+from kdeploy.desired.model import Port
+from kdeploy.support.errors import KdeployError
+from kdeploy.support.templating import render
+
+OPEN = "open"
+# Outlasts two lost SYNs.
+_PATIENCE = 4
+_DATAGRAM_PATIENCE = 1.5
+
+
+class Listeners:
+    """Stand-ins for the components. They end with their SSH channel, or else after `lifetime` seconds."""
+
+    def __init__(self, host: Host, ip: str, ports: Collection[Port], lifetime: int) -> None:
+        numbers = {kind: sorted({p.number for p in ports if p.protocol == kind}) for kind in ("tcp", "udp")}
+        script = render("host/listen.sh.j2", path=HOST_PATH, ip=ip, lifetime=lifetime, **numbers)
+        self._stream = host.ssh.start(script)
+        self._output = ""
+        try:
+            self._stream.settimeout(host.timeout)
+            while self._output.count("Listening on") < sum(map(len, numbers.values())):
+                if (fault := re.search(r"(?im)^.*(failed|not found).*$", self._output)) or not self._read():
+                    raise KdeployError(fault[0] if fault else "the listener ended", node=host.name)
+        except BaseException:
+            self.close()
+            raise
+
+    def unheard(self, tokens: Collection[str]) -> set[str]:
+        """Those of `tokens` that no datagram has brought."""
+        self._stream.settimeout(_DATAGRAM_PATIENCE)
+        with suppress(StreamTimeoutError):
+            while any(token not in self._output for token in tokens) and self._read():
+                pass
+        return {token for token in tokens if token not in self._output}
+
+    def close(self) -> None:
+        """Returns once the ports are free again."""
+        with self._stream, suppress(KdeployError):
+            self._stream.shutdown_write()
+            self._stream.exit_status(_PATIENCE)
+
+    def _read(self) -> bool:
+        data = self._stream.recv(65536)
+        self._output += data.decode(errors="replace")
+        return bool(data)
+
+
+def probe(
+    host: Host, connections: Sequence[tuple[str, int]], datagrams: Sequence[tuple[str, int, str]]
+) -> dict[tuple[str, int], str]:
+    """OPEN, or what went wrong, for each connection. Empty if the host has no bash to try with."""
+    script = render(
+        "host/probe.sh.j2", path=HOST_PATH, patience=_PATIENCE, connections=connections, datagrams=datagrams
+    )
+    timeout = host.timeout + _PATIENCE * (len(connections) // 128 + 1)
+    output = host.ssh.run("sh", stdin=script.encode(), timeout=timeout).stdout.decode(errors="replace")
+    rows = re.findall(r"(?m)^(\S+) (\d+) (.*)$", output)
+    return {(address, int(port)): outcome.lower() for address, port, outcome in rows}

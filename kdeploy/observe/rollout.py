@@ -1,0 +1,299 @@
+"""Tells when a workload has rolled out, and when waiting for it is pointless."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from urllib.parse import quote
+
+from kdeploy import catalogue
+from kdeploy.clients.addons.records import LABEL
+from kdeploy.clients.kubernetes import KubernetesClient
+from kdeploy.desired.objects import placement
+from kdeploy.model.observed import Json
+from kdeploy.support import parallel
+from kdeploy.support.errors import KdeployError
+
+# Over a minute of back-off, in which a pod may be waiting for another.
+CRASHES = 4
+# The kubelet has tried three times by then.
+PULL_PATIENCE = 45.0
+SCHEDULING_PATIENCE = 10.0
+_LOOK_EVERY = 1.0
+_SHORT_LIFE = 30
+# The kubelet sends this as the log, with status 200, for a container that it has just cleared away.
+_LOG_IS_GONE = ("unable to retrieve container logs", "failed to try resolving symlinks")
+_PULL_FAILED = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_RATE_LIMITED = re.compile(r"toomanyrequests|too many requests", re.I)
+_REFUSED = re.compile(r"not found|unauthorized|forbidden|denied|no basic auth|x509|invalid reference", re.I)
+
+
+def live_workloads(api: KubernetesClient, kinds: tuple[str, ...] = placement.WORKLOADS) -> list[Json]:
+    """Those of every add-on."""
+
+    def read(kind: str) -> list[Json]:
+        items = api.items(f"/apis/apps/v1/{kind.lower()}s?labelSelector={LABEL}")
+        return [item | {"apiVersion": "apps/v1", "kind": kind} for item in items]
+
+    return [workload for found in parallel.each(read, kinds) for workload in found]
+
+
+def addon_of(workload: Json) -> str:
+    return str(workload["metadata"].get("labels", {}).get(LABEL, workload["metadata"]["name"]))
+
+
+def label(workload: Json) -> str:
+    return f"{workload['kind']} {workload['metadata']['namespace']}/{workload['metadata']['name']}"
+
+
+def usable_nodes(nodes: list[Json]) -> int:
+    """How many take ordinary pods. The control plane lifts its own taints as a node becomes Ready."""
+
+    def repels(taint: Json) -> bool:
+        return bool(
+            taint["effect"] != "PreferNoSchedule" and not taint["key"].startswith("node.kubernetes.io/")
+        )
+
+    specs = [node["spec"] for node in nodes]
+    return sum(
+        not spec.get("unschedulable") and not any(map(repels, spec.get("taints", ()))) for spec in specs
+    )
+
+
+def obstacle(plugin: str, nodes: list[Json], whole: bool) -> str | None:
+    """Why add-ons cannot be expected to run. `whole` is false while a node is unreachable."""
+    if plugin == "none" and not all(map(_is_ready, nodes)):
+        return "the network plugin is `none`"
+    if not whole:
+        return "a node is unreachable"
+    return None if usable_nodes(nodes) else "every node is tainted or cordoned"
+
+
+def not_rolled_out(live: Json, usable: int) -> str | None:
+    spec, status = live["spec"], live.get("status", {})
+    if live["kind"] == "DaemonSet":
+        wanted = total = status.get("desiredNumberScheduled", 0)
+        available, updated = status.get("numberAvailable", 0), status.get("updatedNumberScheduled", 0)
+    else:
+        wanted, total = spec["replicas"], status.get("replicas", 0)
+        available, updated = status.get("availableReplicas", 0), status.get("updatedReplicas", 0)
+    strategy = spec.get("updateStrategy", {})
+    if (
+        spec.get("paused")
+        or strategy.get("type") == "OnDelete"
+        or strategy.get("rollingUpdate", {}).get("partition")
+    ):
+        updated = total = wanted  # its owner decides when old pods go
+    spread = placement.pod_spec(live).get("topologySpreadConstraints", ())
+    if available and any(rule.get("minDomains", 0) > usable for rule in spread):
+        return None  # the other replicas wait for a node that is cordoned or tainted
+    if status.get("observedGeneration", 0) < live["metadata"]["generation"]:
+        return f"{label(live)} has not been taken up by its controller"
+    if available < wanted:
+        return f"{label(live)} has {available} of {wanted} pods available"
+    if updated < wanted or total > wanted:
+        return f"{label(live)} still has old pods"
+    return None
+
+
+def unsteady(api: KubernetesClient, workload: Json, node: str | None = None) -> str | None:
+    """A container that crashes is ready between its crashes, so one reading of a workload proves nothing."""
+    for pod in (pod for pod in pods_of(api, workload, node) if pod["status"].get("phase") == "Running"):
+        probed = {
+            container["name"] for container in pod["spec"]["containers"] if "readinessProbe" in container
+        }
+        for status in pod["status"].get("containerStatuses", ()):
+            if not (running := status["state"].get("running")):
+                return f"{_place(pod)}: {status['name']} is not running"
+            age = (api.server_time - datetime.fromisoformat(running["startedAt"])).total_seconds()
+            if (status["restartCount"] or status["name"] not in probed) and age < _must_last(status):
+                return f"{_place(pod)}: {status['name']} has only just {'re' * bool(status['restartCount'])}started"
+    return None
+
+
+def _must_last(status: Json) -> float:
+    """After a short life, a container has to outlast it."""
+    last = status.get("lastState", {}).get("terminated", {})
+    times = [datetime.fromisoformat(last[key]) for key in ("startedAt", "finishedAt") if last.get(key)]
+    lasted = (times[-1] - times[0]).total_seconds() if times else 0
+    return placement.STEADY_SECONDS + (lasted if 0 < lasted < _SHORT_LIFE else 0)
+
+
+def pods_of(api: KubernetesClient, workload: Json, node: str | None = None) -> list[Json]:
+    selector = workload["spec"]["selector"]
+    terms = [f"{key}={value}" for key, value in selector.get("matchLabels", {}).items()]
+    forms = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
+    for rule in selector.get("matchExpressions", ()):
+        terms.append(forms[rule["operator"]].format(rule["key"], ",".join(rule.get("values", ()))))
+    query = f"labelSelector={quote(','.join(terms))}" + (
+        f"&fieldSelector=spec.nodeName={node}" if node else ""
+    )
+    pods = api.items(f"/api/v1/namespaces/{workload['metadata']['namespace']}/pods?{query}")
+    return [pod for pod in pods if not pod["metadata"].get("deletionTimestamp")]
+
+
+def pod_path(pod: Json) -> str:
+    return f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}"
+
+
+def pod_problem(pod: Json) -> str | None:
+    conditions = {condition["type"]: condition for condition in pod["status"].get("conditions", ())}
+    if conditions.get("Ready", {}).get("status") == "True":
+        return None
+    causes = [status["state"].get("waiting", {}) for status in _statuses(pod)]
+    causes = [cause for cause in causes if cause.get("reason") not in (None, "PodInitializing")]
+    causes += [condition for condition in conditions.values() if condition["status"] != "True"]
+    cause = causes[0] if causes else pod["status"]
+    text = f"{cause.get('reason', pod['status'].get('phase'))}: {cause.get('message', '')}".rstrip(": ")
+    return f"{_place(pod)}: {text}"
+
+
+def explain(api: KubernetesClient, workload: Json, node: str | None = None) -> str:
+    """Lines on a workload that is not ready: its first bad pod's events and log, or why it has no pods."""
+    lines: list[str] = []
+    with suppress(KdeployError):
+        pods = pods_of(api, workload, node)
+        if bad := [pod for pod in pods if pod_problem(pod)] or [pod for pod in pods if _suspects(pod)]:
+            lines += filter(None, map(pod_problem, bad[:5]))
+            lines += evidence(api, bad[0])
+        else:
+            conditions = workload.get("status", {}).get("conditions", ())
+            lines += [entry["message"] for entry in conditions if entry["type"] == "ReplicaFailure"]
+            lines += events(api, workload)
+    return "".join(f"\n{line}" for line in lines)
+
+
+def evidence(api: KubernetesClient, pod: Json) -> list[str]:
+    lines: list[str] = []
+    with suppress(KdeployError):
+        lines += events(api, pod)
+        for status in _suspects(pod):
+            if log := _last_words(api, pod, status):
+                lines += [f"The end of {status['name']}'s log:", *(f"  {x[:400]}" for x in log.splitlines())]
+    return lines
+
+
+class PodWatch:
+    """Raises once a workload's pod cannot pull its image, or keeps crashing."""
+
+    def __init__(self, api: KubernetesClient, node: str | None = None) -> None:
+        self._api, self._node = api, node
+        self._last_look = self._looks = 0.0
+        self._restarts: dict[tuple[str, str], int] = {}
+        self._pull_failing_since: dict[str, float] = {}
+        self._repelled_since: dict[str, float] = {}
+        self._problem: str | None = None
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() - self._last_look >= _LOOK_EVERY
+
+    def look(self, workload: Json) -> str | None:
+        """What holds up one of its pods."""
+        if self.is_due:
+            pods = pods_of(self._api, workload, self._node)
+            for pod in pods:
+                self._judge(pod, workload)
+                self._reschedule(pod)
+            self._problem = next(filter(None, map(pod_problem, pods)), None)
+            self._last_look, self._looks = time.monotonic(), self._looks + 1
+        return self._problem
+
+    def _judge(self, pod: Json, workload: Json) -> None:
+        uid = pod["metadata"]["uid"]
+        images = {container["name"]: container["image"] for container in placement.containers(pod["spec"])}
+        current = {container["image"] for container in placement.containers(placement.pod_spec(workload))}
+        for status in _statuses(pod):
+            waiting, image = status["state"].get("waiting", {}), images.get(status["name"])
+            restarts = status["restartCount"]
+            if restarts - self._restarts.setdefault((uid, status["name"]), restarts) >= CRASHES:
+                remedy = "Correct what its log names, then run the command again."
+                raise self._failure(
+                    pod, workload, f"keeps crashing in {status['name']}", "crash_loop", remedy
+                )
+            if waiting.get("reason") not in _PULL_FAILED:
+                continue
+            if not self._looks and pod["status"]["phase"] == "Pending":
+                # The cause may have been fixed since, and the kubelet backs off for up to five minutes.
+                self._api.delete(pod_path(pod))
+                return
+            since = self._pull_failing_since.setdefault(uid, time.monotonic())
+            message = waiting.get("message", waiting["reason"])
+            if _RATE_LIMITED.search(message):
+                continue  # the kubelet goes on trying, for as long as the wait lasts
+            if image in current and (_REFUSED.search(message) or time.monotonic() - since > PULL_PATIENCE):
+                remedy = (
+                    "Check that the node reaches the registry and that the image is there; see "
+                    "`private_registries`, `registry_mirrors` and `system_images`. Then run the command again."
+                )
+                raise self._failure(pod, workload, f"cannot pull {image}: {message}", "image_pull", remedy)
+
+    def _reschedule(self, pod: Json) -> None:
+        """A scheduler may not notice for five minutes that the pod which repelled this one has gone."""
+        if pod["spec"].get("nodeName") or "existing pods anti-affinity" not in (pod_problem(pod) or ""):
+            return
+        since = self._repelled_since.setdefault(pod["metadata"]["uid"], time.monotonic())
+        if time.monotonic() - since > SCHEDULING_PATIENCE:
+            self._api.delete(pod_path(pod))
+
+    def _failure(self, pod: Json, workload: Json, what: str, code: str, remedy: str) -> KdeployError:
+        lines = [f"{addon_of(workload)}: pod {pod['metadata']['name']} {what}", *evidence(self._api, pod)]
+        return KdeployError("\n".join(lines), code=code, node=pod["spec"].get("nodeName"), remedy=remedy)
+
+
+class NetworkWatch:
+    """Looks after the network plugin's pod on a node that is not Ready yet."""
+
+    def __init__(self, api: KubernetesClient, plugin: str, node: str) -> None:
+        self._api, self._plugin, self._node = api, plugin, node
+        self._pods = PodWatch(api, node)
+        self._daemons: Json | None = None
+
+    def look(self) -> str | None:
+        if catalogue.network(self._plugin) and self._pods.is_due:
+            found = live_workloads(self._api, ("DaemonSet",))
+            self._daemons = next((daemons for daemons in found if addon_of(daemons) == self._plugin), None)
+        return self._pods.look(self._daemons) if self._daemons else None
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except KdeployError as error:
+            if error.code == "timeout" and self._daemons:
+                error.message += explain(self._api, self._daemons, self._node)
+            raise
+
+
+def _is_ready(node: Json) -> bool:
+    conditions = node.get("status", {}).get("conditions", ())
+    return any((entry["type"], entry["status"]) == ("Ready", "True") for entry in conditions)
+
+
+def _statuses(pod: Json) -> list[Json]:
+    return [*pod["status"].get("initContainerStatuses", ()), *pod["status"].get("containerStatuses", ())]
+
+
+def _suspects(pod: Json) -> list[Json]:
+    return [status for status in _statuses(pod) if status["restartCount"] or not status["ready"]]
+
+
+def _last_words(api: KubernetesClient, pod: Json, status: Json) -> str | None:
+    path = f"{pod_path(pod)}/log?container={status['name']}&tailLines=15"
+    # A container that runs again has not yet said why it ended.
+    paths = (f"{path}&previous=true", path)[:: 1 if "running" in status["state"] else -1]
+    return next((log for log in map(api.text, paths) if log and not log.startswith(_LOG_IS_GONE)), None)
+
+
+def _place(pod: Json) -> str:
+    return f"pod {pod['metadata']['name']} on {pod['spec'].get('nodeName', 'no node')}"
+
+
+def events(api: KubernetesClient, subject: Json) -> list[str]:
+    metadata = subject["metadata"]
+    found = api.items(
+        f"/api/v1/namespaces/{metadata['namespace']}/events?fieldSelector=involvedObject.uid={metadata['uid']}"
+    )
+    lines = [f"  {event.get('reason')}: {event.get('message', '')[:400]}" for event in found[-8:]]
+    return [f"Events of {metadata['name']}:", *lines] if lines else []

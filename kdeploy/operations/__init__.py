@@ -1,1 +1,0 @@
-"""Each command from start to end: lock, observe, plan, run."""

@@ -1,0 +1,80 @@
+"""Plans how images reach the hosts: from a bundle where it has them, and otherwise from their registries."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from kdeploy.desired import layout
+from kdeploy.model.bundle import Bundle, architecture_of, runtime_name
+from kdeploy.model.observed import HostSeen
+from kdeploy.plan import actions
+from kdeploy.plan.graph import Graph, Step
+from kdeploy.plan.inputs import PlanInput
+
+
+def plan_images(graph: Graph, given: PlanInput, pulled: Step) -> None:
+    """Call it last: it supplies what the other steps need, before the milestone `pulled`."""
+    hosts, bundle = given.observed.hosts, given.desired.bundle
+    needed: dict[str, list[str]] = defaultdict(list)
+    for step in graph.steps:
+        if step.node and step.action and step.action.images:
+            needed[step.node] += step.action.images
+    for node, references in needed.items():
+        loaded = load(graph, node, hosts[node], references, bundle) if bundle else None
+        pulled.after(
+            loaded, pull(graph, node, hosts[node], (r for r in references if r not in (bundle or ())), loaded)
+        )
+    if bundle and not given.scope.membership_only:
+        paths = layout.DataPaths(given.state.fixed["prefix_path"])
+        for node, spec in given.specs.items():
+            through_docker = spec.setups[layout.POD_IMAGES].images
+            pulled.after(load_for_pods(graph, node, hosts[node], through_docker, bundle, paths))
+
+
+def pull(
+    graph: Graph, node: str, host: HostSeen, references: Iterable[str], after: Step | None = None
+) -> Step | None:
+    missing = _missing(host, references)
+    return graph.add(node, actions.PullImages(missing), _short_names(missing), after) if missing else None
+
+
+def load(
+    graph: Graph,
+    node: str,
+    host: HostSeen,
+    references: Iterable[str],
+    bundle: Bundle,
+    *,
+    isolated: bool = False,
+) -> Step | None:
+    if not (missing := [reference for reference in _missing(host, references) if reference in bundle]):
+        return None
+    action = actions.LoadImages(bundle.for_docker(missing, architecture_of(host.facts.architecture)))
+    return graph.add(node, action, _short_names(missing), isolated=isolated)
+
+
+def load_for_pods(
+    graph: Graph,
+    node: str,
+    host: HostSeen,
+    through_docker: Collection[str],
+    bundle: Bundle,
+    paths: layout.DataPaths,
+    *,
+    isolated: bool = False,
+) -> Step | None:
+    missing = tuple(
+        r for r in bundle.pod_images if r not in through_docker and runtime_name(r) not in host.pod_images
+    )
+    if not missing:
+        return None
+    archive = bundle.for_containerd(missing, architecture_of(host.facts.architecture))
+    action = actions.LoadPodImages(archive, missing, paths, import_now=bool(host.setups.get(layout.RUNTIME)))
+    return graph.add(node, action, _short_names(missing), isolated=isolated)
+
+
+def _missing(host: HostSeen, references: Iterable[str]) -> tuple[str, ...]:
+    return tuple(reference for reference in dict.fromkeys(references) if reference not in host.images)
+
+
+def _short_names(references: Iterable[str]) -> str:
+    return ", ".join(reference.partition("@")[0].rpartition("/")[2] for reference in references)

@@ -1,0 +1,73 @@
+"""Everything that a planner is given."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from kdeploy.config import Role
+from kdeploy.desired.model import Addon, NodeSpec, Setup
+from kdeploy.model.bundle import Bundle
+from kdeploy.model.observed import Observed
+from kdeploy.plan import versions
+from kdeploy.plan.membership import Membership
+from kdeploy.plan.scope import EVERYTHING, Scope
+from kdeploy.state.model import NodeRecord, State
+
+
+@dataclass(frozen=True)
+class Desired:
+    membership: Membership
+    specs: Mapping[str, NodeSpec]
+    """For each staying node that answers."""
+    state: State
+    """The state to record before anything changes."""
+    state_change: str | None = None
+    """Why it must be saved, if it must."""
+    addons: tuple[Addon, ...] = ()
+    interim_routes: Mapping[str, Setup] = field(default_factory=dict)
+    """Host settings that connect leaving and joining nodes while pods move from one to the other."""
+    external_etcd: bool = False
+    worker_batch: int = 1
+    drain_for_restarts: bool = False
+    encryption_stages: tuple[tuple[State, Mapping[str, NodeSpec]], ...] = ()
+    """The stages that remain after the recorded one, each with what the control-plane nodes then run."""
+    bundle: Bundle | None = None
+    """Where images come from instead of their registries."""
+
+
+@dataclass(frozen=True)
+class PlanInput:
+    desired: Desired
+    observed: Observed
+    asked: Scope = EVERYTHING
+
+    @cached_property
+    def scope(self) -> Scope:
+        """What was asked for, less what has to wait for hosts that are down."""
+        critical = (record.name for record in self.membership.staying if record.is_critical)
+        return replace(self.asked, down=tuple(name for name in critical if name not in self.observed.hosts))
+
+    @property
+    def membership(self) -> Membership:
+        return self.desired.membership
+
+    @property
+    def specs(self) -> Mapping[str, NodeSpec]:
+        return self.desired.specs
+
+    @property
+    def state(self) -> State:
+        return self.desired.state
+
+    @property
+    def upgrading(self) -> bool:
+        """This run brings the API servers to a new version."""
+        return versions.awaits_api_servers(self.state) and not self.scope.membership_only
+
+    def staying(self, role: Role) -> list[NodeRecord]:
+        return [record for record in self.membership.staying if role in record.roles]
+
+    @cached_property
+    def founders_must_agree(self) -> bool:
+        """This run founds an etcd cluster of several members."""
+        return not self.state.etcd_cluster_id and len(self.staying(Role.ETCD)) > 1

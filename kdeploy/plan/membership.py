@@ -1,0 +1,157 @@
+"""Matches cluster.yml's entries to the state's nodes, by what their hosts say they are."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from kdeploy.config import Node
+from kdeploy.model.observed import HostSeen
+from kdeploy.state.model import NodeRecord, State
+from kdeploy.support.errors import InputError, KdeployError, RefusedError
+
+Sighting = HostSeen | KdeployError
+
+
+@dataclass(frozen=True)
+class Listing:
+    """An entry of cluster.yml, and the node that it turned out to be."""
+
+    entry: Node
+    sighting: Sighting
+    record: NodeRecord | None
+
+    @property
+    def name(self) -> str:
+        return self.record.name if self.record else self.entry.name
+
+
+@dataclass(frozen=True)
+class Membership:
+    staying: tuple[NodeRecord, ...]
+    leaving: tuple[NodeRecord, ...] = ()
+    replaced: tuple[NodeRecord, ...] = ()
+    """Nodes that are gone, and whose name a new host takes."""
+    blank: frozenset[str] = frozenset()
+    """Leaving nodes whose address answers with no trace of them, so there is nothing to clean."""
+
+
+def recorded(entry: Node, records: Sequence[NodeRecord]) -> NodeRecord | None:
+    """The node that an entry stands for, as far as one can tell without asking its host."""
+    # Newest first: while a node is being replaced, two records share a name.
+    newest, name, place = records[::-1], entry.name, (entry.address, entry.port)
+    by_name = (record for record in newest if record.name == name)
+    by_login = (record for record in newest if (record.login.address, record.login.port) == place)
+    return next(by_name, None) or next(by_login, None)
+
+
+def match(entries: Sequence[Node], sightings: Sequence[Sighting], state: State | None) -> list[Listing]:
+    _reject_twins(entries, sightings)
+    records = state.nodes if state else ()
+    by_id = {record.host_id: record for record in records}
+    pairs = list(zip(entries, sightings, strict=True))
+    identified = [
+        _identify(entry, seen, state, by_id) if isinstance(seen, HostSeen) else None for entry, seen in pairs
+    ]
+    taken = {record.host_id for record in identified if record}
+    unclaimed = [record for record in records if record.host_id not in taken]
+    listings = []
+    for (entry, sighting), record in zip(pairs, identified, strict=True):
+        if not record and (record := _presume(entry, sighting, unclaimed, state)):
+            unclaimed.remove(record)
+        listings.append(Listing(entry, sighting, record))
+    _reject_shared_names(listings)
+    return listings
+
+
+def _identify(
+    entry: Node, seen: HostSeen, state: State | None, by_id: Mapping[str, NodeRecord]
+) -> NodeRecord | None:
+    identity = seen.facts.identity
+    if not identity:
+        return None
+    if not state:
+        raise RefusedError(
+            "this host is part of a cluster, but there is no state file",
+            code="state_missing",
+            node=entry.name,
+            remedy="Run `kdeploy state recover` to fetch the copy from the control-plane hosts.",
+        )
+    if identity.cluster_id != state.cluster_id:
+        raise RefusedError(
+            f"this host belongs to another cluster ({identity.cluster_id})",
+            code="foreign_host",
+            node=entry.name,
+            remedy="Check its address. To move it, first run `kdeploy remove-node` or `remove` for that cluster.",
+        )
+    if identity.host_id in state.retired_hosts:
+        return None
+    if not (record := by_id.get(identity.host_id)):
+        raise RefusedError(
+            "this host was added by a run that the state file does not know of",
+            code="state_stale",
+            node=entry.name,
+            remedy="Get the newer state file, or run `kdeploy state recover`.",
+        )
+    if entry.name not in (record.name, entry.address.lower()):
+        raise RefusedError(
+            f"this host is the live node {record.name}, and Kubernetes cannot rename a node",
+            code="rename",
+            node=entry.name,
+            remedy=f"Put the name back, or run `kdeploy remove-node {record.name}` and add it again.",
+        )
+    # At a new address, or before the state was recovered, the connection could not know which key to expect.
+    if not entry.host_key and seen.host_key not in (record.host_key, state.trusted_host_keys.get(entry.name)):
+        raise RefusedError(
+            f"this host says that it is {record.name}, but has another host key",
+            code="host_key_changed",
+            node=entry.name,
+            remedy=f"If the key was changed on purpose, run `kdeploy trust {entry.name}`.",
+        )
+    return record
+
+
+def _presume(
+    entry: Node, sighting: Sighting, unclaimed: Sequence[NodeRecord], state: State | None
+) -> NodeRecord | None:
+    record = recorded(entry, unclaimed)
+    if not isinstance(sighting, HostSeen):
+        return record or next((other for other in unclaimed if other.ip == entry.internal_address), None)
+    if not record or not state or sighting.facts.identity or record.host_id in state.retired_hosts:
+        return None
+    # It was imported, or a run ended between recording this host and writing its identity on it.
+    same_place = (record.name, record.login.address) == (entry.name, entry.address)
+    return record if same_place and (state.is_converting or not record.joined) else None
+
+
+def _reject_twins(entries: Sequence[Node], sightings: Sequence[Sighting]) -> None:
+    first: dict[str, str] = {}
+    for entry, seen in zip(entries, sightings, strict=True):
+        if not isinstance(seen, HostSeen):
+            continue
+        marks = {
+            seen.facts.machine: ("are the same machine", "Remove one of the two entries."),
+            seen.facts.ip: (
+                f"have the same internal address, {seen.facts.ip}",
+                "Give each its own `internal_address`.",
+            ),
+        }
+        if seen.facts.identity:
+            marks[seen.facts.identity.host_id] = (
+                "are copies of one disk",
+                "Reinstall the copy, or leave it out.",
+            )
+        for mark, (problem, remedy) in marks.items():
+            if mark and first.setdefault(mark, entry.name) != entry.name:
+                message = f"{first[mark]} and {entry.name} {problem}"
+                raise InputError(message, code="duplicate_host", node=entry.name, remedy=remedy)
+
+
+def _reject_shared_names(listings: Sequence[Listing]) -> None:
+    first: dict[str, Listing] = {}
+    for listing in listings:
+        if (other := first.setdefault(listing.name, listing)) is not listing:
+            raise InputError(
+                f"the hosts at {other.entry.address} and {listing.entry.address} would both have this name",
+                code="duplicate_host",
+                node=listing.name,
+                remedy="A node keeps its name when its address changes. Give the new host a `hostname_override`.",
+            )

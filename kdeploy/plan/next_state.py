@@ -1,0 +1,149 @@
+"""Works out the state that a run will record: its nodes, keys and certificates."""
+
+import base64
+import ipaddress
+import secrets
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from pathlib import Path
+
+from kdeploy import catalogue
+from kdeploy.config import ClusterConfig, Node
+from kdeploy.desired import certificates, issuing, layout
+from kdeploy.model.observed import HostSeen
+from kdeploy.pki import certificates as pki
+from kdeploy.pki.outside import CertDir
+from kdeploy.plan import guards, versions
+from kdeploy.plan.membership import Listing, Membership
+from kdeploy.state.model import EncryptionKey, Login, NodeRecord, State
+from kdeploy.support.errors import InputError
+
+
+def with_settings(config: ClusterConfig, state: State | None) -> State:
+    """A new cluster's state, or the old one checked against what cluster.yml now says."""
+    fixed = guards.fixed_settings(config)
+    if not state:
+        algorithm, lifetime = config.pki.key_algorithm, timedelta(days=config.pki.authority_days)
+        version = versions.wanted(config.kubernetes_version, catalogue.default_version())
+        return State(
+            cluster_id=secrets.token_hex(8),
+            kubernetes_version=str(version),
+            etcd_series=versions.first_etcd_series(config, version),
+            fixed=fixed,
+            authorities={
+                name: pki.new_authority(f"kdeploy-{name}-ca", algorithm, lifetime)
+                for name in certificates.AUTHORITIES
+            },
+            service_account_key=pki.new_key(algorithm),
+            encryption_keys=(new_encryption_key(),),
+        )
+    guards.check_fixed(state.fixed, fixed)
+    # With etcd formed, an API server may have stored data, though no kubelet has started.
+    if state.etcd_cluster_id or any(record.joined for record in state.nodes):
+        return versions.moved(state, config.kubernetes_version)
+    wanted = versions.wanted(config.kubernetes_version, catalogue.resolve(state.kubernetes_version))
+    return state.but(kubernetes_version=str(wanted), etcd_series=versions.first_etcd_series(config, wanted))
+
+
+def new_encryption_key() -> EncryptionKey:
+    return EncryptionKey(
+        name=f"key-{secrets.token_hex(4)}", secret=base64.b64encode(secrets.token_bytes(32)).decode()
+    )
+
+
+def with_nodes(
+    config: ClusterConfig, state: State, listings: Sequence[Listing], supplied: CertDir | None = None
+) -> tuple[State, Membership]:
+    free_ranges = _free_pod_ranges(config, state)
+    staying = [record for listing in listings if (record := _record(listing, state, free_ranges, supplied))]
+    kept_ids, names = {record.host_id for record in staying}, {record.name for record in staying}
+    unlisted = [record for record in state.nodes if record.host_id not in kept_ids]
+    replaced = [record for record in unlisted if record.name in names]
+    leaving = [record for record in unlisted if record.name not in names]
+    if any(not listing.record and not isinstance(listing.sighting, HostSeen) for listing in listings):
+        # The entry that does not answer may be one of these under a mistyped address, or its successor.
+        staying += [
+            record for record in leaving if record.joined and record.host_id not in state.retired_hosts
+        ]
+        leaving = [record for record in leaving if record not in staying]
+    staying.sort(key=lambda record: record.name)
+
+    answering = {listing.name for listing in listings if isinstance(listing.sighting, HostSeen)}
+    issuer = issuing.Issuer(config, state, supplied)
+    staying = issuer.for_nodes(staying, answering)
+    met = [listing.entry for listing in listings if listing.name in answering]
+    met_names, met_addresses = {entry.name for entry in met}, {entry.address for entry in met}
+    state = state.but(
+        nodes=(*replaced, *leaving, *staying),
+        certificates=issuer.for_operator(),
+        trusted_host_keys={
+            name: key for name, key in state.trusted_host_keys.items() if name not in met_names
+        },
+        leftovers=tuple(
+            leftover for leftover in state.leftovers if leftover.login.address not in met_addresses
+        ),
+    )
+    return state, Membership(tuple(staying), tuple(leaving), tuple(replaced))
+
+
+def _record(
+    listing: Listing, state: State, free_ranges: Iterator[str | None], supplied: CertDir | None
+) -> NodeRecord | None:
+    entry, seen, old = listing.entry, listing.sighting, listing.record
+    if not isinstance(seen, HostSeen):
+        return old
+    login = login_of(entry)
+    # A colleague's own user name and key path are no change to the cluster.
+    personal = ("user", "key_path", "certificate_path")
+    if old and login.but(**{key: getattr(old.login, key) for key in personal}) == old.login:
+        login = old.login
+    return NodeRecord(
+        name=listing.name,
+        host_id=old.host_id if old else issuing.new_host_id(state, listing.name, supplied),
+        login=login,
+        ip=seen.facts.ip,
+        roles=entry.roles,
+        pod_cidr=old.pod_cidr if old else next(free_ranges),
+        host_key=seen.host_key,
+        host_key_trusted=entry.name in state.trusted_host_keys or bool(old and old.host_key_trusted),
+        joined=bool(old and (old.joined or layout.KUBELET in seen.containers)),
+        certificates=old.certificates if old else {},
+    )
+
+
+def _free_pod_ranges(config: ClusterConfig, state: State) -> Iterator[str | None]:
+    while config.network.plugin != "static":
+        yield None
+    service = config.services.kube_controller
+    whole, size = (
+        ipaddress.ip_network(service.cluster_cidr),
+        service.extra_args.get("node-cidr-mask-size", "24"),
+    )
+    used = [ipaddress.ip_network(record.pod_cidr) for record in state.nodes if record.pod_cidr]
+    if size.isdecimal() and whole.prefixlen <= int(size) <= 29:
+        yield from (
+            str(part) for part in whole.subnets(new_prefix=int(size)) if not any(map(part.overlaps, used))
+        )
+    raise InputError(
+        f"the pod range {whole} has no free /{size} for another node",
+        code="pod_range_full",
+        remedy="Remove a node first, or give a new cluster a larger `services.kube-controller.cluster_cidr`.",
+    )
+
+
+def login_of(entry: Node) -> Login:
+    return Login(
+        address=entry.address,
+        port=entry.port,
+        user=entry.user,
+        key_path=_portable(entry.ssh_key_path),
+        certificate_path=_portable(entry.ssh_cert_path),
+        docker_socket=entry.docker_socket,
+        sudo=entry.sudo,
+    )
+
+
+def _portable(path: Path | None) -> str | None:
+    if path and path.is_relative_to(Path.home()):
+        return f"~/{path.relative_to(Path.home()).as_posix()}"
+    return str(path) if path else None

@@ -1,1 +1,0 @@
-"""Images outside any host: read from registries, kept in a bundle, and packed for an image store."""

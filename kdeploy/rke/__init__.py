@@ -1,1 +1,0 @@
-"""What RKE1 leaves behind, and whether it can be taken over."""

@@ -1,1 +1,0 @@
-"""Runs a graph of steps: concurrency, deadlines, retries and events."""

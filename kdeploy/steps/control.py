@@ -1,0 +1,135 @@
+"""What a running step waits, retries and stops with."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from kdeploy.config import ClusterConfig
+from kdeploy.model.events import Event, Listener, Notice, Waiting
+from kdeploy.support import remedies
+from kdeploy.support.errors import KdeployError, RateLimitedError, TransientError
+from kdeploy.support.retry import retry
+
+Value = TypeVar("Value")
+Check = Callable[[], str | None]
+"""Says why a condition does not hold yet, or returns None once it does."""
+
+TRIES = 4
+_REPORT_EVERY = 10.0
+_STUCK_AFTER = 30.0
+
+
+class StoppedError(Exception):
+    """The run is ending, so this step gave up."""
+
+
+class StuckError(KdeployError):
+    """A wait ran out with no sign of progress."""
+
+    default_code = "timeout"
+
+
+class Control:
+    def __init__(self, config: ClusterConfig, listener: Listener) -> None:
+        self._timeouts = config.timeouts
+        self._listener = listener
+        self._emitting = threading.Lock()
+        self.stopping = threading.Event()
+        """A step failed: start nothing new, but finish what would be unsafe to leave half done."""
+        self.aborted = threading.Event()
+        """Interrupted, or the lock was lost: stop at once, and leave the rest to the next run."""
+        self.abort_cause: KdeployError | None = None
+        self.check_lease: Callable[[], None] = lambda: None
+        """While the hosts are locked, it aborts the run once that lock has lapsed."""
+
+    def emit(self, event: Event) -> None:
+        with self._emitting:
+            self._listener(event)
+
+    def warn(self, message: str, node: str | None = None) -> None:
+        self.emit(Notice(message, node, warning=True))
+
+    def abort(self, cause: KdeployError | None = None) -> None:
+        self.abort_cause = self.abort_cause or cause
+        self.aborted.set()
+        self.stopping.set()
+
+    def require_hold(self) -> None:
+        """Comes before each request to a host and each write of the state, so that no step outlives the lock."""
+        self.check_lease()
+        if self.aborted.is_set():
+            raise StoppedError
+
+    def retry(self, work: Callable[[], Value]) -> Value:
+        """Repeats work that failed in a way that can pass."""
+        deadline = time.monotonic() + self._timeouts.pull
+
+        def again(error: TransientError, tries: int) -> bool:
+            is_patient = isinstance(error, RateLimitedError) and time.monotonic() < deadline
+            if self.stopping.is_set() or not (tries < TRIES or is_patient):
+                return False
+            self.emit(Notice(f"trying again: {error.message}", error.node))
+            return True
+
+        return retry(work, again, 0.5, self.stopping)
+
+    def wait(
+        self,
+        condition: str,
+        check: Check,
+        limit: str,
+        node: str | None = None,
+        *,
+        seconds: float | None = None,
+        insist: bool = False,
+    ) -> None:
+        """Polls until a condition holds. `limit` is its key under `timeouts`; `insist` outlasts another's failure."""
+        seconds = getattr(self._timeouts, limit) if seconds is None else seconds
+        ended = self.aborted if insist else self.stopping
+        start = reached = reported = time.monotonic()
+        changed, earlier = start, None
+        while True:
+            failure = None
+            try:
+                status, reached = check(), time.monotonic()
+            except TransientError as error:
+                status, failure = error.message, error
+                if error.code != "ssh_unreachable":
+                    reached = time.monotonic()
+                elif time.monotonic() - reached > self._timeouts.ssh:
+                    raise KdeployError(
+                        error.message, code=error.code, node=error.node, remedy=error.remedy
+                    ) from error
+            if status is None:
+                return
+            now = time.monotonic()
+            if status != earlier:
+                changed, earlier = now, status
+            if now - start >= seconds:
+                message = f"waited {now - start:.0f} s for {condition}: {status}"
+                raise _timed_out(message, node, failure, now - changed, limit)
+            if now - reported >= _REPORT_EVERY:
+                reported = now
+                self.emit(Waiting(node, condition, status))
+            if ended.wait(min(max((now - start) / 30, 0.1), 1.0)):
+                raise StoppedError
+
+    def obtain(self, condition: str, work: Callable[[], Value], limit: str, node: str | None = None) -> Value:
+        """Like `retry`, for work that must wait for a component to come up."""
+        results: list[Value] = []
+        self.wait(condition, lambda: results.append(work()), limit, node)
+        return results[0]
+
+
+def _timed_out(
+    message: str, node: str | None, failure: KdeployError | None, unchanged: float, limit: str
+) -> KdeployError:
+    """More time is advised only where it may help."""
+    if known := remedies.for_cause(message):
+        return KdeployError(message, code="timeout", node=node, remedy=known)
+    if unchanged < _STUCK_AFTER or (failure and failure.code == "timeout"):
+        remedy = f"If the hosts are only slow, raise `timeouts.{limit}` and run the command again."
+        return KdeployError(message, code="timeout", node=node, remedy=remedy)
+    remedy = f"That did not change in the last {unchanged:.0f} s. Mend it, then run the command again."
+    return StuckError(message, node=node, remedy=(failure and failure.remedy) or remedy)

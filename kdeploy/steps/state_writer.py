@@ -1,0 +1,94 @@
+"""Saves the state during a run: locally first, then on each control-plane and etcd host."""
+
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from kdeploy.clients.host import Host
+from kdeploy.desired import layout
+from kdeploy.desired.model import File
+from kdeploy.state.model import Header, State
+from kdeploy.state.store import Store
+from kdeploy.steps.control import Control
+from kdeploy.steps.files import write_script
+from kdeploy.support import parallel
+from kdeploy.support.errors import KdeployError
+from kdeploy.support.templating import render
+
+
+def copy_files(store: Store) -> tuple[File, File]:
+    assert store.header
+    return File(layout.STATE_COPY, store.content.decode()), File(
+        layout.STATE_HEADER, store.header.model_dump_json()
+    )
+
+
+class StateWriter:
+    def __init__(self, store: Store, command: str, holders: Mapping[str, Host], control: Control) -> None:
+        self._store, self._command, self._holders, self._control = store, command, holders, control
+        self._excused: set[str] = set()
+        self._lock = threading.Lock()
+        self._has_advanced = False
+
+    @property
+    def state(self) -> State:
+        assert self._store.state
+        return self._store.state
+
+    @property
+    def path(self) -> Path:
+        return self._store.path
+
+    @property
+    def content(self) -> bytes:
+        """The state file as last saved."""
+        with self._lock:
+            return self._store.content
+
+    def save(self, state: State) -> None:
+        with self._lock:
+            self._save(state)
+
+    def update(self, change: Callable[[State], State]) -> None:
+        with self._lock:
+            self._save(change(self.state))
+
+    def note_change(self) -> None:
+        """Makes sure that this run has a generation of its own, so that older checkouts are stale."""
+        with self._lock:
+            if not self._has_advanced:
+                self._save(self.state, anyway=True)
+
+    def excuse(self, node: str) -> None:
+        """Send no more copies to a host that is about to be cleaned."""
+        with self._lock:
+            self._excused.add(node)
+
+    def readmit(self, node: str) -> None:
+        with self._lock:
+            if node in self._excused and node in self._holders:
+                self._send([node])
+                self._excused.remove(node)
+
+    def _save(self, state: State, *, anyway: bool = False) -> None:
+        self._control.require_hold()
+        is_new = anyway or state != self._store.state or self._store.awaits_encryption
+        if is_new:
+            self._store.save(state, self._command)
+        self._send([node for node in self._holders if node not in self._excused])
+        self._has_advanced |= is_new
+
+    def _send(self, nodes: list[str]) -> None:
+        guard = render("host/state-guard.sh.j2", path=layout.STATE_HEADER, header=self._store.header)
+        script = guard + write_script(copy_files(self._store))
+
+        def send(node: str) -> None:
+            if other := self._holders[node].root.run(script):
+                raise KdeployError(
+                    f"{Header.model_validate_json(other).writer} has written the state since this run began",
+                    code="state_stale",
+                    node=node,
+                    remedy="Get their cluster.yml, and fetch the state with `kdeploy state recover`.",
+                )
+
+        parallel.each(send, nodes)

@@ -1,0 +1,34 @@
+"""Runs one function over many items on a bounded number of threads."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from kdeploy.support.errors import KdeployError
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+
+def each(function: Callable[[Item], Value], items: Iterable[Item], limit: int = 32) -> list[Value]:
+    """The results in order. The first failure in that order is raised."""
+    pool = ThreadPoolExecutor(limit)
+    try:
+        return list(pool.map(function, items))
+    finally:
+        # Not waiting lets a signal through; closing the connections ends the threads.
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def attempt_each(
+    function: Callable[[Item], Value], items: Iterable[Item], limit: int = 32
+) -> list[Value | KdeployError]:
+    """Like `each`, with an item's failure in place of its result."""
+
+    def attempt(item: Item) -> Value | KdeployError:
+        try:
+            return function(item)
+        except KdeployError as error:
+            return error
+
+    return each(attempt, items, limit)

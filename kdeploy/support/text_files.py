@@ -1,0 +1,45 @@
+"""Reads the files that users write, within a size limit."""
+
+import json
+import re
+from pathlib import Path
+
+MAX_BYTES = 10_000_000
+# A byte that is not UTF-8, as `surrogateescape` keeps it.
+UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+class UnreadableError(ValueError):
+    """A file cannot be read at all."""
+
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
+
+    @property
+    def is_absent(self) -> bool:
+        """Whether another machine or user might well be able to read it."""
+        return isinstance(self.__cause__, FileNotFoundError | PermissionError)
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as failure:
+        raise UnreadableError(f"cannot be read: {failure.strerror}") from failure
+    if len(content) > MAX_BYTES:
+        raise UnreadableError(f"is larger than {MAX_BYTES // 1_000_000} MB, the most that kdeploy reads")
+    return content
+
+
+def decode(content: bytes) -> str:
+    """UTF-8, 16 or 32. Bytes that are not UTF-8 are kept, since in a comment they do no harm."""
+    try:
+        return content.decode(json.detect_encoding(content), "surrogateescape")
+    except UnicodeDecodeError as failure:
+        raise UnreadableError("is not a text file, or is cut short; save it as UTF-8") from failure
+
+
+def read_text_file(path: Path) -> str:
+    return decode(read_bytes(path))

@@ -1,0 +1,163 @@
+"""status, verify, support-bundle and version, on one cluster of three hosts."""
+
+import base64
+import json
+import re
+import secrets
+import tarfile
+from contextlib import contextmanager
+
+import pytest
+
+from tests.lab.harness import eventually
+from tests.lab.sharing import shared_lab
+from tests.lab.workloads import failed, state_of, up
+
+PASSWORDS = {
+    name: f"{name[0]}{secrets.token_hex(10)}" for name in ("registry", "variable", "manifest", "lock")
+}
+
+
+@shared_lab
+def lab(boot):
+    lab = boot(nodes=3)
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}}
+    with lab.edit() as config:
+        config["ssh_key"] = lab.ssh_key.read_text()
+        login = {"url": "registry.invalid", "user": "puller", "password": PASSWORDS["registry"]}
+        config["private_registries"].append(login)
+        config["services"]["scheduler"] = {"extra_env": [f"API_TOKEN={PASSWORDS['variable']}"]}
+        config["addons"] = json.dumps(secret | {"stringData": {"word": PASSWORDS["manifest"]}})
+    lab.first_log = up(lab, "--debug").stderr
+    return lab
+
+
+@contextmanager
+def dropping(lab, host, rule):
+    lab.sh(host, f"iptables -w -t raw -I PREROUTING {rule} -j DROP")
+    try:
+        yield
+    finally:
+        lab.sh(host, f"iptables -w -t raw -D PREROUTING {rule} -j DROP")
+
+
+@contextmanager
+def stopped(lab, container, *hosts):
+    for host in hosts:
+        lab.sh(host, f"docker stop -t 1 {container}")
+    try:
+        yield
+    finally:
+        for host in hosts:
+            lab.sh(host, f"docker start {container}")
+        eventually(lambda: lab.kdeploy("status"), "the cluster to be healthy again")
+
+
+def pod_range(lab, name):
+    return lab.kubectl_json("get", "node", name)["spec"]["podCIDR"]
+
+
+def network_problems(lab):
+    checks = failed(lab, "verify", "--timeout=4")["checks"]
+    return next(check["problems"] for check in checks if check["name"] == "network")
+
+
+def test_status_and_version_describe_a_healthy_cluster(lab):
+    version = f"v{state_of(lab)['kubernetes_version']}"
+    lab.kdeploy("etcd", "snapshot-save", "--name", "just-now")
+    status = lab.kdeploy("status", "--output=json").json
+    assert [(node["name"], node["ready"]) for node in status["nodes"]] == [
+        (n, True) for n in ("n1", "n2", "n3")
+    ]
+    assert all(node["version"].startswith(version) for node in status["nodes"])
+    assert sorted(member["leader"] for member in status["etcd"]) == [False, False, True]
+    assert all(member["size"] > 0 for member in status["etcd"])
+    assert (status["addons"], status["drift"]) == ({"coredns": "healthy"}, [])
+    assert status["newest_snapshot"]["name"] == "just-now"
+    assert f"Server Version: {version}" in lab.kdeploy("version").stdout
+
+    lab.kubectl("label", "node", "n2", "node-role.kubernetes.io/etcd-")
+    text = lab.kdeploy("status").stdout
+    print(text)
+    assert "`up` has 1 step" in text
+    up(lab)
+
+
+def test_verify_passes_and_leaves_nothing(lab):
+    checks = lab.kdeploy("verify", "--output=json").json["checks"]
+    passed = dict.fromkeys(("pods", "logs", "exec", "network", "service", "dns"), "passed")
+    assert {check["name"]: check["outcome"] for check in checks} == passed | dict.fromkeys(
+        ("ingress", "policy", "metrics"), "skipped"
+    )
+    eventually(lambda: "kdeploy-verify" not in lab.kubectl("get", "namespaces").stdout, "its namespace to go")
+
+
+def test_verify_names_the_pair_whose_pod_traffic_is_blocked(lab):
+    with dropping(lab, "n3", f"-s {pod_range(lab, 'n1')}"):
+        assert network_problems(lab) == [
+            {"nodes": ["n1", "n3"], "message": "their pods cannot reach each other"}
+        ]
+
+
+@pytest.mark.long
+def test_verify_names_the_pair_that_loses_full_size_packets(lab):
+    with dropping(lab, "n2", f"-s {pod_range(lab, 'n3')} -m length --length 1400:65535"):
+        [problem] = network_problems(lab)
+    assert problem["nodes"] == ["n2", "n3"]
+    assert "not those of 1450 bytes" in problem["message"]
+
+
+def test_no_key_or_password_is_in_a_bundle_or_the_debug_log(lab, tmp_path):
+    state = json.dumps(state_of(lab)).replace("\\n", "\n")
+    keys = re.findall(r"PRIVATE KEY-----\n(.*?)\n-----END", state + lab.ssh_key.read_text(), re.S)
+    assert len(keys) > 30
+    words = [*PASSWORDS.values(), *(key["secret"] for key in state_of(lab)["encryption_keys"])]
+    kubeconfig_key = re.search(r"client-key-data: \W?(\S{60})", lab.kubeconfig_path.read_text())[1]
+    hidden = [*words, *(base64.b64encode(word.encode()).decode() for word in words), kubeconfig_key]
+    hidden += [line for key in keys for line in key.splitlines() if len(line) >= 40]
+
+    # A component that logs what it should not.
+    leak = "\n".join(["before the leak", *words, keys[0]])
+    lab.sh("n1", "cat >/proc/$(docker inspect -f '{{.State.Pid}}' kube-proxy)/fd/1", input=f"{leak}\n")
+    path, environment = tmp_path / "bundle.tar.gz", {"KDEPLOY_STATE_PASSPHRASE": PASSWORDS["lock"]}
+    texts = {
+        "up": lab.first_log,
+        "log": lab.kdeploy("support-bundle", path, "--debug", env=environment).stderr,
+    }
+    with tarfile.open(path) as archive:
+        texts |= {
+            member.name.partition("/")[2]: archive.extractfile(member).read().decode() for member in archive
+        }
+
+    assert "before the leak" in texts["nodes/n1/kube-proxy.log"]
+    assert "PATCH 127.0.0.1:6443/api/v1/namespaces/default/secrets/login" in texts["up"]
+    assert {"nodes/n3/etcd.log", "nodes/n2/journal.log", "api/nodes.json", "status.json"} <= set(texts)
+    assert any(name.startswith("addons/coredns/") and "CoreDNS" in text for name, text in texts.items())
+    assert "left-out.txt" not in texts
+    assert json.loads(texts["settings.json"])["private_registries"][1]["user"] == "puller"
+    assert json.loads(texts["status.json"])["api"]
+    assert [(name, word) for name, text in texts.items() for word in hidden if word in text] == []
+
+
+def test_status_names_a_stopped_etcd_member(lab):
+    with stopped(lab, "etcd", "n2"):
+        # The other two may have to elect a leader first.
+        status = eventually(
+            lambda: (found := failed(lab, "status"))["error"]["node"] == "n2" and found,
+            "status to name n2 alone",
+            40,
+        )
+    assert "n2: etcd is not running" in status["error"]["message"]
+    assert [member["node"] for member in status["etcd"] if not member["healthy"]] == ["n2"]
+
+
+@pytest.mark.long
+def test_status_and_a_bundle_work_with_the_api_down(lab, tmp_path):
+    with stopped(lab, "kube-apiserver", "n1", "n2", "n3"):
+        status = failed(lab, "status")
+        lab.kdeploy("support-bundle", tmp_path / "down.tar.gz")
+    assert (status["api"], status["drift"]) == (False, None)
+    assert [node["components"]["kube-apiserver"] for node in status["nodes"]] == ["is not running"] * 3
+    assert all(member["healthy"] for member in status["etcd"])
+    with tarfile.open(tmp_path / "down.tar.gz") as archive:
+        assert "kdeploy-support/nodes/n1/kube-apiserver.log" in archive.getnames()

@@ -1,0 +1,77 @@
+"""Mirrors and proxies as the two image stores are told of them."""
+
+import tomllib
+from types import SimpleNamespace
+
+import pytest
+
+from kdeploy.desired.inputs import ClusterInputs, NodeInputs
+from kdeploy.desired.setups import runtime
+from kdeploy.model.observed import Facts, HostSeen
+from kdeploy.observe.host import _docker_proxy
+from kdeploy.plan.membership import Listing
+from kdeploy.plan.next_state import with_nodes, with_settings
+from kdeploy.steps import images
+from kdeploy.support.errors import KdeployError, TransientError
+from tests.unit.plan.world import config_for
+
+MIRRORS = {"registry_mirrors": {"docker.io": ["a.example.com", "b.example.com:5000/hub"]}}
+
+
+def pod_runtime(names, **settings):
+    config = config_for(dict.fromkeys(names, "ecw"), **settings)
+    listings = [Listing(entry, HostSeen(Facts(entry.address)), None) for entry in config.nodes]
+    state, membership = with_nodes(config, with_settings(config, None), listings)
+    cluster = ClusterInputs(config, state, membership.staying)
+    return runtime.containerd(NodeInputs(cluster, membership.staying[0], config.nodes[0], Facts("192.0.2.1")))
+
+
+def test_a_new_node_is_exempt_from_the_proxy_but_restarts_no_runtime():
+    one, two = (pod_runtime(names, proxy={"https": "example.com:1"}) for names in (["n1"], ["n1", "n2"]))
+    assert one.digest == two.digest != pod_runtime(["n1"], proxy={"https": "example.com:2"}).digest
+    assert ",n2" in two.apply and ",n2" not in one.apply
+
+
+def test_dockers_file_outranks_its_environment():
+    rows = {"proxy": ["http_proxy=a", "https_proxy=b"], "daemon": ['{"proxies": {"https-proxy": "c"}}']}
+    assert _docker_proxy(rows) == {"HTTP_PROXY": "a", "HTTPS_PROXY": "c"}
+    assert _docker_proxy({"daemon": ['{"proxies": ']}) == {}
+
+
+def test_pods_get_the_mirrors_in_order():
+    [file] = [file for file in pod_runtime(["n1"], **MIRRORS).files if file.path.endswith("hosts.toml")]
+    hosts = tomllib.loads(file.content)["host"]
+    assert list(hosts) == ["https://a.example.com", "https://b.example.com:5000/v2/hub"]
+
+
+class Puller:
+    """A host whose Docker fails for some registries."""
+
+    def __init__(self, **failures):
+        self.asked, self.failures = [], failures
+        self.docker = SimpleNamespace(pull=self.pull, call=lambda _: None)
+
+    def pull(self, reference, **_):
+        self.asked.append(registry := reference.partition(".")[0])
+        if failure := self.failures.get(registry):
+            raise failure
+
+    def fetch(self, name):
+        images.fetch(self, name, config_for({"n1": "ecw"}, **MIRRORS))
+
+
+@pytest.mark.parametrize(("said", "asked"), [("403 Forbidden", "abb"), ("manifest unknown", "abab")])
+def test_a_mirror_goes_last_unless_it_only_lacks_the_image(said, asked):
+    host = Puller(a=KdeployError(said, code="image_pull"))
+    host.fetch("busybox")
+    host.fetch("haproxy")
+    assert "".join(host.asked) == asked
+
+
+def test_a_retry_asks_only_the_sources_whose_failure_can_pass():
+    refusal = KdeployError("403", code="image_pull")
+    host = Puller(a=refusal, b=TransientError("503", code="image_pull"), docker=refusal)
+    for _ in range(2):
+        with pytest.raises(TransientError, match="403\n503\n403"):
+            host.fetch("busybox")
+    assert host.asked == ["a", "b", "docker", "b"]

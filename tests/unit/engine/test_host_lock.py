@@ -1,0 +1,79 @@
+"""The hosts' lock, with its real scripts run on folders that stand for hosts."""
+
+import os
+import subprocess
+import time
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+
+from kdeploy.desired.layout import RUN_DIR
+from kdeploy.engine.host_lock import EXPIRY, clear, host_lock
+from kdeploy.state.lock import local_lock
+from kdeploy.steps.control import Control
+from kdeploy.support.errors import RefusedError
+from tests.unit.plan.world import config_for
+
+
+def host_in(folder):
+    def run(command, stdin=b"", timeout=None):
+        script = (stdin.decode() or command).replace(RUN_DIR, str(folder))
+        return subprocess.run(["sh", "-ec", script], capture_output=True, check=True)
+
+    root = SimpleNamespace(run=lambda script: run(script).stdout.decode())
+    ssh = SimpleNamespace(run=run, host_key=folder.name)
+    return SimpleNamespace(name=folder.name, lock=folder / "lock", timeout=5, root=root, ssh=ssh)
+
+
+@pytest.fixture
+def hosts(tmp_path):
+    return [host_in(tmp_path / name) for name in ("n1", "n2")]
+
+
+@pytest.fixture
+def holding(tmp_path):
+    @contextmanager
+    def hold(who, hosts):
+        with (
+            local_lock(tmp_path / f"{who}.kdstate", who, 0) as holder,
+            host_lock(hosts, holder, 0, Control(config_for({"n1": "ecw"}), print)),
+        ):
+            yield
+
+    return hold
+
+
+def test_one_shared_host_keeps_a_second_run_out_and_that_run_keeps_nothing(hosts, holding):
+    with holding("first", hosts[1:]):
+        with pytest.raises(RefusedError, match="first") as refusal, holding("second", hosts):
+            pass
+        assert (refusal.value.code, refusal.value.node) == ("locked", "n2")
+        assert [bool(host.lock.read_text()) for host in hosts] == [False, True]
+    with holding("second", hosts):
+        assert all("second" in host.lock.read_text() for host in hosts)
+
+
+def test_only_an_expired_lock_is_taken_and_its_old_holder_cannot_release_the_new_one(hosts, holding):
+    def age(seconds):
+        os.utime(hosts[0].lock, (time.time() - seconds,) * 2)
+
+    first = holding("first", hosts[:1])
+    first.__enter__()
+    age(EXPIRY - 10)
+    with pytest.raises(RefusedError), holding("second", hosts[:1]):
+        pass
+    age(EXPIRY + 1)
+    with holding("second", hosts[:1]):
+        first.__exit__(None, None, None)
+        assert "second" in hosts[0].lock.read_text()
+
+
+def test_a_lock_that_cannot_be_read_still_holds_until_it_is_cleared(hosts, holding):
+    hosts[0].lock.parent.mkdir()
+    hosts[0].lock.write_text("a later format")
+    with pytest.raises(RefusedError, match="another release"), holding("first", hosts):
+        pass
+    assert clear(hosts[0])
+    with holding("first", hosts):
+        assert clear(hosts[1]).writer.command == "first"

@@ -1,0 +1,94 @@
+"""What stands between the last step and exit 0, and between a bad change and the next node."""
+
+from types import SimpleNamespace
+from unittest.mock import MagicMock, Mock
+
+import pytest
+
+from kdeploy.desired import layout
+from kdeploy.features.converge import usable
+from kdeploy.plan import actions
+from kdeploy.plan.graph import Plan
+from kdeploy.steps import components, drain
+from kdeploy.steps.control import Control
+from kdeploy.steps.pod_trial import PodTrial, PodTrialError
+from kdeploy.support.errors import KdeployError, TransientError
+from tests.unit.plan.world import World, config_for
+
+ONE = {"n1": "ecw"}
+
+
+@pytest.fixture
+def checks(monkeypatch):
+    checks = Mock()
+    checks.wait_addons.return_value = checks.try_doubtful_nodes.return_value = []
+    for name in ("readiness", "etcd_alarms", "pod_trial", "time"):
+        monkeypatch.setattr(usable, name, checks)
+    checks.monotonic.return_value = 0
+    return checks
+
+
+def wait_usable():
+    spec = Mock(containers={layout.API_SERVER: None})
+    given = Mock(specs={"n1": spec}, scope=Mock(membership_only=False))
+    return usable.wait(Mock(), given, Plan(()), set(), ())
+
+
+@pytest.mark.parametrize("name", ["wait_components", "require_writable", "wait_controllers", "wait_addons"])
+def test_any_condition_that_fails_fails_the_run(checks, name):
+    assert wait_usable() == ()
+    getattr(checks, name).side_effect = KdeployError(name)
+    with pytest.raises(KdeployError, match=name):
+        wait_usable()
+
+
+def test_a_component_that_dies_during_a_long_wait_is_noticed(checks):
+    checks.monotonic.side_effect = [0, 20]
+    checks.wait_components.side_effect = [None, KdeployError("etcd has stopped")]
+    with pytest.raises(KdeployError, match="etcd has stopped"):
+        wait_usable()
+
+
+@pytest.mark.parametrize("failing", ["wait_healthy", "run"])
+def test_a_container_that_is_unhealthy_or_fails_its_trial_gives_way_to_the_old_one(monkeypatch, failing):
+    world, host = World(), MagicMock()
+    world.converge(config_for(ONE))
+    host.is_running, host.inspect = bool, lambda _, name: {"Id": "old"} if name == layout.KUBE_PROXY else None
+    getattr(host, failing).side_effect = [KdeployError("it fails"), None]
+    monkeypatch.setattr(components, "containers", host)
+    monkeypatch.setattr(components, "health", host)
+    monkeypatch.setattr(components, "PodTrial", lambda *_: host)
+    action = actions.RunContainer(world.machines["n1"].containers[layout.KUBE_PROXY], True, trial=True)
+    with pytest.raises(KdeployError, match="previous container is back"):
+        components.run_container(MagicMock(), "n1", action)
+    assert host.rename.call_args.args[1:] == ("kube-proxy-previous", "kube-proxy")
+
+
+def trial_with(look):
+    config = config_for(ONE, timeouts={"trial": 0.2})
+    state = Mock(kubernetes_version="1.34")
+    trial = PodTrial(MagicMock(config=config, control=Control(config, Mock()), state=state), "n1")
+
+    def looking():
+        trial._pod = {"metadata": {"namespace": "kube-system", "uid": "1"}}
+        return look()
+
+    trial._look = looking
+    return trial
+
+
+def test_an_api_that_does_not_answer_is_no_verdict_on_a_node():
+    with pytest.raises(PodTrialError):
+        trial_with(lambda: "ContainerCreating").run()
+    with pytest.raises(KdeployError) as caught:
+        trial_with(Mock(side_effect=TransientError("no answer"))).run()
+    assert caught.value.code == "timeout"
+
+
+def test_a_node_without_ssh_is_not_dead_while_it_renews_its_lease(monkeypatch):
+    renewals = iter(range(100))
+    monkeypatch.setattr(drain, "renewed", lambda _: next(renewals))
+    context = SimpleNamespace(api=Mock(), control=Control(config_for(ONE), Mock()))
+    for is_held in (True, False):
+        monkeypatch.setattr(drain, "is_held", lambda *_, answer=is_held: answer)
+        assert drain._has_kubelet(context, "n1") == is_held
