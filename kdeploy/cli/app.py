@@ -3,6 +3,7 @@
 import atexit
 import gc
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -20,11 +21,17 @@ from kdeploy.cli import (
     recovery,
 )
 from kdeploy.cli.options import Format
-from kdeploy.cli.reporting import Report, verbosity
+from kdeploy.cli.reporting import Report, command, verbosity
 from kdeploy.support.errors import InputError
 
 # Rich's help costs a fifth of a second to import.
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _add(group: typer.Typer, *functions: Callable[..., None]) -> None:
+    """A command is named after its function."""
+    for function in functions:
+        group.command()(command(function))
 
 
 def _group(name: str, help: str) -> typer.Typer:
@@ -33,31 +40,31 @@ def _group(name: str, help: str) -> typer.Typer:
     return group
 
 
-app.command()(configure.init)
-app.command("config", hidden=True)(configure.init)
-app.command()(configure.validate)
-app.command()(configure.schema)
-app.command()(configure.versions)
-app.command()(cluster.plan)
-app.command()(cluster.up)
-app.command()(cluster.remove_node)
-app.command()(cluster.remove)
-app.command()(recovery.trust)
-app.command()(migration.import_rke)
+_add(app, configure.init, configure.validate, configure.schema, configure.versions)
+_add(app, cluster.plan, cluster.up, cluster.remove_node, cluster.remove)
+_add(app, recovery.trust, migration.import_rke)
+_add(app, hosts.check, hosts.prepare, hosts.tunnel)
+_add(app, diagnostics.status, diagnostics.verify, diagnostics.support_bundle, diagnostics.version)
+app.command("config", hidden=True)(command(configure.init))
+app.command()(completion.completion)
 
-for module in (hosts, diagnostics, keys):
-    app.add_typer(module.app)
+images = _group("images", "List images, and carry them to hosts that reach no registry.")
+images.command("list")(command(hosts.list_images))
+_add(images, hosts.save, hosts.load)
+
+cert = _group("cert", "List, rotate and request certificates.")
+cert.command("list")(command(keys.list_certificates))
+_add(cert, keys.rotate, keys.generate_csr)
+_add(_group("encrypt", "Manage the key that encrypts Secrets."), keys.rotate_key)
+_add(_group("util", "Get the state file or a kubeconfig."), keys.get_state_file, keys.get_kubeconfig)
 
 etcd = _group("etcd", "Back up, restore and recover etcd.")
-etcd.command("recover")(recovery.etcd_recover)
-etcd.add_typer(backups.app)
+_add(etcd, backups.snapshot_save, backups.snapshot_list, backups.snapshot_download, backups.snapshot_restore)
+etcd.command("recover")(command(recovery.recover_etcd))
+_add(_group("state", "Recover the state file, or clear its lock."), recovery.recover, recovery.unlock)
 
-state = _group("state", "Recover the state file, or clear its lock.")
-state.command("recover")(recovery.state_recover)
-state.command("unlock")(recovery.state_unlock)
-
-app.add_typer(lab.app, name="lab")
-app.command()(completion.completion)
+labs = _group("lab", "Trial hosts on this machine (Linux, as root).")
+_add(labs, lab.build, lab.up, lab.ssh, lab.stop, lab.start, lab.cut, lab.heal, lab.down)
 
 
 def _print_version(wanted: bool) -> None:

@@ -15,12 +15,10 @@ from kdeploy.cli.options import (
     SkipChecks,
     Yes,
 )
-from kdeploy.cli.reporting import command, table
+from kdeploy.cli.reporting import table
 from kdeploy.cli.run import LockingRun, Run, count_done
 from kdeploy.model.reports import Snapshot
 from kdeploy.support.errors import InputError
-
-app = typer.Typer()
 
 
 @dataclass
@@ -49,9 +47,7 @@ class S3Flags:
         return None
 
 
-@app.command("snapshot-save")
-@command
-def save(
+def snapshot_save(
     run: LockingRun,
     s3: S3Flags,
     name: Annotated[str | None, typer.Option(help="By default, manual- and the time.")] = None,
@@ -66,18 +62,14 @@ def save(
     run.say(f"Saved {snapshot.name} ({_size(snapshot)}) to {', '.join(places)}.")
 
 
-@app.command("snapshot-list")
-@command
-def list_snapshots(run: Run, s3: S3Flags) -> None:
+def snapshot_list(run: Run, s3: S3Flags) -> None:
     """List the snapshots on the hosts and in S3."""
     snapshots = run.cluster.snapshots(s3=s3.settings())
     run.add(snapshots=[_as_json(snapshot) for snapshot in snapshots])
     run.say(_table(snapshots) if snapshots else "There are no snapshots.")
 
 
-@app.command("snapshot-download")
-@command
-def download_snapshot(
+def snapshot_download(
     run: LockingRun,
     s3: S3Flags,
     name: Annotated[str, typer.Option(help="As snapshot-list shows it.")],
@@ -89,9 +81,7 @@ def download_snapshot(
     run.say(f"The snapshot is in {path}.")
 
 
-@app.command("snapshot-restore")
-@command
-def restore(
+def snapshot_restore(
     run: LockingRun,
     s3: S3Flags,
     name: Annotated[str | None, typer.Option(help="As snapshot-list shows it.")] = None,

@@ -15,7 +15,7 @@ from kdeploy.cli.options import (
     SkipChecks,
     Yes,
 )
-from kdeploy.cli.reporting import Report, command
+from kdeploy.cli.reporting import Report
 from kdeploy.cli.run import LockingRun, Run, count_done
 from kdeploy.cli.timings import timed
 from kdeploy.model.findings import PORT_CHECKS
@@ -29,7 +29,6 @@ _Dind = Annotated[bool, typer.Option("--dind", hidden=True)]
 _DindSetting = Annotated[str | None, typer.Option(hidden=True)]
 
 
-@command
 def plan(
     run: Run,
     detailed_exitcode: Annotated[
@@ -47,7 +46,6 @@ def plan(
         run.exit_code = CHANGES_PENDING
 
 
-@command
 def up(
     run: LockingRun,
     yes: Yes = False,
@@ -108,7 +106,6 @@ def up(
         say_ready(run, result)
 
 
-@command
 def remove_node(
     run: LockingRun,
     names: Annotated[
@@ -141,7 +138,6 @@ def remove_node(
         run.say(f"Not in the cluster: {', '.join(names)} ({count_done(result)}).")
 
 
-@command
 def remove(
     run: LockingRun,
     yes: Annotated[bool, typer.Option("--yes", "-y", "--force", help="Do not ask.")] = False,

@@ -10,20 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from kdeploy.cli.options import (
-    DEFAULT_CONFIG,
-    ConfigPath,
-    Strict,
-    Yes,
-)
-from kdeploy.cli.reporting import Report, command
+from kdeploy.cli.options import DEFAULT_CONFIG, ConfigPath, Strict, Yes
+from kdeploy.cli.reporting import Report
 from kdeploy.support.errors import InputError, RefusedError
 
 if TYPE_CHECKING:
     from kdeploy.config.starter import Draft
 
 
-@command
 def validate(report: Report, config: ConfigPath = DEFAULT_CONFIG, strict: Strict = False) -> None:
     """Check the cluster file, without connecting to any host."""
     from kdeploy.api.offline import manifest_problems
@@ -54,7 +48,6 @@ def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-@command
 def schema(report: Report) -> None:
     """Print the cluster file's JSON Schema, for editors and linters."""
     from kdeploy.config.schema import json_schema
@@ -64,7 +57,6 @@ def schema(report: Report) -> None:
     report.say(json.dumps(document, indent=2))
 
 
-@command
 def versions(report: Report) -> None:
     """List the Kubernetes versions that kdeploy installs."""
     from kdeploy import catalogue
@@ -82,7 +74,6 @@ def _option(*names: str, help: str, metavar: str | None = None) -> Any:
     return typer.Option(*names, help=help, metavar=metavar, show_default=False)
 
 
-@command
 def init(
     report: Report,
     config: ConfigPath = DEFAULT_CONFIG,

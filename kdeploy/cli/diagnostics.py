@@ -9,16 +9,12 @@ import typer
 
 from kdeploy.api.diagnostics import PATIENCE
 from kdeploy.cli.options import seconds
-from kdeploy.cli.reporting import command, table
+from kdeploy.cli.reporting import table
 from kdeploy.cli.run import Run
 from kdeploy.model.reports import HEALTHY, ClusterStatus, Dated, EtcdStatus, Finding, NodeStatus
 from kdeploy.support.errors import KdeployError
 
-app = typer.Typer()
 
-
-@app.command()
-@command
 def status(run: Run) -> None:
     """Show the health of nodes, etcd and add-ons. Exits 1 if something is unhealthy."""
     found = run.cluster.status()
@@ -31,8 +27,6 @@ def status(run: Run) -> None:
     )
 
 
-@app.command()
-@command
 def verify(
     run: Run,
     timeout: Annotated[
@@ -48,8 +42,6 @@ def verify(
     )
 
 
-@app.command()
-@command
 def support_bundle(
     run: Run,
     file: Annotated[
@@ -62,8 +54,6 @@ def support_bundle(
     run.say(f"Wrote {path}. It holds host names and addresses, so look through it before you share it.")
 
 
-@app.command()
-@command
 def version(run: Run) -> None:
     """Show the versions of kdeploy, the API server and the kubelets."""
     found = run.cluster.versions()

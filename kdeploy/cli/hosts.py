@@ -10,28 +10,16 @@ from typing import Annotated
 import typer
 
 from kdeploy.api.hosts import Preparation
-from kdeploy.cli.options import (
-    Format,
-    IgnoreDockerVersion,
-    SkipChecks,
-)
-from kdeploy.cli.reporting import command
+from kdeploy.cli.options import Format, IgnoreDockerVersion, SkipChecks
 from kdeploy.cli.run import Run, count_done
 from kdeploy.support.errors import InputError
 
 DEFAULT_BUNDLE = Path("kdeploy-images.tar")
 
-app = typer.Typer()
-images = typer.Typer(
-    help="List images, and carry them to hosts that reach no registry.", no_args_is_help=True
-)
-app.add_typer(images, name="images")
 
 BundleFile = Annotated[Path, typer.Argument(metavar="[FILE]", help="The bundle.")]
 
 
-@app.command()
-@command
 def check(run: Run, skip: SkipChecks = None, ignore_docker_version: IgnoreDockerVersion = False) -> None:
     """Check that the hosts are fit to be nodes and reach each other. Changes nothing."""
     result = run.cluster.check(skip_checks=[*(skip or ()), *["docker-version"] * ignore_docker_version])
@@ -43,8 +31,6 @@ def check(run: Run, skip: SkipChecks = None, ignore_docker_version: IgnoreDocker
     run.say(f"No check failed on {len(result.nodes)} host{'' if len(result.nodes) == 1 else 's'}.")
 
 
-@app.command()
-@command
 def prepare(
     run: Run,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the commands.")] = False,
@@ -75,8 +61,6 @@ def prepare(
     run.say(f"The hosts are ready ({count_done(result)}).")
 
 
-@app.command()
-@command
 def tunnel(
     run: Run,
     words: Annotated[
@@ -112,8 +96,6 @@ def _run(words: list[str], kubeconfig: Path) -> int:
     return status if status >= 0 else 128 - status
 
 
-@images.command("list")
-@command
 def list_images(
     run: Run,
     upstream: Annotated[
@@ -126,8 +108,6 @@ def list_images(
     run.say("\n".join(references))
 
 
-@images.command()
-@command
 def save(
     run: Run,
     file: BundleFile = DEFAULT_BUNDLE,
@@ -144,8 +124,6 @@ def save(
     run.say(f"Wrote {saved.path} ({saved.path.stat().st_size / 1e6:.0f} MB, SHA-256 {saved.sha256}).")
 
 
-@images.command()
-@command
 def load(run: Run, file: BundleFile = DEFAULT_BUNDLE) -> None:
     """Send each host the images of a bundle that it lacks."""
     result = run.steps(lambda: run.cluster.load_images(file))

@@ -8,24 +8,11 @@ from typing import Annotated
 import typer
 
 from kdeploy.cli import recovery
-from kdeploy.cli.options import (
-    AnyDocker,
-    CertDir,
-    Yes,
-    seconds,
-)
-from kdeploy.cli.reporting import command, table
+from kdeploy.cli.options import AnyDocker, CertDir, Yes, seconds
+from kdeploy.cli.reporting import table
 from kdeploy.cli.run import LockingRun, Run, count_done
 from kdeploy.pki.reports import CertificateReport
 from kdeploy.support.errors import InputError
-
-app = typer.Typer()
-cert = typer.Typer(help="List, rotate and request certificates.", no_args_is_help=True)
-encrypt = typer.Typer(help="Manage the key that encrypts Secrets.", no_args_is_help=True)
-util = typer.Typer(help="Get the state file or a kubeconfig.", no_args_is_help=True)
-app.add_typer(cert, name="cert")
-app.add_typer(encrypt, name="encrypt")
-app.add_typer(util, name="util")
 
 
 def _lifetime(value: str) -> float:
@@ -33,18 +20,14 @@ def _lifetime(value: str) -> float:
     return int(days) * 86400 if value.strip().endswith("d") and days.isdecimal() else seconds(value)
 
 
-@cert.command("list")
-@command
-def cert_list(run: Run) -> None:
+def list_certificates(run: Run) -> None:
     """Show each certificate and when it expires."""
     found = run.cluster.certificates()
     run.add(certificates=[asdict(one) | {"expires": one.expires.isoformat()} for one in found])
     run.say(_table(found))
 
 
-@cert.command("rotate")
-@command
-def cert_rotate(
+def rotate(
     run: LockingRun,
     service: Annotated[
         list[str] | None,
@@ -67,9 +50,7 @@ def cert_rotate(
         run.say(f"Earlier kubeconfigs no longer work. The new one is {result.kubeconfig}")
 
 
-@cert.command("generate-csr")
-@command
-def cert_generate_csr(run: Run, cert_dir: CertDir = None) -> None:
+def generate_csr(run: Run, cert_dir: CertDir = None) -> None:
     """Write keys and signing requests for an outside authority."""
     requests = run.cluster.generate_csrs(cert_dir)
     run.add(requests=[{"path": one.path.absolute(), "authority": one.authority} for one in requests])
@@ -78,23 +59,17 @@ def cert_generate_csr(run: Run, cert_dir: CertDir = None) -> None:
     run.say("Save the certificate for each NAME-csr.pem as NAME.pem, then run `kdeploy up --custom-certs`.")
 
 
-@encrypt.command("rotate-key")
-@command
-def encrypt_rotate_key(run: LockingRun, _yes: Yes = False, _any_docker: AnyDocker = False) -> None:
+def rotate_key(run: LockingRun, _yes: Yes = False, _any_docker: AnyDocker = False) -> None:
     """Encrypt every Secret with a new key."""
     result = run.steps(run.cluster.rotate_encryption_key)
     run.say(f"Every Secret is encrypted with the new key ({count_done(result)}).")
 
 
-@util.command("get-state-file")
-@command
 def get_state_file(run: LockingRun, _any_docker: AnyDocker = False) -> None:
     """The same as `state recover`."""
-    recovery.recover_state(run)
+    recovery.recover(run)
 
 
-@util.command("get-kubeconfig")
-@command
 def get_kubeconfig(
     run: Run,
     user: Annotated[

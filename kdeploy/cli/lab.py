@@ -11,14 +11,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kdeploy.cli.cluster import say_ready
-from kdeploy.cli.reporting import Report, command
+from kdeploy.cli.reporting import Report
 from kdeploy.cli.run import Run
 from kdeploy.support.errors import InputError
 
 if TYPE_CHECKING:
     from kdeploy.lab import Lab
 
-app = typer.Typer(help="Trial hosts on this machine (Linux, as root).", no_args_is_help=True)
 
 DEFAULT_DIRECTORY = Path("lab")
 Directory = Annotated[Path, typer.Option("--dir", help="The lab's directory.")]
@@ -41,8 +40,6 @@ class LabRun(Report):
         return Lab(self.directory, self.note)
 
 
-@app.command()
-@command
 def build(
     run: LabRun,
     kubernetes: Kubernetes = None,
@@ -58,8 +55,6 @@ def build(
     run.say(f"The lab is built for Kubernetes {built.version}.")
 
 
-@app.command()
-@command
 def up(
     run: LabRun,
     nodes: Annotated[int | None, typer.Option(help="Hosts with every role; 3 by default.")] = None,
@@ -75,7 +70,7 @@ def up(
     images: Images = None,
     defaults: Defaults = False,
 ) -> None:
-    """Boot hosts, write a run.cluster.yml for them and deploy it."""
+    """Boot hosts, write a cluster.yml for them and deploy it."""
     from kdeploy.lab import Layout
 
     if as_rke and no_deploy:
@@ -118,8 +113,6 @@ def up(
     run.say(f"The lab is up. As root, try:\n  {kubectl} get nodes")
 
 
-@app.command()
-@command
 def ssh(
     run: LabRun,
     name: Name,
@@ -135,40 +128,30 @@ def ssh(
     os.execvp(arguments[0], arguments)
 
 
-@app.command()
-@command
 def stop(run: LabRun, name: Name) -> None:
     """Cut a host's power."""
     run.lab.stop(name)
     run.say(f"{name} is off.")
 
 
-@app.command()
-@command
 def start(run: LabRun, name: Name) -> None:
     """Boot a host from cold."""
     run.lab.start(name)
     run.say(f"{name} is up.")
 
 
-@app.command()
-@command
 def cut(run: LabRun, name: Name) -> None:
     """Pull a host's network cable."""
     run.lab.cut(name)
     run.say(f"{name} is unplugged.")
 
 
-@app.command()
-@command
 def heal(run: LabRun, name: Name) -> None:
     """Plug a host's network cable back in."""
     run.lab.heal(name)
     run.say(f"{name} is plugged in.")
 
 
-@app.command()
-@command
 def down(run: LabRun) -> None:
     """Remove the hosts, their disks and the lab's files."""
     run.lab.down()

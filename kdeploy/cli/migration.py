@@ -6,12 +6,10 @@ from typing import Annotated
 import typer
 
 from kdeploy.cli.options import SkipChecks, Yes
-from kdeploy.cli.reporting import command
 from kdeploy.cli.run import Run
 from kdeploy.features.takeover.blockers import TakeoverBlockedError
 
 
-@command
 def import_rke(
     run: Run,
     source: Annotated[

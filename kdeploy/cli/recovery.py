@@ -4,35 +4,25 @@ from typing import Annotated
 
 import typer
 
-from kdeploy.cli.options import (
-    Yes,
-)
-from kdeploy.cli.reporting import command
+from kdeploy.cli.options import Yes
 from kdeploy.cli.run import LockingRun, Run, count_done
 
 
-@command
-def state_recover(run: LockingRun) -> None:
+def recover(run: LockingRun) -> None:
     """Fetch the state file from the control-plane hosts, and write the kubeconfig."""
-    recover_state(run)
-
-
-def recover_state(run: Run) -> None:
     path = run.cluster.recover_state()
     run.add(state=path.absolute(), kubeconfig=run.cluster.files.kubeconfig.absolute())
     run.say(f"The state is in {path}.")
 
 
-@command
-def state_unlock(run: Run, _yes: Yes = False) -> None:
+def unlock(run: Run, _yes: Yes = False) -> None:
     """Clear the lock of a run that is gone."""
     holders = run.cluster.unlock()
     run.add(holders=holders)
     run.say(f"Cleared the lock of {'; '.join(holders)}." if holders else "The cluster was not locked.")
 
 
-@command
-def etcd_recover(
+def recover_etcd(
     run: LockingRun,
     survivor: Annotated[str, typer.Option("--from", metavar="NAME", help="The member whose data to keep.")],
     yes: Yes = False,
@@ -46,7 +36,6 @@ def etcd_recover(
         run.say(f"If they are gone for good, run: kdeploy remove-node {lost}")
 
 
-@command
 def trust(
     run: Run,
     name: Annotated[str, typer.Argument(help="A node's name or address, or `bastion`.")],

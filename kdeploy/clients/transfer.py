@@ -2,13 +2,11 @@
 
 import threading
 from collections.abc import Iterable
-from contextlib import suppress
 from shlex import quote
 from weakref import WeakKeyDictionary
 
 from kdeploy.clients.host import Host
 from kdeploy.clients.root_shell import HELPER_LABEL
-from kdeploy.clients.ssh import StreamClosedError
 from kdeploy.support.errors import KdeployError
 
 _CARRIER = "kdeploy-carrier"
@@ -39,13 +37,7 @@ def unpack(host: Host, directory: str, archive: Iterable[bytes], timeout: float)
 
 def _feed(host: Host, command: str, chunks: Iterable[bytes], timeout: float, purpose: str) -> None:
     with host.ssh.start(command) as stream:
-        stream.settimeout(timeout)
-        with suppress(StreamClosedError):  # the command gave up, and says why
-            for chunk in chunks:
-                stream.sendall(chunk)
-            stream.shutdown_write()
-        while stream.recv(65536):
-            pass
+        stream.feed(chunks, timeout)
         if stream.exit_status(timeout):
             raise KdeployError(
                 f"Docker could not {purpose}: {stream.stderr_text().strip()[-400:]}",

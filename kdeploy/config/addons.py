@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from kdeploy.config import syntax
 from kdeploy.config.fields import (
     Block,
+    Choice,
     Count,
     Domain,
     Flags,
@@ -21,7 +22,7 @@ from kdeploy.config.fields import (
     TextMap,
     Url,
     ZeroIsUnset,
-    one_of,
+    any_case,
     setting,
     spelled,
 )
@@ -61,7 +62,7 @@ class NodeLocalDns(Block):
 class Dns(Workload):
     provider: Annotated[
         Literal["coredns", "none"],
-        one_of("coredns", "none", instead={"kube-dns": "kube-dns is not supported; use coredns"}),
+        any_case(instead={"kube-dns": "kube-dns is not supported; use coredns"}),
     ] = setting("coredns", "The cluster's DNS server.")
     options: TextMap = setting(dict, f"`{DNS_OPTIONS[0]}` and `{DNS_OPTIONS[1]}`.")
     upstreamnameservers: Items[NameServer] = setting((), "Servers for outside names. Unset: the host's.")
@@ -74,21 +75,15 @@ class Dns(Workload):
 
 
 class Ingress(Workload):
-    provider: Annotated[Literal["traefik", "nginx", "none"], one_of("traefik", "nginx", "none")] = setting(
-        "traefik", "The ingress controller."
-    )
+    provider: Choice[Literal["traefik", "nginx", "none"]] = setting("traefik", "The ingress controller.")
     options: TextMap = setting(dict, "Entries of ingress-nginx's ConfigMap.")
     extra_args: Flags = setting(dict, "The controller's flags, as `name: value`.")
-    dns_policy: (
-        Annotated[
-            Literal["ClusterFirst", "ClusterFirstWithHostNet", "Default", "None"],
-            one_of("ClusterFirst", "ClusterFirstWithHostNet", "Default", "None"),
-        ]
-        | None
-    ) = setting(None, "The pods' DNS policy.")
-    network_mode: Annotated[
-        Literal["hostPort", "hostNetwork", "none"], one_of("hostPort", "hostNetwork", "none")
-    ] = setting("hostPort", "How requests reach the controller.")
+    dns_policy: Choice[Literal["ClusterFirst", "ClusterFirstWithHostNet", "Default", "None"]] | None = (
+        setting(None, "The pods' DNS policy.")
+    )
+    network_mode: Choice[Literal["hostPort", "hostNetwork", "none"]] = setting(
+        "hostPort", "How requests reach the controller."
+    )
     http_port: Port = setting(80, "The host's port for HTTP.")
     https_port: Port = setting(443, "The host's port for HTTPS.")
     default_backend: bool = setting(False, "Run ingress-nginx's default backend.")
@@ -103,7 +98,7 @@ class Ingress(Workload):
 
 
 class Monitoring(Workload):
-    provider: Annotated[Literal["metrics-server", "none"], one_of("metrics-server", "none")] = setting(
+    provider: Choice[Literal["metrics-server", "none"]] = setting(
         "metrics-server", "The source of `kubectl top` and autoscaling metrics."
     )
     options: Flags = setting(dict, "metrics-server's flags, as `name: value`.")

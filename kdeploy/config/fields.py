@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import (
     AfterValidator,
@@ -12,12 +13,14 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    GetPydanticSchema,
     SecretStr,
     ValidationInfo,
     WithJsonSchema,
     model_validator,
 )
 from pydantic_core import PydanticUseDefault
+from pydantic_core.core_schema import no_info_before_validator_function
 
 from kdeploy.config import syntax
 from kdeploy.config.document import typed
@@ -92,10 +95,11 @@ def spelled(rule: Callable[[str], object]) -> BeforeValidator:
     return BeforeValidator(lambda value: rule(_word(value)))
 
 
-def one_of(*choices: str, instead: Mapping[str, str] | None = None) -> BeforeValidator:
-    """Accept the choices in any case. `instead` explains values that people know from other tools."""
+def any_case(instead: Mapping[str, str] | None = None) -> GetPydanticSchema:
+    """For a Literal or an enum. `instead` explains values that people know from other tools."""
 
-    def choose(word: str) -> str:
+    def choose(choices: Sequence[str], value: Any) -> str:
+        word = _word(value)
         for choice in choices:
             if word.lower() == choice.lower():
                 return choice
@@ -105,7 +109,11 @@ def one_of(*choices: str, instead: Mapping[str, str] | None = None) -> BeforeVal
         hint = f"; did you mean {guess}?" if guess else ""
         raise ValueError(f"{shown(word)} is not one of {', '.join(choices)}{hint}")
 
-    return spelled(choose)
+    return GetPydanticSchema(
+        lambda kind, handler: no_info_before_validator_function(
+            partial(choose, get_args(kind) or list(kind)), handler(kind)
+        )
+    )
 
 
 def _zero_is_unset(value: Any) -> Any:
@@ -181,6 +189,7 @@ _REFERENCE_SCHEMA = WithJsonSchema({"type": "string", "format": "secret"})
 _DURATION_SCHEMA = WithJsonSchema({"type": "string", "format": "go-duration"})
 ZeroIsUnset = BeforeValidator(_zero_is_unset)
 
+Choice = Annotated[T, any_case()]
 Items = Annotated[tuple[T, ...], BeforeValidator(as_list)]
 Text = Annotated[str, BeforeValidator(_text)]
 Word = Annotated[str, spelled(syntax.one_line)]

@@ -11,6 +11,7 @@ from kdeploy.config import syntax
 from kdeploy.config.addons import AddonSource, Dns, Ingress, Monitoring
 from kdeploy.config.fields import (
     Block,
+    Choice,
     Content,
     Count,
     Duration,
@@ -19,7 +20,7 @@ from kdeploy.config.fields import (
     Text,
     Word,
     ZeroIsUnset,
-    one_of,
+    any_case,
     setting,
     spelled,
 )
@@ -56,9 +57,7 @@ class Timeouts(Block):
 
 
 class Pki(Block):
-    key_algorithm: Annotated[Literal["ecdsa", "rsa"], one_of("ecdsa", "rsa")] = setting(
-        "ecdsa", "The kind of new keys."
-    )
+    key_algorithm: Choice[Literal["ecdsa", "rsa"]] = setting("ecdsa", "The kind of new keys.")
     authority_days: Days = setting(3650, "How long new authorities last.")
     certificate_days: Days = setting(3650, "How long new certificates last.")
 
@@ -86,7 +85,7 @@ class Authentication(Block):
 
 
 class Authorization(Block):
-    mode: Annotated[Literal["rbac", "none"], one_of("rbac", "none")] = setting(
+    mode: Choice[Literal["rbac", "none"]] = setting(
         "rbac", "`none` lets every authenticated client do anything."
     )
 
@@ -101,7 +100,7 @@ _IN_TREE = ("aws", "azure", "gce", "openstack", "vsphere", "harvester", "custom"
 class CloudProvider(Block):
     name: Annotated[
         Literal["none", "external", "external-aws"],
-        one_of("none", "external", "external-aws", instead=dict.fromkeys(_IN_TREE, IN_TREE_ADVICE)),
+        any_case(instead=dict.fromkeys(_IN_TREE, IN_TREE_ADVICE)),
     ] = setting("none", "With `external`, a cloud controller manager that you deploy initialises nodes.")
 
     @model_validator(mode="before")
@@ -148,12 +147,9 @@ class ClusterConfig(SshCredentials):
     dns: Dns = setting(Dns, "Cluster DNS.")
     ingress: Ingress = setting(Ingress, "The ingress controller.")
     monitoring: Monitoring = setting(Monitoring, "Resource metrics.")
-    replace_rke_addons: Items[
-        Annotated[
-            Literal["network", "dns", "ingress", "monitoring"],
-            one_of("network", "dns", "ingress", "monitoring"),
-        ]
-    ] = setting((), "After a takeover: the add-ons of RKE's that give way to kdeploy's.")
+    replace_rke_addons: Items[Choice[Literal["network", "dns", "ingress", "monitoring"]]] = setting(
+        (), "After a takeover: the add-ons of RKE's that give way to kdeploy's."
+    )
     addons: Text = setting("", "Your own manifests, as one YAML text.", repr=False)
     addons_include: Items[AddonSource] = setting((), "Your own manifests: URLs, files and folders.")
     addon_job_timeout: Count | None = setting(None, "Seconds. Raises `timeouts.addons`; never lowers it.")

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from kdeploy.config import syntax
 from kdeploy.config.addons import AddonSource
-from kdeploy.config.fields import Block, TextMap, Word, ZeroIsUnset, one_of, setting
+from kdeploy.config.fields import Block, TextMap, Word, ZeroIsUnset, any_case, setting
 from kdeploy.config.problems import shown
 from kdeploy.config.scheduling import Workload
 
@@ -85,7 +85,7 @@ class CalicoProvider(Block):
 
 class Network(Workload):
     plugin: Annotated[
-        Literal["canal", "calico", "flannel", "none", "static"], one_of(*PLUGINS, instead=_RETIRED_PLUGINS)
+        Literal["canal", "calico", "flannel", "none", "static"], any_case(instead=_RETIRED_PLUGINS)
     ] = setting("canal", "The pod network. `static` runs no daemon and enforces no NetworkPolicy.")
     mtu: Annotated[int, Field(ge=576, le=65535), ZeroIsUnset] | None = setting(
         None, "The MTU of pod interfaces. Unset: derived from the host's interface."

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, model_validator
 from kdeploy.config import syntax
 from kdeploy.config.fields import (
     Block,
+    Choice,
     Host,
     Items,
     LabelKey,
@@ -18,8 +19,8 @@ from kdeploy.config.fields import (
     Port,
     Secret,
     Word,
+    any_case,
     as_list,
-    one_of,
     setting,
     spelled,
 )
@@ -37,11 +38,8 @@ _OTHER_ROLE_NAMES = {
     "master": "the role is called controlplane",
     "node": "the role is called worker",
 }
-RoleName = Annotated[Role, one_of(*Role, instead=_OTHER_ROLE_NAMES)]
-Effect = Annotated[
-    Literal["NoSchedule", "PreferNoSchedule", "NoExecute"],
-    one_of("NoSchedule", "PreferNoSchedule", "NoExecute"),
-]
+RoleName = Annotated[Role, any_case(instead=_OTHER_ROLE_NAMES)]
+Effect = Choice[Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]]
 
 
 def _host_key(text: str) -> str:

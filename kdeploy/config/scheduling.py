@@ -7,13 +7,13 @@ from pydantic import Field, model_validator
 
 from kdeploy.config.fields import (
     Block,
+    Choice,
     Count,
     Items,
     LabelKey,
     Labels,
     LabelValue,
     ZeroIsUnset,
-    one_of,
     setting,
     spelled,
 )
@@ -39,9 +39,7 @@ Batch = Annotated[str, spelled(_batch), ZeroIsUnset]
 
 class Toleration(Block):
     key: LabelKey | None = setting(None, "The taint's key. Unset: every key.")
-    operator: Annotated[Literal["Equal", "Exists"], one_of("Equal", "Exists")] = setting(
-        "Equal", "How to match the value."
-    )
+    operator: Choice[Literal["Equal", "Exists"]] = setting("Equal", "How to match the value.")
     value: LabelValue = setting("", "The taint's value.")
     effect: Effect | None = setting(None, "The taint's effect. Unset: every effect.")
     tolerationseconds: int | None = setting(None, "Seconds until eviction; `tolerationSeconds` also works.")
@@ -67,9 +65,9 @@ class RollingUpdate(Block):
 
 
 class UpdateStrategy(Block):
-    strategy: Annotated[
-        Literal["RollingUpdate", "OnDelete", "Recreate"], one_of("RollingUpdate", "OnDelete", "Recreate")
-    ] = setting("RollingUpdate", "How pods are replaced.")
+    strategy: Choice[Literal["RollingUpdate", "OnDelete", "Recreate"]] = setting(
+        "RollingUpdate", "How pods are replaced."
+    )
     rolling_update: RollingUpdate = setting(RollingUpdate, "The pace.", alias="rollingUpdate")
 
 

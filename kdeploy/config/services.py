@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, ValidationInfo, model_vali
 from kdeploy.config import syntax
 from kdeploy.config.fields import (
     Block,
+    Choice,
     Content,
     Count,
     Domain,
@@ -24,7 +25,6 @@ from kdeploy.config.fields import (
     Url,
     Word,
     is_blank,
-    one_of,
     referenced_text,
     setting,
     spelled,
@@ -129,7 +129,7 @@ class AuditConfiguration(Block):
     path: Annotated[str, spelled(_audit_path)] = setting(
         "/var/log/kube-audit/audit-log.json", "The log file, or `-` for standard output."
     )
-    format: Annotated[Literal["json", "legacy"], one_of("json", "legacy")] = setting("json", "The format.")
+    format: Choice[Literal["json", "legacy"]] = setting("json", "The format.")
     policy: KubernetesObject | None = setting(None, "An audit Policy. Unset: every request's metadata.")
 
 
@@ -149,9 +149,9 @@ class KubeApi(Service):
         "30000-32767", "The ports of NodePort Services."
     )
     always_pull_images: bool = setting(False, "Turn on the AlwaysPullImages admission plugin.")
-    pod_security_configuration: Annotated[
-        Literal["privileged", "restricted"], one_of("privileged", "restricted")
-    ] = setting("privileged", "The default Pod Security level.")
+    pod_security_configuration: Choice[Literal["privileged", "restricted"]] = setting(
+        "privileged", "The default Pod Security level."
+    )
     secrets_encryption_config: SecretsEncryption = setting(SecretsEncryption, "Encryption at rest.")
     audit_log: AuditLog = setting(AuditLog, "The audit log.")
     event_rate_limit: EventRateLimit = setting(EventRateLimit, "The EventRateLimit admission plugin.")

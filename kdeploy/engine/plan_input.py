@@ -86,7 +86,7 @@ def _etcd(session: Session, observations: HostObservations) -> tuple[EtcdView | 
 
     with suppress(KdeployError):
         seconds = _ELECTION_SECONDS if len(running) > expected // 2 else 0
-        session.control.wait("etcd to have a quorum", read, "component", seconds=seconds)
+        session.control.wait("etcd to have a quorum", read, seconds=seconds)
     return view, doubt
 
 

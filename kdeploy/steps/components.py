@@ -22,9 +22,7 @@ def run_container(context: Context, node: str, action: RunContainer) -> None:
     control = context.control
     try:
         if action.cordon:
-            control.obtain(
-                "the API to cordon it", partial(drain.cordon, context.api, node), "component", node
-            )
+            control.obtain("the API to cordon it", partial(drain.cordon, context.api, node), node)
         _replace(context, node, action)
     except KdeployError as error:
         if (
@@ -35,13 +33,7 @@ def run_container(context: Context, node: str, action: RunContainer) -> None:
             drain.try_to_uncordon(context, node)
         raise
     if action.cordon:
-        control.wait(
-            "the API to uncordon it",
-            partial(drain.uncordon, context.api, node),
-            "component",
-            node,
-            insist=True,
-        )
+        control.wait("the API to uncordon it", partial(drain.uncordon, context.api, node), node, insist=True)
 
 
 def _replace(context: Context, node: str, action: RunContainer) -> None:

@@ -78,9 +78,9 @@ class Control:
         self,
         condition: str,
         check: Check,
-        limit: str,
         node: str | None = None,
         *,
+        limit: str = "component",
         seconds: float | None = None,
         insist: bool = False,
     ) -> None:
@@ -115,10 +115,12 @@ class Control:
             if ended.wait(min(max((now - start) / 30, 0.1), 1.0)):
                 raise StoppedError
 
-    def obtain(self, condition: str, work: Callable[[], Value], limit: str, node: str | None = None) -> Value:
+    def obtain(
+        self, condition: str, work: Callable[[], Value], node: str | None = None, *, limit: str = "component"
+    ) -> Value:
         """Like `retry`, for work that must wait for a component to come up."""
         results: list[Value] = []
-        self.wait(condition, lambda: results.append(work()), limit, node)
+        self.wait(condition, lambda: results.append(work()), node, limit=limit)
         return results[0]
 
 

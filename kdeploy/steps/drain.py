@@ -22,7 +22,7 @@ def drain(context: Context, _: str, action: Drain) -> None:
     try:
         # All first, or pods would land on the node that is next in line.
         for node in action.nodes:
-            control.obtain("the API to cordon it", partial(cordon, context.api, node), "component", node)
+            control.obtain("the API to cordon it", partial(cordon, context.api, node), node)
         alive = [
             node for node in action.nodes if node not in action.without_ssh or _has_kubelet(context, node)
         ]
@@ -101,7 +101,7 @@ def wait_evicted(
 
     try:
         context.control.wait(
-            "pods to leave", emptied, "drain", nodes[0] if len(nodes) == 1 else None, seconds=seconds
+            "pods to leave", emptied, nodes[0] if len(nodes) == 1 else None, limit="drain", seconds=seconds
         )
     except KdeployError as error:
         if error.code == "timeout":
@@ -121,7 +121,7 @@ def _has_kubelet(context: Context, node: str) -> bool:
         renewals.add(renewed(lease))
         return None if len(renewals) > 1 else "SSH fails, but its lease is still held"
 
-    context.control.wait("its lease to be renewed or to expire", decided, "node", node)
+    context.control.wait("its lease to be renewed or to expire", decided, node, limit="node")
     verdict = (
         "its kubelet is alive, so it is drained through the API"
         if renewals

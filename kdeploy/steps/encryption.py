@@ -26,13 +26,13 @@ def rewrite_secrets(context: Context, _: str, __: RewriteSecrets) -> None:
             raise StoppedError
         path = "/api/v1/namespaces/{}/secrets/{}".format(*secret)
         try:
-            control.obtain("the API to store a Secret", lambda: context.api.patch(path, {}), "component")
+            control.obtain("the API to store a Secret", lambda: context.api.patch(path, {}))
         except ApiError as error:
             if error.status != 404:
                 error.message = f"cannot rewrite the Secret {'/'.join(secret)}: {error.message}"
                 raise
 
-    secrets = control.obtain("the API to list the Secrets", lambda: _names(context), "component")
+    secrets = control.obtain("the API to list the Secrets", lambda: _names(context))
     parallel.each(rewrite, secrets, _WRITERS)
     control.emit(Notice(f"Secrets rewritten: {len(secrets)}"))
 

@@ -54,7 +54,7 @@ def form_etcd(context: Context, _: str, action: actions.FormEtcd) -> None:
 
 
 def snapshot_etcd(context: Context, node: str, _: actions.SnapshotEtcd) -> None:
-    context.control.obtain("etcd to have a quorum", lambda: _read(context, [node]), "component", node)
+    context.control.obtain("etcd to have a quorum", lambda: _read(context, [node]), node)
     name, timeout = names.stamped(BEFORE_CHANGE), context.config.services.etcd.backup_config.timeout
     on_host.take(context.host(node), context.paths, name, context.writer.content, timeout, KEPT_SNAPSHOTS)
 
@@ -89,7 +89,7 @@ def join_etcd(context: Context, node: str, action: actions.JoinEtcd) -> None:
             _remove(context, member.id)
         _clear(context, node)
         try:
-            members = context.control.obtain("etcd to accept a learner", add, "component", node)
+            members = context.control.obtain("etcd to accept a learner", add, node)
             containers.launch(context, node, etcd.starting_with(action.container, members))
             condition = "its etcd member to catch up"
             health.wait_watching(context, condition, promoted, [(node, layout.ETCD)], node, insist=True)
@@ -117,7 +117,7 @@ def move_etcd_member(context: Context, node: str, action: actions.MoveEtcdMember
             if member.name == member_name(node):
                 _client(context, view).set_peer_url(member.id, peer_url(action.ip))
 
-    context.control.obtain("etcd to take the new address", move, "component", node)
+    context.control.obtain("etcd to take the new address", move, node)
 
 
 def rebuild_etcd(context: Context, node: str, action: actions.RebuildEtcd) -> None:
@@ -155,7 +155,7 @@ def _remove(context: Context, member_id: str) -> None:
         return "it is still listed"
 
     try:
-        context.control.wait("the member to leave etcd", gone, "component", insist=True)
+        context.control.wait("the member to leave etcd", gone, insist=True)
     except KdeployError as error:
         if "quorum" in error.message and UNKNOWN not in error.message:
             error.remedy = RECOVER
@@ -167,7 +167,7 @@ def _read(context: Context, nodes: list[str] | None = None) -> EtcdView:
 
 
 def wait_for_quorum(context: Context) -> EtcdView:
-    return context.control.obtain("etcd to have a quorum", lambda: _read(context), "component")
+    return context.control.obtain("etcd to have a quorum", lambda: _read(context))
 
 
 def _client(context: Context, view: EtcdView, avoiding: str = "") -> EtcdClient:

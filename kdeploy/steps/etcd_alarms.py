@@ -27,7 +27,7 @@ def clear_alarms(context: Context, _: str, __: ClearEtcdAlarms) -> None:
     if any(alarm.kind == FULL for alarm in view.alarms):
         _make_room(context, clients)
     for alarm in view.alarms:
-        context.control.obtain("etcd to end its alarm", partial(clients[-1].disarm, alarm), "component")
+        context.control.obtain("etcd to end its alarm", partial(clients[-1].disarm, alarm))
 
 
 def require_writable(context: Context) -> None:

@@ -106,7 +106,7 @@ def wait_watching(
         return status
 
     try:
-        context.control.wait(condition, check_and_look, limit, node, insist=insist)
+        context.control.wait(condition, check_and_look, node, limit=limit, insist=insist)
     except KdeployError as error:
         if error.code == "timeout":
             error.message += watch.log_tail()

@@ -103,4 +103,4 @@ def _renew_pod(context: Context, daemons: Json, node: str) -> None:
             return "it has no new pod"
         return watch.look(live) or rollout.pod_problem(new[0]) or rollout.unsteady(api, live, node)
 
-    context.control.wait("the network plugin's new pod", check, "addons", node, insist=True)
+    context.control.wait("the network plugin's new pod", check, node, limit="addons", insist=True)

@@ -30,14 +30,14 @@ def sync_node(context: Context, node: str, action: SyncNode) -> None:
             patch["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"]
             context.api.patch(f"{NODES}/{node}", patch)
 
-    context.control.obtain("the API to take the Node", sync, "component", node)
+    context.control.obtain("the API to take the Node", sync, node)
 
 
 def apply_addon(context: Context, _: str, action: ApplyAddon) -> None:
     def apply(addon: Addon) -> None:
         application = Application(context.api, addon)
         try:
-            kept = context.control.obtain(f"the API to take {addon.name}", application.run, "addons")
+            kept = context.control.obtain(f"the API to take {addon.name}", application.run, limit="addons")
         except RejectedError as error:
             error.message = _placed(context, error)
             raise
@@ -86,9 +86,7 @@ def retire_node(context: Context, node: str, action: RetireNode) -> None:
         lambda state: state.but(retired_hosts=tuple(sorted({*state.retired_hosts, record.host_id})))
     )
     apply_addon(context, node, ApplyAddon(Addon(access.RETIRED_HOSTS, ())))
-    context.control.wait(
-        "its kubelet to be shut out", lambda: _still_admitted(context, record), "component", node
-    )
+    context.control.wait("its kubelet to be shut out", lambda: _still_admitted(context, record), node)
 
     def delete() -> None:
         api.delete(f"{NODES}/{node}")
@@ -97,7 +95,7 @@ def retire_node(context: Context, node: str, action: RetireNode) -> None:
         for pod in pods_on(api, node):
             api.delete(pod_path(pod), {"gracePeriodSeconds": 0})
 
-    context.control.obtain("the API to delete the Node", delete, "component", node)
+    context.control.obtain("the API to delete the Node", delete, node)
 
 
 def forget_node(context: Context, _: str, action: ForgetNode) -> None:

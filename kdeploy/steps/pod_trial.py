@@ -77,7 +77,7 @@ class PodTrial:
 
         try:
             self._context.control.wait(
-                "a new pod to work", check, "trial", self._node, seconds=seconds, insist=True
+                "a new pod to work", check, self._node, limit="trial", seconds=seconds, insist=True
             )
         except KdeployError as error:
             if error.code != "timeout" or not (answered and self._pod):

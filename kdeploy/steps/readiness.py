@@ -63,7 +63,7 @@ def wait_addons(
     )
     if not kinds:
         return []
-    nodes = context.control.obtain("the API to list Nodes", lambda: api.items(NODES), "component")
+    nodes = context.control.obtain("the API to list Nodes", lambda: api.items(NODES))
     usable = rollout.usable_nodes(nodes)
     waiting: list[tuple[Json, str]] = []
     watches: dict[str, rollout.PodWatch] = defaultdict(lambda: rollout.PodWatch(api))
@@ -113,7 +113,9 @@ def _wait_served(context: Context, specs: Collection[NodeSpec], service: Json) -
                 serving.missing_metrics(api, monitoring, nodes) if is_metrics else None
             )
 
-        context.control.wait(f"its API server to serve {service['metadata']['name']}", check, "addons", node)
+        context.control.wait(
+            f"its API server to serve {service['metadata']['name']}", check, node, limit="addons"
+        )
 
     parallel.each(wait, [spec.record.name for spec in specs if layout.API_SERVER in spec.containers])
 

@@ -33,7 +33,7 @@ def vacate(context: Context, node: str, action: Vacate) -> None:
             )
 
     try:
-        context.control.obtain("the API to cordon it", start, "component", node)
+        context.control.obtain("the API to cordon it", start, node)
         drain.wait_evicted(
             context,
             [node],
@@ -47,9 +47,7 @@ def vacate(context: Context, node: str, action: Vacate) -> None:
 
 
 def uncordon(context: Context, node: str, _: Uncordon) -> None:
-    context.control.obtain(
-        "the API to uncordon it", partial(drain.uncordon, context.api, node), "component", node
-    )
+    context.control.obtain("the API to uncordon it", partial(drain.uncordon, context.api, node), node)
 
 
 def objection(pod: Json, settings: NodeDrainInput) -> str | None:

@@ -2,7 +2,6 @@
 
 import hashlib
 import posixpath
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from shlex import quote
@@ -10,7 +9,7 @@ from shlex import quote
 from kdeploy.clients.host import Host
 from kdeploy.clients.snapshots.archive import CHUNK
 from kdeploy.clients.snapshots.names import Copy
-from kdeploy.clients.ssh import Stream, StreamClosedError
+from kdeploy.clients.ssh import Stream
 from kdeploy.desired.layout import DataPaths
 from kdeploy.desired.setups import snapshots
 from kdeploy.support.errors import KdeployError, TransientError
@@ -72,14 +71,7 @@ def upload(host: Host, source: Path, path: str, expected: str | None = None) -> 
         file.seek(0)
         script = render("host/receive.sh.j2", directory=posixpath.dirname(path), path=path, digest=digest)
         with host.root.start(script) as stream:
-            stream.settimeout(host.timeout)
-            # A script that fails stops reading, and has the better explanation.
-            with suppress(StreamClosedError):
-                while chunk := file.read(CHUNK):
-                    stream.sendall(chunk)
-                stream.shutdown_write()
-            while stream.recv(CHUNK):
-                pass
+            stream.feed(iter(lambda: file.read(CHUNK), b""), host.timeout)
             _finish(host, stream, f"cannot write {path}")
 
 

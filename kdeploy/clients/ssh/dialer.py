@@ -4,12 +4,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 
-from kdeploy.clients.ssh.failures import (
-    ChannelRefusedError,
-    StreamTimeoutError,
-    closed_error,
-    unreachable,
-)
+from kdeploy.clients.ssh.failures import ChannelRefusedError, StreamTimeoutError, closed_error, unreachable
 from kdeploy.clients.ssh.handshake import Handshake, HandshakeResetError
 from kdeploy.clients.ssh.host_keys import HostKeyCheck, key_type
 from kdeploy.clients.ssh.internals import Link

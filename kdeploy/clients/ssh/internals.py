@@ -16,12 +16,7 @@ from docker.utils.proxy import ProxyConfig
 from paramiko import common
 from requests.adapters import HTTPAdapter
 
-from kdeploy.clients.ssh.failures import (
-    SLOW_REMEDY,
-    ChannelRefusedError,
-    StreamTimeoutError,
-    closed_error,
-)
+from kdeploy.clients.ssh.failures import SLOW_REMEDY, ChannelRefusedError, StreamTimeoutError, closed_error
 from kdeploy.clients.ssh.wire import Wire
 from kdeploy.support.errors import KdeployError, TransientError
 

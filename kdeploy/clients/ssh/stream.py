@@ -1,7 +1,7 @@
 """A channel that behaves like a socket: a running command, or a TCP connection made by the host."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Self
 
@@ -70,6 +70,16 @@ class Stream:
             if not sent:
                 raise self._ended()
             offset += sent
+
+    def feed(self, chunks: Iterable[bytes], timeout: float) -> None:
+        """Sends a command all of its input, and discards its output."""
+        self.settimeout(timeout)
+        with suppress(StreamClosedError):  # a command that fails stops reading, and says why
+            for chunk in chunks:
+                self.sendall(chunk)
+            self.shutdown_write()
+        while self.recv(_PACKET):
+            pass
 
     def recv(self, size: int) -> bytes:
         if self._awaited:

@@ -1,11 +1,9 @@
 """`etcd snapshot-save`, `snapshot-list` and `snapshot-download`."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from shutil import copyfileobj
-from tempfile import NamedTemporaryFile
 
 from kdeploy.clients import s3
 from kdeploy.clients.snapshots import archive, names, on_host, sealing
@@ -23,6 +21,7 @@ from kdeploy.plan.etcd import quorum_refusal
 from kdeploy.state import codec
 from kdeploy.state.lock import local_lock
 from kdeploy.support import parallel
+from kdeploy.support.atomic import open_private
 from kdeploy.support.errors import InputError, KdeployError, RefusedError, combine
 
 
@@ -246,23 +245,12 @@ def _target(destination: Path, name: str, passphrase: str | None, suffix: str | 
     return path
 
 
-def _deliver(file: Path, target: Path) -> None:
-    """Private, and whole or not at all."""
-    with (
-        file.open("rb") as source,
-        NamedTemporaryFile(dir=target.parent, suffix=".part", delete=False) as part,
-    ):
-        try:
-            copyfileobj(source, part)
-            part.flush()
-            os.fsync(part.fileno())
-            part.close()
-            Path(part.name).replace(target)
-        finally:
-            Path(part.name).unlink(missing_ok=True)
-
-
 def _summary(copies: list[Copy], file: Path | None = None) -> Snapshot:
     first = min(copies, key=lambda copy: copy.modified)
     places = tuple(dict.fromkeys(copy.place for copy in copies))
     return Snapshot(first.name, first.kind, first.modified, first.size, places, file)
+
+
+def _deliver(file: Path, target: Path) -> None:
+    with file.open("rb") as source, open_private(target) as copy:
+        copyfileobj(source, copy)

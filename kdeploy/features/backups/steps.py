@@ -89,7 +89,7 @@ def tidy_restored(context: Context, _: str, action: TidyRestored) -> None:
             if is_system and context.api.get(path := context.api.path_of(body)):
                 context.api.patch(path, {"spec": {"template": {"metadata": mark}}})
 
-    context.control.obtain("the API to take changes", tidy, "component")
+    context.control.obtain("the API to take changes", tidy)
 
 
 def note_stage(context: Context, _: str, action: NoteStage) -> None:

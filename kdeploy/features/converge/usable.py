@@ -58,7 +58,7 @@ def require_endpoint(session: Session, observations: HostObservations) -> None:
 
     try:
         session.control.wait(
-            "`api_endpoint` to answer", check, "ssh", seconds=2 * session.config.timeouts.ssh
+            "`api_endpoint` to answer", check, limit="ssh", seconds=2 * session.config.timeouts.ssh
         )
     except KdeployError as error:
         raise KdeployError(

@@ -138,7 +138,7 @@ class _Trial:
             return watch.look(daemons) or "it has no running pod"
 
         try:
-            self._control.wait("its pod to start", check, "addons", name)
+            self._control.wait("its pod to start", check, name, limit="addons")
         except KdeployError as error:
             return error.message + (
                 rollout.explain(self._api, daemons, name) if error.code == "timeout" else ""
@@ -269,7 +269,7 @@ class _Trial:
             return last
 
         with suppress(KdeployError):
-            self._control.wait("a check to pass", check, "addons", name or None, seconds=self._patience)
+            self._control.wait("a check to pass", check, name or None, limit="addons", seconds=self._patience)
         return last
 
     def _shell(self, name: str, script: str) -> Execution:

@@ -52,9 +52,7 @@ def rotate_authorities(options: RunOptions) -> Result:
         session.control.emit(Notice("stage 2 of 2: only the new authorities are trusted"))
         result, change = _roll(session, observations, state.but(intent=intent))
         result = log.add(result)
-        session.control.obtain(
-            "the API to publish the new authorities", lambda: _publish(change), "component"
-        )
+        session.control.obtain("the API to publish the new authorities", lambda: _publish(change))
         change.end_intent()
         return result
 

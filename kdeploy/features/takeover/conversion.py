@@ -42,9 +42,7 @@ def convert_node(context: Context, node: str, action: ConvertNode) -> None:
         if not isinstance(error, TransientError):
             error.message += f"\n{_put_back(context, node, action.spec)}"
         raise
-    context.control.obtain(
-        "the API to uncordon it", partial(drain.uncordon, context.api, node), "component", node
-    )
+    context.control.obtain("the API to uncordon it", partial(drain.uncordon, context.api, node), node)
     context.writer.update(partial(_with_converted, node=node))
 
 
@@ -72,19 +70,19 @@ def _wait_serving(context: Context, spec: NodeSpec, names: tuple[str, ...]) -> N
         return context.clients.probe(node, spec.containers[name].probe)
 
     for name in (name for name in names if name in spec.containers):
-        context.control.wait(f"{name} to be healthy", partial(check, name), "component", node, insist=True)
+        context.control.wait(f"{name} to be healthy", partial(check, name), node, insist=True)
 
 
 def _vacate(context: Context, node: str, *, drained: bool) -> None:
     """A pod without a controller would be lost, so it stays and starts again in place."""
     control, api = context.control, context.api
-    pods = control.obtain("the API to list its pods", partial(drain.pods_on, api, node), "component", node)
+    pods = control.obtain("the API to list its pods", partial(drain.pods_on, api, node), node)
     staying = [pod for pod in pods if not (drained and _may_move(pod))]
     images = sorted({c["image"] for pod in staying for c in placement.containers(pod["spec"])})
     script = render("host/rke-images.sh.j2", ctr=runtime.CTR, images=images)
     context.host(node).root.run(script, timeout=context.config.timeouts.pull * max(len(images), 1))
     try:
-        control.obtain("the API to cordon it", partial(drain.cordon, api, node), "component", node)
+        control.obtain("the API to cordon it", partial(drain.cordon, api, node), node)
         if drained:
             _wait_for_leaders(context)
             remedy = "Make room for these pods, relax their budgets, or allow more time with --drain-timeout."
@@ -109,7 +107,7 @@ def _wait_for_leaders(context: Context) -> None:
                 return f"nobody has renewed {name}'s lease"
         return None
 
-    context.control.wait("the controllers to have leaders", check, "component")
+    context.control.wait("the controllers to have leaders", check)
 
 
 def _switch(context: Context, node: str, spec: Container) -> None:
@@ -140,9 +138,7 @@ def _launch(context: Context, node: str, spec: Container) -> None:
 
 def _switch_runtime(context: Context, node: str, kubelet: Container) -> None:
     host = context.host(node)
-    pods = context.control.obtain(
-        "the API to list its pods", partial(drain.pods_on, context.api, node), "component", node
-    )
+    pods = context.control.obtain("the API to list its pods", partial(drain.pods_on, context.api, node), node)
     daemons = [pod for pod in pods if _is_daemon(pod) and not rollout.pod_problem(pod)]
     _set_aside(host, kubelet.name)
     if not containers.inspect(host, kubelet.name):
@@ -177,7 +173,9 @@ def _wait_for_pods(context: Context, node: str, pods: list[Json]) -> None:
         )
 
     try:
-        context.control.wait("its DaemonSets' pods to be ready again", check, "addons", node, insist=True)
+        context.control.wait(
+            "its DaemonSets' pods to be ready again", check, node, limit="addons", insist=True
+        )
     except KdeployError as error:
         error.message += "".join(
             f"\n{line}" for pod in stuck[:1] for line in rollout.evidence(context.api, pod)

@@ -62,7 +62,7 @@ def replace_rke_addon(context: Context, node: str, action: ReplaceRkeAddon) -> N
 
 
 def close_rke_access(context: Context, _: str, action: CloseRkeAccess) -> None:
-    context.control.obtain("the API to take the changes", partial(_close, context.api), "component")
+    context.control.obtain("the API to take the changes", partial(_close, context.api))
     for addon in action.kept:
         try:
             context.control.retry(partial(inheritance.mark_workloads, context.api, addon.name))

@@ -71,7 +71,7 @@ def test_only_what_can_pass_is_retried(control, kind, tries):
 
 def test_a_wait_that_runs_out_names_its_condition_status_and_setting(control):
     with pytest.raises(KdeployError, match="for the tide: still out") as caught:
-        control.wait("the tide", lambda: "still out", "node", "n1", seconds=0)
+        control.wait("the tide", lambda: "still out", "n1", limit="node", seconds=0)
     assert (caught.value.node, caught.value.code) == ("n1", "timeout")
     assert "timeouts.node" in caught.value.remedy
 

@@ -16,7 +16,7 @@ def remedy_after(check, monkeypatch):
     waiter = control.Control(config_for({"n1": "ecw"}), Mock())
     waiter.stopping = Mock(wait=lambda _: False)
     with pytest.raises(KdeployError) as caught:
-        waiter.wait("something", check, "component")
+        waiter.wait("something", check)
     return caught.value.remedy
 
 

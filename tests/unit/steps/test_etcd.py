@@ -81,9 +81,7 @@ def context(cluster):
 @pytest.fixture
 def hosts(monkeypatch):
     hosts = Mock()
-    hosts.wait_watching = lambda context, condition, check, *_, **__: context.control.wait(
-        condition, check, "component"
-    )
+    hosts.wait_watching = lambda context, condition, check, *_, **__: context.control.wait(condition, check)
     for name in ("containers", "health"):
         monkeypatch.setattr(etcd, name, hosts)
     monkeypatch.setattr(etcd, "set_etcd_data_aside", hosts.set_aside)
