@@ -1,11 +1,10 @@
 """etcd snapshots."""
 
 from collections.abc import Iterable, Mapping
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kdeploy.api.base import ClusterBase
+from kdeploy.api.base import AnyPath, ClusterBase
 from kdeploy.model.findings import skipped
 from kdeploy.model.reports import Snapshot
 from kdeploy.model.results import Result
@@ -24,7 +23,7 @@ class Backups(ClusterBase):
         name: str | None = None,
         *,
         s3: S3Settings | None = None,
-        download: str | PathLike[str] | None = None,
+        download: AnyPath | None = None,
         replace: bool = False,
     ) -> Snapshot:
         """Take a snapshot, and keep it on every etcd host and in S3, if configured."""
@@ -42,7 +41,7 @@ class Backups(ClusterBase):
         return snapshots.listing(self._options(), _checked(s3))
 
     def download_snapshot(
-        self, name: str, destination: str | PathLike[str] = ".", *, s3: S3Settings | None = None
+        self, name: str, destination: AnyPath = ".", *, s3: S3Settings | None = None
     ) -> Path:
         """Copy a snapshot to a file or into a directory, verified, and encrypted if there is a passphrase."""
         from kdeploy.features.backups import snapshots
@@ -53,11 +52,11 @@ class Backups(ClusterBase):
         self,
         name: str | None = None,
         *,
-        file: str | PathLike[str] | None = None,
+        file: AnyPath | None = None,
         s3: S3Settings | None = None,
         use_local_state: bool = False,
-        cert_dir: str | PathLike[str] | None = None,
-        bundle: str | PathLike[str] | None = None,
+        cert_dir: AnyPath | None = None,
+        bundle: AnyPath | None = None,
         skip_checks: Iterable[str] = (),
         yes: bool = False,
     ) -> Result:

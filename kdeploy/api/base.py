@@ -15,11 +15,13 @@ if TYPE_CHECKING:
     from kdeploy.config.reader import Check
     from kdeploy.engine.session import RunOptions
 
+AnyPath = str | PathLike[str]
+
 
 class ClusterBase:
     def __init__(
         self,
-        path: str | PathLike[str] = "cluster.yml",
+        path: AnyPath = "cluster.yml",
         *,
         config: "ClusterConfig | Mapping[str, Any] | None" = None,
         on_event: Listener | None = None,
@@ -53,7 +55,7 @@ class ClusterBase:
             return reader.read(self.files.config, **settings)
         return reader.read_given(self._given, self.files.config.parent, **settings)
 
-    def _options(self, bundle: str | PathLike[str] | None = None) -> "RunOptions":
+    def _options(self, bundle: AnyPath | None = None) -> "RunOptions":
         config = self._load()
         from kdeploy.engine.session import RunOptions
         from kdeploy.state.store import passphrase_from_environment

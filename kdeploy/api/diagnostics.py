@@ -1,10 +1,9 @@
 """Seeing what is wrong."""
 
 from datetime import UTC, datetime
-from os import PathLike
 from pathlib import Path
 
-from kdeploy.api.base import ClusterBase
+from kdeploy.api.base import AnyPath, ClusterBase
 from kdeploy.model.reports import ClusterStatus, Verification, Versions
 
 PATIENCE = 20.0
@@ -23,7 +22,7 @@ class Diagnostics(ClusterBase):
 
         return verify.verify(self._options(), timeout)
 
-    def support_bundle(self, path: str | PathLike[str] | None = None) -> Path:
+    def support_bundle(self, path: AnyPath | None = None) -> Path:
         """Write logs, facts and settings, without secrets, to a new .tar.gz file."""
         from kdeploy.features.diagnostics import support_bundle
 

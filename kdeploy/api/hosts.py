@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from os import PathLike
 from pathlib import Path
 
-from kdeploy.api.base import ClusterBase
+from kdeploy.api.base import AnyPath, ClusterBase
 from kdeploy.model.findings import CheckResult, skipped
 from kdeploy.model.results import Result
 
@@ -63,21 +62,21 @@ class Hosts(ClusterBase):
         return list(images.needed(replace(options, config=config)))
 
     def save_images(
-        self, path: str | PathLike[str], *, platforms: Sequence[str] = (), extra_images: Sequence[str] = ()
+        self, path: AnyPath, *, platforms: Sequence[str] = (), extra_images: Sequence[str] = ()
     ) -> SavedBundle:
         """Write a bundle straight from the registries, for linux/amd64 unless `platforms` are given."""
         from kdeploy.features.airgap import images
 
         return SavedBundle(Path(path), images.save(self._options(), Path(path), platforms, extra_images))
 
-    def load_images(self, bundle: str | PathLike[str]) -> Result:
+    def load_images(self, bundle: AnyPath) -> Result:
         """Send each host the images of a bundle that it needs and lacks."""
         from kdeploy.features.airgap import images
 
         return images.load(self._options(Path(bundle)))
 
     @contextmanager
-    def tunnel(self, *, port: int = 0, kubeconfig: str | PathLike[str] | None = None) -> Iterator[Tunnel]:
+    def tunnel(self, *, port: int = 0, kubeconfig: AnyPath | None = None) -> Iterator[Tunnel]:
         """Offer the API on a loopback port, any free one by default, until the block ends."""
         from kdeploy.features.maintenance.tunnel import tunnel
 

@@ -1,10 +1,9 @@
 """Certificates and encryption keys."""
 
 from collections.abc import Sequence
-from os import PathLike
 from pathlib import Path
 
-from kdeploy.api.base import ClusterBase
+from kdeploy.api.base import AnyPath, ClusterBase
 from kdeploy.model.results import Result
 from kdeploy.pki.reports import CertificateReport, SigningRequest
 
@@ -34,7 +33,7 @@ class Keys(ClusterBase):
 
         return rotate.rotate_encryption_key(self._options())
 
-    def generate_csrs(self, cert_dir: str | PathLike[str] | None = None) -> list[SigningRequest]:
+    def generate_csrs(self, cert_dir: AnyPath | None = None) -> list[SigningRequest]:
         """Write a key and a signing request for each certificate, for an outside authority. Contacts no host."""
         from kdeploy.features.rotation import certificates
 
@@ -46,7 +45,7 @@ class Keys(ClusterBase):
         *,
         groups: Sequence[str] = (),
         ttl: float | None = None,
-        path: str | PathLike[str] | None = None,
+        path: AnyPath | None = None,
     ) -> Path:
         """Write the administrator's kubeconfig, or one for `user` that lasts `ttl` seconds (8 hours by default)."""
         from kdeploy.features.rotation import certificates

@@ -1,11 +1,11 @@
-"""Creating, changing and removing a cluster."""
+"""Creating, adopting, changing and removing a cluster."""
 
 from collections.abc import Iterable
-from os import PathLike
 from pathlib import Path
 
-from kdeploy.api.base import ClusterBase
+from kdeploy.api.base import AnyPath, ClusterBase
 from kdeploy.model.findings import skipped
+from kdeploy.model.reports import RkeImport
 from kdeploy.model.results import Result
 from kdeploy.support.errors import InputError
 
@@ -14,9 +14,9 @@ class Lifecycle(ClusterBase):
     def plan(
         self,
         *,
-        bundle: str | PathLike[str] | None = None,
+        bundle: AnyPath | None = None,
         custom_certs: bool = False,
-        cert_dir: str | PathLike[str] | None = None,
+        cert_dir: AnyPath | None = None,
     ) -> Result:
         """The steps that `up` would run. Takes no lock and changes nothing."""
         from kdeploy.features.converge import up
@@ -31,8 +31,8 @@ class Lifecycle(ClusterBase):
         recover_state: bool = False,
         drain_timeout: float | None = None,
         custom_certs: bool = False,
-        cert_dir: str | PathLike[str] | None = None,
-        bundle: str | PathLike[str] | None = None,
+        cert_dir: AnyPath | None = None,
+        bundle: AnyPath | None = None,
         skip_checks: Iterable[str] = (),
         update_only: bool = False,
         init: bool = False,
@@ -80,7 +80,26 @@ class Lifecycle(ClusterBase):
 
         return teardown.remove(self._options(), yes=yes, confirm=self._confirm)
 
-    def _cert_dir(self, custom_certs: bool, cert_dir: str | PathLike[str] | None) -> Path | None:
+    def import_rke(
+        self,
+        source: AnyPath | None = None,
+        *,
+        from_cluster: bool = False,
+        dry_run: bool = False,
+        skip_checks: Iterable[str] = (),
+    ) -> RkeImport:
+        """Write the state for RKE's running cluster, which the next `up` converts. No host changes.
+
+        `source` is RKE's state or one of its snapshots, by default NAME.rkestate. Raises TakeoverBlockedError.
+        """
+        from kdeploy.features.takeover.import_rke import import_rke
+
+        if source and from_cluster:
+            raise InputError("RKE's state comes from a file or from the cluster", remedy="Give only one.")
+        path = None if from_cluster else Path(source or self.files.rke_state)
+        return import_rke(self._options(), path, skipped(skip_checks), dry_run=dry_run)
+
+    def _cert_dir(self, custom_certs: bool, cert_dir: AnyPath | None) -> Path | None:
         if cert_dir and not custom_certs:
             raise InputError("--cert-dir needs --custom-certs", remedy="Give both, or neither.")
         return Path(cert_dir or self.files.certificates) if custom_certs else None

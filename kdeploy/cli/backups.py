@@ -6,15 +6,7 @@ from typing import Annotated
 
 import typer
 
-from kdeploy.cli.options import (
-    AnyDocker,
-    BundlePath,
-    CertDir,
-    CustomCerts,
-    IgnoreDockerVersion,
-    SkipChecks,
-    Yes,
-)
+from kdeploy.cli.options import AnyDocker, BundlePath, CertDir, CustomCerts, Waivers, Yes
 from kdeploy.cli.reporting import table
 from kdeploy.cli.run import LockingRun, Run, count_done
 from kdeploy.model.reports import Snapshot
@@ -84,6 +76,7 @@ def snapshot_download(
 def snapshot_restore(
     run: LockingRun,
     s3: S3Flags,
+    waivers: Waivers,
     name: Annotated[str | None, typer.Option(help="As snapshot-list shows it.")] = None,
     file: Annotated[Path | None, typer.Option(help="A snapshot on this machine, in place of --name.")] = None,
     use_local_state: Annotated[
@@ -93,11 +86,8 @@ def snapshot_restore(
     custom_certs: CustomCerts = False,
     cert_dir: CertDir = None,
     bundle: BundlePath = None,
-    skip: SkipChecks = None,
-    any_docker: IgnoreDockerVersion = False,
 ) -> None:
     """Replace the cluster's data with a snapshot's, on the hosts that the cluster file lists."""
-    waived = [*(skip or ()), *(["docker-version"] if any_docker else [])]
     if cert_dir and not custom_certs:
         raise InputError("--cert-dir counts only together with --custom-certs", remedy="Add --custom-certs.")
     supplied = (cert_dir or run.cluster.files.certificates) if custom_certs else None
@@ -109,7 +99,7 @@ def snapshot_restore(
             use_local_state=use_local_state,
             cert_dir=supplied,
             bundle=bundle,
-            skip_checks=waived,
+            skip_checks=waivers.checks(),
             yes=yes,
         ),
     )

@@ -6,15 +6,7 @@ from typing import Annotated
 import typer
 
 from kdeploy.cli.completion import node_names
-from kdeploy.cli.options import (
-    BundlePath,
-    CertDir,
-    CustomCerts,
-    DrainTimeout,
-    IgnoreDockerVersion,
-    SkipChecks,
-    Yes,
-)
+from kdeploy.cli.options import AnyDocker, BundlePath, CertDir, CustomCerts, DrainTimeout, Waivers, Yes
 from kdeploy.cli.reporting import Report
 from kdeploy.cli.run import LockingRun, Run, count_done
 from kdeploy.cli.timings import timed
@@ -48,6 +40,7 @@ def plan(
 
 def up(
     run: LockingRun,
+    waivers: Waivers,
     yes: Yes = False,
     no_remove: Annotated[
         bool, typer.Option("--no-remove", help="Refuse to remove nodes or their roles.")
@@ -56,8 +49,6 @@ def up(
         bool, typer.Option("--recover-state", help="Fetch the state from the hosts, if they have one.")
     ] = False,
     bundle: BundlePath = None,
-    skip: SkipChecks = None,
-    ignore_docker_version: IgnoreDockerVersion = False,
     disable_port_check: Annotated[
         bool, typer.Option("--disable-port-check", help="Skip the checks ports-free and ports-open.")
     ] = False,
@@ -78,11 +69,6 @@ def up(
 ) -> None:
     """Create the cluster, or bring it in line with its file."""
     _refuse_modes("up", local, dind or bool(dind_storage_driver or dind_dns_server))
-    waived = [
-        *(skip or ()),
-        *PORT_CHECKS * disable_port_check,
-        *["docker-version"] * ignore_docker_version,
-    ]
     with timed(run, wanted=timings) as stopwatch:
         run.listeners.append(stopwatch)
         result = run.steps(
@@ -94,7 +80,7 @@ def up(
                 cert_dir=cert_dir,
                 drain_timeout=drain_timeout,
                 bundle=bundle,
-                skip_checks=waived,
+                skip_checks=[*waivers.checks(), *PORT_CHECKS * disable_port_check],
                 update_only=update_only,
                 init=init,
             ),
@@ -141,7 +127,7 @@ def remove_node(
 def remove(
     run: LockingRun,
     yes: Annotated[bool, typer.Option("--yes", "-y", "--force", help="Do not ask.")] = False,
-    _: Annotated[bool, typer.Option("--ignore-docker-version", hidden=True)] = False,
+    _: AnyDocker = False,
     local: _Local = False,
     dind: _Dind = False,
 ) -> None:

@@ -1,7 +1,6 @@
 """Commands that work on the cluster file alone: init, validate, schema and versions."""
 
 import json
-import sys
 from collections.abc import Callable
 from dataclasses import asdict
 from datetime import date
@@ -11,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kdeploy.cli.options import DEFAULT_CONFIG, ConfigPath, Strict, Yes
-from kdeploy.cli.reporting import Report
-from kdeploy.support.errors import InputError, RefusedError
+from kdeploy.cli.reporting import Report, on_terminal
+from kdeploy.support.errors import InputError, RefusedError, counted
 
 if TYPE_CHECKING:
     from kdeploy.config.starter import Draft
@@ -40,12 +39,8 @@ def validate(report: Report, config: ConfigPath = DEFAULT_CONFIG, strict: Strict
         lines = [problem.describe(config) for problem in reading.errors]
         raise InputError("\n".join(lines), code="bad_config")
     report.say(
-        f"{config} is valid: {_count(len(reading.nodes), 'node')}, {_count(len(warnings), 'warning')}."
+        f"{config} is valid: {counted(len(reading.nodes), 'node')}, {counted(len(warnings), 'warning')}."
     )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def schema(report: Report) -> None:
@@ -159,15 +154,11 @@ def _list_catalogue(report: Report, version: str | None, every_version: bool, im
     report.say("\n".join(lines))
 
 
-def _on_terminal() -> bool:
-    return bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
-
-
 def _confirm_overwrite(path: Path, yes: bool, inventory: Path | None) -> None:
     if path.is_dir() or (inventory and inventory.resolve() == path.resolve()):
         what = "a folder" if path.is_dir() else "the inventory itself"
         raise InputError(f"{path} is {what}", remedy="Name the file to write with --config.")
-    if path.exists() and not yes and not (_on_terminal() and typer.confirm(f"Replace {path}?", err=True)):
+    if path.exists() and not yes and not (on_terminal() and typer.confirm(f"Replace {path}?", err=True)):
         raise RefusedError(
             f"{path} exists",
             code="exists",
@@ -187,7 +178,7 @@ def _draft(
         draft = starter.Draft([starter.parse_node(text) for text in nodes])
     elif empty:
         draft = starter.Draft([{"address": "", "user": user or "", "role": list(starter.ALL_ROLES)}])
-    elif _on_terminal():
+    elif on_terminal():
         draft, user = _ask(user, settings)
     else:
         raise InputError(

@@ -12,7 +12,7 @@ from kdeploy.cli.options import seconds
 from kdeploy.cli.reporting import table
 from kdeploy.cli.run import Run
 from kdeploy.model.reports import HEALTHY, ClusterStatus, Dated, EtcdStatus, Finding, NodeStatus
-from kdeploy.support.errors import KdeployError
+from kdeploy.support.errors import KdeployError, counted
 
 
 def status(run: Run) -> None:
@@ -66,9 +66,8 @@ def version(run: Run) -> None:
 
 def _fail_on(problems: Sequence[Finding], code: str, remedy: str) -> None:
     if problems:
-        count = f"{len(problems)} problem{'' if len(problems) == 1 else 's'}"
         named = {name for problem in problems for name in problem.nodes}
-        message = "\n  ".join((f"{count}:", *map(str, problems)))
+        message = "\n  ".join((f"{counted(len(problems), 'problem')}:", *map(str, problems)))
         raise KdeployError(message, code=code, node=named.pop() if len(named) == 1 else None, remedy=remedy)
 
 

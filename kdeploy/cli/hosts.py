@@ -10,9 +10,9 @@ from typing import Annotated
 import typer
 
 from kdeploy.api.hosts import Preparation
-from kdeploy.cli.options import Format, IgnoreDockerVersion, SkipChecks
+from kdeploy.cli.options import Format, SkipChecks, Waivers
 from kdeploy.cli.run import Run, count_done
-from kdeploy.support.errors import InputError
+from kdeploy.support.errors import InputError, counted
 
 DEFAULT_BUNDLE = Path("kdeploy-images.tar")
 
@@ -20,15 +20,15 @@ DEFAULT_BUNDLE = Path("kdeploy-images.tar")
 BundleFile = Annotated[Path, typer.Argument(metavar="[FILE]", help="The bundle.")]
 
 
-def check(run: Run, skip: SkipChecks = None, ignore_docker_version: IgnoreDockerVersion = False) -> None:
+def check(run: Run, waivers: Waivers) -> None:
     """Check that the hosts are fit to be nodes and reach each other. Changes nothing."""
-    result = run.cluster.check(skip_checks=[*(skip or ()), *["docker-version"] * ignore_docker_version])
+    result = run.cluster.check(skip_checks=waivers.checks())
     run.add(nodes=result.nodes, findings=[asdict(finding) for finding in result.findings])
     for finding in result.findings:
         if finding.level == "warning":
             run.say(f"Warning: {finding}")
     result.require()
-    run.say(f"No check failed on {len(result.nodes)} host{'' if len(result.nodes) == 1 else 's'}.")
+    run.say(f"No check failed on {counted(len(result.nodes), 'host')}.")
 
 
 def prepare(

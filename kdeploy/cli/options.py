@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import re
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -43,9 +44,6 @@ SkipChecks = Annotated[
     list[str] | None,
     typer.Option("--skip-check", metavar="NAME", help="Waive a check of the hosts, or `all`; repeat it."),
 ]
-IgnoreDockerVersion = Annotated[
-    bool, typer.Option("--ignore-docker-version", help="The same as --skip-check docker-version.")
-]
 BundlePath = Annotated[
     Path | None, typer.Option("--bundle", metavar="FILE", help="Take images from a file of `images save`.")
 ]
@@ -65,3 +63,14 @@ CustomCerts = Annotated[
 ]
 # RKE's scripts pass it everywhere, also to commands that do not look at Docker's version.
 AnyDocker = Annotated[bool, typer.Option("--ignore-docker-version", hidden=True)]
+
+
+@dataclass
+class Waivers:
+    skip: SkipChecks = None
+    any_docker: Annotated[
+        bool, typer.Option("--ignore-docker-version", help="The same as --skip-check docker-version.")
+    ] = False
+
+    def checks(self) -> list[str]:
+        return [*(self.skip or ()), *["docker-version"] * self.any_docker]

@@ -3,7 +3,8 @@
 import sys
 import time
 from collections import Counter
-from typing import TYPE_CHECKING, Self, assert_never
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, assert_never
 
 import typer
 
@@ -20,12 +21,9 @@ CLUSTER = "cluster"
 _MOST_ROWS = 40
 
 
-class PlainProgress:
+class PlainProgress(AbstractContextManager["PlainProgress"]):
     def __init__(self) -> None:
         self._start = time.monotonic()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         pass

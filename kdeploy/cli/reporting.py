@@ -3,6 +3,7 @@
 import errno
 import json
 import signal
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, is_dataclass
@@ -75,6 +76,10 @@ class Report:
             document = {"ok": error is None, "error": error.to_json() if error else None, **self.keys}
             typer.echo(json.dumps(document, indent=2, default=str))
         return error.exit_code if error else self.exit_code
+
+
+def on_terminal() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

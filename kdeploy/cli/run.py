@@ -1,6 +1,5 @@
 """What the commands that work on a cluster have in common."""
 
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,10 +9,10 @@ import typer
 from kdeploy.api.cluster import Cluster
 from kdeploy.cli.options import DEFAULT_CONFIG, AgentAuth, ConfigPath, LockTimeout, Strict
 from kdeploy.cli.progress import CLUSTER, progress, step_keys
-from kdeploy.cli.reporting import Report, table
+from kdeploy.cli.reporting import Report, on_terminal, table
 from kdeploy.model.events import Event, Listener
 from kdeploy.model.results import Result, Status
-from kdeploy.support.errors import KdeployError
+from kdeploy.support.errors import KdeployError, counted
 
 
 @dataclass
@@ -26,7 +25,7 @@ class Run(Report):
         super().__post_init__()
         self._progress = progress()
         self.listeners: list[Listener] = [self._progress]
-        self.may_ask = bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
+        self.may_ask = on_terminal()
 
     @cached_property
     def cluster(self) -> Cluster:
@@ -69,7 +68,7 @@ class LockingRun(Run):
 
 def count_done(result: Result) -> str:
     done = sum(step.status is Status.DONE for step in result.steps)
-    return f"{done} step{'' if done == 1 else 's'} done" if done else "nothing changed"
+    return f"{counted(done, 'step')} done" if done else "nothing changed"
 
 
 def _table(result: Result) -> str:

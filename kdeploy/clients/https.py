@@ -31,9 +31,9 @@ Value = TypeVar("Value")
 class TlsIdentity:
     """The authority to trust, and optionally a client certificate."""
 
-    ca_pem: str | bytes = field(repr=False)
-    cert_pem: str | bytes | None = field(default=None, repr=False)
-    key_pem: str | bytes | None = field(default=None, repr=False)
+    ca_pem: str = field(repr=False)
+    cert_pem: str | None = field(default=None, repr=False)
+    key_pem: str | None = field(default=None, repr=False)
 
     @property
     def context(self) -> ssl.SSLContext:
@@ -208,21 +208,17 @@ def _context(identity: TlsIdentity) -> ssl.SSLContext:
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     # RKE's authorities have serial 0 and no key identifiers, and a user's authority may be an intermediate.
     context.verify_flags = context.verify_flags & ~ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
-    context.load_verify_locations(cadata=_as_bytes(identity.ca_pem).decode("ascii", errors="ignore"))
+    context.load_verify_locations(cadata=identity.ca_pem.encode("ascii", errors="ignore").decode())
     if identity.cert_pem and identity.key_pem:
         # The ssl module loads keys only from files, so the file gets a password that stays in memory.
         password = secrets.token_hex(32).encode()
-        key = serialization.load_pem_private_key(_as_bytes(identity.key_pem), None).private_bytes(
+        key = serialization.load_pem_private_key(identity.key_pem.encode(), None).private_bytes(
             serialization.Encoding.PEM,
             serialization.PrivateFormat.PKCS8,
             serialization.BestAvailableEncryption(password),
         )
         with tempfile.TemporaryDirectory() as directory:
             path = Path(directory, "client.pem")
-            path.write_bytes(_as_bytes(identity.cert_pem) + b"\n" + key)
+            path.write_bytes(identity.cert_pem.encode() + b"\n" + key)
             context.load_cert_chain(path, password=password)
     return context
-
-
-def _as_bytes(pem: str | bytes) -> bytes:
-    return pem.encode() if isinstance(pem, str) else pem

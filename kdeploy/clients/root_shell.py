@@ -12,11 +12,11 @@ from contextlib import suppress
 from shlex import quote
 
 from kdeploy.clients.ssh import SshConnection, Stream
+from kdeploy.desired.layout import HOST_PATH
 from kdeploy.support.errors import KdeployError, TransientError
 
 _log = logging.getLogger(__name__)
 HELPER_LABEL = "io.kdeploy.helper"
-_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _PIECE = 256 * 1024
 _RUN = (
     "run --interactive --rm --pull never --log-driver none --privileged --user 0 --pid host --network host "
@@ -41,7 +41,7 @@ class RootShell:
         """Any of `images` will do, as long as it has nsenter."""
         self._node, self._connection, self._docker_cli, self._images = node, connection, docker_cli, images
         self._prelude = (
-            f"cd /; umask 022; export LC_ALL=C PATH={_PATH} DOCKER_HOST={quote(f'unix://{socket}')}\n"
+            f"cd /; umask 022; export LC_ALL=C PATH={HOST_PATH} DOCKER_HOST={quote(f'unix://{socket}')}\n"
         )
         self._timeout = timeout
         self._lock = threading.RLock()

@@ -32,12 +32,12 @@ def desired_for(session: Session, observations: HostObservations, scope: Scope) 
 
 
 def _specs(session: Session, observations: HostObservations) -> dict[str, NodeSpec]:
-    cluster = ClusterInputs(session.config, observations.state, observations.membership.staying)
+    cluster = ClusterInputs(session.config, observations.state, observations.staying)
     return {
         record.name: node.describe(
             NodeInputs(cluster, record, observations.entries.get(record.name), seen.facts)
         )
-        for record in observations.membership.staying
+        for record in observations.staying
         if (seen := observations.seen.get(record.name))
     }
 
@@ -67,7 +67,7 @@ def _encryption_stages(
     session: Session, observations: HostObservations
 ) -> tuple[tuple[State, dict[str, NodeSpec]], ...]:
     def specs(state: State) -> dict[str, NodeSpec]:
-        cluster = ClusterInputs(session.config, state, observations.membership.staying)
+        cluster = ClusterInputs(session.config, state, observations.staying)
         return {
             record.name: node.describe(NodeInputs(cluster, record, None, seen.facts))
             for record in cluster.by_role[Role.CONTROLPLANE]
@@ -84,7 +84,7 @@ def _interim_routes(session: Session, observations: HostObservations) -> dict[st
         record.joined or record.name not in observations.seen for record in membership.staying
     ):
         return {}
-    everyone = ClusterInputs(session.config, observations.state, (*membership.staying, *membership.leaving))
+    everyone = ClusterInputs(session.config, observations.state, membership.everyone)
     return {
         record.name: host.settings(NodeInputs(everyone, record, None, observations.seen[record.name].facts))
         for record in everyone.nodes

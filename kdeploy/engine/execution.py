@@ -1,9 +1,8 @@
 """Runs a plan."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from types import TracebackType
-from typing import Self
 
 from kdeploy.engine.graph_run import GraphRun, Outcome
 from kdeploy.engine.host_observations import HostObservations
@@ -27,7 +26,7 @@ def context_for(
         critical={record.name for record in observations.state.nodes if record.is_critical},
         clients=observations.clients,
         writer=StateWriter(session.store, session.command, holders, session.control),
-        host_ids={record.name: record.host_id for record in observations.membership.staying},
+        host_ids={record.name: record.host_id for record in observations.staying},
         facts={name: seen.facts for name, seen in observations.seen.items()},
         drain=drain or DrainOptions(),
     )
@@ -51,7 +50,7 @@ def run_plan(
     return outcome
 
 
-class StepLog:
+class StepLog(AbstractContextManager["StepLog"]):
     """Gathers the steps of a command that runs several plans, for its result or its error."""
 
     def __init__(self) -> None:
@@ -61,9 +60,6 @@ class StepLog:
         self._steps += result.steps
         return replace(result, steps=self._steps)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if isinstance(error, KdeployError):
             error.result = self.add(error.result or Result(failed_nodes=(error.node,) if error.node else ()))

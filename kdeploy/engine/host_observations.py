@@ -15,7 +15,7 @@ from kdeploy.model.observed import HostSeen
 from kdeploy.pki.outside import CertDir
 from kdeploy.plan import guards, next_state, versions
 from kdeploy.plan.membership import Listing, Membership, Sighting, match, recorded
-from kdeploy.state.model import NodeRecord, State
+from kdeploy.state.model import NodeRecord, State, names_with
 from kdeploy.support.errors import InputError, KdeployError, RefusedError, combine
 
 
@@ -32,10 +32,14 @@ class HostObservations:
     unlisted: tuple[str, ...] = ()
     """Nodes that cluster.yml does not list, and that stay all the same."""
 
+    @property
+    def staying(self) -> tuple[NodeRecord, ...]:
+        return self.membership.staying
+
     @cached_property
     def own(self) -> dict[str, HostSeen]:
         """Leaves out a removed host that was listed again: what still runs there speaks for nobody."""
-        records = {record.name: record for record in (*self.membership.staying, *self.membership.leaving)}
+        records = {record.name: record for record in self.membership.everyone}
         return {
             name: seen
             for name, seen in self.seen.items()
@@ -50,7 +54,7 @@ class HostObservations:
         """Staying nodes first: they are the ones that will still answer at the end of the run."""
 
         def nodes(role: Role, container: str) -> list[str]:
-            staying = [r.name for r in self.membership.staying if role in r.roles and r.name in self.hosts]
+            staying = [name for name in names_with(role, self.staying) if name in self.hosts]
             return list(dict.fromkeys(staying + self.running(container)))
 
         api_nodes, etcd_nodes = nodes(Role.CONTROLPLANE, layout.API_SERVER), nodes(Role.ETCD, layout.ETCD)
@@ -58,9 +62,8 @@ class HostObservations:
 
     @property
     def state_holders(self) -> list[str]:
-        records = (*self.membership.staying, *self.membership.leaving)
         # An etcd host puts its copy into each recurring snapshot.
-        return [record.name for record in records if record.is_critical and record.name in self.hosts]
+        return [r.name for r in self.membership.everyone if r.is_critical and r.name in self.hosts]
 
 
 def observe_listed(session: Session, cert_dir: Path | None = None) -> HostObservations:
@@ -98,7 +101,7 @@ def observe_recorded(
         guards.check_fixed(state.fixed, guards.fixed_settings(session.config))
         state = versions.unless_withdrawn(state, session.config.kubernetes_version)
     named = {item.record.host_id for item in listings if item.record and is_named(item.entry, removing)}
-    named |= {r.host_id for r in state.nodes if {r.name, r.login.address.lower(), r.ip} & set(removing)}
+    named |= {r.host_id for r in state.nodes if r.aliases & set(removing)}
     newest = {record.name: record for record in state.nodes}
     membership = Membership(
         staying=tuple(sorted((r for r in newest.values() if r.host_id not in named), key=lambda r: r.name)),
@@ -120,16 +123,17 @@ def _is_founding(session: Session) -> bool:
 def _listings(session: Session, removing: Collection[str]) -> list[Listing]:
     entries, state = session.config.nodes, session.store.state
     sightings = session.pool.observe(entries)
-    for entry, sighting in zip(entries, sightings, strict=True):
+    pairs = list(zip(entries, sightings, strict=True))
+    for entry, sighting in pairs:
         # A changed host key or a bad key file stops the run, unless that host is the one being removed.
         if isinstance(sighting, InputError | RefusedError):
             record = recorded(entry, state.nodes) if state else None
             if not (is_named(entry, removing) or (record and record.name in removing)):
                 raise sighting
-    _check_fresh(session, {entry.name: sighting for entry, sighting in zip(entries, sightings, strict=True)})
+    _check_fresh(session, {entry.name: sighting for entry, sighting in pairs})
     holders = {
         entry.name: session.pool.host(entry)
-        for entry, seen in zip(entries, sightings, strict=True)
+        for entry, seen in pairs
         if isinstance(seen, HostSeen) and layout.STATE_COPY in seen.files
     }
     state_copies.require_agreement(session, holders)
@@ -152,7 +156,7 @@ def _complete(
     pool = session.pool
     entries = {listing.name: listing.entry for listing in listings}
     sightings = {listing.name: listing.sighting for listing in listings}
-    unlisted = [record for record in (*membership.staying, *membership.leaving) if record.name not in entries]
+    unlisted = [record for record in membership.everyone if record.name not in entries]
     contacts = {record.name: pool.entry_for(record) for record in unlisted}
     blank = set()
     for record, sighting in zip(unlisted, pool.observe(list(contacts.values())), strict=True):

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import TypeVar
 
@@ -100,6 +101,9 @@ class HostPool:
     def failure(self, entry: Node) -> KdeployError | None:
         return self._failures.get((entry.address, entry.port))
 
+    def failures(self, entries: Sequence[Node]) -> list[KdeployError]:
+        return list(filter(None, map(self.failure, entries)))
+
     def connect(self, entries: Sequence[Node]) -> list[Node]:
         """Logs in and opens a root shell where it can. Returns the entries whose hosts lack the helper's image."""
 
@@ -116,11 +120,7 @@ class HostPool:
                     raise outcome
             return isinstance(outcomes[1], NoHelperImageError)
 
-        return [
-            entry
-            for entry, lacks in zip(entries, self._each(connect_one, entries), strict=True)
-            if lacks is True
-        ]
+        return list(compress(entries, (lacks is True for lacks in self._each(connect_one, entries))))
 
     def install_helper(self, entries: Sequence[Node]) -> None:
         def install(entry: Node) -> None:

@@ -56,7 +56,7 @@ def plan_input(session: Session, observations: HostObservations, scope: Scope = 
 def _addons(
     session: Session, observations: HostObservations, scope: Scope, clients: ClusterClients | None
 ) -> tuple[Addon, ...]:
-    staying, seen = observations.membership.staying, observations.seen
+    staying, seen = observations.staying, observations.seen
     unseen = _unseen(session, observations, clients)
     hosts = {record.name: seen[record.name] for record in staying if record.name in seen}
     inputs = AddonInputs(
@@ -98,19 +98,15 @@ def _etcd_damage(observations: HostObservations, etcd: EtcdView) -> dict[str, st
         for name, seen in observations.own.items()
         if layout.ETCD in seen.containers and member_name(name) not in healthy
     ]
-    found = parallel.attempt_each(lambda name: read_damage(observations.hosts[name]), down)
-    return {name: text for name, text in zip(down, found, strict=True) if isinstance(text, str)}
+    found = parallel.outcomes(lambda name: read_damage(observations.hosts[name]), down)
+    return {name: text for name, text in found if isinstance(text, str)}
 
 
 def _unseen(
     session: Session, observations: HostObservations, clients: ClusterClients | None
 ) -> Unseen | None:
     """None if a node is down and the API cannot speak for it. Add-ons that depend on it then stay as they are."""
-    if not (
-        down := [
-            r.name for r in observations.membership.staying if r.joined and r.name not in observations.seen
-        ]
-    ):
+    if not (down := [r.name for r in observations.staying if r.joined and r.name not in observations.seen]):
         return Unseen()
     try:
         return session.control.retry(lambda: read_unseen(clients.api, down)) if clients else None

@@ -98,9 +98,7 @@ def read_hosts(session: Session, nodes: Sequence[Node]) -> tuple[dict[str, Fitne
             )
 
     fitness, unread = {}, []
-    for node, outcome in zip(
-        nodes, parallel.attempt_each(read, nodes, session.config.concurrency), strict=True
-    ):
+    for node, outcome in parallel.outcomes(read, nodes, session.config.concurrency):
         if isinstance(outcome, InputError | RefusedError):
             outcome.node = outcome.node or node.name
             raise outcome

@@ -111,11 +111,7 @@ def changing(
         critical = [entry for entry in entries if is_critical(entry) or entry.address in was_critical]
 
         def check_first_install() -> None:
-            if (
-                may_create
-                and not state
-                and (failures := [f for entry in critical if (f := pool.failure(entry))])
-            ):
+            if may_create and not state and (failures := pool.failures(critical)):
                 raise combine(failures)
 
         lacking = pool.connect(entries)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from kdeploy.support.errors import InputError, KdeployError, RefusedError
+from kdeploy.support.errors import InputError, KdeployError, RefusedError, counted
 
 SKIPPABLE = (
     "systemd",
@@ -81,7 +81,7 @@ def failure(errors: Sequence[Finding]) -> KdeployError:
     nodes = {finding.node for finding in errors}
     flags = " ".join(f"--skip-check {name}" for name in names)
     return KdeployError(
-        f"{len(errors)} check{'' if len(errors) == 1 else 's'} failed:\n{lines}",
+        f"{counted(len(errors), 'check')} failed:\n{lines}",
         code="preflight",
         node=nodes.pop() if len(nodes) == 1 else None,
         remedy="Put these right and run the command again" + (f", or waive them: {flags}" if names else "."),

@@ -30,7 +30,6 @@ class Facts:
     links: Mapping[str, int] = field(default_factory=dict, hash=False)
     """The MTU of each link that has an IPv4 address."""
     cores: int = 1
-    cgroup_v2: bool = True
     containerd: str = "/usr/bin/containerd"
     containerd_major: int = 1
     may_raise_limits: bool = True

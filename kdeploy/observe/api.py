@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from itertools import compress
 
 from kdeploy.clients.addons.engine import describe_changes
 from kdeploy.clients.kubernetes import KubernetesClient
@@ -65,5 +66,4 @@ def nodes_with_stuck_pods(api: KubernetesClient) -> set[str]:
         has_ended = pod["status"].get("phase") in ("Succeeded", "Failed")
         return not has_ended and not any("running" in state for state in states)
 
-    stuck = parallel.each(is_stuck, newest.values())
-    return {node for node, is_so in zip(newest, stuck, strict=True) if is_so}
+    return set(compress(newest, parallel.each(is_stuck, newest.values())))

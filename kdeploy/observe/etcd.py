@@ -40,7 +40,7 @@ def read_etcd(
         client = clients.etcd(node)
         return client.status() if client.has_quorum() else {}
 
-    replies = dict(zip(nodes, parallel.attempt_each(status, nodes), strict=True))
+    replies = dict(parallel.outcomes(status, nodes))
     statuses = {
         node: reply
         for node, reply in replies.items()

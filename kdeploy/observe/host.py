@@ -110,7 +110,6 @@ def read_facts(host: Host, internal_address: str) -> Facts:
         mtu=int(values["mtu"] or 1500),
         links=links_in(values.get("addressed_links", "")),
         cores=int(values["cores"] or 1),
-        cgroup_v2=values["cgroup"] == "cgroup2fs",
         containerd=values["containerd"],
         containerd_major=int(version[1]),
         may_raise_limits=may_raise_limits,

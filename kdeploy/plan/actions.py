@@ -82,8 +82,15 @@ class ApplySetup(Action):
         return self.setup.images
 
 
-class RunContainer(Action):
+class StartsContainer(Action):
     container: Container
+
+    @property
+    def images(self) -> tuple[str, ...]:
+        return (self.container.image,)
+
+
+class RunContainer(StartsContainer):
     replaces: bool
     peers: tuple[str, ...] = ()
     """Nodes where the same component must be healthy before a healthy one stops here."""
@@ -100,10 +107,6 @@ class RunContainer(Action):
     def replacements(self) -> tuple[Container, ...]:
         return (self.container,) if self.replaces else ()
 
-    @property
-    def images(self) -> tuple[str, ...]:
-        return (self.container.image,)
-
 
 class Uninstall(Action):
     names: tuple[str, ...]
@@ -113,15 +116,7 @@ class Uninstall(Action):
         return f"remove {', '.join(self.names)}"
 
 
-class StartsEtcd(Action):
-    container: Container
-
-    @property
-    def images(self) -> tuple[str, ...]:
-        return (self.container.image,)
-
-
-class FoundEtcd(StartsEtcd):
+class FoundEtcd(StartsContainer):
     verb = "start etcd"
     founders: tuple[NodeRecord, ...]
 
@@ -131,7 +126,7 @@ class FormEtcd(Action):
     founders: tuple[tuple[str, Container], ...]
 
 
-class JoinEtcd(StartsEtcd):
+class JoinEtcd(StartsContainer):
     verb = "join etcd"
     ip: str
 
@@ -150,7 +145,7 @@ class MoveEtcdMember(Action):
     ip: str
 
 
-class RebuildEtcd(StartsEtcd):
+class RebuildEtcd(StartsContainer):
     verb = "rebuild etcd"
 
 

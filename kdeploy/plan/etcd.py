@@ -157,7 +157,7 @@ class EtcdPlanner:
     def _sort(self, members: Sequence[Member]) -> tuple[dict[str, Member], list[Leaver]]:
         """Members that stay, by node, and members that go. One that kdeploy did not add is left alone."""
         membership = self._given.membership
-        records = (*membership.staying, *membership.leaving, *membership.replaced)
+        records = (*membership.everyone, *membership.replaced)
         kept: dict[str, Member] = {}
         leavers: list[Leaver] = []
         for member in members:

@@ -33,6 +33,10 @@ class Membership:
     blank: frozenset[str] = frozenset()
     """Leaving nodes whose address answers with no trace of them, so there is nothing to clean."""
 
+    @property
+    def everyone(self) -> tuple[NodeRecord, ...]:
+        return *self.staying, *self.leaving
+
 
 def recorded(entry: Node, records: Sequence[NodeRecord]) -> NodeRecord | None:
     """The node that an entry stands for, as far as one can tell without asking its host."""

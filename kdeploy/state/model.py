@@ -1,6 +1,6 @@
 """What kdeploy remembers about a cluster. docs/state.md describes each key."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_serializer
@@ -50,6 +50,15 @@ class NodeRecord(Record):
     @property
     def is_critical(self) -> bool:
         return bool(self.roles & {Role.ETCD, Role.CONTROLPLANE})
+
+    @property
+    def aliases(self) -> set[str]:
+        """What a user may call it on a command line."""
+        return {self.name, self.login.address.lower(), self.ip}
+
+
+def names_with(role: Role, records: Iterable[NodeRecord]) -> list[str]:
+    return [record.name for record in records if role in record.roles]
 
 
 class Leftover(Record):
@@ -145,6 +154,9 @@ class State(Record):
                 fixed=self.fixed | {ENCRYPTION: mode}, encryption_stage=None, encryption_keys=keys
             )
         return self.but(encryption_stage=mode, encryption_keys=keys)
+
+    def retiring(self, host_ids: Iterable[str]) -> Self:
+        return self.but(retired_hosts=tuple(sorted({*self.retired_hosts, *host_ids})))
 
     def trusted(self, authority: str) -> str:
         """The certificates to verify against, as PEM."""

@@ -82,9 +82,7 @@ def _placed(context: Context, error: RejectedError) -> str:
 def retire_node(context: Context, node: str, action: RetireNode) -> None:
     """Shuts the host's kubelet out first, so that the Node stays deleted."""
     record, api = action.record, context.api
-    context.writer.update(
-        lambda state: state.but(retired_hosts=tuple(sorted({*state.retired_hosts, record.host_id})))
-    )
+    context.writer.update(lambda state: state.retiring([record.host_id]))
     apply_addon(context, node, ApplyAddon(Addon(access.RETIRED_HOSTS, ())))
     context.control.wait("its kubelet to be shut out", lambda: _still_admitted(context, record), node)
 

@@ -94,6 +94,10 @@ def combine(errors: Sequence[KdeployError]) -> KdeployError:
     return first
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
 def some(names: Sequence[str]) -> str:
     """For a message that could otherwise list a thousand nodes."""
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

@@ -1,6 +1,6 @@
 """Runs one function over many items on a bounded number of threads."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -32,3 +32,9 @@ def attempt_each(
             return error
 
     return each(attempt, items, limit)
+
+
+def outcomes(
+    function: Callable[[Item], Value], items: Collection[Item], limit: int = 32
+) -> list[tuple[Item, Value | KdeployError]]:
+    return list(zip(items, attempt_each(function, items, limit), strict=True))

@@ -29,8 +29,9 @@ class SnapshotStore:
         """The copies, and by node why its last recurring snapshot failed."""
         copies: list[Copy] = []
         failures: dict[str, str] = {}
-        outcomes = parallel.attempt_each(lambda host: on_host.listing(host, self.paths), self.hosts.values())
-        for node, outcome in zip(self.hosts, outcomes, strict=True):
+        for node, outcome in parallel.outcomes(
+            lambda n: on_host.listing(self.hosts[n], self.paths), self.hosts
+        ):
             if isinstance(outcome, KdeployError):
                 self.warn(f"its snapshots cannot be listed: {outcome.message}", node)
                 continue

@@ -1,8 +1,7 @@
 """All the SSH connections of one run."""
 
 import threading
-from contextlib import suppress
-from typing import Self
+from contextlib import AbstractContextManager, suppress
 
 from kdeploy.clients.ssh.connection import SshConnection
 from kdeploy.clients.ssh.dialer import Dialer
@@ -14,7 +13,7 @@ from kdeploy.support.errors import KdeployError
 _FILES_WANTED = 8192
 
 
-class SshPool:
+class SshPool(AbstractContextManager["SshPool"]):
     def __init__(self, timeout: float) -> None:
         """`timeout` limits connecting and logging in. A host that is silent six times as long is dropped."""
         self._timeout = timeout
@@ -24,9 +23,6 @@ class SshPool:
         self._bastions: dict[SshTarget, SshConnection] = {}
         self._closed = False
         _allow_many_sockets()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -2,8 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from typing import Self
+from contextlib import AbstractContextManager, suppress
 
 import paramiko
 
@@ -17,7 +16,7 @@ _NOISE_KEPT = 4096
 _KILLED = 255
 
 
-class Stream:
+class Stream(AbstractContextManager["Stream"]):
     """One thread may read while another writes, and any thread may close it.
 
     A passed deadline raises StreamTimeoutError and a lost connection TransientError. `recv` returns
@@ -36,9 +35,6 @@ class Stream:
         self._stderr = bytearray()
         self._awaited: bytes | None = None
         self._unread = b""
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

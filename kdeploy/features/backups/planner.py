@@ -1,6 +1,6 @@
 """Plans the parts of a restore that `up` has no steps for: new etcd data everywhere, and a tidy API."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,7 +34,7 @@ class Seed:
     revision: int
 
 
-class UnpackSnapshot(actions.StartsEtcd):
+class UnpackSnapshot(actions.StartsContainer):
     verb = "unpack snapshot"
     seed: Seed
     record: NodeRecord
@@ -45,7 +45,7 @@ class Halt(actions.StopContainers):
     """They are removed too."""
 
 
-class SwapEtcdData(actions.StartsEtcd):
+class SwapEtcdData(actions.StartsContainer):
     verb = "restore etcd"
 
 
@@ -91,22 +91,19 @@ def check_restorable(given: PlanInput) -> None:
 def without_the_dead(given: PlanInput) -> State:
     """Nodes that are gone leave the state at once: the restored data has nothing of theirs to drain."""
     membership, state = given.membership, given.state
-    # Should lost members come back together, no API server may still have their addresses.
-    nodes = tuple(
-        record if record.name in given.observed.hosts else record.but(roles=record.roles - {Role.ETCD})
-        for record in membership.staying
-    )
     gone = {record.host_id for record in (*membership.leaving, *membership.replaced)}
     uncleaned = [
         Leftover(name=record.name, host_id=record.host_id, login=record.login)
         for record in membership.leaving
         if record.name not in membership.blank
     ]
-    return state.but(
-        nodes=nodes,
-        retired_hosts=tuple(sorted({*state.retired_hosts, *gone})),
-        leftovers=(*state.leftovers, *uncleaned),
-    )
+    nodes = without_lost_members(membership.staying, given.observed.hosts)
+    return state.retiring(gone).but(nodes=nodes, leftovers=(*state.leftovers, *uncleaned))
+
+
+def without_lost_members(records: Iterable[NodeRecord], up: Collection[str]) -> tuple[NodeRecord, ...]:
+    """Should they come back together, no API server may still have their addresses."""
+    return tuple(r if r.name in up else r.but(roles=r.roles - {Role.ETCD}) for r in records)
 
 
 def changed_containers(given: PlanInput) -> Iterator[tuple[str, Container]]:

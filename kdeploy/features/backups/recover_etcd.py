@@ -6,6 +6,7 @@ from kdeploy.engine.execution import StepLog, context_for, run_plan
 from kdeploy.engine.host_observations import HostObservations, observe_recorded
 from kdeploy.engine.plan_input import plan_input
 from kdeploy.engine.session import Confirm, RunOptions, changing
+from kdeploy.features.backups.planner import without_lost_members
 from kdeploy.features.converge.change import change_for
 from kdeploy.model.observed import Observed
 from kdeploy.model.results import Result
@@ -38,9 +39,7 @@ def recover(options: RunOptions, survivor: str, *, confirm: Confirm | None) -> R
 
 
 def _member_named(survivor: str, observations: HostObservations, given: PlanInput) -> str:
-    members = {
-        text: r.name for r in given.staying(Role.ETCD) for text in (r.name, r.login.address.lower(), r.ip)
-    }
+    members = {alias: r.name for r in given.staying(Role.ETCD) for alias in r.aliases}
     if not (name := members.get(survivor)):
         known = ", ".join(sorted(set(members.values()))) or "none, as its etcd is external"
         raise InputError(
@@ -92,8 +91,6 @@ def _plan_rebuild(given: PlanInput, survivor: str) -> Plan:
         for name, seen in hosts.items()
         if name != survivor and seen.has_etcd_data
     ]
-    # Should the lost members come back together, no API server may still have their addresses.
-    nodes = tuple(r if r.name in hosts else r.but(roles=r.roles - {Role.ETCD}) for r in given.state.nodes)
-    state = given.state.but(nodes=nodes, intent=_REBUILT)
+    state = given.state.but(nodes=without_lost_members(given.state.nodes, hosts), intent=_REBUILT)
     graph.add(None, actions.SaveState(state), "record the new membership", rebuilt, *cleared)
     return graph.finish()

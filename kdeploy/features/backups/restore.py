@@ -34,7 +34,7 @@ from kdeploy.model.results import Result
 from kdeploy.plan import next_state
 from kdeploy.plan.inputs import PlanInput
 from kdeploy.plan.scope import EVERYTHING, MEMBERSHIP, Scope
-from kdeploy.state.model import REMOVAL, Intent, State
+from kdeploy.state.model import REMOVAL, Intent, State, names_with
 from kdeploy.steps import flag_trial
 from kdeploy.support import parallel
 from kdeploy.support.errors import InputError, KdeployError, RefusedError, combine
@@ -161,9 +161,8 @@ def _swap(session: Session, request: Request, verified: _Verified) -> Result:
     try:
         return run_plan(context, planner.plan_swap(given, noted, seed, RESTORED), PERFORMERS).require()
     except KdeployError:
-        members = [record.name for record in noted.nodes if Role.ETCD in record.roles]
         with suppress(KdeployError):
-            parallel.each(lambda node: discard_unpacked(context, node), members)
+            parallel.each(lambda node: discard_unpacked(context, node), names_with(Role.ETCD, noted.nodes))
         raise
 
 
@@ -207,7 +206,7 @@ def _starting_state(session: Session, request: Request, found: origin.Origin) ->
     # Hosts that joined after the snapshot are wiped and join again.
     recorded = {record.host_id for record in found.state.nodes}
     later = {seen.facts.identity.host_id for seen in sightings if seen.facts.identity} - recorded
-    return found.state.but(retired_hosts=tuple(sorted({*found.state.retired_hosts, *later}))), False
+    return found.state.retiring(later), False
 
 
 def _ask(request: Request, *, foreign: bool) -> None:

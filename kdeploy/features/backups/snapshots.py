@@ -129,7 +129,7 @@ def snapshot_store(
 def _connect(session: Session, *, only_s3: bool) -> list[KdeployError]:
     entries = [entry for entry in session.config.nodes if is_critical(entry) and not only_s3]
     session.pool.connect(entries)
-    failures = [failure for entry in entries if (failure := session.pool.failure(entry))]
+    failures = session.pool.failures(entries)
     for failure in failures:
         session.control.warn(f"its snapshots cannot be listed: {failure.message}", failure.node)
     return failures
@@ -159,7 +159,7 @@ def _copy_to_members(
     file: Path,
     donor: str,
 ) -> list[Copy]:
-    others = [r.name for r in observations.membership.staying if Role.ETCD in r.roles and r.name != donor]
+    others = [r.name for r in observations.staying if Role.ETCD in r.roles and r.name != donor]
     path = on_host.path_of(snapshots.paths, name)
 
     def send(node: str) -> None:
@@ -167,7 +167,7 @@ def _copy_to_members(
             raise observations.absent[node]
         session.control.retry(lambda: on_host.upload(observations.hosts[node], file, path))
 
-    for node, problem in zip(others, parallel.attempt_each(send, others), strict=True):
+    for node, problem in parallel.outcomes(send, others):
         if problem:
             session.control.warn(f"has no copy of {name}: {problem.message}", node)
     return [copy for copy in snapshots.on_hosts()[0] if copy.path == path]

@@ -12,7 +12,7 @@ def scope(session: Session, observations: HostObservations) -> Scope:
     before, after = session.store.state, observations.state
     if after.is_converting:
         raise InputError("--update-only cannot take over from RKE", remedy="Run `kdeploy up` without it.")
-    if not before or _critical(before) != _critical(after.but(nodes=observations.membership.staying)):
+    if not before or _critical(before) != _critical(after.but(nodes=observations.staying)):
         session.control.warn("--update-only has no effect while etcd or control-plane nodes come or go")
         return EVERYTHING
     if before.kubernetes_version != after.kubernetes_version:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from kdeploy.clients.cluster import ClusterClients
-from kdeploy.clients.snapshots import on_host
+from kdeploy.clients.snapshots.store import SnapshotStore
 from kdeploy.config import Role
 from kdeploy.desired import layout, node
 from kdeploy.desired.inputs import ClusterInputs, NodeInputs
@@ -23,7 +23,7 @@ from kdeploy.observe.api import NODES, not_ready
 from kdeploy.observe.endpoint import endpoint_fault
 from kdeploy.observe.etcd import UNKNOWN, EtcdUnknownError, read_etcd
 from kdeploy.pki.certificates import load_certificate
-from kdeploy.state.model import NodeRecord, State
+from kdeploy.state.model import NodeRecord, State, names_with
 from kdeploy.steps import pod_trial
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, combine
@@ -64,7 +64,7 @@ class Examination:
     def __init__(self, session: Session) -> None:
         self._session = session
         self.observations, self.clients = look(session)
-        self._records = self.observations.membership.staying
+        self._records = self.observations.staying
         self._cluster = ClusterInputs(session.config, self.observations.state, self._records)
         self._problems: list[Finding] = []
         self._warnings: list[Finding] = []
@@ -156,9 +156,7 @@ class Examination:
         for failure in failures:
             is_known = isinstance(failure, pod_trial.PodTrialError)
             verdict = "cannot start pods" if is_known else "whether pods start is not known"
-            self._problems.append(
-                Finding(f"{verdict}: {failure.message}", (failure.node,) if failure.node else ())
-            )
+            self._problems.append(_about(failure.node, f"{verdict}: {failure.message}"))
 
     def _component(self, name: str, wanted: Container) -> str:
         seen = self.observations.seen[name]
@@ -211,29 +209,20 @@ class Examination:
             message = (
                 f"the certificate {first.name} {'expired' if expired else 'expires'} on {first.time:%Y-%m-%d}"
             )
-            finding = Finding(f"{message}; see `kdeploy cert list`", (first.node,) if first.node else ())
+            finding = _about(first.node, f"{message}; see `kdeploy cert list`")
             (self._problems if expired else self._warnings).append(finding)
         return first
 
     def _newest_snapshot(self) -> Dated | None:
-        paths = self._session.pool.paths
-        names = [
-            record.name
-            for record in self._cluster.by_role[Role.ETCD]
-            if record.name in self.observations.hosts
-        ]
-        listings = parallel.attempt_each(
-            lambda name: on_host.listing(self.observations.hosts[name], paths), names
-        )
-        found = []
-        for name, listing in zip(names, listings, strict=True):
-            if isinstance(listing, KdeployError):
-                self._warnings.append(Finding(f"cannot list its snapshots: {listing.message}", (name,)))
-                continue
-            copies, failure = listing
-            found += [Dated(copy.name, name, copy.modified) for copy in copies]
-            if failure:
-                self._problems.append(Finding(f"the last recurring snapshot failed: {failure}", (name,)))
+        def warn(message: str, name: str | None) -> None:
+            self._warnings.append(_about(name, message))
+
+        members = names_with(Role.ETCD, self._records)
+        hosts = {name: host for name, host in self.observations.hosts.items() if name in members}
+        copies, failures = SnapshotStore(hosts, self._session.pool.paths, None, warn).on_hosts()
+        for name, failure in failures.items():
+            self._problems.append(Finding(f"the last recurring snapshot failed: {failure}", (name,)))
+        found = (Dated(copy.name, copy.node, copy.modified) for copy in copies)
         return max(found, key=lambda dated: dated.time, default=None)
 
     def _drift(self, api_answers: bool) -> tuple[StepReport, ...] | None:
@@ -242,9 +231,7 @@ class Examination:
         try:
             return change_for(self._session, observe_listed(self._session)).plan.reports
         except KdeployError as error:
-            self._warnings.append(
-                Finding(f"`up` would stop: {error.message}", (error.node,) if error.node else ())
-            )
+            self._warnings.append(_about(error.node, f"`up` would stop: {error.message}"))
             return None
 
 
@@ -263,3 +250,7 @@ def _expiries(state: State) -> Iterator[Dated]:
 
 def _kubelet_version(live: Json) -> str | None:
     return live.get("status", {}).get("nodeInfo", {}).get("kubeletVersion") or None
+
+
+def _about(node: str | None, message: str) -> Finding:
+    return Finding(message, (node,) if node else ())

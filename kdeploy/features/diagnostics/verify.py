@@ -44,9 +44,7 @@ class _Trial:
         self._config, self._control, self._patience = session.config, session.control, patience
         self._observations, clients = look_at_api(session)
         self._clients, self._api = clients, clients.api
-        self._cluster = ClusterInputs(
-            session.config, self._observations.state, self._observations.membership.staying
-        )
+        self._cluster = ClusterInputs(session.config, self._observations.state, self._observations.staying)
         self._namespace = f"kdeploy-verify-{secrets.token_hex(4)}"
         self._has_policy = session.config.network.plugin in ("canal", "calico")
         self._pods: dict[str, Json] = {}

@@ -17,11 +17,10 @@ def recover(options: RunOptions) -> Path:
     with changing(options, "state recover", damaged_ok=True) as session:
         sightings = state_copies.fetch_newest(session)
         if not (state := session.store.state):
-            failures = [failure for entry in session.config.nodes if (failure := session.pool.failure(entry))]
+            if failures := session.pool.failures(session.config.nodes):
+                raise combine(failures)
             raise (
-                combine(failures)
-                if failures
-                else KdeployError(
+                KdeployError(
                     "none of the listed hosts has a copy of the state",
                     code="state_missing",
                     remedy=f"List a control-plane host of the cluster, or look in {session.store.history}.",
@@ -44,7 +43,7 @@ def unlock(options: RunOptions) -> list[str]:
         # A host without the helper's image has never been locked.
         lacking = {(entry.address, entry.port) for entry in pool.connect(entries)}
         hosts = {pool.host(e) for e in entries if not pool.failure(e) and (e.address, e.port) not in lacking}
-        failures = [failure for entry in session.config.nodes if (failure := pool.failure(entry))]
+        failures = pool.failures(session.config.nodes)
         if len(failures) == len(session.config.nodes):
             raise combine(failures)
         return sorted({str(holder) for host in hosts if (holder := host_lock.clear(host))})

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kdeploy.clients.host import Host
 from kdeploy.clients.ssh import Stream
-from kdeploy.clients.ssh.forwarding import LocalForwarder
+from kdeploy.clients.ssh.forwarding import LOOPBACK, LocalForwarder
 from kdeploy.config import Role
 from kdeploy.desired.layout import API_PORT
 from kdeploy.engine.session import RunOptions, reading
@@ -16,7 +16,6 @@ from kdeploy.plan.membership import recorded
 from kdeploy.support.atomic import write_private
 from kdeploy.support.errors import InputError, KdeployError, RefusedError, combine
 
-_LOOPBACK = "127.0.0.1"
 _STICKY_SECONDS = 5
 
 
@@ -39,12 +38,9 @@ def tunnel(options: RunOptions, port: int, path: Path | None) -> Iterator[tuple[
         )
         servers.dial().close()
         with LocalForwarder(
-            servers.dial,
-            port,
-            _LOOPBACK,
-            on_error=lambda error: session.control.warn(error.message, error.node),
+            servers.dial, port, lambda e: session.control.warn(e.message, e.node)
         ) as forwarder:
-            url, name = server_url(_LOOPBACK, forwarder.port), config.cluster_name
+            url, name = server_url(LOOPBACK, forwarder.port), config.cluster_name
             authority, admin = state.authorities["cluster"].cert, state.certificates["admin"]
             path = (
                 path or files.kubeconfig.with_stem(f"{files.kubeconfig.stem}_{forwarder.port}")
@@ -68,15 +64,15 @@ class _ApiServers:
     def dial(self) -> Stream:
         if host := self._current:
             try:
-                return host.ssh.dial(_LOOPBACK, API_PORT, _STICKY_SECONDS)
+                return host.ssh.dial(LOOPBACK, API_PORT, _STICKY_SECONDS)
             except KdeployError:
                 self._current = None
         self._current = host = self._first_to_answer()
-        return host.ssh.dial(_LOOPBACK, API_PORT, self._timeout)
+        return host.ssh.dial(LOOPBACK, API_PORT, self._timeout)
 
     def _first_to_answer(self) -> Host:
         def knock(host: Host) -> Host:
-            host.ssh.dial(_LOOPBACK, API_PORT, self._timeout).close()
+            host.ssh.dial(LOOPBACK, API_PORT, self._timeout).close()
             return host
 
         pool, errors = ThreadPoolExecutor(len(self._hosts)), []

@@ -15,6 +15,7 @@ from kdeploy.model.events import Notice
 from kdeploy.model.observed import HostSeen
 from kdeploy.model.results import Result
 from kdeploy.plan.scope import MEMBERSHIP
+from kdeploy.state.model import names_with
 from kdeploy.steps.context import DrainOptions
 
 
@@ -81,7 +82,7 @@ def _clean_leftovers(
             reached.append((leftover, seen))
         else:
             session.control.warn(f"its host still cannot be cleaned: {seen.message}", leftover.name)
-    members = (record.name for record in observations.membership.staying if Role.ETCD in record.roles)
+    members = names_with(Role.ETCD, observations.staying)
     plan = plan_leftovers(
         state, reached, next((name for name in members if name in observations.hosts), None)
     )
@@ -91,14 +92,12 @@ def _clean_leftovers(
 
 
 def _mention_unknown(session: Session, observations: HostObservations, wanted: set[str]) -> None:
-    known = {
-        text for r in observations.membership.leaving for text in (r.name, r.login.address.lower(), r.ip)
-    }
+    known = {alias for record in observations.membership.leaving for alias in record.aliases}
     known |= {text for entry in session.config.nodes for text in (entry.name, entry.address.lower())}
     known |= {
         text for item in observations.state.leftovers for text in (item.name, item.login.address.lower())
     }
     for name in sorted(wanted - known):
-        similar = closest(name, (record.name for record in observations.membership.staying))
+        similar = closest(name, (record.name for record in observations.staying))
         hint = f" (did you mean {similar}?)" if similar else ""
         session.control.emit(Notice(f"{name} is not in the cluster, so there is nothing to remove{hint}"))

@@ -55,7 +55,7 @@ def _nothing_recorded(session: Session) -> Result:
     """Without the state nothing says what is ours, so hosts that hold a cluster are refused."""
     entries = session.config.nodes
     match(entries, session.pool.observe(entries), None)
-    if failures := [failure for entry in entries if (failure := session.pool.failure(entry))]:
+    if failures := session.pool.failures(entries):
         raise combine(failures)
     session.control.emit(Notice("these hosts hold no cluster"))
     return Result()

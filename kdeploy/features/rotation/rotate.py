@@ -42,7 +42,7 @@ def rotate_authorities(options: RunOptions) -> Result:
         observations, intent = _observe(session), _intent(session)
         state = observations.state
         if not (state.intent or state.former_authorities):
-            _require_up(observations, list(observations.absent))
+            _require_up(observations, observations.absent)
             state = new_keys.with_new_authorities(session.config, state)
         if state.former_authorities:
             session.control.emit(Notice("stage 1 of 2: new certificates, with both authorities trusted"))
@@ -89,15 +89,10 @@ def _observe(session: Session) -> HostObservations:
     if not observations.state.intent and (
         observations.unlisted
         or observations.membership.replaced
-        or not all(
-            record.joined or record.name in observations.absent for record in observations.membership.staying
-        )
+        or not all(record.joined or record.name in observations.absent for record in observations.staying)
     ):
         raise _unsettled("a change of nodes")
-    _require_up(
-        observations,
-        [r.name for r in observations.membership.staying if r.is_critical and r.name in observations.absent],
-    )
+    _require_up(observations, [r.name for r in observations.staying if r.is_critical])
     if not observations.state.intent:
         _name_pending_edits(session, observations)
     return observations
@@ -120,8 +115,8 @@ def _unsettled(what: str) -> RefusedError:
     return RefusedError(f"{what} has not finished", code="unfinished", remedy="Run `kdeploy up` first.")
 
 
-def _require_up(observations: HostObservations, absent: list[str]) -> None:
-    for name in absent:
+def _require_up(observations: HostObservations, names: Collection[str]) -> None:
+    for name in filter(observations.absent.__contains__, names):
         raise RefusedError(
             f"keys cannot be rotated while {name} is down: {observations.absent[name].message}",
             code="host_down",
@@ -133,7 +128,7 @@ def _require_up(observations: HostObservations, absent: list[str]) -> None:
 def _roll(session: Session, observations: HostObservations, state: State) -> tuple[Result, Change]:
     """Returns once every node that answers runs with `state`."""
     records = {record.host_id: record for record in state.nodes}
-    staying = tuple(records[record.host_id] for record in observations.membership.staying)
+    staying = tuple(records[record.host_id] for record in observations.staying)
     observations = replace(
         observations, state=state, membership=replace(observations.membership, staying=staying)
     )

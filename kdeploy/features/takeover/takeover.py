@@ -58,7 +58,7 @@ def require_as_imported(session: Session, observations: HostObservations) -> Non
     later = "Put the cluster file back, and make that change after the takeover."
     blockers = [
         Blocker("it is new, or its roles or address have changed", later, record.name)
-        for record in observations.membership.staying
+        for record in observations.staying
         if recorded.get(record.host_id) != (record.roles, record.ip)
     ]
     blockers += [
@@ -77,7 +77,7 @@ def require_as_imported(session: Session, observations: HostObservations) -> Non
 
     waiting = [
         r
-        for r in observations.membership.staying
+        for r in observations.staying
         if r.name in observations.seen and is_untouched(observations.seen[r.name])
     ]
     if not blockers:

@@ -57,10 +57,8 @@ class PortCheck:
             ip = self._fitness[name].ip
             self._listeners[name] = reach.Listeners(self._hosts[name], ip, wanted[name], lifetime)
 
-        outcomes = parallel.attempt_each(start, wanted, self._config.concurrency)
-        return [
-            _untried(name, outcome.message) for name, outcome in zip(wanted, outcomes, strict=True) if outcome
-        ]
+        outcomes = parallel.outcomes(start, wanted, self._config.concurrency)
+        return [_untried(name, outcome.message) for name, outcome in outcomes if outcome]
 
     def _try(self, flows: Sequence[Flow], subjects: Collection[str]) -> Iterator[Finding]:
         external = ports.external_etcd(self._config)
@@ -75,8 +73,7 @@ class PortCheck:
             return reach.probe(self._hosts[name], connections + external * (name in callers), datagrams)
 
         blocked: dict[tuple[str, Port, str], list[str]] = defaultdict(list)
-        outcomes = parallel.attempt_each(try_from, by_source, self._config.concurrency)
-        for source, outcome in zip(by_source, outcomes, strict=True):
+        for source, outcome in parallel.outcomes(try_from, by_source, self._config.concurrency):
             if isinstance(outcome, KdeployError):
                 yield _untried(source, outcome.message)
                 continue
@@ -105,10 +102,10 @@ class PortCheck:
         for flow in flows:
             if flow.port.protocol == "udp":
                 sent[flow.target][_token(flow)] = flow
-        outcomes = parallel.attempt_each(
+        outcomes = parallel.outcomes(
             lambda name: self._listeners[name].unheard(sent[name]), sent, self._config.concurrency
         )
-        for name, outcome in zip(sent, outcomes, strict=True):
+        for name, outcome in outcomes:
             if isinstance(outcome, KdeployError):
                 yield _untried(name, outcome.message)
             elif silent := [sent[name][token] for token in sorted(outcome)]:

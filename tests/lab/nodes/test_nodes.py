@@ -274,7 +274,7 @@ def test_a_live_node_without_ssh_is_drained_through_the_api_and_cleaned_later(la
     )
     lab.kdeploy("remove-node", "n2")
     assert lab.sh("n1", "cat /var/lib/etcd-snapshots/old.tar.gz").stdout == "keys\n"
-    assert lab.sh("n2", "ls /var/lib/etcd-snapshots").stdout == ""
+    assert lab.sh("n2", "find /var/lib -path '*/etcd-snapshots/*'").stdout == ""
     assert lab.containers("n2") == {}
     assert "not clean" not in lab.kdeploy("plan").stderr
     assert w.has_data(lab)

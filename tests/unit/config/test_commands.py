@@ -51,7 +51,7 @@ def test_init_never_asks_without_a_terminal(run):
 
 
 def test_the_wizard_asks_again_after_a_mistake(run, monkeypatch):
-    monkeypatch.setattr(configure, "_on_terminal", lambda: True)
+    monkeypatch.setattr(configure, "on_terminal", lambda: True)
     answers = ["a b", "a", "", "192.0.2.1", "b", "boss", "worker", "", "", "ops", "", "", "", "1.2", "1.33"]
     assert run("init", answers="\n".join(answers) + "\n").exit_code == 0
     config, _ = load("cluster.yml")

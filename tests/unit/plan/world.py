@@ -206,7 +206,7 @@ class World:
             case actions.ApplySetup(setup):
                 machine.files |= {file.path: file.fingerprint for file in setup.files}
                 machine.setups[setup.name] = setup.digest
-            case actions.RunContainer(container) | actions.StartsEtcd(container):
+            case actions.StartsContainer(container):
                 assert machine.identity
                 rival = {layout.API_SERVER: layout.API_PROXY, layout.API_PROXY: layout.API_SERVER}.get(
                     container.name
