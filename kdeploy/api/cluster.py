@@ -1,6 +1,5 @@
 """The public entry point."""
 
-from kdeploy.api.backups import Backups
 from kdeploy.api.diagnostics import Diagnostics
 from kdeploy.api.hosts import Hosts
 from kdeploy.api.keys import Keys
@@ -8,7 +7,7 @@ from kdeploy.api.lifecycle import Lifecycle
 from kdeploy.api.recovery import Recovery
 
 
-class Cluster(Lifecycle, Recovery, Hosts, Backups, Keys, Diagnostics):
+class Cluster(Lifecycle, Recovery, Hosts, Keys, Diagnostics):
     """The cluster that a cluster.yml describes. Methods read the file afresh, print nothing and raise KdeployError.
 
     `config`, a ClusterConfig or a mapping with the file's keys, takes the file's place; `path` then only says

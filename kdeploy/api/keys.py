@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kdeploy.api.base import AnyPath, ClusterBase
+from kdeploy.model.reports import CertificateReport, SigningRequest
 from kdeploy.model.results import Result
-from kdeploy.pki.reports import CertificateReport, SigningRequest
 
 
 class Keys(ClusterBase):

@@ -8,18 +8,7 @@ from typing import Annotated
 
 import typer
 
-from kdeploy.cli import (
-    backups,
-    cluster,
-    completion,
-    configure,
-    diagnostics,
-    hosts,
-    keys,
-    lab,
-    migration,
-    recovery,
-)
+from kdeploy.cli import backups, cluster, completion, configure, diagnostics, hosts, keys, lab, recovery
 from kdeploy.cli.options import Format
 from kdeploy.cli.reporting import Report, command, verbosity
 from kdeploy.support.errors import InputError
@@ -41,9 +30,8 @@ def _group(name: str, help: str) -> typer.Typer:
 
 
 _add(app, configure.init, configure.validate, configure.schema, configure.versions)
-_add(app, cluster.plan, cluster.up, cluster.remove_node, cluster.remove)
-_add(app, recovery.trust, migration.import_rke)
-_add(app, hosts.check, hosts.prepare, hosts.tunnel)
+_add(app, cluster.plan, cluster.up, cluster.remove_node, cluster.remove, cluster.import_rke)
+_add(app, hosts.check, hosts.prepare, hosts.tunnel, recovery.trust)
 _add(app, diagnostics.status, diagnostics.verify, diagnostics.support_bundle, diagnostics.version)
 app.command("config", hidden=True)(command(configure.init))
 app.command()(completion.completion)

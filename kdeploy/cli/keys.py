@@ -11,7 +11,7 @@ from kdeploy.cli import recovery
 from kdeploy.cli.options import AnyDocker, CertDir, Yes, seconds
 from kdeploy.cli.reporting import table
 from kdeploy.cli.run import LockingRun, Run, count_done
-from kdeploy.pki.reports import CertificateReport
+from kdeploy.model.reports import CertificateReport
 from kdeploy.support.errors import InputError
 
 

@@ -7,23 +7,3 @@ from kdeploy.config.problems import Kind, Problem
 from kdeploy.config.reader import Reading, load, read, read_text
 from kdeploy.config.registries import PrivateRegistry, Proxy
 from kdeploy.config.services import S3Backup, Service
-
-__all__ = [
-    "Bastion",
-    "ClusterConfig",
-    "Kind",
-    "Node",
-    "PrivateRegistry",
-    "Problem",
-    "Proxy",
-    "Reading",
-    "Role",
-    "S3Backup",
-    "Service",
-    "SshLogin",
-    "Taint",
-    "check",
-    "load",
-    "read",
-    "read_text",
-]

@@ -44,15 +44,7 @@ class Site:
 
     def start_apt_repository(self, programs: Path, packages: Path) -> None:
         address = f"{network.HUB_ADDRESS}:{network.APT_PORT}"
-        command: list[str | Path] = [
-            programs / "usr/bin/busybox",
-            "httpd",
-            "-f",
-            "-p",
-            address,
-            "-h",
-            packages,
-        ]
+        command = (programs / "usr/bin/busybox", "httpd", "-f", "-p", address, "-h", packages)
         self._serve(Daemon(self.workspace, "apt"), network.APT_PORT, command)
 
     def _serve(self, daemon: Daemon, port: int, command: Sequence[str | Path]) -> None:

@@ -126,3 +126,24 @@ class Snapshot:
     """The nodes that have a copy, and `s3`."""
     file: Path | None = None
     """Where it was downloaded to."""
+
+
+@dataclass(frozen=True)
+class CertificateReport:
+    name: str
+    node: str | None
+    """None for an authority, and for the operator's own certificates."""
+    subject: str
+    issuer: str
+    hosts: tuple[str, ...]
+    expires: datetime
+    is_authority: bool
+    due: bool
+    """In the last third of its life, or past it."""
+
+
+@dataclass(frozen=True)
+class SigningRequest:
+    path: Path
+    authority: str
+    """The name of the file that must hold its issuer's certificate."""

@@ -108,6 +108,11 @@ def remove(host: Host, name: str) -> None:
         host.docker.call(lambda client: client.remove_container(name, v=True, force=True))
 
 
+def remove_with_previous(host: Host, name: str) -> None:
+    remove(host, name)
+    remove(host, layout.previous(name))
+
+
 def rename(host: Host, name: str, new_name: str, restart: str) -> None:
     host.docker.call(lambda client: client.rename(name, new_name))
     set_restart(host, new_name, restart)

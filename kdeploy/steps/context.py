@@ -4,6 +4,7 @@ import threading
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from kdeploy.catalogue import Version, resolve
 from kdeploy.clients.cluster import ClusterClients
 from kdeploy.clients.host import Host
 from kdeploy.clients.kubernetes import KubernetesClient
@@ -53,6 +54,10 @@ class Context(HostContext):
     @property
     def state(self) -> State:
         return self.writer.state
+
+    @property
+    def version(self) -> Version:
+        return resolve(self.state.kubernetes_version)
 
     @property
     def paths(self) -> DataPaths:

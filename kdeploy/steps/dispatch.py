@@ -8,7 +8,6 @@ from kdeploy.plan.encryption import RecordEncryption, RewriteSecrets
 from kdeploy.plan.graph import Step
 from kdeploy.plan.upgrade import RecordUpgrade
 from kdeploy.steps import (
-    bundles,
     components,
     drain,
     encryption,
@@ -28,8 +27,8 @@ Performer = Callable[[Any, str, Any], None]
 Performers = Mapping[type[actions.Action], Performer]
 
 SHARED: Performers = {
-    actions.LoadImages: bundles.load_images,
-    actions.LoadPodImages: bundles.load_pod_images,
+    actions.LoadImages: images.load_images,
+    actions.LoadPodImages: images.load_pod_images,
     actions.PullImages: images.pull_images,
     actions.SaveState: hosts.save_state,
     actions.ClaimHost: hosts.claim_host,

@@ -123,8 +123,7 @@ def move_etcd_member(context: Context, node: str, action: actions.MoveEtcdMember
 def rebuild_etcd(context: Context, node: str, action: actions.RebuildEtcd) -> None:
     """Makes a member the only one, keeping its data, and a copy of that data as it was."""
     host, spec = context.host(node), action.container
-    for name in (layout.ETCD, layout.previous(layout.ETCD)):
-        containers.remove(host, name)
+    containers.remove_with_previous(host, layout.ETCD)
     data = quote(context.paths.etcd)
     copy = f'cp -a {data}/member "$(mktemp -d {data}-before-recover-"$(date -u +%Y%m%dT%H%M%SZ)"-XXX)"'
     host.root.run(copy, timeout=context.config.timeouts.component)
@@ -181,6 +180,5 @@ def _unnamed(entry: Json, node: str, ip: str) -> str:
 
 
 def _clear(context: Context, node: str) -> None:
-    for name in (layout.ETCD, layout.previous(layout.ETCD)):
-        containers.remove(context.host(node), name)
+    containers.remove_with_previous(context.host(node), layout.ETCD)
     set_etcd_data_aside(context, node)

@@ -1,6 +1,5 @@
 """Steps that change a host outside its containers."""
 
-from kdeploy.catalogue import resolve
 from kdeploy.clients.root_shell import HELPER_LABEL
 from kdeploy.desired import layout
 from kdeploy.desired.inputs import images_for
@@ -31,8 +30,7 @@ def stop_containers(context: Context, node: str, action: StopContainers) -> None
 def uninstall(context: Context, node: str, action: Uninstall) -> None:
     target = context.host(node)
     for name in action.names:
-        containers.remove(target, name)
-        containers.remove(target, layout.previous(name))
+        containers.remove_with_previous(target, name)
         if name == layout.ETCD:
             set_etcd_data_aside(context, node)
         files, copy = layout.directory(name), layout.directory(layout.previous(name))
@@ -52,7 +50,7 @@ def clean_host(context: Context, node: str, action: CleanHost) -> None:
         runtime_unit=runtime.UNIT,
         helper_label=HELPER_LABEL,
         paths=context.paths,
-        kube_proxy=images_for(context.config, resolve(context.state.kubernetes_version))["kube_proxy"],
+        kube_proxy=images_for(context.config, context.version)["kube_proxy"],
         host_id=action.host_id,
         keep_etcd_data=action.keep_etcd_data,
     )

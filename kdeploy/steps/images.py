@@ -1,4 +1,4 @@
-"""The one path by which a single image reaches a host's Docker."""
+"""Brings images to a host: from a registry, or from a bundle to its two stores."""
 
 import threading
 from dataclasses import dataclass, field
@@ -8,10 +8,12 @@ from kdeploy.clients import transfer
 from kdeploy.clients.host import Host
 from kdeploy.clients.registry import sources
 from kdeploy.config import ClusterConfig
+from kdeploy.desired.model import digest
+from kdeploy.desired.setups import runtime
 from kdeploy.desired.setups.runtime import DOCKER_AUTHORITIES, DOCKER_AUTHORITY, authorities
-from kdeploy.model.bundle import Bundle, architecture_of
-from kdeploy.plan.actions import PullImages
-from kdeploy.steps.context import Context
+from kdeploy.model.bundle import Bundle, architecture_of, runtime_name
+from kdeploy.plan.actions import LoadImages, LoadPodImages, PullImages
+from kdeploy.steps.context import Context, HostContext
 from kdeploy.steps.control import StoppedError
 from kdeploy.support.errors import KdeployError, TransientError
 from kdeploy.support.image_reference import ImageReference
@@ -98,3 +100,18 @@ def _pull(
 def _rename(host: Host, source: ImageReference, image: ImageReference) -> None:
     host.docker.call(lambda client: client.tag(str(source), image.name, image.tag, force=True))
     host.docker.call(lambda client: client.remove_image(str(source), noprune=True))
+
+
+def load_images(context: HostContext, node: str, action: LoadImages) -> None:
+    transfer.load_images(context.host(node), action.archive.chunks(), context.config.timeouts.pull)
+
+
+def load_pod_images(context: HostContext, node: str, action: LoadPodImages) -> None:
+    host, timeout = context.host(node), context.config.timeouts.pull
+    names = "".join(f"{runtime_name(reference)}\n" for reference in action.references)
+    images = Member(f"{digest(names)}.tar", action.archive.size, action.archive.chunks)
+    # The list goes last, so an archive without one did not arrive whole.
+    parcel = Archive([images, Member.of(f"{digest(names)}.names", names.encode())])
+    transfer.unpack(host, runtime.waiting_images(action.paths), parcel.chunks(), timeout)
+    if action.import_now:
+        host.root.run(runtime.import_waiting_images(action.paths), timeout=timeout)

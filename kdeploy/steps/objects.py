@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 
-from kdeploy.catalogue import resolve
 from kdeploy.clients.addons.dry_run import RejectedError
 from kdeploy.clients.addons.engine import Application
 from kdeploy.clients.https import TlsIdentity
@@ -49,9 +48,7 @@ def apply_addon(context: Context, _: str, action: ApplyAddon) -> None:
     if addon.name == access.RETIRED_HOSTS:
         with context.applying:
             # Other steps of this run may have retired more hosts since the plan was made.
-            apply(
-                access.retired_hosts(context.state.retired_hosts, resolve(context.state.kubernetes_version))
-            )
+            apply(access.retired_hosts(context.state.retired_hosts, context.version))
     else:
         if addon.name == context.config.network.plugin and not addon.rke_block:
             network_trial.try_on_one_node(context, addon, apply)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from shlex import quote
 
-from kdeploy.catalogue import resolve
 from kdeploy.clients.kubernetes import ApiError
 from kdeploy.desired import layout
 from kdeploy.desired.components.registry import COMPONENTS
@@ -45,7 +44,7 @@ class PodTrial:
     def __init__(self, context: Context, node: str, subject: str = "node") -> None:
         self._context, self._api, self._node, self._subject = context, context.api, node, subject
         self._name = f"kdeploy-trial-{digest(node, subject)[:10]}"
-        self._image = images_for(context.config, resolve(context.state.kubernetes_version))["helper"]
+        self._image = images_for(context.config, context.version)["helper"]
         self._pod: Json | None = None
 
     def can_judge_a_change(self) -> bool:

@@ -6,15 +6,3 @@ from kdeploy.clients.ssh.host_keys import fingerprint
 from kdeploy.clients.ssh.pool import SshPool
 from kdeploy.clients.ssh.stream import Stream
 from kdeploy.clients.ssh.target import SshTarget
-
-__all__ = [
-    "CommandResult",
-    "SshConnection",
-    "SshPool",
-    "SshTarget",
-    "Stream",
-    "StreamClosedError",
-    "StreamTimeoutError",
-    "UnreachableError",
-    "fingerprint",
-]

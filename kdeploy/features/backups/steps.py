@@ -64,8 +64,7 @@ def _kill_and_remove(name: str, client: Any) -> None:
 def swap_etcd_data(context: Context, node: str, action: SwapEtcdData) -> None:
     """Only starts the member: none is healthy until most of them run."""
     host = context.host(node)
-    for name in (layout.ETCD, layout.previous(layout.ETCD)):
-        containers.remove(host, name)
+    containers.remove_with_previous(host, layout.ETCD)
     host.root.run(render("host/etcd-swap.sh.j2", paths=context.paths, staging=staging(context.paths)))
     containers.launch(context, node, action.container)
 

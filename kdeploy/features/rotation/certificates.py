@@ -13,9 +13,9 @@ from kdeploy.desired.components import api_server
 from kdeploy.desired.inputs import ClusterInputs
 from kdeploy.engine.session import RunOptions, Session, reading
 from kdeploy.features.converge.kubeconfig import write_kubeconfig
+from kdeploy.model.reports import CertificateReport, SigningRequest
 from kdeploy.pki import certificates as pki
 from kdeploy.pki import outside
-from kdeploy.pki.reports import CertificateReport, SigningRequest
 from kdeploy.plan import next_state
 from kdeploy.plan.membership import recorded
 from kdeploy.plan.next_state import login_of

@@ -37,7 +37,7 @@ def test_control_plane_nodes_join_and_leave_under_writes(boot):
         check(lab, n2="ecw", n3="e", n4="w")
     assert lab.address("n1") not in lab.kubeconfig_path.read_text()
     assert lab.sh("n1", "ls /var/lib/etcd-removed-*/member/snap/db").stdout
-    assert lab.sh("n1", "ls /var/lib/etcd-snapshots").stdout == ""
+    assert lab.sh("n1", "find /var/lib -path '*/etcd-snapshots/*'").stdout == ""
     assert lab.sh("n2", "ls /var/lib/etcd-snapshots/*").stdout
 
     # One of two members is destroyed.

@@ -4,11 +4,11 @@ import signal
 from pathlib import Path
 
 import pytest
-import typer
 from typer.testing import CliRunner
 
 from kdeploy import catalogue
 from kdeploy.cli import configure
+from kdeploy.cli.app import app
 from kdeploy.config import load, read
 from tests.unit.config.helpers import NODE, ROOT
 
@@ -16,9 +16,6 @@ from tests.unit.config.helpers import NODE, ROOT
 @pytest.fixture
 def run(monkeypatch):
     monkeypatch.setattr(signal, "signal", lambda *_: None)
-    app = typer.Typer()
-    for function in (configure.init, configure.validate, configure.schema, configure.versions):
-        app.command()(function)
     return lambda *words, answers=None: CliRunner().invoke(app, list(map(str, words)), input=answers)
 
 

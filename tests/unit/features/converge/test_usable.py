@@ -5,6 +5,7 @@ from unittest.mock import MagicMock, Mock
 
 import pytest
 
+from kdeploy.catalogue import resolve
 from kdeploy.desired import layout
 from kdeploy.features.converge import usable
 from kdeploy.plan import actions
@@ -66,8 +67,7 @@ def test_a_container_that_is_unhealthy_or_fails_its_trial_gives_way_to_the_old_o
 
 def trial_with(look):
     config = config_for(ONE, timeouts={"trial": 0.2})
-    state = Mock(kubernetes_version="1.34")
-    trial = PodTrial(MagicMock(config=config, control=Control(config, Mock()), state=state), "n1")
+    trial = PodTrial(MagicMock(config=config, control=Control(config, Mock()), version=resolve("1.34")), "n1")
 
     def looking():
         trial._pod = {"metadata": {"namespace": "kube-system", "uid": "1"}}
