@@ -36,7 +36,7 @@ def test_every_secret_stays_readable(seed, monkeypatch):
 
     def with_stages(given):
         observations = SimpleNamespace(
-            state=given.state, membership=given.membership, seen=given.observed.hosts
+            state=given.state, staying=given.membership.staying, seen=given.observed.hosts
         )
         stages = _encryption_stages(SimpleNamespace(config=config), observations)
         return make_plan(desiring(given, encryption_stages=stages))
