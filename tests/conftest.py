@@ -7,6 +7,7 @@ LAB_TESTS = Path(__file__).parent / "lab"
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the tests marked long")
+    parser.addoption("--manual", action="store_true", help="also run the commands of the manual's guides")
     parser.addoption(
         "--faults", type=int, default=0, metavar="N", help="also run the fault suite, with N faults a seed"
     )
@@ -38,7 +39,7 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.lab)
         if item.path.is_relative_to(LAB_TESTS / "upstream"):
             item.add_marker(pytest.mark.upstream)
-    for mark in ("long", "faults", "upstream"):
+    for mark in ("long", "manual", "faults", "upstream"):
         if not config.getoption(f"--{mark}"):
             config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(mark)])
             items[:] = [item for item in items if not item.get_closest_marker(mark)]

@@ -1,0 +1,81 @@
+"""Runs the commands of the tutorial and of each guide, as they are written."""
+
+import pytest
+from ruamel.yaml import YAML
+
+from kdeploy.lab import extras
+from tests.pages import blocks
+from tests.unit.pki.outside_authority import OutsideAuthority
+
+pytestmark = pytest.mark.manual
+
+# The pages' nodes, and the lab's hosts for them. The first three have no Docker.
+HOSTS = {"n1": "n2", "n2": "n3", "n3": "n4", "n4": "n1"}
+
+
+def add_settings(lab, page, heading):
+    shown = next(block for block in blocks(page) if (block.heading, block.language) == (heading, "yaml"))
+    with lab.edit() as config:
+        config.update(YAML().load(shown.text))
+
+
+def settings_for_the_lab(lab):
+    """The lab's registry and network stand in for the public registries and Canal."""
+    settings = YAML().load(lab.config_path)
+    del settings["nodes"], settings["ingress"]
+    settings["system_images"]["traefik"] = extras.with_traefik(lab.build(), print).images["traefik"]
+    settings.update(registry_mirrors={"docker.io": [lab.registry]}, timeouts={"ssh": 5})
+    return settings
+
+
+def test_the_tutorial_and_the_guides_to_hosts_and_nodes(boot, read):
+    lab = boot(nodes=1, bare=3)
+    settings = settings_for_the_lab(lab)
+    addresses = {f"ADDRESS{number}": lab.address(HOSTS[f"n{number}"]) for number in (1, 2, 3)}
+    tutorial = read("tutorial", lab, SSH_USER=lab.sudo_user, **addresses)
+    tutorial.follow(until="Prepare the hosts")
+    with lab.edit() as config:
+        config.update(settings)
+    tutorial.follow()
+    read("hosts", lab).follow()
+    read("troubleshooting", lab).follow()
+
+    nodes = read("nodes", lab)
+    with lab.edit() as config:
+        config["nodes"].append(lab.node(HOSTS["n4"], ["worker"]) | {"hostname_override": "n4"})
+    nodes.follow(until="Bring back a rebuilt host")
+    lab.rebuild(HOSTS["n4"])
+    key = lab.sh(HOSTS["n4"], "ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub").stdout
+    nodes.variables["FINGERPRINT"] = key.split()[1]
+    nodes.follow(until="Recover from a lost quorum")
+    for name in ("n2", "n3"):
+        lab.stop(HOSTS[name])
+    nodes.follow()
+
+
+def test_the_guides_to_running_a_cluster(boot, read):
+    lab = boot(nodes=1, kubernetes="1.33")
+    with lab.edit() as config:
+        config["private_registries"][0]["ca_cert"] = {"file": "ca.crt"}
+    lab.kdeploy("up")
+    add_settings(lab, "upgrades", "Upgrade Kubernetes")
+    read("upgrades", lab).follow()
+    add_settings(lab, "addons", "Deploy your own manifests")
+    for page in ("addons", "images", "backups"):
+        read(page, lab).follow()
+
+    certificates = read("certificates", lab)
+    certificates.follow(until="Use an outside authority")
+    lab.kdeploy("remove", "--yes")
+    certificates.paste_next()
+    requests = lab.kdeploy("cert", "generate-csr", "--output=json").json["requests"]
+    OutsideAuthority().sign_all(lab.directory / "cluster_certs", requests)
+    certificates.follow()
+
+    (lab.directory / "cluster.kdstate").unlink()
+    read("state", lab).follow()
+    assert "PRIVATE KEY" not in (lab.directory / "cluster.kdstate").read_text()
+
+
+def test_the_guide_to_a_takeover(boot, read):
+    read("takeover", boot(nodes=1, as_rke=True)).follow()
