@@ -30,16 +30,14 @@ class ClusterClients:
             "cluster": TlsIdentity(state.trusted("cluster"), admin.cert, admin.key),
             "etcd": TlsIdentity(state.trusted("etcd"), etcd_admin.cert, etcd_admin.key),
         }
-        self.api = KubernetesClient(
-            {name: hosts[name].http(layout.API_PORT, self._identities["cluster"]) for name in self.api_nodes}
-        )
+        self.api = KubernetesClient({name: self.api_at(name) for name in self.api_nodes})
 
     def api_on(self, node: str) -> KubernetesClient:
         """One API server, with no other to fall back on."""
-        return KubernetesClient({node: self.hosts[node].http(layout.API_PORT, self._identities["cluster"])})
+        return KubernetesClient({node: self.api_at(node)})
 
-    def api_at(self, node: str, address: str, port: int) -> HttpClient:
-        """Another way to the API, as `node` sees it."""
+    def api_at(self, node: str, address: str = "127.0.0.1", port: int = layout.API_PORT) -> HttpClient:
+        """A way to the API, as `node` sees it."""
         return self.hosts[node].http(port, self._identities["cluster"], address)
 
     def etcd_address(self, node: str) -> str:
@@ -68,8 +66,7 @@ class ClusterClients:
         return list(filter(None, (catalogue.version_in(r) for r in replies if isinstance(r, str))))
 
     def metrics(self, node: str) -> str:
-        client = self.hosts[node].http(layout.API_PORT, self._identities["cluster"])
-        return client.request("GET", "/metrics", timeout=30).text
+        return self.api_at(node).request("GET", "/metrics", timeout=30).text
 
     def probe(self, node: str, probe: Probe) -> str | None:
         """What is wrong with a component, or None if it is healthy."""

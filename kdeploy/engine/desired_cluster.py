@@ -27,7 +27,7 @@ def desired_for(session: Session, observations: HostObservations, scope: Scope) 
         worker_batch=_batch(config.upgrade_strategy.max_unavailable_worker, workers),
         drain_for_restarts=config.upgrade_strategy.drain,
         encryption_stages=() if scope.membership_only else _encryption_stages(session, observations),
-        bundle=session.pool.bundle,
+        bundle=session.bundle,
     )
 
 

@@ -115,13 +115,8 @@ class GraphRun:
         self._finished.put((step, time.monotonic() - start, failure))
 
     def _record(self, step: Step, seconds: float, error: BaseException | None) -> None:
-        status = (
-            Status.DONE
-            if error is None
-            else Status.SKIPPED
-            if isinstance(error, StoppedError)
-            else Status.FAILED
-        )
+        failure = Status.SKIPPED if isinstance(error, StoppedError) else Status.FAILED
+        status = Status.DONE if error is None else failure
         report = self._reports[step] = replace(self._reports[step], status=status, seconds=seconds)
         self._last_finished = step
         self._control.emit(StepFinished(report))

@@ -35,15 +35,12 @@ class RunOptions:
     """What reading the cluster file found."""
 
 
-@dataclass(frozen=True)
-class Session:
+@dataclass(frozen=True, kw_only=True)
+class Session(RunOptions):
     command: str
-    config: ClusterConfig
-    files: ClusterFiles
     store: Store
     pool: HostPool
     control: Control
-    warnings: tuple[Problem, ...] = ()
 
     def require_state(self) -> State:
         if not self.store.state:
@@ -87,7 +84,7 @@ def reading(options: RunOptions, command: str, *, damaged_ok: bool = False) -> I
     control = Control(options.config, options.listener)
     pool = HostPool(options.config, store.state, control, options.bundle)
     try:
-        yield Session(command, options.config, options.files, store, pool, control, options.warnings)
+        yield Session(**vars(options), command=command, store=store, pool=pool, control=control)
     finally:
         pool.close(gently=not control.aborted.is_set())
 

@@ -175,8 +175,9 @@ class _NodePlanner:
     def _setup(self, wanted: Setup, *needs: Step | None, restarts: bool = False) -> Step | None:
         if not (found := drift.of_setup(wanted, self._host)):
             return None
-        add = self._restart if restarts and found.running else self._start
-        return add(wanted.name, actions.ApplySetup(wanted, trial=restarts and found.untried), found, needs)
+        if not restarts:
+            return self._add(actions.ApplySetup(wanted), found.reason, *needs)
+        return self._start(wanted.name, actions.ApplySetup(wanted, trial=found.untried), found, needs)
 
     def _container(self, wanted: Container, *needs: Step | None) -> Step | None:
         found = drift.of_container(wanted, self._host)
@@ -184,24 +185,20 @@ class _NodePlanner:
             found = drift.Drift("its Node was deleted", exists=True, running=True, damaged=True)
         if not found:
             return None
-        add = self._restart if found.running else self._start
         cordon = wanted.name == layout.KUBELET and found.running and not self._drains
         trial = found.untried and COMPONENTS[wanted.name].pod_trial
         action = actions.RunContainer(wanted, found.exists, cordon=cordon, trial=trial)
-        return add(wanted.name, action, found, needs)
+        return self._start(wanted.name, action, found, needs)
 
     def _lost_its_node(self) -> bool:
         api = self._given.observed.api
         return api is not None and self._name not in api.nodes
 
     def _start(
-        self, _: str, action: actions.Action, found: drift.Drift, needs: tuple[Step | None, ...]
-    ) -> Step | None:
-        return self._add(action, found.reason, *needs)
-
-    def _restart(
         self, name: str, action: actions.Action, found: drift.Drift, needs: tuple[Step | None, ...]
     ) -> Step | None:
+        if not found.running:
+            return self._add(action, found.reason, *needs)
         if rolling.holds(self._graph, self._given, self._name, name, found):
             return None
         if name in (layout.RUNTIME, layout.KUBELET) and not found.damaged and self._must_vacate():

@@ -104,6 +104,11 @@ def stop(host: Host, name: str, seconds: int = STOP_SECONDS) -> None:
 
 def remove(host: Host, name: str) -> None:
     stop(host, name)
+    kill(host, name)
+
+
+def kill(host: Host, name: str) -> None:
+    """It is removed too."""
     with suppress(DockerNotFoundError):
         host.docker.call(lambda client: client.remove_container(name, v=True, force=True))
 

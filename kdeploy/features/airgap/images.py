@@ -87,7 +87,7 @@ def load(options: RunOptions) -> Result:
         reached = [
             (node, seen) for node, seen in zip(nodes, sightings, strict=True) if isinstance(seen, HostSeen)
         ]
-        plan = _plan_loads(options, session, reached)
+        plan = _plan_loads(session, reached)
         context = HostContext(
             session.config, session.control, {node.name: pool.host(node) for node in nodes}, ()
         )
@@ -96,8 +96,8 @@ def load(options: RunOptions) -> Result:
         )
 
 
-def _plan_loads(options: RunOptions, session: Session, reached: Sequence[tuple[Node, HostSeen]]) -> Plan:
-    config, bundle, (version, etcd) = options.config, options.bundle, _release_of(options)
+def _plan_loads(session: Session, reached: Sequence[tuple[Node, HostSeen]]) -> Plan:
+    config, bundle, (version, etcd) = session.config, session.bundle, _release_of(session)
     assert bundle
     graph, references, absent = Graph(), images_for(config, version), set()
     for node, seen in reached:

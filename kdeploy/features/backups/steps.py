@@ -1,12 +1,8 @@
 """The steps of a restore."""
 
-from contextlib import suppress
 from datetime import UTC, datetime
-from functools import partial
 from shlex import quote
-from typing import Any
 
-from kdeploy.clients.docker_api import DockerNotFoundError
 from kdeploy.clients.snapshots import on_host
 from kdeploy.desired import layout
 from kdeploy.features.backups.planner import Halt, NoteStage, SwapEtcdData, TidyRestored, UnpackSnapshot
@@ -53,12 +49,7 @@ def unpack_snapshot(context: Context, node: str, action: UnpackSnapshot) -> None
 def halt(context: Context, node: str, action: Halt) -> None:
     """Removed, so that a reboot starts none of them. Killed, as a gentle stop waits for peers that are gone."""
     for name in action.names:
-        with suppress(DockerNotFoundError):
-            context.host(node).docker.call(partial(_kill_and_remove, name))
-
-
-def _kill_and_remove(name: str, client: Any) -> None:
-    client.remove_container(name, v=True, force=True)
+        containers.kill(context.host(node), name)
 
 
 def swap_etcd_data(context: Context, node: str, action: SwapEtcdData) -> None:
