@@ -8,7 +8,7 @@ from kdeploy.clients.addons.engine import describe_changes
 from kdeploy.clients.kubernetes import KubernetesClient
 from kdeploy.desired.model import Addon
 from kdeploy.model.observed import ApiSeen, Json
-from kdeploy.observe.rollout import pod_path
+from kdeploy.observe.rollout import has_ended, pod_path
 from kdeploy.support import parallel
 
 NODES = "/api/v1/nodes"
@@ -63,7 +63,6 @@ def nodes_with_stuck_pods(api: KubernetesClient) -> set[str]:
         if not pod or pod["metadata"]["uid"] != subject.get("uid") or "deletionTimestamp" in pod["metadata"]:
             return False
         states = [status["state"] for status in pod["status"].get("containerStatuses", ())]
-        has_ended = pod["status"].get("phase") in ("Succeeded", "Failed")
-        return not has_ended and not any("running" in state for state in states)
+        return not has_ended(pod) and not any("running" in state for state in states)
 
     return set(compress(newest, parallel.each(is_stuck, newest.values())))

@@ -137,6 +137,14 @@ def pod_path(pod: Json) -> str:
     return f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}"
 
 
+def owners(pod: Json) -> set[str]:
+    return {owner["kind"] for owner in pod["metadata"].get("ownerReferences", ())}
+
+
+def has_ended(pod: Json) -> bool:
+    return pod["status"].get("phase") in ("Succeeded", "Failed")
+
+
 def pod_problem(pod: Json) -> str | None:
     conditions = {condition["type"]: condition for condition in pod["status"].get("conditions", ())}
     if conditions.get("Ready", {}).get("status") == "True":

@@ -2,11 +2,10 @@
 
 from collections.abc import Collection
 
+from kdeploy.clients.addons.records import CONFIG_MAPS
 from kdeploy.clients.kubernetes import KubernetesClient
 from kdeploy.model.observed import Unseen
 from kdeploy.observe.api import NODES
-
-_CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
 
 
 def read_unseen(api: KubernetesClient, nodes: Collection[str]) -> Unseen:
@@ -15,7 +14,7 @@ def read_unseen(api: KubernetesClient, nodes: Collection[str]) -> Unseen:
         return int(text) if text.isdecimal() else 0
 
     canal, coredns = (
-        (api.get(f"{_CONFIG_MAPS}/{name}") or {}).get("data", {}) for name in ("canal-config", "coredns")
+        (api.get(f"{CONFIG_MAPS}/{name}") or {}).get("data", {}) for name in ("canal-config", "coredns")
     )
     return Unseen(
         cores={node: cores(node) for node in nodes},

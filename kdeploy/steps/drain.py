@@ -10,7 +10,7 @@ from kdeploy.desired.node_object import CORDONED
 from kdeploy.model.events import Notice
 from kdeploy.model.observed import Json
 from kdeploy.observe.api import NODE_LEASES, NODES, is_held, renewed
-from kdeploy.observe.rollout import pod_path
+from kdeploy.observe.rollout import has_ended, owners, pod_path
 from kdeploy.plan.actions import Drain
 from kdeploy.steps.context import Context
 from kdeploy.steps.control import StoppedError
@@ -132,11 +132,7 @@ def _has_kubelet(context: Context, node: str) -> bool:
 
 
 def must_move(pod: Json) -> bool:
-    metadata = pod["metadata"]
-    bound_to_node = any(
-        owner["kind"] in ("DaemonSet", "Node") for owner in metadata.get("ownerReferences", ())
-    )
-    return not bound_to_node and pod["status"].get("phase") not in ("Succeeded", "Failed")
+    return not (owners(pod) & {"DaemonSet", "Node"} or has_ended(pod))
 
 
 def _evict(context: Context, pod: Json, grace: int | None) -> str:
@@ -152,7 +148,7 @@ def _evict(context: Context, pod: Json, grace: int | None) -> str:
     }
     response = context.api.request("POST", f"{pod_path(pod)}/eviction", eviction)
     if response.status < 300 or response.status == 404:
-        if not metadata.get("ownerReferences"):
+        if not owners(pod):
             context.control.warn(f"pod {pod_name(pod)} has no controller, so nothing will start it again")
         return "terminating"
     with suppress(ValueError, KeyError, TypeError, IndexError):

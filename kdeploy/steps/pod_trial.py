@@ -125,8 +125,7 @@ class PodTrial:
         others = [
             pod
             for pod in pods_on(self._api, self._node)
-            if pod["status"].get("phase") not in ("Succeeded", "Failed")
-            and pod["metadata"]["name"] != self._name
+            if not rollout.has_ended(pod) and pod["metadata"]["name"] != self._name
         ]
         if str(allowed.get("pods")).isdecimal() and len(others) >= int(allowed["pods"]):
             return f"it already has its {allowed['pods']} pods"

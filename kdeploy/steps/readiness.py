@@ -12,6 +12,7 @@ from kdeploy.desired.objects import placement
 from kdeploy.model.observed import Json
 from kdeploy.observe import rollout, serving
 from kdeploy.observe.api import NODES, is_held, renewed
+from kdeploy.state.model import names_with
 from kdeploy.steps import containers, health
 from kdeploy.steps.context import Context
 from kdeploy.support import parallel
@@ -43,11 +44,8 @@ def wait_controllers(context: Context, specs: Collection[NodeSpec]) -> None:
             health.wait_watching(context, f"{name} to have a leader", check, [(n, name) for n in nodes], None)
 
     def no_account() -> str | None:
-        return (
-            None
-            if context.api.get("/api/v1/namespaces/default/serviceaccounts/default")
-            else "it does not exist"
-        )
+        account = context.api.get("/api/v1/namespaces/default/serviceaccounts/default")
+        return None if account else "it does not exist"
 
     watched = [(node, layout.CONTROLLER_MANAGER) for node in nodes]
     health.wait_watching(context, "the default ServiceAccount", no_account, watched, None)
@@ -133,6 +131,5 @@ def _not_leading(context: Context, name: str, nodes: list[str]) -> str | None:
             else f"an earlier {name} on {node} still holds its lease"
         )
     # The leader may be on a node that only SSH cannot reach.
-    staying = (record for record in context.state.nodes if Role.CONTROLPLANE in record.roles)
-    known = any(containers.short_name(record.name) == holder for record in staying)
+    known = holder in map(containers.short_name, names_with(Role.CONTROLPLANE, context.state.nodes))
     return None if known else f"its lease is still held by {holder or 'nobody'}"

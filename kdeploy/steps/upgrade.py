@@ -4,6 +4,7 @@ from functools import partial
 
 from kdeploy.config.scheduling import NodeDrainInput
 from kdeploy.model.observed import Json
+from kdeploy.observe import rollout
 from kdeploy.plan.actions import Uncordon, Vacate
 from kdeploy.plan.upgrade import RecordUpgrade
 from kdeploy.steps import drain, readiness
@@ -53,7 +54,7 @@ def uncordon(context: Context, node: str, _: Uncordon) -> None:
 def objection(pod: Json, settings: NodeDrainInput) -> str | None:
     """Why `kubectl drain` with these settings would refuse a pod."""
     name = drain.pod_name(pod)
-    owners = [owner["kind"] for owner in pod["metadata"].get("ownerReferences", ())]
+    owners = rollout.owners(pod)
     if "DaemonSet" in owners and not settings.ignore_daemonsets:
         return f"{name} belongs to a DaemonSet (`ignore_daemonsets`)"
     if not drain.must_move(pod):

@@ -9,7 +9,7 @@ from kdeploy.support.errors import TransientError
 
 LABEL = "kdeploy.io/addon"
 _RECORD_LABEL = "kdeploy.io/record-of"
-_CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
+CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
 
 
 Record = dict[Ref, str]
@@ -17,17 +17,17 @@ Record = dict[Ref, str]
 
 
 def read_all(api: KubernetesClient) -> dict[str, Record]:
-    found = api.items(f"{_CONFIG_MAPS}?labelSelector={_RECORD_LABEL}")
+    found = api.items(f"{CONFIG_MAPS}?labelSelector={_RECORD_LABEL}")
     return {item["metadata"]["labels"][_RECORD_LABEL]: _decoded(item) for item in found}
 
 
 def read(api: KubernetesClient, addon: str) -> Record:
-    return _decoded(api.get(f"{_CONFIG_MAPS}/{_name(addon)}") or {})
+    return _decoded(api.get(f"{CONFIG_MAPS}/{_name(addon)}") or {})
 
 
 def write(api: KubernetesClient, addon: str, record: Record) -> None:
     if not record:
-        api.delete(f"{_CONFIG_MAPS}/{_name(addon)}")
+        api.delete(f"{CONFIG_MAPS}/{_name(addon)}")
         return
     rows = [[ref.version, ref.kind, ref.namespace, ref.name, fields] for ref, fields in record.items()]
     metadata = {"name": _name(addon), "namespace": "kube-system", "labels": {_RECORD_LABEL: addon}}

@@ -93,7 +93,7 @@ def _vacate(context: Context, node: str, *, drained: bool) -> None:
 
 
 def _may_move(pod: Json) -> bool:
-    return drain.must_move(pod) and bool(pod["metadata"].get("ownerReferences"))
+    return drain.must_move(pod) and bool(rollout.owners(pod))
 
 
 def _wait_for_leaders(context: Context) -> None:
@@ -139,17 +139,13 @@ def _launch(context: Context, node: str, spec: Container) -> None:
 def _switch_runtime(context: Context, node: str, kubelet: Container) -> None:
     host = context.host(node)
     pods = context.control.obtain("the API to list its pods", partial(drain.pods_on, context.api, node), node)
-    daemons = [pod for pod in pods if _is_daemon(pod) and not rollout.pod_problem(pod)]
+    daemons = [pod for pod in pods if "DaemonSet" in rollout.owners(pod) and not rollout.pod_problem(pod)]
     _set_aside(host, kubelet.name)
     if not containers.inspect(host, kubelet.name):
         _end_pods(context, node, ours=False)
     _launch(context, node, kubelet)
     health.wait_node_ready(context, node, insist=True)
     _wait_for_pods(context, node, daemons)
-
-
-def _is_daemon(pod: Json) -> bool:
-    return any(owner["kind"] == "DaemonSet" for owner in pod["metadata"].get("ownerReferences", ()))
 
 
 def _end_pods(context: Context, node: str, *, ours: bool) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from kdeploy.clients.addons import records
-from kdeploy.clients.addons.records import LABEL
+from kdeploy.clients.addons.records import CONFIG_MAPS, LABEL
 from kdeploy.clients.kubernetes import FIELD_MANAGER, KubernetesClient, UnknownKindError
 from kdeploy.desired.objects import placement
 from kdeploy.desired.objects.parsing import parse
@@ -12,7 +12,6 @@ from kdeploy.desired.objects.ref import Ref
 from kdeploy.model.observed import Json
 from kdeploy.model.rke import ADDONS
 
-_CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
 _RKE_MANAGERS = ("kubectl-client-side-apply", "kubectl", "before-first-apply")
 
 
@@ -38,12 +37,12 @@ def hand_over(api: KubernetesClient, addon: str) -> None:
 
 def forget(api: KubernetesClient, addon: str) -> None:
     for name in ADDONS[addon][1]:
-        api.delete(f"{_CONFIG_MAPS}/{name}")
+        api.delete(f"{CONFIG_MAPS}/{name}")
 
 
 def _live_objects(api: KubernetesClient, addon: str) -> Iterator[tuple[str, Json]]:
     for name in ADDONS[addon][1]:
-        manifest = (api.get(f"{_CONFIG_MAPS}/{name}") or {}).get("data", {}).get(name, "")
+        manifest = (api.get(f"{CONFIG_MAPS}/{name}") or {}).get("data", {}).get(name, "")
         for body in parse(manifest, f"the ConfigMap kube-system/{name}"):
             with suppress(UnknownKindError):
                 if live := api.get(path := api.path_of(body)):
