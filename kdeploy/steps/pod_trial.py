@@ -65,6 +65,11 @@ class PodTrial:
     def run(self, seconds: float | None = None) -> None:
         """Raises PodTrialError if the pod fails. Any other error says nothing about the node."""
         self._offer_image()
+        # A kube-proxy that is set to update rarely may still take up its first new Service at once.
+        for _ in range(2 if self._subject == layout.KUBE_PROXY else 1):
+            self._try(seconds)
+
+    def _try(self, seconds: float | None) -> None:
         self._pod, answered = None, False
 
         def check() -> str | None:

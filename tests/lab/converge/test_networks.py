@@ -114,7 +114,7 @@ def stand_in(lab, daemons):
         {key: container[key] for key in ("name", "volumeMounts", "securityContext") if key in container}
         | {
             "image": lab.busybox,
-            "command": ["ls", "-d", *(m["mountPath"] for m in container["volumeMounts"])],
+            "command": ["ls", "-d", *(m["mountPath"] for m in container.get("volumeMounts", ()))],
         }
         for container in placement.containers(spec)
     ]
