@@ -8,7 +8,18 @@ from typing import Annotated
 
 import typer
 
-from kdeploy.cli import backups, cluster, completion, configure, diagnostics, hosts, keys, lab, recovery
+from kdeploy.cli import (
+    backups,
+    cluster,
+    completion,
+    configure,
+    diagnostics,
+    go_flags,
+    hosts,
+    keys,
+    lab,
+    recovery,
+)
 from kdeploy.cli.options import Format
 from kdeploy.cli.reporting import Report, command, verbosity
 from kdeploy.support.errors import InputError
@@ -88,15 +99,15 @@ def run() -> None:
     atexit.register(gc.freeze)
     words = sys.argv[1:]
     end = words.index("--") if "--" in words else len(words)
-    words[:end] = _global_flags_first(words[:end])
+    head = _global_flags_first(go_flags.respelled(words[:end], lambda: typer.main.get_command(app)))
     try:
-        sys.exit(app(words, prog_name="kdeploy", standalone_mode=False))
+        sys.exit(app([*head, *words[end:]], prog_name="kdeploy", standalone_mode=False))
     except Exception as error:
         # Typer does not export the class of its usage errors.
         if not (hasattr(error, "format_message") and hasattr(error, "show")):
             raise
-        output = _format(words[:end], "--output ", "--output=", "-o ", "-o")
-        verbosity.log_format = _format(words[:end], "--log-format ", "--log-format=")
+        output = _format(head, "--output ", "--output=", "-o ", "-o")
+        verbosity.log_format = _format(head, "--log-format ", "--log-format=")
         if Format.JSON in (output, verbosity.log_format):
             sys.exit(
                 Report(output).finish(InputError(error.format_message(), remedy="See `kdeploy --help`."))
