@@ -85,6 +85,7 @@ def wait_evicted(
     which: Callable[[Json], bool] | None = None,
 ) -> None:
     api, which = context.api, which or must_move
+    leaving: dict[str, Json] = {}
 
     def emptied() -> str | None:
         # A node that dies meanwhile can stop no pod.
@@ -93,7 +94,11 @@ def wait_evicted(
             for node in nodes
             if node not in without_ssh or is_held(api.get(f"{NODE_LEASES}/{node}"), api)
         ]
-        pods = [pod for node in alive for pod in pods_on(api, node) if which(pod)]
+        found = [pod for node in alive for pod in pods_on(api, node) if which(pod)]
+        # A replacement that comes back in spite of the cordon would do so for ever.
+        replaced = {owner for pod in leaving.values() for owner in _owner_ids(pod)}
+        pods = [pod for pod in found if pod["metadata"]["uid"] in leaving or not replaced & _owner_ids(pod)]
+        leaving.update({pod["metadata"]["uid"]: pod for pod in pods})
         blocked = [
             f"{pod_name(pod)} on {pod['spec']['nodeName']} ({_evict(context, pod, grace)})" for pod in pods
         ]
@@ -107,6 +112,10 @@ def wait_evicted(
         if error.code == "timeout":
             error.code, error.remedy = "drain_blocked", remedy
         raise
+
+
+def _owner_ids(pod: Json) -> set[str]:
+    return {owner["uid"] for owner in pod["metadata"].get("ownerReferences", ())}
 
 
 def _has_kubelet(context: Context, node: str) -> bool:
