@@ -89,11 +89,20 @@ def resolve(text: str) -> Version:
     if series not in minors:
         oldest = next(iter(minors))
         if "-rancher" in text and [int(match[1]), int(match[2])] < [*map(int, oldest.split("."))]:
-            supported = f"To take the cluster over, first upgrade it to {oldest} with RKE. {supported}"
+            supported = _upgrades_with_rke(int(match[2]), int(oldest.partition(".")[2]))
         raise InputError(f"Kubernetes {series} is not supported", code="bad_version", remedy=supported)
     if match[3] is None:
         return resolve(minors[series]["version"])
     return Version(int(match[1]), int(match[2]), int(match[3]))
+
+
+def _upgrades_with_rke(minor: int, target: int) -> str:
+    legs = []
+    for series, newest in _data()["rke"].items():
+        if minor < min(newest, target):
+            minor = min(newest, target)
+            legs.append(f"to 1.{minor} with the last RKE v{series}")
+    return f"To take the cluster over, first upgrade it one minor at a time: {', then '.join(legs)}."
 
 
 def version_in(text: str) -> Version | None:

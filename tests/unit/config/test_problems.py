@@ -38,7 +38,7 @@ ERRORS = [
         "duplicate",
     ),
     ("kubernetes_version: 1.20", "kubernetes_version", "1.20 is not supported"),
-    ("kubernetes_version: v1.28.9-rancher1-1", "kubernetes_version", "upgrade it to 1.29 with RKE"),
+    ("kubernetes_version: v1.28.9-rancher1-1", "kubernetes_version", "to 1.29 with the last RKE v1.6"),
     ("network: {plugin: weave}", "network.plugin", "use canal"),
     ("network: {plugin: aci}", "network.plugin", "Cisco"),
     ("network: {options: {canal_iface: 'a b'}}", "network.options.canal_iface", "interface"),

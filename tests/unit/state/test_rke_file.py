@@ -113,4 +113,4 @@ def test_rkes_own_output_is_understood_up_to_its_removed_keys(tmp_path):
     assert result.returncode == 3
     assert "prod (v1.20.15-rancher2-1)" in result.stderr
     assert "kube-ca, kube-apiserver-requestheader-ca, kube-service-account-token" in keys["message"]
-    assert "upgrade it to 1.29 with RKE" in version["remedy"]
+    assert "to 1.29 with the last RKE v1.6" in version["remedy"]
