@@ -9,7 +9,7 @@ from kdeploy.catalogue import Release
 from kdeploy.features.takeover.blockers import Blocker, TakeoverBlockedError
 from kdeploy.model.events import Event, Notice, Planned, StepFinished, StepStarted, Waiting
 from kdeploy.model.findings import CheckResult, Finding
-from kdeploy.model.reports import ClusterStatus, RkeImport, Snapshot, Verification, Versions
+from kdeploy.model.reports import ClusterStatus, RkeImport, Snapshot, Verification, Versions, WorkloadMove
 from kdeploy.model.results import Result, Status, StepReport
 from kdeploy.support.errors import InputError, KdeployError, RefusedError
 
@@ -44,6 +44,7 @@ __all__ = [
     "Verification",
     "Versions",
     "Waiting",
+    "WorkloadMove",
     "import_inventory",
     "kubernetes_releases",
     "schema",

@@ -1,5 +1,6 @@
 """`plan`, `up`, `remove-node`, `remove` and `import-rke`."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Annotated
@@ -17,11 +18,12 @@ from kdeploy.cli.options import (
     Waivers,
     Yes,
 )
-from kdeploy.cli.reporting import Report
+from kdeploy.cli.reporting import Report, table
 from kdeploy.cli.run import LockingRun, Run, count_done
 from kdeploy.cli.timings import timed
 from kdeploy.features.takeover.blockers import TakeoverBlockedError
 from kdeploy.model.findings import PORT_CHECKS
+from kdeploy.model.reports import WorkloadMove
 from kdeploy.model.results import Result
 from kdeploy.support.errors import InputError
 
@@ -190,11 +192,19 @@ def import_rke(
         )
     except TakeoverBlockedError as error:
         run.add(blockers=[asdict(blocker) for blocker in error.blockers])
+        _show_workloads(run, error.workloads)
         raise
     run.add(**asdict(found), blockers=[])
     run.say(f"RKE runs Kubernetes {found.kubernetes_version} on {', '.join(found.nodes)}. With `kdeploy up`:")
     for change in found.changes:
         run.say(f"- {change}")
+    _show_workloads(run, found.workloads)
     run.say(
         f"The state is in {found.state}. Do not run RKE again." if found.state else "Nothing was written."
     )
+
+
+def _show_workloads(run: Run, moves: Sequence[WorkloadMove]) -> None:
+    run.add(workloads=[asdict(move) for move in moves])
+    if rows := [(m.node, m.workload, str(m.pods), m.effect, "; ".join(m.notes)) for m in moves]:
+        run.say(f"\n{table([('NODE', 'WORKLOAD', 'PODS', 'EFFECT', 'NOTES'), *rows])}\n")

@@ -2,9 +2,9 @@
 
 import re
 from contextlib import suppress
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, model_validator
 
 from kdeploy import catalogue
 from kdeploy.config import syntax
@@ -21,12 +21,21 @@ from kdeploy.config.fields import (
     Word,
     ZeroIsUnset,
     any_case,
+    as_list,
     setting,
     spelled,
 )
 from kdeploy.config.network import Network
 from kdeploy.config.nodes import MAX_NODES, Bastion, Node, SshCredentials
-from kdeploy.config.registries import PrivateRegistry, Proxy, Registry, RegistryHost, SystemImages
+from kdeploy.config.registries import (
+    PrivateRegistry,
+    Proxy,
+    Registry,
+    RegistryHost,
+    SystemImages,
+    is_plain,
+    with_insecure,
+)
 from kdeploy.config.scheduling import UpgradeStrategy
 from kdeploy.config.services import Services, UnlessBlank
 from kdeploy.support.errors import InputError
@@ -171,6 +180,15 @@ class ClusterConfig(SshCredentials):
         if not self.addons.strip():
             self._settle(addons="")
         return self
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _read_mirrors_schemes(cls, data: Any, build: ModelWrapValidatorHandler[Self]) -> Self:
+        config = build(data)
+        written = (data.get("registry_mirrors") if isinstance(data, dict) else None) or {}
+        if plain := [url for urls in written.values() for url in as_list(urls or ()) if is_plain(url)]:
+            config._settle(private_registries=with_insecure(config.private_registries, plain))
+        return config
 
     @property
     def api_endpoint_host(self) -> str | None:

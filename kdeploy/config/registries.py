@@ -1,6 +1,7 @@
 """Where images come from: registries, mirrors, proxies and `system_images`."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, RootModel, model_validator
@@ -39,6 +40,25 @@ class PrivateRegistry(Block):
     password: Secret | None = setting(None, "The login's password.")
     is_default: bool = setting(False, "Pull all of kdeploy's images from here.")
     ca_cert: Content | None = setting(None, "The authority of the registry's certificate, as PEM.")
+    insecure: bool = setting(
+        False, "Let pods pull from it without checking its certificate, or over HTTP. `http://` sets this."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_scheme(cls, data: Any) -> Any:
+        return {"insecure": True} | data if isinstance(data, dict) and is_plain(data.get("url")) else data
+
+
+def is_plain(registry: object) -> bool:
+    return str(registry).strip().startswith("http://")
+
+
+def with_insecure(registries: Iterable[PrivateRegistry], urls: Iterable[str]) -> tuple[PrivateRegistry, ...]:
+    listed, named = tuple(registries), [syntax.registry(url.strip()) for url in urls]
+    marked = (r.model_copy(update={"insecure": True}) if r.url in named else r for r in listed)
+    unlisted = dict.fromkeys(url for url in named if all(registry.url != url for registry in listed))
+    return (*marked, *(PrivateRegistry(url=url, insecure=True) for url in unlisted))
 
 
 def _proxy_url(text: str) -> str:

@@ -8,7 +8,7 @@ from kdeploy.desired.components import api_proxy, kubelet
 from kdeploy.desired.components.registry import components_of
 from kdeploy.desired.inputs import NodeInputs
 from kdeploy.desired.model import NodeSpec
-from kdeploy.desired.setups import host, rke_links, runtime, snapshots
+from kdeploy.desired.setups import host, runtime, snapshots
 
 
 def describe(node: NodeInputs) -> NodeSpec:
@@ -27,8 +27,6 @@ def describe(node: NodeInputs) -> NodeSpec:
     ]
     if Role.ETCD in roles and config.services.etcd.recurring_snapshots:
         setups.append(snapshots.recurring(node))
-    if rke_links.are_needed(node):
-        setups.append(rke_links.links(node))
     if Role.CONTROLPLANE not in roles:
         setups.append(api_proxy.api_servers(node))
     return NodeSpec(node.record, containers, {s.name: s for s in setups}, node_object.describe(node))

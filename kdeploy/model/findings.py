@@ -29,12 +29,16 @@ SKIPPABLE = (
     "proxy",
     "registry",
     "api-endpoint",
+    "docker-settings",
+    "mount-helpers",
 )
 PORT_CHECKS = ("ports-free", "ports-open")
 SSH = "ssh"
 FOREIGN = "foreign"
 REGISTRY = "registry"
 ENDPOINT = "api-endpoint"
+DOCKER_SETTINGS = "docker-settings"
+MOUNT_HELPERS = "mount-helpers"
 
 
 @dataclass(frozen=True)

@@ -105,6 +105,18 @@ class Versions:
 
 
 @dataclass(frozen=True)
+class WorkloadMove:
+    """What a takeover does to one workload's pods on one node."""
+
+    node: str
+    workload: str
+    pods: int
+    effect: str
+    """`moves`, `restarts` or `ends`."""
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class RkeImport:
     kubernetes_version: str
     nodes: tuple[str, ...]
@@ -112,6 +124,7 @@ class RkeImport:
     """What the next `up` will do, in sentences."""
     state: Path | None
     """None after a dry run."""
+    workloads: tuple[WorkloadMove, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 LABEL = "io.rancher.rke.container.name"
 SSL_DIR = "/etc/kubernetes/ssl"
 ETCD_DATA = "/var/lib/rancher/etcd"
-NODE_KUBECONFIG = f"{SSL_DIR}/kubecfg-kube-node.yaml"
 FRONT_PROXY_CLIENT = "kube-apiserver-proxy-client"
 STATE_OBJECT = "full-cluster-state"
 _PAIRS = (

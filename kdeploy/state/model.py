@@ -110,6 +110,8 @@ class Takeover(Record):
     front_proxy_client: str = ""
     kept_addons: dict[str, str] = Field(default_factory=dict)
     """The blocks of cluster.yml whose add-on is still RKE's, each with its digest at the import."""
+    keeps_defaults: bool = False
+    """False where format 1 recorded the takeover: that cluster has run on kdeploy's defaults since."""
 
 
 class State(Record):
@@ -143,6 +145,15 @@ class State(Record):
     def is_converting(self) -> bool:
         """Some nodes may still run RKE's containers."""
         return self.rke is not None and self.rke.stage == "converting"
+
+    @property
+    def keeps_rkes_defaults(self) -> bool:
+        return self.rke is not None and self.rke.keeps_defaults
+
+    @property
+    def addon_namespace(self) -> str:
+        """For the user's objects that name none."""
+        return "kube-system" if self.keeps_rkes_defaults else "default"
 
     @property
     def encryption(self) -> str:

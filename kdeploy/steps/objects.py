@@ -73,7 +73,8 @@ def rehearse_addons(context: Context, plan: Plan) -> None:
 
 
 def _placed(context: Context, error: RejectedError) -> str:
-    return ": ".join(filter(None, (manifests.place_of(context.config, error.ref), error.message)))
+    place = manifests.place_of(context.config, error.ref, context.state.addon_namespace)
+    return ": ".join(filter(None, (place, error.message)))
 
 
 def retire_node(context: Context, node: str, action: RetireNode) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 
 from kdeploy.catalogue import Version
@@ -35,7 +36,9 @@ def wanted_addons(inputs: AddonInputs, *, membership_only: bool = False) -> tupl
         addons.append(access.retired_hosts(cluster.state.retired_hosts, cluster.version))
     try:
         builtin = [_addon(a, inputs) for a in BUILTIN if not a.is_fixed or a.is_wanted(cluster.config)]
-        configured = _with_users(builtin, manifests.user_objects(cluster.config))
+        configured = _with_users(
+            builtin, manifests.user_objects(cluster.config), cluster.state.addon_namespace
+        )
     except KdeployError:
         # A manifest that is out of reach must not stand between an operator and a repair.
         if not membership_only:
@@ -74,20 +77,22 @@ def _addon(declared: BuiltinAddon, inputs: AddonInputs) -> Addon:
     return Addon(name, objects, follows_nodes, rke_block=block if is_rkes else "")
 
 
-def _with_users(builtin: list[Addon], objects: list[Json]) -> list[Addon]:
+def _with_users(builtin: list[Addon], objects: list[Json], namespace: str) -> list[Addon]:
     """An object has one owner: the user's copy of a built-in one is merged into that."""
+    identity = partial(_identity, namespace=namespace)
     own: dict[tuple[str, ...], Json] = {}
     for body in objects:
-        own[_identity(body)] = merged(own.get(_identity(body)), body)
+        own[identity(body)] = merged(own.get(identity(body)), body)
     addons = [
-        replace(addon, objects=tuple(merged(body, own.pop(_identity(body), {})) for body in addon.objects))
+        replace(addon, objects=tuple(merged(body, own.pop(identity(body), {})) for body in addon.objects))
         for addon in builtin
     ]
     everything = [body for addon in addons for body in addon.objects]
     awaits = placement.of_kind(everything, "Namespace", "CustomResourceDefinition") if own else []
-    return [*addons, Addon(USER_ADDONS, tuple(own.values()), awaits=tuple(awaits), is_users=True)]
+    placed = tuple(manifests.in_namespace(body, namespace) for body in own.values())
+    return [*addons, Addon(USER_ADDONS, placed, awaits=tuple(awaits), is_users=True)]
 
 
-def _identity(body: Json) -> tuple[str, ...]:
+def _identity(body: Json, namespace: str) -> tuple[str, ...]:
     group, metadata = body["apiVersion"].rpartition("/")[0], body["metadata"]
-    return group, body["kind"], metadata.get("namespace", "default"), metadata["name"]
+    return group, body["kind"], metadata.get("namespace", namespace), metadata["name"]

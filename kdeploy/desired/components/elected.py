@@ -29,7 +29,8 @@ def container(
         "authentication-skip-lookup": True,
         "client-ca-file": trusted(node, files),
         **request_header_flags(node, files),
-        "bind-address": "127.0.0.1",
+        # Under RKE they could be scraped.
+        "bind-address": "0.0.0.0" if node.cluster.state.keeps_rkes_defaults else "127.0.0.1",
         "tls-cert-file": files.cert(name),
         "tls-private-key-file": files.key(name),
         "leader-elect": True,

@@ -64,6 +64,13 @@ def user_objects(config: ClusterConfig) -> list[Json]:
     return [*inline, *(body for objects in included for body in objects)]
 
 
+def in_namespace(body: Json, namespace: str) -> Json:
+    """Unless it names its own. The API server drops the name from a kind that has no namespaces."""
+    return (
+        body if namespace == "default" else body | {"metadata": {"namespace": namespace} | body["metadata"]}
+    )
+
+
 def load(source: AddonSource) -> list[Json]:
     return [body for content, origin in _contents(source) for body in _objects(content, origin)]
 
@@ -87,14 +94,14 @@ def empty_files(config: ClusterConfig) -> list[str]:
     return [origin for source in local for content, origin in _contents(source) if not content.strip()]
 
 
-def place_of(config: ClusterConfig, ref: Ref) -> str | None:
+def place_of(config: ClusterConfig, ref: Ref, namespace: str) -> str | None:
     """The file and line of an object's last copy. Only an error needs it, so the manifests are read again."""
     place = None
     with suppress(KdeployError):
         included = [item for source in config.addons_include for item in _contents(source)]
         for content, origin in ((config.addons.encode(), _INLINE), *included):
             for line, body in with_lines(_text(content, origin)[0], origin):
-                if Ref.of(body, bool(ref.namespace)) == ref:
+                if Ref.of(in_namespace(body, namespace), bool(ref.namespace)) == ref:
                     place = f"{origin}, line {line}"
     return place
 

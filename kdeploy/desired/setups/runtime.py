@@ -44,6 +44,7 @@ def containerd(node: NodeInputs) -> Setup:
         pause=node.cluster.images["pod_infra_container"],
         logins=_logins(node.config),
         drop_ins=layout.RUNTIME_DROP_INS,
+        like_docker=node.cluster.state.keeps_rkes_defaults,
     )
     if node.facts.containerd_major < 2 and node.facts.runtime_drop_ins:
         config = _with_drop_ins(config, node.facts.runtime_drop_ins.values())
@@ -148,6 +149,10 @@ def authorities(config: ClusterConfig) -> dict[str, str]:
     return found
 
 
+def insecure_hosts(config: ClusterConfig) -> set[str]:
+    return {_host(registry.url) for registry in config.private_registries if registry.insecure}
+
+
 def _trust(config: ClusterConfig) -> str:
     """Docker reads these at each pull, so it needs no restart."""
     copies = (
@@ -182,10 +187,16 @@ def _logins(config: ClusterConfig) -> dict[str, tuple[str, str]]:
 def _registry_files(config: ClusterConfig) -> list[File]:
     paths = {host: f"{_DIR}/registries/{host}/authority.pem" for host in authorities(config)}
     files = [File(paths[host], certificate) for host, certificate in authorities(config).items()]
-    for host in sorted({*paths, *config.registry_mirrors}):
+    insecure = insecure_hosts(config)
+    for host in sorted({*paths, *insecure, *config.registry_mirrors}):
         mirrors = [mirror.partition("/")[::2] for mirror in config.registry_mirrors.get(host, ())]
         hosts = render(
-            "host/hosts.toml.j2", server=_endpoint(host), host=host, mirrors=mirrors, authorities=paths
+            "host/hosts.toml.j2",
+            server=_endpoint(host),
+            host=host,
+            mirrors=mirrors,
+            authorities=paths,
+            insecure=insecure,
         )
         files.append(File(f"{_DIR}/registries/{host}/hosts.toml", hosts))
     return files

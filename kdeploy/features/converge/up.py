@@ -48,6 +48,7 @@ def up(options: RunOptions, request: Request) -> Result:
         if request.init:
             return _write_first_state(change)
         preflight.require_fit(session, change.observations, request.skip_checks)
+        takeover.require_ready(session, change.observations, request.skip_checks)
         _check_edits(change)
         request.consent.require_for(change)
         _refuse_if_all_is_held(change)

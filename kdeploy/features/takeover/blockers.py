@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from kdeploy.model.reports import WorkloadMove
 from kdeploy.support.errors import RefusedError
 
 
@@ -21,7 +22,9 @@ class TakeoverBlockedError(RefusedError):
 
     default_code = "takeover_blocked"
 
-    def __init__(self, subject: str, blockers: Sequence[Blocker]) -> None:
+    def __init__(
+        self, subject: str, blockers: Sequence[Blocker], workloads: Sequence[WorkloadMove] = ()
+    ) -> None:
         lines = "".join(f"\n- {blocker}" for blocker in blockers)
         super().__init__(f"{subject} cannot be taken over:{lines}", remedy="Nothing was changed.")
-        self.blockers = tuple(blockers)
+        self.blockers, self.workloads = tuple(blockers), tuple(workloads)

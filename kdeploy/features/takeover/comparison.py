@@ -116,6 +116,15 @@ def _layout(
         actual = root.removesuffix("/var/lib/kubelet")
         remedy = "Move it back with RKE." if actual == root else f"Set `prefix_path: {actual or '/'}`."
         yield f"its kubelet's directory is {root}", remedy
+    ours = "external" if config.cloud_provider.external else ""
+    if (cloud := kubelet.flag("cloud-provider")) != config.services.kubelet.extra_args.get(
+        "cloud-provider", ours
+    ):
+        ways = {"": "Drop `cloud_provider` for now.", "external": "Set `cloud_provider: {name: external}`."}
+        yield (
+            f"its kubelet's cloud provider is {cloud or 'none'}, unlike the cluster file's",
+            ways.get(cloud, "Move the cluster to an external cloud provider with RKE first."),
+        )
     if etcd := host.containers.get("etcd"):
         if (data := etcd.mounts.get(rke.ETCD_DATA)) != f"{prefix}/var/lib/etcd":
             yield (

@@ -10,10 +10,10 @@ from kdeploy.desired import layout
 from kdeploy.desired.model import Container, NodeSpec
 from kdeploy.desired.objects import placement
 from kdeploy.desired.setups import runtime
+from kdeploy.features.takeover import comeback, graceful_stop, workloads
 from kdeploy.features.takeover.actions import ConvertNode
 from kdeploy.model import rke
 from kdeploy.model.observed import Json
-from kdeploy.observe import rollout
 from kdeploy.observe.api import renewed
 from kdeploy.state.model import State
 from kdeploy.steps import containers, drain, health, readiness
@@ -37,12 +37,14 @@ def convert_node(context: Context, node: str, action: ConvertNode) -> None:
         for spec in ours[:-1]:
             _switch(context, node, spec)
         _switch_runtime(context, node, ours[-1])
+        context.control.obtain("the API to uncordon it", partial(drain.uncordon, context.api, node), node)
+        comeback.wait_for_owners(context, node)
     except KdeployError as error:
         # A passing fault is retried, and the retry goes on from here.
         if not isinstance(error, TransientError):
             error.message += f"\n{_put_back(context, node, action.spec)}"
         raise
-    context.control.obtain("the API to uncordon it", partial(drain.uncordon, context.api, node), node)
+    context.control.obtain("the API to take the Node", partial(comeback.forget, context.api, node), node)
     context.writer.update(partial(_with_converted, node=node))
 
 
@@ -74,26 +76,27 @@ def _wait_serving(context: Context, spec: NodeSpec, names: tuple[str, ...]) -> N
 
 
 def _vacate(context: Context, node: str, *, drained: bool) -> None:
-    """A pod without a controller would be lost, so it stays and starts again in place."""
     control, api = context.control, context.api
     pods = control.obtain("the API to list its pods", partial(drain.pods_on, api, node), node)
-    staying = [pod for pod in pods if not (drained and _may_move(pod))]
-    images = sorted({c["image"] for pod in staying for c in placement.containers(pod["spec"])})
-    script = render("host/rke-images.sh.j2", ctr=runtime.CTR, images=images)
-    context.host(node).root.run(script, timeout=context.config.timeouts.pull * max(len(images), 1))
+    _copy_images(context, node, [pod for pod in pods if not (drained and workloads.may_move(pod))])
+    control.obtain("the API to take the Node", partial(comeback.remember, api, node), node)
     try:
         control.obtain("the API to cordon it", partial(drain.cordon, api, node), node)
         if drained:
             _wait_for_leaders(context)
             remedy = "Make room for these pods, relax their budgets, or allow more time with --drain-timeout."
-            drain.wait_evicted(context, [node], seconds=context.drain.timeout, remedy=remedy, which=_may_move)
+            drain.wait_evicted(
+                context, [node], seconds=context.drain.timeout, remedy=remedy, which=workloads.may_move
+            )
     except (KdeployError, StoppedError):
         drain.try_to_uncordon(context, node)
         raise
 
 
-def _may_move(pod: Json) -> bool:
-    return drain.must_move(pod) and bool(rollout.owners(pod))
+def _copy_images(context: Context, node: str, pods: list[Json]) -> None:
+    images = sorted({c["image"] for pod in pods for c in placement.containers(pod["spec"])})
+    script = render("host/rke-images.sh.j2", ctr=runtime.CTR, images=images)
+    context.host(node).root.run(script, timeout=context.config.timeouts.pull * max(len(images), 1))
 
 
 def _wait_for_leaders(context: Context) -> None:
@@ -139,52 +142,18 @@ def _launch(context: Context, node: str, spec: Container) -> None:
 def _switch_runtime(context: Context, node: str, kubelet: Container) -> None:
     host = context.host(node)
     pods = context.control.obtain("the API to list its pods", partial(drain.pods_on, context.api, node), node)
-    daemons = [pod for pod in pods if "DaemonSet" in rollout.owners(pod) and not rollout.pod_problem(pod)]
     _set_aside(host, kubelet.name)
     if not containers.inspect(host, kubelet.name):
+        graceful_stop.stop_pods(context, node, pods)
         _end_pods(context, node, ours=False)
     _launch(context, node, kubelet)
     health.wait_node_ready(context, node, insist=True)
-    _wait_for_pods(context, node, daemons)
+    comeback.wait_for_pods(context, node, pods)
 
 
 def _end_pods(context: Context, node: str, *, ours: bool) -> None:
     script = render("host/rke-end-pods.sh.j2", ours=ours, ctr=runtime.CTR, layout=layout, paths=context.paths)
     context.host(node).root.run(script, timeout=context.config.timeouts.component)
-
-
-def _wait_for_pods(context: Context, node: str, pods: list[Json]) -> None:
-    """Ready by the word of the new kubelet. The network plugin's and the ingress's pods are among these."""
-    start = health.started_at(context, node, layout.KUBELET)
-    waiting = {pod["metadata"]["uid"] for pod in pods}
-    stuck: list[Json] = []
-
-    def check() -> str | None:
-        live = (pod for pod in drain.pods_on(context.api, node) if pod["metadata"]["uid"] in waiting)
-        stuck[:] = [pod for pod in live if rollout.pod_problem(pod) or not _started_since(pod, start)]
-        return (
-            (rollout.pod_problem(stuck[0]) or f"{drain.pod_name(stuck[0])} has not started")
-            if stuck
-            else None
-        )
-
-    try:
-        context.control.wait(
-            "its DaemonSets' pods to be ready again", check, node, limit="addons", insist=True
-        )
-    except KdeployError as error:
-        error.message += "".join(
-            f"\n{line}" for pod in stuck[:1] for line in rollout.evidence(context.api, pod)
-        )
-        raise
-
-
-def _started_since(pod: Json, start: datetime | None) -> bool:
-    states = (status["state"].get("running") for status in pod["status"].get("containerStatuses", ()))
-    return start is not None and all(
-        state and datetime.fromisoformat(state["startedAt"]) >= start.replace(microsecond=0)
-        for state in states
-    )
 
 
 def _put_back(context: Context, node: str, whole: NodeSpec) -> str:

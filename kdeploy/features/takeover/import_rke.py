@@ -17,7 +17,7 @@ from kdeploy.desired.addons.builtin import settings_digest
 from kdeploy.desired.inputs import images_for
 from kdeploy.engine import preflight
 from kdeploy.engine.session import RunOptions, Session, reading
-from kdeploy.features.takeover import comparison
+from kdeploy.features.takeover import comparison, readiness
 from kdeploy.features.takeover.blockers import Blocker, TakeoverBlockedError
 from kdeploy.features.takeover.comparison import RkeHost
 from kdeploy.features.takeover.rke_host import read_rke_host
@@ -30,7 +30,7 @@ from kdeploy.plan import guards, next_state, versions
 from kdeploy.plan.membership import Listing, match
 from kdeploy.state import rke_file
 from kdeploy.state.lock import local_lock
-from kdeploy.state.model import State, Takeover
+from kdeploy.state.model import State, Takeover, names_with
 from kdeploy.state.rke_file import RkeState
 from kdeploy.support import parallel, text_files
 from kdeploy.support.errors import InputError, KdeployError, RefusedError, combine
@@ -60,11 +60,14 @@ def import_rke(
         listings, hosts = _observe(session)
         state = _with_nodes(session, _state_of(config, rke, hosts), listings)
         blockers = [b for r in state.nodes for b in comparison.with_host(config, state, r, hosts[r.name])]
-        if not blockers:  # with other keys, etcd and the API would only refuse the connection
-            state, blockers = _with_live_cluster(session, state)
-            blockers += _unfit_hosts(session, skip_checks)
-        if blockers:
+        if blockers:  # with other keys, etcd and the API would only refuse the connection
             raise TakeoverBlockedError(subject, blockers)
+
+        clients = _clients(session, state)
+        state, blockers = _with_live_cluster(session, state, clients)
+        ready = readiness.assess(session, state, clients.api, clients.hosts, skip_checks)
+        if blockers := [*blockers, *_unfit_hosts(session, skip_checks), *ready.blockers]:
+            raise TakeoverBlockedError(subject, blockers, ready.moves)
         if not dry_run:
             session.store.save(state, COMMAND)
         return RkeImport(
@@ -72,6 +75,7 @@ def import_rke(
             nodes=tuple(record.name for record in state.nodes),
             changes=tuple(_changes(config, state, rke)),
             state=None if dry_run else session.files.state.absolute(),
+            workloads=ready.moves,
         )
 
 
@@ -162,6 +166,7 @@ def _state_of(config: ClusterConfig, rke: RkeState, hosts: Mapping[str, RkeHost]
                 for block, name in rke.providers.items()
                 if name != "none"
             },
+            keeps_defaults=True,
         ),
     )
     issuing.check_authorities(state)
@@ -176,16 +181,19 @@ def _with_nodes(session: Session, state: State, listings: list[Listing]) -> Stat
     return state.but(nodes=nodes, bastion_host_keys=session.pool.bastion_keys())
 
 
-def _with_live_cluster(session: Session, state: State) -> tuple[State, list[Blocker]]:
-    config, retry = session.config, session.control.retry
-    api_nodes, etcd_nodes = (
-        [record.name for record in state.nodes if role in record.roles]
-        for role in (Role.CONTROLPLANE, Role.ETCD)
+def _clients(session: Session, state: State) -> ClusterClients:
+    hosts = {entry.name: session.pool.host(entry) for entry in session.config.nodes}
+    return ClusterClients(
+        hosts, state, names_with(Role.CONTROLPLANE, state.nodes), names_with(Role.ETCD, state.nodes)
     )
-    hosts = {entry.name: session.pool.host(entry) for entry in config.nodes}
-    clients = ClusterClients(hosts, state, api_nodes, etcd_nodes)
+
+
+def _with_live_cluster(
+    session: Session, state: State, clients: ClusterClients
+) -> tuple[State, list[Blocker]]:
+    config, retry = session.config, session.control.retry
     blockers: list[Blocker] = []
-    if etcd_nodes:
+    if etcd_nodes := names_with(Role.ETCD, state.nodes):
         cluster_id = retry(lambda: clients.etcd(etcd_nodes[0]).status())["header"]["cluster_id"]
         state = state.but(etcd_cluster_id=cluster_id)
         blockers += comparison.with_members(state, retry(lambda: read_etcd(clients, cluster_id)).members)

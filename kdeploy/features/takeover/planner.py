@@ -5,7 +5,6 @@ from dataclasses import replace
 from kdeploy.config import Role
 from kdeploy.desired import layout
 from kdeploy.desired.model import NodeSpec, Setup
-from kdeploy.desired.setups.rke_links import RKE_LINKS
 from kdeploy.features.takeover.actions import (
     CloseRkeAccess,
     ConvertNode,
@@ -111,7 +110,7 @@ def plan_closing(graph: Graph, stages: Stages, given: PlanInput) -> None:
 
 
 def _setups(spec: NodeSpec) -> list[Setup]:
-    return [setup for name, setup in spec.setups.items() if name in (*layout.CORE_SETUPS, RKE_LINKS)]
+    return [setup for name, setup in spec.setups.items() if name in layout.CORE_SETUPS]
 
 
 def _prepare(graph: Graph, stages: Stages, spec: NodeSpec, host: HostSeen) -> Step:

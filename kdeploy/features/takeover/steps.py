@@ -7,7 +7,7 @@ from kdeploy.clients.kubernetes import KubernetesClient
 from kdeploy.clients.snapshots import names, on_host
 from kdeploy.desired import layout
 from kdeploy.desired.components import etcd
-from kdeploy.features.takeover import inheritance
+from kdeploy.features.takeover import inheritance, stranded, workloads
 from kdeploy.features.takeover.actions import (
     CloseRkeAccess,
     RecordTakeover,
@@ -71,8 +71,20 @@ def close_rke_access(context: Context, _: str, action: CloseRkeAccess) -> None:
 
 
 def remove_rke(context: Context, node: str, action: RemoveRke) -> None:
+    kubelet, kept = rke.aside(layout.KUBELET), ""
+    if written := stranded.written_in(context.host(node), kubelet):
+        found = context.control.obtain(
+            "the API to list the volumes", partial(workloads.read, context.api), node
+        )
+        if folders := stranded.folders(written, found):
+            kept = kubelet
+            context.control.warn(
+                f"the container {kubelet} is kept, as it has the only copy of {', '.join(folders)}. "
+                "Save that with `docker cp`, then delete the container",
+                node,
+            )
     script = render(
-        "host/rke-remove.sh.j2", rke=rke, layout=layout, paths=context.paths, in_use=action.files_in_use
+        "host/rke-remove.sh.j2", rke=rke, paths=context.paths, in_use=action.files_in_use, kept=kept
     )
     if spared := context.host(node).root.run(script).split():
         message = f"kept in {rke.SSL_DIR}, as the cluster file names them: {', '.join(spared)}"

@@ -1,6 +1,6 @@
 """What `plan` and `up` do about a cluster that RKE built."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from kdeploy.config import ClusterConfig
@@ -8,7 +8,7 @@ from kdeploy.desired.addons.builtin import settings_digest
 from kdeploy.engine.desired_cluster import desired_for
 from kdeploy.engine.host_observations import HostObservations
 from kdeploy.engine.session import Session
-from kdeploy.features.takeover import actions, comparison, conversion, planner, steps
+from kdeploy.features.takeover import actions, comparison, conversion, planner, readiness, steps
 from kdeploy.features.takeover.blockers import Blocker, TakeoverBlockedError
 from kdeploy.features.takeover.planner import is_untouched
 from kdeploy.features.takeover.rke_host import read_rke_host
@@ -84,6 +84,15 @@ def require_as_imported(session: Session, observations: HostObservations) -> Non
         blockers = [b for found in parallel.each(compare, waiting, session.config.concurrency) for b in found]
     if blockers:
         raise TakeoverBlockedError("RKE's cluster", blockers)
+
+
+def require_ready(session: Session, observations: HostObservations, skip: Collection[str]) -> None:
+    """Workloads may have changed since the import. Once a node has begun, nothing may stop a run from mending it."""
+    state, seen = observations.state, observations.seen
+    if state.is_converting and all(map(is_untouched, seen.values())):
+        hosts = {name: observations.hosts[name] for name in seen}
+        if blockers := readiness.assess(session, state, observations.clients.api, hosts, skip).blockers:
+            raise TakeoverBlockedError("RKE's cluster", blockers)
 
 
 def warn_of_old_keys(session: Session, before: State) -> None:

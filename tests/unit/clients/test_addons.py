@@ -57,7 +57,9 @@ class Server:
         config = config_of(NODE + "timeouts: {addons: 10}")
         control = Control(config, lambda _: None)
         apply_addon(
-            SimpleNamespace(api=self.api, control=control, config=config),
+            SimpleNamespace(
+                api=self.api, control=control, config=config, state=SimpleNamespace(addon_namespace="default")
+            ),
             "",
             ApplyAddon(Addon("mine", objects)),
         )

@@ -75,3 +75,39 @@ def test_a_retry_asks_only_the_sources_whose_failure_can_pass():
         with pytest.raises(TransientError, match="403\n503\n403"):
             host.fetch("busybox")
     assert host.asked == ["a", "b", "docker", "b"]
+
+
+def hosts_files(**settings):
+    files = (file for file in pod_runtime(["n1"], **settings).files if file.path.endswith("hosts.toml"))
+    return {file.path.split("/")[-2]: tomllib.loads(file.content) for file in files}
+
+
+@pytest.mark.parametrize(
+    "entry", [{"url": "http://a.example.com:80/x"}, {"url": "a.example.com:80", "insecure": True}]
+)
+def test_an_insecure_registry_is_tried_with_tls_and_then_without(entry):
+    assert hosts_files(private_registries=[entry]) == {
+        "a.example.com:80": {
+            "server": "http://a.example.com:80",
+            "host": {"https://a.example.com:80": {"skip_verify": True}},
+        }
+    }
+
+
+@pytest.mark.parametrize(
+    "entry", [{"url": "https://a.example.com"}, {"url": "http://a.example.com", "insecure": False}]
+)
+def test_other_registries_are_verified(entry):
+    assert hosts_files(private_registries=[entry]) == {}
+
+
+@pytest.mark.parametrize("listed", [[], [{"url": "a.example.com"}]])
+def test_only_the_mirror_that_says_http_is_insecure(listed):
+    mirrors = {"docker.io": ["http://a.example.com", "b.example.com"]}
+    hub = hosts_files(registry_mirrors=mirrors, private_registries=listed)["docker.io"]
+    assert hub["server"] == "https://registry-1.docker.io"
+    assert [(url, host.get("skip_verify")) for url, host in hub["host"].items()] == [
+        ("https://a.example.com", True),
+        ("http://a.example.com", None),
+        ("https://b.example.com", None),
+    ]

@@ -23,7 +23,7 @@ def cache_upstream():
         manifests.remember(path.read_bytes())
 
 
-def addons_of(text, mtus=(1500,), joined=False, rke=None, unseen=None, **options):
+def addons_of(text, mtus=(1500,), joined=False, rke=None, unseen=None, namespace="default", **options):
     """By name, for as many workers as there are `mtus`."""
     config = config_of(NODE + text)
     hosts = {f"n{index}": HostSeen(Facts("192.0.2.1", mtu=mtu)) for index, mtu in enumerate(mtus)}
@@ -31,7 +31,7 @@ def addons_of(text, mtus=(1500,), joined=False, rke=None, unseen=None, **options
     cluster = SimpleNamespace(
         config=config,
         version=catalogue.default_version(),
-        state=SimpleNamespace(retired_hosts=(), nodes=records, rke=rke),
+        state=SimpleNamespace(retired_hosts=(), nodes=records, rke=rke, addon_namespace=namespace),
         by_role={Role.WORKER: records},
         images=images_for(config, catalogue.default_version()),
     )

@@ -109,6 +109,8 @@ def before(step):
             "prefix_path: /opt/rke`",
         ),
         ({"containers": {"etcd": replace(rke_host().containers["etcd"], user="52034:52034")}}, "uid: 52034"),
+        ({"containers": {"kubelet": RkeContainer(("--cloud-provider=external",))}}, "{name: external}"),
+        ({"containers": {"kubelet": RkeContainer(("--cloud-provider=aws",))}}, "with RKE first"),
     ],
 )
 def test_a_host_that_differs_blocks_the_takeover(state, changes, said):
@@ -174,6 +176,47 @@ def test_rkes_addons_stay_until_they_are_named(plan):
         "ingress",
         "monitoring",
     }
+
+
+@pytest.mark.parametrize("keeps", [True, False])
+def test_rkes_defaults_stay_unless_format_1_recorded_the_takeover(plan, state, keeps):
+    manifest = "\n---\n".join(
+        json.dumps({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
+        for metadata in ({"name": "a"}, {"name": "b", "namespace": "default"})
+    )
+    assert state.rke.keeps_defaults
+    made = plan(state=state.but(rke=state.rke.but(keeps_defaults=keeps)), addons=manifest)
+    spec = titled(made, "convert")[0].action.spec
+    settings = spec.setups[layout.RUNTIME].files[0].content
+    assert ("enable_unprivileged_ports = true\nenable_unprivileged_icmp = true" in settings) == keeps
+    for name in (layout.CONTROLLER_MANAGER, layout.SCHEDULER):
+        assert ("--bind-address=0.0.0.0" in spec.containers[name].command) == keeps
+    [users] = (
+        s.action.addon
+        for s in made.steps
+        if isinstance(s.action, actions.ApplyAddon) and s.action.addon.is_users
+    )
+    assert [body["metadata"].get("namespace") for body in users.objects] == [
+        "kube-system" if keeps else None,
+        "default",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("version", "way"),
+    [
+        ("v1.28.9-rancher1-1", ": to 1.29 with the last RKE v1.6."),
+        (
+            "v1.24.4-rancher1-1",
+            ": to 1.26 with the last RKE v1.4, then to 1.28 with the last RKE v1.5, then to 1.29",
+        ),
+        ("v1.20.15-rancher2-2", ": to 1.24 with the last RKE v1.3, then to 1.26"),
+    ],
+)
+def test_an_older_cluster_is_told_its_way_up(state, version, way):
+    rke = rke_file.parse(json.dumps(files.document(version)).encode(), "it")
+    [blocker] = comparison.with_file(rke, config(), state.fixed)
+    assert way in blocker.remedy
 
 
 def test_an_edit_to_a_kept_addon_is_reported(state):

@@ -1,0 +1,71 @@
+"""Docker's settings that stop applying to pods, and whether the cluster file makes up for each."""
+
+import ipaddress
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from kdeploy.config import ClusterConfig
+from kdeploy.desired import layout
+from kdeploy.desired.setups import runtime
+from kdeploy.model.observed import Json
+
+_RUNC = ("runc", "io.containerd.runc.v2")
+
+
+@dataclass(frozen=True)
+class DockerSettings:
+    info: Json
+    certificates: Collection[str] = ()
+    """The files under certs.d, as HOST/NAME."""
+    has_default_runtime: bool = False
+    """A drop-in names one for the pods' runtime."""
+    loses_its_disk: bool = False
+    """Docker's images have a disk of their own, and the pods' would go to the root file system."""
+
+
+def lost(config: ClusterConfig, docker: DockerSettings, pods_images: str) -> Iterator[tuple[str, str]]:
+    """Each with its remedy."""
+    yield from _registries(config, docker.info.get("RegistryConfig") or {})
+    for file in map(PurePosixPath, sorted(docker.certificates)):
+        host, path = str(file.parent), f"{runtime.DOCKER_AUTHORITIES}/{file}"
+        if file.suffix == ".cert":
+            remedy = (
+                "kdeploy sends no client certificate. Give the registry a login under `private_registries`."
+            )
+            yield f"Docker logs in to {host} with {path}", remedy
+        elif file.suffix == ".crt" and host not in {
+            *runtime.authorities(config),
+            *runtime.insecure_hosts(config),
+        }:
+            entry = f"- {{url: '{host}', ca_cert: {{file: {file.name}}}}}"
+            yield f"Docker trusts {path}", f"Copy it here, and add `{entry}` to `private_registries`."
+    if (name := docker.info.get("DefaultRuntime", "runc")) not in _RUNC and not docker.has_default_runtime:
+        remedy = f"Define it in a drop-in in {layout.RUNTIME_DROP_INS}, with `default_runtime_name`."
+        yield f"Docker's default runtime is {name}", remedy
+    if docker.loses_its_disk:
+        yield (
+            f"Docker's images are on the disk of {docker.info['DockerRootDir']}, and pods' would fill the root's",
+            f"Mount a disk, or a folder of that one, at {pods_images}.",
+        )
+
+
+def _registries(config: ClusterConfig, settings: Json) -> Iterator[tuple[str, str]]:
+    mirrors = [url.rstrip("/") for url in settings.get("Mirrors") or ()]
+    if not {url.partition("://")[2].lower() for url in mirrors} <= set(
+        config.registry_mirrors.get("docker.io", ())
+    ):
+        yield "Docker has mirrors", f"Add `docker.io: {mirrors}` to `registry_mirrors`."
+    insecure = runtime.insecure_hosts(config)
+    for host, index in (settings.get("IndexConfigs") or {}).items():
+        if not index["Secure"] and host not in insecure:
+            yield (
+                f"Docker takes {host} as insecure",
+                f"Add `- {{url: '{host}', insecure: true}}` to `private_registries`.",
+            )
+    ranges = map(ipaddress.ip_network, settings.get("InsecureRegistryCIDRs") or ())
+    if not insecure and (wide := [str(found) for found in ranges if not found.is_loopback]):
+        yield (
+            f"Docker takes every registry in {', '.join(wide)} as insecure",
+            "Add `- {url: HOST, insecure: true}` to `private_registries` for each that pods use.",
+        )
