@@ -98,17 +98,21 @@ def not_rolled_out(live: Json, usable: int) -> str | None:
 
 
 def unsteady(api: KubernetesClient, workload: Json, node: str | None = None) -> str | None:
-    """A container that crashes is ready between its crashes, so one reading of a workload proves nothing."""
-    for pod in (pod for pod in pods_of(api, workload, node) if pod["status"].get("phase") == "Running"):
-        probed = {
-            container["name"] for container in pod["spec"]["containers"] if "readinessProbe" in container
-        }
-        for status in pod["status"].get("containerStatuses", ()):
-            if not (running := status["state"].get("running")):
-                return f"{_place(pod)}: {status['name']} is not running"
-            age = (api.server_time - datetime.fromisoformat(running["startedAt"])).total_seconds()
-            if (status["restartCount"] or status["name"] not in probed) and age < _must_last(status):
-                return f"{_place(pod)}: {status['name']} has only just {'re' * bool(status['restartCount'])}started"
+    running = (pod for pod in pods_of(api, workload, node) if pod["status"].get("phase") == "Running")
+    return next(filter(None, (unsteady_pod(api, pod) for pod in running)), None)
+
+
+def unsteady_pod(api: KubernetesClient, pod: Json) -> str | None:
+    """A container that crashes is ready between its crashes, so one reading of a pod proves nothing."""
+    probed = {container["name"] for container in pod["spec"]["containers"] if "readinessProbe" in container}
+    for status in pod["status"].get("containerStatuses", ()):
+        if not (running := status["state"].get("running")):
+            return f"{_place(pod)}: {status['name']} is not running"
+        age = (api.server_time - datetime.fromisoformat(running["startedAt"])).total_seconds()
+        if (status["restartCount"] or status["name"] not in probed) and age < _must_last(status):
+            return (
+                f"{_place(pod)}: {status['name']} has only just {'re' * bool(status['restartCount'])}started"
+            )
     return None
 
 

@@ -27,14 +27,14 @@ def remember(api: KubernetesClient, node: str) -> None:
     """Before the cordon. One that is still there means that pods may have left already."""
     if {CORDONED, _READY} <= _annotations(api, node).keys():
         return
-    ready = list(filter(_is_lasting_and_ready, drain.pods_on(api, node)))
+    ready = [pod for pod in drain.pods_on(api, node) if _is_lasting_and_ready(api, pod)]
     owners = {_owner(pod)["uid"]: pod for pod in ready if workloads.may_move(pod)}
     namespaces = {pod["metadata"]["namespace"] for pod in owners.values()}
     counts = Counter(
         _owner(pod).get("uid")
         for name in namespaces
         for pod in _pods_in(api, name)
-        if _is_lasting_and_ready(pod)
+        if _is_lasting_and_ready(api, pod)
     )
     record = {
         "pods": [pod["metadata"]["uid"] for pod in ready],
@@ -53,19 +53,15 @@ def forget(api: KubernetesClient, node: str) -> None:
 
 def wait_for_pods(context: Context, node: str, before: list[Json]) -> None:
     """Those that stayed, by the word of the new kubelet. The network plugin's and the ingress's are among them."""
-    start = health.started_at(context, node, layout.KUBELET)
-    waiting = {pod["metadata"]["uid"] for pod in before if _is_lasting_and_ready(pod)}
+    api, start = context.api, health.started_at(context, node, layout.KUBELET)
+    waiting = {pod["metadata"]["uid"] for pod in before if _is_lasting_and_ready(api, pod)}
     waiting.update(_recall(context, node)["pods"])
     stuck: list[Json] = []
 
     def check() -> str | None:
-        live = (pod for pod in drain.pods_on(context.api, node) if pod["metadata"]["uid"] in waiting)
-        stuck[:] = [pod for pod in live if rollout.pod_problem(pod) or not _started_since(pod, start)]
-        return (
-            (rollout.pod_problem(stuck[0]) or f"{drain.pod_name(stuck[0])} has not started")
-            if stuck
-            else None
-        )
+        live = (pod for pod in drain.pods_on(api, node) if pod["metadata"]["uid"] in waiting)
+        stuck[:] = [pod for pod in live if _problem(api, pod) or not _started_since(pod, start)]
+        return (_problem(api, stuck[0]) or f"{drain.pod_name(stuck[0])} has not started") if stuck else None
 
     _wait(context, node, "its pods to be ready again", check, stuck)
 
@@ -81,19 +77,16 @@ def wait_for_owners(context: Context, node: str) -> None:
             pods = [
                 pod for pod in _pods_in(api, owner["namespace"]) if _owner(pod).get("uid") == owner["uid"]
             ]
-            stuck[:] = filter(rollout.pod_problem, pods)
-            if (ready := sum(map(_is_lasting_and_ready, pods))) < (wanted := _still_wanted(api, owner)):
+            stuck[:] = [pod for pod in pods if _problem(api, pod)]
+            ready = sum(_is_lasting_and_ready(api, pod) for pod in pods)
+            if ready < (wanted := _still_wanted(api, owner)):
                 name = (
                     workloads.name_of(pods[0])
                     if pods
                     else f"{owner['kind']} {owner['namespace']}/{owner['name']}"
                 )
-                return ": ".join(
-                    (
-                        f"{name} has {ready} of {wanted} pods ready",
-                        *filter(None, map(rollout.pod_problem, stuck[:1])),
-                    )
-                )
+                cause = f": {_problem(api, stuck[0])}" if stuck else ""
+                return f"{name} has {ready} of {wanted} pods ready{cause}"
             owners.pop()
         return None
 
@@ -141,9 +134,13 @@ def _owner(pod: Json) -> Json:
     return next(iter(pod["metadata"].get("ownerReferences", ())), {})
 
 
-def _is_lasting_and_ready(pod: Json) -> bool:
+def _problem(api: KubernetesClient, pod: Json) -> str | None:
+    return rollout.pod_problem(pod) or rollout.unsteady_pod(api, pod)
+
+
+def _is_lasting_and_ready(api: KubernetesClient, pod: Json) -> bool:
     is_lasting = pod["spec"].get("restartPolicy") == "Always" and "deletionTimestamp" not in pod["metadata"]
-    return is_lasting and not rollout.pod_problem(pod)
+    return is_lasting and not _problem(api, pod)
 
 
 def _started_since(pod: Json, start: datetime | None) -> bool:

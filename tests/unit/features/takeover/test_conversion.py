@@ -2,6 +2,7 @@
 
 import shlex
 import subprocess
+from datetime import datetime
 from types import SimpleNamespace
 
 import pytest
@@ -90,6 +91,9 @@ class Api:
             return []
         return [p for p in self.pods if "nodeName" not in path or path.endswith(p["spec"]["nodeName"])]
 
+    def text(self, _):
+        return ""
+
     def patch(self, _, patch):
         self.annotations |= patch["metadata"]["annotations"]
 
@@ -113,6 +117,17 @@ def test_a_workload_that_lost_a_ready_pod_fails_the_node_also_after_a_kill(drain
     with pytest.raises(KdeployError, match="Deployment shop/a has 1 of 2 pods ready: pod a4 on n2"):
         drained.wait()
     drained.pods[0] = pod("a4", "n2")
+    drained.wait()
+
+
+def test_a_pod_that_is_ready_only_between_its_crashes_has_not_come_back(drained):
+    drained.pods[0] = pod("a4", "n2")
+    running = {"running": {"startedAt": "2026-01-01T00:00:00Z"}}
+    drained.pods[0]["status"]["containerStatuses"] = [{"name": "main", "restartCount": 2, "state": running}]
+    drained.server_time = datetime.fromisoformat("2026-01-01T00:00:01Z")
+    with pytest.raises(KdeployError, match=r"1 of 2 pods ready: .*only just restarted"):
+        drained.wait()
+    drained.server_time = datetime.fromisoformat("2026-01-01T00:01:00Z")
     drained.wait()
 
 
