@@ -118,6 +118,9 @@ class World:
         )
 
     def plan(self, config):
+        return make_plan(self.given(config))
+
+    def given(self, config):
         pool = SimpleNamespace(
             observe=lambda entries: [self.see(entry) for entry in entries],
             entry_for=lambda record: HostPool.entry_for(SimpleNamespace(_config=config), record),
@@ -138,9 +141,7 @@ class World:
         api = ApiSeen(dict(self.nodes), live) if self.has_api() else None
         observed = Observed(observations.seen, self.member_list() if self.has_quorum() else (), api)
         change = "changed" if observations.state != self.state else None
-        return make_plan(
-            PlanInput(Desired(observations.membership, specs, observations.state, change), observed)
-        )
+        return PlanInput(Desired(observations.membership, specs, observations.state, change), observed)
 
     def converge(self, config):
         for step in self.plan(config).steps:

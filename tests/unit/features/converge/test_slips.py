@@ -1,0 +1,83 @@
+"""A deletion is refused only where a misspelt key explains it."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from kdeploy.config import read_text
+from kdeploy.desired.model import Addon
+from kdeploy.features.converge import slips
+from kdeploy.model.observed import ApiSeen
+from kdeploy.plan.actions import ApplyAddon
+from kdeploy.support.errors import RefusedError
+from tests.unit.config.helpers import config_of
+from tests.unit.plan.world import World, make_plan
+
+FILE = """\
+nodes:
+  - address: 192.0.2.1
+    hostname_override: n1
+    user: ops
+    role: [controlplane, etcd, worker]
+    taints: [{key: a, value: b, effect: PreferNoSchedule}]
+network: {plugin: static}
+services:
+  etcd:
+    backup_config:
+      interval_hours: 6
+      s3backupconfig: {access_key: a, secret_key: b, bucket_name: c, endpoint: s3.test}
+ingress: {provider: nginx, default_backend: true}
+dns:
+  nodelocal: {ip_address: 169.254.20.10}
+"""
+
+
+def check_on_hosts(text):
+    world, read = World(), read_text(text)
+    world.converge(config_of(FILE))
+    config = read.require("cluster.yml")
+    given = world.given(config)
+    slips.check(config, read.problems, given, make_plan(given))
+
+
+def check_with_deletion(addon, text):
+    read = read_text(text)
+    api = ApiSeen({}, frozenset(), addon_deletions={addon: "its objects"})
+    plan = SimpleNamespace(steps=[SimpleNamespace(action=ApplyAddon(Addon(addon, ())))])
+    given = SimpleNamespace(observed=SimpleNamespace(api=api))
+    slips.check(read.require("cluster.yml"), read.problems, given, plan)
+
+
+@pytest.mark.parametrize(
+    ("key", "slip", "deletion"),
+    [
+        ("taints", "taint", "take taints off n1"),
+        ("s3backupconfig", "s3_backup_config", "stop uploading snapshots"),
+        ("backup_config", "backup_cofig", "stop uploading snapshots"),
+    ],
+)
+def test_a_slip_that_takes_something_off_a_node_is_refused(key, slip, deletion):
+    with pytest.raises(RefusedError, match=f"would {deletion}, and .*{slip}` on line"):
+        check_on_hosts(FILE.replace(f" {key}:", f" {slip}:"))
+
+
+def test_a_slip_elsewhere_does_not_stop_a_deletion_that_is_meant():
+    text = FILE.replace(" taints:", " # taints:")
+    check_on_hosts(text.replace("nodelocal", "node_local"))
+    with pytest.raises(RefusedError, match="stop uploading snapshots"):
+        check_on_hosts(text.replace("s3backupconfig", "s3_backup_config"))
+
+
+@pytest.mark.parametrize(
+    ("addon", "other", "key", "slip"),
+    [
+        ("ingress", "node-local-dns", "ingress", "ingres"),
+        ("ingress", "node-local-dns", "default_backend", "default_backed"),
+        ("node-local-dns", "ingress", "nodelocal", "node_local"),
+    ],
+)
+def test_a_slip_stops_the_deletion_of_its_own_addon_and_of_no_other(addon, other, key, slip):
+    text = FILE.replace(key, slip)
+    with pytest.raises(RefusedError, match=f"would delete its objects, and .*{slip}` on line"):
+        check_with_deletion(addon, text)
+    check_with_deletion(other, text)
