@@ -145,6 +145,11 @@ def owners(pod: Json) -> set[str]:
     return {owner["kind"] for owner in pod["metadata"].get("ownerReferences", ())}
 
 
+def first_owner(pod: Json) -> Json:
+    """Empty for a pod without one."""
+    return next(iter(pod["metadata"].get("ownerReferences", ())), {})
+
+
 def has_ended(pod: Json) -> bool:
     return pod["status"].get("phase") in ("Succeeded", "Failed")
 

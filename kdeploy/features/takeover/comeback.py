@@ -28,10 +28,10 @@ def remember(api: KubernetesClient, node: str) -> None:
     if {CORDONED, _READY} <= _annotations(api, node).keys():
         return
     ready = [pod for pod in drain.pods_on(api, node) if _is_lasting_and_ready(api, pod)]
-    owners = {_owner(pod)["uid"]: pod for pod in ready if workloads.may_move(pod)}
+    owners = {rollout.first_owner(pod)["uid"]: pod for pod in ready if workloads.may_move(pod)}
     namespaces = {pod["metadata"]["namespace"] for pod in owners.values()}
     counts = Counter(
-        _owner(pod).get("uid")
+        rollout.first_owner(pod).get("uid")
         for name in namespaces
         for pod in _pods_in(api, name)
         if _is_lasting_and_ready(api, pod)
@@ -39,7 +39,7 @@ def remember(api: KubernetesClient, node: str) -> None:
     record = {
         "pods": [pod["metadata"]["uid"] for pod in ready],
         "owners": [
-            {key: _owner(pod)[key] for key in ("apiVersion", "kind", "name", "uid")}
+            {key: rollout.first_owner(pod)[key] for key in ("apiVersion", "kind", "name", "uid")}
             | {"namespace": pod["metadata"]["namespace"], "ready": counts[uid]}
             for uid, pod in owners.items()
         ],
@@ -75,7 +75,9 @@ def wait_for_owners(context: Context, node: str) -> None:
         while owners:
             owner = owners[-1]
             pods = [
-                pod for pod in _pods_in(api, owner["namespace"]) if _owner(pod).get("uid") == owner["uid"]
+                pod
+                for pod in _pods_in(api, owner["namespace"])
+                if rollout.first_owner(pod).get("uid") == owner["uid"]
             ]
             stuck[:] = [pod for pod in pods if _problem(api, pod)]
             ready = sum(_is_lasting_and_ready(api, pod) for pod in pods)
@@ -128,10 +130,6 @@ def _annotations(api: KubernetesClient, node: str) -> Json:
 
 def _pods_in(api: KubernetesClient, namespace: str) -> list[Json]:
     return api.items(f"/api/v1/namespaces/{namespace}/pods")
-
-
-def _owner(pod: Json) -> Json:
-    return next(iter(pod["metadata"].get("ownerReferences", ())), {})
 
 
 def _problem(api: KubernetesClient, pod: Json) -> str | None:

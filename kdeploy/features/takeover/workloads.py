@@ -81,7 +81,7 @@ def moves(found: Workloads, workers: Collection[str]) -> tuple[WorkloadMove, ...
 
 def name_of(pod: Json) -> str:
     metadata = pod["metadata"]
-    owner = next(iter(metadata.get("ownerReferences", ())), {"kind": "Pod", "name": metadata["name"]})
+    owner = rollout.first_owner(pod) or {"kind": "Pod", "name": metadata["name"]}
     kind, name = owner["kind"], owner["name"]
     if kind == "ReplicaSet" and (revision := metadata.get("labels", {}).get("pod-template-hash")):
         kind, name = "Deployment", name.removesuffix(f"-{revision}")
