@@ -63,10 +63,15 @@ def up(
     bare: Annotated[int | None, typer.Option(help="Further spare hosts, without Docker.")] = None,
     kubernetes: Kubernetes = None,
     preload: Annotated[bool, typer.Option("--preload", help="Boot hosts that hold every image.")] = False,
-    no_deploy: Annotated[bool, typer.Option("--no-deploy", help="Stop before `kdeploy up`.")] = False,
+    no_deploy: Annotated[
+        bool, typer.Option("--no-deploy", help="Stop before `kdeploy up`, or `rke up`.")
+    ] = False,
     as_rke: Annotated[
         bool, typer.Option("--as-rke", help="Build the cluster as RKE would, to rehearse a takeover.")
     ] = False,
+    rke: Annotated[
+        Path | None, typer.Option(metavar="PROGRAM", help="Build the cluster with this `rke`, from --images.")
+    ] = None,
     images: Images = None,
     defaults: Defaults = False,
 ) -> None:
@@ -78,9 +83,13 @@ def up(
             "--as-rke builds a cluster, and --no-deploy asks for none",
             remedy="Leave out --no-deploy: --as-rke never runs `kdeploy up`.",
         )
-    if as_rke and (images or defaults):
+    if as_rke and (images or defaults or rke):
         raise InputError(
-            "--as-rke uses only the lab's own images", remedy="Leave out --images and --defaults."
+            "--as-rke uses only the lab's own images", remedy="Leave out --images, --defaults and --rke."
+        )
+    if rke and not images:
+        raise InputError(
+            "--rke needs RKE's images", remedy="Name the folder of their archives with --images."
         )
     counts = {"nodes": nodes, "workers": workers, "spare": spare, "bare": bare}
     given = {name: count for name, count in counts.items() if count is not None}
@@ -91,20 +100,25 @@ def up(
     else:
         from kdeploy.desired.objects import manifests
 
-        built = lab.up(layout, kubernetes, preload=preload, image_folder=images, defaults=defaults)
+        if rke and images:
+            built = lab.up_for_rke(rke, images, layout, kubernetes, preload=preload)
+        else:
+            built = lab.up(layout, kubernetes, preload=preload, image_folder=images, defaults=defaults)
         for path in built.manifests:
             manifests.remember(path.read_bytes())
     hosts = {name: {"address": host.address} for name, host in lab.hosts.items()}
     run.add(config=lab.config_path, kubectl=lab.kubectl_path, hosts=hosts)
     config = f"--config {shlex.quote(str(lab.config_path))}"
-    if as_rke:
+    if no_deploy:
+        run.say(f"The hosts are up. Deploy with:\n  {shlex.quote(str(rke or 'kdeploy'))} up {config}")
+        return
+    if rke:
+        lab.deploy_with_rke(rke)
+    if as_rke or rke:
         run.say(
             "The cluster is up, as RKE leaves one. Take it over with:\n"
             f"  kdeploy import-rke {config}\n  kdeploy up {config}"
         )
-        return
-    if no_deploy:
-        run.say(f"The hosts are up. Deploy with:\n  kdeploy up {config}")
         return
     deploying = Run(run.output, lab.config_path)
     deploying.keys = run.keys

@@ -39,6 +39,8 @@ class Build:
     """References in the lab's registry, by their `system_images` key."""
     manifests: tuple[Path, ...] = ()
     """Add-ons' manifests that came with the user's images."""
+    rkes_images: tuple[str, ...] = ()
+    """What a pre-loaded host's Docker holds for RKE."""
 
     @property
     def substitutes(self) -> dict[str, str]:

@@ -13,6 +13,7 @@ from kdeploy.lab.layout import Layout, cluster_file, description
 from kdeploy.lab.preload import image_stores, remove_abandoned_hosts
 from kdeploy.lab.rke import images as rke_images
 from kdeploy.lab.rke import model as rke_model
+from kdeploy.lab.rke import program as rke_program
 from kdeploy.lab.rke.deploy import deploy
 from kdeploy.lab.rke.objects import Kubectl
 from kdeploy.lab.site import Site
@@ -26,6 +27,7 @@ _FILES = (
     "cluster.yml",
     "cluster.kdstate",
     "cluster.rkestate",
+    "rke.log",
     "kube_config_cluster.yml",
     "ssh_key",
     "ca.crt",
@@ -115,17 +117,11 @@ class Lab:
     ) -> None:
         """Boot new hosts and build a cluster on them, laid out as RKE leaves one."""
         with cache.lock("labs"):
-            if self._record_path.exists():
-                raise RefusedError(
-                    f"there is a lab in {self.directory}, and --as-rke needs new hosts",
-                    code="lab_exists",
-                    remedy="Run `kdeploy lab down` first, or `kdeploy lab up --no-deploy` to boot the lab as it is.",
-                )
-            self._require_own_directory()
+            self._require_no_lab("--as-rke")
             build = self.build(kubernetes or _LAST_RKE_MINOR)
             stand_ins = rke_images.build(build, self._progress)
             # RKE's other images are too small to be worth pre-loading.
-            stocked = replace(build, images={**build.images, "hyperkube": stand_ins.hyperkube})
+            stocked = replace(build, rkes_images=(stand_ins.hyperkube,))
             record = self._create(layout or Layout(), stocked, preload)
             self._power_on(record)
             self._write_files(record, build, as_rke=True)
@@ -136,6 +132,34 @@ class Lab:
             self.rke_state_path,
             self._progress,
         )
+
+    def up_for_rke(
+        self,
+        program: Path,
+        image_folder: Path,
+        layout: Layout | None = None,
+        kubernetes: str | None = None,
+        *,
+        preload: bool = False,
+    ) -> Build:
+        """Boot new hosts, and write a cluster.yml for RKE's own `program`, with RKE's default add-ons."""
+        with cache.lock("labs"):
+            self._require_no_lab("--rke")
+            offered = supplied.images_in(folder := image_folder.resolve(), self._progress)
+            release = rke_program.choose(program.absolute(), offered, kubernetes)
+            build = self.build(release.kubernetes, image_folder=folder)
+            build = replace(build, rkes_images=tuple(release.images.values()))
+            record = replace(self._create(layout or Layout(), build, preload, True), image_folder=str(folder))
+            self._save(record)
+            self._power_on(record)
+            self._write_files(record, build, rke=release)
+            for host in self.hosts.values():
+                rke_program.fit_for_pods_in_docker(host)
+        return build
+
+    def deploy_with_rke(self, program: Path) -> None:
+        self._progress("Running `rke up`")
+        rke_program.deploy(program.absolute(), self.config_path)
 
     def down(self) -> None:
         """Remove the lab, in whatever state it is. A cluster.yml that no lab wrote stays."""
@@ -268,6 +292,15 @@ class Lab:
             return bool(json.loads((self.directory / "lab.json").read_text())["registry"] == network.REGISTRY)
         return False
 
+    def _require_no_lab(self, flag: str) -> None:
+        if self._record_path.exists():
+            raise RefusedError(
+                f"there is a lab in {self.directory}, and {flag} needs new hosts",
+                code="lab_exists",
+                remedy="Run `kdeploy lab down` first, or `kdeploy lab up --no-deploy` to boot the lab as it is.",
+            )
+        self._require_own_directory()
+
     def _require_own_directory(self) -> None:
         taken = [name for name in (*_FILES, "lab.json") if (self.directory / name).exists()]
         if taken and not self._is_lab_directory():
@@ -277,7 +310,9 @@ class Lab:
                 remedy="Name another directory with --dir.",
             )
 
-    def _write_files(self, record: _Record, build: Build, *, as_rke: bool = False) -> None:
+    def _write_files(
+        self, record: _Record, build: Build, *, as_rke: bool = False, rke: rke_program.Release | None = None
+    ) -> None:
         self._require_own_directory()
         self.kubectl_path.parent.mkdir(parents=True, exist_ok=True)
         # lab.json goes first: it marks the others as the lab's.
@@ -289,7 +324,7 @@ class Lab:
         shutil.copy(build.kubernetes / "kubectl", self.kubectl_path)
         if not self.config_path.exists():
             key = self.directory / "ssh_key"
-            text = cluster_file(record.layout, build, key, as_rke=as_rke, defaults=record.defaults)
+            text = cluster_file(record.layout, build, key, as_rke=as_rke, defaults=record.defaults, rke=rke)
             self.config_path.write_text(text, encoding="utf-8")
 
     def _remove_files(self) -> None:

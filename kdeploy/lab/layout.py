@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kdeploy.lab import debian, network
 from kdeploy.lab.images import Build
+from kdeploy.lab.rke.program import Release
 from kdeploy.support.errors import InputError
 from kdeploy.support.templating import render
 
@@ -39,7 +40,13 @@ class Layout:
 
 
 def cluster_file(
-    layout: Layout, build: Build, ssh_key: Path, *, as_rke: bool = False, defaults: bool = False
+    layout: Layout,
+    build: Build,
+    ssh_key: Path,
+    *,
+    as_rke: bool = False,
+    defaults: bool = False,
+    rke: Release | None = None,
 ) -> str:
     nodes = [
         {
@@ -56,9 +63,11 @@ def cluster_file(
         nodes=nodes,
         user=debian.SSH_USER,
         ssh_key=str(ssh_key),
-        version=build.version,
+        for_rke=rke is not None,
+        version=rke.name if rke else f"v{build.version}{'-rancher1-1' if as_rke else ''}",
         registry=network.REGISTRY,
-        substitutes=build.substitutes,
+        # Where a key serves both tools, the lab's substitute must win, or kdeploy would have no image.
+        substitutes=(rke.images if rke else {}) | build.substitutes,
     )
 
 

@@ -15,6 +15,7 @@ SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _CAP_NET_ADMIN = 12
 _CAP_SYS_ADMIN = 21
+_CAP_SYS_RESOURCE = 24
 
 Progress = Callable[[str], None]
 
@@ -27,12 +28,20 @@ def obstacle() -> str | None:
         return f"the lab needs an amd64 or arm64 processor, and this one is {platform.machine()}"
     if os.geteuid() != 0:
         return "the lab needs root, to make namespaces, mounts and cgroups"
-    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    if not all(int(status["CapEff"], 16) >> bit & 1 for bit in (_CAP_NET_ADMIN, _CAP_SYS_ADMIN)):
+    if not all(map(_has_capability, (_CAP_NET_ADMIN, _CAP_SYS_ADMIN))):
         return "the lab needs CAP_SYS_ADMIN and CAP_NET_ADMIN, which an unprivileged container lacks"
     if Path("/proc/self/uid_map").read_text().split()[:3] != ["0", "0", "4294967295"]:
         return "the lab needs the machine's own root, and this is the root of a user namespace"
     return None
+
+
+def may_lower_oom_scores() -> bool:
+    return _has_capability(_CAP_SYS_RESOURCE)
+
+
+def _has_capability(bit: int) -> bool:
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return bool(int(status["CapEff"], 16) >> bit & 1)
 
 
 def require_usable() -> None:

@@ -13,23 +13,19 @@ from kdeploy.lab.site import Site
 from kdeploy.lab.supplied import DEFAULT_ADDONS
 from kdeploy.support.templating import render
 
-_FOR_DOCKER = (
-    "kube",
-    "etcd",
-    "api_proxy",
-    "cni_plugins",
-    "helper",
-    "pod_infra_container",
-    "coredns",
-    "hyperkube",
-)
+_FOR_DOCKER = ("kube", "etcd", "api_proxy", "cni_plugins", "helper", "pod_infra_container", "coredns")
 
 
 def image_stores(build: Build, progress: Progress) -> Path:
     """A directory of `docker` and `kdeploy`, to be copied into a host's /var/lib."""
     script = render(
         "lab/preload.sh.j2",
-        images=sorted(image for key, image in build.images.items() if key.startswith(_FOR_DOCKER)),
+        images=sorted(
+            {
+                *build.rkes_images,
+                *(image for key, image in build.images.items() if key.startswith(_FOR_DOCKER)),
+            }
+        ),
         pod_images=[
             build.images[key]
             for key in (

@@ -28,13 +28,19 @@ def archives_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("[!.]*") if path.is_file() and _is_archive(path))
 
 
+def images_in(folder: Path, progress: Progress) -> list[ImageReference]:
+    """As the lab's registry serves them."""
+    unpacked = (archives.unpack(path, progress) for path in archives_in(folder))
+    return [image.moved_to(REGISTRY) for archive in unpacked for image in archive.images if image.tag]
+
+
 def added_to(build: Build, folder: Path, progress: Progress) -> Build:
     unpacked = [archives.unpack(path, progress) for path in archives_in(folder)]
     stores = [build.store, *(archive.store for archive in unpacked)]
     served = cache.cached("served", stores, lambda _: None)
     with cache.lock("served"):
         store.merge(stores, served)  # each time, because the lab's own store grows
-    offered = [image.moved_to(REGISTRY) for archive in unpacked for image in archive.images if image.tag]
+    offered = images_in(folder, progress)
     chosen = {key: _choose(key, pin, offered) for key, pin in catalogue.images(build.version).items()}
     manifests = [*folder.glob("*.yaml"), *folder.glob("*.yml")]
     return replace(

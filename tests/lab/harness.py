@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import partial
 
 from ruamel.yaml import YAML
 
@@ -125,15 +126,25 @@ class Harness(Lab):
 
 @contextmanager
 def booted(
-    directory, nodes=3, workers=0, spare=0, bare=0, preload=True, kubernetes=None, as_rke=False, **images
+    directory,
+    nodes=3,
+    workers=0,
+    spare=0,
+    bare=0,
+    preload=True,
+    kubernetes=None,
+    as_rke=False,
+    rke=None,
+    **images,
 ):
-    """Hosts and a cluster.yml, with nothing deployed unless `as_rke`. One lab runs at a time."""
+    """Hosts and a cluster.yml, with nothing deployed unless `as_rke`. With `rke`, the file is for that program."""
     lab, layout = Harness(directory), Layout(nodes, workers, spare, bare)
     try:
         if as_rke:
             lab.up_as_rke(layout, kubernetes, preload=preload)
         else:
-            for path in lab.up(layout, kubernetes, preload=preload, **images).manifests:
+            boot = partial(lab.up_for_rke, rke) if rke else lab.up
+            for path in boot(layout=layout, kubernetes=kubernetes, preload=preload, **images).manifests:
                 manifests.remember(path.read_bytes())
         yield lab
     finally:
