@@ -99,6 +99,13 @@ class Lifecycle(ClusterBase):
         path = None if from_cluster else Path(source or self.files.rke_state)
         return import_rke(self._options(), path, skipped(skip_checks), dry_run=dry_run)
 
+    def undo_takeover(self, *, dry_run: bool = False, drain_timeout: float | None = None) -> Result:
+        """Give the cluster back to RKE, with all of its data. That works until every node has converted."""
+        from kdeploy.features.takeover.undo import undo
+        from kdeploy.steps.context import DrainOptions
+
+        return undo(self._options(), DrainOptions(False, drain_timeout), dry_run=dry_run)
+
     def _cert_dir(self, custom_certs: bool, cert_dir: AnyPath | None) -> Path | None:
         if cert_dir and not custom_certs:
             raise InputError("--cert-dir needs --custom-certs", remedy="Give both, or neither.")

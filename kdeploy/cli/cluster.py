@@ -168,7 +168,7 @@ def say_ready(report: Report, result: Result) -> None:
 
 
 def import_rke(
-    run: Run,
+    run: LockingRun,
     source: Annotated[
         str | None,
         typer.Option(
@@ -179,9 +179,17 @@ def import_rke(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Report, and write no state.")] = False,
     skip_check: SkipChecks = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Give a half-converted cluster back to RKE.")] = False,
+    drain_timeout: DrainTimeout = None,
     _yes: Yes = False,
 ) -> None:
-    """Adopt RKE's running cluster, for the next `up` to convert. Changes no host."""
+    """Adopt RKE's running cluster, for the next `up` to convert. Only --undo changes a host."""
+    if undo:
+        undoing = partial(run.cluster.undo_takeover, dry_run=dry_run, drain_timeout=drain_timeout)
+        result = run.steps(undoing, ran=not dry_run)
+        if not dry_run:
+            run.say(f"RKE runs the cluster again ({count_done(result)}).")
+        return
     in_cluster = source == "cluster"
     try:
         found = run.cluster.import_rke(

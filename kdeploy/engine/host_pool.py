@@ -33,6 +33,8 @@ class HostPool:
     ) -> None:
         self._config, self._state, self._control, self.bundle = config, state, control, bundle
         self.ssh = SshPool(config.timeouts.ssh)
+        self.allows_nat = bool(state and state.rke)
+        """RKE's files name hosts by an outside address alone."""
         self._hosts: dict[Place, Host] = {}
         self._failures: dict[Place, KdeployError] = {}
         self._lock = threading.Lock()
@@ -98,6 +100,9 @@ class HostPool:
         key = next(filter(None, keys), None)
         return {self._config.bastion_host.address: key} if self._config.bastion_host and key else {}
 
+    def may_be_nat(self, entry: Node) -> bool:
+        return self.allows_nat and entry.internal_address == entry.address
+
     def failure(self, entry: Node) -> KdeployError | None:
         return self._failures.get((entry.address, entry.port))
 
@@ -134,7 +139,11 @@ class HostPool:
         def observe_one(entry: Node) -> Sighting:
             host = self.host(entry)
             host.ssh.open()
-            seen = self._control.retry(lambda: observe_host(host, entry.internal_address, self.paths))
+            seen = self._control.retry(
+                lambda: observe_host(
+                    host, entry.internal_address, self.paths, may_be_nat=self.may_be_nat(entry)
+                )
+            )
             return (
                 self._control.retry(lambda: with_pod_images(host, seen, self.paths)) if self.bundle else seen
             )

@@ -94,7 +94,9 @@ def read_hosts(session: Session, nodes: Sequence[Node]) -> tuple[dict[str, Fitne
         host.ssh.open()
         with host.ssh.noticing_a_hang():
             return session.control.retry(
-                lambda: read_fitness(host, node.internal_address, session.pool.paths)
+                lambda: read_fitness(
+                    host, node.internal_address, session.pool.paths, may_be_nat=session.pool.may_be_nat(node)
+                )
             )
 
     fitness, unread = {}, []

@@ -54,7 +54,9 @@ class Session(RunOptions):
     def check_takeover(self) -> None:
         if self.store.state and self.store.state.is_converting and self.command not in ("up", "plan"):
             raise RefusedError(
-                "the takeover from RKE has not finished", code="unfinished", remedy="Run `kdeploy up` first."
+                "the takeover from RKE has not finished",
+                code="unfinished",
+                remedy="Finish it with `kdeploy up`, or go back with `kdeploy import-rke --undo`.",
             )
 
     def check_intent(self) -> None:

@@ -47,6 +47,8 @@ ADDONS = {
     "metrics-server": ("monitoring", ("rke-metrics-addon",)),
     "ingress": ("ingress", ("rke-ingress-controller",)),
 }
+# ConfigMaps in which users list the ports that nginx forwards.
+FORWARDED_PORTS = ("tcp-services", "udp-services")
 USER_ADDONS = ("rke-user-addon", "rke-user-includes-addons")
 
 

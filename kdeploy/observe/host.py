@@ -28,8 +28,10 @@ _CAP_SYS_RESOURCE = 1 << 24
 _OPEN_FILES = 1048576
 
 
-def observe_host(host: Host, internal_address: str, paths: layout.DataPaths) -> HostSeen:
-    facts = read_facts(host, internal_address)
+def observe_host(
+    host: Host, internal_address: str, paths: layout.DataPaths, *, may_be_nat: bool = False
+) -> HostSeen:
+    facts = read_facts(host, internal_address, may_be_nat=may_be_nat)
     listed = host.docker.call(lambda client: client.containers(all=True))
     containers = {
         name: ContainerSeen(
@@ -72,9 +74,13 @@ def with_pod_images(host: Host, seen: HostSeen, paths: layout.DataPaths) -> Host
     return seen
 
 
-def read_facts(host: Host, internal_address: str) -> Facts:
+def read_facts(host: Host, internal_address: str, *, may_be_nat: bool = False) -> Facts:
     script = render(
-        "host/facts.sh.j2", path=layout.HOST_PATH, internal_address=internal_address, identity=layout.IDENTITY
+        "host/facts.sh.j2",
+        path=layout.HOST_PATH,
+        internal_address=internal_address,
+        identity=layout.IDENTITY,
+        may_be_nat=may_be_nat,
     )
     output = host.ssh.run("sh", stdin=script.encode(), timeout=host.timeout).stdout.decode(errors="replace")
     values = dict(line.partition("=")[::2] for line in output.splitlines())

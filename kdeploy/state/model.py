@@ -109,7 +109,10 @@ class Takeover(Record):
     audiences: str = ""
     front_proxy_client: str = ""
     kept_addons: dict[str, str] = Field(default_factory=dict)
-    """The blocks of cluster.yml whose add-on is still RKE's, each with its digest at the import."""
+    """The blocks of cluster.yml whose add-on is still RKE's, each with its digest at the import.
+
+    One without a digest came back with a snapshot, and is replaced unasked.
+    """
     keeps_defaults: bool = False
     """False where format 1 recorded the takeover: that cluster has run on kdeploy's defaults since."""
 

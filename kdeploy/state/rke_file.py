@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -71,6 +72,12 @@ class RkeState:
     service_account_key: str = field(repr=False)
     encryption: Encryption
     has_run: bool
+    addresses: Mapping[str, str] = field(default_factory=dict)
+    """By node, what RKE tells the others to reach it at."""
+
+    @property
+    def addon_blocks(self) -> tuple[str, ...]:
+        return tuple(block for block, provider in self.providers.items() if provider != "none")
 
     def unusable_keys(self) -> list[str]:
         names = [
@@ -119,7 +126,7 @@ def _of(state: dict[str, Any], has_run: bool) -> RkeState:
     plugin = text("network.plugin", "canal")
     return RkeState(
         name=text("clusterName", "local"),
-        version=text("kubernetesVersion"),
+        version=_deployed_version(text("kubernetesVersion"), text("systemImages.kubernetes")),
         settings={
             "network.plugin": plugin,
             "services.etcd.external_urls": "set" if text("services.etcd.externalUrls") else "not set",
@@ -144,7 +151,19 @@ def _of(state: dict[str, Any], has_run: bool) -> RkeState:
         service_account_key=pair(_SIGNER if _SIGNER in bundle else "kube-apiserver").key,
         encryption=Encryption.parse(str(state.get("encryptionConfig") or "")),
         has_run=has_run,
+        addresses={
+            str(node.get("hostnameOverride") or node["address"]).lower(): str(
+                node.get("internalAddress") or node["address"]
+            )
+            for node in (state.get("rkeConfig") or {}).get("nodes") or ()
+        },
     )
+
+
+def _deployed_version(named: str, image: str) -> str:
+    """RKE runs the image. Where the file names only that, the state's version is merely RKE's default."""
+    tagged = re.search(r":(v\d+\.\d+\.\d+)(-rancher\d+)?[^/]*$", image.partition("@")[0])
+    return tagged[1] + (tagged[2] or "") if tagged and not named.startswith(f"{tagged[1]}-") else named
 
 
 def _is_key(key: str, certificate: str | None = None) -> bool:

@@ -50,7 +50,7 @@ def apply_addon(context: Context, _: str, action: ApplyAddon) -> None:
             # Other steps of this run may have retired more hosts since the plan was made.
             apply(access.retired_hosts(context.state.retired_hosts, context.version))
     else:
-        if addon.name == context.config.network.plugin and not addon.rke_block:
+        if addon.name == context.config.network.plugin:
             network_trial.try_on_one_node(context, addon, apply)
         apply(addon)
 

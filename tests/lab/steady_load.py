@@ -68,7 +68,9 @@ def running(lab, worker, what):
     """Fails if an acknowledged write is lost, or if either client goes unanswered for too long."""
     settings = {
         "token": lab.kubectl("create", "token", "writer").stdout.strip(),
-        "authority": lab.sh(worker, "cat /etc/kdeploy/kubelet/ca.crt").stdout,
+        "authority": lab.sh(
+            worker, "cat /etc/kdeploy/kubelet/ca.crt || cat /etc/kubernetes/ssl/kube-ca.pem"
+        ).stdout,
         "service": lab.kubectl_json("get", "service", "web")["spec"]["clusterIP"],
     }
     network = lab.sh(worker, "readlink /proc/self/ns/net").stdout.strip()

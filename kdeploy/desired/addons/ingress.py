@@ -7,6 +7,7 @@ from kdeploy.config.addons import Ingress
 from kdeploy.desired.addons.declaration import AddonInputs, BuiltinAddon
 from kdeploy.desired.node_object import ROLE_LABEL
 from kdeploy.desired.objects import placement
+from kdeploy.model import rke
 from kdeploy.model.observed import Json
 
 HEALTH_PORT = 10254
@@ -25,6 +26,8 @@ def _objects(inputs: AddonInputs) -> list[Json]:
     inner = {"http": 80, "https": 443} if ingress.provider == "nginx" else {"http": 8000, "https": 8443}
     ports = outer if on_host else inner
     flags = _nginx_flags(ingress, ports) if ingress.provider == "nginx" else _traefik_flags(ingress, ports)
+    if ingress.provider == "nginx" and inputs.cluster.state.rke:
+        flags |= {f"{name}-configmap": f"$(POD_NAMESPACE)/{name}" for name in rke.FORWARDED_PORTS}
     found = placement.from_template(
         ingress.provider,
         images=images,

@@ -20,6 +20,8 @@ class Origin:
     service_account_key: str | None = field(default=None, repr=False)
     """None for a snapshot without any state, or whose state is not to be used."""
     encryption_keys: tuple[EncryptionKey, ...] = ()
+    rke_addons: tuple[str, ...] = ()
+    """In one of RKE's snapshots, the blocks of cluster.yml that it deployed an add-on for."""
 
     @property
     def encryption(self) -> str:
@@ -51,6 +53,9 @@ def read(contents: Contents, label: str, passphrase: str | None, *, use_state: b
             message = f"RKE's state in {label} cannot be read"
             raise RefusedError(message, code="snapshot_damaged", remedy=_USE_LOCAL) from None
         return Origin(
-            rke.version, service_account_key=rke.service_account_key, encryption_keys=rke.encryption.keys
+            rke.version,
+            service_account_key=rke.service_account_key,
+            encryption_keys=rke.encryption.keys,
+            rke_addons=rke.addon_blocks,
         )
     return Origin(version)

@@ -33,12 +33,14 @@ def fitted(config: ClusterConfig, state: State, origin: Origin, key_names: Colle
 
 
 def _takeover(state: State, origin: Origin) -> Takeover | None:
-    """Data from RKE's time brings back its accounts and bindings, so they are closed again."""
+    """Data from RKE's time brings back its accounts, bindings and add-ons, so they are closed and replaced again."""
     if origin.state:
         then = origin.state.rke
         return then.but(stage="closing", converted=()) if then and then.stage != "done" else then
-    is_rkes = origin.service_account_key is not None
-    return (state.rke or Takeover(stage="closing")).but(stage="closing") if is_rkes else state.rke
+    if origin.service_account_key is None:
+        return state.rke
+    now = state.rke or Takeover(stage="closing")
+    return now.but(stage="closing", kept_addons=dict.fromkeys(origin.rke_addons, "") | now.kept_addons)
 
 
 def _able_to_read(state: State, origin: Origin, key_names: Collection[str]) -> State:

@@ -32,6 +32,17 @@ class ConvertNode(Action):
         return tuple(self.spec.containers.values())
 
 
+class RevertNode(Action):
+    verb = "give back to RKE"
+    spec: NodeSpec
+    peers: tuple[NodeSpec, ...]
+    drain: bool
+
+
+class ReleaseHost(Action):
+    verb = "remove kdeploy"
+
+
 class CloseRkeAccess(Action):
     verb = "close RKE's access"
     kept: tuple[Addon, ...]

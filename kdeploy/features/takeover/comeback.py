@@ -51,7 +51,7 @@ def forget(api: KubernetesClient, node: str) -> None:
     api.patch(f"{NODES}/{node}", {"metadata": {"annotations": {_READY: None}}})
 
 
-def wait_for_pods(context: Context, node: str, before: list[Json]) -> None:
+def wait_for_pods(context: Context, node: str, before: list[Json], *, restarted: bool = True) -> None:
     """Those that stayed, by the word of the new kubelet. The network plugin's and the ingress's are among them."""
     api, start = context.api, health.started_at(context, node, layout.KUBELET)
     waiting = {pod["metadata"]["uid"] for pod in before if _is_lasting_and_ready(api, pod)}
@@ -60,7 +60,9 @@ def wait_for_pods(context: Context, node: str, before: list[Json]) -> None:
 
     def check() -> str | None:
         live = (pod for pod in drain.pods_on(api, node) if pod["metadata"]["uid"] in waiting)
-        stuck[:] = [pod for pod in live if _problem(api, pod) or not _started_since(pod, start)]
+        stuck[:] = [
+            pod for pod in live if _problem(api, pod) or (restarted and not _started_since(pod, start))
+        ]
         return (_problem(api, stuck[0]) or f"{drain.pod_name(stuck[0])} has not started") if stuck else None
 
     _wait(context, node, "its pods to be ready again", check, stuck)

@@ -79,7 +79,8 @@ def with_members(state: State, members: Sequence[Member]) -> Iterator[Blocker]:
     listed = {member_name(record.name): record.name for record in state.nodes if Role.ETCD in record.roles}
     for member in members:
         if member.name not in listed:
-            remedy = "List its host, or remove it with `docker exec etcd etcdctl member remove`."
+            command = f"docker exec etcd etcdctl member remove {int(member.id):x}"
+            remedy = f"List its host. If that is gone, run `{command}` on another etcd host."
             yield Blocker(f"etcd has the member {member.name or member.peer_url}, which no node is", remedy)
         elif not member.healthy:
             yield Blocker("its etcd member is down", "Repair it with RKE first.", listed[member.name])

@@ -1,4 +1,4 @@
-"""Converts one of RKE's nodes, and puts it back as RKE had it if that fails."""
+"""Converts one of RKE's nodes, and puts it back as RKE had it if that fails or is to be undone."""
 
 from contextlib import suppress
 from datetime import datetime
@@ -11,7 +11,7 @@ from kdeploy.desired.model import Container, NodeSpec
 from kdeploy.desired.objects import placement
 from kdeploy.desired.setups import runtime
 from kdeploy.features.takeover import comeback, graceful_stop, workloads
-from kdeploy.features.takeover.actions import ConvertNode
+from kdeploy.features.takeover.actions import ConvertNode, RevertNode
 from kdeploy.model import rke
 from kdeploy.model.observed import Json
 from kdeploy.observe.api import renewed
@@ -24,14 +24,16 @@ from kdeploy.support.templating import render
 
 # RKE's own grace. Its API server would otherwise wait a minute for watches that never end.
 _STOP_SECONDS = 5
+# What the pods that stay get to stop, on the way back.
+_LONGEST_GRACE = 30
 
 
 def convert_node(context: Context, node: str, action: ConvertNode) -> None:
     host, ours = context.host(node), action.replacements
     # Once it has begun, the cluster may be unable to answer until this node is whole again.
     if not any(_has_begun(host, spec.name) for spec in ours):
-        for peer in action.peers:
-            _wait_serving(context, peer, (layout.ETCD, layout.API_SERVER))
+        _wait_for_peers(context, action.peers)
+        _copy_images(context, node, drained=action.drain)
         _vacate(context, node, drained=action.drain)
     try:
         for spec in ours[:-1]:
@@ -48,9 +50,33 @@ def convert_node(context: Context, node: str, action: ConvertNode) -> None:
     context.writer.update(partial(_with_converted, node=node))
 
 
-def _with_converted(state: State, node: str) -> State:
+def revert_node(context: Context, node: str, action: RevertNode) -> None:
+    """The node counts as converted until its workloads are back, so that a run after a kill finishes it."""
+    host, control, api = context.host(node), context.control, context.api
+    found = [containers.inspect(host, name) for name in action.spec.containers]
+    is_whole = all(details and containers.is_running(details) and not _is_rkes(details) for details in found)
+    if is_whole:
+        _wait_for_peers(context, action.peers)
+        _vacate(context, node, drained=action.drain)
+    context.writer.update(partial(_with_converted, node=node))
+    had_our_pods = found[-1] is not None and not _is_rkes(found[-1])
+    _restore_rkes(context, node, action.spec, _LONGEST_GRACE)
+    comeback.wait_for_pods(context, node, [], restarted=had_our_pods)
+    control.obtain("the API to uncordon it", partial(drain.uncordon, api, node), node)
+    comeback.wait_for_owners(context, node)
+    control.obtain("the API to take the Node", partial(comeback.forget, api, node), node)
+    context.writer.update(partial(_with_converted, node=node, is_converted=False))
+
+
+def _with_converted(state: State, node: str, is_converted: bool = True) -> State:
     assert state.rke
-    return state.but(rke=state.rke.but(converted=tuple(sorted({*state.rke.converted, node}))))
+    others = set(state.rke.converted) - {node}
+    return state.but(rke=state.rke.but(converted=tuple(sorted({*others, node} if is_converted else others))))
+
+
+def _wait_for_peers(context: Context, peers: tuple[NodeSpec, ...]) -> None:
+    for peer in peers:
+        _wait_serving(context, peer, (layout.ETCD, layout.API_SERVER))
 
 
 def _has_begun(host: Host, name: str) -> bool:
@@ -77,8 +103,6 @@ def _wait_serving(context: Context, spec: NodeSpec, names: tuple[str, ...]) -> N
 
 def _vacate(context: Context, node: str, *, drained: bool) -> None:
     control, api = context.control, context.api
-    pods = control.obtain("the API to list its pods", partial(drain.pods_on, api, node), node)
-    _copy_images(context, node, [pod for pod in pods if not (drained and workloads.may_move(pod))])
     control.obtain("the API to take the Node", partial(comeback.remember, api, node), node)
     try:
         control.obtain("the API to cordon it", partial(drain.cordon, api, node), node)
@@ -93,8 +117,10 @@ def _vacate(context: Context, node: str, *, drained: bool) -> None:
         raise
 
 
-def _copy_images(context: Context, node: str, pods: list[Json]) -> None:
-    images = sorted({c["image"] for pod in pods for c in placement.containers(pod["spec"])})
+def _copy_images(context: Context, node: str, *, drained: bool) -> None:
+    pods = context.control.obtain("the API to list its pods", partial(drain.pods_on, context.api, node), node)
+    staying = (pod for pod in pods if not (drained and workloads.may_move(pod)))
+    images = sorted({c["image"] for pod in staying for c in placement.containers(pod["spec"])})
     script = render("host/rke-images.sh.j2", ctr=runtime.CTR, images=images)
     context.host(node).root.run(script, timeout=context.config.timeouts.pull * max(len(images), 1))
 
@@ -151,24 +177,30 @@ def _switch_runtime(context: Context, node: str, kubelet: Container) -> None:
     comeback.wait_for_pods(context, node, pods)
 
 
-def _end_pods(context: Context, node: str, *, ours: bool) -> None:
-    script = render("host/rke-end-pods.sh.j2", ours=ours, ctr=runtime.CTR, layout=layout, paths=context.paths)
-    context.host(node).root.run(script, timeout=context.config.timeouts.component)
+def _end_pods(context: Context, node: str, *, ours: bool, grace: int = 0) -> None:
+    script = render(
+        "host/rke-end-pods.sh.j2", ours=ours, grace=grace, ctr=runtime.CTR, layout=layout, paths=context.paths
+    )
+    context.host(node).root.run(script, timeout=context.config.timeouts.component + grace)
+
+
+def _restore_rkes(context: Context, node: str, whole: NodeSpec, grace: int = 0) -> None:
+    host = context.host(node)
+    for spec in reversed(list(whole.containers.values())):
+        if not _is_rkes(containers.inspect(host, spec.name)):
+            containers.remove(host, spec.name)
+            if spec.name == layout.KUBELET:
+                _end_pods(context, node, ours=True, grace=grace)
+        host.root.run(f"rm -rf {layout.directory(spec.name)}")
+        for old in rke.counterparts(spec.name):
+            _revive(host, old)
+    _wait_serving(context, whole, (layout.ETCD, layout.API_SERVER, layout.API_PROXY, layout.KUBELET))
+    health.wait_node_ready(context, node, insist=True)
 
 
 def _put_back(context: Context, node: str, whole: NodeSpec) -> str:
-    host = context.host(node)
     try:
-        for spec in reversed(list(whole.containers.values())):
-            if not _is_rkes(containers.inspect(host, spec.name)):
-                containers.remove(host, spec.name)
-                if spec.name == layout.KUBELET:
-                    _end_pods(context, node, ours=True)
-            host.root.run(f"rm -rf {layout.directory(spec.name)}")
-            for old in rke.counterparts(spec.name):
-                _revive(host, old)
-        _wait_serving(context, whole, (layout.ETCD, layout.API_SERVER, layout.API_PROXY, layout.KUBELET))
-        health.wait_node_ready(context, node, insist=True)
+        _restore_rkes(context, node, whole)
     except KdeployError as error:
         return f"Putting RKE's containers back failed too: {error.message.splitlines()[0]}"
     drain.try_to_uncordon(context, node)

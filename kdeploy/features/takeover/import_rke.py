@@ -11,7 +11,6 @@ from kdeploy.clients.https import TlsIdentity
 from kdeploy.clients.kubernetes import KubernetesClient
 from kdeploy.clients.snapshots import archive
 from kdeploy.config import ClusterConfig, Role
-from kdeploy.config.syntax import ip_or_none
 from kdeploy.desired import issuing, layout
 from kdeploy.desired.addons.builtin import settings_digest
 from kdeploy.desired.inputs import images_for
@@ -128,6 +127,7 @@ def _from_cluster(session: Session) -> RkeState:
 
 def _observe(session: Session) -> tuple[list[Listing], dict[str, RkeHost]]:
     pool, entries = session.pool, session.config.nodes
+    pool.allows_nat = True
     sightings = pool.observe(entries)
     if failures := [sighting for sighting in sightings if isinstance(sighting, KdeployError)]:
         failure = combine(failures)
@@ -157,15 +157,11 @@ def _state_of(config: ClusterConfig, rke: RkeState, hosts: Mapping[str, RkeHost]
         service_account_key=rke.service_account_key,
         rke=Takeover(
             stage="converting",
-            addresses={entry.name: entry.internal_address for entry in config.nodes},
+            addresses={e.name: rke.addresses.get(e.name, e.internal_address) for e in config.nodes},
             issuer=server.flag("service-account-issuer"),
             audiences=server.flag("api-audiences"),
             front_proxy_client=rke_layout.FRONT_PROXY_CLIENT,
-            kept_addons={
-                block: settings_digest(config, block)
-                for block, name in rke.providers.items()
-                if name != "none"
-            },
+            kept_addons={block: settings_digest(config, block) for block in rke.addon_blocks},
             keeps_defaults=True,
         ),
     )
@@ -240,10 +236,7 @@ def _changes(config: ClusterConfig, state: State, rke: RkeState) -> Iterator[str
         yield "Secrets get encrypted. To keep them plain, set `secrets_encryption_config.enabled: false`."
     elif not encrypts and state.encryption != "off":
         yield "Secrets get decrypted, as the cluster file says."
-    if named := [
-        entry.name
-        for entry in config.nodes
-        if Role.ETCD in entry.roles and not ip_or_none(entry.internal_address)
-    ]:
-        yield f"The etcd members on {', '.join(named)} come to be addressed by IP, not by name."
+    for record in state.nodes:
+        if state.rke and (known := state.rke.addresses[record.name]) != record.ip and record.is_critical:
+            yield f"The other nodes come to reach {record.name} at {record.ip}, not at {known}."
     yield f"Last, RKE's containers, accounts, state Secret and keys in {rke_layout.SSL_DIR} are deleted."

@@ -10,7 +10,7 @@ from kdeploy.desired.objects import placement
 from kdeploy.desired.objects.parsing import parse
 from kdeploy.desired.objects.ref import Ref
 from kdeploy.model.observed import Json
-from kdeploy.model.rke import ADDONS
+from kdeploy.model.rke import ADDONS, FORWARDED_PORTS
 
 _RKE_MANAGERS = ("kubectl-client-side-apply", "kubectl", "before-first-apply")
 
@@ -27,6 +27,8 @@ def hand_over(api: KubernetesClient, addon: str) -> None:
     record = records.read(api, addon)
     for path, live in _live_objects(api, addon):
         metadata = live["metadata"]
+        if live["kind"] == "ConfigMap" and metadata["name"] in FORWARDED_PORTS:
+            continue  # RKE made them empty, so whatever they hold is the user's
         changes = {"labels": {LABEL: addon}, "resourceVersion": metadata["resourceVersion"]}
         api.patch(
             path, {"metadata": changes | {"managedFields": _as_ours(metadata.get("managedFields", []))}}

@@ -1,5 +1,6 @@
 """Plans a takeover from RKE: converting each node in turn, and closing what RKE left open."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from kdeploy.config import Role
@@ -43,16 +44,33 @@ def is_untouched(host: HostSeen) -> bool:
     return not any(found.spec or name.startswith(rke.aside("")) for name, found in host.containers.items())
 
 
-def _plan_conversion(graph: Graph, stages: Stages, given: PlanInput) -> Observed:
-    """Returns what will be observed once every node has converted."""
-    assert given.state.rke
-    hosts = given.observed.hosts
-    specs = {
+def is_whole(spec: NodeSpec, host: HostSeen) -> bool:
+    found = (host.containers.get(container) for container in spec.containers)
+    return all(container and container.running and container.spec for container in found)
+
+
+def converting_specs(given: PlanInput) -> dict[str, NodeSpec]:
+    """Each with only the containers that take the place of RKE's."""
+    return {
         name: replace(
             spec, containers={key: spec.containers[key] for key in _CONVERTED if key in spec.containers}
         )
         for name, spec in given.specs.items()
     }
+
+
+def peers_of(node: str, specs: Mapping[str, NodeSpec]) -> tuple[NodeSpec, ...]:
+    return tuple(spec for name, spec in specs.items() if spec.record.is_critical and name != node)
+
+
+def has_refuge(given: PlanInput, node: str) -> bool:
+    return any(record.name != node for record in given.staying(Role.WORKER))
+
+
+def _plan_conversion(graph: Graph, stages: Stages, given: PlanInput) -> Observed:
+    """Returns what will be observed once every node has converted."""
+    assert given.state.rke
+    hosts, specs = given.observed.hosts, converting_specs(given)
     for name in (record.name for record in given.membership.staying if record.name not in specs):
         raise RefusedError(
             "a takeover needs every node, and this one does not answer",
@@ -61,26 +79,24 @@ def _plan_conversion(graph: Graph, stages: Stages, given: PlanInput) -> Observed
             remedy="Bring it back. If it is gone for good, delete its entry from the cluster file.",
         )
 
-    def is_whole(name: str) -> bool:
-        found = (hosts[name].containers.get(container) for container in specs[name].containers)
-        return all(container and container.running and container.spec for container in found)
-
     def urgency(spec: NodeSpec) -> tuple[bool, ...]:
         roles = spec.record.roles
         return is_untouched(hosts[spec.record.name]), Role.ETCD not in roles, Role.CONTROLPLANE not in roles
 
     done = given.state.rke.converted
-    pending = sorted((s for name, s in specs.items() if name not in done or not is_whole(name)), key=urgency)
+    pending = sorted(
+        (s for name, s in specs.items() if name not in done or not is_whole(s, hosts[name])), key=urgency
+    )
     prepared = [_prepare(graph, stages, spec, hosts[spec.record.name]) for spec in pending]
     last = graph.milestone("ready to convert", stages.saved, *prepared)
     if all(is_untouched(hosts[name]) for name in specs):
         last = _begin(graph, given, last)
     for spec in pending:
         name = spec.record.name
-        peers = tuple(other for other in specs.values() if other.record.is_critical and other is not spec)
-        has_refuge = any(record.name != name for record in given.staying(Role.WORKER))
         reason = "RKE runs it" if is_untouched(hosts[name]) else "its conversion is not whole"
-        last = graph.add(name, ConvertNode(spec, peers, has_refuge), reason, last)
+        last = graph.add(
+            name, ConvertNode(spec, peers_of(name, specs), has_refuge(given, name)), reason, last
+        )
 
     converted = {s.record.name: _as_converted(s, hosts[s.record.name], given) for s in pending}
     staying = {member_name(name) for name in specs}

@@ -7,10 +7,13 @@ from kdeploy.clients.kubernetes import KubernetesClient
 from kdeploy.clients.snapshots import names, on_host
 from kdeploy.desired import layout
 from kdeploy.desired.components import etcd
-from kdeploy.features.takeover import inheritance, stranded, workloads
+from kdeploy.desired.setups import host as host_settings
+from kdeploy.desired.setups import runtime
+from kdeploy.features.takeover import fixed_fields, inheritance, stranded, workloads
 from kdeploy.features.takeover.actions import (
     CloseRkeAccess,
     RecordTakeover,
+    ReleaseHost,
     RemoveRke,
     ReplaceRkeAddon,
     SnapshotRkeEtcd,
@@ -57,6 +60,11 @@ def snapshot_rke_etcd(context: Context, node: str, action: SnapshotRkeEtcd) -> N
 
 def replace_rke_addon(context: Context, node: str, action: ReplaceRkeAddon) -> None:
     context.control.retry(lambda: inheritance.hand_over(context.api, action.addon.name))
+    context.control.obtain(
+        "RKE's objects to make room",
+        partial(fixed_fields.make_room, context.api, action.addon),
+        limit="addons",
+    )
     objects.apply_addon(context, node, action)
     context.control.retry(lambda: inheritance.forget(context.api, action.addon.name))
 
@@ -89,6 +97,13 @@ def remove_rke(context: Context, node: str, action: RemoveRke) -> None:
     if spared := context.host(node).root.run(script).split():
         message = f"kept in {rke.SSL_DIR}, as the cluster file names them: {', '.join(spared)}"
         context.control.warn(message, node)
+
+
+def release_host(context: Context, node: str, _: ReleaseHost) -> None:
+    context.writer.excuse(node)
+    units = {"runtime_unit": runtime.UNIT, "host_unit": host_settings.UNIT}
+    script = render("host/rke-release.sh.j2", layout=layout, paths=context.paths, **units)
+    context.host(node).root.run(script, timeout=context.config.timeouts.component)
 
 
 def record_takeover(context: Context, _: str, action: RecordTakeover) -> None:

@@ -24,6 +24,8 @@ from kdeploy.support.errors import RefusedError
 PERFORMERS: Performers = {
     actions.SnapshotRkeEtcd: steps.snapshot_rke_etcd,
     actions.ConvertNode: conversion.convert_node,
+    actions.RevertNode: conversion.revert_node,
+    actions.ReleaseHost: steps.release_host,
     actions.ReplaceRkeAddon: steps.replace_rke_addon,
     actions.CloseRkeAccess: steps.close_rke_access,
     actions.RemoveRke: steps.remove_rke,
@@ -108,5 +110,5 @@ def warn_of_old_keys(session: Session, before: State) -> None:
 
 def unapplied_settings(config: ClusterConfig, state: State) -> Iterator[str]:
     for block, digest in (state.rke.kept_addons if state.rke else {}).items():
-        if block not in config.replace_rke_addons and settings_digest(config, block) != digest:
+        if digest and block not in config.replace_rke_addons and settings_digest(config, block) != digest:
             yield f"changes to `{block}` are not applied to RKE's add-on; list it under `replace_rke_addons`"

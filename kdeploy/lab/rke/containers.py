@@ -64,6 +64,20 @@ def etcd(cluster: Cluster, node: Node) -> Container:
     )
 
 
+def rolling_snapshots(cluster: Cluster) -> Container:
+    """It has no label of RKE's. The real one waits twelve hours for its first snapshot; this one only waits."""
+    request = {
+        "Image": cluster.images.tools,
+        "Cmd": ["sh", "-c", "trap exit TERM; sleep 43200 & wait"],
+        "HostConfig": {
+            "NetworkMode": "host",
+            "RestartPolicy": {"Name": "always"},
+            "Binds": ["/opt/rke/etcd-snapshots/:/backup", _CONFIGURATION],
+        },
+    }
+    return Container("etcd-rolling-snapshots", request)
+
+
 def api_server(cluster: Cluster, node: Node) -> Container:
     return _component(
         cluster,
@@ -97,7 +111,7 @@ def node_services(cluster: Cluster, node: Node) -> list[Container]:
             "http://127.0.0.1:10248/healthz",
             binds=_KUBELET_BINDS,
             host={**_PRIVILEGED, "CgroupnsMode": "host"},
-            env=["RKE_KUBELET_CRIDOCKERD=true"],
+            env=["RKE_KUBELET_CRIDOCKERD=true", f"RKE_KUBELET_DOCKER_FILE={model.REGISTRY_LOGINS}"],
         ),
         _component(
             cluster,

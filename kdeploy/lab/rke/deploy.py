@@ -25,7 +25,7 @@ def deploy(
 
     def prepare(node: Node) -> None:
         host = machines[node.name]
-        hosts.write(host, files.on_host(cluster, node, bundle, encryption))
+        hosts.write(host, files.on_host(cluster, node, bundle, encryption) | files.registry_logins())
         hosts.create(host, containers.sidekick(cluster), start=False)
         hosts.start(host, containers.pod(cluster, node))
         if "controlplane" not in node.roles:
@@ -36,7 +36,7 @@ def deploy(
 
     progress("Starting etcd as RKE does")
     each(prepare, cluster.nodes)
-    start("etcd", lambda node: [containers.etcd(cluster, node)])
+    start("etcd", lambda node: [containers.etcd(cluster, node), containers.rolling_snapshots(cluster)])
 
     progress("Starting the control plane")
     start("controlplane", lambda node: [containers.api_server(cluster, node)])

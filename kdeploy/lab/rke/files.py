@@ -56,6 +56,10 @@ def on_host(cluster: Cluster, node: Node, bundle: Bundle, encryption: str) -> di
     return files
 
 
+def registry_logins() -> dict[str, str]:
+    return {model.REGISTRY_LOGINS: json.dumps({"auths": {REGISTRY: {}}})}
+
+
 def state(cluster: Cluster, bundle: Bundle, encryption: str) -> str:
     """The text of cluster.rkestate after a successful `rke up`."""
     reached = {
@@ -143,7 +147,7 @@ def _services(cluster: Cluster) -> dict[str, object]:
         "etcd": {
             "image": cluster.images.etcd,
             "extraArgs": model.ETCD_TIMING,
-            "snapshot": False,
+            "snapshot": True,
             "retention": "72h",
             "creation": "12h",
         },

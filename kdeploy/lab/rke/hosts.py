@@ -13,7 +13,7 @@ from kdeploy.support.templating import render
 
 
 def write(host: Host, files: Mapping[str, str]) -> None:
-    run(*host.command("mkdir", "-p", model.SSL))
+    run(*host.command("mkdir", "-p", model.SSL, "/var/lib/kubelet"))
     for path, text in files.items():
         run(*host.command("sh", "-c", 'umask 077; cat > "$0"', path), stdin=text)
 

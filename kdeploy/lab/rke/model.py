@@ -17,6 +17,7 @@ API_ADDRESS = "10.43.0.1"
 DNS_ADDRESS = "10.43.0.10"
 DOMAIN = "cluster.local"
 SSL = "/etc/kubernetes/ssl"
+REGISTRY_LOGINS = "/var/lib/kubelet/config.json"
 AUDIT_LOG = "/var/log/kube-audit/audit-log.json"
 AUDIT_POLICY = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [{"level": "Metadata"}]}
 ETCD_TIMING = {"election-timeout": "5000", "heartbeat-interval": "500"}

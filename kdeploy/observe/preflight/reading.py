@@ -17,13 +17,16 @@ from kdeploy.support.errors import KdeployError, TransientError
 from kdeploy.support.templating import render
 
 
-def read_fitness(host: Host, internal_address: str, paths: layout.DataPaths) -> Fitness:
+def read_fitness(
+    host: Host, internal_address: str, paths: layout.DataPaths, *, may_be_nat: bool = False
+) -> Fitness:
     host.ssh.open()
     script = render(
         "host/fitness.sh.j2",
         path=layout.HOST_PATH,
         internal_address=internal_address,
         identity=layout.IDENTITY,
+        may_be_nat=may_be_nat,
         paths=paths,
         waiting=waiting_images(paths),
     )

@@ -173,6 +173,7 @@ def rkes_holes_are_closed(lab):
     for name in NODES:
         assert not [found for found in lab.containers(name) if found.startswith(("rke-", "k8s_", "service-"))]
         assert not lab.sh(name, "grep -rls 'PRIVATE KEY' /etc/kubernetes; ss -Hltn sport 18080").stdout
+        assert lab.sh(name, "test -e /var/lib/kubelet/config.json", check=False).returncode
         assert "--kubelet-certificate-authority" in lab.sh(name, "docker inspect kube-apiserver").stdout
     assert lab.sh("n1", "ls /etc/kubernetes/ssl").stdout.split() == ["kube-ca.pem", "kube-oidc.pem"]
     assert "before-takeover" in lab.kdeploy("etcd", "snapshot-list").stdout

@@ -14,6 +14,7 @@ from kdeploy.features.backups.origin import Origin
 from kdeploy.features.backups.restore_state import fitted
 from kdeploy.plan import actions, encryption
 from kdeploy.plan.next_state import new_encryption_key, with_settings
+from kdeploy.state.model import Takeover
 from kdeploy.support.errors import RefusedError
 from tests.unit.plan import world as model
 from tests.unit.plan.world import World, config_for
@@ -162,3 +163,11 @@ def test_bad_flags_exit_2_before_any_host_is_dialled(tmp_path, monkeypatch, argu
     Path("cluster.yml").write_text(json.dumps({"nodes": [node], "ssh_agent_auth": True}))
     result = CliRunner().invoke(app, ["etcd", *arguments.split()])
     assert result.exit_code == 2 and word in result.output and "hush" not in result.output, result.output
+
+
+def test_rkes_snapshot_brings_back_addons_that_are_then_replaced_unless_they_are_still_kept():
+    config = config_for(ONE)
+    state = with_settings(config, None).but(rke=Takeover(stage="done", kept_addons={"dns": "digest"}))
+    origin = Origin("1.34.3", service_account_key=state.service_account_key, rke_addons=("network", "dns"))
+    takeover = fitted(config, state, origin, ()).rke
+    assert (takeover.stage, takeover.kept_addons) == ("closing", {"network": "", "dns": "digest"})

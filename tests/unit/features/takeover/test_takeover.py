@@ -9,9 +9,10 @@ import pytest
 from kdeploy.desired import layout
 from kdeploy.engine import plan_input
 from kdeploy.engine.host_observations import HostObservations
-from kdeploy.features.takeover import comparison, import_rke, inheritance, takeover
+from kdeploy.features.takeover import comparison, import_rke, inheritance, takeover, undo
+from kdeploy.features.takeover.actions import ReplaceRkeAddon
 from kdeploy.features.takeover.comparison import RkeContainer, RkeHost
-from kdeploy.model.observed import ContainerSeen, Facts, HostSeen, Member, peer_url
+from kdeploy.model.observed import ContainerSeen, Facts, HostSeen, Identity, Member, peer_url
 from kdeploy.observe.etcd import EtcdView
 from kdeploy.plan import actions, next_state
 from kdeploy.plan.membership import Listing, Membership
@@ -120,7 +121,8 @@ def test_a_host_that_differs_blocks_the_takeover(state, changes, said):
 
 
 def test_members_and_nodes_that_the_state_left_out_block_it(state):
-    members = [Member(name, f"etcd-{name}", "", healthy=name != "n3") for name in ("n3", "n9")]
+    members = [Member("255", f"etcd-{name}", "", healthy=name != "n3") for name in ("n3", "n9")]
+    assert "etcdctl member remove ff`" in list(comparison.with_members(state, members))[1].remedy
     assert [blocker.node for blocker in comparison.with_members(state, members)] == ["n3", None, "n4"]
     versions = {"n1": "v1.32.6", "n2": "v1.31.1", "n3": "v1.32.6", "n9": "v1.32.6"}
     nodes = [
@@ -239,3 +241,59 @@ def test_only_kubectls_fields_become_ours():
     ]
     ours = {"manager": "kdeploy", "operation": "Apply", "fieldsV1": {"f:spec": {"f:a": {}, "f:b": {}}}}
     assert inheritance._as_ours(entries) == [ours, entries[2]]
+
+
+@pytest.mark.parametrize(
+    ("image", "version"),
+    [
+        ("rancher/hyperkube:v1.32.6-rancher1", "v1.32.6-rancher1-1"),
+        ("mirror:5000/rancher/hyperkube:v1.31.4-rancher2", "v1.31.4-rancher2"),
+        ("mirror:5000/rancher/hyperkube", "v1.32.6-rancher1-1"),
+    ],
+)
+def test_the_image_that_rke_ran_outranks_its_default_version(image, version):
+    document = files.document(systemImages={"kubernetes": image})
+    assert rke_file.parse(json.dumps(document).encode(), "it").version == version
+
+
+def test_a_node_keeps_answering_at_the_address_that_rke_gave_its_peers():
+    nodes = [{"address": "203.0.113.4", "hostnameOverride": "N4"}]
+    rke = rke_file.parse(json.dumps(files.document(nodes=nodes)).encode(), "it")
+    addresses = import_rke._state_of(config(), rke, {"n4": rke_host()}).rke.addresses
+    assert (addresses["n4"], addresses["n1"]) == ("203.0.113.4", address("n1"))
+
+
+def test_addons_that_came_back_with_a_snapshot_are_replaced_unasked(plan, state):
+    restored = state.but(rke=state.rke.but(kept_addons=state.rke.kept_addons | {"dns": ""}))
+    replaced = [
+        step.action.addon.name
+        for step in plan(state=restored).steps
+        if isinstance(step.action, ReplaceRkeAddon)
+    ]
+    assert replaced == ["coredns", "node-local-dns"]
+    assert not list(takeover.unapplied_settings(config(), restored))
+
+
+def test_an_rke_clusters_nginx_goes_on_forwarding_the_ports_that_users_listed(plan):
+    made = plan(replace_rke_addons=["ingress"], ingress={"provider": "nginx"})
+    [step] = [step for step in made.steps if isinstance(step.action, ReplaceRkeAddon)]
+    text = json.dumps(step.action.addon.objects)
+    assert all(
+        f"--{kind}-services-configmap=$(POD_NAMESPACE)/{kind}-services" in text for kind in ("tcp", "udp")
+    )
+
+
+def test_the_way_back_starts_with_a_half_converted_node_and_leaves_untouched_ones(plan, state, monkeypatch):
+    ours, identity = ContainerSeen(True, "digest"), Identity(state.cluster_id, "any")
+    monkeypatch.setattr(takeover, "plan", lambda _, __, given: undo._plan(given))
+    whole = dict.fromkeys(("etcd", "api-proxy", "kube-proxy", "kubelet"), ours)
+    hosts = {"n1": seen("n1", **whole), "n3": seen("n3", **whole), "n4": seen("n4", etcd=ours)}
+    hosts = {
+        name: replace(host, facts=replace(host.facts, identity=identity)) for name, host in hosts.items()
+    }
+    made = plan(hosts, state=state.but(rke=state.rke.but(converted=("n1", "n3"))))
+    reverts = titled(made, "give back")
+    assert [step.node for step in reverts] == ["n4", "n1", "n3"]
+    assert [step.node for step in titled(made, "remove kdeploy")] == ["n1", "n3", "n4"]
+    assert all(set(reverts) <= before(step) for step in titled(made, "remove kdeploy"))
+    assert reverts[0] in before(reverts[1]) and reverts[1] in before(reverts[2])

@@ -1,0 +1,66 @@
+"""`import-rke --undo`: gives a cluster back to RKE, for as long as a node has yet to convert."""
+
+from dataclasses import replace
+
+from kdeploy.config import Role
+from kdeploy.desired import access
+from kdeploy.engine.execution import context_for, run_plan
+from kdeploy.engine.host_observations import observe_listed
+from kdeploy.engine.plan_input import plan_input
+from kdeploy.engine.session import RunOptions, changing
+from kdeploy.features.takeover import planner, takeover
+from kdeploy.features.takeover.actions import ReleaseHost, RevertNode
+from kdeploy.model.results import Result
+from kdeploy.plan import actions
+from kdeploy.plan.graph import Graph, Plan
+from kdeploy.plan.inputs import PlanInput
+from kdeploy.plan.scope import MEMBERSHIP
+from kdeploy.steps.context import DrainOptions
+from kdeploy.support.errors import RefusedError, combine
+
+COMMAND = "import-rke --undo"
+
+
+def undo(options: RunOptions, drain: DrainOptions, *, dry_run: bool) -> Result:
+    with changing(options, COMMAND) as session:
+        if not (session.store.state and session.store.state.is_converting):
+            raise RefusedError(
+                "no takeover is under way" if not session.store.state else "RKE no longer runs any node",
+                code="no_way_back",
+                remedy="Once every node has converted, only a snapshot leads back to RKE; see docs/takeover.md.",
+            )
+        observations = observe_listed(session)
+        if observations.absent:
+            failure = combine(list(observations.absent.values()))
+            failure.remedy = "Bring it back. If it is gone for good, delete its entry from the cluster file."
+            raise failure
+        plan = _plan(plan_input(session, observations, MEMBERSHIP))
+        if dry_run:
+            return Result(plan.reports)
+        result = run_plan(context_for(session, observations, drain), plan, takeover.PERFORMERS).require()
+        session.store.retire()
+        return result
+
+
+def _plan(given: PlanInput) -> Plan:
+    """Workers first and etcd last. A node that is half converted may be what the cluster lacks, so it leads."""
+    graph, hosts, specs = Graph(), given.observed.hosts, planner.converting_specs(given)
+    assert given.state.rke
+    converted = given.state.rke.converted
+
+    def urgency(name: str) -> tuple[bool, ...]:
+        roles = specs[name].record.roles
+        is_whole = name in converted and planner.is_whole(specs[name], hosts[name])
+        return is_whole, Role.ETCD in roles, Role.CONTROLPLANE in roles
+
+    last = None
+    for name in sorted(specs, key=urgency):
+        if name in converted or not planner.is_untouched(hosts[name]):
+            action = RevertNode(specs[name], planner.peers_of(name, specs), planner.has_refuge(given, name))
+            last = graph.add(name, action, "kdeploy runs it", last)
+    if claimed := [name for name in specs if hosts[name].facts.identity]:
+        unused = actions.ApplyAddon(replace(access.kubelet_access(), objects=()))
+        last = graph.add(None, unused, "only kdeploy's API servers used it", last)
+    for name in claimed:
+        graph.add(name, ReleaseHost(), "kdeploy's runtime and files are left", last)
+    return graph.finish()
