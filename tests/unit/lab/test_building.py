@@ -54,7 +54,7 @@ def test_a_minor_means_its_tested_patch(text, version):
     assert str(images.choose_version(text)) == version
 
 
-@pytest.mark.parametrize("text", ["1.31", "1.2", "latest"])
+@pytest.mark.parametrize("text", ["1.35", "1.2", "latest"])
 def test_a_version_that_the_lab_lacks_is_bad_input(text):
     with pytest.raises(InputError):
         images.choose_version(text)
