@@ -24,7 +24,7 @@ def give(session: Session, given: PlanInput, clients: ClusterClients) -> None:
     if session.store.state:
         for warning in expiring(session.store.state, given.state, datetime.now(UTC)):
             session.control.warn(warning)
-    for warning in takeover.unapplied_settings(session.config, given.state):
+    for warning in takeover.addon_warnings(session.config, given.state):
         session.control.warn(warning)
     etcd = session.config.services.etcd
     if etcd.recurring_snapshots and etcd.backup_config.s3backupconfig and not session.store.passphrase:

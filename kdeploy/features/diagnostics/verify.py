@@ -54,7 +54,9 @@ class _Trial:
     def run(self) -> list[Check]:
         if not (workers := [record.name for record in self._cluster.by_role[Role.WORKER]]):
             return [_judged("pods", "a pod starts on every worker", [Finding("the cluster has no worker")])]
-        provider = self._config.ingress.provider
+        provider, takeover = self._config.ingress.provider, self._cluster.state.rke
+        if provider != "none" and takeover and "ingress" in takeover.kept_addons:
+            provider = "nginx"  # RKE's, whatever the file's default is
         objects = placement.from_template(
             "verify",
             namespace=self._namespace,

@@ -43,7 +43,8 @@ def _release_pods(api: KubernetesClient, live: Json, labels: Json) -> None:
     owned = [found for found in api.items(sets) if rollout.first_owner(found).get("uid") == metadata["uid"]]
     paths = [f"{sets}/{found['metadata']['name']}" for found in owned]
     for dependent in (*paths, *map(rollout.pod_path, rollout.pods_of(api, live))):
-        api.patch(dependent, {"metadata": {"labels": labels}})
+        # A new DaemonSet counts from 1 again, and would take pods of generation 1 for its newest.
+        api.patch(dependent, {"metadata": {"labels": labels | {"pod-template-generation": None}}})
     api.delete(path, {"propagationPolicy": "Orphan"})
     if api.get(path):
         raise TransientError(f"{rollout.label(live)} has not let go of its pods")

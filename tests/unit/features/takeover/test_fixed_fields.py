@@ -79,7 +79,8 @@ def test_a_workload_with_another_selector_leaves_its_pods_to_its_successor():
     fixed_fields.make_room(api, Addon("ingress", (workload(name="new"),)))
     [(path, options, then)] = api.deletions
     assert (path, options) == ("Deployment/backend", {"propagationPolicy": "Orphan"})
-    labelled = [key for key, body in then.items() if body["metadata"].get("labels") == {"name": "new"}]
+    labels = {"name": "new", "pod-template-generation": None}
+    labelled = [key for key, body in then.items() if body["metadata"].get("labels") == labels]
     assert labelled == [f"{SETS}/own", f"{PODS}/pod"]
 
 

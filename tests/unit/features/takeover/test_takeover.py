@@ -222,8 +222,8 @@ def test_an_older_cluster_is_told_its_way_up(state, version, way):
 
 
 def test_an_edit_to_a_kept_addon_is_reported(state):
-    assert not list(takeover.unapplied_settings(config(), state))
-    [warning] = takeover.unapplied_settings(config(dns={"upstreamnameservers": ["192.0.2.53"]}), state)
+    assert not list(takeover.addon_warnings(config(), state))
+    [warning] = takeover.addon_warnings(config(dns={"upstreamnameservers": ["192.0.2.53"]}), state)
     assert "`dns`" in warning
 
 
@@ -271,7 +271,7 @@ def test_addons_that_came_back_with_a_snapshot_are_replaced_unasked(plan, state)
         if isinstance(step.action, ReplaceRkeAddon)
     ]
     assert replaced == ["coredns", "node-local-dns"]
-    assert not list(takeover.unapplied_settings(config(), restored))
+    assert not list(takeover.addon_warnings(config(), restored))
 
 
 def test_an_rke_clusters_nginx_goes_on_forwarding_the_ports_that_users_listed(plan):
@@ -297,3 +297,11 @@ def test_the_way_back_starts_with_a_half_converted_node_and_leaves_untouched_one
     assert [step.node for step in titled(made, "remove kdeploy")] == ["n1", "n3", "n4"]
     assert all(set(reverts) <= before(step) for step in titled(made, "remove kdeploy"))
     assert reverts[0] in before(reverts[1]) and reverts[1] in before(reverts[2])
+
+
+@pytest.mark.parametrize(
+    ("ingress", "warns"), [({}, True), ({"provider": "nginx"}, False), ({"provider": "traefik"}, False)]
+)
+def test_nginx_does_not_give_way_to_the_default_unnoticed(state, ingress, warns):
+    warnings = takeover.addon_warnings(config(replace_rke_addons=["ingress"], ingress=ingress), state)
+    assert any("Traefik takes the place" in text for text in warnings) == warns
