@@ -2,6 +2,7 @@
 
 from tests.lab import steady_load, workloads
 from tests.lab.converge.test_upgrades import finish, kill_at
+from tests.lab.harness import eventually
 from tests.lab.upstream.rke import estate
 
 WORKER = "n4"
@@ -11,7 +12,7 @@ def test_a_takeover_is_undone_then_killed_three_times_and_at_last_given_up(boot_
     lab = boot_for_rke(nodes=3, workers=1)
     estate.build(lab, WORKER)
     estate.free_the_stranded_data(lab, WORKER)
-    lab.rke("etcd", "snapshot-save", "--name", "before-kdeploy")
+    lab.rke("etcd", "snapshot-save", "--name", "by-rke")
     it_is_undone_halfway(lab)
     it_is_killed_at_three_stages(lab)
     rkes_snapshot_leads_back(lab)
@@ -66,6 +67,6 @@ def it_is_killed_at_three_stages(lab):
 def rkes_snapshot_leads_back(lab):
     lab.kubectl("create", "configmap", "too-late")
     lab.kdeploy("remove", "--yes")
-    lab.rke("etcd", "snapshot-restore", "--name", "before-kdeploy")
-    workloads.eventually(lambda: is_rkes(lab) or True, "RKE's cluster", 300)
+    lab.rke("etcd", "snapshot-restore", "--name", "by-rke")
+    eventually(lambda: is_rkes(lab) or True, "RKE's cluster", 300)
     assert "NotFound" in lab.kubectl("get", "configmap", "too-late", check=False).stderr

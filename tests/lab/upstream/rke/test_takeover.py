@@ -66,7 +66,7 @@ def takeovers_snapshot(lab):
     names = (
         entry["name"] for entry in lab.kdeploy("etcd", "snapshot-list", "--output=json").json["snapshots"]
     )
-    return next(name for name in names if name.startswith("before-takeover"))
+    return max(name for name in names if name.startswith("before-takeover"))
 
 
 def a_snapshot_restores(lab, name):
