@@ -1,6 +1,6 @@
 """A takeover of a cluster that `rke up` built is killed, undone, and gone back on."""
 
-from tests.lab import steady_load, workloads
+from tests.lab import steady_load
 from tests.lab.converge.test_upgrades import finish, kill_at
 from tests.lab.harness import eventually
 from tests.lab.upstream.rke import estate
