@@ -131,7 +131,8 @@ def _observe(session: Session) -> tuple[list[Listing], dict[str, RkeHost]]:
     sightings = pool.observe(entries)
     if failures := [sighting for sighting in sightings if isinstance(sighting, KdeployError)]:
         failure = combine(failures)
-        failure.remedy = f"{failure.remedy or ''} A takeover needs every node.".strip()
+        need = "A takeover needs every node. If this one is gone for good, delete its entry."
+        failure.remedy = f"{failure.remedy or ''} {need}".strip()
         raise failure
     seen = {e.name: s for e, s in zip(entries, sightings, strict=True) if isinstance(s, HostSeen)}
     if session.store.state and any(host.facts.identity for host in seen.values()):

@@ -22,10 +22,16 @@ COMMAND = "import-rke --undo"
 
 
 def undo(options: RunOptions, drain: DrainOptions, *, dry_run: bool) -> Result:
+    if not options.files.state.exists():
+        raise RefusedError(
+            f"no takeover is under way: there is no state file at {options.files.state}",
+            code="no_way_back",
+            remedy="If `up` has begun, fetch the state with `kdeploy state recover`. Otherwise go on with RKE.",
+        )
     with changing(options, COMMAND) as session:
-        if not (session.store.state and session.store.state.is_converting):
+        if not session.require_state().is_converting:
             raise RefusedError(
-                "no takeover is under way" if not session.store.state else "RKE no longer runs any node",
+                "RKE runs no node of this cluster",
                 code="no_way_back",
                 remedy="Once every node has converted, only a snapshot leads back to RKE; see docs/takeover.md.",
             )
