@@ -26,7 +26,8 @@ def _objects(inputs: AddonInputs) -> list[Json]:
     inner = {"http": 80, "https": 443} if ingress.provider == "nginx" else {"http": 8000, "https": 8443}
     ports = outer if on_host else inner
     flags = _nginx_flags(ingress, ports) if ingress.provider == "nginx" else _traefik_flags(ingress, ports)
-    if ingress.provider == "nginx" and inputs.cluster.state.rke:
+    follows_rkes = ingress.provider == "nginx" and inputs.cluster.state.rke
+    if follows_rkes:
         flags |= {f"{name}-configmap": f"$(POD_NAMESPACE)/{name}" for name in rke.FORWARDED_PORTS}
     found = placement.from_template(
         ingress.provider,
@@ -50,6 +51,9 @@ def _objects(inputs: AddonInputs) -> list[Json]:
     _extend(controller, "volumeMounts", ingress.extra_volume_mounts, "mountPath")
     _extend(spec, "volumes", ingress.extra_volumes, "name")
     placement.place(daemons, ingress, ingress.nginx_ingress_controller_priority_class_name)
+    if follows_rkes:
+        # A load balancer has to see one node back before the next goes.
+        placement.roll_only_while_steady(daemons)
     if not ingress.tolerations:
         # As under RKE: every worker serves, also one that is tainted to do nothing else.
         placement.select_nodes(daemons, {ROLE_LABEL + Role.WORKER: "true"})

@@ -24,11 +24,6 @@ def build(lab, worker):
     shutil.copy(lab.kubeconfig_path, lab.directory / "old-kubeconfig")
     workloads.write_data(lab)
     steady_load.deploy(lab)
-    rule = {
-        "path": "/",
-        "pathType": "Prefix",
-        "backend": {"service": {"name": "web", "port": {"number": 80}}},
-    }
     fence = {"podSelector": {"matchLabels": {"app": "fenced"}}, "policyTypes": ["Ingress"]}
     workloads.apply(
         lab,
@@ -38,8 +33,7 @@ def build(lab, worker):
         pinned(lab, "db", worker, **host_path("/srv/db", subPath="data")),
         _networking("NetworkPolicy", "fence", fence),
     )
-    ingress = _networking("Ingress", "web", {"rules": [{"host": "web.test", "http": {"paths": [rule]}}]})
-    eventually(lambda: workloads.apply(lab, ingress) or True, "nginx's webhook", 180)
+    publish_web(lab)
     metadata = {"name": "tcp-services", "namespace": "ingress-nginx"}
     workloads.apply(
         lab,
@@ -54,6 +48,16 @@ def build(lab, worker):
     lab.kubectl("wait", "-A", "--for=condition=Available", "deployment", "--all", "--timeout=180s")
     eventually(lambda: lab.kubectl("top", "nodes"), "metrics")
     works(lab)
+
+
+def publish_web(lab):
+    rule = {
+        "path": "/",
+        "pathType": "Prefix",
+        "backend": {"service": {"name": "web", "port": {"number": 80}}},
+    }
+    ingress = _networking("Ingress", "web", {"rules": [{"host": "web.test", "http": {"paths": [rule]}}]})
+    eventually(lambda: workloads.apply(lab, ingress) or True, "nginx's webhook", 180)
 
 
 def free_the_stranded_data(lab, worker):

@@ -5,11 +5,13 @@ import re
 
 from kdeploy.lab import network
 from kdeploy.lab.layers import with_loader
-from tests.lab import workloads
+from tests.lab import steady_load, workloads
 from tests.lab.converge.test_upgrades import finish, kill_at
 from tests.lab.harness import run
 from tests.lab.outside_writer import writing
 from tests.lab.takeover.test_takeover import with_old_kubeconfig
+from tests.lab.upstream.rke import estate
+from tests.lab.upstream.rke.test_takeover import rkes_images
 from tests.lab.workloads import planned, refused, set_nodes, up
 
 CHECKS = {"pods", "logs", "exec", "network", "service", "dns", "policy"}
@@ -19,21 +21,21 @@ def second_address(lab, name):
     return network.host_address(100 + lab.host(name).number)
 
 
-def build(lab):
+def build(lab, ingress="none"):
     with lab.edit() as config:
-        config["ingress"], config["monitoring"] = {"provider": "none"}, {"provider": "none"}
+        config["ingress"], config["monitoring"] = {"provider": ingress}, {"provider": "none"}
     lab.rke("up")
     (lab.directory / "old-kubeconfig").write_text(lab.kubeconfig_path.read_text())
     workloads.write_data(lab)
     lab.kubectl("wait", "-A", "--for=condition=Available", "deployment", "--all", "--timeout=180s")
 
 
-def came_through(lab, nodes):
+def came_through(lab, nodes, checks=CHECKS):
     assert planned(lab) == []
     assert workloads.ready_nodes(lab) == nodes
     assert workloads.has_data(lab)
     assert with_old_kubeconfig(lab, "get", "nodes").returncode == 0
-    assert workloads.verified(lab) == CHECKS
+    assert workloads.verified(lab) == checks
 
 
 def peer_addresses(lab, name):
@@ -53,6 +55,8 @@ def test_split_roles_under_a_prefix_on_internal_addresses_with_a_host_dead_befor
             node["internal_address"] = address = second_address(lab, name := node["hostname_override"])
             # As on a second network, which has its own source address.
             lab.sh(name, f"ip address add {address}/27 dev eth0")
+            # A lab host's root cannot hold images.
+            lab.sh(name, "mkdir -p /var/lib/prefix /opt/rke; mount --bind /var/lib/prefix /opt/rke")
     build(lab)
 
     lab.stop("n4")
@@ -98,13 +102,20 @@ def test_hosts_behind_nat_without_internal_addresses(boot_for_rke):
     with lab.edit() as config:
         for node in config["nodes"]:
             node["address"] = second_address(lab, node["hostname_override"])
-    build(lab)
+    build(lab, ingress="nginx")
+    steady_load.deploy(lab)
+    estate.publish_web(lab)
     assert peer_addresses(lab, "n1") == [second_address(lab, name) for name in nodes]
     with writing(lab, nodes):
         assert f"reach n1 at {lab.address('n1')}" in lab.kdeploy("import-rke").stdout
         up(lab)
-    came_through(lab, nodes)
     assert peer_addresses(lab, "n1") == [lab.address(name) for name in nodes]
+    with lab.edit() as config:
+        config["replace_rke_addons"] = ["network", "dns", "ingress"]
+    with estate.watching_ingress(lab):
+        up(lab)
+    assert not rkes_images(lab)
+    came_through(lab, nodes, CHECKS | {"ingress"})
 
 
 def translate(lab, inner_by_outer):
