@@ -106,6 +106,7 @@ def test_hosts_behind_nat_without_internal_addresses(boot_for_rke):
     steady_load.deploy(lab)
     estate.publish_web(lab)
     assert peer_addresses(lab, "n1") == [second_address(lab, name) for name in nodes]
+    # At the inner addresses, so only an API server that has converted can answer.
     with writing(lab, nodes):
         assert f"reach n1 at {lab.address('n1')}" in lab.kdeploy("import-rke").stdout
         up(lab)
