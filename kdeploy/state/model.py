@@ -116,6 +116,10 @@ class Takeover(Record):
     keeps_defaults: bool = False
     """False where format 1 recorded the takeover: that cluster has run on kdeploy's defaults since."""
 
+    def keeps(self, block: str, to_replace: tuple[str, ...]) -> bool:
+        """Whether RKE's add-on stays as it is, given the cluster file's `replace_rke_addons`."""
+        return bool(self.kept_addons.get(block)) and block not in to_replace
+
 
 class State(Record):
     cluster_id: str

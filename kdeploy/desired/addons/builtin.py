@@ -70,7 +70,7 @@ def _addon(declared: BuiltinAddon, inputs: AddonInputs) -> Addon:
     name, config, takeover = declared.name, inputs.cluster.config, inputs.cluster.state.rke
     block = RKE_ADDONS[name][0] if name in RKE_ADDONS else ""
     is_rkes = takeover is not None and block in takeover.kept_addons
-    if takeover and takeover.kept_addons.get(block) and block not in config.replace_rke_addons:
+    if takeover and takeover.keeps(block, config.replace_rke_addons):
         return Addon(name, (), rke_block=block, kept=True)
     objects = tuple(declared.objects(inputs) if declared.is_wanted(config) else ())
     follows_nodes = bool(objects) and declared.follows_nodes(config) and not is_rkes

@@ -109,13 +109,16 @@ def warn_of_old_keys(session: Session, before: State) -> None:
 
 
 def addon_warnings(config: ClusterConfig, state: State) -> Iterator[str]:
-    digest = state.rke.kept_addons.get("ingress") if state.rke else None
-    is_replaced = digest is not None and (not digest or "ingress" in config.replace_rke_addons)
+    if not (takeover := state.rke):
+        return
+    is_replaced = "ingress" in takeover.kept_addons and not takeover.keeps(
+        "ingress", config.replace_rke_addons
+    )
     if is_replaced and "provider" not in config.ingress.model_fields_set:
         yield (
             "Traefik takes the place of RKE's nginx on all nodes at once, and does not serve Ingresses of its "
             "class; to keep nginx, set `ingress.provider: nginx`"
         )
-    for block, digest in (state.rke.kept_addons if state.rke else {}).items():
-        if digest and block not in config.replace_rke_addons and settings_digest(config, block) != digest:
+    for block, digest in takeover.kept_addons.items():
+        if takeover.keeps(block, config.replace_rke_addons) and settings_digest(config, block) != digest:
             yield f"changes to `{block}` are not applied to RKE's add-on; list it under `replace_rke_addons`"
