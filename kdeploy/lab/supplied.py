@@ -29,8 +29,10 @@ def archives_in(folder: Path) -> list[Path]:
 
 
 def images_in(folder: Path, progress: Progress) -> list[ImageReference]:
-    """As the lab's registry serves them."""
-    unpacked = (archives.unpack(path, progress) for path in archives_in(folder))
+    return _as_served([archives.unpack(path, progress) for path in archives_in(folder)])
+
+
+def _as_served(unpacked: Sequence[archives.Unpacked]) -> list[ImageReference]:
     return [image.moved_to(REGISTRY) for archive in unpacked for image in archive.images if image.tag]
 
 
@@ -40,7 +42,7 @@ def added_to(build: Build, folder: Path, progress: Progress) -> Build:
     served = cache.cached("served", stores, lambda _: None)
     with cache.lock("served"):
         store.merge(stores, served)  # each time, because the lab's own store grows
-    offered = images_in(folder, progress)
+    offered = _as_served(unpacked)
     chosen = {key: _choose(key, pin, offered) for key, pin in catalogue.images(build.version).items()}
     manifests = [*folder.glob("*.yaml"), *folder.glob("*.yml")]
     return replace(
