@@ -15,6 +15,17 @@ from tests.lab.upstream.test_default_cluster import EVERY_CHECK
 USERS_ADDON = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: mine\ndata:\n  owner: user\n"
 LOW_PORT = "exec httpd -f -p 80 -h /etc"
 FORWARDED = 9000
+WORKER = "n4"
+SNAPSHOT = "by-rke"
+
+
+def ready_for_import(boot_for_rke):
+    """Three nodes with every role and a worker, with nothing that blocks, and RKE's snapshot of them."""
+    lab = boot_for_rke(nodes=3, workers=1)
+    build(lab, WORKER)
+    free_the_stranded_data(lab, WORKER)
+    lab.rke("etcd", "snapshot-save", "--name", SNAPSHOT)
+    return lab
 
 
 def build(lab, worker):

@@ -5,14 +5,9 @@ from tests.lab.converge.test_upgrades import finish, kill_at
 from tests.lab.harness import eventually
 from tests.lab.upstream.rke import estate
 
-WORKER = "n4"
-
 
 def test_a_takeover_is_undone_then_killed_three_times_and_at_last_given_up(boot_for_rke):
-    lab = boot_for_rke(nodes=3, workers=1)
-    estate.build(lab, WORKER)
-    estate.free_the_stranded_data(lab, WORKER)
-    lab.rke("etcd", "snapshot-save", "--name", "by-rke")
+    lab = estate.ready_for_import(boot_for_rke)
     it_is_undone_halfway(lab)
     it_is_killed_at_three_stages(lab)
     rkes_snapshot_leads_back(lab)
@@ -37,7 +32,7 @@ def is_rkes(lab):
 
 def it_is_undone_halfway(lab):
     """With one node converted and another half converted. The undoing is killed too."""
-    with steady_load.running(lab, WORKER, "undone halfway"):
+    with steady_load.running(lab, estate.WORKER, "undone halfway"):
         lab.kdeploy("import-rke")
         kill_once_there_is(lab, "n2", "rke-old-kube-scheduler", "up")
         kill_at(
@@ -55,7 +50,7 @@ def it_is_undone_halfway(lab):
 
 
 def it_is_killed_at_three_stages(lab):
-    with steady_load.running(lab, WORKER, "killed three times"):
+    with steady_load.running(lab, estate.WORKER, "killed three times"):
         lab.kdeploy("import-rke")
         kill_once_there_is(lab, "n1", "rke-old-etcd", "up")
         kill_once_there_is(lab, "n3", "rke-old-kubelet", "up")
@@ -67,6 +62,6 @@ def it_is_killed_at_three_stages(lab):
 def rkes_snapshot_leads_back(lab):
     lab.kubectl("create", "configmap", "too-late")
     lab.kdeploy("remove", "--yes")
-    lab.rke("etcd", "snapshot-restore", "--name", "by-rke")
+    lab.rke("etcd", "snapshot-restore", "--name", estate.SNAPSHOT)
     eventually(lambda: is_rkes(lab) or True, "RKE's cluster", 300)
     assert "NotFound" in lab.kubectl("get", "configmap", "too-late", check=False).stderr

@@ -6,23 +6,18 @@ from tests.lab.converge.test_upgrades import set_version, versions
 from tests.lab.upstream.rke import estate
 from tests.lab.workloads import SECRET_TEXT, planned, refused, state_of, up
 
-WORKER = "n4"
-
 
 def test_a_cluster_goes_from_rke_to_its_next_minor(boot_for_rke):
-    lab = boot_for_rke(nodes=3, workers=1)
-    estate.build(lab, WORKER)
-    estate.free_the_stranded_data(lab, WORKER)
-    lab.rke("etcd", "snapshot-save", "--name", "by-rke")
+    lab = estate.ready_for_import(boot_for_rke)
     it_is_taken_over(lab)
     rkes_addons_are_replaced(lab)
     it_is_upgraded(lab)
-    a_snapshot_restores(lab, "by-rke")
+    a_snapshot_restores(lab, estate.SNAPSHOT)
     a_snapshot_restores(lab, takeovers_snapshot(lab))
 
 
 def it_is_taken_over(lab):
-    with steady_load.running(lab, WORKER, "takeover"), estate.watching_ingress(lab):
+    with steady_load.running(lab, estate.WORKER, "takeover"), estate.watching_ingress(lab):
         assert "RKE's canal stays as it is" in lab.kdeploy("import-rke").stdout
         up(lab)
     estate.came_through(lab)
@@ -44,7 +39,7 @@ def rkes_addons_are_replaced(lab):
     with lab.edit() as config:
         config["replace_rke_addons"] = ["network", "dns", "monitoring", "ingress"]
         config["ingress"] = {"provider": "nginx"}
-    with steady_load.running(lab, WORKER, "replacing the add-ons"), estate.watching_ingress(lab):
+    with steady_load.running(lab, estate.WORKER, "replacing the add-ons"), estate.watching_ingress(lab):
         up(lab)
     assert not rkes_images(lab)
     assert planned(lab) == []
@@ -56,7 +51,7 @@ def it_is_upgraded(lab):
     set_version(lab, f"v{newer}")
     with lab.edit() as config:
         del config["system_images"]["kubernetes"]
-    with steady_load.running(lab, WORKER, "the upgrade"):
+    with steady_load.running(lab, estate.WORKER, "the upgrade"):
         up(lab)
     assert versions(lab) == {f"v{newer}"}
     estate.came_through(lab)
