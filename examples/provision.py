@@ -1,12 +1,13 @@
-"""From a list of bare hosts to a verified cluster. If it is interrupted, run it again.
+"""From a list of bare hosts to a verified cluster. Run it again whenever the list changes, or after an interruption.
 
 Each line of the list is `NAME USER@ADDRESS [ROLE...]`, and `#` starts a comment. A host without roles has all
-three. A host that lacks Docker needs root or sudo.
+three. A host that lacks Docker needs root or sudo. A node that has left the list is drained and removed.
 """
 
 import argparse
 import sys
 from pathlib import Path
+from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
@@ -14,9 +15,9 @@ from ruamel.yaml.error import YAMLError
 from kdeploy import Cluster, Event, InputError, KdeployError, Notice, StepFinished
 
 
-def read_hosts(path: Path) -> list[dict[str, object]]:
-    nodes: list[dict[str, object]] = []
-    for number, line in enumerate(path.read_text().splitlines(), start=1):
+def read_hosts(path: Path) -> list[dict[str, Any]]:
+    nodes: list[dict[str, Any]] = []
+    for number, line in enumerate(path.read_text(encoding="utf-8-sig").splitlines(), start=1):
         match line.partition("#")[0].split():
             case []:
                 pass
@@ -29,16 +30,26 @@ def read_hosts(path: Path) -> list[dict[str, object]]:
     return nodes
 
 
-def write_cluster_file(cluster: Cluster, hosts: Path, settings: Path | None) -> None:
-    document = YAML().load(settings) if settings else {}
+def read_settings(path: Path) -> dict[str, Any]:
+    document = YAML().load(path)
     if not isinstance(document, dict):
-        raise InputError(f"{settings} must hold keys of a cluster file")
-    document["nodes"] = read_hosts(hosts)
-    cluster.files.config.touch(mode=0o600)
-    YAML().dump(document, cluster.files.config)
-    if errors := cluster.validate().errors:
-        cluster.files.config.unlink()
+        raise InputError(f"{path} must hold keys of a cluster file")
+    return document
+
+
+def write_cluster_file(config: Path, hosts: Path, settings: Path | None) -> None:
+    """A node keeps what else its entry has gained, such as labels. A bad list changes no file."""
+    present = read_settings(config) if config.exists() else {}
+    entries = {entry.get("hostname_override"): dict(entry) for entry in present.get("nodes") or ()}
+    document = read_settings(settings) if settings else present
+    document["nodes"] = [entries.get(node["hostname_override"], {}) | node for node in read_hosts(hosts)]
+    draft = config.with_name(f"{config.name}.new")
+    draft.touch(mode=0o600)
+    YAML().dump(document, draft)
+    if errors := Cluster(draft).validate().errors:
+        draft.unlink()
         raise InputError("\n".join(f"{problem.key}: {problem.message}" for problem in errors))
+    draft.replace(config)
 
 
 def show(event: Event) -> None:
@@ -50,13 +61,11 @@ def show(event: Event) -> None:
 
 
 def provision(config: Path, hosts: Path, settings: Path | None) -> int:
+    write_cluster_file(config, hosts, settings)
     cluster = Cluster(config, on_event=show)
-    if config.exists():
-        print(f"{config} exists, so it is used in place of the list.", file=sys.stderr)
-    else:
-        write_cluster_file(cluster, hosts, settings)
     cluster.prepare()
-    result = cluster.up(remove=False)
+    # Without `yes`, a list that has lost more than half of the nodes is refused.
+    result = cluster.up()
     if problems := cluster.verify(timeout=60).problems:
         print(*problems, sep="\n", file=sys.stderr)
         return 1

@@ -9,8 +9,19 @@ from kdeploy.catalogue import Release
 from kdeploy.features.takeover.blockers import Blocker, TakeoverBlockedError
 from kdeploy.model.events import Event, Notice, Planned, StepFinished, StepStarted, Waiting
 from kdeploy.model.findings import CheckResult, Finding
-from kdeploy.model.reports import ClusterStatus, RkeImport, Snapshot, Verification, Versions, WorkloadMove
-from kdeploy.model.results import Result, Status, StepReport
+from kdeploy.model.reports import (
+    ClusterStatus,
+    Defragmentation,
+    EtcdMember,
+    EtcdReport,
+    PassphraseChange,
+    RkeImport,
+    Snapshot,
+    Verification,
+    Versions,
+    WorkloadMove,
+)
+from kdeploy.model.results import Difference, Impact, Result, Status, StepReport
 from kdeploy.support.errors import InputError, KdeployError, RefusedError
 
 if TYPE_CHECKING:
@@ -22,11 +33,17 @@ __all__ = [
     "Cluster",
     "ClusterConfig",
     "ClusterStatus",
+    "Defragmentation",
+    "Difference",
+    "EtcdMember",
+    "EtcdReport",
     "Event",
     "Finding",
+    "Impact",
     "InputError",
     "KdeployError",
     "Notice",
+    "PassphraseChange",
     "Planned",
     "Preparation",
     "RefusedError",

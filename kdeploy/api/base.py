@@ -1,6 +1,6 @@
 """What every method of `Cluster` starts from."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     from kdeploy.engine.session import RunOptions
 
 AnyPath = str | PathLike[str]
+Names = str | Iterable[str]
+
+
+def as_names(names: Names) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
 
 
 class ClusterBase:
@@ -55,8 +60,9 @@ class ClusterBase:
             return reader.read(self.files.config, **settings)
         return reader.read_given(self._given, self.files.config.parent, **settings)
 
-    def _options(self, bundle: AnyPath | None = None) -> "RunOptions":
-        config = self._load()
+    def _options(self, bundle: AnyPath | None = None, *, pulls: bool = True) -> "RunOptions":
+        """A method that neither pulls nor sets a host up to pull does without the registries' logins."""
+        config = self._load(pulls)
         from kdeploy.engine.session import RunOptions
         from kdeploy.state.store import passphrase_from_environment
 
@@ -70,14 +76,14 @@ class ClusterBase:
             config, self.files, self._listener, passphrase, self._lock_timeout, opened, self._warnings
         )
 
-    def _load(self) -> "ClusterConfig":
-        from kdeploy.config import Role
+    def _load(self, pulls: bool) -> "ClusterConfig":
+        from kdeploy.config import Kind, Role
         from kdeploy.config.reader import require_file
 
         if self._given is None:
             require_file(self.files.config)
         source = self.files.config if self._given is None else "the given config"
-        reading = self._read()
+        reading = self._read() if pulls else self._read().without_absent_logins()
         try:
             config = reading.require(source)
         except InputError:
@@ -95,5 +101,6 @@ class ClusterBase:
             raise
         self._warnings = tuple(reading.problems)
         for problem in reading.problems:
-            self._listener(Notice(problem.describe(source), warning=True))
+            if not (problem.is_choice or problem.kind is Kind.ABSENT):
+                self._listener(Notice(problem.describe(source), warning=True))
         return config

@@ -4,10 +4,11 @@ from kdeploy.api.diagnostics import Diagnostics
 from kdeploy.api.hosts import Hosts
 from kdeploy.api.keys import Keys
 from kdeploy.api.lifecycle import Lifecycle
+from kdeploy.api.maintenance import Maintenance
 from kdeploy.api.recovery import Recovery
 
 
-class Cluster(Lifecycle, Recovery, Hosts, Keys, Diagnostics):
+class Cluster(Lifecycle, Maintenance, Recovery, Hosts, Keys, Diagnostics):
     """The cluster that a cluster.yml describes. Methods read the file afresh, print nothing and raise KdeployError.
 
     `config`, a ClusterConfig or a mapping with the file's keys, takes the file's place; `path` then only says

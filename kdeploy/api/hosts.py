@@ -57,7 +57,7 @@ class Hosts(ClusterBase):
         """Every image that the cluster and its built-in add-ons run. `upstream` ignores the default registry."""
         from kdeploy.features.airgap import images
 
-        options = self._options()
+        options = self._options(pulls=False)
         config = options.config.model_copy(update={"private_registries": ()} if upstream else {})
         return list(images.needed(replace(options, config=config)))
 
@@ -80,5 +80,8 @@ class Hosts(ClusterBase):
         """Offer the API on a loopback port, any free one by default, until the block ends."""
         from kdeploy.features.maintenance.tunnel import tunnel
 
-        with tunnel(self._options(), port, Path(kubeconfig) if kubeconfig else None) as (server, path):
+        with tunnel(self._options(pulls=False), port, Path(kubeconfig) if kubeconfig else None) as (
+            server,
+            path,
+        ):
             yield Tunnel(server, path)

@@ -13,7 +13,7 @@ class Keys(ClusterBase):
         """Every authority and certificate in the state. Contacts no host."""
         from kdeploy.features.rotation import certificates
 
-        return certificates.listed(self._options())
+        return certificates.listed(self._options(pulls=False))
 
     def rotate_certificates(self, *services: str) -> Result:
         """Give the named services, or all of them, new keys and certificates."""
@@ -37,7 +37,9 @@ class Keys(ClusterBase):
         """Write a key and a signing request for each certificate, for an outside authority. Contacts no host."""
         from kdeploy.features.rotation import certificates
 
-        return certificates.generate_requests(self._options(), Path(cert_dir or self.files.certificates))
+        return certificates.generate_requests(
+            self._options(pulls=False), Path(cert_dir or self.files.certificates)
+        )
 
     def get_kubeconfig(
         self,
@@ -50,4 +52,6 @@ class Keys(ClusterBase):
         """Write the administrator's kubeconfig, or one for `user` that lasts `ttl` seconds (8 hours by default)."""
         from kdeploy.features.rotation import certificates
 
-        return certificates.get_kubeconfig(self._options(), user, groups, ttl, Path(path) if path else None)
+        return certificates.get_kubeconfig(
+            self._options(pulls=False), user, groups, ttl, Path(path) if path else None
+        )

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from kdeploy.api.base import AnyPath, ClusterBase
+from kdeploy.api.base import AnyPath, ClusterBase, Names, as_names
 from kdeploy.model.findings import skipped
 from kdeploy.model.reports import RkeImport
 from kdeploy.model.results import Result
@@ -17,11 +17,22 @@ class Lifecycle(ClusterBase):
         bundle: AnyPath | None = None,
         custom_certs: bool = False,
         cert_dir: AnyPath | None = None,
+        limit: Names = (),
+        out: AnyPath | None = None,
+        recover_state: bool = False,
     ) -> Result:
-        """The steps that `up` would run. Takes no lock and changes nothing."""
+        """The steps that `up` would run, with their changes and impact. Takes no lock and changes nothing.
+
+        `out` saves them for `up(plan=...)`. `recover_state` reads the state from the hosts, without writing it.
+        """
         from kdeploy.features.converge import up
 
-        return up.plan(self._options(bundle), cert_dir=self._cert_dir(custom_certs, cert_dir))
+        request = up.Request(
+            recover_state=recover_state,
+            cert_dir=self._cert_dir(custom_certs, cert_dir),
+            limit=as_names(limit),
+        )
+        return up.plan(self._options(bundle), request, Path(out) if out else None)
 
     def up(
         self,
@@ -36,10 +47,13 @@ class Lifecycle(ClusterBase):
         skip_checks: Iterable[str] = (),
         update_only: bool = False,
         init: bool = False,
+        limit: Names = (),
+        plan: AnyPath | None = None,
     ) -> Result:
         """Make the cluster match the file, and return once it is usable. New hosts are checked first.
 
         `update_only` replaces no running etcd or control-plane container. `init` only writes a new state file.
+        `limit` names the only nodes to touch. `plan` is a saved plan, which runs only if nothing has moved since.
         """
         from kdeploy.features.converge import up
         from kdeploy.features.converge.consent import Consent
@@ -53,7 +67,10 @@ class Lifecycle(ClusterBase):
             update_only=update_only,
             init=init,
             cert_dir=self._cert_dir(custom_certs, cert_dir),
+            limit=as_names(limit),
         )
+        if plan:
+            return up.up_as_planned(self._options(bundle), request, Path(plan))
         return up.up(self._options(bundle), request)
 
     def remove_node(
@@ -72,13 +89,13 @@ class Lifecycle(ClusterBase):
 
         consent, drain = Consent(yes, confirm=self._confirm), DrainOptions(force, drain_timeout)
         edit = not keep_config and self._given is None
-        return remove_nodes(self._options(), names, consent, drain, dry_run=dry_run, edit=edit)
+        return remove_nodes(self._options(pulls=False), names, consent, drain, dry_run=dry_run, edit=edit)
 
     def remove(self, *, yes: bool = False) -> Result:
         """Take the cluster down. Snapshots, images and users' volumes stay."""
         from kdeploy.features.nodes import teardown
 
-        return teardown.remove(self._options(), yes=yes, confirm=self._confirm)
+        return teardown.remove(self._options(pulls=False), yes=yes, confirm=self._confirm)
 
     def import_rke(
         self,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from kdeploy.api.base import AnyPath, ClusterBase
 from kdeploy.model.findings import skipped
-from kdeploy.model.reports import Snapshot
+from kdeploy.model.reports import PassphraseChange, Snapshot
 from kdeploy.model.results import Result
 from kdeploy.support.errors import InputError
 
@@ -31,14 +31,14 @@ class Recovery(ClusterBase):
 
         target = None if download is None else Path(download)
         return snapshots.save(
-            self._options(), name, _checked(s3), target, replace=replace, confirm=self._confirm
+            self._options(pulls=False), name, _checked(s3), target, replace=replace, confirm=self._confirm
         )
 
     def snapshots(self, *, s3: S3Settings | None = None) -> list[Snapshot]:
         """Oldest first. Needs neither the state file nor a working etcd."""
         from kdeploy.features.backups import snapshots
 
-        return snapshots.listing(self._options(), _checked(s3))
+        return snapshots.listing(self._options(pulls=False), _checked(s3))
 
     def download_snapshot(
         self, name: str, destination: AnyPath = ".", *, s3: S3Settings | None = None
@@ -46,7 +46,7 @@ class Recovery(ClusterBase):
         """Copy a snapshot to a file or into a directory, verified, and encrypted if there is a passphrase."""
         from kdeploy.features.backups import snapshots
 
-        return snapshots.download(self._options(), name, _checked(s3), Path(destination))
+        return snapshots.download(self._options(pulls=False), name, _checked(s3), Path(destination))
 
     def restore_snapshot(
         self,
@@ -85,19 +85,31 @@ class Recovery(ClusterBase):
         """Fetch the state file from the control-plane hosts, and write the kubeconfig."""
         from kdeploy.features.maintenance import recovery
 
-        return recovery.recover(self._options())
+        return recovery.recover(self._options(pulls=False))
+
+    def change_passphrase(self, new: str | None) -> PassphraseChange:
+        """Encrypt the state, its history and the hosts' copies with `new`. None leaves them in plain text."""
+        from kdeploy.features.maintenance import passphrase
+
+        if new == "":
+            raise InputError(
+                "the new passphrase is empty", remedy="To drop the passphrase, say so: --drop, or None."
+            )
+        change = passphrase.change(self._options(pulls=False), new)
+        self._passphrase = new
+        return change
 
     def unlock(self) -> list[str]:
         """Clear the hosts' locks, and return who held them."""
         from kdeploy.features.maintenance import recovery
 
-        return recovery.unlock(self._options())
+        return recovery.unlock(self._options(pulls=False))
 
     def trust(self, name: str, *, fingerprint: str | None = None) -> str:
         """Accept the host key that a node shows now, and return its fingerprint."""
         from kdeploy.features.maintenance import recovery
 
-        return recovery.trust(self._options(), name, fingerprint)
+        return recovery.trust(self._options(pulls=False), name, fingerprint)
 
 
 def _checked(settings: S3Settings | None) -> "S3Backup | None":

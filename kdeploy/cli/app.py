@@ -18,6 +18,7 @@ from kdeploy.cli import (
     hosts,
     keys,
     lab,
+    maintenance,
     recovery,
 )
 from kdeploy.cli.options import Format
@@ -42,6 +43,7 @@ def _group(name: str, help: str) -> typer.Typer:
 
 _add(app, configure.init, configure.validate, configure.schema, configure.versions)
 _add(app, cluster.plan, cluster.up, cluster.remove_node, cluster.remove, cluster.import_rke)
+_add(app, maintenance.reboot, maintenance.drain, maintenance.uncordon, maintenance.restart, maintenance.logs)
 _add(app, hosts.check, hosts.prepare, hosts.tunnel, recovery.trust)
 _add(app, diagnostics.status, diagnostics.verify, diagnostics.support_bundle, diagnostics.version)
 app.command("config", hidden=True)(command(configure.init))
@@ -57,10 +59,13 @@ _add(cert, keys.rotate, keys.generate_csr)
 _add(_group("encrypt", "Manage the key that encrypts Secrets."), keys.rotate_key)
 _add(_group("util", "Get the state file or a kubeconfig."), keys.get_state_file, keys.get_kubeconfig)
 
-etcd = _group("etcd", "Back up, restore and recover etcd.")
+etcd = _group("etcd", "Back up, restore, recover and defragment etcd.")
 _add(etcd, backups.snapshot_save, backups.snapshot_list, backups.snapshot_download, backups.snapshot_restore)
 etcd.command("recover")(command(recovery.recover_etcd))
-_add(_group("state", "Recover the state file, or clear its lock."), recovery.recover, recovery.unlock)
+etcd.command("status")(command(maintenance.etcd_status))
+_add(etcd, maintenance.defrag)
+state = _group("state", "Recover or encrypt the state file, or clear its lock.")
+_add(state, recovery.recover, recovery.passphrase, recovery.unlock)
 
 labs = _group("lab", "Trial hosts on this machine (Linux, as root).")
 _add(labs, lab.build, lab.up, lab.ssh, lab.stop, lab.start, lab.cut, lab.heal, lab.down)
@@ -123,7 +128,7 @@ def _global_flags_first(words: list[str]) -> list[str]:
     for word in remaining:
         if word == "--log-format":
             flags.append(f"{word}={next(remaining, '')}")
-        elif word in ("--debug", "--quiet") or word.startswith("--log-format="):
+        elif word in ("--debug", "-d", "--trace", "--quiet", "-q") or word.startswith("--log-format="):
             flags.append(word)
         else:
             others.append(word)

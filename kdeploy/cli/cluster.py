@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,10 +15,12 @@ from kdeploy.cli.options import (
     CertDir,
     CustomCerts,
     DrainTimeout,
+    Limit,
     SkipChecks,
     Waivers,
     Yes,
 )
+from kdeploy.cli.plan_display import as_markdown
 from kdeploy.cli.reporting import Report, table
 from kdeploy.cli.run import LockingRun, Run, count_done
 from kdeploy.cli.timings import timed
@@ -25,7 +28,7 @@ from kdeploy.features.takeover.blockers import TakeoverBlockedError
 from kdeploy.model.findings import PORT_CHECKS
 from kdeploy.model.reports import WorkloadMove
 from kdeploy.model.results import Result
-from kdeploy.support.errors import InputError
+from kdeploy.support.errors import InputError, counted
 
 CHANGES_PENDING = 4
 
@@ -42,13 +45,34 @@ def plan(
     bundle: BundlePath = None,
     custom_certs: CustomCerts = False,
     cert_dir: CertDir = None,
+    limit: Limit = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the plan, for `up --plan`.")] = None,
+    recover_state: Annotated[
+        bool, typer.Option("--recover-state", help="Read the state from the hosts, and write no file.")
+    ] = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,
 ) -> None:
-    """Show what `up` would do. Changes nothing."""
-    planning = partial(run.cluster.plan, bundle=bundle, custom_certs=custom_certs, cert_dir=cert_dir)
-    if not run.steps(planning, ran=False).steps:
-        run.say("No changes: the cluster matches its file.")
-    elif detailed_exitcode:
-        run.exit_code = CHANGES_PENDING
+    """Show what `up` would do, with old and new values. Changes nothing."""
+    result = run.steps(
+        lambda: run.cluster.plan(
+            bundle=bundle,
+            custom_certs=custom_certs,
+            cert_dir=cert_dir,
+            limit=limit or (),
+            out=out,
+            recover_state=recover_state,
+        ),
+        ran=False,
+        markdown=markdown,
+    )
+    if result.steps:
+        run.exit_code = CHANGES_PENDING if detailed_exitcode else 0
+    elif markdown:
+        run.say(as_markdown((), result.left))
+    else:
+        run.say(
+            "No changes within the limit." if result.left else "No changes: the cluster matches its file."
+        )
 
 
 def up(
@@ -79,6 +103,10 @@ def up(
     drain_timeout: DrainTimeout = None,
     custom_certs: CustomCerts = False,
     cert_dir: CertDir = None,
+    limit: Limit = None,
+    saved: Annotated[
+        Path | None, typer.Option("--plan", metavar="FILE", help="Run what `plan --out` saved, or nothing.")
+    ] = None,
 ) -> None:
     """Create the cluster, or bring it in line with its file."""
     _refuse_modes("up", local, dind or bool(dind_storage_driver or dind_dns_server))
@@ -96,6 +124,8 @@ def up(
                 skip_checks=[*waivers.checks(), *PORT_CHECKS * disable_port_check],
                 update_only=update_only,
                 init=init,
+                limit=limit or (),
+                plan=saved,
             ),
         )
         stopwatch.result = result
@@ -165,6 +195,8 @@ def _refuse_modes(lab_command: str, local: bool, dind: bool) -> None:
 
 def say_ready(report: Report, result: Result) -> None:
     report.say(f"The cluster is ready ({count_done(result)}). Its kubeconfig is {result.kubeconfig}")
+    if result.left:
+        report.say(f"Left for a full `up`: {counted(len(result.left), 'step')}.")
 
 
 def import_rke(

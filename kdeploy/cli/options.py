@@ -47,6 +47,9 @@ SkipChecks = Annotated[
 BundlePath = Annotated[
     Path | None, typer.Option("--bundle", metavar="FILE", help="Take images from a file of `images save`.")
 ]
+Limit = Annotated[
+    list[str] | None, typer.Option("--limit", metavar="NODE[,NODE]", help="Touch only these nodes.")
+]
 DrainTimeout = Annotated[
     float | None,
     typer.Option(

@@ -4,6 +4,7 @@ import sys
 import time
 from collections import Counter
 from contextlib import AbstractContextManager
+from dataclasses import asdict
 from typing import TYPE_CHECKING, assert_never
 
 import typer
@@ -130,6 +131,13 @@ class JsonProgress(PlainProgress):
 def step_keys(step: StepReport, *, ran: bool) -> dict[str, object]:
     outcome = {"status": step.status, "seconds": round(step.seconds, 2)} if ran else {}
     return {"node": step.node, "action": step.action, "reason": step.reason, **outcome}
+
+
+def planned_keys(step: StepReport) -> dict[str, object]:
+    return step_keys(step, ran=False) | {
+        "changes": list(map(asdict, step.changes)),
+        "impact": asdict(step.impact),
+    }
 
 
 def progress() -> PlainProgress:

@@ -1,11 +1,14 @@
-"""`state recover`, `state unlock`, `etcd recover` and `trust`."""
+"""`state recover`, `state passphrase`, `state unlock`, `etcd recover` and `trust`."""
 
+from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from kdeploy.cli.options import Yes
 from kdeploy.cli.run import LockingRun, Run, count_done
+from kdeploy.support.errors import InputError
 
 
 def recover(run: LockingRun) -> None:
@@ -13,6 +16,34 @@ def recover(run: LockingRun) -> None:
     path = run.cluster.recover_state()
     run.add(state=path.absolute(), kubeconfig=run.cluster.files.kubeconfig.absolute())
     run.say(f"The state is in {path}.")
+
+
+def passphrase(
+    run: LockingRun,
+    new_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The new passphrase. On a terminal, it can be typed.")
+    ] = None,
+    drop: Annotated[bool, typer.Option("--drop", help="Leave the state in plain text.")] = False,
+    _yes: Yes = False,
+) -> None:
+    """Set, change or drop the passphrase of the state, its history and the hosts' copies."""
+    from kdeploy.state.store import read_passphrase
+
+    if (new_file and drop) or not (new_file or drop or run.may_ask):
+        raise InputError("say what the passphrase is to be", remedy="Give either --new-file or --drop.")
+    new = read_passphrase(new_file, "--new-file") if new_file else None
+    if not (new_file or drop):
+        new = typer.prompt("New passphrase", hide_input=True, confirmation_prompt=True, err=True)
+    change = run.cluster.change_passphrase(new)
+    run.add(**asdict(change))
+    form = "has the new passphrase" if change.encrypted else "is in plain text"
+    run.say(f"The state {form}, here and on {', '.join(change.nodes)}. Earlier snapshots keep what they had.")
+    if change.encrypted:
+        run.say("From now on, give it in KDEPLOY_STATE_PASSPHRASE or KDEPLOY_STATE_PASSPHRASE_FILE.")
+    else:
+        run.say(
+            "Unset KDEPLOY_STATE_PASSPHRASE and KDEPLOY_STATE_PASSPHRASE_FILE, or `up` encrypts it again."
+        )
 
 
 def unlock(run: Run, _yes: Yes = False) -> None:

@@ -3,16 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import typer
 
 from kdeploy.api.cluster import Cluster
 from kdeploy.cli.options import DEFAULT_CONFIG, AgentAuth, ConfigPath, LockTimeout, Strict
-from kdeploy.cli.progress import CLUSTER, progress, step_keys
-from kdeploy.cli.reporting import Report, on_terminal, table
+from kdeploy.cli.plan_display import as_markdown, as_text
+from kdeploy.cli.progress import planned_keys, progress, step_keys
+from kdeploy.cli.reporting import Report, on_terminal
 from kdeploy.model.events import Event, Listener
 from kdeploy.model.results import Result, Status
 from kdeploy.support.errors import KdeployError, counted
+
+AnyResult = TypeVar("AnyResult", bound=Result)
 
 
 @dataclass
@@ -38,23 +42,28 @@ class Run(Report):
             lock_timeout=self.lock_timeout if isinstance(self, LockingRun) else 0,
         )
 
-    def steps(self, operation: Callable[[], Result], *, ran: bool = True) -> Result:
+    def steps(
+        self, operation: Callable[[], AnyResult], *, ran: bool = True, markdown: bool = False
+    ) -> AnyResult:
         """Runs an operation, and puts its steps in the report whether it succeeds or not."""
         result = Result()
         try:
             with self._progress:
-                result = operation()
+                result = returned = operation()
         except KdeployError as error:
             result = error.result or Result(failed_nodes=(error.node,) if error.node else ())
             raise
         finally:
-            self.add(steps=[step_keys(step, ran=ran) for step in result.steps])
+            self.add(
+                steps=[step_keys(step, ran=True) if ran else planned_keys(step) for step in result.steps]
+            )
+            self.add(left=[step_keys(step, ran=False) for step in result.left])
             if ran:
                 self.add(changed=result.changed, kubeconfig=result.kubeconfig)
                 self.add(failed_nodes=result.failed_nodes, pending=result.pending)
             elif result.steps:
-                self.say(_table(result))
-        return result
+                self.say(as_markdown(result.steps, result.left) if markdown else as_text(result.steps))
+        return returned
 
     def _tell(self, event: Event) -> None:
         for listener in self.listeners:
@@ -69,12 +78,6 @@ class LockingRun(Run):
 def count_done(result: Result) -> str:
     done = sum(step.status is Status.DONE for step in result.steps)
     return f"{counted(done, 'step')} done" if done else "nothing changed"
-
-
-def _table(result: Result) -> str:
-    return table(
-        [("NODE", "ACTION", "REASON"), *((s.node or CLUSTER, s.action, s.reason) for s in result.steps)]
-    )
 
 
 def _ask(question: str) -> bool:

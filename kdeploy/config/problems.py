@@ -27,6 +27,8 @@ class Problem:
     kind: Kind = Kind.INVALID
     meant: tuple[str, ...] = ()
     """For an unknown key, the keys that it may be a slip for."""
+    is_choice: bool = False
+    """The user may well mean it, so only `validate` and the run that puts it into effect say so."""
 
     def describe(self, file: object) -> str:
         place = f"{file}:{self.line}" if self.line else str(file)
@@ -48,6 +50,10 @@ def error(key: str, message: str, kind: Kind = Kind.INVALID) -> Problem:
 
 def warning(key: str, message: str, kind: Kind = Kind.ADVICE) -> Problem:
     return Problem("warning", key, None, message, kind)
+
+
+def choice(key: str, message: str) -> Problem:
+    return Problem("warning", key, None, message, Kind.ADVICE, is_choice=True)
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from kdeploy.support.errors import InputError
 from kdeploy.support.text_files import UnreadableError, read_text_file
 
 MOST_PROBLEMS = 100
+_LOGIN = re.compile(r"private_registries\.\d+\.(user|password)")
 Check = Callable[[ClusterConfig], Iterable[Problem]]
 
 
@@ -30,6 +31,8 @@ class Reading:
     """None when there is any error."""
     nodes: tuple[Node, ...]
     problems: list[Problem]
+    _salvaged: ClusterConfig | None = field(default=None, repr=False)
+    """Whatever was valid."""
 
     @property
     def errors(self) -> list[Problem]:
@@ -39,6 +42,12 @@ class Reading:
         """For checking a file on a machine that does not hold the secrets that it refers to."""
         problems = [replace(p, level="warning") if p.kind is Kind.ABSENT else p for p in self.problems]
         return replace(self, problems=problems)
+
+    def without_absent_logins(self) -> "Reading":
+        """Usable, if all that this machine lacks is registries' logins."""
+        if self.config or not all(p.kind is Kind.ABSENT and _LOGIN.fullmatch(p.key) for p in self.errors):
+            return self
+        return replace(self.tolerating_absent_secrets(), config=self._salvaged)
 
     def noting_end_of_life(self) -> "Reading":
         notes = end_of_life(self.config, date.today()) if self.config else []
@@ -121,7 +130,8 @@ def read_text(
     problems = _capped(problems)
     problems.sort(key=lambda problem: (problem.line is None, problem.line))
     usable = all(problem.level == "warning" for problem in problems)
-    return Reading(result.config if usable else None, result.config.nodes if result.config else (), problems)
+    nodes = result.config.nodes if result.config else ()
+    return Reading(result.config if usable else None, nodes, problems, result.config)
 
 
 def read_given(

@@ -83,9 +83,9 @@ class ComponentFiles:
         self.directory = layout.directory(component)
         self.bind = f"{self.directory}:{self.directory}:ro"
 
-    def add(self, name: str, content: str) -> str:
+    def add(self, name: str, content: str, *, secret: bool = False) -> str:
         path = f"{self.directory}/{name}"
-        self._files[path] = File(path, content, owner=self._owner)
+        self._files[path] = File(path, content, owner=self._owner, secret=secret)
         return path
 
     def authority(self, name: str = "cluster") -> str:
@@ -103,7 +103,7 @@ class ComponentFiles:
         servers = {"local": server_url("127.0.0.1", layout.API_PORT)}
         authority = self._node.cluster.state.trusted("cluster")
         pair = self._node.record.certificates[name]
-        return self.add("kubeconfig", kubeconfig(servers, "local", authority, name, pair))
+        return self.add("kubeconfig", kubeconfig(servers, "local", authority, name, pair), secret=True)
 
     def all(self) -> tuple[File, ...]:
         return tuple(self._files.values())

@@ -50,6 +50,11 @@ DROP_INS = (
     "/etc/cni/net.d/10-kdeploy.conflist",
 )
 
+# In a set-up's directory, beside the files that it declares.
+WRITTEN_BY_SCRIPTS = ("applied", "nodes.env", "left-to-the-runtime")
+# A container may have been given these when it was made, and its successor need not be.
+FIRST_START_FLAGS = ("--initial-cluster-token", "--register-with-taints")
+
 SPEC_LABEL = "io.kdeploy.spec"
 CLUSTER_LABEL = "io.kdeploy.cluster"
 HOST_LABEL = "io.kdeploy.host"

@@ -32,6 +32,12 @@ class File:
     content: str = field(repr=False)
     mode: int = 0o600
     owner: str = ROOT
+    secret: bool = False
+
+    @property
+    def is_secret(self) -> bool:
+        """`plan` shows nothing of its content, old or new."""
+        return self.secret or "PRIVATE KEY" in self.content
 
     @cached_property
     def fingerprint(self) -> str:

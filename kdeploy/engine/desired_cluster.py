@@ -1,22 +1,23 @@
 """What the cluster should be when a run ends, apart from its add-ons."""
 
-from kdeploy.config import Role
+from collections.abc import Iterable
+
+from kdeploy.config import ClusterConfig, Role
 from kdeploy.desired import node
 from kdeploy.desired.inputs import ClusterInputs, NodeInputs
 from kdeploy.desired.model import NodeSpec, Setup
 from kdeploy.desired.setups import host
 from kdeploy.engine.host_observations import HostObservations
 from kdeploy.engine.session import Session
-from kdeploy.plan import encryption, guards
+from kdeploy.plan import encryption
 from kdeploy.plan.inputs import Desired
 from kdeploy.plan.scope import Scope
-from kdeploy.state.model import ENCRYPTION, State
+from kdeploy.state.model import NodeRecord, State, names_with
 from kdeploy.steps.state_writer import copy_files
 
 
 def desired_for(session: Session, observations: HostObservations, scope: Scope) -> Desired:
     config, membership = session.config, observations.membership
-    workers = sum(Role.WORKER in record.roles for record in membership.staying)
     return Desired(
         membership=membership,
         specs=_specs(session, observations),
@@ -24,7 +25,7 @@ def desired_for(session: Session, observations: HostObservations, scope: Scope) 
         state_change=_state_change(session, observations),
         interim_routes=_interim_routes(session, observations),
         external_etcd=bool(config.services.etcd.external_urls),
-        worker_batch=_batch(config.upgrade_strategy.max_unavailable_worker, workers),
+        worker_batch=worker_batch(config, membership.staying),
         drain_for_restarts=config.upgrade_strategy.drain,
         encryption_stages=() if scope.membership_only else _encryption_stages(session, observations),
         bundle=session.bundle,
@@ -74,8 +75,7 @@ def _encryption_stages(
             if (seen := observations.seen.get(record.name))
         }
 
-    wanted = guards.fixed_settings(session.config)[ENCRYPTION]
-    return tuple((state, specs(state)) for state in encryption.stages_to(observations.state, wanted))
+    return tuple((state, specs(state)) for state in encryption.stages_to(session.config, observations.state))
 
 
 def _interim_routes(session: Session, observations: HostObservations) -> dict[str, Setup]:
@@ -92,5 +92,6 @@ def _interim_routes(session: Session, observations: HostObservations) -> dict[st
     }
 
 
-def _batch(share: str, workers: int) -> int:
+def worker_batch(config: ClusterConfig, nodes: Iterable[NodeRecord]) -> int:
+    share, workers = config.upgrade_strategy.max_unavailable_worker, len(names_with(Role.WORKER, nodes))
     return max(workers * int(share[:-1]) // 100 if share.endswith("%") else int(share), 1)

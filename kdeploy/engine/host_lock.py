@@ -11,9 +11,9 @@ from kdeploy.clients.host import Host
 from kdeploy.desired.layout import RUN_DIR
 from kdeploy.model.events import Notice
 from kdeploy.state.lock import Holder, locked
-from kdeploy.steps.control import Control
+from kdeploy.steps.control import Control, StoppedError
 from kdeploy.support import parallel
-from kdeploy.support.errors import KdeployError
+from kdeploy.support.errors import KdeployError, RefusedError
 
 EXPIRY = 45
 _MARGIN = 5
@@ -27,7 +27,7 @@ _GUARD = f"mkdir -p {RUN_DIR}; exec 9<{RUN_DIR}; flock 9\n"
 def host_lock(hosts: Sequence[Host], holder: Holder, timeout: float, control: Control) -> Iterator[None]:
     """Hosts are taken in one order, so that of two runs that start together, one gets them all."""
     lease = Lease(holder, control)
-    control.check_lease = lease.check
+    control.check_lease, control.without_lock_on = lease.check, lease.without
     threading.Thread(target=lease.keep, daemon=True).start()
     try:
         deadline = time.monotonic() + timeout
@@ -55,6 +55,21 @@ class Lease:
     def add(self, host: Host) -> None:
         self._renewed = self._clock()
         self._hosts.append(host)
+
+    @contextmanager
+    def without(self, host: Host) -> Iterator[None]:
+        if host not in self._hosts:
+            yield
+            return
+        self._hosts.remove(host)
+        yield
+        try:
+            owner = self._control.retry(lambda: _user_id(host))
+            _acquire(host, self._holder, owner, 0, self._control)
+        except RefusedError as error:
+            self._lose(f"{error.message} since the host came back", "Let that run finish.", host.name)
+            raise StoppedError from error
+        self.add(host)
 
     def check(self) -> None:
         if self._hosts and (silence := self._clock() - self._renewed) > EXPIRY - _MARGIN:

@@ -10,6 +10,7 @@ from kdeploy.clients.host import Host
 from kdeploy.config import Node, Role
 from kdeploy.desired import issuing, layout
 from kdeploy.engine import state_copies
+from kdeploy.engine.custom_encryption import with_dropped_config
 from kdeploy.engine.session import Session, is_critical
 from kdeploy.model.observed import HostSeen
 from kdeploy.pki.outside import CertDir
@@ -108,7 +109,7 @@ def observe_recorded(
         leaving=tuple(record for record in newest.values() if record.host_id in named),
         replaced=tuple(record for record in state.nodes if newest[record.name] is not record),
     )
-    return _complete(session, state, membership, listings)
+    return _complete(session, state, membership, listings, check_settings)
 
 
 def is_named(entry: Node, names: Collection[str]) -> bool:
@@ -151,7 +152,11 @@ def _check_fresh(session: Session, sightings: Mapping[str, Sighting]) -> None:
 
 
 def _complete(
-    session: Session, state: State, membership: Membership, listings: Sequence[Listing]
+    session: Session,
+    state: State,
+    membership: Membership,
+    listings: Sequence[Listing],
+    follows_file: bool = True,
 ) -> HostObservations:
     pool = session.pool
     entries = {listing.name: listing.entry for listing in listings}
@@ -168,7 +173,7 @@ def _complete(
 
     seen = {name: sighting for name, sighting in sightings.items() if isinstance(sighting, HostSeen)}
     leaving = {record.name for record in membership.leaving}
-    return HostObservations(
+    observations = HostObservations(
         state=state,
         membership=replace(membership, blank=frozenset(blank)),
         hosts={name: pool.host(contacts.get(name) or entries[name]) for name in seen},
@@ -178,6 +183,11 @@ def _complete(
             name: s for name, s in sightings.items() if isinstance(s, KdeployError) and name not in leaving
         },
         unlisted=tuple(name for name in contacts if name not in leaving),
+    )
+    if not follows_file:
+        return observations
+    return replace(
+        observations, state=with_dropped_config(session.config, state, observations.hosts, observations.own)
     )
 
 

@@ -49,6 +49,13 @@ class HostPool:
         self._helpers = (references["helper"], references["kubelet"])
         self.paths = DataPaths(state.fixed["prefix_path"] if state else config.prefix_path)
 
+    def entry_of(self, record: NodeRecord) -> Node:
+        """The node's own entry in cluster.yml, where it has one."""
+        records = self._state.nodes if self._state else ()
+        return next(
+            (e for e in self._config.nodes if recorded(e, records) == record), None
+        ) or self.entry_for(record)
+
     def entry_for(self, node: NodeRecord | Leftover) -> Node:
         """An entry for a host that cluster.yml no longer lists, with whatever key is still at hand."""
         login, lender = node.login, self._config.nodes[0]

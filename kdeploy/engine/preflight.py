@@ -14,6 +14,7 @@ from kdeploy.observe.preflight.fitness import Fitness
 from kdeploy.observe.preflight.port_check import PortCheck
 from kdeploy.observe.preflight.reading import read_fitness
 from kdeploy.plan import versions
+from kdeploy.plan.scope import EVERYTHING, Scope
 from kdeploy.support import parallel
 from kdeploy.support.errors import InputError, KdeployError, RefusedError
 
@@ -28,7 +29,9 @@ def check(options: RunOptions, skip: Collection[str]) -> CheckResult:
         return examine(session, nodes, {node.name for node in nodes}, skip)
 
 
-def require_fit(session: Session, observations: HostObservations, skip: Collection[str]) -> None:
+def require_fit(
+    session: Session, observations: HostObservations, skip: Collection[str], scope: Scope = EVERYTHING
+) -> None:
     """A host that has been claimed has passed already, so it is asked only about what this run changes."""
     answering = {name: entry for name, entry in observations.entries.items() if name in observations.seen}
     new = {entry.name for name, entry in answering.items() if not observations.seen[name].facts.identity}
@@ -43,7 +46,8 @@ def require_fit(session: Session, observations: HostObservations, skip: Collecti
         and (is_upgrade or (interface and interface not in observations.seen[name].facts.links))
     }
     settled = [name for name in findings.SKIPPABLE if name not in _FOLLOW_THE_FILE]
-    for subjects, waived in ((new, skip), (doubtful, [*skip, *settled])):
+    covered = {entry.name for name, entry in answering.items() if scope.covers(name)}
+    for subjects, waived in ((new & covered, skip), (doubtful & covered, [*skip, *settled])):
         if subjects:
             result = examine(session, list(answering.values()), subjects, waived)
             announce_warnings(session, result)

@@ -61,8 +61,8 @@ def require_agreement(session: Session, holders: Mapping[str, Host]) -> None:
         )
 
 
-def fetch_newest(session: Session) -> list[HostSeen]:
-    """Replaces the local state with the hosts' newest readable copy, unless the local one descends from it."""
+def fetch_newest(session: Session, *, keep: bool = True) -> list[HostSeen]:
+    """Takes the hosts' newest readable copy, unless the local state descends from it. `keep` writes it here."""
     store, entries = session.store, session.config.nodes
     pairs = [
         (e, seen)
@@ -88,8 +88,8 @@ def fetch_newest(session: Session) -> list[HostSeen]:
             session.control.emit(Notice("the state file is already as new as the hosts' copies"))
         else:
             store.use(copy.content, f"the copy on {copy.node}")
-            store.replace(copy.content)
-            session.control.emit(
-                Notice(f"recovered generation {header.generation}, written by {header.writer}")
-            )
+            if keep:
+                store.replace(copy.content)
+            verb = "recovered" if keep else "using the hosts' state of"
+            session.control.emit(Notice(f"{verb} generation {header.generation}, written by {header.writer}"))
     return [seen for _, seen in pairs]

@@ -1,4 +1,4 @@
-"""Fetches the Kubernetes, CoreDNS, Traefik and SeaweedFS programs from conda-forge."""
+"""Fetches Kubernetes and the lab's other programs from conda-forge."""
 
 import asyncio
 from pathlib import Path
@@ -7,6 +7,7 @@ from kdeploy.lab import cache
 from kdeploy.lab.machine import Progress
 from kdeploy.support.errors import KdeployError
 
+ACTIONLINT_VERSION = "1.7.12"
 COREDNS_VERSION = "1.8.4"
 SEAWEEDFS_VERSION = "4.18"
 TRAEFIK_VERSION = "3.7.1"
@@ -29,6 +30,14 @@ def traefik(progress: Progress) -> Path:
 def seaweedfs(progress: Progress) -> Path:
     """An S3 server, for the tests of backups."""
     return _programs(f"seaweedfs-{SEAWEEDFS_VERSION}", [f"seaweedfs=={SEAWEEDFS_VERSION}"], progress) / "weed"
+
+
+def actionlint(progress: Progress) -> Path:
+    """For the test of the manual's workflow."""
+    return (
+        _programs(f"actionlint-{ACTIONLINT_VERSION}", [f"actionlint=={ACTIONLINT_VERSION}"], progress)
+        / "actionlint"
+    )
 
 
 def _programs(name: str, specs: list[str], progress: Progress) -> Path:

@@ -1,11 +1,13 @@
 """One lab host: systemd as PID 1 in namespaces of its own."""
 
+import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from kdeploy.lab import cache, cgroups, network
 from kdeploy.lab.daemon import Daemon
-from kdeploy.lab.machine import SYSTEM_PATH, run
+from kdeploy.lab.machine import SYSTEM_PATH, run, wait_for
 from kdeploy.support.errors import KdeployError
 from kdeploy.support.templating import render
 
@@ -51,6 +53,15 @@ class Host:
     def _daemon(self) -> Daemon:
         return Daemon(self.workspace, self.name)
 
+    @property
+    def _firmware(self) -> Daemon:
+        return Daemon(self.workspace, f"{self.name}-firmware")
+
+    @property
+    def _reset_line(self) -> Path:
+        """A pipe, which the host writes to on its way into a reboot."""
+        return self.disk / "reset"
+
     def command(self, *command: str) -> list[str]:
         """What runs a command as root on the host, without its network."""
         if not (pid := self._daemon.pid):
@@ -78,6 +89,20 @@ class Host:
         if self.running:
             return
         self.power_off()
+        self._reset_line.unlink(missing_ok=True)
+        os.mkfifo(self._reset_line)
+        self._start()
+        program = (sys.executable, "-m", "kdeploy.lab.firmware", self.workspace, str(self.number), self.image)
+        script = 'while read -r _ <"$0"; do env "$@"; done'
+        modules = f"PYTHONPATH={os.pathsep.join(sys.path)}"
+        self._firmware.start(["sh", "-c", script, self._reset_line, modules, *program], lambda: True)
+
+    def finish_reboot(self) -> None:
+        wait_for(lambda: not self.running, f"{self.name} to shut down")
+        self._cut_power()
+        self._start()
+
+    def _start(self) -> None:
         cache.delete(self.disk / "work")
         script = render(
             "lab/boot.sh.j2",
@@ -98,5 +123,9 @@ class Host:
         return state.strip() in ("running", "degraded")
 
     def power_off(self) -> None:
+        self._firmware.kill()
+        self._cut_power()
+
+    def _cut_power(self) -> None:
         self._daemon.kill()
         network.Hub(self.workspace).unplug(self.name)

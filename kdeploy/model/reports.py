@@ -1,4 +1,4 @@
-"""What `status`, `verify`, `version` and `import-rke` return."""
+"""What the commands that report return."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
 
-from kdeploy.model.results import StepReport
+from kdeploy.model.results import Result, StepReport
 
 HEALTHY = "healthy"
 
@@ -41,6 +41,46 @@ class EtcdStatus:
     version: str | None = None
     size: int | None = None
     """Of its database, in bytes."""
+
+
+@dataclass(frozen=True)
+class EtcdMember:
+    node: str
+    problem: str | None = None
+    leader: bool = False
+    version: str | None = None
+    size: int | None = None
+    """Of its database file, in bytes, as are `used` and `quota`."""
+    used: int | None = None
+    quota: int | None = None
+    alarms: tuple[str, ...] = ()
+
+    @property
+    def healthy(self) -> bool:
+        return self.problem is None
+
+
+@dataclass(frozen=True)
+class EtcdReport:
+    members: tuple[EtcdMember, ...] = ()
+
+    @property
+    def healthy(self) -> bool:
+        return all(member.healthy and not member.alarms for member in self.members)
+
+
+@dataclass(frozen=True)
+class Defragmentation(Result):
+    before: EtcdReport = EtcdReport()
+    after: EtcdReport = EtcdReport()
+
+
+@dataclass(frozen=True)
+class PassphraseChange:
+    state: Path
+    encrypted: bool
+    nodes: tuple[str, ...]
+    """Those whose copy was rewritten."""
 
 
 @dataclass(frozen=True)

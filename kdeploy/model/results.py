@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
@@ -17,6 +17,25 @@ class Status(StrEnum):
     SKIPPED = "skipped"
 
 
+MASK = "(secret)"
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A value that a step changes. None stands for an absent one, and `(secret)` for a secret."""
+
+    path: str
+    old: str | None
+    new: str | None
+
+
+@dataclass(frozen=True)
+class Impact:
+    restarts: tuple[str, ...] = ()
+    drains: tuple[str, ...] = ()
+    pauses_api: bool = False
+
+
 @dataclass(frozen=True)
 class StepReport:
     node: str | None
@@ -29,6 +48,9 @@ class StepReport:
     """Seconds after the steps of its plan began."""
     critical: bool = False
     """The last step waited for it, directly or through others. Known only once the plan has run."""
+    changes: tuple[Difference, ...] = ()
+    """Only `plan` reads them."""
+    impact: Impact = Impact()
 
 
 @dataclass(frozen=True)
@@ -40,6 +62,8 @@ class Result:
     kubeconfig: Path | None = None
     pending: tuple[str, ...] = ()
     """Add-ons that are applied but cannot run yet."""
+    left: tuple[StepReport, ...] = field(default=(), kw_only=True)
+    """What a limit, or `update_only`, leaves for a later run."""
 
     @property
     def changed(self) -> bool:

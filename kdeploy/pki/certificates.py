@@ -162,6 +162,13 @@ def split(pem: str) -> list[str]:
     return texts
 
 
+def outline(pem: str) -> dict[str, str]:
+    """What a reviewer would want to know of a certificate. A renewal changes none of it."""
+    certificate = load_certificate(pem)
+    names = sorted(str(name.value) for name in names_in(certificate))
+    return {"subject": certificate.subject.rfc4514_string(), "names": ", ".join(names)}
+
+
 def names_in(certificate: x509.Certificate) -> set[x509.GeneralName]:
     try:
         return set(certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value)

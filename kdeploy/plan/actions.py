@@ -5,6 +5,7 @@ from typing import ClassVar, dataclass_transform
 
 from kdeploy.desired.layout import DataPaths
 from kdeploy.desired.model import Addon, Container, NodeObject, NodeSpec, Setup
+from kdeploy.model.results import Impact
 from kdeploy.state.model import NodeRecord, State
 from kdeploy.support.tar_stream import Archive
 
@@ -32,6 +33,9 @@ class Action:
     def replacements(self) -> tuple[Container, ...]:
         """The containers that take the place of others, and so are tried first."""
         return ()
+
+    def impact(self, node: str) -> Impact:
+        return Impact()
 
 
 class PullImages(Action):
@@ -72,10 +76,14 @@ class ApplySetup(Action):
     setup: Setup
     trial: bool = False
     """It is put back unless a new pod then works on the node."""
+    restarts: bool = False
 
     @property
     def title(self) -> str:
         return f"configure {self.setup.name}"
+
+    def impact(self, node: str) -> Impact:
+        return Impact(restarts=(self.setup.purpose,) if self.restarts else ())
 
     @property
     def images(self) -> tuple[str, ...]:
@@ -98,10 +106,14 @@ class RunContainer(StartsContainer):
     """Keep new pods off the node meanwhile."""
     trial: bool = False
     """It is put back unless a new pod then works on the node."""
+    pauses_api: bool = False
 
     @property
     def title(self) -> str:
         return f"{'replace' if self.replaces else 'start'} {self.container.name}"
+
+    def impact(self, node: str) -> Impact:
+        return Impact(restarts=(self.container.name,) if self.replaces else (), pauses_api=self.pauses_api)
 
     @property
     def replacements(self) -> tuple[Container, ...]:
@@ -184,12 +196,18 @@ class Drain(Action):
     nodes: tuple[str, ...]
     without_ssh: frozenset[str] = frozenset()
 
+    def impact(self, node: str) -> Impact:
+        return Impact(drains=self.nodes)
+
 
 class Vacate(Action):
     """The drain of a node that stays."""
 
     verb = "drain"
     control_plane: tuple[NodeSpec, ...]
+
+    def impact(self, node: str) -> Impact:
+        return Impact(drains=(node,))
 
 
 class Uncordon(Action):

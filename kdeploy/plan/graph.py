@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 
 from kdeploy.model.results import StepReport
-from kdeploy.plan.actions import Action
+from kdeploy.plan.actions import Action, SnapshotEtcd
+from kdeploy.plan.scope import EVERYTHING, Scope
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,7 +25,10 @@ class Step:
         return self
 
     def report(self) -> StepReport:
-        return StepReport(self.node, self.action.title if self.action else "", self.reason)
+        assert self.action
+        return StepReport(
+            self.node, self.action.title, self.reason, impact=self.action.impact(self.node or "")
+        )
 
     def __repr__(self) -> str:
         return f"<{self.node} {self.action.title if self.action else self.reason}>"
@@ -36,7 +40,7 @@ class Plan:
     """Every step stands after those that it needs."""
     held: tuple[str, ...] = ()
     """Changes that are wanted but not safe now."""
-    spared: tuple[StepReport, ...] = ()
+    left: tuple[Step, ...] = ()
     """Changes that are wanted, and that the user has asked to leave."""
 
     @property
@@ -49,16 +53,24 @@ class Plan:
 
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, scope: Scope = EVERYTHING) -> None:
+        self._scope = scope
         self.steps: list[Step] = []
         self.held: list[str] = []
-        self.spared: list[StepReport] = []
+        self.left: list[Step] = []
 
     def add(
         self, node: str | None, action: Action, reason: str, *needs: Step | None, isolated: bool = False
     ) -> Step:
+        if node and not self._scope.covers(node) and not isinstance(action, SnapshotEtcd):
+            return self.leave(node, action, reason, *needs)
         self.steps.append(Step(node, action, reason, isolated=isolated).after(*needs))
         return self.steps[-1]
+
+    def leave(self, node: str | None, action: Action, reason: str, *needs: Step | None) -> Step:
+        """A milestone takes the step's place, so that the others keep their order."""
+        self.left.append(Step(node, action, reason))
+        return self.milestone("left for a later run", *needs)
 
     def milestone(self, name: str, *needs: Step | None) -> Step:
         self.steps.append(Step(None, None, name).after(*needs))
@@ -68,4 +80,4 @@ class Graph:
         order = TopologicalSorter({step: step.needs for step in self.steps}).static_order()
         for step in self.steps:
             object.__setattr__(step, "needs", tuple(step.needs))
-        return Plan(tuple(order), tuple(self.held), tuple(self.spared))
+        return Plan(tuple(order), tuple(self.held), tuple(self.left))

@@ -8,7 +8,7 @@ from kdeploy.model.observed import HostSeen, member_name
 from kdeploy.plan.inputs import PlanInput
 from kdeploy.plan.membership import Membership
 from kdeploy.state.model import ENCRYPTION, Header
-from kdeploy.support.errors import InputError, KdeployError, RefusedError
+from kdeploy.support.errors import KdeployError, RefusedError
 
 
 def fixed_settings(config: ClusterConfig) -> dict[str, str]:
@@ -30,15 +30,12 @@ def fixed_settings(config: ClusterConfig) -> dict[str, str]:
 
 def check_fixed(recorded: Mapping[str, str], wanted: Mapping[str, str]) -> None:
     for key, value in wanted.items():
-        if (before := recorded.get(key, value)) == value:
-            continue
-        message = f"{key} is {before} in the live cluster and {value} in the cluster file"
-        if key == ENCRYPTION:
-            if "custom" not in (before, value):
-                continue  # `up` turns it on or off in stages
-            remedy = "Put it back: this release cannot move a live cluster to or from a `custom_config`."
-            raise InputError(message, code="not_built", remedy=remedy)
-        raise RefusedError(message, code="immutable", remedy="Put it back: only a new cluster can change it.")
+        # `up` changes the encryption in stages.
+        if (before := recorded.get(key, value)) != value and key != ENCRYPTION:
+            message = f"{key} is {before} in the live cluster and {value} in the cluster file"
+            raise RefusedError(
+                message, code="immutable", remedy="Put it back: only a new cluster can change it."
+            )
 
 
 def check_fresh(local: Header, copies: Mapping[str, Header]) -> None:

@@ -28,7 +28,9 @@ def plan_nodes(
     turns: list[Step] = []
     singles_done = stages.controllers_restarted
     _try_static_network(graph, stages, given)
-    for spec in sorted(given.specs.values(), key=lambda spec: not spec.record.is_critical):
+    for spec in sorted(
+        given.specs.values(), key=lambda s: (not given.scope.covers(s.record.name), not s.record.is_critical)
+    ):
         name, batch = spec.record.name, given.desired.worker_batch
         turn = singles_done if spec.record.is_critical or len(turns) < batch else turns[-batch]
         planner = _NodePlanner(graph, stages, given, spec, turn)
@@ -177,7 +179,9 @@ class _NodePlanner:
             return None
         if not restarts:
             return self._add(actions.ApplySetup(wanted), found.reason, *needs)
-        return self._start(wanted.name, actions.ApplySetup(wanted, trial=found.untried), found, needs)
+        return self._start(
+            wanted.name, actions.ApplySetup(wanted, trial=found.untried, restarts=found.running), found, needs
+        )
 
     def _container(self, wanted: Container, *needs: Step | None) -> Step | None:
         found = drift.of_container(wanted, self._host)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from kdeploy.config import Role
 from kdeploy.desired import layout
 from kdeploy.model.observed import HostSeen, Observed
-from kdeploy.plan import actions, guards, removal, upgrade
+from kdeploy.plan import actions, guards, limit, removal, upgrade
 from kdeploy.plan.control_plane import plan_control_plane
 from kdeploy.plan.encryption import RecordEncryption, plan_encryption
 from kdeploy.plan.etcd import EtcdPlanner
@@ -23,7 +23,7 @@ Part = Callable[[Graph, Stages, PlanInput], None]
 
 def plan(desired: Desired, observed: Observed, scope: Scope = EVERYTHING, extra: Part | None = None) -> Plan:
     """`extra` adds a feature's own steps, once those for the nodes and the add-ons are in the graph."""
-    graph = Graph()
+    graph = Graph(scope)
     stages = Stages(graph)
     given = add_steps(graph, stages, PlanInput(desired, observed, scope), extra)
     plan_images(graph, given, stages.pulled)
@@ -55,7 +55,9 @@ def add_steps(graph: Graph, stages: Stages, given: PlanInput, extra: Part | None
     upgrade.plan_end(graph, given)
     plan_encryption(graph, given)
     upgrade.plan_snapshot(graph, stages, given)
-    _refuse_half_a_stage(graph)
+    limit.check(graph, given)
+    if given.scope.spares_control_plane:
+        _refuse_half_a_stage(graph, given)
     return given
 
 
@@ -91,12 +93,14 @@ def _apply_addons(graph: Graph, stages: Stages, given: PlanInput) -> None:
             api.addon_changes.get(addon.name) if api else "not known to be applied" if addon.objects else None
         )
         if reason and not addon.rke_block and (addon.follows_nodes or not given.scope.membership_only):
-            graph.add(None, actions.ApplyAddon(addon), reason, stages.apis_restarted)
+            add = graph.add if given.scope.only is None else graph.leave
+            add(None, actions.ApplyAddon(addon), reason, stages.apis_restarted)
 
 
-def _refuse_half_a_stage(graph: Graph) -> None:
-    if graph.spared and any(
-        isinstance(s.action, RecordEncryption | upgrade.RecordUpgrade) for s in graph.steps
+def _refuse_half_a_stage(graph: Graph, given: PlanInput) -> None:
+    if graph.left and (
+        given.state.upgrade
+        or any(isinstance(s.action, RecordEncryption | upgrade.RecordUpgrade) for s in graph.steps)
     ):
         raise InputError(
             "--update-only would leave out restarts that an upgrade or a change of encryption depends on",

@@ -13,8 +13,13 @@ class Scope:
     """Leave cluster.yml's other pending changes for `up`."""
     spares_control_plane: bool = False
     may_drain: bool = True
+    only: frozenset[str] | None = None
+    """The nodes of `--limit`. Add-ons belong to no node, so they wait too."""
     down: tuple[str, ...] = ()
     """Staying etcd and control-plane nodes that do not answer. The planner fills this in."""
+
+    def covers(self, node: str) -> bool:
+        return self.only is None or node in self.only
 
     def holds_back(self, name: str, drift: Drift) -> bool:
         """While a host is down, only repairs may stop something that works; for etcd, not even those."""

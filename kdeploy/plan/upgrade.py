@@ -55,7 +55,7 @@ def plan_api_version(graph: Graph, stages: Stages, given: PlanInput) -> None:
 
 def plan_end(graph: Graph, given: PlanInput) -> None:
     everyone = all(record.name in given.specs or not record.joined for record in given.membership.staying)
-    if given.state.upgrade and everyone and not (graph.held or given.scope.membership_only):
+    if given.state.upgrade and everyone and not (graph.held or graph.left or given.scope.membership_only):
         reason = f"every node runs {given.state.kubernetes_version}"
         graph.add(None, RecordUpgrade(None), reason, *graph.steps)
 
@@ -97,7 +97,7 @@ def _is_healthy(node: str, given: PlanInput) -> bool:
 
 def _donor(given: PlanInput) -> str | None:
     """etcdctl runs in the member's container and needs its files, so a damaged one will not do."""
-    for record in given.staying(Role.ETCD):
+    for record in sorted(given.staying(Role.ETCD), key=lambda record: not given.scope.covers(record.name)):
         if (spec := given.specs.get(record.name)) and _is_healthy(record.name, given):
             found = drift.of_container(spec.containers[layout.ETCD], given.observed.hosts[record.name])
             if not found or (found.running and not found.damaged):

@@ -5,6 +5,8 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -31,12 +33,28 @@ def encode(header: Header, state: State, passphrase: str | None) -> bytes:
 
 def with_passphrase(content: bytes, passphrase: str) -> bytes:
     """The same file, encrypted. A damaged one still shows its keys, so it is sealed byte for byte."""
-    if re.search(rb'"encrypted"\s*:', content):
+    if _is_sealed(content):
         return content
     try:
         return encode(*decode(content, "", None), passphrase)
     except RefusedError:
         return json.dumps({"encrypted": _encrypt(content, b"", passphrase)}, indent=2).encode() + b"\n"
+
+
+def without_passphrase(content: bytes, candidates: Iterable[str | None]) -> bytes | None:
+    """The same file in plain text, or None if no candidate opens it."""
+    if not _is_sealed(content):
+        return content
+    for passphrase in filter(None, candidates):
+        with suppress(RefusedError):
+            return encode(*decode(content, "", passphrase), None)
+        with suppress(RefusedError, ValueError, KeyError, TypeError):
+            return unseal(content, passphrase)
+    return None
+
+
+def _is_sealed(content: bytes) -> bool:
+    return bool(re.search(rb'"encrypted"\s*:', content))
 
 
 def unseal(content: bytes, passphrase: str) -> bytes:

@@ -9,6 +9,7 @@ from kdeploy.config import Role
 from kdeploy.pki.certificates import KeyPair
 
 ENCRYPTION = "services.kube-api.secrets_encryption_config"
+MOVING = "moving"
 
 
 class Record(BaseModel):
@@ -142,6 +143,8 @@ class State(Record):
     upgrade: Upgrade | None = None
     encryption_stage: str | None = None
     """While `fixed` is being changed: `adding` a key, only `reading` with the keys, or `writing` with the first."""
+    encryption_config: dict[str, Any] | None = Field(default=None, repr=False)
+    """In the stage `moving`, to or from a `custom_config`: all that the API servers run with."""
     former_authorities: dict[str, str] = Field(default_factory=dict)
     """Certificates that stay trusted until a rotation ends."""
     cross_certificates: dict[str, str] = Field(default_factory=dict)
@@ -167,11 +170,13 @@ class State(Record):
         return self.encryption_stage or self.fixed[ENCRYPTION]
 
     def encrypting(self, mode: str, keys: tuple[EncryptionKey, ...]) -> Self:
-        if mode in ("on", "off"):
-            return self.but(
-                fixed=self.fixed | {ENCRYPTION: mode}, encryption_stage=None, encryption_keys=keys
-            )
+        if mode in ("on", "off", "custom"):
+            fixed = self.fixed | {ENCRYPTION: mode}
+            return self.but(fixed=fixed, encryption_stage=None, encryption_keys=keys, encryption_config=None)
         return self.but(encryption_stage=mode, encryption_keys=keys)
+
+    def moving(self, document: dict[str, Any]) -> Self:
+        return self.but(encryption_stage=MOVING, encryption_config=document)
 
     def retiring(self, host_ids: Iterable[str]) -> Self:
         return self.but(retired_hosts=tuple(sorted({*self.retired_hosts, *host_ids})))

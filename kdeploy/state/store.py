@@ -31,7 +31,11 @@ def passphrase_from_environment() -> str | None:
         return passphrase
     if not (name := os.environ.get("KDEPLOY_STATE_PASSPHRASE_FILE")):
         return None
-    remedy = "Point KDEPLOY_STATE_PASSPHRASE_FILE at a UTF-8 file that holds the passphrase."
+    return read_passphrase(name, "KDEPLOY_STATE_PASSPHRASE_FILE")
+
+
+def read_passphrase(name: str | Path, named_by: str) -> str:
+    remedy = f"Point {named_by} at a UTF-8 file that holds the passphrase."
     try:
         passphrase = Path(name).expanduser().read_text(encoding="utf-8-sig").rstrip("\r\n")
     except (OSError, UnicodeError) as error:
@@ -89,6 +93,19 @@ class Store:
         self._keep_current()
         write_private(self.path, content)
         self._on_disk = content
+
+    def reseal_history(self, former: str | None) -> list[Path]:
+        """Gives the earlier generations the present passphrase, or none. Returns those that neither opens."""
+        unopened = []
+        for path in sorted(self.history.glob("*.kdstate")):
+            content = path.read_bytes()
+            if (plain := codec.without_passphrase(content, (former, self.passphrase))) is None:
+                unopened.append(path)
+            else:
+                write_private(
+                    path, codec.with_passphrase(plain, self.passphrase) if self.passphrase else plain
+                )
+        return unopened
 
     def retire(self) -> None:
         """Move the file into the history: its keys still open the cluster's snapshots."""

@@ -3,8 +3,10 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
+from kdeploy.clients.host import Host
 from kdeploy.config import ClusterConfig
 from kdeploy.model.events import Event, Listener, Notice, Waiting
 from kdeploy.support import remedies
@@ -42,6 +44,8 @@ class Control:
         self.abort_cause: KdeployError | None = None
         self.check_lease: Callable[[], None] = lambda: None
         """While the hosts are locked, it aborts the run once that lock has lapsed."""
+        self.without_lock_on: Callable[[Host], AbstractContextManager[None]] = lambda _: nullcontext()
+        """For a host that reboots, and so forgets the lock. It is locked again afterwards."""
 
     def emit(self, event: Event) -> None:
         with self._emitting:

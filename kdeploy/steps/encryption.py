@@ -1,8 +1,9 @@
 """Steps that change how Secrets are stored."""
 
+from functools import partial
 from urllib.parse import quote
 
-from kdeploy.clients.kubernetes import ApiError
+from kdeploy.clients.kubernetes import ApiError, Resource
 from kdeploy.model.events import Notice
 from kdeploy.plan.encryption import RecordEncryption, RewriteSecrets
 from kdeploy.steps.context import Context
@@ -14,36 +15,44 @@ _WRITERS = 5
 
 
 def record_encryption(context: Context, _: str, action: RecordEncryption) -> None:
-    context.writer.update(lambda state: state.encrypting(action.mode, action.keys))
+    context.writer.update(action.applied_to)
 
 
-def rewrite_secrets(context: Context, _: str, __: RewriteSecrets) -> None:
+def rewrite_secrets(context: Context, _: str, action: RewriteSecrets) -> None:
     """An empty patch cannot conflict, and the API server stores the Secret again if its stored form is outdated."""
     control = context.control
 
-    def rewrite(secret: tuple[str, str]) -> None:
+    def rewrite(path: str) -> None:
         if control.stopping.is_set():
             raise StoppedError
-        path = "/api/v1/namespaces/{}/secrets/{}".format(*secret)
         try:
             control.obtain("the API to store a Secret", lambda: context.api.patch(path, {}))
         except ApiError as error:
             if error.status != 404:
-                error.message = f"cannot rewrite the Secret {'/'.join(secret)}: {error.message}"
+                error.message = f"cannot rewrite {path}: {error.message}"
                 raise
 
-    secrets = control.obtain("the API to list the Secrets", lambda: _names(context))
-    parallel.each(rewrite, secrets, _WRITERS)
-    control.emit(Notice(f"Secrets rewritten: {len(secrets)}"))
+    for resource in action.resources:
+        paths = control.obtain(f"the API to list the {resource}", partial(_paths, context, resource))
+        parallel.each(rewrite, paths, _WRITERS)
+        control.emit(Notice(f"{resource.capitalize()} rewritten: {len(paths)}"))
 
 
-def _names(context: Context) -> list[tuple[str, str]]:
+def _paths(context: Context, resource: str) -> list[str]:
     """All names first, since a list's continuation expires within minutes."""
-    names, token = [], ""
+    plural, _, group = resource.partition(".")
+    served = (
+        context.api.get(f"/apis/{quote(group)}") if group else {"preferredVersion": {"groupVersion": "v1"}}
+    )
+    if not served:
+        return []
+    version, paths, token = served["preferredVersion"]["groupVersion"], [], ""
+    kind = Resource(version, quote(plural), namespaced=True)
     while True:
-        page = context.api.get(f"/api/v1/secrets?limit={_PAGE}&continue={quote(token, safe='')}")
+        page = context.api.get(f"{kind.path()}?limit={_PAGE}&continue={quote(token, safe='')}")
         if page is None:
-            raise ApiError(404, "it does not list Secrets")
-        names += [(item["metadata"]["namespace"], item["metadata"]["name"]) for item in page["items"]]
+            raise ApiError(404, f"it does not list {resource}")
+        listed = (item["metadata"] for item in page["items"])
+        paths += [f"{kind.path(item.get('namespace'))}/{quote(item['name'], safe='')}" for item in listed]
         if not (token := page["metadata"].get("continue")):
-            return names
+            return paths

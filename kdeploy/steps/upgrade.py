@@ -3,6 +3,7 @@
 from functools import partial
 
 from kdeploy.config.scheduling import NodeDrainInput
+from kdeploy.desired.addons.builtin import USER_ADDONS
 from kdeploy.model.observed import Json
 from kdeploy.observe import rollout
 from kdeploy.plan.actions import Uncordon, Vacate
@@ -26,25 +27,45 @@ def vacate(context: Context, node: str, action: Vacate) -> None:
 
     def start() -> None:
         drain.cordon(context.api, node)
-        if found := [why for pod in drain.pods_on(context.api, node) if (why := objection(pod, settings))]:
-            raise KdeployError(
-                f"cannot drain it: {'; '.join(found[:10])}",
-                code="drain_blocked",
-                remedy=f"Move these pods, or change the named keys under `{_KEY}`.",
-            )
+        if found := objections(context, drain.pods_on(context.api, node), settings):
+            raise undrainable(found)
 
     try:
         context.control.obtain("the API to cordon it", start, node)
-        drain.wait_evicted(
-            context,
-            [node],
-            seconds=settings.timeout if context.drain.timeout is None else context.drain.timeout,
-            remedy=f"Make room for these pods, relax their budgets, or raise `{_KEY}.timeout`.",
-            grace=settings.grace_period if settings.grace_period >= 0 else None,
-        )
+        evict(context, node)
     except (KdeployError, StoppedError):
         drain.try_to_uncordon(context, node)
         raise
+
+
+def evict(context: Context, node: str, without_ssh: frozenset[str] = frozenset()) -> None:
+    settings = context.config.upgrade_strategy.node_drain_input
+    drain.wait_evicted(
+        context,
+        [node],
+        seconds=settings.timeout if context.drain.timeout is None else context.drain.timeout,
+        remedy=f"Make room for these pods, relax their budgets, or raise `{_KEY}.timeout`.",
+        without_ssh=without_ssh,
+        grace=settings.grace_period if settings.grace_period >= 0 else None,
+    )
+
+
+def objections(context: Context, pods: list[Json], settings: NodeDrainInput) -> list[str]:
+    """The pods of built-in add-ons keep nothing in their emptyDir volumes that they would miss."""
+    found = {rollout.pod_path(pod): why for pod in pods if (why := objection(pod, settings))}
+    for workload in rollout.live_workloads(context.api, ("Deployment",)) if found else ():
+        if rollout.addon_of(workload) != USER_ADDONS:
+            for pod in rollout.pods_of(context.api, workload):
+                found.pop(rollout.pod_path(pod), None)
+    return list(found.values())
+
+
+def undrainable(objected: list[str]) -> KdeployError:
+    return KdeployError(
+        f"cannot drain it: {'; '.join(objected[:10])}",
+        code="drain_blocked",
+        remedy=f"Move these pods, or change the named keys under `{_KEY}`.",
+    )
 
 
 def uncordon(context: Context, node: str, _: Uncordon) -> None:

@@ -33,6 +33,9 @@ class Redactor:
         forms = {form for secret in secrets for form in _forms(secret) if len(form) >= _SHORTEST}
         self._forms = sorted(forms, key=len, reverse=True)
 
+    def knows_any_in(self, text: str) -> bool:
+        return any(form in text for form in self._forms)
+
     def __call__(self, text: str) -> str:
         for form in self._forms:
             text = text.replace(form, REMOVED)

@@ -75,13 +75,14 @@ def running(lab, worker, what):
     }
     network = lab.sh(worker, "readlink /proc/self/ns/net").stdout.strip()
     command = ["nsenter", f"--net={_namespace_file(lab, worker, network)}", sys.executable, __file__]
+    report = {}
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as client:
         try:
             print(json.dumps(settings), file=client.stdin, flush=True)
             assert client.stdout.readline() == "both answer\n"
-            yield
+            yield report
         finally:
-            report = json.loads(client.communicate(timeout=30)[0])
+            report.update(json.loads(client.communicate(timeout=30)[0]))
             for name, tally in report.items():
                 print(f"{what}: {name}: { ({k: v for k, v in tally.items() if k != 'acknowledged'}) }")
     stored = {

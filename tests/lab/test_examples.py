@@ -75,6 +75,20 @@ def test_the_backup_job_replaces_the_copy_of_the_same_weekday(lab):
     assert any(again.name.startswith(one["name"]) and one["places"] == ["n1"] for one in listed)
 
 
+def test_a_changed_list_adds_and_removes_nodes(lab):
+    hosts = lab.directory / "hosts.txt"
+    before = hosts.read_text()
+    with lab.edit() as config:
+        config["nodes"][0]["labels"] = {"kept": "yes"}
+    hosts.write_text(f"{before}n2 {lab.user}@{lab.address('n2')} worker\n")
+    example(lab, "provision.py", "hosts.txt")
+    assert ready_nodes(lab) == {"n1", "n2", "n3"}
+    hosts.write_text(before)
+    example(lab, "provision.py", "hosts.txt")
+    assert ready_nodes(lab) == {"n1", "n3"} and lab.containers("n2") == {}
+    assert lab.kubectl_json("get", "node", "n1")["metadata"]["labels"]["kept"] == "yes"
+
+
 @pytest.mark.spoils
 def test_a_node_is_replaced_only_by_a_fit_host(lab):
     before = lab.config_path.read_text()

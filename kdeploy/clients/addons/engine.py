@@ -14,7 +14,7 @@ from kdeploy.clients.addons import records
 from kdeploy.clients.addons.dry_run import RejectedError, require_accepted
 from kdeploy.clients.addons.records import LABEL, Record
 from kdeploy.clients.kubernetes import FIELD_MANAGER, ApiError, KubernetesClient, UnknownKindError
-from kdeploy.desired.model import Addon, digest
+from kdeploy.desired.model import Addon, digest, merged
 from kdeploy.desired.objects import kinds, placement
 from kdeploy.desired.objects.ref import Ref
 from kdeploy.model.observed import Json
@@ -22,6 +22,7 @@ from kdeploy.support import parallel
 from kdeploy.support.errors import TransientError
 
 _DIGEST = "kdeploy.io/digest"
+_BOOKKEEPING = (_DIGEST, LABEL, "deprecated.daemonset.template.generation")
 # Deleting one of these would take users' data, or their pods' addresses, with it.
 _KEPT = (*kinds.FOUNDATIONS, "PersistentVolume", "PersistentVolumeClaim", "IPPool")
 # The API servers learn of a changed webhook or policy a moment later.
@@ -54,6 +55,35 @@ def describe_changes(api: KubernetesClient, addons: Sequence[Addon]) -> tuple[di
         if parts["delete"]:
             deletions[addon.name] = _listed(parts["delete"])
     return changes, deletions
+
+
+def preview(api: KubernetesClient, addon: Addon) -> dict[Ref, tuple[Json | None, Json | None]]:
+    """Each object that would change, as it is and as it would be."""
+    found = _compare(api, addon, records.read(api, addon.name), _read_live(api, addon.objects))
+
+    def versions(ref: Ref) -> tuple[Json | None, Json | None]:
+        wanted = found.wanted[ref]
+        if not (api.resource(ref.version, ref.kind) and (live := api.get(api.path_of(wanted)))):
+            return None, wanted
+        try:
+            # Only the server knows its defaults, and which fields a new manifest gives up.
+            applied = api.apply(_stamped(wanted, addon.name), dry_run=True)
+        except (ApiError, TransientError):
+            applied = merged(live, wanted)
+        return _as_written(live), _as_written(applied)
+
+    refs = [*found.missing, *found.changed]
+    deleted = {ref: (ref.stub(), None) for ref in found.dropped if ref.kind not in _KEPT}
+    return {**dict(zip(refs, parallel.each(versions, refs, kinds.AT_ONCE), strict=True)), **deleted}
+
+
+def _as_written(live: Json) -> Json:
+    """Without what the server and kdeploy add for their own use."""
+    metadata = {
+        part: {key: value for key, value in live["metadata"].get(part, {}).items() if key not in _BOOKKEEPING}
+        for part in ("labels", "annotations")
+    }
+    return {key: value for key, value in live.items() if key != "status"} | {"metadata": metadata}
 
 
 class Application:

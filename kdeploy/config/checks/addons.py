@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from kdeploy.config.addons import DNS_OPTIONS
 from kdeploy.config.model import ClusterConfig
 from kdeploy.config.network import OPTIONS
-from kdeploy.config.problems import Kind, Problem, closest, error, warning
+from kdeploy.config.problems import Kind, Problem, choice, closest, error, warning
 
 _NO_FLEX_VOLUME = "Calico no longer has a FlexVolume driver"
 _WITHOUT_EFFECT = {
@@ -36,7 +36,7 @@ def check_network(config: ClusterConfig) -> Iterator[Problem]:
         else:
             yield warning(key, f"unknown key for plugin {network.plugin}{advice}", Kind.UNKNOWN)
     if network.plugin == "static":
-        yield warning("network.plugin", "the static network does not enforce NetworkPolicy")
+        yield choice("network.plugin", "the static network does not enforce NetworkPolicy")
     if network.plugin in ("static", "none"):
         unused = ["manifest", "node_selector", "tolerations", "update_strategy"]
         for name in unused + ["mtu"] * (network.plugin == "none"):
@@ -63,7 +63,7 @@ def check_dns(config: ClusterConfig) -> Iterator[Problem]:
 def check_ingress(config: ClusterConfig) -> Iterator[Problem]:
     ingress = config.ingress
     if ingress.provider == "nginx":
-        yield warning(
+        yield choice(
             "ingress.provider", "ingress-nginx is retired and gets no security fixes; prefer traefik"
         )
     if ingress.provider == "traefik":

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from kdeploy.config.model import ClusterConfig
-from kdeploy.config.problems import Problem, warning
+from kdeploy.config.problems import Problem, choice
 
 
 class Rule(NamedTuple):
@@ -127,7 +127,7 @@ def check_arguments(config: ClusterConfig) -> Iterator[Problem]:
                 and rule.applies(value)
                 and not (block == "extra_args_array" and _adds_up(name, flag, value))
             ):
-                yield warning(f"services.{name}.{block}.{flag}", rule.effect)
+                yield choice(f"services.{name}.{block}.{flag}", rule.effect)
 
 
 def _adds_up(service: str, flag: str, value: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from kdeploy.config import syntax
 from kdeploy.config.model import ClusterConfig
 from kdeploy.config.nodes import Node, Role
-from kdeploy.config.problems import Kind, Problem, error, shown, warning
+from kdeploy.config.problems import Kind, Problem, choice, error, shown, warning
 
 
 def check_roles(config: ClusterConfig) -> Iterator[Problem]:
@@ -21,11 +21,11 @@ def check_roles(config: ClusterConfig) -> Iterator[Problem]:
         yield error("nodes", "no node has the role etcd; add it, or set services.etcd.external_urls")
     elif members % 2 == 0:
         advice = f"{members} etcd members survive no more failures than {members - 1}; use an odd number"
-        yield warning("nodes", advice)
+        yield choice("nodes", advice)
     if not count[Role.CONTROLPLANE]:
         yield error("nodes", "no node has the role controlplane; add it to at least one")
     if not count[Role.WORKER]:
-        yield warning("nodes", "no node has the role worker, so ordinary pods have nowhere to run")
+        yield choice("nodes", "no node has the role worker, so ordinary pods have nowhere to run")
 
 
 def check_names(config: ClusterConfig) -> Iterator[Problem]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from kdeploy.config.model import ClusterConfig
-from kdeploy.config.problems import Kind, Problem, error, warning
+from kdeploy.config.problems import Kind, Problem, choice, error, warning
 
 _REMOVE = "remove it"
 _MOVE = "move the directory with `prefix_path`"
@@ -80,7 +80,7 @@ def check_webhook(config: ClusterConfig) -> Iterator[Problem]:
 def check_api_server(config: ClusterConfig) -> Iterator[Problem]:
     api = config.services.kube_api
     if config.authorization.mode == "none":
-        yield warning("authorization.mode", "every pod's token and every node may do anything; prefer rbac")
+        yield choice("authorization.mode", "every pod's token and every node may do anything; prefer rbac")
     if config.pki.is_set("certificate_days") and config.pki.certificate_days > config.pki.authority_days:
         yield warning("pki.certificate_days", "certificates stop working when their authority expires")
 

@@ -5,7 +5,7 @@ import posixpath
 import re
 
 from kdeploy.config import Role
-from kdeploy.desired import access, layout
+from kdeploy.desired import access, encryption, layout
 from kdeploy.desired.certificates import front_proxy_client
 from kdeploy.desired.components import etcd
 from kdeploy.desired.components.declaration import Component, FlagTrial, Restart, with_role
@@ -147,18 +147,9 @@ def _storage(node: NodeInputs, files: ComponentFiles) -> Flags:
 
 
 def _encryption(node: NodeInputs, files: ComponentFiles) -> Flags:
-    """Follows the state, which takes a change in the cluster file one stage at a time."""
-    state, settings = node.cluster.state, node.config.services.kube_api.secrets_encryption_config
-    if state.encryption == "off":
+    if not (document := encryption.configuration(node.config, node.cluster.state)):
         return {}
-    keys: dict[str, list[Json]] = {}
-    for key in state.encryption_keys:
-        keys.setdefault(key.provider, []).append({"name": key.name, "secret": key.secret})
-    providers: list[Json] = [{provider: {"keys": listed}} for provider, listed in keys.items()]
-    providers.insert(0 if state.encryption == "reading" else len(providers), {"identity": {}})
-    document = settings.custom_config or {"resources": [{"resources": ["secrets"], "providers": providers}]}
-    kind = {"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration"}
-    return {"encryption-provider-config": files.add("encryption.json", _text(kind | document))}
+    return {"encryption-provider-config": files.add(encryption.FILE, _text(document), secret=True)}
 
 
 def _admission(node: NodeInputs, files: ComponentFiles) -> Flags:
@@ -214,7 +205,9 @@ def _token_webhook(node: NodeInputs, files: ComponentFiles) -> Flags:
     if not webhook:
         return {}
     return {
-        "authentication-token-webhook-config-file": files.add("token-webhook.yaml", webhook.config_file),
+        "authentication-token-webhook-config-file": files.add(
+            "token-webhook.yaml", webhook.config_file, secret=True
+        ),
         "authentication-token-webhook-cache-ttl": webhook.cache_timeout,
     }
 

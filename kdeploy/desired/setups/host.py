@@ -21,6 +21,7 @@ _NETWORK_SCRIPT = f"{_DIR}/network.sh"
 _CNI_CONFIG = "/etc/cni/net.d/10-kdeploy.conflist"
 # The static network's own settings, apart from the list of nodes.
 NETWORK_FILES = (_NETWORK_SCRIPT, _CNI_CONFIG)
+PEERS_FILE = f"{_DIR}/peers"
 _SYSCTLS = ("net.ipv4.ip_forward", "net.bridge.bridge-nf-call-iptables")
 
 
@@ -115,7 +116,7 @@ def _static_network(node: NodeInputs) -> list[File]:
     cni = {"cniVersion": "1.0.0", "name": "kdeploy", "plugins": plugins}
     return [
         File(_NETWORK_SCRIPT, script),
-        File(f"{_DIR}/peers", "".join(f"{p.pod_cidr} {p.ip} {_mac(str(p.pod_cidr))}\n" for p in peers)),
+        File(PEERS_FILE, "".join(f"{p.pod_cidr} {p.ip} {_mac(str(p.pod_cidr))}\n" for p in peers)),
         File(_CNI_CONFIG, json.dumps(cni, indent=2) + "\n", 0o644),
     ]
 

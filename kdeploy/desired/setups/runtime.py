@@ -71,7 +71,7 @@ def containerd(node: NodeInputs) -> Setup:
             File(f"{_DIR}/regroup.sh", render("host/containerd-regroup.sh.j2")),
             File(f"/etc/systemd/system/{UNIT}", unit, 0o644),
             *_registry_files(node.config),
-            *([File(f"{_DIR}/proxy.env", http_proxy.environment_file(proxy))] if proxy else []),
+            *([File(f"{_DIR}/proxy.env", http_proxy.environment_file(proxy), secret=True)] if proxy else []),
         ),
         remedy=f"See `journalctl -u {UNIT}` on the host.",
         reload=render("host/start-unit.sh.j2", unit=UNIT),

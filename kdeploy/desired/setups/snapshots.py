@@ -122,7 +122,7 @@ def recurring(node: NodeInputs) -> Setup:
         File(f"/etc/systemd/system/{TIMER}", render("host/snapshot.timer.j2", **values), 0o644),
     ]
     if settings:
-        contents.append(File(f"{_DIR}/rclone.conf", render("host/rclone.conf.j2", place=place)))
+        contents.append(File(f"{_DIR}/rclone.conf", render("host/rclone.conf.j2", place=place), secret=True))
         contents += [File(f"{_DIR}/s3-ca.crt", settings.custom_ca)] if settings.custom_ca else []
     check = f"systemctl is-active --quiet {TIMER}\ntest -L /etc/systemd/system/timers.target.wants/{TIMER}\n"
     if settings:

@@ -6,7 +6,7 @@ from kdeploy import catalogue
 from kdeploy.config import ClusterConfig
 from kdeploy.features.backups.origin import Origin
 from kdeploy.plan import guards, versions
-from kdeploy.state.model import ENCRYPTION, State, Takeover
+from kdeploy.state.model import ENCRYPTION, MOVING, State, Takeover
 from kdeploy.support.errors import RefusedError
 
 
@@ -55,7 +55,7 @@ def _able_to_read(state: State, origin: Origin, key_names: Collection[str]) -> S
                 remedy="Leave out --use-local-state, or give the key in `secrets_encryption_config.custom_config`.",
             )
         then = "off" if held.isdisjoint(key_names) else "on"
-    if "custom" in (now, then):
+    if {"custom", MOVING} & {now, then}:
         # Plain data is read under any setting, and RKE's keys are the user's to put in a custom_config.
         if origin.state and then not in (now, "off"):
             raise RefusedError(

@@ -1,4 +1,4 @@
-"""What `plan` and `up` warn of: certificates near their end, and APIs in use that an upgrade removes."""
+"""What `plan` and `up` warn of: doubtful choices, certificates near their end, and APIs that an upgrade removes."""
 
 import re
 from collections import defaultdict
@@ -8,10 +8,14 @@ from datetime import UTC, datetime, timedelta
 
 from kdeploy import catalogue
 from kdeploy.clients.cluster import ClusterClients
+from kdeploy.desired import layout
+from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.setups.snapshots import PLAIN_UPLOAD
 from kdeploy.engine.session import Session
 from kdeploy.features.takeover import takeover
 from kdeploy.pki import certificates as pki
+from kdeploy.plan import actions
+from kdeploy.plan.graph import Plan
 from kdeploy.plan.inputs import PlanInput
 from kdeploy.state.model import State
 from kdeploy.support.errors import KdeployError
@@ -39,6 +43,27 @@ def give(session: Session, given: PlanInput, clients: ClusterClients) -> None:
                     found.update(removed_apis(clients.metrics(node), target))
         for api in sorted(found):
             session.control.warn(f"Kubernetes {target.series} no longer serves {api}, which is in use")
+
+
+def mention_new_choices(session: Session, plan: Plan) -> None:
+    for problem in session.warnings:
+        if problem.is_choice and (
+            not session.store.state or any(_takes_effect(problem.key, step.action) for step in plan.steps)
+        ):
+            session.control.warn(problem.describe(session.files.config))
+
+
+def _takes_effect(key: str, action: actions.Action | None) -> bool:
+    block = key.partition(".")[0]
+    match action:
+        case actions.RunContainer(container=container):
+            is_authorization = (block, container.name) == ("authorization", layout.API_SERVER)
+            return is_authorization or key.startswith(f"services.{COMPONENTS[container.name].service}.")
+        case actions.ApplyAddon(addon=addon):
+            return addon.name == block
+        case actions.JoinEtcd() | actions.LeaveEtcd() | actions.Drain():
+            return block == "nodes"
+    return False
 
 
 def removed_apis(metrics: str, target: catalogue.Version) -> Iterator[str]:

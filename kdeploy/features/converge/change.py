@@ -1,5 +1,6 @@
 """An ordinary plan, from observing to a usable cluster. Every feature that changes a cluster ends in one."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from kdeploy.engine.session import Session
 from kdeploy.features.converge import usable
 from kdeploy.features.converge.kubeconfig import write_kubeconfig
 from kdeploy.features.takeover import takeover
-from kdeploy.model.results import Result, Status
+from kdeploy.model.results import Result, Status, StepReport
 from kdeploy.plan import actions, planner
 from kdeploy.plan.graph import Plan
 from kdeploy.plan.inputs import PlanInput
@@ -44,9 +45,20 @@ class Change:
     def held_back(self) -> str:
         return f"held back: {some(self.plan.held)}"
 
+    @property
+    def absent(self) -> dict[str, KdeployError]:
+        """The nodes within the scope that did not answer."""
+        return {
+            name: error for name, error in self.observations.absent.items() if self.given.scope.covers(name)
+        }
+
+    @property
+    def _left(self) -> tuple[StepReport, ...]:
+        return tuple(step.report() for step in self.plan.left)
+
     def preview(self) -> Result:
         self._warn()
-        return Result(self.plan.reports, tuple(self.observations.absent))
+        return Result(self.plan.reports, tuple(self.absent), left=self._left)
 
     def apply(self, drain: DrainOptions | None = None) -> Result:
         """Runs the steps, then waits until the cluster is usable."""
@@ -54,7 +66,7 @@ class Change:
         context, absent = context_for(self.session, self.observations, drain), self.observations.absent
         flag_trial.try_restarts(context, self._replacements())
         outcome = run_plan(context, self.plan, takeover.PERFORMERS, before_change=context.writer.note_change)
-        result, errors = Result(outcome.steps), list(outcome.errors)
+        result, errors = Result(outcome.steps, left=self._left), list(outcome.errors)
         try:
             if not context.control.stopping.is_set():
                 _record_joined(context, result)
@@ -66,7 +78,7 @@ class Change:
             errors += filter(None, [context.control.abort_cause])
         if context.control.aborted.is_set():
             raise result.failing(combine(errors))
-        failed_nodes = tuple(sorted({*absent, *(error.node for error in errors if error.node)}))
+        failed_nodes = tuple(sorted({*self.absent, *(error.node for error in errors if error.node)}))
         result = replace(result, failed_nodes=failed_nodes, kubeconfig=self._write_kubeconfig(bool(errors)))
         if errors:
             raise result.failing(combine(errors))
@@ -102,8 +114,11 @@ class Change:
             warn(f"{names}: not removed while a new entry, perhaps the same host, does not answer")
         if self.plan.held:
             warn(self.held_back)
-        for step in self.plan.spared:
-            warn(f"left for a full `up`: {step.action} ({step.reason})", step.node)
+        left: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for step in self._left:
+            left[step.action, step.reason] += filter(None, [step.node])
+        for (action, reason), nodes in left.items():
+            warn(f"left for a full `up`: {action}{f' on {some(nodes)}' if nodes else ''} ({reason})")
         pulls = (step.action for step in self.plan.steps if isinstance(step.action, actions.PullImages))
         if bundle and (pulled := sorted({reference for pull in pulls for reference in pull.references})):
             warn(f"not in {bundle.path}, so to be pulled: {', '.join(pulled)}")

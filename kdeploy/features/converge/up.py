@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kdeploy.engine import preflight, state_copies
@@ -11,29 +11,31 @@ from kdeploy.engine.execution import StepLog, context_for
 from kdeploy.engine.host_observations import HostObservations, observe_listed
 from kdeploy.engine.plan_input import plan_input
 from kdeploy.engine.session import RunOptions, Session, changing, reading
-from kdeploy.features.converge import advice, slips, update_only, usable
+from kdeploy.features.converge import advice, node_names, review, saved_plan, slips, update_only, usable
 from kdeploy.features.converge.change import Change
 from kdeploy.features.converge.consent import Consent
 from kdeploy.features.takeover import takeover
 from kdeploy.model import findings
 from kdeploy.model.results import Result, Status, StepReport
-from kdeploy.plan import actions, guards
+from kdeploy.plan import actions, guards, limit
 from kdeploy.plan.inputs import PlanInput
 from kdeploy.plan.scope import EVERYTHING
 from kdeploy.steps import objects
 from kdeploy.steps.context import DrainOptions
-from kdeploy.support.errors import KdeployError, RefusedError, combine
+from kdeploy.support.errors import InputError, KdeployError, RefusedError, combine
 
 
 @dataclass(frozen=True)
 class Request:
-    consent: Consent
-    drain: DrainOptions
+    consent: Consent = field(default_factory=Consent)
+    drain: DrainOptions = field(default_factory=DrainOptions)
     recover_state: bool = False
     cert_dir: Path | None = None
     skip_checks: Collection[str] = ()
     update_only: bool = False
     init: bool = False
+    limit: tuple[str, ...] = ()
+    reviewed: saved_plan.SavedPlan | None = None
 
 
 def up(options: RunOptions, request: Request) -> Result:
@@ -43,11 +45,16 @@ def up(options: RunOptions, request: Request) -> Result:
         if request.recover_state:
             state_copies.fetch_newest(session)
             takeover.require_import(options.files)
+        if request.reviewed:
+            request.reviewed.require_cluster(session)
         session.check_intent()
-        change = Change.of(session, *_observe(session, request.cert_dir, request.update_only))
+        change = Change.of(session, *_observe(session, request))
+        if request.reviewed:
+            request.reviewed.require_same(change, review.described(change), request.cert_dir)
+        advice.mention_new_choices(session, change.plan)
         if request.init:
             return _write_first_state(change)
-        preflight.require_fit(session, change.observations, request.skip_checks)
+        preflight.require_fit(session, change.observations, request.skip_checks, change.given.scope)
         takeover.require_ready(session, change.observations, request.skip_checks)
         _check_edits(change)
         request.consent.require_for(change)
@@ -59,39 +66,67 @@ def up(options: RunOptions, request: Request) -> Result:
         return result
 
 
-def plan(options: RunOptions, cert_dir: Path | None = None) -> Result:
-    takeover.require_import(options.files)
-    with reading(options, "plan") as session:
-        session.check_intent()
+def up_as_planned(options: RunOptions, request: Request, path: Path) -> Result:
+    if request.limit or request.update_only or request.init:
+        raise InputError(
+            "a saved plan runs as it is, so --plan takes no --limit, --update-only or --init",
+            remedy="Give --limit to `plan --out`, which saves it with the plan.",
+        )
+    reviewed = saved_plan.read(path)
+    try:
+        return up(options, replace(request, reviewed=reviewed, limit=reviewed.limit))
+    except RefusedError as error:
+        if error.code == "state_stale":
+            raise saved_plan.stale(error.message) from error
+        raise
+
+
+def plan(options: RunOptions, request: Request, out: Path | None = None) -> Result:
+    if out:
+        saved_plan.require_place(out)
+    if not request.recover_state:
+        takeover.require_import(options.files)
+    with reading(options, "plan", damaged_ok=request.recover_state) as session:
         session.pool.connect(session.config.nodes)
-        observations, given = _observe(session, cert_dir)
-        absent = list(observations.absent.values())
-        try:
-            change = Change.of(session, observations, given)
-        except RefusedError as refusal:
-            if not absent:
-                raise
-            session.control.warn(f"`up` would be refused: {refusal}")
-            raise combine(absent) from refusal
-        result = change.preview()
+        if request.recover_state:
+            state_copies.fetch_newest(session, keep=False)
+            if not session.store.state:
+                takeover.require_import(options.files)
+        session.check_intent()
+        change = _planned_in_spite_of_absences(session, request)
+        advice.mention_new_choices(session, change.plan)
+        result = replace(change.preview(), steps=review.described(change))
         with result.on_errors():
             _check_edits(change)
-            if absent:
-                raise combine(absent)
+            if change.absent:
+                raise combine(list(change.absent.values()))
+        if out:
+            saved_plan.write(out, change, result.steps, request.limit, request.cert_dir)
         return result
 
 
-def _observe(
-    session: Session, cert_dir: Path | None, sparing: bool = False
-) -> tuple[HostObservations, PlanInput]:
-    observations = with_etcd_series(session, observe_listed(session, cert_dir))
+def _planned_in_spite_of_absences(session: Session, request: Request) -> Change:
+    observations, given = _observe(session, request)
+    try:
+        return Change.of(session, observations, given)
+    except RefusedError as refusal:
+        if not observations.absent:
+            raise
+        session.control.warn(f"`up` would be refused: {refusal}")
+        raise combine(list(observations.absent.values())) from refusal
+
+
+def _observe(session: Session, request: Request) -> tuple[HostObservations, PlanInput]:
+    only = frozenset(node_names.resolve(session, request.limit)) if request.limit else None
+    observations = with_etcd_series(session, observe_listed(session, request.cert_dir))
     for name, seen in observations.seen.items():
         guards.check_drop_ins(name, seen)
+    if observations.state.rke and observations.state.rke.stage != "done" and only:
+        raise limit.unsafe("the takeover from RKE has not finished")
     if observations.state.is_converting:
         takeover.require_as_imported(session, observations)
-    given = plan_input(
-        session, observations, update_only.scope(session, observations) if sparing else EVERYTHING
-    )
+    scope = update_only.scope(session, observations) if request.update_only else EVERYTHING
+    given = plan_input(session, observations, replace(scope, only=only))
     advice.give(session, given, observations.clients)
     return observations, given
 
@@ -144,11 +179,11 @@ def _apply(change: Change, request: Request) -> tuple[Change, Result]:
 
 def _plan_to_rejoin(first: Change, request: Request, node: str | None) -> Change | None:
     session = first.session
-    if session.control.aborted.is_set():
+    if session.control.aborted.is_set() or request.reviewed:
         return None
     session.control.stopping.clear()
     with suppress(KdeployError):
-        second = Change.of(session, *_observe(session, request.cert_dir, request.update_only))
+        second = Change.of(session, *_observe(session, request))
         _check_edits(second)
         request.consent.require_nothing_more(first.given.membership, second.given, second.plan)
         if any(isinstance(step.action, actions.JoinEtcd) and step.node == node for step in second.plan.steps):
@@ -157,7 +192,7 @@ def _plan_to_rejoin(first: Change, request: Request, node: str | None) -> Change
 
 
 def _require_complete(change: Change, request: Request) -> None:
-    if absent := list(change.observations.absent.values()):
+    if absent := list(change.absent.values()):
         raise combine(absent)
     if change.plan.held:
         raise KdeployError(change.held_back, code="incomplete", remedy="Run `kdeploy up` again.")

@@ -10,6 +10,7 @@ from kdeploy.engine.session import Session
 from kdeploy.model import findings
 from kdeploy.observe.endpoint import REMEDY as ENDPOINT_REMEDY
 from kdeploy.observe.endpoint import endpoint_fault
+from kdeploy.plan.actions import ApplyAddon
 from kdeploy.plan.graph import Plan
 from kdeploy.plan.inputs import PlanInput
 from kdeploy.steps import etcd_alarms, pod_trial, readiness
@@ -23,7 +24,16 @@ _STAYS_TRUE_FOR = 2.0
 def wait(
     context: Context, given: PlanInput, plan: Plan, failed: set[str], absent: Collection[str]
 ) -> tuple[str, ...]:
-    specs = [spec for name, spec in given.specs.items() if name not in failed]
+    unchanged = {step.node for step in plan.left if step.node and not given.scope.covers(step.node)}
+    # A node outside the limit may have yet to join, or be waiting for its repair.
+    specs = [
+        spec
+        for name, spec in given.specs.items()
+        if name not in failed and (spec.record.is_critical or name not in unchanged)
+    ]
+    checked_specs = [spec for spec in specs if spec.record.name not in unchanged]
+    waiting = {step.action.addon.name for step in plan.left if isinstance(step.action, ApplyAddon)}
+    addons = [addon for addon in given.desired.addons if addon.name not in waiting]
     names = [layout.ETCD, layout.API_SERVER] if given.scope.membership_only else list(COMPONENTS)
     if plan.held:
         names.remove(layout.ETCD)  # a member may be among what was held back
@@ -31,15 +41,15 @@ def wait(
         return ()
 
     def check_components() -> None:
-        readiness.wait_components(context, specs, names)
+        readiness.wait_components(context, checked_specs, names)
         if not plan.held:
             etcd_alarms.require_writable(context)
 
     check_components()
     checked = time.monotonic()
     readiness.wait_controllers(context, specs)
-    pending = readiness.wait_addons(context, specs, given.desired.addons, not (failed or absent))
-    nodes = [] if given.scope.membership_only else [spec.record.name for spec in specs]
+    pending = readiness.wait_addons(context, specs, addons, not (failed or absent))
+    nodes = [] if given.scope.membership_only else [spec.record.name for spec in checked_specs]
     if nodes and (failures := pod_trial.try_doubtful_nodes(context, nodes)):
         raise combine(failures)
     if time.monotonic() - checked > _STAYS_TRUE_FOR:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from kdeploy.clients.cluster import ClusterClients
 from kdeploy.clients.snapshots.store import SnapshotStore
-from kdeploy.config import Role
+from kdeploy.config import Kind, Role
 from kdeploy.desired import layout, node
 from kdeploy.desired.inputs import ClusterInputs, NodeInputs
 from kdeploy.desired.model import Container
@@ -227,6 +227,11 @@ class Examination:
 
     def _drift(self, api_answers: bool) -> tuple[StepReport, ...] | None:
         if not api_answers:
+            return None
+        if absent := [problem for problem in self._session.warnings if problem.kind is Kind.ABSENT]:
+            self._warnings.append(
+                Finding(f"drift is not known without `{absent[0].key}`: {absent[0].message}")
+            )
             return None
         try:
             return change_for(self._session, observe_listed(self._session)).plan.reports

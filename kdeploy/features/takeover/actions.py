@@ -1,7 +1,9 @@
 """What only a takeover does."""
 
 from kdeploy.desired.model import Addon, Container, NodeSpec
+from kdeploy.model.results import Impact
 from kdeploy.plan.actions import Action, ApplyAddon
+from kdeploy.plan.rolling import has_outage
 from kdeploy.state.model import Takeover
 
 
@@ -31,12 +33,25 @@ class ConvertNode(Action):
     def replacements(self) -> tuple[Container, ...]:
         return tuple(self.spec.containers.values())
 
+    def impact(self, node: str) -> Impact:
+        return _whole_node(self.spec, self.peers, self.drain)
+
 
 class RevertNode(Action):
     verb = "give back to RKE"
     spec: NodeSpec
     peers: tuple[NodeSpec, ...]
     drain: bool
+
+    def impact(self, node: str) -> Impact:
+        return _whole_node(self.spec, self.peers, self.drain)
+
+
+def _whole_node(spec: NodeSpec, peers: tuple[NodeSpec, ...], drain: bool) -> Impact:
+    pauses_api = any(
+        has_outage(name, 1 + sum(name in peer.containers for peer in peers)) for name in spec.containers
+    )
+    return Impact((*spec.containers, "every pod"), (spec.record.name,) if drain else (), pauses_api)
 
 
 class ReleaseHost(Action):

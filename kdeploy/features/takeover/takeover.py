@@ -15,8 +15,9 @@ from kdeploy.features.takeover.rke_host import read_rke_host
 from kdeploy.model.files import ClusterFiles
 from kdeploy.plan import planner as ordinary
 from kdeploy.plan.graph import Plan
+from kdeploy.plan.guards import fixed_settings
 from kdeploy.plan.inputs import PlanInput
-from kdeploy.state.model import NodeRecord, State
+from kdeploy.state.model import ENCRYPTION, NodeRecord, State
 from kdeploy.steps.dispatch import Performers
 from kdeploy.support import parallel
 from kdeploy.support.errors import RefusedError
@@ -68,6 +69,10 @@ def require_as_imported(session: Session, observations: HostObservations) -> Non
         for record in observations.membership.leaving
         if record.name in observations.seen or record.name in observations.membership.blank
     ]
+    if [observations.state.fixed[ENCRYPTION], fixed_settings(session.config)[ENCRYPTION]].count(
+        "custom"
+    ) == 1:
+        blockers.append(Blocker("`custom_config` has been added or taken out", later))
     if observations.state.upgrade:
         blockers.append(Blocker("`kubernetes_version` has changed", later))
 

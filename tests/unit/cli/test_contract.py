@@ -65,10 +65,12 @@ def test_debug_shows_the_traceback(folder):
 
 def test_the_api_raises_and_prints_nothing(folder, capsys):
     (folder / "cluster.kdstate").write_text("{")
+    settings = json.loads((folder / "cluster.yml").read_text())
+    (folder / "cluster.yml").write_text(json.dumps(settings | {"nonsense": 1}))
     events = []
     with pytest.raises(kdeploy.RefusedError, match="state recover"):
         kdeploy.Cluster(folder / "cluster.yml", on_event=events.append).up()
-    assert "NetworkPolicy" in events[0].message
+    assert ["nonsense: unknown key" in event.message for event in events] == [True]
     assert capsys.readouterr() == ("", "")
 
 
@@ -93,3 +95,12 @@ def test_validate_loads_no_client_library():
     loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "kdeploy.config" in loaded
     assert not {"paramiko", "docker", "requests", "jinja2", "rich", "boto3"} & loaded
+
+
+@pytest.mark.parametrize(
+    "words", [("plan", "-q"), ("etcd", "-q", "status"), ("status", "-d"), ("up", "--trace")]
+)
+def test_global_flags_may_follow_the_command(folder, words):
+    result = run(folder, *words)
+    assert result.returncode in (1, 3) and "No such option" not in result.stderr
+    assert ("Traceback" in result.stderr) == ("-q" not in words)

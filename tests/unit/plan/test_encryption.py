@@ -7,18 +7,26 @@ from types import SimpleNamespace
 import pytest
 
 from kdeploy.desired import layout
+from kdeploy.engine import custom_encryption
 from kdeploy.engine.desired_cluster import _encryption_stages
 from kdeploy.features.rotation.new_keys import with_new_encryption_key
-from kdeploy.plan.encryption import RecordEncryption, RewriteSecrets
+from kdeploy.plan.encryption import RecordEncryption, RewriteSecrets, stages_to
 from kdeploy.support.errors import InputError
 from tests.unit.plan import world as model
 from tests.unit.plan.world import World, config_for, desiring, make_plan
 
 ROLES = {"n1": "ecw", "n2": "cw", "n3": "w"}
+CUSTOM = {
+    "resources": [{"resources": ["secrets"], "providers": [{"secretbox": {"keys": [{"name": "mine"}]}}]}]
+}
 
 
 def configured(**settings):
     return config_for(ROLES, services={"kube-api": {"secrets_encryption_config": settings}})
+
+
+def files_of(machine):
+    return {file.path: file.content for file in machine.containers[layout.API_SERVER].files}
 
 
 def forms(container):
@@ -30,7 +38,7 @@ def forms(container):
     ]
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(30))
 def test_every_secret_stays_readable(seed, monkeypatch):
     random, world, stored = Random(seed), World(), set()
 
@@ -42,32 +50,32 @@ def test_every_secret_stays_readable(seed, monkeypatch):
         return make_plan(desiring(given, encryption_stages=stages))
 
     monkeypatch.setattr(model, "make_plan", with_stages)
+    monkeypatch.setattr(custom_encryption, "read_files", lambda machine, paths: files_of(machine))
     config = configured(enabled=seed % 2 == 0)
     world.converge(config)
     for kill in (True, True, True, True, False):
-        enabled = random.random() < 0.6
-        config = configured(enabled=enabled)
-        if enabled and world.state.encryption == "on":
+        enabled, custom = random.random() < 0.7, seed >= 15 and random.random() < 0.5
+        config = configured(enabled=enabled, custom_config=CUSTOM if custom else None)
+        if enabled and not custom and world.state.encryption == "on":
             world.state = with_new_encryption_key(world.state)
         steps = world.plan(config).steps
         for step in steps[: random.randint(0, len(steps))] if kill else steps:
             world.perform(step)
             servers = [forms(world.machines[name].containers[layout.API_SERVER]) for name in ("n1", "n2")]
             if isinstance(step.action, RecordEncryption):
-                world.state = world.state.encrypting(step.action.mode, step.action.keys)
+                world.state = step.action.applied_to(world.state)
             elif isinstance(step.action, RewriteSecrets):
                 stored = set()
             stored |= {server[0] for server in servers}
             assert all(stored <= set(server) for server in servers), step
     assert world.plan(config).steps == ()
     (key,) = world.state.encryption_keys
-    assert stored <= {key.name if enabled else "plain"}
+    assert stored <= {"plain" if not enabled else "mine" if custom else key.name}
 
 
-def test_a_live_cluster_does_not_move_to_a_custom_configuration():
+def test_a_move_that_a_wildcard_would_make_unsafe_is_refused():
     world = World()
     world.converge(configured())
-    with pytest.raises(InputError, match="is on in the live cluster and custom"):
-        world.plan(
-            configured(custom_config={"resources": [{"resources": ["secrets"], "providers": [{"kms": 1}]}]})
-        )
+    config = configured(custom_config={"resources": [{"resources": ["*.*"], "providers": [{"kms": {}}]}]})
+    with pytest.raises(InputError, match="wildcard"):
+        list(stages_to(config, world.state))

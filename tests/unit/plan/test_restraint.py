@@ -109,7 +109,7 @@ def test_update_only_never_records_a_stage_whose_restarts_it_leaves_out(world, i
         planner.plan(given.desired, given.observed, sparing, lambda graph, *_: graph.add(None, record, ""))
     plan = planner.plan(given.desired, given.observed, sparing)
     assert plan.steps == ()
-    assert [(step.node, step.action) for step in plan.spared] == [
+    assert [(step.node, step.action.title) for step in plan.left] == [
         (name, "replace kube-apiserver") for name in THREE
     ]
 

@@ -124,7 +124,7 @@ class World:
         pool = SimpleNamespace(
             observe=lambda entries: [self.see(entry) for entry in entries],
             entry_for=lambda record: HostPool.entry_for(SimpleNamespace(_config=config), record),
-            host=lambda entry: None,
+            host=lambda entry: self.machines[f"n{entry.address.rpartition('.')[2]}"],
             bastion_keys=dict,
         )
         store = SimpleNamespace(state=self.state, header=None)

@@ -4,7 +4,7 @@ from itertools import combinations
 import pytest
 
 from kdeploy.cli.debugging import describe_failure
-from kdeploy.features.diagnostics.secrets_in_use import PublicConfig
+from kdeploy.engine.secrets_in_use import PublicConfig
 from kdeploy.features.diagnostics.verify import PEERS, peers_of
 from kdeploy.support.errors import KdeployError
 from kdeploy.support.redaction import Redactor

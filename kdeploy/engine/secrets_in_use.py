@@ -1,6 +1,7 @@
 """Finds a cluster's secrets, so that they can be kept out of what is passed on."""
 
 import base64
+import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -73,6 +74,7 @@ class PublicConfig:
 def keys_of(state: State) -> Iterator[str]:
     yield state.service_account_key
     yield from (key.secret for key in state.encryption_keys)
+    yield from re.findall(r'"secret": "([^"]+)"', json.dumps(state.encryption_config))
     yield from (pair.key for pair in state.authorities.values())
     yield from (pair.key for _, _, pair in state.leaves())
 

@@ -1,0 +1,79 @@
+"""The daily work: reboots, drains, restarts, logs and etcd's upkeep."""
+
+from collections.abc import Iterator
+
+from kdeploy.api.base import ClusterBase
+from kdeploy.model.reports import Defragmentation, EtcdReport
+from kdeploy.model.results import Result
+
+LOG_LINES = 200
+
+
+class Maintenance(ClusterBase):
+    def reboot(
+        self,
+        *nodes: str,
+        run: str | None = None,
+        if_required: bool = False,
+        drain: bool = True,
+        drain_timeout: float | None = None,
+        yes: bool = False,
+        dry_run: bool = False,
+    ) -> Result:
+        """Drain, reboot, prove and uncordon the named nodes, or all, in turn. Called again, it goes on.
+
+        `run` is a shell command for root, after the drain. `if_required` reboots only hosts that ask for it.
+        """
+        from kdeploy.features.converge.consent import Consent
+        from kdeploy.features.maintenance import reboot
+        from kdeploy.features.maintenance.planner import RebootRequest
+        from kdeploy.steps.context import DrainOptions
+
+        request, consent = RebootRequest(nodes, run, if_required, drain), Consent(yes, confirm=self._confirm)
+        draining = DrainOptions(timeout=drain_timeout)
+        return reboot.reboot(self._options(pulls=False), request, consent, draining, dry_run=dry_run)
+
+    def cancel_reboot(self) -> Result:
+        """Forget a round of reboots that has stopped halfway."""
+        from kdeploy.features.maintenance import reboot
+
+        return reboot.cancel(self._options(pulls=False))
+
+    def drain(self, node: str, *, force: bool = False, drain_timeout: float | None = None) -> Result:
+        """Cordon a node and move its pods. `force` also evicts pods that lose data; budgets always hold."""
+        from kdeploy.features.maintenance import cordons
+        from kdeploy.steps.context import DrainOptions
+
+        return cordons.drain_node(self._options(pulls=False), node, DrainOptions(force, drain_timeout))
+
+    def uncordon(self, node: str) -> Result:
+        """Let a node take pods again, whoever cordoned it."""
+        from kdeploy.features.maintenance import cordons
+
+        return cordons.uncordon_node(self._options(pulls=False), node)
+
+    def restart(self, component: str, *nodes: str) -> Result:
+        """Restart a component as it is, on the named nodes or on all, in turn."""
+        from kdeploy.features.maintenance import components
+
+        return components.restart(self._options(pulls=False), component, nodes)
+
+    def logs(
+        self, node: str, component: str, *, tail: int = LOG_LINES, follow: bool = False
+    ) -> Iterator[str]:
+        """The last lines of a component's log, and with `follow` each new one."""
+        from kdeploy.features.maintenance import components
+
+        return components.logs(self._options(pulls=False), node, component, tail=int(tail), follow=follow)
+
+    def etcd_status(self) -> EtcdReport:
+        """Each member's health, size and alarms. What is unhealthy is returned, not raised."""
+        from kdeploy.features.maintenance import etcd_care
+
+        return etcd_care.status(self._options(pulls=False))
+
+    def defragment_etcd(self, *, compact: bool = True) -> Defragmentation:
+        """Give etcd's unused space back, one member at a time. `compact` first drops its history."""
+        from kdeploy.features.maintenance import etcd_care
+
+        return etcd_care.defragment(self._options(pulls=False), compact=compact)

@@ -1,0 +1,27 @@
+"""Turns the names and addresses on a command line into nodes."""
+
+from collections.abc import Iterable
+
+from kdeploy.engine.session import Session
+from kdeploy.plan.membership import recorded
+from kdeploy.support.errors import InputError
+
+
+def resolve(session: Session, words: Iterable[str], *, joined_only: bool = False) -> tuple[str, ...]:
+    """A word may be a list with commas. Without `joined_only`, a node that only the cluster file has counts too."""
+    records = session.store.state.nodes if session.store.state else ()
+    known = {alias: r.name for r in records if r.joined or not joined_only for alias in r.aliases}
+    for entry in session.config.nodes:
+        record = recorded(entry, records)
+        if (record and record.joined) or not joined_only:
+            aliases = (entry.name, entry.address.lower(), entry.internal_address.lower())
+            known |= dict.fromkeys(aliases, record.name if record else entry.name)
+    names = [part.strip() for word in words for part in word.split(",")]
+    for name in names:
+        if name.lower() not in known:
+            raise InputError(
+                f"there is no node {name!r}; the nodes are {', '.join(sorted(set(known.values())))}",
+                code="unknown_node",
+                remedy="Give one of these names, or its address.",
+            )
+    return tuple(dict.fromkeys(known[name.lower()] for name in names))

@@ -1,0 +1,97 @@
+"""`restart` and `logs`."""
+
+from collections.abc import Iterable, Iterator
+from shlex import quote
+
+from kdeploy.clients.host import Host
+from kdeploy.clients.ssh import Stream
+from kdeploy.desired import layout
+from kdeploy.desired.setups import runtime
+from kdeploy.engine.execution import context_for, run_plan
+from kdeploy.engine.session import RunOptions, Session, changing, reading
+from kdeploy.features.converge import node_names
+from kdeploy.features.maintenance import actions, planner
+from kdeploy.features.maintenance.running import Running, component_named
+from kdeploy.model.results import Result
+from kdeploy.steps import containers, health, readiness
+from kdeploy.steps.context import Context
+from kdeploy.support.errors import InputError, KdeployError
+from kdeploy.support.redaction import Redactor
+
+# Or the command would stay on the host until its next line found nobody reading.
+_END_WITH_THE_CHANNEL = "exec 3<&0; (read -r _ <&3; kill $$) >/dev/null 2>&1 &\n"
+
+
+def restart(options: RunOptions, component: str, names: Iterable[str]) -> Result:
+    name = component_named(component)
+    with changing(options, "restart") as session:
+        session.check_intent()
+        running = Running(session, names)
+        if not (nodes := [node for node in running.chosen if name in running.components_on(node)]):
+            raise InputError(
+                f"{name} runs on none of {', '.join(running.chosen)}", remedy="See `kdeploy status`."
+            )
+        running.require_peers(name, nodes)
+        running.require_up(nodes)
+        context = context_for(session, running.observations)
+        plan = planner.plan_restarts(running.specs, name, nodes, running.batch)
+        result = run_plan(context, plan, {actions.RestartContainer: _restart}).require()
+        if name in layout.CONTROL_PLANE:
+            with result.on_errors():
+                readiness.wait_controllers(context, running.specs.values())
+        return result
+
+
+def logs(options: RunOptions, node: str, component: str, *, tail: int, follow: bool) -> Iterator[str]:
+    name, redact = component_named(component, layout.RUNTIME), Redactor()
+    with reading(options, "logs") as session:
+        host = _host(session, node)
+        with _start_log(host, name, tail, follow) as stream:
+            stream.settimeout(None if follow else host.timeout)
+            unfinished = b""
+            while chunk := stream.recv(65536):
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
+                yield from (redact(line.decode(errors="replace")) for line in lines)
+            yield from [redact(unfinished.decode(errors="replace"))] if unfinished else ()
+            if status := stream.exit_status(host.timeout):
+                raise KdeployError(
+                    f"reading the log ended with status {status}", code="host_command", node=host.name
+                )
+
+
+def _restart(context: Context, node: str, action: actions.RestartContainer) -> None:
+    spec = action.container
+    for peer in action.peers:
+        health.wait_healthy(context, peer, spec)
+    # One call, so that a killed run leaves nothing stopped. haproxy would wait for watches, which never end.
+    seconds = 2 if spec.name == layout.API_PROXY else containers.STOP_SECONDS
+    context.host(node).docker.call(lambda client: client.restart(spec.name, timeout=seconds))
+    health.wait_healthy(context, node, spec, insist=True)
+    if spec.name == layout.KUBELET:
+        health.wait_node_ready(context, node)
+        health.wait_pods_adopted(context, node)
+
+
+def _host(session: Session, word: str) -> Host:
+    """A host whose first install has failed may be in no state file."""
+    name, *others = node_names.resolve(session, [word])
+    if others:
+        raise InputError("`logs` takes one node", remedy="Run it once for each.")
+    state = session.store.state
+    record = next((record for record in (state.nodes if state else ()) if record.name == name), None)
+    entries = (entry for entry in session.config.nodes if entry.name == name)
+    return session.pool.host(session.pool.entry_of(record) if record else next(entries))
+
+
+def _start_log(host: Host, name: str, tail: int, follow: bool) -> Stream:
+    start, following = (_END_WITH_THE_CHANNEL, " --follow") if follow else ("", "")
+    if name == layout.RUNTIME:
+        return host.root.start(
+            f"{start}exec journalctl --quiet --unit {runtime.UNIT} --lines {tail}{following}"
+        )
+    if not containers.inspect(host, name):
+        raise InputError(
+            f"it has no {name}", node=host.name, remedy="`kdeploy status` lists each node's roles."
+        )
+    script = f"{start}exec {host.docker.cli} logs --tail {tail}{following} {name} 2>&1"
+    return host.ssh.start(f"sh -c {quote(script)}")

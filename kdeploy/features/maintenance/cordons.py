@@ -1,0 +1,64 @@
+"""`drain` and `uncordon`."""
+
+from functools import partial
+
+from kdeploy.desired.node_object import CORDONED
+from kdeploy.engine.execution import context_for, run_plan
+from kdeploy.engine.session import RunOptions, changing
+from kdeploy.features.maintenance import actions
+from kdeploy.features.maintenance.running import Running
+from kdeploy.model.results import Result
+from kdeploy.observe.api import NODES
+from kdeploy.plan.graph import Graph
+from kdeploy.steps import drain, upgrade
+from kdeploy.steps.context import Context, DrainOptions
+from kdeploy.steps.dispatch import Performers
+from kdeploy.support.errors import KdeployError, RefusedError
+
+_FORCE = "Move these pods, or pass --force to evict them all the same."
+
+
+def drain_node(options: RunOptions, name: str, draining: DrainOptions) -> Result:
+    with changing(options, "drain") as session:
+        running, graph = Running(session, [name]), Graph()
+        context = context_for(session, running.observations, draining)
+        settings = session.config.upgrade_strategy.node_drain_input
+        for node in running.chosen:
+            pods = session.control.retry(partial(drain.pods_on, context.api, node))
+            if not draining.force and (found := upgrade.objections(context, pods, settings)):
+                message = upgrade.undrainable(found).message
+                raise RefusedError(message, code="drain_blocked", node=node, remedy=_FORCE)
+            graph.add(node, actions.Evict(), "asked for", *graph.steps[-1:])
+        return run_plan(context, graph.finish(), _PERFORMERS).require()
+
+
+def uncordon_node(options: RunOptions, name: str) -> Result:
+    with changing(options, "uncordon") as session:
+        running, graph = Running(session, [name]), Graph()
+        context = context_for(session, running.observations)
+        for live in session.control.retry(lambda: context.api.items(NODES)):
+            if live["metadata"]["name"] in running.chosen and live["spec"].get("unschedulable"):
+                graph.add(live["metadata"]["name"], actions.LiftCordon(), "asked for")
+        return run_plan(context, graph.finish(), _PERFORMERS).require()
+
+
+def _set_cordon(context: Context, node: str, value: bool | None) -> None:
+    """Without kdeploy's annotation, the cordon is the operator's own."""
+    patch = {"metadata": {"annotations": {CORDONED: None}}, "spec": {"unschedulable": value}}
+    context.api.patch(f"{NODES}/{node}", patch)
+
+
+def _evict(context: Context, node: str, _: actions.Evict) -> None:
+    _set_cordon(context, node, True)
+    try:
+        upgrade.evict(context, node, without_ssh=frozenset({node} - context.hosts.keys()))
+    except KdeployError as error:
+        error.message += f"\nIt stays cordoned until `kdeploy uncordon {node}`."
+        raise
+
+
+def _lift(context: Context, node: str, _: actions.LiftCordon) -> None:
+    _set_cordon(context, node, None)
+
+
+_PERFORMERS: Performers = {actions.Evict: _evict, actions.LiftCordon: _lift}

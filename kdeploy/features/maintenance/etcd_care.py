@@ -1,0 +1,102 @@
+"""`etcd status` and `etcd defrag`."""
+
+from contextlib import suppress
+from functools import partial
+
+from kdeploy.config import Role
+from kdeploy.desired import layout
+from kdeploy.engine.execution import context_for, run_plan
+from kdeploy.engine.session import RunOptions, changing, reading
+from kdeploy.features.maintenance import actions, planner
+from kdeploy.features.maintenance.running import Running
+from kdeploy.model.observed import FULL
+from kdeploy.model.reports import Defragmentation, EtcdMember, EtcdReport
+from kdeploy.state.model import names_with
+from kdeploy.steps.context import Context
+from kdeploy.steps.dispatch import Performers
+from kdeploy.steps.etcd import wait_for_quorum
+from kdeploy.support import parallel
+from kdeploy.support.errors import InputError, KdeployError, RefusedError
+
+
+def status(options: RunOptions) -> EtcdReport:
+    with reading(options, "etcd status") as session:
+        return _report(Running(session))
+
+
+def defragment(options: RunOptions, *, compact: bool) -> Defragmentation:
+    with changing(options, "etcd defrag") as session:
+        session.check_intent()
+        running = Running(session)
+        before = _report(running)
+        for member in (member for member in before.members if not member.healthy):
+            raise RefusedError(
+                f"its etcd member is down, so no other may pause: {member.problem}",
+                code="quorum",
+                node=member.node,
+                remedy=f"Bring it back with `kdeploy up`, or run `kdeploy remove-node {member.node}`.",
+            )
+        order = [member.node for member in sorted(before.members, key=lambda member: member.leader)]
+        is_full = any(FULL in member.alarms for member in before.members)
+        plan = planner.plan_defragmentation(order, compact=compact, is_full=is_full)
+        result = run_plan(context_for(session, running.observations), plan, _PERFORMERS).require()
+        return Defragmentation(result.steps, before=before, after=_report(running))
+
+
+def step_down(context: Context, node: str) -> None:
+    """A leader that stops or stalls holds up every write until the others have held an election."""
+    with suppress(KdeployError):
+        view = wait_for_quorum(context) if context.clients.etcd(node).is_healthy() else None
+        if view and view.nodes.get(view.leader) == node:
+            for successor in [key for key in view.nodes if key != view.leader][:1]:
+                context.clients.etcd(node).hand_over_leadership(successor)
+
+
+def _report(running: Running) -> EtcdReport:
+    if not (nodes := names_with(Role.ETCD, running.records.values())):
+        raise InputError("kdeploy does not run this cluster's etcd", remedy="Use etcdctl on its own hosts.")
+    return EtcdReport(tuple(parallel.each(partial(_member, running), nodes)))
+
+
+def _member(running: Running, node: str) -> EtcdMember:
+    observations = running.observations
+    if node in observations.absent:
+        return EtcdMember(node, problem=observations.absent[node].message)
+    if not observations.seen[node].runs(layout.ETCD):
+        return EtcdMember(node, problem="its container is not running")
+    client = observations.clients.etcd(node)
+    try:
+        reply, has_quorum = client.status(), client.is_healthy()
+        own = reply["header"]["member_id"]
+        raised = client.alarms() if has_quorum and reply.get("errors") else ()
+        return EtcdMember(
+            node,
+            problem=None if has_quorum else "it has no quorum",
+            leader=reply.get("leader") == own,
+            version=reply.get("version"),
+            size=int(reply["dbSize"]),
+            used=int(reply["dbSizeInUse"]),
+            quota=client.quota(),
+            alarms=tuple(alarm.kind for alarm in raised if alarm.member_id in (own, "0")),
+        )
+    except KdeployError as error:
+        return EtcdMember(node, problem=error.message)
+
+
+def _compact(context: Context, _: str, __: actions.CompactEtcd) -> None:
+    view = wait_for_quorum(context)
+    context.clients.etcd(next(iter(view.nodes.values()))).compact(context.config.timeouts.component)
+
+
+def _defragment(context: Context, node: str, _: actions.Defragment) -> None:
+    def check() -> str | None:
+        down = [other for other in context.clients.etcd_nodes if not context.clients.etcd(other).is_healthy()]
+        return f"the member on {down[0]} is not" if down else None
+
+    context.control.wait("every etcd member to be healthy", check, node)
+    step_down(context, node)
+    context.clients.etcd(node).defragment(context.config.timeouts.component)
+    context.control.wait("every etcd member to be healthy", check, node, insist=True)
+
+
+_PERFORMERS: Performers = {actions.CompactEtcd: _compact, actions.Defragment: _defragment}

@@ -1,0 +1,43 @@
+"""`state passphrase`."""
+
+from dataclasses import replace
+
+from kdeploy.engine.execution import context_for
+from kdeploy.engine.host_observations import observe_recorded
+from kdeploy.engine.session import RunOptions, changing
+from kdeploy.model.reports import PassphraseChange
+from kdeploy.state.store import Store
+from kdeploy.support.errors import RefusedError
+
+
+def change(options: RunOptions, new: str | None) -> PassphraseChange:
+    """None drops it."""
+    with changing(replace(options, passphrase=_in_force(options, new)), "state passphrase") as session:
+        store = session.store
+        session.require_state()
+        observations = observe_recorded(session, check_settings=False)
+        for name in (r.name for r in observations.staying if r.is_critical and r.name in observations.absent):
+            raise RefusedError(
+                f"it is down, so its copy would keep the old passphrase: {observations.absent[name].message}",
+                code="host_down",
+                node=name,
+                remedy=f"Bring it back, or run `kdeploy remove-node {name}`.",
+            )
+        store.passphrase = new
+        context_for(session, observations).writer.note_change()
+        if unopened := store.reseal_history(options.passphrase):
+            session.control.warn(
+                f"left as they are, as neither passphrase opens them: {', '.join(map(str, unopened))}"
+            )
+        return PassphraseChange(store.path.absolute(), new is not None, tuple(observations.state_holders))
+
+
+def _in_force(options: RunOptions, new: str | None) -> str | None:
+    """A run that was killed may have rewritten the local file already."""
+    try:
+        Store(options.files.state, options.passphrase).load()
+    except RefusedError as error:
+        if error.code == "state_passphrase" and new:
+            return new
+        raise
+    return options.passphrase

@@ -1,0 +1,118 @@
+"""`reboot`: drain, run a command, reboot, prove and uncordon, one node after another."""
+
+from dataclasses import replace
+
+from kdeploy.desired.model import digest
+from kdeploy.engine.execution import context_for, run_plan
+from kdeploy.engine.session import RunOptions, Session, changing, reading
+from kdeploy.features.converge.consent import Consent
+from kdeploy.features.maintenance import actions, planner, reboot_steps
+from kdeploy.features.maintenance.planner import REPLICATED, RebootRequest
+from kdeploy.features.maintenance.reboot_record import COMMAND, Round
+from kdeploy.features.maintenance.running import Running
+from kdeploy.model.events import Notice
+from kdeploy.model.results import Result
+from kdeploy.plan.graph import Plan
+from kdeploy.steps import drain, upgrade
+from kdeploy.steps.context import Context, DrainOptions
+from kdeploy.steps.dispatch import Performers
+from kdeploy.support import parallel
+from kdeploy.support.errors import RefusedError, some
+
+_PERFORMERS: Performers = {
+    actions.RunCommand: reboot_steps.run_command,
+    actions.Reboot: reboot_steps.reboot,
+    actions.ProveNode: reboot_steps.prove_node,
+    actions.Reopen: reboot_steps.reopen,
+}
+
+
+def reboot(
+    options: RunOptions, request: RebootRequest, consent: Consent, draining: DrainOptions, *, dry_run: bool
+) -> Result:
+    if not dry_run:
+        _await_hosts_on_their_way(options)
+    with (reading if dry_run else changing)(options, COMMAND) as session:
+        session.check_intent()
+        running = Running(session, request.nodes)
+        context, current = context_for(session, running.observations, draining), _round(running, request)
+        waiting, begun = list(current.waiting), current.begun
+        for component in REPLICATED:
+            running.require_peers(component, waiting, excused=begun)
+        running.require_up(waiting)
+        if request.drain and not begun:
+            _require_drainable(context, waiting)
+        plan = planner.plan_reboots(running.specs, waiting, begun, request, current.run, running.batch)
+        if dry_run:
+            return Result(plan.reports)
+        _ask(consent, plan, waiting)
+        if current != Round.of(context.state) and (waiting or context.state.intent):
+            context.writer.update(current.recorded_in)
+        return run_plan(context, plan, _PERFORMERS).require()
+
+
+def cancel(options: RunOptions) -> Result:
+    """Cordons stay until the next `up`."""
+    with changing(options, COMMAND) as session:
+        if current := Round.of(session.require_state()):
+            writer = context_for(session, Running(session).observations).writer
+            writer.update(replace(current, waiting={}).recorded_in)
+            session.control.emit(Notice(f"not rebooted, or not proved: {some(list(current.waiting))}"))
+        return Result()
+
+
+def _await_hosts_on_their_way(options: RunOptions) -> None:
+    """Before the locks are taken, because a host that does not answer then is left out of the whole run."""
+    with reading(options, COMMAND) as session:
+        current = Round.of(session.store.state)
+        for record in session.require_state().nodes if current else ():
+            if current and (boot := current.begun.get(record.name)):
+                host = session.pool.host(session.pool.entry_of(record))
+                reboot_steps.wait_until_back(session.control, host, boot, may_be_untouched=True)
+
+
+def _round(running: Running, request: RebootRequest) -> Round:
+    session = running.session
+    earlier = Round.of(session.store.state)
+    asked = digest(sorted(running.chosen) if request.nodes else (), request.command, request.if_required)
+    if earlier and earlier.request == asked:
+        session.control.emit(
+            Notice(f"going on where an earlier run stopped, with {some(list(earlier.waiting))}")
+        )
+        return earlier
+    nodes = list(running.chosen)
+    if request.if_required and not request.command:
+        running.require_up(nodes)
+        nodes = _needing_it(session, running, nodes)
+    return Round.new(asked, nodes, earlier)
+
+
+def _needing_it(session: Session, running: Running, nodes: list[str]) -> list[str]:
+    hosts = running.observations.hosts
+    needs = parallel.each(
+        lambda node: reboot_steps.is_required(hosts[node]), nodes, session.config.concurrency
+    )
+    return [node for node, is_required in zip(nodes, needs, strict=True) if is_required]
+
+
+def _require_drainable(context: Context, nodes: list[str]) -> None:
+    """Or the round would stop halfway, over a pod that was there all along."""
+    settings = context.config.upgrade_strategy.node_drain_input
+
+    def check(node: str) -> None:
+        if found := upgrade.objections(context, drain.pods_on(context.api, node), settings):
+            error = upgrade.undrainable(found)
+            raise RefusedError(error.message, code=error.code, node=node, remedy=error.remedy)
+
+    context.control.retry(lambda: parallel.each(check, nodes, context.config.concurrency))
+
+
+def _ask(consent: Consent, plan: Plan, nodes: list[str]) -> None:
+    pauses = any(report.impact.pauses_api for report in plan.reports)
+    if consent.yes or not nodes or not (pauses or consent.confirm):
+        return
+    outage = " The API will be down meanwhile, as too few nodes run etcd or an API server." * pauses
+    if not (consent.confirm and consent.confirm(f"Reboot {some(nodes)}?{outage}")):
+        raise RefusedError(
+            f"nothing was rebooted.{outage}", code="not_confirmed", remedy="Pass --yes to confirm."
+        )

@@ -1,0 +1,160 @@
+"""The steps of one node's reboot."""
+
+from contextlib import suppress
+from functools import partial
+
+from kdeploy.clients.host import Host
+from kdeploy.desired import layout
+from kdeploy.desired.model import File, NodeSpec
+from kdeploy.features.maintenance import actions, etcd_care
+from kdeploy.features.maintenance.planner import REPLICATED
+from kdeploy.features.maintenance.reboot_record import Round, with_node
+from kdeploy.model.events import Notice
+from kdeploy.observe import rollout
+from kdeploy.steps import drain, health
+from kdeploy.steps.context import Context
+from kdeploy.steps.control import Control
+from kdeploy.steps.files import write_script
+from kdeploy.steps.pod_trial import PodTrial
+from kdeploy.support.errors import KdeployError, RefusedError
+from kdeploy.support.redaction import Redactor
+from kdeploy.support.templating import render
+
+_UNIT = "kdeploy-command"
+# A container shares its machine's boot ID, so the start of its first process counts too.
+_BOOT = 'echo "$(cat /proc/sys/kernel/random/boot_id) $(cut -d" " -f22 /proc/1/stat 2>/dev/null)"'
+# A moment later, or the reply could be lost with the connection.
+_REBOOT = "systemd-run --quiet --unit=kdeploy-reboot --on-active=1 --timer-property=AccuracySec=100ms systemctl reboot"
+_PATIENCE = 10
+_GOING_ON = "Then run the same command again, which goes on from this node."
+
+
+def run_command(context: Context, node: str, action: actions.RunCommand) -> None:
+    """As a unit of its own, so that it outlives this run and a restart of Docker, which an update may bring."""
+    host, folder = context.host(node), f"{layout.RUN_DIR}/command-{action.run}"
+    values = {"unit": _UNIT, "folder": folder, "path": layout.HOST_PATH}
+    script = write_script([File(f"{folder}/command", f"{action.command}\n")])
+    host.root.run(script + render("host/command-start.sh.j2", **values))
+    outcome = ""
+
+    def ended() -> str | None:
+        nonlocal outcome
+        try:
+            outcome = host.root.run(render("host/command-outcome.sh.j2", **values))
+        except KdeployError as error:
+            return error.message
+        return None if outcome else "it is still running"
+
+    context.control.wait("the command to end", ended, node, limit="command", insist=True)
+    status, _, output = outcome.partition("\n")
+    tail = "".join(f"\n  {line}" for line in Redactor()(output).splitlines())
+    if status != "0":
+        how = f"exited with status {status}" if status.isdecimal() else "was cut short"
+        raise KdeployError(
+            f"the command {how}{tail}",
+            code="command_failed",
+            remedy=f"The host was not rebooted, and its node is left as it is. Mend the cause. {_GOING_ON}",
+        )
+    if tail:
+        context.control.emit(Notice(f"the command's output ends:{tail}", node))
+
+
+def is_required(host: Host) -> bool:
+    return bool(host.root.run(render("host/reboot-required.sh.j2")))
+
+
+def reboot(context: Context, node: str, action: actions.Reboot) -> None:
+    host, current = context.host(node), Round.of(context.state)
+    boot, before = _boot(host), current.begun.get(node) if current else None
+    if before and before != boot:
+        return
+    if not before and action.if_required and not is_required(host):
+        context.control.emit(Notice("it needs no reboot", node))
+        return
+    for name in (name for name in REPLICATED if name in action.spec.containers):
+        for peer in (peer for peer in action.peers if name in peer.containers):
+            health.wait_healthy(context, peer.record.name, peer.containers[name])
+    if layout.ETCD in action.spec.containers:
+        etcd_care.step_down(context, node)
+    context.writer.update(lambda state: with_node(state, node, boot))
+    with context.control.without_lock_on(host):
+        host.root.run(_REBOOT)
+        host.root.close()
+        wait_until_back(context.control, host, boot)
+
+
+def wait_until_back(control: Control, host: Host, boot: str, *, may_be_untouched: bool = False) -> None:
+    """`may_be_untouched`: an earlier run may have ended just before it gave the order."""
+
+    def check() -> str | None:
+        try:
+            if _boot(host) == boot and not (may_be_untouched and _stays_up(host)):
+                return "it has not gone down yet"
+            host.root.run("true", timeout=_PATIENCE)
+        except RefusedError:
+            raise
+        except KdeployError as error:
+            # The other end of a connection from before the reboot is gone, and may never say so.
+            host.ssh.disconnect()
+            return error.message
+        return None
+
+    try:
+        control.wait("the host to come back", check, host.name, limit="reboot", insist=True)
+    except KdeployError as error:
+        if error.code == "timeout":
+            error.code = "reboot_failed"
+            error.remedy = (
+                f"See the host's console, or raise `timeouts.reboot`. {_GOING_ON} "
+                f"If the host is gone for good, first run `kdeploy remove-node {host.name}`."
+            )
+        raise
+
+
+def prove_node(context: Context, node: str, action: actions.ProveNode) -> None:
+    _wait_components(context, action.spec)
+    health.wait_node_ready(context, node, insist=True)
+    trial = PodTrial(context, node)
+    if (
+        context.config.upgrade_strategy.pod_trial
+        and context.config.network.plugin != "none"
+        and trial.is_possible()
+    ):
+        trial.run()
+
+    def daemons() -> str | None:
+        ours = rollout.live_workloads(context.api, ("DaemonSet",))
+        pods = (pod for workload in ours for pod in rollout.pods_of(context.api, workload, node))
+        return next(filter(None, map(rollout.pod_problem, pods)), None)
+
+    context.control.wait("the add-ons' pods to be ready there", daemons, node, limit="addons", insist=True)
+
+
+def reopen(context: Context, node: str, _: actions.Reopen) -> None:
+    context.control.wait(
+        "the API to uncordon it", partial(drain.uncordon, context.api, node), node, insist=True
+    )
+    context.writer.update(lambda state: with_node(state, node, None))
+
+
+def _wait_components(context: Context, spec: NodeSpec) -> None:
+    """Without counting crashes: Docker starts them all at once, and each restarts until those it needs are up."""
+    node = spec.record.name
+    for name, container in spec.containers.items():
+        try:
+            check = partial(context.clients.probe, node, container.probe)
+            context.control.wait(f"{name} to be healthy", check, node, insist=True)
+        except KdeployError as error:
+            error.message += health.CrashWatch(context, [(node, name)]).log_tail()
+            error.remedy = f"Mend the host, or run `kdeploy up`. {_GOING_ON}"
+            raise
+
+
+def _boot(host: Host) -> str:
+    return host.ssh.run("sh", stdin=_BOOT.encode(), timeout=_PATIENCE).stdout.decode().strip()
+
+
+def _stays_up(host: Host) -> bool:
+    with suppress(KdeployError):
+        return not host.root.run(render("host/reboot-pending.sh.j2"), timeout=_PATIENCE)
+    return False

@@ -1,0 +1,84 @@
+"""The cluster as it runs, which is all that the daily work concerns. Pending edits are left for `up`."""
+
+from collections.abc import Collection, Iterable
+
+from kdeploy.config import Role
+from kdeploy.desired import layout, node
+from kdeploy.desired.components import api_server
+from kdeploy.desired.components.registry import COMPONENTS, components_of
+from kdeploy.desired.inputs import ClusterInputs, NodeInputs
+from kdeploy.engine.desired_cluster import worker_batch
+from kdeploy.engine.host_observations import observe_recorded
+from kdeploy.engine.session import Session
+from kdeploy.features.converge import node_names
+from kdeploy.model.observed import member_name
+from kdeploy.observe.etcd import read_etcd
+from kdeploy.state.model import names_with
+from kdeploy.support.errors import InputError, KdeployError, RefusedError
+
+
+class Running:
+    def __init__(self, session: Session, names: Iterable[str] = ()) -> None:
+        """Without `names`, every node is chosen."""
+        session.require_state()
+        session.check_takeover()
+        chosen = node_names.resolve(session, names, joined_only=True)
+        session.pool.connect(session.config.nodes)
+        self.session = session
+        self.observations = observations = observe_recorded(session, check_settings=False)
+        self.records = {record.name: record for record in observations.staying if record.joined}
+        self.chosen = chosen or tuple(self.records)
+        self.batch = worker_batch(session.config, self.records.values())
+        cluster = ClusterInputs(session.config, observations.state, observations.staying)
+        self.specs = {
+            name: node.describe(NodeInputs(cluster, record, None, observations.seen[name].facts))
+            for name, record in self.records.items()
+            if name in observations.seen
+        }
+
+    def components_on(self, name: str) -> list[str]:
+        return [component.name for component in components_of(self.session.config, self.records[name].roles)]
+
+    def require_up(self, nodes: Iterable[str]) -> None:
+        for name in filter(self.observations.absent.__contains__, nodes):
+            error = self.observations.absent[name]
+            remedy = f"{error.remedy or 'Bring it back.'} Or name the other nodes, to leave it out."
+            raise RefusedError(f"it is down: {error.message}", code="host_down", node=name, remedy=remedy)
+
+    def require_peers(self, component: str, stopping: Collection[str], excused: Collection[str] = ()) -> None:
+        """Before a component stops on each of `stopping` in turn, its other copies must work."""
+        role = {layout.ETCD: Role.ETCD, layout.API_SERVER: Role.CONTROLPLANE}.get(component)
+        copies = names_with(role, self.records.values()) if role else []
+        if not (affected := set(copies) & set(stopping)):
+            return
+        healthy = self._healthy(component, copies)
+        for name in copies:
+            if name not in healthy and name not in excused and affected != {name}:
+                raise RefusedError(
+                    f"its {component} is down, so no other may stop",
+                    code="quorum" if component == layout.ETCD else "host_down",
+                    node=name,
+                    remedy=f"Bring it back with `kdeploy up`, or run `kdeploy remove-node {name}`.",
+                )
+
+    def _healthy(self, component: str, copies: list[str]) -> set[str]:
+        clients, reached = self.observations.clients, [name for name in copies if name in self.specs]
+        if component == layout.API_SERVER:
+            return {name for name in reached if clients.is_healthy(name, api_server.PROBE)}
+        try:
+            members = read_etcd(clients, self.observations.state.etcd_cluster_id).members
+        except KdeployError:
+            return {name for name in reached if self.observations.seen[name].runs(layout.ETCD)}
+        return {name for name in reached if any(m.healthy and m.name == member_name(name) for m in members)}
+
+
+def component_named(word: str, *others: str) -> str:
+    """By its container's name, or by its key under `services`."""
+    known = {c.service: name for name, c in COMPONENTS.items()} | {
+        name: name for name in (*COMPONENTS, *others)
+    }
+    if word.lower() not in known:
+        raise InputError(
+            f"there is no component {word!r}", remedy=f"Give one of {', '.join((*COMPONENTS, *others))}."
+        )
+    return known[word.lower()]
