@@ -127,6 +127,11 @@ def advised_containerd(version: Version) -> list[Version]:
     return list(filter(None, map(version_in, _data()["minors"][version.series]["containerd"])))
 
 
+def manifests(addon: str) -> dict[str, str]:
+    """SHA-256 by URL."""
+    return dict(_data()["manifests"][addon])
+
+
 def network(plugin: str) -> NetworkRelease | None:
     """None for a plugin that has no manifest."""
     entry = _data()["networks"].get(plugin)

@@ -22,7 +22,7 @@ SHARED: dict[type[Block], tuple[str, str]] = {
         "SSH keys",
         "Given at the top level, these apply to every host that has none of its own.",
     ),
-    Service: ("Service keys", "All six services take these. `scheduler` and `kubeproxy` take no others."),
+    Service: ("Service keys", "All six services take these. `scheduler` takes no others."),
     Workload: ("Placement keys", "`network`, `dns`, `ingress` and `monitoring` take these."),
 }
 TYPE_NAMES = {"string": "text", "secret": "secret", "go-duration": "duration", "path": "path"}

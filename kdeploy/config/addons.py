@@ -88,6 +88,11 @@ class Ingress(Workload):
     https_port: Port = setting(443, "The host's port for HTTPS.")
     default_backend: bool = setting(False, "Run ingress-nginx's default backend.")
     default_ingress_class: bool = setting(True, "Serve Ingresses that name no class.")
+    gateway_api: bool = setting(False, "Let Traefik serve the Gateway API too.")
+    publish_address: bool | None = setting(
+        None,
+        "Let Traefik write its address into each Ingress. Unset: yes, but in clusters from before this key.",
+    )
     extra_envs: Items[KubernetesObject] = setting((), "EnvVar objects for the controller.")
     extra_volumes: Items[KubernetesObject] = setting((), "Volume objects for its pods.")
     extra_volume_mounts: Items[KubernetesObject] = setting((), "VolumeMount objects for the controller.")
@@ -113,12 +118,15 @@ def _checksum(text: str) -> str:
     return digest
 
 
+Checksum = Annotated[str, spelled(_checksum)]
+
+
 class AddonSource(Block):
     """Also written as just the URL or the path."""
 
     url: Url | None = setting(None, "A manifest to download.")
     path: LocalPath | None = setting(None, "A manifest, or a folder of them.")
-    sha256: Annotated[str, spelled(_checksum)] | None = setting(None, "The checksum that it must have.")
+    sha256: Checksum | None = setting(None, "The checksum that it must have.")
 
     @model_validator(mode="before")
     @classmethod

@@ -138,7 +138,7 @@ def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-def _local_path(value: Any, info: ValidationInfo) -> Path:
+def local_path(value: Any, info: ValidationInfo) -> Path:
     text = _word(value)
     if re.search(r"[\x00-\x1f]", text) or text.startswith("-----") or len(text) > 1024:
         raise ValueError("must be a file's path, not its content")
@@ -161,7 +161,7 @@ def referenced_text(value: Any, info: ValidationInfo) -> str:
         name = _word(value["env"])
         source, text = f"the environment variable {shown(name)}", os.environ.get(name)
     elif value.keys() == {"file"}:
-        path = _local_path(value["file"], info)
+        path = local_path(value["file"], info)
         try:
             source, text = str(path), read_text_file(path).replace("\r\n", "\n")
         except UnreadableError as failure:
@@ -204,7 +204,7 @@ Domain = Annotated[str, spelled(syntax.domain)]
 Ipv4 = Annotated[str, spelled(syntax.ipv4)]
 Url = Annotated[str, spelled(syntax.url)]
 Image = Annotated[str, spelled(syntax.image)]
-LocalPath = Annotated[Path, BeforeValidator(_local_path)]
+LocalPath = Annotated[Path, BeforeValidator(local_path)]
 LabelKey = Annotated[str, spelled(syntax.label_key)]
 LabelValue = Annotated[Text, AfterValidator(syntax.label_value)]
 Labels = dict[LabelKey, LabelValue]

@@ -9,6 +9,8 @@ from pydantic import Field, ModelWrapValidatorHandler, model_validator
 from kdeploy import catalogue
 from kdeploy.config import syntax
 from kdeploy.config.addons import AddonSource, Dns, Ingress, Monitoring
+from kdeploy.config.bare_metal import ApiVip, LoadBalancer, Storage
+from kdeploy.config.charts import Chart
 from kdeploy.config.fields import (
     Block,
     Choice,
@@ -133,6 +135,9 @@ class ClusterConfig(SshCredentials):
     api_endpoint: Annotated[str, spelled(syntax.endpoint)] | None = setting(
         None, "Your load balancer for the API, as `host[:port]`, for certificates and the kubeconfig."
     )
+    api_vip: Annotated[ApiVip | None, UnlessBlank] = setting(
+        None, "An address for the API that moves between the control-plane hosts."
+    )
     prefix_path: Annotated[str, spelled(syntax.host_path)] = setting(
         "/", "The folder on hosts under which kdeploy's files go."
     )
@@ -158,6 +163,11 @@ class ClusterConfig(SshCredentials):
     dns: Dns = setting(Dns, "Cluster DNS.")
     ingress: Ingress = setting(Ingress, "The ingress controller.")
     monitoring: Monitoring = setting(Monitoring, "Resource metrics.")
+    load_balancer: Annotated[LoadBalancer | None, UnlessBlank] = setting(
+        None, "Addresses for Services of the type LoadBalancer."
+    )
+    storage: Storage = setting(Storage, "Volumes for claims.")
+    charts: Items[Chart] = setting((), "Helm releases, installed in this order.")
     replace_rke_addons: Items[Choice[Literal["network", "dns", "ingress", "monitoring"]]] = setting(
         (), "After a takeover: the add-ons of RKE's that give way to kdeploy's."
     )
@@ -179,6 +189,8 @@ class ClusterConfig(SshCredentials):
         if not self.kubernetes_version and (tagged := self.system_images.hyperkube_version):
             with suppress(ValueError):  # `check` reports a tag that is not in the catalogue
                 self._settle(kubernetes_version=supported_version(tagged))
+        if self.api_vip and not self.api_endpoint:
+            self._settle(api_endpoint=self.api_vip.address)
         if not self.addons.strip():
             self._settle(addons="")
         return self

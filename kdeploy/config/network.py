@@ -15,7 +15,7 @@ PLUGINS = ("canal", "calico", "flannel", "none", "static")
 _RETIRED_PLUGINS = {
     "weave": "Weave Net is no longer maintained; use canal, calico or flannel",
     "aci": "Cisco ACI is not supported; use `none` and install it with Cisco's own manifests",
-    "cilium": "use `none`, then install Cilium with its own tool",
+    "cilium": "use `none`, and install Cilium as a chart; docs/networks.md shows how",
 }
 
 
@@ -94,6 +94,7 @@ class Network(Workload):
     manifest: AddonSource | None = setting(
         None, "A path or URL to use instead of the pinned release manifest."
     )
+    chart: Word | None = setting(None, "With `plugin: none`: the entry of `charts` that is the network.")
     canal_network_provider: InterfaceProvider = setting(InterfaceProvider, "Canal; `options` wins.")
     flannel_network_provider: InterfaceProvider = setting(InterfaceProvider, "flannel; `options` wins.")
     calico_network_provider: CalicoProvider = setting(CalicoProvider, "Calico; `options` wins.")
@@ -108,6 +109,11 @@ class Network(Workload):
         given = [*providers.items(), *self.options.items()]
         self._settle(options={name: value for name, value in given if value})
         return self
+
+    @property
+    def is_installed(self) -> bool:
+        """By kdeploy, so that nodes are to become Ready."""
+        return self.plugin != "none" or bool(self.chart)
 
     @property
     def uses_flannel(self) -> bool:

@@ -21,7 +21,7 @@ from kdeploy.support.errors import InputError
 from kdeploy.support.text_files import UnreadableError, read_text_file
 
 MOST_PROBLEMS = 100
-_LOGIN = re.compile(r"private_registries\.\d+\.(user|password)")
+_LOGIN = re.compile(r"(private_registries|charts)\.\d+\.(user|password|values)")
 Check = Callable[[ClusterConfig], Iterable[Problem]]
 
 
@@ -44,7 +44,7 @@ class Reading:
         return replace(self, problems=problems)
 
     def without_absent_logins(self) -> "Reading":
-        """Usable, if all that this machine lacks is registries' logins."""
+        """Usable, if all that this machine lacks is registries' logins and charts' secrets."""
         if self.config or not all(p.kind is Kind.ABSENT and _LOGIN.fullmatch(p.key) for p in self.errors):
             return self
         return replace(self.tolerating_absent_secrets(), config=self._salvaged)

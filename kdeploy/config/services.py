@@ -144,7 +144,9 @@ class EventRateLimit(Block):
 
 
 class KubeApi(Service):
-    service_cluster_ip_range: ClusterRange = setting("10.43.0.0/16", "The addresses of Services.")
+    service_cluster_ip_range: ClusterRange = setting(
+        "10.43.0.0/16", "The addresses of Services. For dual stack, IPv6 follows after a comma."
+    )
     service_node_port_range: Annotated[str, spelled(syntax.port_range)] = setting(
         "30000-32767", "The ports of NodePort Services."
     )
@@ -159,8 +161,19 @@ class KubeApi(Service):
 
 
 class KubeController(Service):
-    cluster_cidr: ClusterRange = setting("10.42.0.0/16", "The addresses of pods.")
+    cluster_cidr: ClusterRange = setting(
+        "10.42.0.0/16", "The addresses of pods. For dual stack, IPv6 follows after a comma."
+    )
     service_cluster_ip_range: ClusterRange = setting("", "Follows `kube-api`'s range, and must equal it.")
+
+    def node_range_size(self, family: int) -> str:
+        """The prefix length of each node's share of the pod range."""
+        general = self.extra_args.get("node-cidr-mask-size", "24") if family == 4 else "64"
+        return self.extra_args.get(f"node-cidr-mask-size-ipv{family}", general)
+
+
+class KubeProxy(Service):
+    enabled: bool = setting(True, "Run kube-proxy. Turn it off for a network that takes its place.")
 
 
 class Kubelet(Service):
@@ -181,7 +194,24 @@ class Services(Block):
     )
     scheduler: Service = setting(Service, "The scheduler.")
     kubelet: Kubelet = setting(Kubelet, "The kubelet.")
-    kubeproxy: Service = setting(Service, "kube-proxy.")
+    kubeproxy: KubeProxy = setting(KubeProxy, "kube-proxy.")
+
+    @property
+    def ranges(self) -> list[str]:
+        """Those of pods and of Services."""
+        return f"{self.kube_controller.cluster_cidr},{self.kube_api.service_cluster_ip_range}".split(",")
+
+    @property
+    def pods_ipv4(self) -> ipaddress.IPv4Network:
+        return syntax.ipv4_part(self.kube_controller.cluster_cidr)
+
+    @property
+    def pods_ipv6(self) -> ipaddress.IPv6Network | None:
+        return syntax.ipv6_part(self.kube_controller.cluster_cidr)
+
+    @property
+    def is_dual_stack(self) -> bool:
+        return self.pods_ipv6 is not None
 
     @model_validator(mode="after")
     def _resolve(self) -> Self:
@@ -189,7 +219,7 @@ class Services(Block):
         if not controller.is_set("service_cluster_ip_range"):
             controller._settle(service_cluster_ip_range=self.kube_api.service_cluster_ip_range)
         if not kubelet.is_set("cluster_dns_server"):
-            network = ipaddress.IPv4Network(self.kube_api.service_cluster_ip_range)
+            network = syntax.ipv4_part(self.kube_api.service_cluster_ip_range)
             kubelet._settle(cluster_dns_server=str(network[min(10, network.num_addresses - 1)]))
         self._settle(kube_controller=controller, kubelet=kubelet)
         return self

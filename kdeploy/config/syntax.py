@@ -51,7 +51,7 @@ def ip(text: str) -> str:
 
 def ipv4(text: str) -> str:
     if ":" in ip(text):
-        raise ValueError(f"{shown(text)} is IPv6; addresses inside the cluster are IPv4 only")
+        raise ValueError(f"{shown(text)} is IPv6, and this address has to be IPv4")
     return text
 
 
@@ -60,6 +60,12 @@ def domain(text: str) -> str:
     if not is_dns_name(name):
         raise ValueError(f"{shown(text)} is not a DNS name: use letters, digits, '-' and '.'")
     return name
+
+
+def dns_label(text: str) -> str:
+    if not re.fullmatch(_DNS_LABEL, text):
+        raise ValueError(f"{shown(text)} is not a name of up to 63 lower-case letters, digits and '-'")
+    return text
 
 
 def certificate_name(text: str) -> str:
@@ -120,16 +126,27 @@ def image(text: str) -> str:
 
 
 def cluster_range(text: str) -> str:
-    if ":" in text:
-        kind = "dual stack" if "," in text else "an IPv6 range"
-        raise ValueError(f"{kind} is not supported; give one IPv4 range, such as 10.42.0.0/16")
+    """An IPv4 range, which an IPv6 one may follow after a comma."""
+    parts = [part.strip() for part in text.split(",")]
     try:
-        network = ipaddress.IPv4Network(text, strict=False)
+        networks = [ipaddress.ip_network(part, strict=False) for part in parts if "/" in part]
     except ValueError:
-        network = None
-    if network is None or "/" not in text:
+        networks = []
+    if len(networks) != len(parts):
         raise ValueError(f"{shown(text)} is not an IPv4 range such as 10.42.0.0/16")
-    return str(network)
+    if [network.version for network in networks] not in ([4], [4, 6]):
+        raise ValueError(
+            "must be one IPv4 range, or for dual stack that and then an IPv6 one: 10.42.0.0/16,fd00:42::/56"
+        )
+    return ",".join(map(str, networks))
+
+
+def ipv4_part(ranges: str) -> ipaddress.IPv4Network:
+    return ipaddress.IPv4Network(ranges.partition(",")[0])
+
+
+def ipv6_part(ranges: str) -> ipaddress.IPv6Network | None:
+    return ipaddress.IPv6Network(text) if (text := ranges.partition(",")[2]) else None
 
 
 def port_range(text: str) -> str:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from kdeploy.catalogue import Version
-from kdeploy.desired.certificates import KUBELET_CLIENT, host_group
+from kdeploy.desired.certificates import KUBELET_CLIENT, VIP_USER, host_group
 from kdeploy.desired.model import Addon
 
+VIP_LEASE = "kdeploy-api-vip"
 RETIRED_HOSTS = "retired-hosts"
 RETIRED_POLICY = "kdeploy-retired-hosts"
 
@@ -20,6 +21,24 @@ def kubelet_access() -> Addon:
         "subjects": [{"apiGroup": group, "kind": "User", "name": KUBELET_CLIENT}],
     }
     return Addon("kubelet-access", (binding,))
+
+
+def vip_access(is_wanted: bool) -> Addon:
+    """The lease is among its objects, so that it goes with them."""
+    group = "rbac.authorization.k8s.io"
+    common = {"apiVersion": f"{group}/v1", "metadata": {"name": VIP_LEASE, "namespace": "kube-system"}}
+    rule = {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "resourceNames": [VIP_LEASE]}
+    objects = (
+        common | {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"},
+        common | {"kind": "Role", "rules": [rule | {"verbs": ["get", "update"]}]},
+        common
+        | {
+            "kind": "RoleBinding",
+            "roleRef": {"apiGroup": group, "kind": "Role", "name": VIP_LEASE},
+            "subjects": [{"apiGroup": group, "kind": "User", "name": VIP_USER}],
+        },
+    )
+    return Addon("kube-vip-access", objects if is_wanted else ())
 
 
 def policy_version(kubernetes: Version) -> str:

@@ -7,6 +7,7 @@ from kdeploy.state.model import NodeRecord, State
 
 AUTHORITIES = ("cluster", "etcd", "front-proxy")
 KUBELET_CLIENT = "kube-apiserver-kubelet-client"
+VIP_USER = "kdeploy:kube-vip"
 _FRONT_PROXY_CLIENT = "front-proxy-client"
 _LOOPBACK = ("127.0.0.1", "localhost")
 
@@ -51,6 +52,8 @@ def node_requests(cluster: ClusterInputs, node: NodeRecord) -> dict[str, Request
         ),
         "kube-scheduler": Request("cluster", "system:kube-scheduler", hosts=(*own, *_LOOPBACK)),
     }
+    if cluster.config.api_vip:
+        requests["kube-vip"] = Request("cluster", VIP_USER, (group,))
     if not cluster.config.services.etcd.external_urls:
         requests["etcd-client"] = Request("etcd", "kube-apiserver-etcd-client")
     return requests
@@ -65,4 +68,5 @@ def _api_names(config: ClusterConfig) -> tuple[str, ...]:
         f"{service}.{config.services.kubelet.cluster_domain}",
     )
     endpoint = (config.api_endpoint_host,) if config.api_endpoint_host else ()
-    return (*names, *endpoint, *config.authentication.sans)
+    vip = (config.api_vip.address,) if config.api_vip else ()
+    return (*names, *endpoint, *vip, *config.authentication.sans)

@@ -1,12 +1,11 @@
 """Everything that a component's description is made from."""
 
-import ipaddress
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from kdeploy import catalogue
-from kdeploy.config import ClusterConfig, Node, Role, Service
+from kdeploy.config import ClusterConfig, Node, Role, Service, syntax
 from kdeploy.desired import layout
 from kdeploy.desired.model import ROOT, File
 from kdeploy.model.observed import Facts
@@ -57,7 +56,7 @@ class ClusterInputs:
 
     @property
     def api_service_ip(self) -> str:
-        return str(ipaddress.ip_network(self.config.services.kube_api.service_cluster_ip_range)[1])
+        return str(syntax.ipv4_part(self.config.services.kube_api.service_cluster_ip_range)[1])
 
 
 @dataclass(frozen=True)

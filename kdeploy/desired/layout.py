@@ -7,6 +7,7 @@ API_SERVER = "kube-apiserver"
 CONTROLLER_MANAGER = "kube-controller-manager"
 SCHEDULER = "kube-scheduler"
 API_PROXY = "api-proxy"
+KUBE_VIP = "kube-vip"
 KUBELET = "kubelet"
 KUBE_PROXY = "kube-proxy"
 CONTROL_PLANE = (API_SERVER, CONTROLLER_MANAGER, SCHEDULER)

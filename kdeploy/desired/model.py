@@ -85,6 +85,7 @@ class Container:
     """Arguments that a running container no longer needs, so changing them restarts nothing."""
     outranks_pods: bool = False
     """It gets the processor before pods do, and is killed after them when memory runs out."""
+    capabilities: tuple[str, ...] = ()
 
     @cached_property
     def digest(self) -> str:
@@ -94,6 +95,7 @@ class Container:
             self.privileged,
             self.host_namespaces,
             *([True] if self.outranks_pods else []),
+            *self.capabilities,
         )
         return digest(self.image, self.command, self.binds, self.env, privileges, files)
 
@@ -136,7 +138,7 @@ class NodeObject:
     name: str
     labels: Mapping[str, str]
     taints: tuple[Taint, ...]
-    pod_cidr: str | None
+    pod_ranges: tuple[str, ...]
     awaits_cloud_provider: bool = False
     ip: str | None = None
     """The address that its kubelet will report, where that is known."""
@@ -169,3 +171,5 @@ class Addon:
     """RKE's version stays, and nothing is applied or pruned."""
     is_users: bool = False
     """Its objects come from the user's manifests, so the server is asked about them first."""
+    leaves_nothing: bool = False
+    """Once it is turned off, its Namespaces and CRDs go too, unless the user has objects of its kinds."""

@@ -35,4 +35,5 @@ def describe(node: NodeInputs) -> NodeSpec:
 def docker_images(config: ClusterConfig, images: Mapping[str, str], roles: frozenset[Role]) -> list[str]:
     """What the Docker of a node with these roles runs. `images` is from `images_for`."""
     own = (component.image_in(config, images) for component in components_of(config, roles))
-    return [images["helper"], images["cni_plugins"], *own]
+    helm = [images["helm"]] if config.charts and Role.CONTROLPLANE in roles else []
+    return [images["helper"], images["cni_plugins"], *own, *helm]

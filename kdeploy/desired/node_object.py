@@ -42,7 +42,7 @@ def describe(node: NodeInputs) -> NodeObject:
         name=node.record.name,
         labels=labels | (node.entry.labels if node.entry else {}),
         taints=tuple(unique.values()),
-        pod_cidr=node.record.pod_cidr,
+        pod_ranges=node.record.pod_ranges,
         awaits_cloud_provider=external,
         ip=None if external or chooses_ip else node.record.ip,
     )
@@ -81,8 +81,8 @@ def patch(live: Json, wanted: NodeObject) -> Json:
     taints += [{"key": taint.key, "value": taint.value, "effect": taint.effect} for taint in wanted.taints]
     if _comparable(taints) != _comparable(live_taints):
         spec["taints"] = taints
-    if wanted.pod_cidr and not live["spec"].get("podCIDR"):
-        spec |= {"podCIDR": wanted.pod_cidr, "podCIDRs": [wanted.pod_cidr]}
+    if wanted.pod_ranges and not live["spec"].get("podCIDR"):
+        spec |= {"podCIDR": wanted.pod_ranges[0], "podCIDRs": list(wanted.pod_ranges)}
     if CORDONED in annotations:
         annotation_changes[CORDONED] = None
         spec["unschedulable"] = None

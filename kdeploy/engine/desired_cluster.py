@@ -29,6 +29,7 @@ def desired_for(session: Session, observations: HostObservations, scope: Scope) 
         drain_for_restarts=config.upgrade_strategy.drain,
         encryption_stages=() if scope.membership_only else _encryption_stages(session, observations),
         bundle=session.bundle,
+        helm_image=ClusterInputs(config, observations.state, ()).images["helm"],
     )
 
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
 
+from kdeploy.clients import chart_sources
 from kdeploy.clients.cluster import ClusterClients
 from kdeploy.config import Role
 from kdeploy.desired import layout
@@ -15,6 +16,7 @@ from kdeploy.desired.model import Addon
 from kdeploy.engine.desired_cluster import desired_for
 from kdeploy.engine.host_observations import HostObservations
 from kdeploy.engine.session import Session
+from kdeploy.model.charts import HelmRelease
 from kdeploy.model.observed import ApiSeen, Observed, Unseen, member_name
 from kdeploy.observe.api import read_api
 from kdeploy.observe.etcd import EtcdUnknownError, EtcdView, read_etcd
@@ -37,6 +39,11 @@ def plan_input(session: Session, observations: HostObservations, scope: Scope = 
     serving = observations.running(layout.API_SERVER)
     ready = set(compress(serving, parallel.each(lambda n: clients.is_healthy(n, api_server.PROBE), serving)))
     addons = _addons(session, observations, scope, clients if ready else None)
+    charts = (
+        None
+        if scope.membership_only
+        else session.control.retry(lambda: chart_sources.releases(session.config))
+    )
     etcd, doubt = _etcd(session, observations)
     damage = _etcd_damage(observations, etcd) if etcd else {}
     observed = Observed(
@@ -48,9 +55,9 @@ def plan_input(session: Session, observations: HostObservations, scope: Scope = 
         alarms=etcd.alarms if etcd else (),
         etcd_doubt=doubt,
         etcd_versions=tuple(clients.etcd_versions(observations.running(layout.ETCD))) if etcd else (),
-        api=_api(session, clients, addons) if ready else None,
+        api=_api(session, clients, addons, charts) if ready else None,
     )
-    return PlanInput(replace(desired, addons=addons), observed, scope)
+    return PlanInput(replace(desired, addons=addons, charts=charts), observed, scope)
 
 
 def _addons(
@@ -114,8 +121,13 @@ def _unseen(
         return None
 
 
-def _api(session: Session, clients: ClusterClients, addons: tuple[Addon, ...]) -> ApiSeen | None:
+def _api(
+    session: Session,
+    clients: ClusterClients,
+    addons: tuple[Addon, ...],
+    charts: tuple[HelmRelease, ...] | None,
+) -> ApiSeen | None:
     try:
-        return session.control.retry(lambda: read_api(clients.api, addons))
+        return session.control.retry(lambda: read_api(clients.api, addons, charts))
     except TransientError:
         return None

@@ -1,12 +1,15 @@
 """Runs the preflight checks: on every host for `check`, and on the new hosts of an `up`."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from kdeploy import catalogue
 from kdeploy.config import Node
+from kdeploy.desired import layout
 from kdeploy.engine.host_observations import HostObservations
 from kdeploy.engine.registry_check import unreachable_registries
 from kdeploy.engine.session import RunOptions, Session, reading
+from kdeploy.engine.vip_check import vip_findings
 from kdeploy.model import findings
 from kdeploy.model.findings import CheckResult, Finding
 from kdeploy.observe.preflight import checks, ports
@@ -14,6 +17,8 @@ from kdeploy.observe.preflight.fitness import Fitness
 from kdeploy.observe.preflight.port_check import PortCheck
 from kdeploy.observe.preflight.reading import read_fitness
 from kdeploy.plan import versions
+from kdeploy.plan.actions import RunContainer
+from kdeploy.plan.graph import Plan
 from kdeploy.plan.scope import EVERYTHING, Scope
 from kdeploy.support import parallel
 from kdeploy.support.errors import InputError, KdeployError, RefusedError
@@ -26,7 +31,19 @@ _FOLLOW_THE_FILE = ("containerd-version", "cgroups", "interface")
 def check(options: RunOptions, skip: Collection[str]) -> CheckResult:
     with reading(options, "check") as session:
         nodes = session.config.nodes
-        return examine(session, nodes, {node.name for node in nodes}, skip)
+        result = examine(session, nodes, {node.name for node in nodes}, skip)
+        silent = {finding.node for finding in result.findings if finding.check == findings.SSH}
+        of_vip = vip_findings(session, [node for node in nodes if node.name not in silent])
+        return replace(result, findings=findings.without([*result.findings, *of_vip], skip))
+
+
+def require_free_vip(
+    session: Session, observations: HostObservations, plan: Plan, skip: Collection[str]
+) -> None:
+    starts = (step.action.container.name for step in plan.steps if isinstance(step.action, RunContainer))
+    if layout.KUBE_VIP in starts and findings.API_VIP not in skip:
+        answering = [entry for name, entry in observations.entries.items() if name in observations.seen]
+        CheckResult((), tuple(vip_findings(session, answering))).require()
 
 
 def require_fit(

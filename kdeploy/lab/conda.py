@@ -9,6 +9,7 @@ from kdeploy.support.errors import KdeployError
 
 ACTIONLINT_VERSION = "1.7.12"
 COREDNS_VERSION = "1.8.4"
+HELM_VERSION = "4.2.0"
 SEAWEEDFS_VERSION = "4.18"
 TRAEFIK_VERSION = "3.7.1"
 
@@ -25,6 +26,10 @@ def coredns(progress: Progress) -> Path:
 
 def traefik(progress: Progress) -> Path:
     return _programs(f"traefik-{TRAEFIK_VERSION}", [f"traefik=={TRAEFIK_VERSION}"], progress) / "traefik"
+
+
+def helm(progress: Progress) -> Path:
+    return _programs(f"helm-{HELM_VERSION}", [f"kubernetes-helm=={HELM_VERSION}"], progress) / "helm"
 
 
 def seaweedfs(progress: Progress) -> Path:

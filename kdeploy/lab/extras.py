@@ -1,4 +1,4 @@
-"""Images of packaged programs that few labs need: rclone, which uploads snapshots, and Traefik."""
+"""Images of packaged programs that few labs need: rclone, which uploads snapshots, Helm and Traefik."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -26,13 +26,19 @@ def with_traefik(build: Build, progress: Progress) -> Build:
     )
 
 
-def _with_program(build: Build, key: str, tag: str, program: Path, tree: Path) -> Build:
+def with_helm(build: Build, progress: Progress) -> Build:
+    return _with_program(build, "helm", conda.HELM_VERSION, conda.helm(progress), build.programs, "/usr/bin")
+
+
+def _with_program(
+    build: Build, key: str, tag: str, program: Path, tree: Path, folder: str = "/usr/local/bin"
+) -> Build:
     """`tree` has the libraries that the program loads."""
     upstream = ImageReference.parse(catalogue.images(build.version)[key])
     reference = replace(upstream.moved_to(REGISTRY), tag=tag)
 
     def build_image(_: Path) -> None:
-        files = Layer({f"/usr/local/bin/{key}": program}, directories={"/tmp": 0o1777})
+        files = Layer({f"{folder}/{key}": program}, directories={"/tmp": 0o1777})
         publish(build.store, Image(reference, [libraries(tree, [program]), files], {"Entrypoint": [key]}))
 
     recipe = [build.store.name, program, reference, Path(__file__).read_text()]

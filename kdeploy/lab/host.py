@@ -38,6 +38,10 @@ class Host:
         return network.host_address(self.number)
 
     @property
+    def ipv6_address(self) -> str:
+        return str(network.IPV6_SUBNET[0x10 + self.number])
+
+    @property
     def disk(self) -> Path:
         return self.workspace / self.name
 

@@ -74,6 +74,7 @@ class Lab:
         version = images.choose_version(kubernetes)
         machine.install_missing(_TOOLS, self._progress)
         build = extras.with_rclone(images.build(version, self._progress), self._progress)
+        build = extras.with_helm(build, self._progress)
         if defaults:
             build = extras.with_traefik(build, self._progress)
         if folder := image_folder or (self._record_path.exists() and self._record().image_folder):

@@ -14,6 +14,8 @@ from kdeploy.support.templating import render
 SUBNET = ip_network("10.213.87.0/24")
 HUB_ADDRESS = str(SUBNET[1])
 CALLER_ADDRESS = str(SUBNET[2])
+IPV6_SUBNET = ip_network("fd6b:6465:706c::/64")
+HUB_IPV6 = str(IPV6_SUBNET[1])
 REGISTRY_PORT = 5000
 REGISTRY = f"{HUB_ADDRESS}:{REGISTRY_PORT}"
 APT_PORT = 3142
@@ -40,7 +42,9 @@ class Hub:
         return ["nsenter", f"--net={self.namespace}", "--", *map(str, command)]
 
     def start(self) -> None:
-        script = render("lab/hub.sh.j2", bridge=BRIDGE, address=f"{HUB_ADDRESS}/{SUBNET.prefixlen}")
+        script = render(
+            "lab/hub.sh.j2", bridge=BRIDGE, address=f"{HUB_ADDRESS}/{SUBNET.prefixlen}", ipv6_address=HUB_IPV6
+        )
         self.daemon.start(
             ["sh", "-c", script], lambda: "hub is ready" in self.daemon.log.read_text(), ["--net"]
         )

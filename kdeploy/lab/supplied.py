@@ -74,6 +74,6 @@ def _choose(key: str, pin: str, offered: Sequence[ImageReference]) -> ImageRefer
     tags = {image.tag for image in offered if image.repository == wanted.repository}
     if wanted.tag in tags:
         return wanted
-    if not tags or key.startswith("kube"):
+    if not tags or (key.startswith("kube") and key != "kube_vip"):
         return None
     return replace(wanted, tag=max(sorted(tags), key=lambda tag: catalogue.version_in(tag) or ()))

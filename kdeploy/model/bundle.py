@@ -43,12 +43,16 @@ class Catalogue(BaseModel, frozen=True, defer_build=True):
     images: dict[str, BundledImage]
     manifests: tuple[Digest, ...] = ()
     """Add-ons' manifests."""
+    charts: dict[Annotated[str, Field(pattern=r"^chart-[0-9a-f]+\.tgz$")], Digest] = {}
+    """Archives, by their name in the cache."""
 
     @property
     def digests(self) -> list[str]:
         variants = [variant for image in self.images.values() for variant in image.variants.values()]
         parts = (digest for v in variants for digest in (v.manifest, v.config, *v.layers))
-        return sorted({*self.manifests, *(image.root for image in self.images.values()), *parts})
+        return sorted(
+            {*self.manifests, *self.charts.values(), *(image.root for image in self.images.values()), *parts}
+        )
 
 
 def digest_of(content: bytes) -> str:
@@ -102,6 +106,9 @@ class Bundle:
 
     def manifests(self) -> list[bytes]:
         return [b"".join(self._blob(digest).read()) for digest in self.catalogue.manifests]
+
+    def charts(self) -> dict[str, bytes]:
+        return {name: b"".join(self._blob(digest).read()) for name, digest in self.catalogue.charts.items()}
 
     def for_docker(self, references: Iterable[str], architecture: str) -> Archive:
         """What `docker load` reads."""

@@ -29,6 +29,7 @@ SKIPPABLE = (
     "proxy",
     "registry",
     "api-endpoint",
+    "api-vip",
     "docker-settings",
     "mount-helpers",
 )
@@ -37,6 +38,7 @@ SSH = "ssh"
 FOREIGN = "foreign"
 REGISTRY = "registry"
 ENDPOINT = "api-endpoint"
+API_VIP = "api-vip"
 DOCKER_SETTINGS = "docker-settings"
 MOUNT_HELPERS = "mount-helpers"
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kdeploy.catalogue import Version
+from kdeploy.model.charts import Place, ReleaseSeen
 from kdeploy.state.model import Header
 from kdeploy.support.errors import KdeployError
 
@@ -40,6 +41,10 @@ class Facts:
     """Docker's HTTP_PROXY, HTTPS_PROXY and NO_PROXY. Only root can read them."""
     runtime_drop_ins: Mapping[str, Json | str] = field(default_factory=dict, repr=False, hash=False)
     """What others have written for containerd, by path. Text says why a file cannot be read."""
+    device: str = ""
+    """The link that has `ip`."""
+    ipv6_addresses: tuple[str, ...] = ()
+    """That link's global addresses, less the temporary ones."""
 
 
 def links_in(text: str) -> dict[str, int]:
@@ -125,6 +130,7 @@ class ApiSeen:
     """For each add-on that differs from what is wanted, how."""
     addon_deletions: Mapping[str, str] = field(default_factory=dict)
     """For each add-on that would lose objects, which."""
+    releases: Mapping[Place, ReleaseSeen] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

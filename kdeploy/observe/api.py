@@ -5,8 +5,10 @@ from datetime import datetime, timedelta
 from itertools import compress
 
 from kdeploy.clients.addons.engine import describe_changes
+from kdeploy.clients.helm_records import read_releases
 from kdeploy.clients.kubernetes import KubernetesClient
 from kdeploy.desired.model import Addon
+from kdeploy.model.charts import HelmRelease
 from kdeploy.model.observed import ApiSeen, Json
 from kdeploy.observe.rollout import has_ended, pod_path
 from kdeploy.support import parallel
@@ -15,10 +17,14 @@ NODES = "/api/v1/nodes"
 NODE_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 
 
-def read_api(api: KubernetesClient, addons: Sequence[Addon]) -> ApiSeen:
+def read_api(
+    api: KubernetesClient, addons: Sequence[Addon], charts: Sequence[HelmRelease] | None = None
+) -> ApiSeen:
+    """Without `charts`, no release is read."""
     nodes = {node["metadata"]["name"]: _slimmed(node) for node in api.items(NODES)}
     live = frozenset(lease["metadata"]["name"] for lease in api.items(NODE_LEASES) if is_held(lease, api))
-    return ApiSeen(nodes, live, *describe_changes(api, addons))
+    releases = {} if charts is None else read_releases(api, {release.place for release in charts})
+    return ApiSeen(nodes, live, *describe_changes(api, addons), releases)
 
 
 def _slimmed(node: Json) -> Json:

@@ -113,6 +113,8 @@ def read_facts(host: Host, internal_address: str, *, may_be_nat: bool = False) -
         identity=Identity(*identity) if len(identity) == 2 else None,
         machine=values["machine"],
         architecture=values["architecture"],
+        device=values["device"],
+        ipv6_addresses=tuple(sorted(values.get("ipv6", "").split())),
         mtu=int(values["mtu"] or 1500),
         links=links_in(values.get("addressed_links", "")),
         cores=int(values["cores"] or 1),

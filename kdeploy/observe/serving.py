@@ -1,10 +1,15 @@
 """Whether an API server passes requests on to the APIs that add-ons bring. Ready pods do not yet mean that it does."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
+from kdeploy.clients.helm_records import read_releases
 from kdeploy.clients.kubernetes import KubernetesClient, reason
 from kdeploy.config.addons import Monitoring
+from kdeploy.config.charts import Chart
+from kdeploy.desired.objects import placement
+from kdeploy.model.charts import Place
 from kdeploy.model.observed import Json
+from kdeploy.observe import rollout
 
 METRICS = "metrics.k8s.io"
 _DISCOVERY = ",".join(
@@ -37,3 +42,40 @@ def missing_metrics(api: KubernetesClient, monitoring: Monitoring, nodes: Collec
         if api.items(f"/apis/{METRICS}/v1beta1/namespaces/kube-system/pods")
         else "no pod has metrics yet"
     )
+
+
+def addresses_of(api: KubernetesClient, service: Json) -> list[str]:
+    """Those that a load balancer has given it."""
+    status = (api.get(api.path_of(service)) or {}).get("status", {})
+    return [entry["ip"] for entry in status.get("loadBalancer", {}).get("ingress", ()) if "ip" in entry]
+
+
+def without_address(api: KubernetesClient, service: Json) -> str | None:
+    if addresses_of(api, service):
+        return None
+    return " ".join(line.strip() for line in rollout.events(api, service)[-1:]) or "it has none"
+
+
+def release_problems(api: KubernetesClient, charts: Sequence[Chart]) -> dict[str, str | None]:
+    """By release: what is wrong with it or with its pods, or None."""
+    if not charts:
+        return {}
+    live, usable = (
+        read_releases(api, {(c.namespace, c.name) for c in charts}),
+        rollout.usable_nodes(api.items("/api/v1/nodes")),
+    )
+    problems: dict[Place, str | None] = {}
+    for kind in placement.WORKLOADS:
+        for workload in api.items(
+            f"/apis/apps/v1/{kind.lower()}s?labelSelector=app.kubernetes.io/managed-by%3DHelm"
+        ):
+            notes = workload["metadata"].get("annotations", {})
+            place = (notes.get("meta.helm.sh/release-namespace"), notes.get("meta.helm.sh/release-name"))
+            problems[place] = problems.get(place) or rollout.not_rolled_out(workload | {"kind": kind}, usable)
+
+    def problem(place: Place) -> str | None:
+        if not (seen := live.get(place)):
+            return "it is not installed"
+        return problems.get(place) if seen.status == "deployed" else f"its last revision is {seen.status}"
+
+    return {chart.name: problem((chart.namespace, chart.name)) for chart in charts}

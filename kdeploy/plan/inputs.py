@@ -7,6 +7,7 @@ from functools import cached_property
 from kdeploy.config import Role
 from kdeploy.desired.model import Addon, NodeSpec, Setup
 from kdeploy.model.bundle import Bundle
+from kdeploy.model.charts import HelmRelease
 from kdeploy.model.observed import Observed
 from kdeploy.plan import versions
 from kdeploy.plan.membership import Membership
@@ -33,6 +34,9 @@ class Desired:
     """The stages that remain after the recorded one, each with what the control-plane nodes then run."""
     bundle: Bundle | None = None
     """Where images come from instead of their registries."""
+    charts: tuple[HelmRelease, ...] | None = None
+    """None where the run leaves releases alone."""
+    helm_image: str = ""
 
 
 @dataclass(frozen=True)

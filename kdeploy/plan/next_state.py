@@ -16,7 +16,7 @@ from kdeploy.pki.outside import CertDir
 from kdeploy.plan import guards, versions
 from kdeploy.plan.membership import Listing, Membership
 from kdeploy.state.model import EncryptionKey, Login, NodeRecord, State
-from kdeploy.support.errors import InputError
+from kdeploy.support.errors import InputError, KdeployError
 
 
 def with_settings(config: ClusterConfig, state: State | None) -> State:
@@ -36,6 +36,7 @@ def with_settings(config: ClusterConfig, state: State | None) -> State:
             },
             service_account_key=pki.new_key(algorithm),
             encryption_keys=(new_encryption_key(),),
+            publishes_ingress=True,
         )
     guards.check_fixed(state.fixed, fixed)
     # With etcd formed, an API server may have stored data, though no kubelet has started.
@@ -56,6 +57,8 @@ def with_nodes(
 ) -> tuple[State, Membership]:
     free_ranges = _free_pod_ranges(config, state)
     staying = [record for listing in listings if (record := _record(listing, state, free_ranges, supplied))]
+    if config.services.is_dual_stack:
+        staying = _with_ipv6(config, state, staying, listings)
     kept_ids, names = {record.host_id for record in staying}, {record.name for record in staying}
     unlisted = [record for record in state.nodes if record.host_id not in kept_ids]
     replaced = [record for record in unlisted if record.name in names]
@@ -104,6 +107,7 @@ def _record(
         ip=seen.facts.ip,
         roles=entry.roles,
         pod_cidr=old.pod_cidr if old else next(free_ranges),
+        pod_cidr6=old.pod_cidr6 if old else None,
         host_key=seen.host_key,
         host_key_trusted=entry.name in state.trusted_host_keys or bool(old and old.host_key_trusted),
         joined=bool(old and (old.joined or layout.KUBELET in seen.containers)),
@@ -111,16 +115,36 @@ def _record(
     )
 
 
-def _free_pod_ranges(config: ClusterConfig, state: State) -> Iterator[str | None]:
+def _with_ipv6(
+    config: ClusterConfig, state: State, records: list[NodeRecord], listings: Sequence[Listing]
+) -> list[NodeRecord]:
+    facts = {item.name: item.sighting.facts for item in listings if isinstance(item.sighting, HostSeen)}
+    before, free_ranges = {r.host_id: r.ip6 for r in state.nodes}, _free_pod_ranges(config, state, family=6)
+
+    def completed(record: NodeRecord) -> NodeRecord:
+        if not (offered := facts[record.name].ipv6_addresses):
+            raise KdeployError(
+                f"dual stack needs a lasting IPv6 address on its link {facts[record.name].device}",
+                code="host_unfit",
+                node=record.name,
+                remedy="Give it one; a private address such as fd00::11/64 will do. Nothing was changed.",
+            )
+        address = known if (known := before.get(record.host_id)) in offered else offered[0]
+        return record.but(ip6=address, pod_cidr6=record.pod_cidr6 or next(free_ranges))
+
+    return [completed(record) if record.name in facts else record for record in records]
+
+
+def _free_pod_ranges(config: ClusterConfig, state: State, family: int = 4) -> Iterator[str | None]:
     while config.network.plugin != "static":
         yield None
     service = config.services.kube_controller
     whole, size = (
-        ipaddress.ip_network(service.cluster_cidr),
-        service.extra_args.get("node-cidr-mask-size", "24"),
+        ipaddress.ip_network(service.cluster_cidr.split(",")[family == 6]),
+        service.node_range_size(family),
     )
-    used = [ipaddress.ip_network(record.pod_cidr) for record in state.nodes if record.pod_cidr]
-    if size.isdecimal() and whole.prefixlen <= int(size) <= 29:
+    used = [ipaddress.ip_network(text) for record in state.nodes for text in record.pod_ranges]
+    if size.isdecimal() and whole.prefixlen <= int(size) <= whole.max_prefixlen - 3:
         yield from (
             str(part) for part in whole.subnets(new_prefix=int(size)) if not any(map(part.overlaps, used))
         )

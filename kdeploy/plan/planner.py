@@ -7,6 +7,7 @@ from kdeploy.config import Role
 from kdeploy.desired import layout
 from kdeploy.model.observed import HostSeen, Observed
 from kdeploy.plan import actions, guards, limit, removal, upgrade
+from kdeploy.plan.charts import plan_charts
 from kdeploy.plan.control_plane import plan_control_plane
 from kdeploy.plan.encryption import RecordEncryption, plan_encryption
 from kdeploy.plan.etcd import EtcdPlanner
@@ -52,6 +53,7 @@ def add_steps(graph: Graph, stages: Stages, given: PlanInput, extra: Part | None
     _apply_addons(graph, stages, given)
     if extra:
         extra(graph, stages, given)
+    plan_charts(graph, stages, given)
     upgrade.plan_end(graph, given)
     plan_encryption(graph, given)
     upgrade.plan_snapshot(graph, stages, given)
@@ -64,7 +66,7 @@ def add_steps(graph: Graph, stages: Stages, given: PlanInput, extra: Part | None
 def save_state(graph: Graph, stages: Stages, desired: Desired) -> None:
     if desired.state_change:
         stages.saved.after(
-            graph.add(None, actions.SaveState(desired.state), desired.state_change, stages.pulled)
+            graph.add(None, actions.SaveState(desired.state), desired.state_change, stages.checked)
         )
 
 

@@ -26,8 +26,9 @@ def plan_dropped_roles(graph: Graph, stages: Stages, given: PlanInput) -> dict[s
         kept = spec.containers if spec else {}
         unwanted = tuple(part for part in parts if part not in kept and drift.installed(part, host))
         if unwanted:
+            why = "it is no longer configured" if Role.CONTROLPLANE in roles else reason
             step = graph.add(
-                name, actions.Uninstall(unwanted), reason, stages.apis_restarted, stages.claimed.get(name)
+                name, actions.Uninstall(unwanted), why, stages.apis_restarted, stages.claimed.get(name)
             )
             stages.apis_stopped.after(step)
             if set(unwanted) & set(layout.CONTROL_PLANE):

@@ -8,7 +8,8 @@ class Stages:
 
     def __init__(self, graph: Graph, start: Step | None = None) -> None:
         self.pulled = graph.milestone("images pulled", start)
-        self.saved = graph.milestone("state saved", self.pulled)
+        self.checked = graph.milestone("charts checked", self.pulled)
+        self.saved = graph.milestone("state saved", self.checked)
         self.etcd_repaired = graph.milestone("etcd repaired", self.saved)
         self.etcd_grown = graph.milestone("etcd grown", self.saved)
         self.apis_started = graph.milestone("API servers started", self.etcd_grown)

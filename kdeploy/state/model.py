@@ -39,6 +39,8 @@ class NodeRecord(Record):
     ip: str
     roles: frozenset[Role]
     pod_cidr: str | None = None
+    ip6: str | None = None
+    pod_cidr6: str | None = None
     host_key: str | None = None
     host_key_trusted: bool = False
     joined: bool = False
@@ -47,6 +49,11 @@ class NodeRecord(Record):
     @field_serializer("roles")
     def _sorted_roles(self, roles: frozenset[Role]) -> list[str]:
         return sorted(roles)
+
+    @property
+    def pod_ranges(self) -> tuple[str, ...]:
+        """On the static network."""
+        return tuple(filter(None, (self.pod_cidr, self.pod_cidr6)))
 
     @property
     def is_critical(self) -> bool:
@@ -150,6 +157,8 @@ class State(Record):
     cross_certificates: dict[str, str] = Field(default_factory=dict)
     """An authority as its predecessors signed it. It goes with each certificate that the authority issues."""
     rke: Takeover | None = None
+    publishes_ingress: bool = False
+    """What `ingress.publish_address` is while unset. Older clusters lack it, so that nothing changes for them."""
 
     @property
     def is_converting(self) -> bool:

@@ -9,7 +9,7 @@ from kdeploy.clients.host import Host
 from kdeploy.desired import layout
 from kdeploy.desired.model import Container
 from kdeploy.plan.actions import RunContainer
-from kdeploy.steps import containers, drain, flag_trial, health
+from kdeploy.steps import containers, drain, flag_trial, health, vip
 from kdeploy.steps.context import Context
 from kdeploy.steps.pod_trial import PodTrial
 from kdeploy.support.errors import KdeployError, TransientError
@@ -74,6 +74,8 @@ def _set_aside(context: Context, node: str, action: RunContainer) -> bool:
     if running:
         for peer in action.peers:
             health.wait_healthy(context, peer, spec)
+        if name == layout.API_SERVER:
+            vip.move_away(context, node)
     if has_previous or not running:
         if name == layout.API_PROXY:
             _stop_proxy(host, name)
@@ -112,7 +114,7 @@ def _stop_proxy(host: Host, name: str) -> None:
 def _wait_working(context: Context, node: str, spec: Container, *, insist: bool) -> None:
     health.wait_healthy(context, node, spec, insist=insist)
     if spec.name == layout.KUBELET:
-        health.wait_node_ready(context, node, insist=insist)
+        health.wait_node_ready(context, node, insist=insist, after_charts=False)
 
 
 def _roll_back(context: Context, node: str, spec: Container) -> str:

@@ -52,6 +52,7 @@ def launch(context: Context, node: str, spec: Container, *, restart: str = "alwa
         "UsernsMode": "host",
         "Binds": list(spec.binds),
         "Privileged": spec.privileged,
+        "CapAdd": list(spec.capabilities) or None,
         "RestartPolicy": {"Name": restart},
         "LogConfig": _LOG_CONFIG,
         # Relabelling would change users' own directories.

@@ -4,10 +4,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from kdeploy.plan import actions
+from kdeploy.plan.charts import CheckCharts, InstallChart, RemoveChart
 from kdeploy.plan.encryption import RecordEncryption, RewriteSecrets
 from kdeploy.plan.graph import Step
 from kdeploy.plan.upgrade import RecordUpgrade
 from kdeploy.steps import (
+    charts,
     components,
     drain,
     encryption,
@@ -53,6 +55,9 @@ SHARED: Performers = {
     actions.ForgetNode: objects.forget_node,
     actions.Vacate: upgrade.vacate,
     actions.Uncordon: upgrade.uncordon,
+    CheckCharts: charts.check_charts,
+    InstallChart: charts.install_chart,
+    RemoveChart: charts.remove_chart,
     RecordUpgrade: upgrade.record_upgrade,
     RecordEncryption: encryption.record_encryption,
     RewriteSecrets: encryption.rewrite_secrets,

@@ -137,9 +137,10 @@ def started_at(context: Context, node: str, name: str) -> datetime | None:
     )
 
 
-def wait_node_ready(context: Context, node: str, *, insist: bool = False) -> None:
-    """Ready by the word of the kubelet that runs now, not of an earlier one."""
-    needs_network = context.config.network.plugin != "none"
+def wait_node_ready(context: Context, node: str, *, insist: bool = False, after_charts: bool = True) -> None:
+    """Ready by the word of the kubelet that runs now, not of an earlier one. The network may be a chart."""
+    settings = context.config.network
+    needs_network = settings.is_installed if after_charts else settings.plugin != "none"
     network = NetworkWatch(context.api, context.config.network.plugin, node)
 
     def check() -> str | None:

@@ -1,12 +1,17 @@
 """Steps that change a host outside its containers."""
 
+from shlex import join
+
+from kdeploy.clients.host import Host
 from kdeploy.clients.root_shell import HELPER_LABEL
 from kdeploy.desired import layout
+from kdeploy.desired.components.declaration import Component
+from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.inputs import images_for
 from kdeploy.desired.model import File
 from kdeploy.desired.setups import host, runtime
 from kdeploy.plan.actions import ClaimHost, CleanHost, SaveState, StopContainers, Uninstall
-from kdeploy.steps import containers
+from kdeploy.steps import containers, vip
 from kdeploy.steps.context import Context
 from kdeploy.steps.files import write_script
 from kdeploy.support.templating import render
@@ -30,11 +35,31 @@ def stop_containers(context: Context, node: str, action: StopContainers) -> None
 def uninstall(context: Context, node: str, action: Uninstall) -> None:
     target = context.host(node)
     for name in action.names:
+        if name == layout.KUBE_VIP:
+            vip.move_away(context, node)
+        if name in COMPONENTS and COMPONENTS[name].clean_up:
+            _clean_up_after(target, COMPONENTS[name])
         containers.remove_with_previous(target, name)
         if name == layout.ETCD:
             set_etcd_data_aside(context, node)
         files, copy = layout.directory(name), layout.directory(layout.previous(name))
         target.root.run(f"[ ! -e {files}/undo ] || sh -e {files}/undo; rm -rf {files} {copy}")
+
+
+def _clean_up_after(target: Host, component: Component) -> None:
+    """It may exit with an error over a kernel feature that it never used."""
+    if details := containers.inspect(target, component.name):
+        containers.stop(target, component.name)
+        program, *arguments = component.clean_up
+        run = [
+            "--rm",
+            "--privileged",
+            "--network=host",
+            "--userns=host",
+            f"--entrypoint={program}",
+            details["Image"],
+        ]
+        target.root.run(f"docker run {join([*run, *arguments])} || true")
 
 
 def set_etcd_data_aside(context: Context, node: str) -> None:

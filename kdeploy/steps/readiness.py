@@ -96,6 +96,10 @@ def wait_addons(
         raise
     for service in (body for addon in addons for body in placement.of_kind(addon.objects, "APIService")):
         _wait_served(context, specs, service)
+    for service in (body for addon in addons if not addon.is_users for body in addon.objects):
+        if service["kind"] == "Service" and service["spec"].get("type") == "LoadBalancer":
+            condition = f"the Service {service['metadata']['name']} to get an address"
+            context.control.wait(condition, partial(serving.without_address, api, service), limit="addons")
     return []
 
 

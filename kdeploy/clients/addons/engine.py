@@ -5,6 +5,7 @@ So an object is as wanted if it carries the digest of its manifest, and we own t
 applying it. That needs only metadata, and no knowledge of how the API server defaults and rewrites values.
 """
 
+import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,6 +26,8 @@ _DIGEST = "kdeploy.io/digest"
 _BOOKKEEPING = (_DIGEST, LABEL, "deprecated.daemonset.template.generation")
 # Deleting one of these would take users' data, or their pods' addresses, with it.
 _KEPT = (*kinds.FOUNDATIONS, "PersistentVolume", "PersistentVolumeClaim", "IPPool")
+# Kinds in which a program only reports on itself.
+_REPORTS = re.compile(r"^\w+(statuses|states)\.")
 # The API servers learn of a changed webhook or policy a moment later.
 _GATES_OPEN_WITHIN = 10
 
@@ -35,6 +38,8 @@ class _Difference:
     missing: list[Ref]
     changed: list[Ref]
     dropped: list[Ref]
+    kept: list[Ref]
+    """Those of `dropped` that are not deleted."""
 
 
 def describe_changes(api: KubernetesClient, addons: Sequence[Addon]) -> tuple[dict[str, str], dict[str, str]]:
@@ -47,8 +52,8 @@ def describe_changes(api: KubernetesClient, addons: Sequence[Addon]) -> tuple[di
         parts = {
             "create": found.missing,
             "update": found.changed,
-            "delete": [ref for ref in found.dropped if ref.kind not in _KEPT],
-            "stop managing": [ref for ref in found.dropped if ref.kind in _KEPT],
+            "delete": [ref for ref in found.dropped if ref not in found.kept],
+            "stop managing": found.kept,
         }
         if text := "; ".join(f"{verb} {_listed(refs)}" for verb, refs in parts.items() if refs):
             changes[addon.name] = text
@@ -73,7 +78,7 @@ def preview(api: KubernetesClient, addon: Addon) -> dict[Ref, tuple[Json | None,
         return _as_written(live), _as_written(applied)
 
     refs = [*found.missing, *found.changed]
-    deleted = {ref: (ref.stub(), None) for ref in found.dropped if ref.kind not in _KEPT}
+    deleted = {ref: (ref.stub(), None) for ref in found.dropped if ref not in found.kept}
     return {**dict(zip(refs, parallel.each(versions, refs, kinds.AT_ONCE), strict=True)), **deleted}
 
 
@@ -114,10 +119,10 @@ class Application:
             if failures:
                 raise min(failures, key=lambda error: isinstance(error, TransientError))
         for ref in sorted(found.dropped, key=kinds.stage, reverse=True):
-            if ref.kind not in _KEPT:
+            if ref not in found.kept:
                 self._prune(ref)
         records.write(self._api, self._addon.name, {ref: self._record[ref] for ref in found.wanted})
-        return [ref for ref in found.dropped if ref.kind in _KEPT]
+        return found.kept
 
     def rehearse(self) -> tuple[Record, _Difference]:
         """Changes nothing. Raises RejectedError for the first of the user's objects that the server would refuse."""
@@ -218,11 +223,28 @@ def _compare(api: KubernetesClient, addon: Addon, record: Record, live: Mapping[
     # A kind that was not served when its object was recorded has no known scope there.
     known = {*wanted, *(ref.without_namespace() for ref in wanted if ref.namespace == "default")}
     unscoped = {ref.without_namespace() for ref in wanted if not ref.namespace}
+    dropped = [ref for ref in record if ref not in known and ref.without_namespace() not in unscoped]
+    kept = [ref for ref in dropped if ref.kind in _KEPT]
+    if kept and addon.leaves_nothing and not any(_is_in_use(api, ref, record) for ref in kept):
+        kept = []
     return _Difference(
         wanted,
         missing=[ref for ref in wanted if ref not in live and not has_run(ref)],
         changed=[ref for ref in wanted if ref in live and differs(ref)],
-        dropped=[ref for ref in record if ref not in known and ref.without_namespace() not in unscoped],
+        dropped=dropped,
+        kept=kept,
+    )
+
+
+def _is_in_use(api: KubernetesClient, ref: Ref, record: Record) -> bool:
+    """Whether a CRD has objects that neither the add-on nor its programs have made."""
+    if ref.kind != kinds.CRD or _REPORTS.search(ref.name) or not (crd := api.get(api.path_of(ref.stub()))):
+        return False
+    spec = crd["spec"]
+    version = f"{spec['group']}/{next(v['name'] for v in spec['versions'] if v['storage'])}"
+    listed = api.metadata(f"/apis/{version}/{spec['names']['plural']}")
+    return any(
+        Ref(version, spec["names"]["kind"], m.get("namespace", ""), m["name"]) not in record for m in listed
     )
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterable
 
-from kdeploy.config.checks import addons, arguments, images, nodes, ranges, services
+from kdeploy.config.checks import addons, arguments, bare_metal, images, nodes, ranges, services
 from kdeploy.config.model import ClusterConfig
 from kdeploy.config.problems import Problem
 
@@ -25,6 +25,12 @@ _CHECKS: tuple[tuple[Callable[[ClusterConfig], Iterable[Problem]], str | None], 
     (images.check_system_images, None),
     (images.check_registries, None),
     (addons.check_network, r"network\.plugin"),
+    (
+        bare_metal.check_addresses,
+        r"services(\.kube-(api|controller)(\.(cluster_cidr|service_cluster_ip_range))?)?",
+    ),
+    (bare_metal.check_charts, None),
+    (bare_metal.check_own_network, r"network\.plugin|charts.*"),
     (addons.check_dns, None),
     (addons.check_strategies, None),
     (addons.check_ingress, r"ingress\.provider"),

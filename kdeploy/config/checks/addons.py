@@ -66,6 +66,10 @@ def check_ingress(config: ClusterConfig) -> Iterator[Problem]:
         yield choice(
             "ingress.provider", "ingress-nginx is retired and gets no security fixes; prefer traefik"
         )
+    if ingress.gateway_api and ingress.provider != "traefik":
+        yield error("ingress.gateway_api", "needs `provider: traefik`")
+    if ingress.publish_address is not None and ingress.provider != "traefik":
+        yield warning("ingress.publish_address", f"ignored: the provider is {ingress.provider}", Kind.IGNORED)
     if ingress.provider == "traefik":
         for name in ("options", "default_backend", "default_http_backend_priority_class_name"):
             if getattr(ingress, name):

@@ -13,19 +13,51 @@ _SERVICES = "services.kube-api.service_cluster_ip_range"
 
 def check_ranges(config: ClusterConfig) -> Iterator[Problem]:
     controller = config.services.kube_controller
-    pods = IPv4Network(controller.cluster_cidr)
-    services = IPv4Network(config.services.kube_api.service_cluster_ip_range)
-    if controller.service_cluster_ip_range != str(services):
+    written = config.services.kube_api.service_cluster_ip_range
+    pods, services = syntax.ipv4_part(controller.cluster_cidr), syntax.ipv4_part(written)
+    if controller.service_cluster_ip_range != written:
         yield error(
             "services.kube-controller.service_cluster_ip_range",
-            f"{controller.service_cluster_ip_range} differs from {_SERVICES}, {services}; make them equal",
+            f"{controller.service_cluster_ip_range} differs from {_SERVICES}, {written}; make them equal",
         )
     if pods.overlaps(services):
         key = _PODS if controller.is_set("cluster_cidr") else _SERVICES
         yield error(key, f"the pod range {pods} overlaps the Service range {services}; move one of them")
+    yield from check_dual_stack(config)
     yield from _check_service_range(config, services)
     yield from _check_room_for_nodes(config, pods)
     yield from _check_nodes_outside(config, {_PODS: pods, _SERVICES: services})
+
+
+def check_dual_stack(config: ClusterConfig) -> Iterator[Problem]:
+    controller = config.services.kube_controller
+    pods, services = (
+        config.services.pods_ipv6,
+        syntax.ipv6_part(config.services.kube_api.service_cluster_ip_range),
+    )
+    if not (pods and services):
+        if pods or services:
+            lacking, example = (
+                (_SERVICES, "10.43.0.0/16,fd00:43::/112") if pods else (_PODS, "10.42.0.0/16,fd00:42::/56")
+            )
+            yield error(
+                _PODS if pods else _SERVICES, f"for dual stack, {lacking} needs IPv6 too, as in {example}"
+            )
+        return
+    if pods.overlaps(services):
+        yield error(_PODS, f"the pod range {pods} overlaps the Service range {services}; move one of them")
+    if not 108 <= services.prefixlen <= 124:
+        yield error(_SERVICES, f"{services} must be from a /108 to a /124, such as a /112")
+    if "node-cidr-mask-size" in controller.extra_args:
+        key = "services.kube-controller.extra_args.node-cidr-mask-size"
+        yield error(key, "with dual stack, this flag is called node-cidr-mask-size-ipv4")
+    size = controller.node_range_size(6)
+    if not (size.isdecimal() and 0 <= int(size) - pods.prefixlen <= 16 and int(size) <= 124):
+        yield error(_PODS, f"{pods} must hold from 1 to 65,536 nodes' /{size}s, as a /56 holds 256 /64s")
+    elif 2 ** (int(size) - pods.prefixlen) < len(config.nodes):
+        yield error(
+            _PODS, f"{pods} has no /{size} for each of the {len(config.nodes)} nodes; use a larger range"
+        )
 
 
 def _check_service_range(config: ClusterConfig, services: IPv4Network) -> Iterator[Problem]:

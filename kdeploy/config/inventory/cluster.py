@@ -1,5 +1,8 @@
 """An inventory's cluster-wide variables as settings."""
 
+import re
+
+from kdeploy.config.inventory import bare_metal
 from kdeploy.config.inventory.hosts import LOGIN_VARIABLES, plain_value, structured_value
 from kdeploy.config.inventory.model import Inventory, Variables
 from kdeploy.config.inventory.skipped import is_on, note_skipped
@@ -27,7 +30,8 @@ _IMPORTED = {
         "EX_APISERVER_VIP",
     ),
     *("supplementary_addresses_in_ssl_keys", "loadbalancer_apiserver", "apiserver_loadbalancer_domain_name"),
-    *("kube_vip_enabled", "kube_vip_address"),
+    *bare_metal.VARIABLES,
+    *("enable_dual_stack_networks", "ipv6_stack", "kube_pods_subnet_ipv6", "kube_service_addresses_ipv6"),
     *("ip", "access_ip", "kube_override_hostname", "k8s_nodename", "node_labels", "node_taints"),
 }
 
@@ -45,6 +49,8 @@ def import_settings(inventory: Inventory, host: Variables, draft: Draft) -> None
     _import_version(host, draft)
     _import_network(host, draft)
     _import_load_balancer(inventory, host, draft)
+    _import_dual_stack(host, draft)
+    bare_metal.import_addons(host, draft)
     note_skipped(inventory, draft, _IMPORTED)
 
 
@@ -77,20 +83,38 @@ def _import_network(host: Variables, draft: Draft) -> None:
         draft.settings["network.plugin"] = plugin
 
 
+def _import_dual_stack(host: Variables, draft: Draft) -> None:
+    if not is_on(host.get("ipv6_stack", "enable_dual_stack_networks")):
+        return
+    for key, name, ipv4, ipv6 in (
+        ("services.kube-controller.cluster_cidr", "kube_pods_subnet_ipv6", "10.42.0.0/16", "fd00:42::/56"),
+        (
+            "services.kube-api.service_cluster_ip_range",
+            "kube_service_addresses_ipv6",
+            "10.43.0.0/16",
+            "fd00:43::/112",
+        ),
+    ):
+        given = str(plain_value(host, draft, name) or ipv6)
+        draft.settings[key] = f"{draft.settings.get(key, ipv4)},{given}"
+        # kubespray's own default is a /112, which it splits into /120s.
+        if "pods" in name and re.search(r"/(6[5-9]|[7-9]\d|1\d\d)$", given):
+            draft.settings["services.kube-controller.extra_args.node-cidr-mask-size-ipv6"] = "120"
+
+
 def _import_load_balancer(inventory: Inventory, host: Variables, draft: Draft) -> None:
     names = structured_value(host, draft, "supplementary_addresses_in_ssl_keys", list)
     balancer = structured_value(host, draft, "loadbalancer_apiserver", dict)
     name = plain_value(host, draft, "apiserver_loadbalancer_domain_name")
-    vip = plain_value(host, draft, "kube_vip_address") if is_on(host.get("kube_vip_enabled")) else None
+    vip = bare_metal.import_vip(host, draft)
     names += structured_value(host, draft, "MASTER_CERT_HOSTS", list)
     if (address := balancer.get("address")) and address != vip:
         draft.settings["api_endpoint"] = f"{name or address}:{balancer.get('port') or 6443}"
         names += [address] if name and name != address else []
-    elif name or vip:
+    elif name:
         # Nothing answers there until the user has set that up, and `up` insists on a working `api_endpoint`.
-        names += [text for text in (name, vip) if text]
-        cause = "kdeploy does not run kube-vip. " if vip else ""
-        draft.notes.append(f"{cause}Once the API answers at {name or vip}, set that as api_endpoint.")
+        names.append(name)
+        draft.notes.append(f"Once the API answers at {name}, set that as api_endpoint.")
     # kubeasz installs these balancers itself, so there may be nothing at the address yet.
     for member in sorted(inventory.members("ex_lb")):
         address = plain_value(Variables(member, inventory.hosts[member]), draft, "EX_APISERVER_VIP")

@@ -15,7 +15,8 @@ _HOMES = {
     r"\w+_registr(y|ies)_(mirrors|auth)|\w+_image_repo|INSECURE_REG": "private_registries and registry_mirrors",
     r"(calico|flannel)_.*|CALICO_.*|FLANNEL_BACKEND": "network",
     r"(external_)?cloud_provider": "cloud_provider",
-    r"(metallb|cert_manager|local_\w+|\w+_csi|argocd|dashboard)_(enabled|install)": "addons_include",
+    r"metallb_.*": "load_balancer",
+    r"(cert_manager|local_\w+|\w+_csi|argocd|dashboard)_(enabled|install)": "addons_include",
 }
 _ANSIBLES_OWN = re.compile(r"ansible_.*|inventory_hostname")
 _MOST_NAMED = 300

@@ -11,7 +11,7 @@ from kdeploy.desired import access
 from kdeploy.desired.addons.declaration import AddonInputs, BuiltinAddon
 from kdeploy.desired.inputs import images_for
 from kdeploy.desired.model import Addon, digest, merged
-from kdeploy.desired.objects import manifests, placement
+from kdeploy.desired.objects import kinds, manifests, placement
 from kdeploy.model.observed import Json
 from kdeploy.model.rke import ADDONS as RKE_ADDONS
 from kdeploy.support.errors import KdeployError
@@ -23,6 +23,9 @@ _MODULES = (
     "node_local_dns",
     "metrics_server",
     "ingress",
+    "gateway_api",
+    "metallb",
+    "local_path",
 )
 BUILTIN: list[BuiltinAddon] = [
     addon for name in _MODULES for addon in import_module(f"{__package__}.{name}").ADDONS
@@ -36,6 +39,7 @@ def wanted_addons(inputs: AddonInputs, *, membership_only: bool = False) -> tupl
         addons.append(access.retired_hosts(cluster.state.retired_hosts, cluster.version))
     try:
         builtin = [_addon(a, inputs) for a in BUILTIN if not a.is_fixed or a.is_wanted(cluster.config)]
+        builtin.append(access.vip_access(cluster.config.api_vip is not None))
         configured = _with_users(
             builtin, manifests.user_objects(cluster.config), cluster.state.addon_namespace
         )
@@ -74,7 +78,13 @@ def _addon(declared: BuiltinAddon, inputs: AddonInputs) -> Addon:
         return Addon(name, (), rke_block=block, kept=True)
     objects = tuple(declared.objects(inputs) if declared.is_wanted(config) else ())
     follows_nodes = bool(objects) and declared.follows_nodes(config) and not is_rkes
-    return Addon(name, objects, follows_nodes, rke_block=block if is_rkes else "")
+    return Addon(
+        name,
+        objects,
+        follows_nodes,
+        rke_block=block if is_rkes else "",
+        leaves_nothing=declared.leaves_nothing,
+    )
 
 
 def _with_users(builtin: list[Addon], objects: list[Json], namespace: str) -> list[Addon]:
@@ -88,7 +98,7 @@ def _with_users(builtin: list[Addon], objects: list[Json], namespace: str) -> li
         for addon in builtin
     ]
     everything = [body for addon in addons for body in addon.objects]
-    awaits = placement.of_kind(everything, "Namespace", "CustomResourceDefinition") if own else []
+    awaits = placement.of_kind(everything, *kinds.FOUNDATIONS) if own else []
     placed = tuple(manifests.in_namespace(body, namespace) for body in own.values())
     return [*addons, Addon(USER_ADDONS, placed, awaits=tuple(awaits), is_users=True)]
 

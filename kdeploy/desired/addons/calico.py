@@ -1,5 +1,7 @@
 """Calico's settings: alone, and in Canal, where it only enforces policy."""
 
+import json
+
 from kdeploy.config import ClusterConfig
 from kdeploy.desired.objects import placement
 from kdeploy.model.observed import Json
@@ -8,7 +10,9 @@ from kdeploy.model.observed import Json
 def patch(config: ClusterConfig, settings: Json, daemons: Json) -> None:
     network, node = config.network, placement.container(daemons, "calico-node")
     # Otherwise Calico makes a pool of 192.168.0.0/16, and masquerades whatever comes from there.
-    placement.set_variable(node, "CALICO_IPV4POOL_CIDR", value=config.services.kube_controller.cluster_cidr)
+    placement.set_variable(node, "CALICO_IPV4POOL_CIDR", value=str(config.services.pods_ipv4))
+    if config.services.is_dual_stack:
+        _add_ipv6(config, settings, node)
     if network.plugin == "canal":
         return
     # Calico's default takes the first interface that it finds, which may be Docker's or a public one.
@@ -23,13 +27,32 @@ def patch(config: ClusterConfig, settings: Json, daemons: Json) -> None:
             probe["command"] = [word for word in probe["command"] if not word.startswith("-bird")]
 
 
+def _add_ipv6(config: ClusterConfig, settings: Json, node: Json) -> None:
+    variables = {"FELIX_IPV6SUPPORT": "true", "CALICO_IPV6POOL_CIDR": str(config.services.pods_ipv6)}
+    variables["CALICO_IPV6POOL_NAT_OUTGOING"] = "true"
+    if config.network.plugin == "canal":
+        ranges = [[{"subnet": "usePodCidr"}], [{"subnet": "usePodCidrIPv6"}]]
+        old, new = '"subnet": "usePodCidr"', f'"ranges": {json.dumps(ranges)}'
+    else:
+        old = '"type": "calico-ipam"'
+        new = f'{old}, "assign_ipv4": "true", "assign_ipv6": "true"'
+        tunnel = "Always" if config.network.calico_backend == "vxlan" else "Never"
+        variables |= {"IP6": "autodetect", "IP6_AUTODETECTION_METHOD": "kubernetes-internal-ip"}
+        variables["CALICO_IPV6POOL_VXLAN"] = tunnel
+    # It has placeholders where JSON would have values, so it is edited as text.
+    before, after = settings["cni_network_config"].split(old)
+    settings["cni_network_config"] = before + new + after
+    for name, value in variables.items():
+        placement.set_variable(node, name, value=value)
+
+
 def pools(config: ClusterConfig) -> list[Json]:
     """Calico reads its variables only while it has no pool, so a live cluster's is set as an object."""
     tunnel = config.network.options.get("calico_backend") if config.network.plugin == "calico" else "none"
     if not tunnel:
         return []  # the pool stays as the manifest or its user made it
     spec = {
-        "cidr": config.services.kube_controller.cluster_cidr,
+        "cidr": str(config.services.pods_ipv4),
         "natOutgoing": True,
         "ipipMode": "Always" if tunnel == "ipip" else "Never",
         "vxlanMode": "Always" if tunnel == "vxlan" else "Never",

@@ -31,3 +31,5 @@ class BuiltinAddon:
     """A pattern for the keys whose absence deletes its objects, so that a slip in one is refused."""
     is_fixed: bool = False
     """A live cluster can neither gain nor lose it, so there is never anything to prune."""
+    leaves_nothing: bool = False
+    """Once it is turned off, its Namespaces and CRDs go too, unless the user has objects of its kinds."""

@@ -18,7 +18,10 @@ _FIRST_WITH_READINESS = Version(0, 28, 9)
 
 def patch(config: ClusterConfig, settings: Json, daemons: Json, host_mtu: int, helper: str) -> None:
     network, backend = config.network, _backend(config.network)
-    ranges = {"Network": config.services.kube_controller.cluster_cidr, "Backend": backend}
+    ranges: Json = {"Network": str(config.services.pods_ipv4), "Backend": backend}
+    if config.services.is_dual_stack:
+        ranges |= {"EnableIPv6": True, "IPv6Network": str(config.services.pods_ipv6)}
+    mtu = network.mtu or host_mtu - _overhead(config)
     settings["net-conf.json"] = json.dumps(json.loads(settings["net-conf.json"]) | ranges, indent=2)
     flanneld = placement.container(daemons, "kube-flannel")
     if network.interface:
@@ -31,16 +34,22 @@ def patch(config: ClusterConfig, settings: Json, daemons: Json, host_mtu: int, h
     placement.pod_spec(daemons).setdefault("initContainers", []).append(_old_tunnel_remover(network, helper))
     if network.plugin == "canal":
         # Calico's own detection knows nothing of flannel's tunnel.
-        settings["veth_mtu"] = str(network.mtu or host_mtu - _OVERHEAD[backend["Type"]])
+        settings["veth_mtu"] = str(mtu)
         _add_probe(flanneld)
-    elif network.mtu:
+    elif network.mtu or config.services.is_dual_stack:
         cni = json.loads(settings["cni-conf.json"])
-        cni["plugins"][0]["delegate"]["mtu"] = network.mtu
+        cni["plugins"][0]["delegate"]["mtu"] = mtu
         settings["cni-conf.json"] = json.dumps(cni, indent=2)
 
 
-def link_mtu(network: Network, pod_mtu: int) -> int:
-    return pod_mtu + _OVERHEAD[network.flannel_backend]
+def link_mtu(config: ClusterConfig, pod_mtu: int) -> int:
+    return pod_mtu + _overhead(config)
+
+
+def _overhead(config: ClusterConfig) -> int:
+    """flannel carries IPv6 inside IPv6, whose header is longer, and does not allow for that itself."""
+    backend = config.network.flannel_backend
+    return _OVERHEAD[backend] + (20 if config.services.is_dual_stack and backend == "vxlan" else 0)
 
 
 def _backend(network: Network) -> Json:

@@ -11,6 +11,7 @@ from kdeploy.model import rke
 from kdeploy.model.observed import Json
 
 HEALTH_PORT = 10254
+_ADDRESSES = "ingress-addresses"
 
 
 def _images(config: ClusterConfig, images: Mapping[str, str]) -> list[str]:
@@ -23,9 +24,8 @@ def _objects(inputs: AddonInputs) -> list[Json]:
     ingress, images = inputs.cluster.config.ingress, inputs.cluster.images
     on_host = ingress.network_mode == "hostNetwork"
     outer = {"http": ingress.http_port, "https": ingress.https_port}
-    inner = {"http": 80, "https": 443} if ingress.provider == "nginx" else {"http": 8000, "https": 8443}
-    ports = outer if on_host else inner
-    flags = _nginx_flags(ingress, ports) if ingress.provider == "nginx" else _traefik_flags(ingress, ports)
+    ports = listening_ports(ingress)
+    flags = _nginx_flags(ingress, ports) if ingress.provider == "nginx" else _traefik_flags(inputs, ports)
     follows_rkes = ingress.provider == "nginx" and inputs.cluster.state.rke
     if follows_rkes:
         flags |= {f"{name}-configmap": f"$(POD_NAMESPACE)/{name}" for name in rke.FORWARDED_PORTS}
@@ -46,6 +46,14 @@ def _objects(inputs: AddonInputs) -> list[Json]:
         for name, port in ports.items()
     ]
     spec["hostNetwork"] = on_host
+    if ingress.gateway_api and not on_host:
+        spec["securityContext"]["sysctls"] = [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}]
+    if ingress.provider == "traefik" and (balancer := inputs.cluster.config.load_balancer):
+        [service] = placement.of_kind(found, "Service")
+        # Only a node with a pod announces the address, so Traefik sees its clients' own addresses.
+        service["spec"] |= {"type": "LoadBalancer", "externalTrafficPolicy": "Local"}
+        if any(":" in span for span in balancer.addresses):
+            service["spec"]["ipFamilyPolicy"] = "PreferDualStack"
     spec["dnsPolicy"] = ingress.dns_policy or ("ClusterFirstWithHostNet" if on_host else "ClusterFirst")
     _extend(controller, "env", ingress.extra_envs, "name")
     _extend(controller, "volumeMounts", ingress.extra_volume_mounts, "mountPath")
@@ -64,6 +72,47 @@ def _objects(inputs: AddonInputs) -> list[Json]:
     return found
 
 
+def listening_ports(ingress: Ingress) -> dict[str, int]:
+    """A Gateway's listeners name the ports that Traefik itself has, so with one these are the usual ports."""
+    if ingress.network_mode == "hostNetwork":
+        return {"http": ingress.http_port, "https": ingress.https_port}
+    is_usual = ingress.provider == "nginx" or ingress.gateway_api
+    return {"http": 80, "https": 443} if is_usual else {"http": 8000, "https": 8443}
+
+
+def _publishes(inputs: AddonInputs) -> bool:
+    config, asked = inputs.cluster.config, inputs.cluster.config.ingress.publish_address
+    by_default = (
+        inputs.cluster.state.publishes_ingress or bool(config.load_balancer) or config.ingress.gateway_api
+    )
+    return config.ingress.provider == "traefik" and (by_default if asked is None else asked)
+
+
+def _host_addresses(inputs: AddonInputs) -> list[Json]:
+    """Traefik copies its address from a Service. This one only lists the nodes, and kube-proxy passes it by."""
+    config = inputs.cluster.config
+    if not _publishes(inputs) or config.load_balancer or config.ingress.network_mode == "none":
+        return []
+    labels = {entry.name: entry.labels for entry in config.nodes}
+    selected = (
+        record.ip
+        for record in inputs.cluster.by_role[Role.WORKER]
+        if all(
+            labels.get(record.name, {}).get(key) == value
+            for key, value in config.ingress.node_selector.items()
+            if any(key in own for own in labels.values())
+        )
+    )
+    ignored = {"service.kubernetes.io/service-proxy-name": "none"}
+    ports = [
+        {"name": "http", "port": config.ingress.http_port},
+        {"name": "https", "port": config.ingress.https_port},
+    ]
+    metadata = {"name": _ADDRESSES, "namespace": "kube-system", "labels": ignored}
+    spec = {"externalIPs": list(selected), "ports": ports}
+    return [{"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}]
+
+
 def _extend(owner: Json, key: str, extra: tuple[Json, ...], identifier: str) -> None:
     if extra:
         owner[key] = list(
@@ -71,7 +120,8 @@ def _extend(owner: Json, key: str, extra: tuple[Json, ...], identifier: str) -> 
         )
 
 
-def _traefik_flags(ingress: Ingress, ports: dict[str, int]) -> dict[str, object]:
+def _traefik_flags(inputs: AddonInputs, ports: dict[str, int]) -> dict[str, object]:
+    ingress, is_balanced = inputs.cluster.config.ingress, bool(inputs.cluster.config.load_balancer)
     flags: dict[str, object] = {
         "global.checknewversion": "false",
         "global.sendanonymoususage": "false",
@@ -86,6 +136,15 @@ def _traefik_flags(ingress: Ingress, ports: dict[str, int]) -> dict[str, object]
     }
     if not ingress.default_ingress_class:
         flags["providers.kubernetesingress.ingressclass"] = "traefik"
+    has_own = any("ingressendpoint" in name.lower() for name in ingress.extra_args)
+    if _publishes(inputs) and not has_own and (is_balanced or _host_addresses(inputs)):
+        service = "traefik/traefik" if is_balanced else f"kube-system/{_ADDRESSES}"
+        flags["providers.kubernetesingress.ingressendpoint.publishedservice"] = service
+    if ingress.gateway_api:
+        flags["providers.kubernetesgateway"] = "true"
+    if ingress.gateway_api and is_balanced:
+        prefix = "providers.kubernetesgateway.statusaddress.service"
+        flags |= {f"{prefix}.name": "traefik", f"{prefix}.namespace": "traefik"}
     return flags
 
 
@@ -112,5 +171,12 @@ ADDONS = [
         objects=_objects,
         images=_images,
         keys=r"ingress(\.provider|\.default_backend)?",
-    )
+    ),
+    BuiltinAddon(
+        name=_ADDRESSES,
+        is_wanted=lambda config: config.ingress.provider == "traefik",
+        objects=_host_addresses,
+        images=lambda _, __: [],
+        follows_nodes=lambda _: True,
+    ),
 ]

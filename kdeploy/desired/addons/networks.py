@@ -29,7 +29,7 @@ _ROLE_TAINTS = (
 def _objects(inputs: AddonInputs) -> list[Json]:
     network, pod_mtu = inputs.cluster.config.network, inputs.unseen.pod_mtu
     mtus = [host.facts.links.get(network.interface, host.facts.mtu) for host in inputs.hosts.values()]
-    mtus += [flannel.link_mtu(network, pod_mtu)] if pod_mtu else []
+    mtus += [flannel.link_mtu(inputs.cluster.config, pod_mtu)] if pod_mtu else []
     return _patched(inputs.cluster.config, inputs.cluster.images, mtus)
 
 

@@ -49,6 +49,8 @@ class Component:
     flag_trial: FlagTrial | None = None
     pod_trial: bool = False
     """A change is put back unless a new pod then works on the node."""
+    clean_up: tuple[str, ...] = ()
+    """A command in its image that takes its traces out of the host's network, once it is no longer wanted."""
 
     def image_in(self, config: ClusterConfig, images: Mapping[str, str]) -> str:
         return images.get(self.image) or in_default_registry(config, self.image)

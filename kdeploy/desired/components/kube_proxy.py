@@ -44,10 +44,12 @@ COMPONENT = Component(
     name=layout.KUBE_PROXY,
     image="kube_proxy",
     container=_container,
+    runs_on=lambda config, _: config.services.kubeproxy.enabled,
     ports=_ports,
     needs=(layout.HOST_SETTINGS, API),
     service="kubeproxy",
     # Asked to write its settings, it fills in fewer defaults.
     flag_trial=FlagTrial("--write-config-to=/dev/null", far_enough="failed validate"),
     pod_trial=True,
+    clean_up=("/usr/local/bin/kube-proxy", "--cleanup"),
 )

@@ -62,7 +62,7 @@ def _container(node: NodeInputs, image: str) -> Container:
         "config": files.add("config.json", json.dumps(settings, indent=2) + "\n"),
         "kubeconfig": files.kubeconfig("kubelet"),
         "hostname-override": node.record.name,
-        "node-ip": node.record.ip,
+        "node-ip": ",".join(filter(None, (node.record.ip, node.record.ip6))),
         "root-dir": root,
     }
     if node.config.cloud_provider.external:

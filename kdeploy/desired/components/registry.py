@@ -11,6 +11,7 @@ _MODULES = (
     "api_server",
     "controller_manager",
     "scheduler",
+    "kube_vip",
     "api_proxy",
     "kubelet",
     "kube_proxy",

@@ -19,7 +19,13 @@ GATEKEEPERS = (
 _MAKES_PODS = (*placement.WORKLOADS, "Pod", "ReplicaSet", "Job", "CronJob")
 # These put a pod in the path of API requests, so they would block whatever came after them.
 _INTERCEPTORS = ("APIService", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
-_NOT_YET = ("error looking up service account", "is being terminated", 'namespaces "kube-system" not found')
+_GATEWAY_API = "gateway.networking.k8s.io"
+_NOT_YET = (
+    "error looking up service account",
+    "is being terminated",
+    'namespaces "kube-system" not found',
+    'namespaces "traefik" not found',
+)
 
 
 def stage(ref: Ref) -> int:
@@ -33,6 +39,17 @@ def stage(ref: Ref) -> int:
 def defines(crd: Json, body: Json) -> bool:
     defined = (crd["spec"].get("group"), crd["spec"]["names"].get("kind"))
     return bool(defined == (body["apiVersion"].rpartition("/")[0], body["kind"]))
+
+
+def defined_by(objects: Sequence[Json]) -> list[str]:
+    """What their CRDs serve, as a chart asks for it: `group/version` and `group/version/Kind`."""
+    specs = [crd["spec"] for crd in placement.of_kind(objects, CRD)]
+    versions = (
+        (f"{s.get('group')}/{v.get('name')}", s["names"].get("kind"))
+        for s in specs
+        for v in s.get("versions", ())
+    )
+    return [name for version, kind in versions for name in (version, f"{version}/{kind}")]
 
 
 def may_be_served_soon(ref: Ref, objects: Sequence[Json]) -> bool:
@@ -53,4 +70,4 @@ def deletes_itself(body: Json) -> bool:
 
 
 def _is_custom(ref: Ref) -> bool:
-    return "." in ref.group and not ref.group.endswith(".k8s.io")
+    return "." in ref.group and (not ref.group.endswith(".k8s.io") or ref.group == _GATEWAY_API)

@@ -31,13 +31,14 @@ _PARSED_FORMAT = 2
 
 def needed(config: ClusterConfig) -> dict[str, bytes]:
     """The pinned downloads that a cluster needs, by SHA-256."""
-    sources = filter(None, (_network_source(config), *config.addons_include))
+    releases = (source for name in ("metallb", "gateway_api") for source in _release_sources(config, name))
+    sources = filter(None, (_network_source(config), *releases, *config.addons_include))
     return {s.sha256: _fetch(s.url, s.sha256) for s in sources if s.url and s.sha256}
 
 
 def remember(content: bytes) -> None:
     """Afterwards, a download that is pinned to this content needs no network."""
-    _store(hashlib.sha256(content).hexdigest(), content)
+    store(hashlib.sha256(content).hexdigest(), content)
 
 
 def network_objects(config: ClusterConfig) -> list[Json]:
@@ -50,6 +51,28 @@ def network_objects(config: ClusterConfig) -> list[Json]:
                 "Download it elsewhere and name the copy in `network.manifest`, or use `kdeploy images load`."
             )
         raise
+
+
+def release_objects(config: ClusterConfig, name: str) -> list[Json]:
+    """An add-on's pinned manifests."""
+    try:
+        return [body for found in parallel.each(load, _release_sources(config, name), 4) for body in found]
+    except KdeployError as error:
+        if error.code == "download":
+            error.remedy = (
+                "Check this machine's network or proxy, or use a bundle from `kdeploy images save`."
+            )
+        raise
+
+
+def _release_sources(config: ClusterConfig, name: str) -> list[AddonSource]:
+    balancer = config.load_balancer
+    if name == "metallb" and balancer and balancer.manifest:
+        return [balancer.manifest]
+    is_wanted = bool(balancer) if name == "metallb" else config.ingress.gateway_api
+    return [
+        AddonSource(url=url, sha256=sha256) for url, sha256 in catalogue.manifests(name).items() if is_wanted
+    ]
 
 
 def _network_source(config: ClusterConfig) -> AddonSource | None:
@@ -142,23 +165,27 @@ def _files_in(folder: Path) -> list[Path]:
 
 def _read(path: Path, sha256: str | None) -> bytes:
     try:
-        return _verified(text_files.read_bytes(path), sha256, str(path))
+        return verified(text_files.read_bytes(path), sha256, str(path))
     except text_files.UnreadableError as failure:
         raise _bad(f"{path} {failure}", "Correct the path in the cluster file.") from None
 
 
 def _fetch(url: str, sha256: str | None) -> bytes:
-    if sha256 and (cached := _cached(sha256)) and hashlib.sha256(cached).hexdigest() == sha256:
-        return cached
-    content = retry(lambda: _download(url), lambda _, tries: tries < _TRIES, 0.25)
-    _verified(content, sha256, shown_url(url))
+    if sha256 and (kept := cached(sha256)) and hashlib.sha256(kept).hexdigest() == sha256:
+        return kept
+    content = download(url)
+    verified(content, sha256, shown_url(url))
     if sha256:
         with suppress(OSError):
             remember(content)
     return content
 
 
-def _download(url: str) -> bytes:
+def download(url: str, *, login: tuple[str, str] | None = None, limit: int = text_files.MAX_BYTES) -> bytes:
+    return retry(lambda: _download(url, login, limit), lambda _, tries: tries < _TRIES, 0.25)
+
+
+def _download(url: str, login: tuple[str, str] | None, limit: int) -> bytes:
     import requests
 
     def failure(kind: type[KdeployError], cause: str) -> KdeployError:
@@ -168,14 +195,14 @@ def _download(url: str) -> bytes:
     content = bytearray()
     # The library's own messages quote the whole URL.
     try:
-        with requests.get(url, timeout=_DOWNLOAD_SECONDS, stream=True) as response:
+        with requests.get(url, auth=login, timeout=_DOWNLOAD_SECONDS, stream=True) as response:
             if (status := response.status_code) != 200:
                 passing = status >= 500 or status == 429
                 raise failure(TransientError if passing else KdeployError, f"the server answered {status}")
             for chunk in response.iter_content(1 << 16):
                 content += chunk
-                if len(content) > text_files.MAX_BYTES:
-                    raise failure(KdeployError, f"it is larger than {text_files.MAX_BYTES // 10**6} MB")
+                if len(content) > limit:
+                    raise failure(KdeployError, f"it is larger than {limit // 10**6} MB")
     except requests.exceptions.SSLError:
         raise failure(KdeployError, "its certificate is not trusted (see REQUESTS_CA_BUNDLE)") from None
     except requests.Timeout:
@@ -185,7 +212,7 @@ def _download(url: str) -> bytes:
     return bytes(content)
 
 
-def _verified(content: bytes, sha256: str | None, origin: str) -> bytes:
+def verified(content: bytes, sha256: str | None, origin: str) -> bytes:
     if sha256 and (found := hashlib.sha256(content).hexdigest()) != sha256:
         raise InputError(
             f"{origin} has the SHA-256 {found}, and not {sha256}",
@@ -198,16 +225,16 @@ def _verified(content: bytes, sha256: str | None, origin: str) -> bytes:
 def _objects(content: bytes, origin: str) -> list[Json]:
     name = f"{hashlib.sha256(content).hexdigest()}.{_PARSED_FORMAT}.json"
     large = len(content) >= _WORTH_CACHING
-    if large and (cached := _cached(name)):
+    if large and (kept := cached(name)):
         with suppress(ValueError):
-            return list(json.loads(cached))
+            return list(json.loads(kept))
     text, has_undecoded = _text(content, origin)
     objects = parse(text, origin)
     if has_undecoded and "\ufffd" in json.dumps(objects, ensure_ascii=False):
         raise _bad(f"{origin} has a value that is not UTF-8", "Save it as UTF-8.")
     if large and not any(body["kind"] == "Secret" and body.get("data") for body in objects):
         with suppress(OSError):
-            _store(name, json.dumps(objects).encode())
+            store(name, json.dumps(objects).encode())
     return objects
 
 
@@ -229,13 +256,13 @@ def _cache() -> Path:
     return platformdirs.user_cache_path("kdeploy") / "manifests"
 
 
-def _cached(name: str) -> bytes | None:
+def cached(name: str) -> bytes | None:
     try:
         return (_cache() / name).read_bytes()
     except OSError:
         return None
 
 
-def _store(name: str, content: bytes) -> None:
+def store(name: str, content: bytes) -> None:
     _cache().mkdir(mode=0o700, parents=True, exist_ok=True)
     write_private(_cache() / name, content)

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -20,18 +20,21 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 _SERVER_SET = ("resourceVersion", "uid", "selfLink", "generation", "creationTimestamp", "managedFields")
 
 
-def parse(text: str, origin: str) -> list[Json]:
-    return [body for _, body in with_lines(text, origin)]
+def parse(text: str, origin: str, *, as_rendered: bool = False) -> list[Json]:
+    """`as_rendered` is for Helm's output, which is only read and never applied."""
+    return [body for _, body in with_lines(text, origin, _any_object if as_rendered else _objects)]
 
 
-def with_lines(text: str, origin: str) -> list[tuple[int, Json]]:
+def with_lines(
+    text: str, origin: str, found_in: Callable[[Any], Iterator[Json]] | None = None
+) -> list[tuple[int, Json]]:
     """Errors name `origin` and the line, and quote nothing: a manifest may hold secrets."""
     objects: list[tuple[int, Json]] = []
     reader, line = _Reader(text), 0
     try:
         for node in YAML(typ="base", pure=True).compose_all(text):
             line = node.start_mark.line + 1
-            objects += [(line, body) for body in _objects(reader.value(node))]
+            objects += [(line, body) for body in (found_in or _objects)(reader.value(node))]
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         raise _unusable(origin, mark.line + 1 if mark else line, "this is not valid YAML") from None
@@ -83,6 +86,11 @@ class _Reader:
                     raise ValueError("`<<` needs a mapping")
                 merged = source | merged
         return merged | own
+
+
+def _any_object(document: Any) -> Iterator[Json]:
+    if isinstance(document, dict) and "kind" in document:
+        yield document
 
 
 def _objects(document: Any) -> Iterator[Json]:

@@ -6,6 +6,7 @@ import json
 from kdeploy.desired import layout
 from kdeploy.desired.inputs import NodeInputs
 from kdeploy.desired.model import File, Setup
+from kdeploy.state.model import NodeRecord
 from kdeploy.support.templating import render
 
 UNIT = "kdeploy-host.service"
@@ -22,15 +23,19 @@ _CNI_CONFIG = "/etc/cni/net.d/10-kdeploy.conflist"
 # The static network's own settings, apart from the list of nodes.
 NETWORK_FILES = (_NETWORK_SCRIPT, _CNI_CONFIG)
 PEERS_FILE = f"{_DIR}/peers"
+_IPV6_SYSCTLS = ("net.ipv6.conf.all.forwarding", "net.bridge.bridge-nf-call-ip6tables")
 _SYSCTLS = ("net.ipv4.ip_forward", "net.bridge.bridge-nf-call-iptables")
 
 
 def settings(node: NodeInputs) -> Setup:
     static = node.config.network.plugin == "static"
+    is_dual_stack = node.config.services.is_dual_stack
+    sysctls = (*_SYSCTLS, *(_IPV6_SYSCTLS if is_dual_stack else ()))
     values = {
         "directory": _DIR,
         "static": static,
-        "sysctls": _SYSCTLS,
+        "dual_stack": is_dual_stack,
+        "sysctls": sysctls,
         "unit": UNIT,
         "path": layout.HOST_PATH,
         "crictl": layout.CRICTL_CONFIG,
@@ -71,12 +76,14 @@ def settings(node: NodeInputs) -> Setup:
 
 def _undo_pod_network(node: NodeInputs) -> str:
     config = node.config
-    if config.network.plugin in ("static", "none") and not config.dns.nodelocal.ip_address:
+    has_traces = config.dns.nodelocal.ip_address or config.services.is_dual_stack
+    if config.network.plugin in ("static", "none") and not has_traces:
         return ""
     return render(
         "addons/undo-network.sh.j2",
         plugin=config.network.plugin,
-        cluster_cidr=config.services.kube_controller.cluster_cidr,
+        cluster_cidr=config.services.pods_ipv4,
+        cluster_cidr6=config.services.pods_ipv6,
         dns_cache=config.dns.nodelocal.ip_address,
     )
 
@@ -96,7 +103,9 @@ def _static_network(node: NodeInputs) -> list[File]:
         ip=node.record.ip,
         pod_cidr=pod_cidr,
         mac=_mac(pod_cidr),
-        cluster_cidr=node.config.services.kube_controller.cluster_cidr,
+        cluster_cidr=node.config.services.pods_ipv4,
+        pod_cidr6=node.record.pod_cidr6,
+        cluster_cidr6=node.config.services.pods_ipv6,
     )
     peers = [peer for peer in node.cluster.nodes if peer.pod_cidr and peer.pod_cidr != pod_cidr]
     bridge = {
@@ -108,7 +117,7 @@ def _static_network(node: NodeInputs) -> list[File]:
         # Under /run, so that a reboot frees every address.
         "ipam": {
             "type": "host-local",
-            "ranges": [[{"subnet": pod_cidr}]],
+            "ranges": [[{"subnet": subnet}] for subnet in node.record.pod_ranges],
             "dataDir": f"{layout.RUN_DIR}/ipam",
         },
     }
@@ -116,9 +125,16 @@ def _static_network(node: NodeInputs) -> list[File]:
     cni = {"cniVersion": "1.0.0", "name": "kdeploy", "plugins": plugins}
     return [
         File(_NETWORK_SCRIPT, script),
-        File(PEERS_FILE, "".join(f"{p.pod_cidr} {p.ip} {_mac(str(p.pod_cidr))}\n" for p in peers)),
+        File(PEERS_FILE, "".join(map(_peer_line, peers))),
         File(_CNI_CONFIG, json.dumps(cni, indent=2) + "\n", 0o644),
     ]
+
+
+def _peer_line(peer: NodeRecord) -> str:
+    return (
+        " ".join(filter(None, (peer.pod_cidr, peer.ip, _mac(str(peer.pod_cidr)), peer.pod_cidr6, peer.ip6)))
+        + "\n"
+    )
 
 
 def _mac(pod_cidr: str) -> str:

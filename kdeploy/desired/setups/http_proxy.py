@@ -19,7 +19,7 @@ def variables(config: ClusterConfig, dockers: Mapping[str, str], nodes: Iterable
         return {}
     services = config.services
     exempt += ["localhost", "127.0.0.1", ".svc", f".{services.kubelet.cluster_domain}"]
-    exempt += [services.kube_controller.cluster_cidr, services.kube_api.service_cluster_ip_range, *nodes]
+    exempt += [*services.ranges, *nodes]
     return {name: url for name, url in urls.items() if url} | {"NO_PROXY": ",".join(dict.fromkeys(exempt))}
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from kdeploy import catalogue
+from kdeploy.clients import chart_sources
 from kdeploy.config import ClusterConfig, Node, Role
 from kdeploy.desired.addons.builtin import addon_images
 from kdeploy.desired.inputs import images_for
@@ -16,6 +17,7 @@ from kdeploy.desired.objects import manifests
 from kdeploy.desired.setups.runtime import system_pod_images
 from kdeploy.engine.execution import run_plan
 from kdeploy.engine.session import RunOptions, Session, reading
+from kdeploy.features.airgap.chart_images import rendered_images
 from kdeploy.features.airgap.download import Downloader
 from kdeploy.model.bundle import Bundle, BundledImage, Catalogue, pack
 from kdeploy.model.events import Notice
@@ -48,10 +50,12 @@ def _release_of(options: RunOptions) -> tuple[catalogue.Version, list[str]]:
 
 
 def open_bundle(path: Path) -> Bundle:
-    """Its add-on manifests go into the cache, where `up` looks before it downloads."""
+    """Its manifests and charts go into the cache, where `up` looks before it downloads."""
     bundle = Bundle(path)
     for content in bundle.manifests():
         manifests.remember(content)
+    for name, content in bundle.charts().items():
+        manifests.store(name, content)
     return bundle
 
 
@@ -61,6 +65,7 @@ def needed(options: RunOptions) -> dict[str, bool]:
     references = images_for(config, version)
     for_docker = [r for role in Role for r in _for_docker(config, references, etcd, frozenset({role}))]
     for_pods = [*system_pod_images(config, references, frozenset(Role)), *addon_images(config, version)]
+    for_pods += [image for chart in config.charts for image in chart.images]
     return dict.fromkeys(for_docker, False) | {str(ImageReference.parse(r)): True for r in for_pods}
 
 
@@ -70,6 +75,7 @@ def save(options: RunOptions, path: Path, platforms: Sequence[str], extra: Seque
     _require_place(path)
     with TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.", ignore_cleanup_errors=True) as folder:
         downloader, draft = Downloader(options.config, platforms, Path(folder)), Path(folder, "bundle")
+        wanted |= dict.fromkeys(_chart_images(options, Path(folder)), True)
         contents = _download(options, downloader, wanted)
         checksum = _write(
             pack(contents, {digest: downloader.path(digest) for digest in contents.digests}), draft
@@ -129,6 +135,14 @@ def _loadable(wanted: dict[str, bool]) -> dict[str, bool]:
     return wanted
 
 
+def _chart_images(options: RunOptions, blobs: Path) -> list[str]:
+    if not (config := options.config).charts:
+        return []
+    version, retry = _release_of(options)[0], Control(config, options.listener).retry
+    releases, image = retry(lambda: chart_sources.releases(config)), images_for(config, version)["helm"]
+    return retry(lambda: rendered_images(config, releases, image, str(version), blobs))
+
+
 def _download(options: RunOptions, downloader: Downloader, wanted: dict[str, bool]) -> Catalogue:
     control = Control(options.config, options.listener)
 
@@ -139,7 +153,14 @@ def _download(options: RunOptions, downloader: Downloader, wanted: dict[str, boo
 
     texts = tuple(downloader.keep(content) for content in manifests.needed(options.config).values())
     fetched = dict(zip(wanted, parallel.each(fetch, wanted, _DOWNLOADS), strict=True))
-    return Catalogue(kubernetes_version=str(_release_of(options)[0]), images=fetched, manifests=texts)
+    charts = {
+        chart_sources.cache_name(chart): downloader.keep(chart_sources.archive_of(options.config, chart))
+        for chart in options.config.charts
+        if chart.is_remote
+    }
+    return Catalogue(
+        kubernetes_version=str(_release_of(options)[0]), images=fetched, manifests=texts, charts=charts
+    )
 
 
 def _write(archive: Archive, path: Path) -> str:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from kdeploy.desired.components import api_server
@@ -11,7 +12,7 @@ from kdeploy.engine.execution import context_for, run_plan
 from kdeploy.engine.host_observations import HostObservations
 from kdeploy.engine.plan_input import plan_input
 from kdeploy.engine.session import Session
-from kdeploy.features.converge import usable
+from kdeploy.features.converge import usable, volumes
 from kdeploy.features.converge.kubeconfig import write_kubeconfig
 from kdeploy.features.takeover import takeover
 from kdeploy.model.results import Result, Status, StepReport
@@ -51,6 +52,10 @@ class Change:
         return {
             name: error for name, error in self.observations.absent.items() if self.given.scope.covers(name)
         }
+
+    @cached_property
+    def stranded_volumes(self) -> list[str]:
+        return volumes.stranded(self.observations) if self.given.observed.api else []
 
     @property
     def _left(self) -> tuple[StepReport, ...]:
@@ -112,6 +117,10 @@ class Change:
         if observations.unlisted and not self.given.scope.membership_only:
             names = ", ".join(observations.unlisted)
             warn(f"{names}: not removed while a new entry, perhaps the same host, does not answer")
+        if self.stranded_volumes:
+            warn(
+                f"these claims lose their volumes, whose files stay on the host: {', '.join(self.stranded_volumes)}"
+            )
         if self.plan.held:
             warn(self.held_back)
         left: dict[tuple[str, str], list[str]] = defaultdict(list)

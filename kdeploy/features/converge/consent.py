@@ -54,7 +54,20 @@ class Consent:
         if not self.remove:
             slips.refuse_deletions(change.given, change.plan)
         self.require_for_roles(change.session.store.state, change.given.membership)
-        self.require(change.given.membership)
+        self.require_for_nodes(change)
+
+    def require_for_nodes(self, change: Change) -> None:
+        """Without `storage`, a script that removes such a node is only warned, as it always was."""
+        if not (stranded := change.stranded_volumes) or self.yes or not self.remove:
+            self.require(change.given.membership)
+            return
+        guards.check_removal_size(change.given.membership)
+        loss = f"these claims would lose their volumes: {', '.join(stranded)}"
+        names = ", ".join(record.name for record in change.given.membership.leaving)
+        if self.confirm and not self.confirm(f"Remove {names}, although {loss}?"):
+            raise RefusedError(f"{names} stay in the cluster", code="removal_declined")
+        if not self.confirm and change.session.config.storage.provider != "none":
+            raise RefusedError(loss, code="not_confirmed", remedy="Move their data first, or pass --yes.")
 
     def require_nothing_more(self, agreed: Membership, given: PlanInput, plan: Plan) -> None:
         """For a second plan in one run, which may see deletions that the first could not."""

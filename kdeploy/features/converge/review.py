@@ -14,11 +14,13 @@ from kdeploy.desired.objects import kinds, placement
 from kdeploy.desired.objects.ref import Ref
 from kdeploy.engine.secrets_in_use import PublicConfig, keys_of
 from kdeploy.features.converge.change import Change
+from kdeploy.model.charts import HelmRelease
 from kdeploy.model.observed import Json
 from kdeploy.model.results import Difference, StepReport
 from kdeploy.observe.installed import read_container, read_files
 from kdeploy.pki import certificates as pki
 from kdeploy.plan import actions
+from kdeploy.plan.charts import InstallChart
 from kdeploy.plan.differences import Differ, by_flag, masked
 from kdeploy.plan.graph import Step
 from kdeploy.state.model import State
@@ -57,6 +59,8 @@ class _Review:
                 changes = self._differ.compare(
                     "", _outline(self._change.session.store.state), _outline(state)
                 )
+            case InstallChart(release=release):
+                changes = self._release(release)
             case actions.ApplyAddon(addon=addon):
                 return self._addon(report, addon)
             case _:
@@ -114,6 +118,16 @@ class _Review:
         api = self._seen.api
         live = (api.nodes.get(wanted.name) if api else None) or {"metadata": {}, "spec": {}}
         return self._differ.compare("", _marks(live), _marks(merged(live, node_object.patch(live, wanted))))
+
+    def _release(self, wanted: HelmRelease) -> Iterator[Difference]:
+        seen, package = self._seen.api.releases.get(wanted.place) if self._seen.api else None, wanted.package
+        old = {"chart": seen.chart, "version": seen.version, "files": seen.digest} if seen else {}
+        yield from self._differ.compare(
+            "", old, {"chart": package.name, "version": package.version, "files": package.digest}
+        )
+        for found in self._differ.compare("values", seen.values if seen else {}, wanted.values):
+            # Nothing says any more whether a value that has gone was given as a secret.
+            yield masked(found.path, found.old, None) if found.new is None else found
 
     def _addon(self, report: StepReport, addon: Addon) -> StepReport:
         versions: Mapping[Ref, tuple[Json | None, Json | None]]

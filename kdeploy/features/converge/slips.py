@@ -8,6 +8,7 @@ from kdeploy.desired import layout, node_object
 from kdeploy.desired.addons.builtin import BUILTIN, USER_ADDONS
 from kdeploy.desired.objects import manifests
 from kdeploy.plan import actions
+from kdeploy.plan.charts import RemoveChart
 from kdeploy.plan.graph import Plan
 from kdeploy.plan.inputs import PlanInput
 from kdeploy.support.errors import RefusedError
@@ -39,6 +40,13 @@ def check(config: ClusterConfig, problems: Sequence[Problem], given: PlanInput, 
 
 def refuse_deletions(given: PlanInput, plan: Plan) -> None:
     """For --no-remove. What a new release of a built-in add-on no longer needs may go."""
+    for step in plan.steps:
+        if isinstance(step.action, RemoveChart):
+            raise RefusedError(
+                f"this would {step.action.title}, and --no-remove was given",
+                code="removal_declined",
+                remedy="List it again, or run `kdeploy up` without --no-remove.",
+            )
     for name, objects in _addon_deletions(given, plan):
         if name == USER_ADDONS or (name in _ADDON_KEYS and not given.upgrading):
             raise RefusedError(
@@ -72,6 +80,10 @@ def _deletions(config: ClusterConfig, given: PlanInput, plan: Plan) -> Iterator[
             taints = patch.get("spec", {}).get("taints", live["spec"].get("taints"))
             if len(taints or ()) < len(live["spec"].get("taints") or ()):
                 yield rf"nodes\.({entry}|\*)\.taints", f"take taints off {step.node}"
+        if isinstance(step.action, RemoveChart):
+            yield r"charts(\.[\d*]+\.namespace)?", step.action.title
+        if isinstance(step.action, actions.Uninstall) and step.action.names == (layout.KUBE_VIP,):
+            yield "api_vip", "take the API's virtual address away"
         if isinstance(step.action, actions.ApplySetup) and step.node:
             directory = f"{layout.directory(step.action.setup.name)}/"
             had = {path for path in given.observed.hosts[step.node].files if path.startswith(directory)}

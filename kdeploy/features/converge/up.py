@@ -55,6 +55,7 @@ def up(options: RunOptions, request: Request) -> Result:
         if request.init:
             return _write_first_state(change)
         preflight.require_fit(session, change.observations, request.skip_checks, change.given.scope)
+        preflight.require_free_vip(session, change.observations, change.plan, request.skip_checks)
         takeover.require_ready(session, change.observations, request.skip_checks)
         _check_edits(change)
         request.consent.require_for(change)

@@ -18,7 +18,7 @@ from kdeploy.features.converge.change import change_for
 from kdeploy.model.observed import FULL, Json
 from kdeploy.model.reports import HEALTHY, ClusterStatus, Dated, EtcdStatus, Finding, NodeStatus, Versions
 from kdeploy.model.results import StepReport
-from kdeploy.observe import rollout
+from kdeploy.observe import rollout, serving
 from kdeploy.observe.api import NODES, not_ready
 from kdeploy.observe.endpoint import endpoint_fault
 from kdeploy.observe.etcd import UNKNOWN, EtcdUnknownError, read_etcd
@@ -197,6 +197,9 @@ class Examination:
                     (self._warnings if obstacle else self._problems).append(
                         Finding(f"{name}: {addons[name]}")
                     )
+            for name, problem in serving.release_problems(api, self._session.config.charts).items():
+                addons[f"chart {name}"] = problem or HEALTHY
+                self._problems += [Finding(f"chart {name}: {problem}")] if problem else []
         except KdeployError as error:
             self._problems.append(Finding(f"cannot read the add-ons: {error.message}"))
         return addons

@@ -11,6 +11,7 @@ from kdeploy.desired.inputs import ClusterInputs
 from kdeploy.desired.objects import placement
 from kdeploy.engine.session import RunOptions, Session, reading
 from kdeploy.features.diagnostics.status import look_at_api
+from kdeploy.features.diagnostics.verify_bare_metal import BareMetalTrial
 from kdeploy.model.events import Notice
 from kdeploy.model.observed import Json
 from kdeploy.model.reports import Check, Finding, Outcome, Verification
@@ -80,7 +81,7 @@ class _Trial:
                     failures,
                 )
             ]
-            return checks + (self._with_pods(service["spec"]["clusterIP"]) if self._pods else [])
+            return checks + (self._with_pods(*service["spec"]["clusterIPs"]) if self._pods else [])
         finally:
             try:
                 self._api.delete(f"/api/v1/namespaces/{self._namespace}")
@@ -101,7 +102,7 @@ class _Trial:
     def _apply(self, body: Json) -> Json:
         return self._control.retry(lambda: self._api.apply(body))
 
-    def _with_pods(self, service: str) -> list[Check]:
+    def _with_pods(self, service: str, ipv6_service: str | None = None) -> list[Check]:
         logs = self._check("logs", "each pod's log can be read", self._pods, self._read_log)
         runs = self._check("exec", "a command runs in each pod", self._pods, self._echo)
         usable = set(self._pods) - {name for problem in runs.problems for name in problem.nodes}
@@ -123,7 +124,25 @@ class _Trial:
             checks.append(Check("dns", Outcome.SKIPPED, "`dns.provider` is none"))
         else:
             checks.append(self._check("dns", "each pod resolves the Service's name", usable, resolves))
-        return [*checks, self._ingress(), self._policy(usable), self._metrics()]
+        if self._config.services.is_dual_stack:
+            detail = "each pod reaches the others and a Service over IPv6"
+            checks.append(self._check("ipv6", detail, usable, partial(self._over_ipv6, ipv6_service)))
+        extras = BareMetalTrial(self._cluster, self._observations, self._namespace, PORT, self._settled)
+        return [*checks, self._ingress(), self._policy(usable), self._metrics(), *extras.run()]
+
+    def _over_ipv6(self, service: str | None, name: str) -> str | None:
+        targets = {"a Service": service}
+        for peer in peers_of(name, self._pods):
+            addresses = (entry["ip"] for entry in self._pods[peer]["status"]["podIPs"])
+            targets[f"the pod on {peer}"] = next((address for address in addresses if ":" in address), None)
+        for target, address in targets.items():
+            if not address:
+                return f"{target} has no IPv6 address"
+            if not self._shell(
+                name, f"timeout 3 wget -q -O /dev/null http://[{address}]:{PORT}/large"
+            ).succeeded:
+                return f"its pod cannot reach {target} at {address}"
+        return None
 
     def _start(self, daemons: Json, started: dict[str, Json], name: str) -> str | None:
         if cause := not_ready(self._api.get(f"{NODES}/{name}")):

@@ -13,7 +13,7 @@ from kdeploy.features.converge import node_names
 from kdeploy.features.maintenance import actions, planner
 from kdeploy.features.maintenance.running import Running, component_named
 from kdeploy.model.results import Result
-from kdeploy.steps import containers, health, readiness
+from kdeploy.steps import containers, health, readiness, vip
 from kdeploy.steps.context import Context
 from kdeploy.support.errors import InputError, KdeployError
 from kdeploy.support.redaction import Redactor
@@ -63,6 +63,8 @@ def _restart(context: Context, node: str, action: actions.RestartContainer) -> N
     spec = action.container
     for peer in action.peers:
         health.wait_healthy(context, peer, spec)
+    if spec.name == layout.API_SERVER:
+        vip.move_away(context, node)
     # One call, so that a killed run leaves nothing stopped. haproxy would wait for watches, which never end.
     seconds = 2 if spec.name == layout.API_PROXY else containers.STOP_SECONDS
     context.host(node).docker.call(lambda client: client.restart(spec.name, timeout=seconds))

@@ -11,7 +11,7 @@ from kdeploy.features.maintenance.planner import REPLICATED
 from kdeploy.features.maintenance.reboot_record import Round, with_node
 from kdeploy.model.events import Notice
 from kdeploy.observe import rollout
-from kdeploy.steps import drain, health
+from kdeploy.steps import drain, health, vip
 from kdeploy.steps.context import Context
 from kdeploy.steps.control import Control
 from kdeploy.steps.files import write_script
@@ -76,6 +76,7 @@ def reboot(context: Context, node: str, action: actions.Reboot) -> None:
             health.wait_healthy(context, peer.record.name, peer.containers[name])
     if layout.ETCD in action.spec.containers:
         etcd_care.step_down(context, node)
+    vip.move_away(context, node)
     context.writer.update(lambda state: with_node(state, node, boot))
     with context.control.without_lock_on(host):
         host.root.run(_REBOOT)
@@ -117,7 +118,7 @@ def prove_node(context: Context, node: str, action: actions.ProveNode) -> None:
     trial = PodTrial(context, node)
     if (
         context.config.upgrade_strategy.pod_trial
-        and context.config.network.plugin != "none"
+        and context.config.network.is_installed
         and trial.is_possible()
     ):
         trial.run()

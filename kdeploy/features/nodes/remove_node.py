@@ -39,7 +39,7 @@ def remove_nodes(
                 editing.check_removable(session.files.config, entries)
             if dry_run:
                 return change.preview()
-            consent.require(observations.membership)
+            consent.require_for_nodes(change)
             result = change.apply(drain)
         else:
             result = _clean_leftovers(session, observations, wanted, dry_run)

@@ -55,6 +55,10 @@ def with_file(rke: RkeState, config: ClusterConfig, fixed: Mapping[str, str]) ->
         if config.kubernetes_version not in (None, version.series, str(version)):
             message = f"it runs Kubernetes {version}, and the cluster file says {config.kubernetes_version}"
             yield Blocker(message, _AS_DEPLOYED)
+    if config.services.is_dual_stack:
+        yield Blocker(
+            "kdeploy cannot take over a dual-stack cluster", "Build a new one, and move the workloads."
+        )
     for key, value in rke.settings.items():
         if fixed[key] != value:
             yield Blocker(f"{key} is {value} in the state and {fixed[key]} in the cluster file", _AS_DEPLOYED)

@@ -41,7 +41,13 @@ def plan(session: Session, observations: HostObservations, given: PlanInput) -> 
     closing = replace(observations, state=state.but(rke=state.rke.but(stage="closing", converted=())))
     after = desired_for(session, closing, given.scope)
     return planner.plan(
-        given, replace(after, state_change="every node has converted", addons=given.desired.addons)
+        given,
+        replace(
+            after,
+            state_change="every node has converted",
+            addons=given.desired.addons,
+            charts=given.desired.charts,
+        ),
     )
 
 

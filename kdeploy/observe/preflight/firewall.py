@@ -23,7 +23,7 @@ _NAMED_PORTS = {layout.API_PORT: r"kube-(api|control-plane)", 10250: r"kubelet|k
 def closed_to_pods(rules: str, config: ClusterConfig, node: Node) -> int | None:
     """The port that pods must reach on their own host, if nothing in the answer to QUESTIONS lets them."""
     port = layout.API_PORT if Role.CONTROLPLANE in node.roles else 10250
-    pods = ipaddress.IPv4Network(config.services.kube_controller.cluster_cidr)
+    pods = config.services.pods_ipv4
     rules = re.sub(r"(?m)^.*\b(DENY|REJECT|FWD)\b.*$", "", rules)
     sources = (
         ipaddress.IPv4Network(text, strict=False) for text in re.findall(r"\d+(?:\.\d+){3}/\d+", rules)
@@ -58,8 +58,7 @@ def opening(firewall: str, config: ClusterConfig, node: Node, addresses: Mapping
             if peer.roles & callers and (str(port.number), port.protocol) not in public:
                 private[addresses[peer.name], port.protocol].append(str(port.number))
     ipip = [addresses[peer.name] for peer in peers if ports.overlay(config) == "ipip"]
-    ranges = [services.kube_controller.cluster_cidr, services.kube_api.service_cluster_ip_range]
-    return (_ufw if firewall == "ufw" else _firewalld)(public, private, ipip, ranges)
+    return (_ufw if firewall == "ufw" else _firewalld)(public, private, ipip, services.ranges)
 
 
 def _ufw(

@@ -37,7 +37,9 @@ def test_a_round_of_reboots_survives_being_killed(lab):
     with steady_load.running(lab, "n5", "reboots") as report:
         with lab.spawn(*words) as process:
             read_until(process, r"n2: reboot \(")
-            eventually(lambda: not lab.host("n2").running, "n2 to go down")
+            eventually(
+                lambda: "etcd" not in lab.sh("n2", "pgrep -l etcd", check=False).stdout, "n2 to go down"
+            )
             process.kill()
         kill_at(lab, r"n3: run command: done", *words)
         finished = lab.kdeploy(*words, "--output=json").json

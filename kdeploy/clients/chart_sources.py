@@ -1,0 +1,190 @@
+"""Gets charts on the operator's machine: from a folder, an archive, a repository or an OCI registry."""
+
+import hashlib
+import io
+import json
+import tarfile
+import zlib
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from urllib.parse import urljoin, urlsplit
+
+from pydantic import SecretStr
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from kdeploy.clients.registry import sources
+from kdeploy.clients.registry.client import Repository
+from kdeploy.config import ClusterConfig
+from kdeploy.config.charts import OCI, Chart
+from kdeploy.desired.objects import manifests
+from kdeploy.desired.setups.runtime import authorities
+from kdeploy.model.charts import HelmRelease, Package
+from kdeploy.support import parallel
+from kdeploy.support.errors import InputError, KdeployError, TransientError, some
+from kdeploy.support.image_reference import ImageReference
+
+_CHART_LAYER = "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
+_LARGEST_INDEX = 200 * 10**6
+
+
+def releases(config: ClusterConfig) -> tuple[HelmRelease, ...]:
+    """In the list's order, but the network first."""
+
+    def release(chart: Chart) -> HelmRelease:
+        secrets: list[str] = []
+        values = _revealed(chart.values, secrets)
+        timeout, is_network = chart.timeout or config.timeouts.addons, chart.name == config.network.chart
+        package = _package(config, chart)
+        return HelmRelease(chart.namespace, chart.name, package, values, tuple(secrets), timeout, is_network)
+
+    return tuple(sorted(parallel.each(release, config.charts, 4), key=lambda found: not found.is_network))
+
+
+def cache_name(chart: Chart) -> str:
+    """A published version does not change, so it is downloaded once."""
+    source = json.dumps([manifests.shown_url(chart.repository or ""), chart.chart, chart.version])
+    return f"chart-{hashlib.sha256(source.encode()).hexdigest()}.tgz"
+
+
+def archive_of(config: ClusterConfig, chart: Chart) -> bytes:
+    cached = manifests.cached(cache_name(chart))
+    if cached and chart.sha256 in (None, hashlib.sha256(cached).hexdigest()):
+        return cached
+    content = _from_repository(chart) if chart.repository else _from_registry(config, chart)
+    _unpacked(chart, content)
+    with suppress(OSError):
+        manifests.store(cache_name(chart), content)
+    return content
+
+
+def _package(config: ClusterConfig, chart: Chart) -> Package:
+    try:
+        if not chart.path:
+            package = _unpacked(chart, archive_of(config, chart))
+        elif chart.path.is_dir():
+            package = _from_folder(chart, chart.path)
+        else:
+            package = _unpacked(chart, chart.path.read_bytes())
+    except OSError as error:
+        raise _bad(
+            chart, f"{error.filename}: {error.strerror}", "Correct `chart`; a name needs `repository`."
+        ) from None
+    if chart.version and chart.version.removeprefix("v") != package.version.removeprefix("v"):
+        raise _bad(chart, f"it has the version {package.version}, not {chart.version}", "Correct `version`.")
+    return package
+
+
+def _from_folder(chart: Chart, folder: Path) -> Package:
+    if chart.sha256:
+        raise _bad(chart, f"{folder} is a folder, which has no checksum", "Remove `sha256`.")
+    description = (folder / "Chart.yaml").read_bytes()
+    return _described(chart, description, dict(_files_in(folder, "chart")))
+
+
+def _files_in(folder: Path, name: str) -> list[tuple[str, bytes]]:
+    """Through links, as Helm reads a folder."""
+    files = []
+    for path in sorted(folder.iterdir()):
+        if path.is_dir() and path.name != ".git":
+            files += _files_in(path, f"{name}/{path.name}")
+        elif path.is_file():
+            files.append((f"{name}/{path.name}", path.read_bytes()))
+    return files
+
+
+def _unpacked(chart: Chart, content: bytes) -> Package:
+    manifests.verified(content, chart.sha256, f"the chart of {chart.name}")
+    try:
+        with tarfile.open(fileobj=io.BytesIO(content), mode="r:gz") as archive:
+            member = next(entry for entry in archive if entry.name.partition("/")[2] == "Chart.yaml")
+            description = (archive.extractfile(member) or io.BytesIO()).read()
+    except (tarfile.TarError, StopIteration, EOFError, OSError, zlib.error):
+        raise _bad(chart, "it is not a chart's archive", "Name what `helm package` has made.") from None
+    return _described(chart, description, {"chart.tgz": content})
+
+
+def _described(chart: Chart, description: bytes, files: dict[str, bytes]) -> Package:
+    try:
+        fields = YAML(typ="base").load(description)
+        return Package(str(fields["name"]), str(fields["version"]), files)
+    except (YAMLError, KeyError, TypeError):
+        raise _bad(chart, "its Chart.yaml does not give a name and a version", "Correct that file.") from None
+
+
+def _from_repository(chart: Chart) -> bytes:
+    base = f"{str(chart.repository).rstrip('/')}/"
+    login = (chart.user or "", chart.password.get_secret_value()) if chart.password else None
+    index = manifests.download(f"{base}index.yaml", login=login, limit=_LARGEST_INDEX)
+    try:
+        offered = {
+            str(e["version"]).removeprefix("v"): e
+            for e in YAML(typ="base").load(index)["entries"][chart.chart]
+        }
+        if not (entry := offered.get(str(chart.version).removeprefix("v"))):
+            cause = f"its repository has no version {chart.version}, only {some(list(offered))}"
+            raise _bad(chart, cause, "Correct `version`.")
+        url = urljoin(base, entry["urls"][0])
+    except (YAMLError, KeyError, TypeError, IndexError):
+        raise _bad(
+            chart, f"its repository lists no chart {chart.chart}", "Correct `chart` or `repository`."
+        ) from None
+    if url.startswith(OCI):
+        raise _bad(chart, f"its repository points to {url}", "Give that as `chart`, without its tag.")
+    # The login is the repository's, and an index may point to any server.
+    content = manifests.download(url, login=login if urlsplit(url)[:2] == urlsplit(base)[:2] else None)
+    return manifests.verified(content, entry.get("digest") or None, manifests.shown_url(url))
+
+
+def _from_registry(config: ClusterConfig, chart: Chart) -> bytes:
+    # A tag cannot hold a plus, so Helm writes an underscore.
+    named = replace(
+        ImageReference.parse(chart.chart.removeprefix(OCI)), tag=str(chart.version).replace("+", "_")
+    )
+    failures = []
+    for source in sources.sources(config, named):
+        login, authority = sources.login(config, source), authorities(config).get(source.registry)
+        try:
+            with closing(Repository(source, login, authority, config.timeouts.pull)) as repository:
+                return _chart_layer(chart, repository)
+        except KdeployError as error:
+            failures.append(error)
+    failure = sources.every_source_failed(failures)
+    if not isinstance(failure, TransientError) and "HTTP 404" in failure.message:
+        raise _bad(
+            chart, f"its registry has no version {chart.version} of it", "Correct `chart` or `version`."
+        )
+    raise failure
+
+
+def _chart_layer(chart: Chart, repository: Repository) -> bytes:
+    try:
+        [layer] = (
+            layer
+            for layer in json.loads(repository.manifest())["layers"]
+            if layer["mediaType"] == _CHART_LAYER
+        )
+        digest, size = layer["digest"], layer["size"]
+    except (ValueError, KeyError, TypeError):
+        raise _bad(chart, f"{repository.image} is not a chart", "Correct `chart`.") from None
+    with TemporaryDirectory() as folder:
+        repository.download(digest, size, Path(folder, "chart"))
+        return Path(folder, "chart").read_bytes()
+
+
+def _revealed(value: Any, secrets: list[str]) -> Any:
+    if isinstance(value, SecretStr):
+        secrets.append(value.get_secret_value())
+        return secrets[-1]
+    if isinstance(value, dict):
+        return {key: _revealed(item, secrets) for key, item in value.items()}
+    return [_revealed(item, secrets) for item in value] if isinstance(value, list) else value
+
+
+def _bad(chart: Chart, cause: str, remedy: str) -> InputError:
+    return InputError(
+        f"the chart of {chart.name}: {cause}", code="bad_chart", remedy=f"{remedy} Nothing was changed."
+    )

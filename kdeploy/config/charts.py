@@ -1,0 +1,101 @@
+"""The `charts` list: Helm releases."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, SecretStr, ValidationInfo, model_validator
+
+from kdeploy.config import syntax
+from kdeploy.config.addons import Checksum
+from kdeploy.config.document import typed
+from kdeploy.config.fields import (
+    Block,
+    Content,
+    Image,
+    Items,
+    Seconds,
+    Secret,
+    Url,
+    Word,
+    local_path,
+    referenced_text,
+    setting,
+    spelled,
+)
+from kdeploy.config.problems import shown
+
+OCI = "oci://"
+
+
+def _release_name(text: str) -> str:
+    if len(text) > 53 or not syntax.is_dns_name(text):
+        raise ValueError(
+            f"{shown(text)} is not a release's name: use up to 53 lower-case letters, digits and '-'"
+        )
+    return text
+
+
+def _version(text: str) -> str:
+    if not re.fullmatch(r"v?\d+\.\d+\.\d+[\w.+-]*", text, re.ASCII):
+        raise ValueError(f"{shown(text)} is not one exact version, such as 1.2.3")
+    return text
+
+
+def _with_references(value: Any, info: ValidationInfo) -> Any:
+    """`{env: prod}` is a common value, so only a name in capitals refers to a variable."""
+    if isinstance(value, list | tuple):
+        return [_with_references(item, info) for item in value]
+    if not isinstance(value, dict):
+        return typed(value)
+    match value:
+        case {"literal": inner} if len(value) == 1:
+            return typed(inner)
+        case {"env": str(name)} if len(value) == 1 and re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+            return SecretStr(referenced_text(value, info))
+        case {"file": str(name)} if len(value) == 1 and name:
+            return SecretStr(referenced_text(value, info))
+    return {key: _with_references(item, info) for key, item in value.items()}
+
+
+class Chart(Block):
+    name: Annotated[str, spelled(_release_name)] = setting(..., "The release's name.")
+    namespace: Annotated[str, spelled(syntax.dns_label)] = setting(
+        "default", "Its namespace, made if need be."
+    )
+    chart: Word = setting(..., "A folder, an archive, an `oci://` reference, or a name in `repository`.")
+    repository: Url | None = setting(None, "A chart repository's URL.")
+    version: Annotated[str, spelled(_version)] | None = setting(
+        None, "The chart's exact version. A repository and `oci://` need it."
+    )
+    sha256: Checksum | None = setting(None, "The checksum that its archive must have.")
+    user: Content | None = setting(None, "The repository's login. For `oci://`, see `private_registries`.")
+    password: Secret | None = setting(None, "That login's password.")
+    values: Annotated[dict[str, Any], BeforeValidator(_with_references)] = setting(
+        dict, "Its values. `{env: NAME}` and `{file: PATH}` refer to secrets.", repr=False
+    )
+    timeout: Seconds | None = setting(None, "How long it may take to become ready. Unset: `timeouts.addons`.")
+    images: Items[Image] = setting((), "Images for `images save` that its manifests do not name.")
+
+    @model_validator(mode="after")
+    def _locate(self, info: ValidationInfo) -> Self:
+        if self.chart.startswith(OCI):
+            syntax.image(self.chart.removeprefix(OCI))
+            if self.repository or re.search(r"[:@][^/]*$", self.chart):
+                raise ValueError("with `oci://`, give no `repository`, and give the tag as `version`")
+        elif "://" in self.chart:
+            raise ValueError("give the URL as `repository`, and the chart's name as `chart`")
+        if self.is_remote and not self.version:
+            raise ValueError("needs a `version`, so that every run installs the same chart")
+        self._path = None if self.is_remote else local_path(self.chart, info)
+        return self
+
+    _path: Path | None = None
+
+    @property
+    def is_remote(self) -> bool:
+        return bool(self.repository) or self.chart.startswith(OCI)
+
+    @property
+    def path(self) -> Path | None:
+        return self._path

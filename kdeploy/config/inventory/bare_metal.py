@@ -1,0 +1,79 @@
+"""kubespray's kube-vip, MetalLB and local-path variables as settings."""
+
+from typing import Any
+
+from kdeploy.config.inventory.hosts import plain_value, structured_value
+from kdeploy.config.inventory.model import Variables, is_template
+from kdeploy.config.inventory.skipped import is_on
+from kdeploy.config.starter import Draft
+
+VARIABLES = (
+    *("kube_vip_enabled", "kube_vip_address", "kube_vip_interface", "kube_vip_arp_enabled"),
+    *("kube_vip_controlplane_enabled", "metallb_enabled", "metallb_speaker_enabled", "metallb_config"),
+    *("metallb_ip_range", "metallb_peers", "metallb_protocol", "metallb_namespace"),
+    *("local_path_provisioner_enabled", "local_path_provisioner_claim_root"),
+)
+
+
+def import_vip(host: Variables, draft: Draft) -> str | None:
+    """Returns the address."""
+    if not (
+        is_on(host.get("kube_vip_enabled")) and (address := plain_value(host, draft, "kube_vip_address"))
+    ):
+        return None
+    draft.settings["api_vip.address"] = address
+    if interface := plain_value(host, draft, "kube_vip_interface"):
+        draft.settings["api_vip.interface"] = interface
+    if is_on(host.get("kube_vip_bgp_enabled")):
+        draft.notes.append("kdeploy announces api_vip on the link, not by BGP.")
+    return str(address)
+
+
+def import_addons(host: Variables, draft: Draft) -> None:
+    if is_on(host.get("local_path_provisioner_enabled")):
+        draft.settings["storage.provider"] = "local-path"
+        if root := plain_value(host, draft, "local_path_provisioner_claim_root"):
+            draft.settings["storage.path"] = root
+    if is_on(host.get("metallb_enabled")):
+        _import_metallb(host, draft)
+
+
+def _import_metallb(host: Variables, draft: Draft) -> None:
+    """Releases before 2.22 had flat variables, and later ones have `metallb_config`."""
+    settings = structured_value(host, draft, "metallb_config", dict)
+    pools = [_mapping(pool) for pool in _mapping(settings.get("address_pools")).values()]
+    spans = [span for pool in pools for span in _listed(pool.get("ip_range"))]
+    spans = spans or _listed(plain_value(host, draft, "metallb_ip_range"))
+    if not spans:
+        draft.notes.append("MetalLB is on, but has no addresses; give them as load_balancer.addresses.")
+        return
+    draft.settings["load_balancer.addresses"] = spans
+    layer3 = _mapping(settings.get("layer3"))
+    peers = list(_mapping(layer3.get("metallb_peers")).values())
+    if host.get("metallb_protocol") == "bgp":
+        peers += structured_value(host, draft, "metallb_peers", list)
+    if peers:
+        defaults = _mapping(layer3.get("defaults"))
+        draft.settings["load_balancer.peers"] = [_peer(defaults | _mapping(peer), draft) for peer in peers]
+    if len(pools) > 1:
+        draft.notes.append("MetalLB's pools became one. To keep them apart, add IPAddressPools under addons.")
+
+
+def _peer(peer: dict[str, Any], draft: Draft) -> dict[str, Any]:
+    if peer.get("password"):
+        draft.notes.append("A BGP password was not copied; set the peer's password to {env: NAME}.")
+    names = {"address": "peer_address", "asn": "peer_asn", "my_asn": "my_asn", "port": "peer_port"}
+    found = {
+        key: str(peer[name]) for key, name in names.items() if peer.get(name) and not is_template(peer[name])
+    }
+    return {key: int(text) if text.isdecimal() else text for key, text in found.items()}
+
+
+def _mapping(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _listed(value: object) -> list[Any]:
+    if isinstance(value, str):
+        return [part.strip(" \"'") for part in value.strip("[]").split(",")]
+    return value if isinstance(value, list) else []

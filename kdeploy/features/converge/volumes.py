@@ -1,0 +1,30 @@
+"""Volumes that exist only on nodes that are leaving."""
+
+from contextlib import suppress
+
+from kdeploy.engine.host_observations import HostObservations
+from kdeploy.model.observed import Json
+from kdeploy.support.errors import KdeployError
+
+
+def stranded(observations: HostObservations) -> list[str]:
+    """Each as its claim and its node."""
+    leaving = {record.name for record in observations.membership.leaving if record.joined}
+    with suppress(KdeployError):
+        volumes = observations.clients.api.items("/api/v1/persistentvolumes") if leaving else []
+        homes = ((volume["spec"].get("claimRef"), _nodes_of(volume)) for volume in volumes)
+        return sorted(
+            f"{claim['namespace']}/{claim['name']} on {min(nodes)}"
+            for claim, nodes in homes
+            if claim and nodes and nodes <= leaving
+        )
+    return []
+
+
+def _nodes_of(volume: Json) -> set[str]:
+    terms = volume["spec"].get("nodeAffinity", {}).get("required", {}).get("nodeSelectorTerms", ())
+    rules = (
+        rule for term in terms for rule in (*term.get("matchExpressions", ()), *term.get("matchFields", ()))
+    )
+    named = (rule for rule in rules if rule["key"] in ("kubernetes.io/hostname", "metadata.name"))
+    return {node for rule in named if rule["operator"] == "In" for node in rule["values"]}

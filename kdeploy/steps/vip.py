@@ -1,0 +1,42 @@
+"""Moves `api_vip` off a host before its API server stops."""
+
+from kdeploy.desired import access, layout
+from kdeploy.desired.components import api_server
+from kdeploy.model.events import Notice
+from kdeploy.steps import containers
+from kdeploy.steps.context import Context
+from kdeploy.support.errors import KdeployError
+
+_LEASE = f"/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{access.VIP_LEASE}"
+_SECONDS = 20
+
+
+def move_away(context: Context, node: str) -> None:
+    """kube-vip gives its lease up when it stops. It starts again as a follower, once another has taken over."""
+    host = context.host(node)
+    if not (_runs_it(context, node) and _holder(context) == node):
+        return
+    others = (other for other in context.clients.api_nodes if other != node)
+    if not any(_runs_it(context, n) and context.clients.is_healthy(n, api_server.PROBE) for n in others):
+        return
+
+    def moved() -> str | None:
+        return "nobody has taken it" if _holder(context) in (None, node) else None
+
+    containers.stop(host, layout.KUBE_VIP)
+    try:
+        context.control.wait("another host to take `api_vip`", moved, node, seconds=_SECONDS, insist=True)
+    finally:
+        containers.start(host, layout.KUBE_VIP)
+    context.control.emit(Notice(f"`api_vip` has moved to {_holder(context)}", node))
+
+
+def _runs_it(context: Context, node: str) -> bool:
+    return containers.is_running(containers.inspect(context.host(node), layout.KUBE_VIP))
+
+
+def _holder(context: Context) -> str | None:
+    try:
+        return (context.api.get(_LEASE) or {}).get("spec", {}).get("holderIdentity") or None
+    except KdeployError:
+        return None
