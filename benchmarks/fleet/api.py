@@ -46,7 +46,7 @@ class Api:
                     if self._lease(layout.CONTROLLER_MANAGER)
                     else _MISSING
                 )
-            case "GET", "pods":
+            case "GET", "pods" | "secrets" if not name:
                 return 200, {"items": []}
             case "GET", _ if name:
                 found = self._objects[plural].get((namespace, name))

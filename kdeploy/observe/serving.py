@@ -1,6 +1,6 @@
 """Whether an API server passes requests on to the APIs that add-ons bring. Ready pods do not yet mean that it does."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from kdeploy.clients.helm_records import read_releases
 from kdeploy.clients.kubernetes import KubernetesClient, reason
@@ -65,13 +65,8 @@ def release_problems(api: KubernetesClient, charts: Sequence[Chart]) -> dict[str
         rollout.usable_nodes(api.items("/api/v1/nodes")),
     )
     problems: dict[Place, str | None] = {}
-    for kind in placement.WORKLOADS:
-        for workload in api.items(
-            f"/apis/apps/v1/{kind.lower()}s?labelSelector=app.kubernetes.io/managed-by%3DHelm"
-        ):
-            notes = workload["metadata"].get("annotations", {})
-            place = (notes.get("meta.helm.sh/release-namespace"), notes.get("meta.helm.sh/release-name"))
-            problems[place] = problems.get(place) or rollout.not_rolled_out(workload | {"kind": kind}, usable)
+    for place, workload in _helms_workloads(api):
+        problems[place] = problems.get(place) or rollout.not_rolled_out(workload, usable)
 
     def problem(place: Place) -> str | None:
         if not (seen := live.get(place)):
@@ -79,3 +74,18 @@ def release_problems(api: KubernetesClient, charts: Sequence[Chart]) -> dict[str
         return problems.get(place) if seen.status == "deployed" else f"its last revision is {seen.status}"
 
     return {chart.name: problem((chart.namespace, chart.name)) for chart in charts}
+
+
+def explain_release(api: KubernetesClient, place: Place) -> str:
+    """Lines on the first of its workloads that is not ready."""
+    late = (w for owner, w in _helms_workloads(api) if owner == place and rollout.not_rolled_out(w, usable=1))
+    return next((rollout.explain(api, workload) for workload in late), "")
+
+
+def _helms_workloads(api: KubernetesClient) -> Iterator[tuple[Place, Json]]:
+    for kind in placement.WORKLOADS:
+        path = f"/apis/apps/v1/{kind.lower()}s?labelSelector=app.kubernetes.io/managed-by%3DHelm"
+        for workload in api.items(path):
+            notes = workload["metadata"].get("annotations", {})
+            place = (notes.get("meta.helm.sh/release-namespace"), notes.get("meta.helm.sh/release-name"))
+            yield place, workload | {"kind": kind}

@@ -1,6 +1,8 @@
 """Steps that check, install and remove Helm releases."""
 
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from kdeploy.clients import helm, helm_records
@@ -9,12 +11,15 @@ from kdeploy.desired.objects import kinds
 from kdeploy.desired.objects.parsing import parse
 from kdeploy.model.charts import LABEL, HelmRelease, Place
 from kdeploy.model.observed import Json
+from kdeploy.observe import serving
 from kdeploy.pki.kubeconfig import kubeconfig, server_url
 from kdeploy.plan.charts import CheckCharts, InstallChart, RemoveChart, RunsHelm
 from kdeploy.steps import containers
 from kdeploy.steps.context import Context
 from kdeploy.support.errors import InputError, KdeployError
+from kdeploy.support.redaction import Redactor
 
+_LOOK_EVERY = 5.0
 _FAILED = "host_command"
 _WORKED = ("deployed", "superseded")
 
@@ -48,14 +53,16 @@ def install_chart(context: Context, node: str, action: InstallChart) -> None:
     # On a first install, that flag would delete the volumes that an earlier release has left.
     words += ["--rollback-on-failure", "--force-conflicts"] if has_worked else []
     try:
-        _helm(context, node, action, words, release)
+        with _watching(context, release.place) as sightings:
+            _helm(context, node, action, words, release)
     except KdeployError as error:
         if error.code != _FAILED:
             raise
         if not has_worked:
             _uninstall(context, node, action, release.place)
+        evidence = Redactor(release.secrets)("".join(sightings))
         raise KdeployError(
-            f"{_cause(error)}\n{_outcome(context, release.place, has_worked)}",
+            f"{_cause(error)}{evidence}\n{_outcome(context, release.place, has_worked)}",
             code="chart_failed",
             remedy="Correct the chart or its values. If it is only slow, raise its `timeout`.",
         ) from None
@@ -64,6 +71,25 @@ def install_chart(context: Context, node: str, action: InstallChart) -> None:
 def remove_chart(context: Context, node: str, action: RemoveChart) -> None:
     _await_earlier_run(context)
     _uninstall(context, node, action, action.place)
+
+
+@contextmanager
+def _watching(context: Context, place: Place) -> Iterator[list[str]]:
+    """Keeps the last sight of pods that are not ready, because Helm's rollback deletes them."""
+    last: list[str] = []
+    ended = threading.Event()
+
+    def watch() -> None:
+        while not ended.wait(_LOOK_EVERY):
+            with suppress(KdeployError):
+                if lines := serving.explain_release(context.api, place):
+                    last[:] = [lines]
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield last
+    finally:
+        ended.set()
 
 
 def _settle(context: Context, node: str, action: RunsHelm, place: Place) -> bool:

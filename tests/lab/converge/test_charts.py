@@ -93,6 +93,7 @@ def test_a_release_is_installed_upgraded_rolled_back_and_removed(lab, monkeypatc
     set_chart(lab, greeting={"env": "GREETING"}, volume=True, port=1)
     error = failed(lab, "up")["error"]
     assert error["code"] == "chart_failed" and "The previous revision is in place." in error["message"]
+    assert "Readiness probe failed" in error["message"]
     assert releases(lab) == {"shop": ("shop-1.1.0", "deployed")} and page(lab) == AWKWARD
     assert ("n1", "upgrade chart shop") in planned(lab)
 

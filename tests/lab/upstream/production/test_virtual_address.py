@@ -67,7 +67,8 @@ def test_an_upgrade_moves_the_address_before_it_stops_an_api_server(lab):
         config["kubernetes_version"] = "v1.34.3"
     [holder] = holders(lab)
     progress = up(lab).stderr
-    step = rf"{holder}: replace kube-apiserver \(.*{holder}: `api_vip` has moved.*{holder}: replace kube-apiserver: done"
+    replace = f"{holder}: replace kube-apiserver"
+    step = rf"{replace} \(.*{holder}: `api_vip` has moved.*{replace}: done"
     assert re.search(step, progress, re.S) and len(holders(lab)) == 1
 
 
