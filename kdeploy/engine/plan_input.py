@@ -17,6 +17,7 @@ from kdeploy.engine.desired_cluster import desired_for
 from kdeploy.engine.host_observations import HostObservations
 from kdeploy.engine.session import Session
 from kdeploy.model.charts import HelmRelease
+from kdeploy.model.charts import HelmRelease
 from kdeploy.model.observed import ApiSeen, Observed, Unseen, member_name
 from kdeploy.observe.api import read_api
 from kdeploy.observe.etcd import EtcdUnknownError, EtcdView, read_etcd
@@ -39,11 +40,7 @@ def plan_input(session: Session, observations: HostObservations, scope: Scope = 
     serving = observations.running(layout.API_SERVER)
     ready = set(compress(serving, parallel.each(lambda n: clients.is_healthy(n, api_server.PROBE), serving)))
     addons = _addons(session, observations, scope, clients if ready else None)
-    charts = (
-        None
-        if scope.membership_only
-        else session.control.retry(lambda: chart_sources.releases(session.config))
-    )
+    charts = None if scope.membership_only else _charts(session)
     etcd, doubt = _etcd(session, observations)
     damage = _etcd_damage(observations, etcd) if etcd else {}
     observed = Observed(
@@ -58,6 +55,11 @@ def plan_input(session: Session, observations: HostObservations, scope: Scope = 
         api=_api(session, clients, addons, charts) if ready else None,
     )
     return PlanInput(replace(desired, addons=addons, charts=charts), observed, scope)
+
+
+def _charts(session: Session) -> tuple[HelmRelease, ...]:
+    config = session.config
+    return session.control.retry(lambda: chart_sources.releases(config)) if config.charts else ()
 
 
 def _addons(

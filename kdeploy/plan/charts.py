@@ -4,6 +4,7 @@ from typing import Any
 
 from kdeploy.config import Role
 from kdeploy.desired import layout
+from kdeploy.desired.model import Addon
 from kdeploy.desired.objects import kinds
 from kdeploy.model.charts import HelmRelease, Place, ReleaseSeen
 from kdeploy.plan import actions
@@ -32,6 +33,8 @@ class CheckCharts(RunsHelm):
 class InstallChart(RunsHelm):
     release: HelmRelease
     upgrades: bool
+    addons: tuple[Addon, ...] = ()
+    """Built-in ones, such as storage, which have to run first."""
 
     @property
     def title(self) -> str:
@@ -69,8 +72,11 @@ def plan_charts(graph: Graph, stages: Stages, given: PlanInput) -> None:
     for step in earlier if dropped else ():
         if isinstance(step.action, actions.ApplyAddon) and not step.action.addon.objects:
             step.after(last)
+    is_whole = all(record.name in given.specs for record in given.membership.staying)
+    builtin = tuple(addon for addon in desired.addons if is_whole and not addon.is_users)
+    first = next((release for release, _ in changing if not release.is_network), None)
     for release, reason in changing:
-        action = InstallChart(image, release, upgrades=release.place in live)
+        action = InstallChart(image, release, release.place in live, builtin if release is first else ())
         needs = [step for step in earlier if _starts_a_kubelet(step)] if release.is_network else earlier
         last = add(node, action, reason, last, *needs)
         for step in earlier if release.is_network else ():

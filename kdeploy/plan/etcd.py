@@ -142,6 +142,10 @@ class EtcdPlanner:
             claimed = self._stages.claimed[record.name]
             last = self._graph.add(record.name, join, "not a member yet", snapshot, claimed)
         copies = [*kept, *(record.name for record in joiners), *(name for name, _ in live)]
+        if live and len(copies) == 2 and not moving:
+            # Killed in that restart, the pair would have no quorum, and without one nobody may leave.
+            self._graph.held += [f"restarting etcd on {name}" for name in restarts]
+            restarts = {}
         last = self._restart(restarts, copies, moving, last)
         if alarms:
             reason = "it is full" if alarms[0].kind == FULL else "it has found corrupt data"

@@ -14,7 +14,7 @@ from kdeploy.model.observed import Json
 from kdeploy.observe import serving
 from kdeploy.pki.kubeconfig import kubeconfig, server_url
 from kdeploy.plan.charts import CheckCharts, InstallChart, RemoveChart, RunsHelm
-from kdeploy.steps import containers
+from kdeploy.steps import containers, readiness
 from kdeploy.steps.context import Context
 from kdeploy.support.errors import InputError, KdeployError
 from kdeploy.support.redaction import Redactor
@@ -46,6 +46,7 @@ def check_charts(context: Context, node: str, action: CheckCharts) -> None:
 
 def install_chart(context: Context, node: str, action: InstallChart) -> None:
     release = action.release
+    readiness.wait_addons(context, (), action.addons, whole=True)
     _await_earlier_run(context)
     has_worked = _settle(context, node, action, release.place)
     words = ["upgrade", "--install", *helm.arguments_for(release), "--create-namespace", "--reset-values"]

@@ -18,7 +18,8 @@ def _objects(inputs: AddonInputs) -> list[Json]:
         "spec": {
             "priorityClassName": "system-node-critical",
             "tolerations": [{"operator": "Exists"}],
-            "containers": [{"name": "helper", "image": images["helper"], "imagePullPolicy": "IfNotPresent"}],
+            # The provisioner reads the log of a container of this name.
+            "containers": [{"name": "helper-pod", "image": images["helper"], "imagePullPolicy": "IfNotPresent"}],
         },
     }
     places = {"nodePathMap": [{"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": [storage.path]}]}

@@ -43,8 +43,7 @@ def _objects(inputs: AddonInputs) -> list[Json]:
 def _without_webhook(found: list[Json]) -> list[Json]:
     """While its pod was down, it would refuse the very change that mends it. kdeploy checks the ranges itself."""
     for crd in placement.of_kind(found, kinds.CRD):
-        if crd["spec"].pop("conversion", None):
-            crd["spec"]["versions"] = [version for version in crd["spec"]["versions"] if version["storage"]]
+        crd["spec"].pop("conversion", None)
     [controller] = placement.of_kind(found, "Deployment")
     spec = placement.pod_spec(controller)
     [container] = spec["containers"]

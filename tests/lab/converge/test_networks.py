@@ -87,7 +87,7 @@ def register_role_mixes(lab):
     room = {"cpu": "8", "memory": "16Gi", "pods": "110"}
     nodes = []
     for name, roles in MIXES.items():
-        record = SimpleNamespace(name=name, roles=frozenset(roles), pod_cidr=None, ip=None)
+        record = SimpleNamespace(name=name, roles=frozenset(roles), pod_ranges=(), ip=None)
         node = node_object.new_node(
             node_object.describe(SimpleNamespace(record=record, entry=None, config=config))
         )

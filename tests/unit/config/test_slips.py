@@ -149,8 +149,8 @@ def test_a_folder_is_imported_with_its_virtual_address():
     Path("prod/group_vars/all.yml").write_text(variables)
     draft = import_inventory(Path("prod"), user="ops")
     config = config_of(starter.finish(draft, Path())[0])
-    assert config.authentication.sans == ("k.example.com", "192.0.2.9") and not config.api_endpoint
-    assert "does not run kube-vip" in draft.notes[0]
+    assert config.authentication.sans == ("k.example.com",)
+    assert config.api_vip.address == config.api_endpoint == "192.0.2.9"
     Path("prod/hosts").touch()
     with pytest.raises(InputError, match="several inventories"):
         import_inventory(Path("prod"))

@@ -13,7 +13,7 @@ spec:
       containers:
         - name: page
           image: {{ .Values.global.image | quote }}
-          command: [sh, -ec, 'mkdir -p /data; printenv GREETING >/data/index.html; exec httpd -f -p {{ .Values.port }} -h /data']
+          command: [sh, -ec, 'mkdir -p /data; echo "$GREETING" >/data/index.html; exec httpd -f -p {{ .Values.port }} -h /data']
           env:
             - {name: GREETING, value: {{ required "greeting is required" .Values.greeting | quote }}}
           readinessProbe:

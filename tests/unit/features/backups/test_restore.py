@@ -47,7 +47,7 @@ def test_keys_from_before_a_rotation_come_back_only_for_reading():
     now = then.but(encryption_keys=(new_encryption_key(),))
     state = fitted(config, now, origin_of(then), ())
     assert state.encryption_keys == (*now.encryption_keys, *then.encryption_keys)
-    assert list(encryption.stages_to(state, "on")) == [now]
+    assert list(encryption.stages_to(config, state)) == [now]
 
 
 @pytest.mark.parametrize(("then", "now", "stage"), [(True, False, "reading"), (False, True, "writing")])
