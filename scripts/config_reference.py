@@ -67,7 +67,9 @@ def sections() -> Iterator[dict[str, Any]]:
     definitions = strict_schema()
     places: dict[type[Block], list[str]] = {}
     for key, block in outline.blocks().items():
-        places.setdefault(block, []).append(f"`{key.replace('.*', '[]')}`" if key else "Top level")
+        places.setdefault(block, []).append(
+            f"`{key.replace('pools.*', 'pools.NAME').replace('.*', '[]')}`" if key else "Top level"
+        )
     for block, names in places.items():
         if block in SHARED:
             continue

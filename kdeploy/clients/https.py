@@ -52,7 +52,7 @@ class Response:
     status: int
     body: bytes = field(repr=False)
     headers: Mapping[str, str] = field(default_factory=dict)
-    """With names in lower case."""
+    """With names in lower case. One that is repeated has its values joined by commas."""
 
     @property
     def text(self) -> str:
@@ -116,7 +116,9 @@ class HttpClient:
             _log.debug("%s: %s", asked, type(error).__name__)
             raise self._explain(error, timeout) from error
         _log.debug("%s: %d after %.3f s", asked, reply.status, time.monotonic() - deadline + timeout)
-        return Response(reply.status, content, {name.lower(): value for name, value in reply.getheaders()})
+        return Response(
+            reply.status, content, {name.lower(): reply.getheader(name, "") for name in reply.headers}
+        )
 
     def open_stream(self, timeout: float) -> Pipe:
         """A connection of the caller's own, for a protocol that leaves HTTP behind."""

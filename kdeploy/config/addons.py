@@ -106,6 +106,7 @@ class Monitoring(Workload):
     provider: Choice[Literal["metrics-server", "none"]] = setting(
         "metrics-server", "The source of `kubectl top` and autoscaling metrics."
     )
+    control_plane: bool = setting(False, "Let Prometheus scrape etcd, the controllers and kube-proxy.")
     options: Flags = setting(dict, "metrics-server's flags, as `name: value`.")
     replicas: Number = setting(1, "How many pods run.")
     metrics_server_priority_class_name: Domain | None = setting(None, "The pods' priority class.")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, Self, TypeVar, get_args
 
 from pydantic import (
     AfterValidator,
@@ -55,6 +55,11 @@ class Block(BaseModel):
     def is_set(self, name: str) -> bool:
         """Whether the user gave this attribute, as opposed to leaving its default."""
         return name in self.model_fields_set
+
+    def with_defaults(self, **values: object) -> Self:
+        copy = self.model_copy()
+        copy._settle(**{name: value for name, value in values.items() if not self.is_set(name)})
+        return copy
 
     def _settle(self, **values: object) -> None:
         """Fill in values that depend on others, while the block is being built."""
@@ -185,7 +190,7 @@ def _distinct_flags(value: Any) -> Any:
     return value
 
 
-_REFERENCE_SCHEMA = WithJsonSchema({"type": "string", "format": "secret"})
+REFERENCE_SCHEMA = WithJsonSchema({"type": "string", "format": "secret"})
 _DURATION_SCHEMA = WithJsonSchema({"type": "string", "format": "go-duration"})
 ZeroIsUnset = BeforeValidator(_zero_is_unset)
 
@@ -211,6 +216,6 @@ Labels = dict[LabelKey, LabelValue]
 FlagName = Annotated[str, spelled(syntax.flag_name)]
 Flags = Annotated[dict[FlagName, Text], BeforeValidator(_distinct_flags)]
 RepeatedFlags = Annotated[dict[FlagName, Items[Text]], BeforeValidator(_distinct_flags)]
-Content = Annotated[str, BeforeValidator(referenced_text), _REFERENCE_SCHEMA]
-Secret = Annotated[SecretStr, BeforeValidator(referenced_text), _REFERENCE_SCHEMA]
+Content = Annotated[str, BeforeValidator(referenced_text), REFERENCE_SCHEMA]
+Secret = Annotated[SecretStr, BeforeValidator(referenced_text), REFERENCE_SCHEMA]
 KubernetesObject = Annotated[dict[str, Any], BeforeValidator(typed)]

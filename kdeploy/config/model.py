@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ModelWrapValidatorHandler, model_validator
+from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, model_validator
 
 from kdeploy import catalogue
 from kdeploy.config import syntax
@@ -27,8 +27,11 @@ from kdeploy.config.fields import (
     setting,
     spelled,
 )
+from kdeploy.config.host_files import HostFile
 from kdeploy.config.network import Network
-from kdeploy.config.nodes import MAX_NODES, Bastion, Node, SshCredentials
+from kdeploy.config.nodes import MAX_NODES, Bastion, Node, PoolName, SshCredentials
+from kdeploy.config.oidc import Oidc
+from kdeploy.config.pools import Pool
 from kdeploy.config.registries import (
     PrivateRegistry,
     Proxy,
@@ -95,6 +98,7 @@ class Authentication(Block):
         (), "More names and addresses for the API server's certificate."
     )
     webhook: Annotated[Webhook | None, UnlessBlank] = setting(None, "The token webhook.")
+    oidc: Annotated[Oidc | None, UnlessBlank] = setting(None, "Logins with an OpenID Connect provider.")
 
 
 class Authorization(Block):
@@ -128,6 +132,11 @@ class CloudProvider(Block):
 
 class ClusterConfig(SshCredentials):
     nodes: Annotated[tuple[Node, ...], Field(max_length=MAX_NODES)] = setting((), "The cluster's hosts.")
+    pools: dict[PoolName, Annotated[Pool, BeforeValidator(lambda pool: pool or {})]] = setting(
+        dict, "Settings that a group of nodes shares, by the group's name."
+    )
+    files: Items[HostFile] = setting((), "Your own files on the hosts.")
+    profile: Choice[Literal["none", "cis"]] = setting("none", "`cis` applies the CIS Kubernetes Benchmark.")
     cluster_name: Word = setting("local", "The cluster's name in the kubeconfig.")
     kubernetes_version: Annotated[str, spelled(supported_version)] | None = setting(
         None, "A minor such as `1.34`, or a patch. Unset: the default at first, then what the cluster runs."
@@ -180,6 +189,13 @@ class ClusterConfig(SshCredentials):
         # Behind a bastion, the proxy command is the way to the bastion.
         inherited = ["sudo"] if self.bastion_host else ["sudo", "ssh_proxy_command"]
         self._settle(nodes=tuple(node.inheriting(self, *inherited) for node in self.nodes))
+        self._settle(
+            nodes=tuple(
+                pool.applied_to(n) if (pool := self.pools.get(n.pool or "")) else n for n in self.nodes
+            )
+        )
+        if self.profile == "cis":
+            self._settle(services=self.services.hardened())
         if self.bastion_host:
             self._settle(bastion_host=self.bastion_host.inheriting(self, "ssh_proxy_command"))
         if (self.addon_job_timeout or 0) > self.timeouts.addons:
@@ -203,6 +219,16 @@ class ClusterConfig(SshCredentials):
         if plain := [url for urls in written.values() for url in as_list(urls or ()) if is_plain(url)]:
             config._settle(private_registries=with_insecure(config.private_registries, plain))
         return config
+
+    def pool_of(self, node: Node | None) -> Pool | None:
+        return self.pools.get(node.pool or "") if node else None
+
+    def files_of(self, node: Node) -> list[HostFile]:
+        pool = self.pool_of(node)
+        given = (*self.files, *(pool.files if pool else ()))
+        return sorted(
+            {file.path: file for file in given if file.goes_to(node)}.values(), key=lambda f: f.path
+        )
 
     @property
     def api_endpoint_host(self) -> str | None:

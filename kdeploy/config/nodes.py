@@ -39,6 +39,7 @@ _OTHER_ROLE_NAMES = {
     "node": "the role is called worker",
 }
 RoleName = Annotated[Role, any_case(instead=_OTHER_ROLE_NAMES)]
+PoolName = Annotated[str, spelled(syntax.dns_label)]
 Effect = Choice[Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]]
 
 
@@ -115,6 +116,7 @@ class Node(SshLogin):
     internal_address: Host = setting("", "The IPv4 address or name that other nodes use. Unset: `address`.")
     hostname_override: Word | None = setting(None, "The node's name, lower-cased. Unset: `address`.")
     docker_socket: Annotated[str, spelled(_socket)] = setting("/var/run/docker.sock", "Docker's socket.")
+    pool: PoolName | None = setting(None, "The entry of `pools` whose settings it shares.")
     labels: Labels = setting(dict, "Labels of the Node object.")
     taints: Items[Taint] = setting((), "Taints of the Node object.")
 

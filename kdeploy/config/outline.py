@@ -33,7 +33,7 @@ def _blocks_in(annotation: object, key: str) -> Iterator[tuple[str, type[Block]]
         for name, field in annotation.model_fields.items():
             yield from _blocks_in(field.annotation, f"{key}.{field.alias or name}".lstrip("."))
     for argument in get_args(annotation):
-        yield from _blocks_in(argument, f"{key}.*" if get_origin(annotation) is tuple else key)
+        yield from _blocks_in(argument, f"{key}.*" if get_origin(annotation) in (tuple, dict) else key)
 
 
 @cache
@@ -41,7 +41,7 @@ def suggestion(parent: str, word: str) -> tuple[str, tuple[str, ...]]:
     """What the writer of an unknown key may have meant: as advice, and as dotted keys."""
     siblings = blocks()[parent].attributes() if parent in blocks() else {}
     if parent == "nodes.*" and word in ("services", *blocks()["services"].attributes()):
-        return "a node has no settings of its own for a component; those under `services` apply to all", ()
+        return "a node has no settings of its own for a component; give its kubelet's in one of `pools`", ()
     homes = [key for key, block in blocks().items() if word in block.attributes()]
     guess = _SYNONYMS[word] if _SYNONYMS.get(word) in siblings else closest(word, siblings)
     if homes and not (guess and (guess == _SYNONYMS.get(word) or abs(len(guess) - len(word)) <= 1)):

@@ -30,6 +30,8 @@ from kdeploy.config.fields import (
     spelled,
 )
 
+# The number in RKE's hardening guide, so that such hosts have the user already.
+_ETCD_ID = 52034
 ClusterRange = Annotated[str, spelled(syntax.cluster_range)]
 
 
@@ -177,6 +179,7 @@ class KubeProxy(Service):
 
 
 class Kubelet(Service):
+    config: KubernetesObject = setting(dict, "KubeletConfiguration fields, merged over kdeploy's own.")
     cluster_domain: Domain = setting("cluster.local", "The cluster's DNS domain.")
     cluster_dns_server: Ipv4 = setting("", "The DNS Service's address. Unset: the tenth of the range.")
     fail_swap_on: bool = setting(False, "Refuse to start on a host with swap.")
@@ -212,6 +215,16 @@ class Services(Block):
     @property
     def is_dual_stack(self) -> bool:
         return self.pods_ipv6 is not None
+
+    def hardened(self) -> Self:
+        """With the defaults of `profile: cis`, where the file gives no value."""
+        limit = self.kube_api.event_rate_limit.with_defaults(enabled=True)
+        api = self.kube_api.with_defaults(pod_security_configuration="restricted")
+        api._settle(event_rate_limit=limit)
+        etcd = self.etcd if self.etcd.external_urls else self.etcd.with_defaults(uid=_ETCD_ID, gid=_ETCD_ID)
+        services = self.model_copy()
+        services._settle(kube_api=api, etcd=etcd)
+        return services
 
     @model_validator(mode="after")
     def _resolve(self) -> Self:

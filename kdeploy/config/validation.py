@@ -1,5 +1,6 @@
 """Builds the model from parsed YAML, setting bad values aside so that one pass finds every problem."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -96,6 +97,7 @@ def _problems(detail: ErrorDetails, location: Location, with_advice: bool) -> li
         if (known := retired.explain(key, detail["input"])) is not None:
             return known
         parent = ".".join("*" if isinstance(part, int) else part for part in location[:-1])
+        parent = re.sub(r"^pools\.[^.]+", "pools.*", parent)
         advice, meant = outline.suggestion(parent, str(location[-1])) if with_advice else ("remove it", ())
         meant = tuple(_dotted(location[:-1]) + k[len(parent) :] if k.startswith(parent) else k for k in meant)
         return [Problem("warning", key, None, f"unknown key; {advice}", Kind.UNKNOWN, meant)]

@@ -6,8 +6,9 @@ from functools import cached_property
 
 from kdeploy import catalogue
 from kdeploy.config import ClusterConfig, Node, Role, Service, syntax
+from kdeploy.config.services import Kubelet
 from kdeploy.desired import layout
-from kdeploy.desired.model import ROOT, File
+from kdeploy.desired.model import ROOT, File, merged
 from kdeploy.model.observed import Facts
 from kdeploy.pki.kubeconfig import kubeconfig, server_url
 from kdeploy.state.model import NodeRecord, State
@@ -70,6 +71,18 @@ class NodeInputs:
     @property
     def config(self) -> ClusterConfig:
         return self.cluster.config
+
+    @property
+    def kubelet(self) -> Kubelet:
+        """With its pool's settings."""
+        common = self.config.services.kubelet
+        if not (pool := self.config.pool_of(self.entry)):
+            return common
+        flags, fields = (
+            common.extra_args | pool.kubelet.extra_args,
+            merged(common.config, pool.kubelet.config),
+        )
+        return common.model_copy(update={"extra_args": flags, "config": fields})
 
 
 class ComponentFiles:

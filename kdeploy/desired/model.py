@@ -86,6 +86,8 @@ class Container:
     outranks_pods: bool = False
     """It gets the processor before pods do, and is killed after them when memory runs out."""
     capabilities: tuple[str, ...] = ()
+    reads: tuple[str, ...] = ()
+    """Digests of the user's files that it reads."""
 
     @cached_property
     def digest(self) -> str:
@@ -97,7 +99,7 @@ class Container:
             *([True] if self.outranks_pods else []),
             *self.capabilities,
         )
-        return digest(self.image, self.command, self.binds, self.env, privileges, files)
+        return digest(self.image, self.command, self.binds, self.env, privileges, files, *self.reads)
 
 
 @dataclass(frozen=True)

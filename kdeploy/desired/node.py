@@ -3,19 +3,22 @@
 from collections.abc import Mapping
 
 from kdeploy.config import ClusterConfig, Role
-from kdeploy.desired import node_object
+from kdeploy.desired import cis, node_object
 from kdeploy.desired.components import api_proxy, kubelet
 from kdeploy.desired.components.registry import components_of
 from kdeploy.desired.inputs import NodeInputs
 from kdeploy.desired.model import NodeSpec
-from kdeploy.desired.setups import host, runtime, snapshots
+from kdeploy.desired.setups import host, runtime, snapshots, user_files
 
 
 def describe(node: NodeInputs) -> NodeSpec:
     """Every node runs a kubelet, whatever its roles; taints keep workloads off the ones that are no workers."""
     config, roles = node.config, node.record.roles
+    files = config.files_of(node.entry) if node.entry else []
     containers = {
-        component.name: component.container(node, component.image_in(config, node.cluster.images))
+        component.name: user_files.with_reads(
+            component.container(node, component.image_in(config, node.cluster.images)), files
+        )
         for component in components_of(config, roles)
     }
     setups = [
@@ -27,6 +30,10 @@ def describe(node: NodeInputs) -> NodeSpec:
     ]
     if Role.ETCD in roles and config.services.etcd.recurring_snapshots:
         setups.append(snapshots.recurring(node))
+    if Role.ETCD in roles and config.profile == "cis" and config.services.etcd.uid:
+        setups.append(cis.etcd_account(config))
+    if files:
+        setups.append(user_files.setup(files))
     if Role.CONTROLPLANE not in roles:
         setups.append(api_proxy.api_servers(node))
     return NodeSpec(node.record, containers, {s.name: s for s in setups}, node_object.describe(node))

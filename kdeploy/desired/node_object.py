@@ -22,7 +22,7 @@ _RESERVING = {Role.ETCD: "NoExecute", Role.CONTROLPLANE: "NoSchedule"}
 
 def describe(node: NodeInputs) -> NodeObject:
     roles = sorted(node.record.roles)
-    kubelet, external = node.config.services.kubelet, node.config.cloud_provider.external
+    kubelet, external = node.kubelet, node.config.cloud_provider.external
     chooses_ip = "node-ip" in (*kubelet.extra_args, *kubelet.extra_args_array)
     # The kubelet applies this flag only to a Node that it makes itself.
     flagged = kubelet.extra_args.get("node-labels", "").split(",")

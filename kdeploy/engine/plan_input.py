@@ -17,7 +17,6 @@ from kdeploy.engine.desired_cluster import desired_for
 from kdeploy.engine.host_observations import HostObservations
 from kdeploy.engine.session import Session
 from kdeploy.model.charts import HelmRelease
-from kdeploy.model.charts import HelmRelease
 from kdeploy.model.observed import ApiSeen, Observed, Unseen, member_name
 from kdeploy.observe.api import read_api
 from kdeploy.observe.etcd import EtcdUnknownError, EtcdView, read_etcd

@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from pydantic import BaseModel, RootModel, SecretStr
 
 from kdeploy.config import ClusterConfig
+from kdeploy.config.host_files import HostFile
 from kdeploy.desired.objects import manifests, placement
 from kdeploy.state.model import State
 from kdeploy.support.errors import KdeployError
@@ -34,6 +35,8 @@ class PublicConfig:
         if isinstance(value, SecretStr):
             self.secrets.append(value.get_secret_value())
             return REMOVED
+        if isinstance(value, HostFile) and value.secret:
+            self.secrets.append(value.content.strip())
         if isinstance(value, RootModel):
             return self._public(value.root, name)
         if isinstance(value, BaseModel):

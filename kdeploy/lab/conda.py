@@ -12,6 +12,7 @@ COREDNS_VERSION = "1.8.4"
 HELM_VERSION = "4.2.0"
 SEAWEEDFS_VERSION = "4.18"
 TRAEFIK_VERSION = "3.7.1"
+VAULT_VERSION = "2.0.1"
 
 
 def kubernetes(version: str, progress: Progress) -> Path:
@@ -35,6 +36,11 @@ def helm(progress: Progress) -> Path:
 def seaweedfs(progress: Progress) -> Path:
     """An S3 server, for the tests of backups."""
     return _programs(f"seaweedfs-{SEAWEEDFS_VERSION}", [f"seaweedfs=={SEAWEEDFS_VERSION}"], progress) / "weed"
+
+
+def vault(progress: Progress) -> Path:
+    """For the tests of an outside authority."""
+    return _programs(f"vault-{VAULT_VERSION}", [f"vault=={VAULT_VERSION}"], progress) / "vault"
 
 
 def actionlint(progress: Progress) -> Path:

@@ -58,6 +58,11 @@ def programs(progress: Progress) -> Path:
     )
 
 
+def tool(package: str, progress: Progress) -> Path:
+    """One package that a test needs, with its libraries."""
+    return unpacked(package, package, package, progress)
+
+
 def unpacked(name: str, packages: str, description: str, progress: Progress) -> Path:
     """Unpacked packages. Their control files are in `control/`."""
 

@@ -120,7 +120,7 @@ class _NodePlanner:
         """Nothing waits for these, so they stay off the critical path."""
         wanted = self._spec.setups
         dropped = [n for n in _WITH_NODE if n not in self._spec.containers and drift.installed(n, self._host)]
-        for name in sorted({*wanted, *self._host.setups, *dropped} - set(layout.CORE_SETUPS)):
+        for name in sorted({*wanted, *self._host.setups, *dropped} - {*layout.CORE_SETUPS, layout.FILES}):
             if name in wanted:
                 self._setup(wanted[name], self._stages.etcd_grown)
             else:

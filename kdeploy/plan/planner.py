@@ -17,6 +17,7 @@ from kdeploy.plan.inputs import Desired, PlanInput
 from kdeploy.plan.nodes import plan_nodes
 from kdeploy.plan.scope import EVERYTHING, Scope
 from kdeploy.plan.stages import Stages
+from kdeploy.plan.user_files import plan_files
 from kdeploy.support.errors import InputError
 
 Part = Callable[[Graph, Stages, PlanInput], None]
@@ -57,6 +58,7 @@ def add_steps(graph: Graph, stages: Stages, given: PlanInput, extra: Part | None
     upgrade.plan_end(graph, given)
     plan_encryption(graph, given)
     upgrade.plan_snapshot(graph, stages, given)
+    plan_files(graph, stages, given)
     limit.check(graph, given)
     if given.scope.spares_control_plane:
         _refuse_half_a_stage(graph, given)

@@ -9,7 +9,7 @@ from kdeploy.clients.host import Host
 from kdeploy.desired import layout
 from kdeploy.desired.model import Container
 from kdeploy.plan.actions import RunContainer
-from kdeploy.steps import containers, drain, flag_trial, health, vip
+from kdeploy.steps import containers, drain, flag_trial, health, user_files, vip
 from kdeploy.steps.context import Context
 from kdeploy.steps.pod_trial import PodTrial
 from kdeploy.support.errors import KdeployError, TransientError
@@ -20,6 +20,8 @@ _RISEN = re.compile(r'"updated cluster version".*"to":"(\d+)\.(\d+)')
 
 def run_container(context: Context, node: str, action: RunContainer) -> None:
     control = context.control
+    if not action.replaces:
+        flag_trial.try_kubelet_config(context, node, action.container)
     try:
         if action.cordon:
             control.obtain("the API to cordon it", partial(drain.cordon, context.api, node), node)
@@ -126,6 +128,7 @@ def _roll_back(context: Context, node: str, spec: Container) -> str:
             return "The previous container was not put back: etcd's cluster version has risen past it."
         containers.remove(host, spec.name)
         host.root.run(f"if [ -d {copy} ]; then rm -rf {files}; mv {copy} {files}; fi")
+        user_files.put_back(context, node)
         containers.rename(host, previous, spec.name, restart="always")
         containers.start(host, spec.name)
         _wait_working(context, node, spec, insist=True)

@@ -46,6 +46,8 @@ class Context(HostContext):
     applying: threading.Lock = field(default_factory=threading.Lock)
     untried: set[str] = field(default_factory=set)
     """Nodes that changed while they were not Ready, and so still have to prove that they run pods."""
+    with_new_files: set[str] = field(default_factory=set)
+    """Nodes where this run has changed the user's files."""
 
     @property
     def api(self) -> KubernetesClient:

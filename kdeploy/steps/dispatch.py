@@ -8,6 +8,7 @@ from kdeploy.plan.charts import CheckCharts, InstallChart, RemoveChart
 from kdeploy.plan.encryption import RecordEncryption, RewriteSecrets
 from kdeploy.plan.graph import Step
 from kdeploy.plan.upgrade import RecordUpgrade
+from kdeploy.plan.user_files import PlaceFiles
 from kdeploy.steps import (
     charts,
     components,
@@ -21,6 +22,7 @@ from kdeploy.steps import (
     setups,
     snapshots,
     upgrade,
+    user_files,
 )
 from kdeploy.steps.context import HostContext
 
@@ -55,6 +57,7 @@ SHARED: Performers = {
     actions.ForgetNode: objects.forget_node,
     actions.Vacate: upgrade.vacate,
     actions.Uncordon: upgrade.uncordon,
+    PlaceFiles: user_files.place_files,
     CheckCharts: charts.check_charts,
     InstallChart: charts.install_chart,
     RemoveChart: charts.remove_chart,

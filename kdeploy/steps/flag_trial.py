@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable
-from shlex import join
+from shlex import join, quote
 from typing import Any
 
 from kdeploy.catalogue import Version, version_in
 from kdeploy.clients.host import Host
 from kdeploy.desired import layout
+from kdeploy.desired.components import kubelet
 from kdeploy.desired.components.declaration import FlagTrial
 from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.model import Container
@@ -15,18 +16,50 @@ from kdeploy.plan import versions
 from kdeploy.steps import containers, images
 from kdeploy.steps.context import Context
 from kdeploy.support import parallel
-from kdeploy.support.errors import KdeployError, RefusedError
+from kdeploy.support.errors import InputError, KdeployError, RefusedError
 
+_BAD_SETTINGS = re.compile(
+    r"(?:strict decoding error|failed to (?:decode|validate kubelet configuration|set feature gates[^:]*))"
+    r"[:,] (?:error: )?(.*?)(?:, path: |\"?$)",
+    re.M,
+)
 _UNKNOWN = re.compile(r"(unknown flag|flag provided but not defined|unrecognized feature gate): [^\s\"]+")
 _CAUSE = re.compile(r'^(Error:|error:|docker:|invalid |panic:|exec )|command failed|"(fatal|panic)"')
 
 
 def try_restarts(context: Context, replacements: Iterable[tuple[str, Container]]) -> None:
-    """Every node gets the same image and `extra_args`, so one trial speaks for a component."""
-    first: dict[str, tuple[str, Container]] = {}
+    """One trial speaks for a component on every node, and for the kubelet in a pool."""
+    pools = {node.name: node.pool for node in context.config.nodes}
+    first: dict[tuple[str, str | None], tuple[str, Container]] = {}
     for node, container in replacements:
-        first.setdefault(container.name, (node, container))
-    parallel.each(lambda pair: context.control.retry(lambda: _try(context, *pair)), first.values())
+        pool = pools.get(node) if container.name == layout.KUBELET else None
+        first.setdefault((container.name, pool), (node, container))
+
+    def attempt(node: str, container: Container) -> None:
+        _try(context, node, container)
+        try_kubelet_config(context, node, container)
+
+    parallel.each(lambda pair: context.control.retry(lambda: attempt(*pair)), first.values())
+
+
+def try_kubelet_config(context: Context, node: str, spec: Container) -> None:
+    """A kubelet only logs a field that it does not know, and runs without it."""
+    config, host, trial = context.config, context.host(node), COMPONENTS[spec.name].flag_trial
+    has_own = config.services.kubelet.config or any(pool.kubelet.config for pool in config.pools.values())
+    if spec.name != layout.KUBELET or not (has_own and trial):
+        return
+    _fetch_if_missing(context, host, spec.image)
+    settings = next(file.content for file in spec.files if file.path.endswith(kubelet.CONFIG_FILE))
+    flags = (word for word in _command(spec, trial)[:-1] if not word.startswith("--config-dir"))
+    # It goes on until it misses its certificates.
+    _, output = _run(host, spec.image, (*flags, "--config=/dev/stdin"), settings)
+    if complaint := _BAD_SETTINGS.search(output):
+        raise InputError(
+            "the kubelet does not accept its `config`: " + complaint[1].replace('\\"', "'")[:600],
+            code="bad_config",
+            node=node,
+            remedy="Correct `config` under `services.kubelet`, or in the node's pool. Nothing was stopped.",
+        )
 
 
 def etcd_version(host: Host, image: str) -> Version | None:
@@ -59,13 +92,17 @@ def _try(context: Context, node: str, spec: Container) -> None:
     host, trial = context.host(node), COMPONENTS[spec.name].flag_trial
     if not trial or _runs_already(containers.inspect(host, spec.name), spec):
         return
-    if not host.docker.call(lambda client: client.images(spec.image, quiet=True)):
-        images.fetch(host, spec.image, context.config)
+    _fetch_if_missing(context, host, spec.image)
     status, output = _run(host, spec.image, _command(spec, trial))
     judge(spec.name, status, output, node)
     if spec.name == layout.ETCD and (target := version_in(output)):
         # The plan could judge only the image's tag.
         versions.check_etcd_step(context.clients.etcd_versions(), target)
+
+
+def _fetch_if_missing(context: Context, host: Host, image: str) -> None:
+    if not host.docker.call(lambda client: client.images(image, quiet=True)):
+        images.fetch(host, image, context.config)
 
 
 def _runs_already(details: dict[str, Any] | None, spec: Container) -> bool:
@@ -83,10 +120,11 @@ def _command(spec: Container, trial: FlagTrial) -> tuple[str, ...]:
     return trial.program or spec.command[0], *flags, trial.exit_flag
 
 
-def _run(host: Host, image: str, command: tuple[str, ...]) -> tuple[int, str]:
+def _run(host: Host, image: str, command: tuple[str, ...], stdin: str = "") -> tuple[int, str]:
     """Without a network or any of the host's files, it cannot disturb what runs."""
     options = "--rm --pull never --network none --log-driver none --user 0"
-    run = f"docker run {options} --entrypoint {join((command[0], image, *command[1:]))}"
+    start = f"printf %s {quote(stdin)} | docker run --interactive" if stdin else "docker run"
+    run = f"{start} {options} --entrypoint {join((command[0], image, *command[1:]))}"
     output, _, status = host.root.run(
         f"status=0; {run} 2>&1 || status=$?; printf '\\n%s' $status"
     ).rpartition("\n")

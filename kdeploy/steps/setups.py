@@ -18,21 +18,21 @@ def apply_setup(context: Context, node: str, action: ApplySetup) -> None:
     places = {"directory": directory, "copy": copy, "outside": outside}
     drop_copy = f"rm -rf {copy}\n" if setup.reload else ""
 
-    def run(script: str) -> None:
+    def run(text: str) -> None:
         with host.slow_work:
-            host.root.run(script, remedy=setup.remedy)
+            host.root.run(text, remedy=setup.remedy)
 
     subject = NETWORK if setup.name == layout.HOST_SETTINGS else setup.name
     if action.trial and (trial := PodTrial(context, node, subject)).can_judge_a_change():
         run(render("host/setup-keep.sh.j2", **places))
         put_back = render("host/setup-put-back.sh.j2", **places, reload=setup.reload) + drop_copy
-        trial.guard(lambda: run(_script(setup)), lambda: run(put_back))
+        trial.guard(lambda: run(script(setup)), lambda: run(put_back))
         run(drop_copy)
     else:
-        run(drop_copy + _script(setup))
+        run(drop_copy + script(setup))
 
 
-def _script(setup: Setup) -> str:
+def script(setup: Setup) -> str:
     directory = layout.directory(setup.name)
     return (
         f"{replace_script(setup.name, setup.files)}(\n{setup.apply})\n"

@@ -14,7 +14,7 @@ _SECONDS = 20
 def move_away(context: Context, node: str) -> None:
     """kube-vip gives its lease up when it stops. It starts again as a follower, once another has taken over."""
     host = context.host(node)
-    if not (_runs_it(context, node) and _holder(context) == node):
+    if not (context.config.api_vip and _runs_it(context, node) and _holder(context) == node):
         return
     others = (other for other in context.clients.api_nodes if other != node)
     if not any(_runs_it(context, n) and context.clients.is_healthy(n, api_server.PROBE) for n in others):

@@ -93,6 +93,11 @@ class Harness(Lab):
         """Run a bash script as root on a host, even one whose cable is cut."""
         return run(self.host(name).command("bash", "-c", script), check=check, **options)
 
+    def put(self, name, archive):
+        """Unpacks a tar file at a host's root."""
+        with archive.open("rb") as content:
+            subprocess.run(self.host(name).command("tar", "-xf", "-", "-C", "/"), stdin=content, check=True)
+
     def address(self, name):
         return self.host(name).address
 

@@ -3,11 +3,13 @@
 import json
 import re
 import shutil
+from datetime import timedelta
 
 import pytest
 from ruamel.yaml import YAML
 
 from kdeploy.config import read_text
+from kdeploy.pki import certificates as pki
 from tests import CHECKOUT
 from tests.pages import DOCS, Reader, blocks, shows
 
@@ -40,6 +42,8 @@ def test_the_readme_names_every_page():
 def test_the_settings_that_a_page_shows_are_valid(page, monkeypatch, tmp_path):
     for name in ("registry-ca.pem", "calico.yaml"):
         (tmp_path / name).touch()
+    (tmp_path / "audit-webhook.yaml").touch()
+    (tmp_path / "id-ca.pem").write_text(pki.new_authority("id", "ecdsa", timedelta(days=1)).cert)
     (tmp_path / "manifests").mkdir()
     monkeypatch.chdir(tmp_path)
     for block in (block for block in blocks(page) if block.language == "yaml" and not block.path):

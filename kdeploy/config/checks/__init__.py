@@ -3,7 +3,17 @@
 import re
 from collections.abc import Callable, Collection, Iterable
 
-from kdeploy.config.checks import addons, arguments, bare_metal, images, nodes, ranges, services
+from kdeploy.config.checks import (
+    addons,
+    arguments,
+    bare_metal,
+    hardening,
+    images,
+    nodes,
+    pools,
+    ranges,
+    services,
+)
 from kdeploy.config.model import ClusterConfig
 from kdeploy.config.problems import Problem
 
@@ -21,6 +31,11 @@ _CHECKS: tuple[tuple[Callable[[ClusterConfig], Iterable[Problem]], str | None], 
     (services.check_kubelet, None),
     (services.check_reserved_flags, None),
     (arguments.check_arguments, None),
+    (pools.check_pools, r"pools(\.[^.]+)?"),
+    (pools.check_files, r"(pools\.[^.]+\.)?files\.\d+\.(roles|pools).*"),
+    (pools.check_kubelet_fields, None),
+    (hardening.check_oidc, None),
+    (hardening.check_profile, None),
     (images.check_version, None),
     (images.check_system_images, None),
     (images.check_registries, None),

@@ -112,22 +112,31 @@ RULES = {
 }
 
 
+def given_flags(config: ClusterConfig, name: str) -> Iterator[tuple[str, str, str]]:
+    """Of one service: each flag with its block's dotted key and its value."""
+    service = getattr(config.services, name.replace("-", "_"))
+    blocks = {
+        f"services.{name}.extra_args": service.extra_args,
+        f"services.{name}.extra_args_array": {f: ",".join(v) for f, v in service.extra_args_array.items()},
+    }
+    if name == "kubelet":
+        blocks |= {
+            f"pools.{key}.kubelet.extra_args": pool.kubelet.extra_args for key, pool in config.pools.items()
+        }
+    return ((block, flag, value) for block, flags in blocks.items() for flag, value in flags.items())
+
+
 def check_arguments(config: ClusterConfig) -> Iterator[Problem]:
     for name, rules in RULES.items():
-        service = getattr(config.services, name.replace("-", "_"))
-        given = [("extra_args", flag, value) for flag, value in service.extra_args.items()]
-        given += [
-            ("extra_args_array", flag, ",".join(values)) for flag, values in service.extra_args_array.items()
-        ]
-        for block, flag, value in given:
+        for block, flag, value in given_flags(config, name):
             # Kubernetes' programs take _ for - in a flag's name.
             rule = next((rule for rule in rules if re.fullmatch(rule.flags, flag.replace("_", "-"))), None)
             if (
                 rule
                 and rule.applies(value)
-                and not (block == "extra_args_array" and _adds_up(name, flag, value))
+                and not (block.endswith("_array") and _adds_up(name, flag, value))
             ):
-                yield choice(f"services.{name}.{block}.{flag}", rule.effect)
+                yield choice(f"{block}.{flag}", rule.effect)
 
 
 def _adds_up(service: str, flag: str, value: str) -> bool:

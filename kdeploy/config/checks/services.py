@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from kdeploy.config.checks.arguments import given_flags
 from kdeploy.config.model import ClusterConfig
 from kdeploy.config.problems import Kind, Problem, choice, error, warning
 
@@ -28,7 +29,7 @@ _RESERVED_FLAGS = {
     "kubelet": {
         "root-dir": _MOVE,
         "hostname-override": _NAME,
-        "config": "give its settings as flags, or in a directory named by `config-dir`",
+        "config": "give its settings under `services.kubelet.config`",
         "kubeconfig": _REMOVE,
         "container-runtime-endpoint": "pods run on kdeploy's own containerd, so remove it",
     },
@@ -119,11 +120,9 @@ def check_kubelet(config: ClusterConfig) -> Iterator[Problem]:
 
 def check_reserved_flags(config: ClusterConfig) -> Iterator[Problem]:
     for name, reserved in _RESERVED_FLAGS.items():
-        service = getattr(config.services, name.replace("-", "_"))
-        if name == "etcd" and service.external_urls:
+        if name == "etcd" and config.services.etcd.external_urls:
             continue
-        for block in ("extra_args", "extra_args_array"):
-            for flag, value in getattr(service, block).items():
-                if flag in reserved and value != _RESERVED_VALUES.get((name, flag)):
-                    message = f"kdeploy depends on its own value of this flag; {reserved[flag]}"
-                    yield error(f"services.{name}.{block}.{flag}", message, Kind.UNSUPPORTED)
+        for block, flag, value in given_flags(config, name):
+            if flag in reserved and value != _RESERVED_VALUES.get((name, flag)):
+                message = f"kdeploy depends on its own value of this flag; {reserved[flag]}"
+                yield error(f"{block}.{flag}", message, Kind.UNSUPPORTED)

@@ -2,7 +2,7 @@
 
 import re
 
-from kdeploy.config.inventory import bare_metal
+from kdeploy.config.inventory import bare_metal, pools
 from kdeploy.config.inventory.hosts import LOGIN_VARIABLES, plain_value, structured_value
 from kdeploy.config.inventory.model import Inventory, Variables
 from kdeploy.config.inventory.skipped import is_on, note_skipped
@@ -31,6 +31,7 @@ _IMPORTED = {
     ),
     *("supplementary_addresses_in_ssl_keys", "loadbalancer_apiserver", "apiserver_loadbalancer_domain_name"),
     *bare_metal.VARIABLES,
+    *pools.VARIABLES,
     *("enable_dual_stack_networks", "ipv6_stack", "kube_pods_subnet_ipv6", "kube_service_addresses_ipv6"),
     *("ip", "access_ip", "kube_override_hostname", "k8s_nodename", "node_labels", "node_taints"),
 }

@@ -6,6 +6,7 @@ from typing import Any
 
 from kdeploy.config import document, syntax
 from kdeploy.config.inventory.model import Inventory, Variables, is_template
+from kdeploy.config.inventory.pools import import_pools
 from kdeploy.config.starter import Draft, parse_login
 from kdeploy.support.errors import InputError
 from kdeploy.support.text_files import UnreadableError
@@ -32,14 +33,16 @@ def import_hosts(inventory: Inventory, draft: Draft, user: str | None) -> Variab
             raise UnreadableError(f"has no host in the group {' or '.join(ROLE_GROUPS[role])}")
     variables = inventory.variables()
     bastions = inventory.members("bastion") | ({"bastion"} & variables.keys())
-    left_out = []
+    left_out, entries = [], {}
     for name, host in variables.items():
         if name in bastions and "bastion_host" not in draft.settings:
             draft.settings["bastion_host"] = _login(host, draft, user)
         if roles := [role for role in members if name in members[role]]:
-            draft.nodes.append(_node(host, roles, draft, user))
+            entries[name] = _node(host, roles, draft, user)
         elif name not in bastions:
             left_out.append(name)
+    draft.nodes += entries.values()
+    import_pools(inventory, draft, entries)
     if left_out:
         draft.notes.append(f"Left out, since they have no Kubernetes role: {', '.join(left_out)}.")
     _hoist(draft, "ssh_key_path")

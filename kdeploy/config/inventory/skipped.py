@@ -9,8 +9,9 @@ from kdeploy.config.starter import Draft
 
 # Patterns for variables of kubespray and kubeasz, and where their subject goes in a cluster file.
 _HOMES = {
-    r"kube_oidc_.*|kube_kubeadm_apiserver_extra_args|\w+_admission_plugins": "services.kube-api.extra_args",
-    r"kubelet_.*|(kube|system)_(\w+_)?reserved|MAX_PODS|(KUBE|SYS)_RESERVED_ENABLED": "services.kubelet.extra_args",
+    r"kube_oidc_.*": "authentication.oidc",
+    r"kube_kubeadm_apiserver_extra_args|\w+_admission_plugins": "services.kube-api.extra_args",
+    r"kubelet_.*|(kube|system)_(\w+_)?reserved|(KUBE|SYS)_RESERVED_ENABLED": "services.kubelet",
     r"upstream_dns_servers|coredns_.*|enable_nodelocaldns|nodelocaldns_.*|(ENABLE_)?LOCAL_DNS_CACHE": "dns",
     r"\w+_registr(y|ies)_(mirrors|auth)|\w+_image_repo|INSECURE_REG": "private_registries and registry_mirrors",
     r"(calico|flannel)_.*|CALICO_.*|FLANNEL_BACKEND": "network",

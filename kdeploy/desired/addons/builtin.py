@@ -26,6 +26,7 @@ _MODULES = (
     "gateway_api",
     "metallb",
     "local_path",
+    "runtime_classes",
 )
 BUILTIN: list[BuiltinAddon] = [
     addon for name in _MODULES for addon in import_module(f"{__package__}.{name}").ADDONS

@@ -19,7 +19,9 @@ def _objects(inputs: AddonInputs) -> list[Json]:
             "priorityClassName": "system-node-critical",
             "tolerations": [{"operator": "Exists"}],
             # The provisioner reads the log of a container of this name.
-            "containers": [{"name": "helper-pod", "image": images["helper"], "imagePullPolicy": "IfNotPresent"}],
+            "containers": [
+                {"name": "helper-pod", "image": images["helper"], "imagePullPolicy": "IfNotPresent"}
+            ],
         },
     }
     places = {"nodePathMap": [{"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": [storage.path]}]}

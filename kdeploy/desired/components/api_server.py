@@ -5,9 +5,9 @@ import posixpath
 import re
 
 from kdeploy.config import Role
-from kdeploy.desired import access, encryption, layout
+from kdeploy.desired import access, cis, encryption, layout
 from kdeploy.desired.certificates import front_proxy_client
-from kdeploy.desired.components import etcd
+from kdeploy.desired.components import etcd, oidc
 from kdeploy.desired.components.declaration import Component, FlagTrial, Restart, with_role
 from kdeploy.desired.inputs import ComponentFiles, NodeInputs, shared_files_bind, with_extra_binds
 from kdeploy.desired.model import Container, Port, Probe
@@ -16,6 +16,7 @@ from kdeploy.pki.certificates import public_key
 
 Flags = dict[str, object]
 PROBE = Probe(layout.API_PORT, "/readyz", "cluster")
+POD_SECURITY_EXEMPT = ("kube-system", "ingress-nginx")
 
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
@@ -65,7 +66,8 @@ def _container(node: NodeInputs, image: str) -> Container:
     }
     if state.is_converting:  # RKE's kubelets sign their own certificates
         del flags["kubelet-certificate-authority"]
-    for part in (_storage, _encryption, _admission, _audit, _token_webhook):
+    flags |= cis.api_flags(config)
+    for part in (_storage, _encryption, _admission, _audit, _token_webhook, _company_login):
         flags |= part(node, files)
     binds: tuple[str, ...] = (files.bind, shared_files_bind(node))
     if log_directory := posixpath.dirname(str(flags.get("audit-log-path", ""))):
@@ -161,7 +163,7 @@ def _admission(node: NodeInputs, files: ComponentFiles) -> Flags:
             "apiVersion": "pod-security.admission.config.k8s.io/v1",
             "kind": "PodSecurityConfiguration",
             "defaults": dict.fromkeys(("enforce", "audit", "warn"), "restricted"),
-            "exemptions": {"namespaces": ["kube-system", "ingress-nginx"]},
+            "exemptions": {"namespaces": POD_SECURITY_EXEMPT},
         }
     if service.event_rate_limit.enabled:
         enabled.append("EventRateLimit")
@@ -210,6 +212,13 @@ def _token_webhook(node: NodeInputs, files: ComponentFiles) -> Flags:
         ),
         "authentication-token-webhook-cache-ttl": webhook.cache_timeout,
     }
+
+
+def _company_login(node: NodeInputs, files: ComponentFiles) -> Flags:
+    if not (settings := node.config.authentication.oidc):
+        return {}
+    document = oidc.configuration(settings, node.cluster.version)
+    return {"authentication-config": files.add("authentication.json", _text(document))}
 
 
 def _text(document: Json) -> str:

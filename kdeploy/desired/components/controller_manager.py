@@ -4,7 +4,7 @@ from kdeploy.config import Role
 from kdeploy.desired import layout
 from kdeploy.desired.components import elected
 from kdeploy.desired.components.api_server import Flags
-from kdeploy.desired.components.declaration import Component, FlagTrial, Restart, with_role
+from kdeploy.desired.components.declaration import Component, FlagTrial, Restart, scrapers, with_role
 from kdeploy.desired.inputs import ComponentFiles, NodeInputs, port_of
 from kdeploy.desired.model import Container, Port
 from kdeploy.pki import certificates as pki
@@ -43,7 +43,11 @@ COMPONENT = Component(
     container=_container,
     runs_on=with_role(Role.CONTROLPLANE),
     ports=lambda config: [
-        Port(port_of(config.services.kube_controller, "secure-port", _PORT), "the controller manager")
+        Port(
+            port_of(config.services.kube_controller, "secure-port", _PORT),
+            "the controller manager",
+            scrapers(config),
+        )
     ],
     restart=Restart.ELECTED,
     service="kube-controller",

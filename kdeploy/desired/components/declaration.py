@@ -56,5 +56,10 @@ class Component:
         return images.get(self.image) or in_default_registry(config, self.image)
 
 
+def scrapers(config: ClusterConfig) -> frozenset[Role]:
+    """The callers of a metrics port."""
+    return frozenset({Role.WORKER} if config.monitoring.control_plane else ())
+
+
 def with_role(role: Role) -> Callable[[ClusterConfig, frozenset[Role]], bool]:
     return lambda _, roles: role in roles

@@ -11,6 +11,11 @@ def trusted(node: NodeInputs, files: ComponentFiles) -> str:
     return files.add("trusted.crt", node.cluster.state.trusted("cluster"))
 
 
+def _can_be_scraped(node: NodeInputs) -> bool:
+    as_under_rke = node.cluster.state.keeps_rkes_defaults and node.config.profile != "cis"
+    return node.config.monitoring.control_plane or as_under_rke
+
+
 def container(
     node: NodeInputs,
     name: str,
@@ -29,8 +34,7 @@ def container(
         "authentication-skip-lookup": True,
         "client-ca-file": trusted(node, files),
         **request_header_flags(node, files),
-        # Under RKE they could be scraped.
-        "bind-address": "0.0.0.0" if node.cluster.state.keeps_rkes_defaults else "127.0.0.1",
+        "bind-address": "0.0.0.0" if _can_be_scraped(node) else "127.0.0.1",
         "tls-cert-file": files.cert(name),
         "tls-private-key-file": files.key(name),
         "leader-elect": True,

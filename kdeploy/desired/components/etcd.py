@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from kdeploy.config import Role
 from kdeploy.desired import layout
-from kdeploy.desired.components.declaration import Component, FlagTrial, Restart, with_role
+from kdeploy.desired.components.declaration import Component, FlagTrial, Restart, scrapers, with_role
 from kdeploy.desired.inputs import ComponentFiles, NodeInputs, with_extra_binds
 from kdeploy.desired.model import Container, Port, Probe
 from kdeploy.model.observed import member_name, peer_url
 
 DATA_DIR = "/var/lib/etcd"
 SNAPSHOT_DIR = "/var/lib/etcd-snapshots"
+_METRICS_PORT = 2381
 
 
 def client_url(ip: str) -> str:
@@ -38,6 +39,8 @@ def _container(node: NodeInputs, image: str) -> Container:
         **tls,
         **{f"peer-{flag}": value for flag, value in tls.items()},
     }
+    if node.config.monitoring.control_plane:  # that listener serves no data, so it needs no key
+        flags["listen-metrics-urls"] = f"http://{record.ip}:{_METRICS_PORT}"
     spec = Container(
         name=layout.ETCD,
         image=image,
@@ -79,9 +82,10 @@ COMPONENT = Component(
     image="etcd",
     container=_container,
     runs_on=with_role(Role.ETCD),
-    ports=lambda _: (
+    ports=lambda config: (
         Port(layout.ETCD_PORT, "etcd clients", frozenset({Role.CONTROLPLANE, Role.ETCD})),
         Port(2380, "etcd peers", frozenset({Role.ETCD})),
+        *([Port(_METRICS_PORT, "etcd's metrics", scrapers(config))] if scrapers(config) else []),
     ),
     restart=Restart.OWN_PLANNER,
     copies_for_no_outage=3,

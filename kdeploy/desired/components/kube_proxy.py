@@ -2,7 +2,7 @@
 
 from kdeploy.config import ClusterConfig
 from kdeploy.desired import layout
-from kdeploy.desired.components.declaration import API, Component, FlagTrial
+from kdeploy.desired.components.declaration import API, Component, FlagTrial, scrapers
 from kdeploy.desired.inputs import ComponentFiles, NodeInputs, port_of, with_extra_binds
 from kdeploy.desired.model import Container, Port, Probe
 
@@ -17,6 +17,8 @@ def _container(node: NodeInputs, image: str) -> Container:
         "cluster-cidr": node.config.services.kube_controller.cluster_cidr,
         "healthz-bind-address": "127.0.0.1",
     }
+    if node.config.monitoring.control_plane:
+        flags["metrics-bind-address"] = f"{node.record.ip}:10249"
     if node.cluster.version.minor >= 37:  # it warns that its default will change
         flags["proxy-mode"] = "iptables"
     binds = (files.bind, "/lib/modules:/lib/modules:ro", "/run/xtables.lock:/run/xtables.lock")
@@ -35,7 +37,7 @@ def _container(node: NodeInputs, image: str) -> Container:
 def _ports(config: ClusterConfig) -> list[Port]:
     service = config.services.kubeproxy
     return [
-        Port(port_of(service, "metrics-bind-address", 10249), "kube-proxy's metrics"),
+        Port(port_of(service, "metrics-bind-address", 10249), "kube-proxy's metrics", scrapers(config)),
         Port(port_of(service, "healthz-bind-address", 10256), "kube-proxy's health"),
     ]
 

@@ -4,11 +4,13 @@ import json
 from shlex import quote
 
 from kdeploy.config import ClusterConfig, Role
-from kdeploy.desired import layout, node_object
+from kdeploy.desired import cis, layout, node_object
 from kdeploy.desired.components.declaration import API, Component, FlagTrial
 from kdeploy.desired.inputs import ComponentFiles, NodeInputs, port_of
-from kdeploy.desired.model import Container, Port, Probe, Setup, digest
+from kdeploy.desired.model import Container, Port, Probe, Setup, digest, merged
 from kdeploy.support.templating import render
+
+CONFIG_FILE = "config.json"
 
 
 def binary_path(node: NodeInputs) -> str:
@@ -34,7 +36,7 @@ def pods_ask_the_cache(config: ClusterConfig) -> bool:
 
 
 def _container(node: NodeInputs, image: str) -> Container:
-    service, root = node.config.services.kubelet, node.cluster.paths.kubelet
+    service, root = node.kubelet, node.cluster.paths.kubelet
     files = ComponentFiles(node, layout.KUBELET)
     cache = node.config.dns.nodelocal.ip_address if pods_ask_the_cache(node.config) else None
     settings = {
@@ -58,8 +60,9 @@ def _container(node: NodeInputs, image: str) -> Container:
         "resolvConf": node.facts.resolv_conf,
         "volumePluginDir": f"{root}/volumeplugins",
     }
+    settings = merged(settings | cis.kubelet_settings(node.config), service.config)
     flags = {
-        "config": files.add("config.json", json.dumps(settings, indent=2) + "\n"),
+        "config": files.add(CONFIG_FILE, json.dumps(settings, indent=2) + "\n"),
         "kubeconfig": files.kubeconfig("kubelet"),
         "hostname-override": node.record.name,
         "node-ip": ",".join(filter(None, (node.record.ip, node.record.ip6))),

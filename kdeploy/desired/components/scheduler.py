@@ -3,7 +3,7 @@
 from kdeploy.config import Role
 from kdeploy.desired import layout
 from kdeploy.desired.components import elected
-from kdeploy.desired.components.declaration import Component, FlagTrial, Restart, with_role
+from kdeploy.desired.components.declaration import Component, FlagTrial, Restart, scrapers, with_role
 from kdeploy.desired.inputs import ComponentFiles, NodeInputs, port_of
 from kdeploy.desired.model import Container, Port
 
@@ -20,7 +20,9 @@ COMPONENT = Component(
     image="kube_scheduler",
     container=_container,
     runs_on=with_role(Role.CONTROLPLANE),
-    ports=lambda config: [Port(port_of(config.services.scheduler, "secure-port", _PORT), "the scheduler")],
+    ports=lambda config: [
+        Port(port_of(config.services.scheduler, "secure-port", _PORT), "the scheduler", scrapers(config))
+    ],
     restart=Restart.ELECTED,
     service="scheduler",
     flag_trial=FlagTrial(),

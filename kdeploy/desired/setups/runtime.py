@@ -1,7 +1,7 @@
 """The pod runtime: a second instance of the host's containerd, with CNI plugins and the pods' images."""
 
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from shlex import quote
@@ -9,6 +9,7 @@ from shlex import quote
 import tomli_w
 
 from kdeploy.config import ClusterConfig, Role
+from kdeploy.config.pools import RUNC_SHIM, RuntimeHandler
 from kdeploy.desired import layout
 from kdeploy.desired.inputs import NodeInputs
 from kdeploy.desired.model import File, Setup, digest, merged
@@ -46,6 +47,9 @@ def containerd(node: NodeInputs) -> Setup:
         drop_ins=layout.RUNTIME_DROP_INS,
         like_docker=node.cluster.state.keeps_rkes_defaults,
     )
+    pool = node.config.pool_of(node.entry)
+    handlers = pool.runtime_handlers if pool else ()
+    config += _handler_tables(handlers, node.facts.containerd_major)
     if node.facts.containerd_major < 2 and node.facts.runtime_drop_ins:
         config = _with_drop_ins(config, node.facts.runtime_drop_ins.values())
     proxy = http_proxy.variables(node.config, node.facts.docker_proxy)
@@ -60,7 +64,8 @@ def containerd(node: NodeInputs) -> Setup:
     distrust = (
         f"rm -f {DOCKER_AUTHORITIES}/*/{DOCKER_AUTHORITY}\nrmdir {DOCKER_AUTHORITIES}/* 2>/dev/null || true\n"
     )
-    apply = distrust + _trust(node.config) + (_exempt_nodes(node) if proxy else "")
+    apply = "".join(_require(handler.binary) for handler in handlers if handler.binary)
+    apply += distrust + _trust(node.config) + (_exempt_nodes(node) if proxy else "")
     return (_ProxiedRuntime if proxy else Setup)(
         name=layout.RUNTIME,
         purpose="the pod runtime",
@@ -77,6 +82,23 @@ def containerd(node: NodeInputs) -> Setup:
         reload=render("host/start-unit.sh.j2", unit=UNIT),
         undo=distrust if authorities(node.config) else "",
     )
+
+
+def _handler_tables(handlers: Sequence[RuntimeHandler], containerd_major: int) -> str:
+    tables = {}
+    for handler in handlers:
+        options = {"BinaryName": handler.binary} if handler.binary else {}
+        like_runc = {"SystemdCgroup": True} if handler.type == RUNC_SHIM else {}
+        given = {key: value for key, value in handler.options.items() if value is not None}
+        tables[handler.name] = {"runtime_type": handler.type, "options": options | like_runc | given}
+    plugin = "io.containerd.cri.v1.runtime" if containerd_major >= 2 else "io.containerd.grpc.v1.cri"
+    return "\n" + tomli_w.dumps({"plugins": {plugin: {"containerd": {"runtimes": tables}}}}) if tables else ""
+
+
+def _require(program: str) -> str:
+    """containerd would notice only with the handler's first pod."""
+    complaint = quote(f"{program}, the `binary` of a runtime handler, is not installed")
+    return f"test -x {quote(program)} || {{ echo {complaint} >&2; exit 1; }}\n"
 
 
 def _with_drop_ins(config: str, drop_ins: Iterable[Json | str]) -> str:

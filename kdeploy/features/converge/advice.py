@@ -12,9 +12,10 @@ from kdeploy.desired import layout
 from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.setups.snapshots import PLAIN_UPLOAD
 from kdeploy.engine.session import Session
+from kdeploy.features.converge import pod_security
 from kdeploy.features.takeover import takeover
 from kdeploy.pki import certificates as pki
-from kdeploy.plan import actions
+from kdeploy.plan import actions, drift
 from kdeploy.plan.graph import Plan
 from kdeploy.plan.inputs import PlanInput
 from kdeploy.state.model import State
@@ -33,6 +34,8 @@ def give(session: Session, given: PlanInput, clients: ClusterClients) -> None:
     etcd = session.config.services.etcd
     if etcd.recurring_snapshots and etcd.backup_config.s3backupconfig and not session.store.passphrase:
         session.control.warn(PLAIN_UPLOAD)
+    if session.config.services.kube_api.pod_security_configuration == "restricted" and given.observed.api:
+        _warn_of_pods(session, given, clients)
     if given.upgrading:
         target = catalogue.resolve(given.state.kubernetes_version)
         found: set[str] = set()
@@ -43,6 +46,16 @@ def give(session: Session, given: PlanInput, clients: ClusterClients) -> None:
                     found.update(removed_apis(clients.metrics(node), target))
         for api in sorted(found):
             session.control.warn(f"Kubernetes {target.series} no longer serves {api}, which is in use")
+
+
+def _warn_of_pods(session: Session, given: PlanInput, clients: ClusterClients) -> None:
+    if any(
+        drift.of_container(spec.containers[layout.API_SERVER], given.observed.hosts[name])
+        for name, spec in given.specs.items()
+        if layout.API_SERVER in spec.containers
+    ):
+        for pods in session.control.retry(lambda: list(pod_security.violations(clients.api))):
+            session.control.warn(f"restricted pod security would not admit {pods}")
 
 
 def mention_new_choices(session: Session, plan: Plan) -> None:
@@ -57,8 +70,14 @@ def _takes_effect(key: str, action: actions.Action | None) -> bool:
     block = key.partition(".")[0]
     match action:
         case actions.RunContainer(container=container):
-            is_authorization = (block, container.name) == ("authorization", layout.API_SERVER)
-            return is_authorization or key.startswith(f"services.{COMPONENTS[container.name].service}.")
+            restarted = {
+                "authorization": layout.API_SERVER,
+                "monitoring": layout.SCHEDULER,
+                "pools": layout.KUBELET,
+            }
+            return restarted.get(block) == container.name or key.startswith(
+                f"services.{COMPONENTS[container.name].service}."
+            )
         case actions.ApplyAddon(addon=addon):
             return addon.name == block
         case actions.JoinEtcd() | actions.LeaveEtcd() | actions.Drain():

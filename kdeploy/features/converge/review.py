@@ -13,6 +13,7 @@ from kdeploy.desired.model import Addon, Container, File, NodeObject, merged
 from kdeploy.desired.objects import kinds, placement
 from kdeploy.desired.objects.ref import Ref
 from kdeploy.engine.secrets_in_use import PublicConfig, keys_of
+from kdeploy.features.converge import file_review
 from kdeploy.features.converge.change import Change
 from kdeploy.model.charts import HelmRelease
 from kdeploy.model.observed import Json
@@ -23,6 +24,7 @@ from kdeploy.plan import actions
 from kdeploy.plan.charts import InstallChart
 from kdeploy.plan.differences import Differ, by_flag, masked
 from kdeploy.plan.graph import Step
+from kdeploy.plan.user_files import PlaceFiles
 from kdeploy.state.model import State
 from kdeploy.support import parallel
 
@@ -51,8 +53,17 @@ class _Review:
         match step.action:
             case actions.StartsContainer(container=wanted):
                 changes = self._container(node, wanted)
-            case actions.ApplySetup(setup=setup) if setup.name in self._seen.hosts[node].setups:
+            case actions.ApplySetup(setup=setup) if setup.name in self._seen.hosts[node].setups.keys() - {
+                layout.FILES
+            }:
                 changes = self._files(node, setup.name, setup.files)
+            case PlaceFiles():
+                observations = self._change.observations
+                entry = observations.entries.get(node)
+                files = self._change.session.config.files_of(entry) if entry else []
+                changes = file_review.differences(
+                    observations.hosts[node], self._seen.hosts[node], files, self._differ
+                )
             case actions.SyncNode(wanted=wanted_node):
                 changes = self._node(wanted_node)
             case actions.SaveState(state=state):

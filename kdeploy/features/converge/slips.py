@@ -11,6 +11,7 @@ from kdeploy.plan import actions
 from kdeploy.plan.charts import RemoveChart
 from kdeploy.plan.graph import Plan
 from kdeploy.plan.inputs import PlanInput
+from kdeploy.plan.user_files import PlaceFiles
 from kdeploy.support.errors import RefusedError
 
 # The keys whose absence takes objects out of each add-on.
@@ -76,10 +77,15 @@ def _deletions(config: ClusterConfig, given: PlanInput, plan: Plan) -> Iterator[
         if isinstance(step.action, actions.SyncNode) and api and (live := api.nodes.get(step.node or "")):
             patch, entry = node_object.patch(live, step.action.wanted), positions.get(step.node or "")
             if None in patch.get("metadata", {}).get("labels", {}).values():
-                yield rf"nodes\.({entry}|\*)\.labels", f"take labels off {step.node}"
+                yield (
+                    rf"nodes\.({entry}|\*)\.(labels|pool)|pools\.[^.]+\.labels",
+                    f"take labels off {step.node}",
+                )
             taints = patch.get("spec", {}).get("taints", live["spec"].get("taints"))
             if len(taints or ()) < len(live["spec"].get("taints") or ()):
-                yield rf"nodes\.({entry}|\*)\.taints", f"take taints off {step.node}"
+                yield rf"nodes\.({entry}|\*)\.taints|pools\.[^.]+\.taints", f"take taints off {step.node}"
+        if isinstance(step.action, PlaceFiles):
+            yield r"(pools\.[^.]+\.)?files(\.[\d*]+\.\w+)?", f"change which files {step.node} has"
         if isinstance(step.action, RemoveChart):
             yield r"charts(\.[\d*]+\.namespace)?", step.action.title
         if isinstance(step.action, actions.Uninstall) and step.action.names == (layout.KUBE_VIP,):

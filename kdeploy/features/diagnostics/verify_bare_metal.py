@@ -1,9 +1,10 @@
-"""The checks of `verify` for a load balancer, storage, the Gateway API and charts, where the cluster has them."""
+"""The checks of `verify` for a load balancer, storage, the Gateway API, runtime handlers and charts."""
 
 import http.client
 from collections.abc import Callable, Iterator
 from contextlib import closing
 
+from kdeploy.config import Role
 from kdeploy.desired.addons import local_path
 from kdeploy.desired.addons.ingress import listening_ports
 from kdeploy.desired.inputs import ClusterInputs
@@ -42,6 +43,8 @@ class BareMetalTrial:
             yield self._judged("storage", detail, self._storage)
         if self._config.ingress.gateway_api:
             yield self._judged("gateway", "an HTTPRoute is served through the Gateway", self._gateway)
+        if self._handlers():
+            yield self._judged("runtimes", "a pod runs under each runtime handler", self._runtimes)
         if self._config.charts:
             yield self._judged("charts", "each release is deployed, and its pods are available", self._charts)
 
@@ -130,6 +133,21 @@ class BareMetalTrial:
         reply = host.http(port, None, pod["status"]["podIP"]).request("GET", "/", headers=headers, timeout=3)
         is_served = reply.status in (301, 302, 307, 308) or self._namespace in reply.text
         return None if is_served else f"the Gateway answered {reply.status}: {reply.text.strip()[:100]}"
+
+    def _handlers(self) -> list[str]:
+        pools = filter(None, (self._config.pool_of(n) for n in self._config.nodes if Role.WORKER in n.roles))
+        return sorted({handler.name for pool in pools for handler in pool.runtime_handlers})
+
+    def _runtimes(self) -> str | None:
+        values = {"namespace": self._namespace, "image": self._cluster.images["helper"]}
+        for pod in map(
+            self._api.apply, placement.from_template("verify-runtimes", handlers=self._handlers(), **values)
+        ):
+            if pod["status"].get("phase") != "Succeeded":
+                return " ".join(
+                    [str(rollout.pod_problem(pod)), *map(str.strip, rollout.events(self._api, pod)[-1:])]
+                )
+        return None
 
     def _charts(self) -> str | None:
         problems = serving.release_problems(self._api, self._config.charts)

@@ -126,7 +126,7 @@ def plan_closing(graph: Graph, stages: Stages, given: PlanInput) -> None:
 
 
 def _setups(spec: NodeSpec) -> list[Setup]:
-    return [setup for name, setup in spec.setups.items() if name in layout.CORE_SETUPS]
+    return [setup for name, setup in spec.setups.items() if name in (*layout.CORE_SETUPS, layout.FILES)]
 
 
 def _prepare(graph: Graph, stages: Stages, spec: NodeSpec, host: HostSeen) -> Step:

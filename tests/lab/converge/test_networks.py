@@ -89,7 +89,9 @@ def register_role_mixes(lab):
     for name, roles in MIXES.items():
         record = SimpleNamespace(name=name, roles=frozenset(roles), pod_ranges=(), ip=None)
         node = node_object.new_node(
-            node_object.describe(SimpleNamespace(record=record, entry=None, config=config))
+            node_object.describe(
+                SimpleNamespace(record=record, entry=None, config=config, kubelet=config.services.kubelet)
+            )
         )
         node["metadata"]["labels"] |= {"kubernetes.io/os": "linux", "kubernetes.io/hostname": name}
         ready = [{"type": "Ready", "status": "True"}]

@@ -22,6 +22,7 @@ from kdeploy.model.observed import (
 )
 from kdeploy.plan import actions, planner
 from kdeploy.plan.inputs import Desired, PlanInput
+from kdeploy.plan.user_files import PlaceFiles
 from kdeploy.support.errors import TransientError
 
 ROLES = {"e": "etcd", "c": "controlplane", "w": "worker"}
@@ -204,7 +205,7 @@ class World:
                 )
                 machine.identity = Identity(self.state.cluster_id, host_id)
                 machine.files[layout.IDENTITY] = "present"
-            case actions.ApplySetup(setup):
+            case actions.ApplySetup(setup) | PlaceFiles(setup):
                 machine.files |= {file.path: file.fingerprint for file in setup.files}
                 machine.setups[setup.name] = setup.digest
             case actions.StartsContainer(container):

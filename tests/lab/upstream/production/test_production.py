@@ -67,7 +67,7 @@ def test_removing_a_node_names_its_volumes_first(lab):
 
 
 def test_a_real_router_learns_a_services_route(lab):
-    tree, settings = debian.unpacked("bird2", "bird2", "bird2", print), lab.directory / "bird.conf"
+    tree, settings = debian.tool("bird2", print), lab.directory / "bird.conf"
     settings.write_text(
         f"router id {lab.hub_address};\nprotocol device {{}}\n"
         f"protocol bgp {{ local as 64500; neighbor range {network.SUBNET} as 64501; "

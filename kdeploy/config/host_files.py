@@ -1,0 +1,120 @@
+"""The `files` list: the user's own files on the hosts."""
+
+import re
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ModelWrapValidatorHandler,
+    ValidationInfo,
+    model_validator,
+)
+
+from kdeploy.config.fields import (
+    REFERENCE_SCHEMA,
+    AbsentSecretError,
+    Block,
+    Choice,
+    Items,
+    Text,
+    local_path,
+    referenced_text,
+    setting,
+    spelled,
+)
+from kdeploy.config.nodes import Node, PoolName, RoleName
+from kdeploy.config.problems import shown
+
+_LARGEST = 2**20
+_OURS = "kdeploy manages it"
+# Each also stands for everything below it, and holds under any `prefix_path`.
+_REFUSED = {
+    **dict.fromkeys(("/etc/kdeploy", "/opt/kdeploy", "/opt/cni/bin", "/etc/crictl.yaml"), _OURS),
+    **dict.fromkeys(("*/var/lib/kdeploy", "*/var/lib/etcd", "*/var/lib/etcd-snapshots"), _OURS),
+    **dict.fromkeys(("/etc/systemd/system/kdeploy-*", "/etc/*/kdeploy.*", "/etc/*/*-kdeploy.*"), _OURS),
+    "*/var/lib/kubelet": "the kubelet manages it, but for seccomp/ and config.json",
+    "/etc/containerd/conf.d": "use a pool's `runtime_handlers`",
+    **dict.fromkeys(("/run", "/var/run", "/proc", "/sys", "/dev"), "it does not outlast a reboot"),
+}
+_ALLOWED = ("*/var/lib/kubelet/seccomp/*", "*/var/lib/kubelet/config.json")
+Reader = Choice[
+    Literal["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy"]
+]
+
+
+def _path(text: str) -> str:
+    parts = text.split("/")
+    if parts[0] or any(part in ("", ".", "..") or len(part.encode()) > 200 for part in parts[1:]):
+        raise ValueError(f"{shown(text)} must be a file's absolute path, without . or .. in it")
+    if not text.isprintable() or "\\" in text or text != text.strip():
+        raise ValueError(f"{shown(text)} must not hold a line break, a tab or a backslash, or end in a space")
+    for pattern, cause in () if any(fnmatchcase(text, allowed) for allowed in _ALLOWED) else _REFUSED.items():
+        if fnmatchcase(f"{text}/", f"{pattern}/*"):
+            raise ValueError(f"kdeploy puts no file of yours at {shown(text)}: {cause}")
+    return text
+
+
+def _content(value: Any, info: ValidationInfo) -> str:
+    """Unlike a password, a file keeps its line ends."""
+    if isinstance(value, dict) and value.keys() == {"file"}:
+        path = local_path(value["file"], info)
+        try:
+            with path.open("rb") as source:
+                text = source.read(_LARGEST + 4).decode()
+        except OSError as error:
+            kind = AbsentSecretError if isinstance(error, FileNotFoundError) else ValueError
+            raise kind(f"{path} cannot be read: {error.strerror}") from None
+        except UnicodeDecodeError:
+            raise ValueError(f"{path} is not UTF-8 text of at most 1 MiB") from None
+    else:
+        text = referenced_text(value, info)
+    if len(text.encode()) > _LARGEST:
+        raise ValueError("is larger than 1 MiB")
+    return text
+
+
+def _mode(text: str) -> str:
+    if not (digits := re.fullmatch(r"(?:0o?)?([0-7]{3})", text)):
+        raise ValueError(f'{shown(text)} is not a mode such as "0644"')
+    return f"0{digits[1]}"
+
+
+def _owner(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,31}(:\w[\w.-]{0,31})?", text, re.ASCII):
+        raise ValueError(f"{shown(text)} is not USER or USER:GROUP, by name or number")
+    return text
+
+
+class HostFile(Block):
+    path: Annotated[Text, AfterValidator(_path)] = setting(..., "Its absolute path on the hosts.")
+    content: Annotated[str, BeforeValidator(_content), REFERENCE_SCHEMA] = setting(
+        ..., "Its text, in place or as `{file: PATH}` or `{env: NAME}`.", repr=False
+    )
+    mode: Annotated[str, spelled(_mode)] = setting("", "Unset: 0600 for a secret, else 0644.")
+    owner: Annotated[str, spelled(_owner)] = setting(
+        "root:root", "`USER` or `USER:GROUP`, by name or number."
+    )
+    secret: bool | None = setting(
+        None, "Keep it out of plans and logs. Unset: yes for a reference, or a mode that others cannot read."
+    )
+    roles: Items[RoleName] = setting((), "Only nodes with one of these roles get it.")
+    pools: Items[PoolName] = setting((), "Only nodes in one of these pools get it.")
+    restarts: Items[Reader] = setting((), "Components that read it, though their settings do not name it.")
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _resolve(cls, data: Any, build: ModelWrapValidatorHandler[Self]) -> Self:
+        file = build(data)
+        if file.secret is None:
+            is_private = bool(file.mode) and not int(file.mode, 8) & 0o004
+            file._settle(
+                secret=is_private or isinstance(data["content"], dict) or "PRIVATE KEY" in file.content
+            )
+        file._settle(mode=file.mode or ("0600" if file.secret else "0644"))
+        return file
+
+    def goes_to(self, node: Node) -> bool:
+        has_role = not self.roles or bool(node.roles.intersection(self.roles))
+        return has_role and (not self.pools or node.pool in self.pools)

@@ -1,0 +1,35 @@
+"""What `profile: cis` adds to the components and the hosts. The cluster file's model holds the rest."""
+
+from kdeploy.config import ClusterConfig
+from kdeploy.desired.model import Setup
+from kdeploy.support.templating import render
+
+_CIPHERS = [
+    f"TLS_ECDHE_{key}_WITH_{cipher}"
+    for cipher in ("AES_128_GCM_SHA256", "AES_256_GCM_SHA384", "CHACHA20_POLY1305")
+    for key in ("ECDSA", "RSA")
+]
+
+
+def api_flags(config: ClusterConfig) -> dict[str, object]:
+    flags = {"service-account-extend-token-expiration": False, "tls-cipher-suites": ",".join(_CIPHERS)}
+    return flags if config.profile == "cis" else {}
+
+
+def kubelet_settings(config: ClusterConfig) -> dict[str, object]:
+    settings = {"seccompDefault": True, "podPidsLimit": 4096, "tlsCipherSuites": _CIPHERS}
+    return settings if config.profile == "cis" else {}
+
+
+def etcd_account(config: ClusterConfig) -> Setup:
+    """The benchmark looks for the owner of etcd's data by name."""
+    uid, gid = config.services.etcd.uid, config.services.etcd.gid
+    made_by_us = "getent passwd etcd | grep -q :kdeploy:"
+    return Setup(
+        name="etcd-account",
+        purpose="the user etcd",
+        apply=render("host/etcd-account.sh.j2", uid=uid, gid=gid, made_by_us=made_by_us),
+        check=f'test "$(id -u etcd):$(id -g etcd)" = {uid}:{gid}\n',
+        remedy="If the host has a user etcd, give its numbers as `services.etcd.uid` and `gid`.",
+        undo=f"if {made_by_us}; then userdel --force etcd; groupdel etcd 2>/dev/null || true; fi\n",
+    )
