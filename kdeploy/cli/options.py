@@ -48,7 +48,7 @@ BundlePath = Annotated[
     Path | None, typer.Option("--bundle", metavar="FILE", help="Take images from a file of `images save`.")
 ]
 Limit = Annotated[
-    list[str] | None, typer.Option("--limit", metavar="NODE[,NODE]", help="Touch only these nodes.")
+    list[str] | None, typer.Option("--limit", metavar="NODE[,NODE]", help="Touch only these nodes or pools.")
 ]
 DrainTimeout = Annotated[
     float | None,

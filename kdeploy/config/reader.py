@@ -21,7 +21,7 @@ from kdeploy.support.errors import InputError
 from kdeploy.support.text_files import UnreadableError, read_text_file
 
 MOST_PROBLEMS = 100
-_LOGIN = re.compile(r"(private_registries|charts)\.\d+\.(user|password|values)")
+_LOGIN = re.compile(r"(private_registries|charts|load_balancer\.peers)\.\d+\.(user|password|values)")
 Check = Callable[[ClusterConfig], Iterable[Problem]]
 
 

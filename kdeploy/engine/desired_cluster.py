@@ -18,6 +18,7 @@ from kdeploy.steps.state_writer import copy_files
 
 def desired_for(session: Session, observations: HostObservations, scope: Scope) -> Desired:
     config, membership = session.config, observations.membership
+    listed = set(config.nodes)
     return Desired(
         membership=membership,
         specs=_specs(session, observations),
@@ -29,6 +30,9 @@ def desired_for(session: Session, observations: HostObservations, scope: Scope) 
         drain_for_restarts=config.upgrade_strategy.drain,
         encryption_stages=() if scope.membership_only else _encryption_stages(session, observations),
         bundle=session.bundle,
+        unlisted=frozenset(
+            r.name for r in membership.staying if observations.entries.get(r.name) not in listed
+        ),
         helm_image=ClusterInputs(config, observations.state, ()).images["helm"],
     )
 

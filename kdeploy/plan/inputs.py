@@ -36,6 +36,8 @@ class Desired:
     """Where images come from instead of their registries."""
     charts: tuple[HelmRelease, ...] | None = None
     """None where the run leaves releases alone."""
+    unlisted: frozenset[str] = frozenset()
+    """Nodes that stay though the file lacks them. Their labels, pools and files are not known, and so are left."""
     helm_image: str = ""
 
 

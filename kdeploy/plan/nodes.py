@@ -75,7 +75,8 @@ class _NodePlanner:
         stages, containers, setups = self._stages, self._spec.containers, self._spec.setups
         settings = self._host_settings()
         servers = self._api_server_list(vacated) if layout.API_SERVERS in setups else None
-        if self._given.scope.membership_only:
+        is_unknown = self._name in self._given.desired.unlisted and not self._given.upgrading
+        if self._given.scope.membership_only or is_unknown:
             return
 
         self._optional_parts()

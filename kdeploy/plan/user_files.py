@@ -31,7 +31,7 @@ def plan_files(graph: Graph, stages: Stages, given: PlanInput) -> None:
             reason = found.reason if (found := drift.of_setup(wanted, host)) else None
         else:
             reason = "they are no longer configured" if drift.installed(layout.FILES, host) else None
-        if not reason or (given.scope.membership_only and not starts[name]):
+        if not reason or name in given.desired.unlisted or (given.scope.membership_only and not starts[name]):
             continue
         step = graph.add(name, PlaceFiles(wanted), reason, isolated=not spec.record.is_critical)
         # A file that breaks its reader then reaches no second node.

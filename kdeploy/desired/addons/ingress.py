@@ -85,7 +85,9 @@ def _publishes(inputs: AddonInputs) -> bool:
     by_default = (
         inputs.cluster.state.publishes_ingress or bool(config.load_balancer) or config.ingress.gateway_api
     )
-    return config.ingress.provider == "traefik" and (by_default if asked is None else asked)
+    takeover = inputs.cluster.state.rke
+    is_rkes = takeover is not None and takeover.keeps("ingress", config.replace_rke_addons)
+    return config.ingress.provider == "traefik" and not is_rkes and (by_default if asked is None else asked)
 
 
 def _host_addresses(inputs: AddonInputs) -> list[Json]:

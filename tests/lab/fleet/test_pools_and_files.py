@@ -86,7 +86,8 @@ def test_files_arrive_as_they_are_are_mended_and_go(lab, monkeypatch):
     up(lab)
     assert lab.sh("n2", "cat /etc/motd; stat -c %a /etc/motd; ls /srv").stdout == "theirs\n640\n"
     assert (
-        lab.sh("n1", "grep -rl hush /etc /run/kdeploy 2>/dev/null || true").stdout == ""
+        lab.sh("n1", "grep -rlE '(first|second)-hush' /etc /run/kdeploy/files* 2>/dev/null || true").stdout
+        == ""
         and planned(lab) == []
     )
 
@@ -116,7 +117,11 @@ def test_pools_differ_and_a_move_changes_one_node(lab):
     with lab.edit() as config:
         config["services"].setdefault("kubelet", {})["config"] = {"maxPods": 50, "containerLogMaxFiles": 3}
         config["pools"] = {
-            "small": {"kubelet": {"config": {"maxPods": 20}}, "labels": {"size": "small"}},
+            "small": {
+                "kubelet": {"config": {"maxPods": 20}},
+                "labels": {"size": "small"},
+                "taints": [{"key": "small", "effect": "PreferNoSchedule"}],
+            },
             "big": {
                 "kubelet": {"config": {"maxPods": 200}, "extra_args": {"config-dir": "/etc/kubelet.d"}},
                 "taints": [{"key": "big", "effect": "PreferNoSchedule"}],

@@ -69,7 +69,7 @@ def test_an_unknown_key_knows_what_it_may_be_a_slip_for(text, meant):
 
 @pytest.mark.parametrize("key", ["kubelet", "services"])
 def test_a_nodes_own_component_settings_are_not_called_an_indentation_slip(key):
-    assert "apply to all" in only_problem(f"{NODE}    {key}: {{a: b}}").message
+    assert "in one of `pools`" in only_problem(f"{NODE}    {key}: {{a: b}}").message
 
 
 @pytest.mark.parametrize(
@@ -157,11 +157,11 @@ def test_a_folder_is_imported_with_its_virtual_address():
 
 
 def test_every_variable_that_is_left_behind_is_named_without_its_value():
-    variables = "kube_oidc_url=hunter2\nkubelet_max_pods=9\nsome_secret=hunter2\nhelm_enabled=false"
+    variables = "kube_oidc_url=hunter2\nkubelet_bind_address=a\nsome_secret=hunter2\nhelm_enabled=false"
     _, notes = imported(f"{ROLES}[all:vars]\n{variables}", user="ops")
     assert notes == [
-        "Not imported, so see services.kube-api.extra_args: kube_oidc_url.",
-        "Not imported, so see services.kubelet.extra_args: kubelet_max_pods.",
+        "Not imported, so see authentication.oidc: kube_oidc_url.",
+        "Not imported, so see services.kubelet: kubelet_bind_address.",
         "Not imported: some_secret.",
     ]
 
@@ -170,4 +170,4 @@ def test_kubeaszs_settings_file_is_read():
     Path("config.yml").write_text("K8S_VER: '1.33.4'\nMASTER_CERT_HOSTS: [k.example.com]\nMAX_PODS: 200")
     config, notes = imported("[etcd]\na\n[kube_master]\na\n[kube_node]\na\n", user="ops")
     assert (config.kubernetes_version, config.authentication.sans) == ("1.33.4", ("k.example.com",))
-    assert "MAX_PODS" in notes[0]
+    assert config.services.kubelet.config == {"maxPods": 200} and notes == []

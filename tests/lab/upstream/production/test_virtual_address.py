@@ -65,6 +65,9 @@ def test_the_address_outlives_its_host(lab):
 def test_an_upgrade_moves_the_address_before_it_stops_an_api_server(lab):
     with lab.edit() as config:
         config["kubernetes_version"] = "v1.34.3"
+        # etcd stays, so that the folder need not hold both of its minors.
+        etcd = lab.sh("n1", "docker inspect --type container --format '{{.Config.Image}}' etcd").stdout
+        config["system_images"]["etcd"] = etcd.strip()
     [holder] = holders(lab)
     progress = up(lab).stderr
     replace = f"{holder}: replace kube-apiserver"
