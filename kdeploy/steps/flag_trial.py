@@ -19,7 +19,7 @@ from kdeploy.support import parallel
 from kdeploy.support.errors import InputError, KdeployError, RefusedError
 
 _BAD_SETTINGS = re.compile(
-    r"(?:strict decoding error|failed to (?:decode|validate kubelet configuration|set feature gates[^:]*))"
+    r"(?:strict decoding error|failed to decode|failed to validate kubelet configuration|setting defaults)"
     r"[:,] (?:error: )?(.*?)(?:, path: |\"?$)",
     re.M,
 )

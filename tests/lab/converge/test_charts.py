@@ -2,13 +2,15 @@
 
 import json
 import shutil
+import subprocess
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from kdeploy.lab import conda
+from kdeploy.lab import conda, debian, network
+from kdeploy.lab.layers import with_loader
 from tests import CHECKOUT
 from tests.lab import workloads
 from tests.lab.harness import eventually, run
@@ -16,6 +18,7 @@ from tests.lab.sharing import shared_lab
 from tests.lab.workloads import failed, planned, read_until, refused, up
 
 pytestmark = pytest.mark.long
+REGISTRY = f"{network.HUB_ADDRESS}:5001"
 AWKWARD = 'it\'s "$(id)" {{ .Release.Name }} a,b=c ü'
 
 
@@ -25,6 +28,7 @@ def lab(boot):
     shutil.copytree(CHECKOUT / "inventories/charts/shop", lab.directory / "shop")
     with lab.edit() as config:
         config["private_registries"][0]["ca_cert"] = {"file": "ca.crt"}
+        config["private_registries"].append({"url": REGISTRY, "ca_cert": {"file": "ca.crt"}})
     up(lab)
     return lab
 
@@ -119,12 +123,31 @@ def test_a_release_is_installed_upgraded_rolled_back_and_removed(lab, monkeypatc
 
 
 @pytest.fixture
-def published(lab, tmp_path):
-    """The chart in a repository and in the lab's registry. Yields the source for each."""
+def registry(lab, tmp_path):
+    """The lab's own takes no pushes."""
+    keys, tree = lab.host("n1").workspace, debian.programs(print)
+    tls = {"certificate": str(keys / "registry.crt"), "key": str(keys / "registry.key")}
+    settings = {
+        "version": 0.1,
+        "log": {"level": "fatal", "accesslog": {"disabled": True}},
+        "storage": {"filesystem": {"rootdirectory": str(tmp_path / "store")}},
+        "http": {"addr": REGISTRY, "tls": tls},
+    }
+    (tmp_path / "registry.yml").write_text(json.dumps(settings))
+    command = with_loader(tree, tree / "usr/bin/docker-registry", "serve", tmp_path / "registry.yml")
+    with subprocess.Popen(lab.hub_command(*command)) as server:
+        yield server
+        server.terminate()
+
+
+@pytest.fixture
+def published(lab, registry, tmp_path):
+    """The chart as an archive, in a repository and in a registry. Yields the source for each."""
     helm(lab, "package", CHECKOUT / "inventories/charts/shop", "--destination", tmp_path / "repository")
     helm(lab, "repo", "index", tmp_path / "repository")
     archive = tmp_path / "repository/shop-1.0.0.tgz"
-    helm(lab, "push", archive, f"oci://{lab.registry}/charts", "--ca-file=ca.crt")
+    push = ("push", archive, f"oci://{REGISTRY}/charts", "--ca-file=ca.crt")
+    eventually(lambda: helm(lab, *push) is not None, "the registry", 20)
     handler = partial(SimpleHTTPRequestHandler, directory=archive.parent)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever).start()
@@ -135,7 +158,7 @@ def published(lab, tmp_path):
                 "version": "1.0.0",
                 "repository": f"http://127.0.0.1:{server.server_port}",
             },
-            "oci": {"chart": f"oci://{lab.registry}/charts/shop", "version": "1.0.0"},
+            "oci": {"chart": f"oci://{REGISTRY}/charts/shop", "version": "1.0.0"},
         }
         server.shutdown()
 
@@ -181,10 +204,11 @@ def test_a_bad_chart_or_version_fails_before_anything_changes(lab, published):
 
 
 @pytest.mark.spoils
-def test_a_bundle_carries_the_chart_and_its_images(lab, published, tmp_path, monkeypatch):
+def test_a_bundle_carries_the_chart_and_its_images(lab, registry, published, tmp_path, monkeypatch):
     set_chart(lab, published["oci"])
     lab.kdeploy("images", "save", "bundle.tar")
     lab.stop_registry()
+    registry.terminate()
     ctr = "ctr --address /run/kdeploy/containerd/containerd.sock --namespace k8s.io"
     lab.sh(
         "n1", f"{ctr} images remove --sync {lab.busybox}; docker images -q '*/*/helm' | xargs -r docker rmi"

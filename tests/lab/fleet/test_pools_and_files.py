@@ -159,7 +159,8 @@ def test_pools_differ_and_a_move_changes_one_node(lab):
     for wrong, complaint in (
         ({"logging": {"verbosty": 2}}, "unknown field 'logging.verbosty'"),
         ({"maxPods": "many"}, "maxPods"),
-        ({"imageGCHighThresholdPercent": 101}, "imageGCHighThresholdPercent"),
+        ({"oomScoreAdj": 5000}, "oomScoreAdj"),
+        ({"featureGates": {"Nope": True}}, "unrecognized feature gate: Nope"),
     ):
         with lab.edit() as config:
             config["pools"]["big"]["kubelet"]["config"] = wrong

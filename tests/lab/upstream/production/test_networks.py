@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from ruamel.yaml import YAML
 
 from kdeploy.desired.objects.parsing import parse
 from tests.lab.converge.test_dual_stack import make_dual_stack
@@ -36,6 +37,9 @@ def test_a_chart_is_the_network_and_takes_kube_proxys_place(boot, folder):
     ]
     pod = objects[-1]["spec"]["template"]["spec"]
     pod["containers"][0]["env"] += direct
+    # The folder may have another tag of it than the manifest names.
+    plugin, images = pod["initContainers"][0], YAML().load(lab.config_path)["system_images"]
+    plugin["image"] = images.get("flannel_cni", plugin["image"])
     proxy = {
         "name": "proxy",
         "image": lab.build().images["kube_proxy"],
