@@ -4,6 +4,7 @@ from kdeploy.config import ClusterConfig
 from kdeploy.desired.model import Setup
 from kdeploy.support.templating import render
 
+ETCD_ACCOUNT = "etcd-account"
 _CIPHERS = [
     f"TLS_ECDHE_{key}_WITH_{cipher}"
     for cipher in ("AES_128_GCM_SHA256", "AES_256_GCM_SHA384", "CHACHA20_POLY1305")
@@ -26,7 +27,7 @@ def etcd_account(config: ClusterConfig) -> Setup:
     uid, gid = config.services.etcd.uid, config.services.etcd.gid
     made_by_us = "getent passwd etcd | grep -q :kdeploy:"
     return Setup(
-        name="etcd-account",
+        name=ETCD_ACCOUNT,
         purpose="the user etcd",
         apply=render("host/etcd-account.sh.j2", uid=uid, gid=gid, made_by_us=made_by_us),
         check=f'test "$(id -u etcd):$(id -g etcd)" = {uid}:{gid}\n',

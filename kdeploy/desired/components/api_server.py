@@ -218,7 +218,7 @@ def _company_login(node: NodeInputs, files: ComponentFiles) -> Flags:
     if not (settings := node.config.authentication.oidc):
         return {}
     document = oidc.configuration(settings, node.cluster.version)
-    return {"authentication-config": files.add("authentication.json", _text(document))}
+    return {"authentication-config": files.add(oidc.FILE, _text(document))}
 
 
 def _text(document: Json) -> str:

@@ -6,6 +6,7 @@ from kdeploy.desired.certificates import KUBELET_CLIENT
 from kdeploy.model.observed import Json
 from kdeploy.support.errors import InputError
 
+FILE = "authentication.json"
 # With flags, whoever could name a group at the provider could become system:masters.
 _RULES = {
     "user.groups.all(name, !name.startsWith('system:'))": "a group must not start with system:",

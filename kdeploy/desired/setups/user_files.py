@@ -45,7 +45,8 @@ def with_reads(container: Container, files: Sequence[HostFile]) -> Container:
     if not files:
         return container
     settings = (file.content for file in container.files if file.path.endswith((".json", ".yaml")))
-    text = "\n".join((*container.command, *container.env, *settings))
+    variables = (entry for entry in container.env if not entry.startswith("PATH="))
+    text = "\n".join((*container.command, *variables, *settings))
 
     def is_read(file: HostFile) -> bool:
         names = (name for path in _seen_at(container, file.path) for name in (path, path.rpartition("/")[0]))

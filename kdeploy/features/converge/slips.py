@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 
 from kdeploy.config import ClusterConfig, Problem
-from kdeploy.desired import layout, node_object
+from kdeploy.desired import cis, layout, node_object
 from kdeploy.desired.addons.builtin import BUILTIN, USER_ADDONS
+from kdeploy.desired.components import oidc
 from kdeploy.desired.objects import manifests
 from kdeploy.plan import actions
 from kdeploy.plan.charts import RemoveChart
@@ -19,6 +20,7 @@ _ADDON_KEYS = {
     USER_ADDONS: r"addons|addons_include",
     **{addon.name: addon.keys for addon in BUILTIN if addon.keys},
 }
+_OIDC_FILE = f"{layout.directory(layout.API_SERVER)}/{oidc.FILE}"
 
 
 def check(config: ClusterConfig, problems: Sequence[Problem], given: PlanInput, plan: Plan) -> None:
@@ -84,6 +86,13 @@ def _deletions(config: ClusterConfig, given: PlanInput, plan: Plan) -> Iterator[
             taints = patch.get("spec", {}).get("taints", live["spec"].get("taints"))
             if len(taints or ()) < len(live["spec"].get("taints") or ()):
                 yield rf"nodes\.({entry}|\*)\.taints|pools\.[^.]+\.taints", f"take taints off {step.node}"
+        if isinstance(step.action, actions.Uninstall) and step.action.names == (cis.ETCD_ACCOUNT,):
+            yield "profile", "undo the profile's settings"
+        if (
+            isinstance(step.action, actions.RunContainer)
+            and _OIDC_FILE in given.observed.hosts[step.node or ""].files
+        ):
+            yield r"authentication(\.oidc)?", "restart the API server without company login"
         if isinstance(step.action, PlaceFiles):
             yield r"(pools\.[^.]+\.)?files(\.[\d*]+\.\w+)?", f"change which files {step.node} has"
         if isinstance(step.action, RemoveChart):

@@ -129,7 +129,7 @@ def registry(lab, tmp_path):
     tls = {"certificate": str(keys / "registry.crt"), "key": str(keys / "registry.key")}
     settings = {
         "version": 0.1,
-        "log": {"level": "fatal", "accesslog": {"disabled": True}},
+        "log": {"level": "error", "accesslog": {"disabled": True}},
         "storage": {"filesystem": {"rootdirectory": str(tmp_path / "store")}},
         "http": {"addr": REGISTRY, "tls": tls},
     }

@@ -41,6 +41,11 @@ def test_a_changed_file_reaches_a_node_only_when_the_last_has_survived_it():
     assert "<n2 configure files>" in before["<n2 replace kube-apiserver>"]
 
 
+def test_a_new_program_on_the_kubelets_path_restarts_nothing():
+    script = [{"path": "/usr/local/bin/tidy", "content": "true"}]
+    assert replaced(changed(config_for(ROLES), config_for(ROLES, files=script))) == set()
+
+
 def test_only_a_whole_name_or_the_list_makes_a_reader():
     other = {"flag": f"{PATH}.old"}
     assert replaced(changed(with_file("one", **other), with_file("two", **other))) == set()

@@ -13,6 +13,7 @@ from kdeploy.support.errors import RefusedError
 from tests.unit.config.helpers import config_of
 from tests.unit.plan.world import World, make_plan
 
+OIDC = "{issuer_url: 'https://id.example.com', client_id: k}"
 FILE = """\
 nodes:
   - address: 192.0.2.1
@@ -32,9 +33,9 @@ dns:
 """
 
 
-def check_on_hosts(text):
+def check_on_hosts(text, before=FILE):
     world, read = World(), read_text(text)
-    world.converge(config_of(FILE))
+    world.converge(config_of(before))
     config = read.require("cluster.yml")
     given = world.given(config)
     slips.check(config, read.problems, given, make_plan(given))
@@ -81,3 +82,17 @@ def test_a_slip_stops_the_deletion_of_its_own_addon_and_of_no_other(addon, other
     with pytest.raises(RefusedError, match=f"would delete its objects, and .*{slip}` on line"):
         check_with_deletion(addon, text)
     check_with_deletion(other, text)
+
+
+@pytest.mark.parametrize(
+    ("setting", "slip"),
+    [
+        ("profile: cis", "profil: cis"),
+        ("files: [{path: /a, content: x}]", "file: [{path: /a, content: x}]"),
+        (f"authentication: {{oidc: {OIDC}}}", f"authentication: {{odic: {OIDC}}}"),
+    ],
+)
+def test_a_slip_does_not_take_a_guard_a_file_or_a_login_away(setting, slip):
+    with pytest.raises(RefusedError, match="looks like a slip"):
+        check_on_hosts(FILE + slip, before=FILE + setting)
+    check_on_hosts(FILE + slip)
