@@ -25,6 +25,10 @@ def check_addresses(config: ClusterConfig) -> Iterator[Problem]:
             yield error(key, f"{span} overlaps {clash}; choose addresses that nothing else uses")
         if ":" in span and not services.is_dual_stack:
             yield error(key, f"{span} is IPv6, and the cluster is not dual stack")
+        elif ":" in span and balancer and balancer.peers:
+            yield error(
+                key, f"{span} is IPv6, which MetalLB's native BGP cannot announce; drop it or `peers`"
+            )
         taken.append((f"`{key}`, {span}", span))
     if (
         balancer

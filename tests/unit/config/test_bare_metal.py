@@ -5,6 +5,7 @@ import pytest
 from tests.unit.config.helpers import NODE, config_of, problems_of
 from tests.unit.config.test_inventory import ROLES, imported
 
+PEER = "{address: 192.0.2.97, asn: 1, my_asn: 2}"
 PODS, SERVICES = "10.42.0.0/16,fd00:42::/56", "10.43.0.0/16,fd00:43::/112"
 
 
@@ -29,10 +30,14 @@ def ranges(pods, services):
         (balancer("10.41.255.250-10.42.0.0"), "overlaps the pod range"),
         (balancer("192.0.2.100-192.0.2.120", "192.0.2.120"), "overlaps `load_balancer.addresses.0`"),
         (f"api_vip: 192.0.2.100\n{balancer('192.0.2.96/28')}", "overlaps `api_vip.address`"),
-        (balancer("192.0.2.96/28", more="peers: [{address: 192.0.2.97, asn: 1, my_asn: 2}]"), "a BGP peer"),
+        (balancer("192.0.2.96/28", more=f"peers: [{PEER}]"), "a BGP peer"),
         (balancer("192.0.2.120-192.0.2.100"), "must run upwards"),
         (balancer("192.0.2.100-120"), "is not a range"),
         (balancer("fd00:1::/120"), "not dual stack"),
+        (
+            balancer("fd00:1::/120", more=f"peers: [{PEER}]") + f"\n{ranges(PODS, SERVICES)}",
+            "cannot announce",
+        ),
         (ranges(PODS, "10.43.0.0/16"), "IPv6"),
         (ranges("fd00:42::/56", "fd00:43::/112"), "IPv4"),
         ("services: {kubeproxy: {enabled: false}}", "canal needs kube-proxy"),
