@@ -147,6 +147,9 @@ def test_a_saved_plan_runs_once_and_only_as_it_was_reviewed(lab, restored):
     up(lab, "--recover-state", cwd=colleague)
     assert "(`kdeploy up`" in stale()
     lab.kdeploy("state", "recover")
+    with lab.edit() as config:
+        del config["nodes"][1]["labels"]
+    up(lab)
 
 
 def test_a_damaged_or_foreign_plan_is_bad_input(lab):
