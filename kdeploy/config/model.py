@@ -189,11 +189,7 @@ class ClusterConfig(SshCredentials):
         # Behind a bastion, the proxy command is the way to the bastion.
         inherited = ["sudo"] if self.bastion_host else ["sudo", "ssh_proxy_command"]
         self._settle(nodes=tuple(node.inheriting(self, *inherited) for node in self.nodes))
-        self._settle(
-            nodes=tuple(
-                pool.applied_to(n) if (pool := self.pools.get(n.pool or "")) else n for n in self.nodes
-            )
-        )
+        self._settle(nodes=tuple(pool.applied_to(n) if (pool := self.pool_of(n)) else n for n in self.nodes))
         if self.profile == "cis":
             self._settle(services=self.services.hardened())
         if self.bastion_host:

@@ -2,7 +2,6 @@
 
 from typing import Annotated
 
-from cryptography import x509
 from pydantic import AfterValidator
 
 from kdeploy.config.fields import Block, Content, TextMap, Url, Word, setting
@@ -15,6 +14,8 @@ def _issuer(url: str) -> str:
 
 
 def _certificates(text: str) -> str:
+    from cryptography import x509  # slow to import, and few files need it
+
     try:
         x509.load_pem_x509_certificates(text.encode())
     except ValueError:

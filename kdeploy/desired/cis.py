@@ -26,11 +26,12 @@ def etcd_account(config: ClusterConfig) -> Setup:
     """The benchmark looks for the owner of etcd's data by name."""
     uid, gid = config.services.etcd.uid, config.services.etcd.gid
     made_by_us = "getent passwd etcd | grep -q :kdeploy:"
+    undo = f"if {made_by_us}; then userdel --force etcd; groupdel etcd 2>/dev/null || true; fi\n"
     return Setup(
         name=ETCD_ACCOUNT,
         purpose="the user etcd",
-        apply=render("host/etcd-account.sh.j2", uid=uid, gid=gid, made_by_us=made_by_us),
+        apply=undo + render("host/etcd-account.sh.j2", uid=uid, gid=gid),
         check=f'test "$(id -u etcd):$(id -g etcd)" = {uid}:{gid}\n',
         remedy="If the host has a user etcd, give its numbers as `services.etcd.uid` and `gid`.",
-        undo=f"if {made_by_us}; then userdel --force etcd; groupdel etcd 2>/dev/null || true; fi\n",
+        undo=undo,
     )

@@ -17,6 +17,7 @@ from kdeploy.config.checks import (
 from kdeploy.config.model import ClusterConfig
 from kdeploy.config.problems import Problem
 
+_RANGES = r"services(\.kube-(api|controller)(\.(cluster_cidr|service_cluster_ip_range))?)?"
 # Each check, and the keys without which its findings would be false.
 _CHECKS: tuple[tuple[Callable[[ClusterConfig], Iterable[Problem]], str | None], ...] = (
     (nodes.check_roles, r"nodes(\.\d+(\.role.*)?)?|services(\.etcd(\.external_urls.*)?)?"),
@@ -24,7 +25,7 @@ _CHECKS: tuple[tuple[Callable[[ClusterConfig], Iterable[Problem]], str | None], 
     (nodes.check_addresses, None),
     (nodes.check_logins, None),
     (nodes.check_taints, None),
-    (ranges.check_ranges, r"services(\.kube-(api|controller)(\.(cluster_cidr|service_cluster_ip_range))?)?"),
+    (ranges.check_ranges, _RANGES),
     (services.check_etcd, r"services\.etcd\.external_urls.*"),
     (services.check_webhook, r"authentication\.(strategy|webhook.*)"),
     (services.check_api_server, None),
@@ -40,10 +41,7 @@ _CHECKS: tuple[tuple[Callable[[ClusterConfig], Iterable[Problem]], str | None], 
     (images.check_system_images, None),
     (images.check_registries, None),
     (addons.check_network, r"network\.plugin"),
-    (
-        bare_metal.check_addresses,
-        r"services(\.kube-(api|controller)(\.(cluster_cidr|service_cluster_ip_range))?)?",
-    ),
+    (bare_metal.check_addresses, _RANGES),
     (bare_metal.check_charts, None),
     (bare_metal.check_own_network, r"network\.plugin|charts.*"),
     (addons.check_dns, None),

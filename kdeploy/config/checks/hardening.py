@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from kdeploy.config.checks.arguments import given_flags
 from kdeploy.config.model import ClusterConfig
 from kdeploy.config.problems import Problem, choice, error
 
@@ -9,12 +10,9 @@ from kdeploy.config.problems import Problem, choice, error
 def check_oidc(config: ClusterConfig) -> Iterator[Problem]:
     if not config.authentication.oidc:
         return
-    api = config.services.kube_api
-    for block, flags in (("extra_args", api.extra_args), ("extra_args_array", api.extra_args_array)):
-        for flag in flags:
-            if flag.startswith("oidc-") or flag == "authentication-config":
-                key = f"services.kube-api.{block}.{flag}"
-                yield error(key, "cannot be used with `authentication.oidc`; keep one of them")
+    for block, flag, _ in given_flags(config, "kube-api"):
+        if flag.startswith("oidc-") or flag == "authentication-config":
+            yield error(f"{block}.{flag}", "cannot be used with `authentication.oidc`; keep one of them")
 
 
 def check_profile(config: ClusterConfig) -> Iterator[Problem]:

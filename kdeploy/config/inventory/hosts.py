@@ -42,7 +42,7 @@ def import_hosts(inventory: Inventory, draft: Draft, user: str | None) -> Variab
         elif name not in bastions:
             left_out.append(name)
     draft.nodes += entries.values()
-    import_pools(inventory, draft, entries)
+    import_pools(inventory, variables, draft, entries)
     if left_out:
         draft.notes.append(f"Left out, since they have no Kubernetes role: {', '.join(left_out)}.")
     _hoist(draft, "ssh_key_path")

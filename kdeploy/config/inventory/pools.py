@@ -37,9 +37,10 @@ _INSTALLERS_GROUPS = re.compile(
 )
 
 
-def import_pools(inventory: Inventory, draft: Draft, entries: dict[str, Settings]) -> None:
+def import_pools(
+    inventory: Inventory, variables: dict[str, Variables], draft: Draft, entries: dict[str, Settings]
+) -> None:
     """`entries` are the draft's nodes, by their hosts' names."""
-    variables = inventory.variables()
     own = {host: _kubelet_config(variables[host], entry, draft) for host, entry in entries.items()}
     if shared := _shared(list(own.values())):
         draft.settings["services.kubelet.config"] = shared

@@ -96,14 +96,12 @@ def _host_addresses(inputs: AddonInputs) -> list[Json]:
     if not _publishes(inputs) or config.load_balancer or config.ingress.network_mode == "none":
         return []
     labels = {entry.name: entry.labels for entry in config.nodes}
+    in_file = {key for own in labels.values() for key in own}
+    selector = {key: value for key, value in config.ingress.node_selector.items() if key in in_file}
     selected = (
         record.ip
         for record in inputs.cluster.by_role[Role.WORKER]
-        if all(
-            labels.get(record.name, {}).get(key) == value
-            for key, value in config.ingress.node_selector.items()
-            if any(key in own for own in labels.values())
-        )
+        if selector.items() <= labels.get(record.name, {}).items()
     )
     ignored = {"service.kubernetes.io/service-proxy-name": "none"}
     ports = [

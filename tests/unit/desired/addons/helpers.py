@@ -27,7 +27,7 @@ def addons_of(text, mtus=(1500,), joined=False, rke=None, unseen=None, namespace
     """By name, for as many workers as there are `mtus`."""
     config = config_of(NODE + text)
     hosts = {f"n{index}": HostSeen(Facts("192.0.2.1", mtu=mtu)) for index, mtu in enumerate(mtus)}
-    records = [SimpleNamespace(name=name, joined=joined) for name in hosts]
+    records = [SimpleNamespace(name=name, joined=joined, ip=f"192.0.2.1{name[1:]}") for name in hosts]
     cluster = SimpleNamespace(
         config=config,
         version=catalogue.default_version(),

@@ -224,3 +224,13 @@ def test_a_host_that_is_down_does_not_change_canals_mtu():
     mtu = int(only(whole["canal"], "ConfigMap")["data"]["veth_mtu"])
     assert addons_of("", mtus=(9000,))["canal"] != whole["canal"]
     assert addons_of("", mtus=(9000,), unseen=Unseen(pod_mtu=mtu))["canal"] == whole["canal"]
+
+
+def test_traefik_publishes_the_workers_that_its_selector_picks():
+    workers = "".join(
+        f"  - {{address: 192.0.2.1{n}, hostname_override: n{n}, user: ops, role: worker, labels: {{edge: '{n}'}}}}\n"
+        for n in (0, 1)
+    )
+    ingress = "ingress: {publish_address: true, node_selector: {edge: '1', kubernetes.io/os: linux}}"
+    addon = addons_of(workers + STATIC + ingress, mtus=(1500, 1500))["ingress-addresses"]
+    assert only(addon, "Service")["spec"]["externalIPs"] == ["192.0.2.11"]
