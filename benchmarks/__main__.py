@@ -1,4 +1,4 @@
-"""Times kdeploy beside kubeadm on lab hosts. All cases but `startup` need root."""
+"""Times kdeploy beside kubeadm and RKE on lab hosts. All cases but `startup` need root."""
 
 import argparse
 import compileall
@@ -13,7 +13,7 @@ import kdeploy
 from benchmarks import scenarios, summary
 from benchmarks.meter import Run
 
-TOOLS = ("kdeploy", "kubeadm")
+TOOLS = ("kdeploy", "kubeadm", "rke")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -21,7 +21,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     parser.add_argument("--case", action="append", choices=scenarios.CASES, help="only this; repeat it")
     parser.add_argument("--tool", choices=TOOLS, help="only this one")
-    parser.add_argument("--rounds", type=int, default=3, metavar="N", help="3 by default; 0 only reports")
+    parser.add_argument("--rounds", type=int, default=5, metavar="N", help="5 by default; 0 only reports")
+    parser.add_argument("--rke", type=Path, metavar="PROGRAM", help="compare with RKE too")
+    parser.add_argument("--images", type=Path, metavar="DIR", help="archives of RKE's images")
     parser.add_argument(
         "--record",
         type=Path,
@@ -31,6 +33,9 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if arguments.rounds < (0 if arguments.record else 1):
         parser.error("--rounds must be at least 1, or 0 with --record")
+    needs_rke = arguments.tool == "rke" or set(arguments.case or ()) & set(scenarios.RKE_CASES)
+    if (needs_rke or arguments.rke or arguments.images) and not (arguments.rke and arguments.images):
+        parser.error("RKE's cases need both --rke and --images")
     return arguments
 
 
@@ -42,13 +47,18 @@ def recorded(path: Path) -> list[Run]:
         raise kdeploy.InputError(f"{path} is no record of runs", remedy="Name another file.") from None
 
 
-def measure(cases: set[str], tools: tuple[str, ...], rounds: int) -> Iterator[Run]:
+def measure(
+    cases: set[str], tools: tuple[str, ...], rounds: int, rke: scenarios.RkeSupply | None
+) -> Iterator[Run]:
     # As pip does when it installs. A checkout may have no bytecode, or be told to write none.
     compileall.compile_dir(Path(kdeploy.__file__).parent, quiet=2)
     for _ in range(rounds):
-        for scenario in scenarios.ALL:
-            for tool in tools:
+        for scenario in scenarios.BESIDE_KUBEADM:
+            for tool in (tool for tool in tools if tool != "rke"):
                 yield from scenario(tool, cases)
+        if rke:
+            for tool in (tool for tool in tools if tool != "kubeadm"):
+                yield from scenarios.beside_rke(tool, cases, rke)
 
 
 def main() -> None:
@@ -57,7 +67,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     runs = recorded(arguments.record) if arguments.record else []
     tools = (arguments.tool,) if arguments.tool else TOOLS
-    for run in measure(set(arguments.case or scenarios.CASES), tools, arguments.rounds):
+    rke = scenarios.RkeSupply(arguments.rke, arguments.images) if arguments.rke else None
+    for run in measure(set(arguments.case or scenarios.CASES), tools, arguments.rounds, rke):
         print(run, file=sys.stderr)
         runs.append(run)
         if arguments.record:

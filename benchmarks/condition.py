@@ -1,4 +1,4 @@
-"""The end condition of both tools: the nodes are Ready and the default ServiceAccount exists."""
+"""The end condition of every tool: the nodes are Ready and the default ServiceAccount exists."""
 
 import base64
 import json
@@ -6,6 +6,7 @@ import ssl
 import tempfile
 import time
 from collections.abc import Collection
+from dataclasses import dataclass
 from http.client import HTTPException, HTTPSConnection
 from pathlib import Path
 
@@ -16,18 +17,27 @@ from kdeploy import KdeployError
 PATIENCE = 120
 
 
-def wait_until_usable(address: str, kubeconfig: str, nodes: Collection[str]) -> None:
+@dataclass(frozen=True)
+class Goal:
+    nodes: Collection[str]
+    version: str = ""
+    """How every kubelet's version starts."""
+    kube_proxy_pods: bool = False
+    """kube-proxy's DaemonSet has rolled out on every node."""
+
+
+def wait_until_usable(address: str, kubeconfig: str, goal: Goal) -> None:
     """Asks over one connection: starting kubectl ten times a second would take a core from the cluster."""
     connection = HTTPSConnection(address, 6443, timeout=10, context=_identity(kubeconfig))
     deadline = time.monotonic() + PATIENCE
-    while problem := _problem(connection, nodes):
+    while problem := _problem(connection, goal):
         if time.monotonic() > deadline:
             raise KdeployError(f"the cluster is not usable after {PATIENCE} s: {problem}")
         time.sleep(0.1)
     connection.close()
 
 
-def _problem(connection: HTTPSConnection, nodes: Collection[str]) -> str | None:
+def _problem(connection: HTTPSConnection, goal: Goal) -> str | None:
     def get(path: str) -> bytes:
         connection.request("GET", path)
         response = connection.getresponse()
@@ -41,10 +51,19 @@ def _problem(connection: HTTPSConnection, nodes: Collection[str]) -> str | None:
             for node in json.loads(get("/api/v1/nodes"))["items"]
             for condition in node["status"].get("conditions", ())
             if (condition["type"], condition["status"]) == ("Ready", "True")
+            and node["status"]["nodeInfo"]["kubeletVersion"].startswith(goal.version)
         }
-        if waiting := sorted(set(nodes) - ready):
+        if waiting := sorted(set(goal.nodes) - ready):
             return f"not Ready: {', '.join(waiting)}"
         get("/api/v1/namespaces/default/serviceaccounts/default")
+        if goal.kube_proxy_pods:
+            pods = json.loads(get("/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy"))
+            counts = {pods["status"].get(key) for key in ("updatedNumberScheduled", "numberAvailable")}
+            if (
+                counts != {len(goal.nodes)}
+                or pods["status"]["observedGeneration"] != pods["metadata"]["generation"]
+            ):
+                return "kube-proxy has not rolled out"
     except (OSError, HTTPException) as error:
         connection.close()
         return str(error) or type(error).__name__

@@ -3,44 +3,87 @@
 import subprocess
 import sys
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from benchmarks.condition import wait_until_usable
+from benchmarks.condition import Goal, wait_until_usable
+from benchmarks.job import Job
 from benchmarks.meter import Run, Timings, settle, timed
 from benchmarks.with_kdeploy import Kdeploy, command
 from benchmarks.with_kubeadm import Kubeadm
-from kdeploy.lab import Lab, Layout
+from benchmarks.with_rke import Rke
+from kdeploy.lab import Lab, Layout, supplied
+from kdeploy.lab.rke import program as rke_program
 
-CASES = ("fresh_ha", "noop", "fresh_workers", "add_worker", "startup")
+RKE_CASES = ("rke_fresh", "rke_noop", "rke_add_worker")
+CASES = (
+    "fresh_ha",
+    "noop",
+    "fresh_workers",
+    "add_worker",
+    "add_worker_from_bare",
+    "fresh_cold",
+    "upgrade_ha",
+    "startup",
+    *RKE_CASES,
+)
 SAMPLE = Path(__file__).parents[1] / "inventories/ha.yml"
 # Short commands vary most, and cost little to repeat.
 REPEATS = 3
+_THREE = ("n1", "n2", "n3")
+_FOUR = (*_THREE, "n4")
 
-Installer = Kdeploy | Kubeadm
+Installer = Kdeploy | Kubeadm | Rke
+_progress = partial(print, file=sys.stderr)
+
+
+@dataclass(frozen=True)
+class RkeSupply:
+    program: Path
+    images: Path
 
 
 def three_nodes(tool: str, cases: Collection[str]) -> Iterator[Run]:
     with_noop = "noop" in cases and tool == "kdeploy"
     if not (with_noop or "fresh_ha" in cases):
         return
-    with _installer(tool, Layout(nodes=3)) as installer:
-        yield _until_usable("fresh_ha", tool, installer, ["n1", "n2", "n3"])
+    with _installer(tool, Job(Layout(nodes=3))) as installer:
+        yield _install("fresh_ha", tool, installer, Goal(_THREE))
         if with_noop and isinstance(installer, Kdeploy):
-            for _ in range(REPEATS):
-                settle()
-                yield timed("noop", tool, partial(installer.up, expect_change=False), installer.lab)
+            yield from (_converged("noop", tool, installer) for _ in range(REPEATS))
 
 
 def one_node_and_workers(tool: str, cases: Collection[str]) -> Iterator[Run]:
     if not {"fresh_workers", "add_worker"} & set(cases):
         return
-    with _installer(tool, Layout(nodes=1, workers=3)) as installer:
-        yield _until_usable("fresh_workers", tool, installer, ["n1", "n2", "n3"])
+    with _installer(tool, Job(Layout(nodes=1, workers=3))) as installer:
+        yield _install("fresh_workers", tool, installer, Goal(_THREE))
         if "add_worker" in cases:
-            yield _until_usable("add_worker", tool, installer, ["n1", "n2", "n3", "n4"])
+            yield _install("add_worker", tool, installer, Goal(_FOUR))
+
+
+def bare_worker(tool: str, cases: Collection[str]) -> Iterator[Run]:
+    if "add_worker_from_bare" in cases:
+        with _installer(tool, Job(Layout(nodes=1, workers=3), bare=("n4",))) as installer:
+            _install("", tool, installer, _whole(tool, _THREE))
+            yield _install("add_worker_from_bare", tool, installer, _whole(tool, _FOUR))
+
+
+def cold_hosts(tool: str, cases: Collection[str]) -> Iterator[Run]:
+    if "fresh_cold" in cases:
+        with _installer(tool, Job(Layout(nodes=3), has_images=False, bare=_THREE)) as installer:
+            yield _install("fresh_cold", tool, installer, _whole(tool, _THREE))
+
+
+def upgrade(tool: str, cases: Collection[str]) -> Iterator[Run]:
+    if "upgrade_ha" in cases:
+        with _installer(tool, Job(Layout(nodes=3), kubernetes="1.33", later="1.34")) as installer:
+            _install("", tool, installer, _whole(tool, _THREE))
+            installer.choose_later_version()
+            yield _until("upgrade_ha", tool, installer, installer.upgrade, _whole(tool, _THREE, "v1.34."))
 
 
 def startup(tool: str, cases: Collection[str]) -> Iterator[Run]:
@@ -50,33 +93,81 @@ def startup(tool: str, cases: Collection[str]) -> Iterator[Run]:
             yield timed("validate", tool, partial(_silently, "validate", "--config", str(SAMPLE)))
 
 
-ALL = (three_nodes, one_node_and_workers, startup)
+BESIDE_KUBEADM = (three_nodes, one_node_and_workers, bare_worker, cold_hosts, upgrade, startup)
+
+
+def beside_rke(tool: str, cases: Collection[str], supply: RkeSupply) -> Iterator[Run]:
+    """Both tools install the version of Kubernetes that RKE's images have."""
+    if not set(RKE_CASES) & set(cases):
+        return
+    layout = Layout(nodes=3, workers=1)
+    installer: Kdeploy | Rke
+    with _lab() as lab:
+        if tool == "rke":
+            installer = Rke(
+                lab, lab.up_for_rke(supply.program, supply.images, layout, preload=True), supply.program
+            )
+        else:
+            offered = supplied.images_in(supply.images.resolve(), _progress)
+            version = rke_program.choose(supply.program.absolute(), offered, None).kubernetes
+            installer = Kdeploy(lab, lab.up(layout, version, preload=True), None)
+        _flush_disks()
+        yield _install("rke_fresh", tool, installer, Goal(_THREE))
+        if "rke_noop" in cases:
+            yield _converged("rke_noop", tool, installer)
+        if "rke_add_worker" in cases:
+            yield _install("rke_add_worker", tool, installer, Goal(_FOUR))
 
 
 def _silently(*words: str) -> None:
     command(*words)
 
 
-def _until_usable(case: str, tool: str, installer: Installer, nodes: list[str]) -> Run:
+def _whole(tool: str, nodes: Collection[str], version: str = "") -> Goal:
+    """kdeploy waits for kube-proxy itself."""
+    return Goal(nodes, version, kube_proxy_pods=tool == "kubeadm")
+
+
+def _install(case: str, tool: str, installer: Installer, goal: Goal) -> Run:
+    installer.choose(goal.nodes)
+    return _until(case, tool, installer, installer.up, goal)
+
+
+def _until(case: str, tool: str, installer: Installer, action: Callable[[], Timings], goal: Goal) -> Run:
     def work() -> Timings:
-        timings = installer.up()
-        wait_until_usable(installer.lab.host("n1").address, installer.kubeconfig(), nodes)
+        timings = action()
+        wait_until_usable(installer.lab.host("n1").address, installer.kubeconfig(), goal)
         return timings
 
-    installer.choose(nodes)
     settle()
     return timed(case, tool, work, installer.lab)
 
 
+def _converged(case: str, tool: str, installer: Kdeploy | Rke) -> Run:
+    settle()
+    return timed(case, tool, installer.converged_up, installer.lab)
+
+
 @contextmanager
-def _installer(tool: str, layout: Layout) -> Iterator[Installer]:
+def _installer(tool: str, job: Job) -> Iterator[Kdeploy | Kubeadm]:
+    with _lab() as lab:
+        later = lab.build(job.later) if job.later else None
+        build = lab.up(job.layout, job.kubernetes, preload=job.has_images)
+        installer = Kdeploy(lab, build, later) if tool == "kdeploy" else Kubeadm(lab, job, build, later)
+        _flush_disks()
+        yield installer
+
+
+@contextmanager
+def _lab() -> Iterator[Lab]:
     with tempfile.TemporaryDirectory() as directory:
-        lab = Lab(directory, partial(print, file=sys.stderr))
+        lab = Lab(directory, _progress)
         try:
-            lab.up(layout, None, preload=True)
-            installer = Kdeploy(lab) if tool == "kdeploy" else Kubeadm(lab, layout)
-            # Writing out the new disks would otherwise fall into the measurement, and slow etcd.
-            subprocess.run(["sync"], check=True)
-            yield installer
+            yield lab
         finally:
             lab.down()
+
+
+def _flush_disks() -> None:
+    """Writing out the new disks would otherwise fall into the measurement, and slow etcd."""
+    subprocess.run(["sync"], check=True)

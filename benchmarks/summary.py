@@ -7,14 +7,19 @@ from dataclasses import asdict
 from typing import Any
 
 from benchmarks.meter import Run
+from benchmarks.scenarios import RKE_CASES
 from kdeploy.cli.reporting import table
 
 # Each ratio: what kdeploy's median for the case of that name is divided by, and the target.
-RATIOS = {
-    "fresh_ha": ("fresh_ha", "kubeadm", 0.5),
-    "fresh_workers": ("fresh_workers", "kubeadm", 0.7),
-    "add_worker": ("add_worker", "kubeadm", 1.0),
-    "noop": ("fresh_ha", "kdeploy", 0.07),
+RATIOS: dict[str, tuple[str, str, float | None]] = {
+    "fresh_ha": ("fresh_ha", "kubeadm", 0.42),
+    "fresh_workers": ("fresh_workers", "kubeadm", 0.55),
+    "add_worker": ("add_worker", "kubeadm", 1.8),
+    "add_worker_from_bare": ("add_worker_from_bare", "kubeadm", 0.9),
+    "fresh_cold": ("fresh_cold", "kubeadm", 0.6),
+    "upgrade_ha": ("upgrade_ha", "kubeadm", 0.33),
+    "noop": ("fresh_ha", "kdeploy", 0.06),
+    **{case: (case, "rke", None) for case in RKE_CASES},
 }
 
 
@@ -42,15 +47,12 @@ def summarise(runs: Sequence[Run]) -> dict[str, Any]:
 
 
 def as_text(document: dict[str, Any]) -> str:
-    rows = [("CASE", "KDEPLOY", "KUBEADM", "RATIO", "TARGET")]
+    rows = [("CASE", "KDEPLOY", "KUBEADM OR RKE", "RATIO", "TARGET")]
     for case, tools in document["cases"].items():
         ratio, target = document["ratios"].get(case), document["targets"].get(case)
-        verdict = (
-            ("", "")
-            if ratio is None
-            else (f"{ratio:.3f}", f"{target}: {'met' if ratio <= target else 'missed'}")
-        )
-        rows.append((case, _figure(tools.get("kdeploy")), _figure(tools.get("kubeadm")), *verdict))
+        verdict = f"{target}: {'met' if ratio <= target else 'missed'}" if ratio and target else ""
+        peer = _figure(tools.get("kubeadm") or tools.get("rke"))
+        rows.append((case, _figure(tools.get("kdeploy")), peer, f"{ratio:.3f}" if ratio else "", verdict))
     return table(rows)
 
 

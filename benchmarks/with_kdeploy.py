@@ -9,6 +9,9 @@ from benchmarks.meter import Timings
 from kdeploy import KdeployError
 from kdeploy.config.editing import remove_nodes
 from kdeploy.lab import Lab
+from kdeploy.lab.images import Build
+from kdeploy.lab.machine import run
+from kdeploy.support import parallel
 
 
 def command(*words: str) -> str:
@@ -21,13 +24,28 @@ def command(*words: str) -> str:
 
 
 class Kdeploy:
-    def __init__(self, lab: Lab) -> None:
-        self.lab = lab
+    def __init__(self, lab: Lab, build: Build, later: Build | None) -> None:
+        self.lab, self._build, self._later = lab, build, later
         self._with_every_host = lab.config_path.read_text() + "dns:\n  provider: none\n"
+        if later:
+            keys = (key for key in later.images if key.startswith(("kube", "pod_infra_container")))
+            pulls = "".join(f"docker pull --quiet {later.images[key]}\n" for key in keys)
+            parallel.each(lambda host: run(*host.command("sh", "-eu"), stdin=pulls), lab.hosts.values())
 
     def choose(self, nodes: Collection[str]) -> None:
         self.lab.config_path.write_text(self._with_every_host)
         remove_nodes(self.lab.config_path, self.lab.hosts.keys() - nodes)
+
+    def choose_later_version(self) -> None:
+        assert self._later
+        old, new = (f"kubernetes_version: v{build.version}" for build in (self._build, self._later))
+        self.lab.config_path.write_text(self._with_every_host.replace(old, new))
+
+    def upgrade(self) -> Timings:
+        return self.up()
+
+    def converged_up(self) -> Timings:
+        return self.up(expect_change=False)
 
     def up(self, *, expect_change: bool = True) -> Timings:
         result = json.loads(

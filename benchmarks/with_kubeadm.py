@@ -1,125 +1,89 @@
 """Installs with kubeadm: `init` on the first host, then every `join` at once."""
 
-import json
-import secrets
 from collections.abc import Collection
-from pathlib import Path
+from concurrent.futures import Future, ThreadPoolExecutor
 
-import jinja2
-
+from benchmarks import kubeadm_hosts
+from benchmarks.job import Job
+from benchmarks.kubeadm_hosts import CONFIG, HostSetUp
 from kdeploy import KdeployError
-from kdeploy.lab import Lab, Layout, cache
+from kdeploy.lab import Lab
 from kdeploy.lab.host import Host
+from kdeploy.lab.images import Build
 from kdeploy.lab.machine import run
 from kdeploy.support import parallel
-from kdeploy.support.image_reference import ImageReference
 
-_IMAGES = (
-    "kube_apiserver",
-    "kube_controller_manager",
-    "kube_scheduler",
-    "kube_proxy",
-    "etcd",
-    "pod_infra_container",
-)
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    keep_trailing_newline=True,
-)
-_CONFIG = "/etc/kubeadm.yml"
-_PATIENCE = "180"
+_PATIENCE = "420"
+# As kdeploy does, it leaves alone an etcd whose version stays, and certificates that are not due.
+_UPGRADE = ("--etcd-upgrade=false", "--certificate-renewal=false", "--ignore-preflight-errors=all")
 
 
 class Kubeadm:
-    def __init__(self, lab: Lab, layout: Layout) -> None:
-        """Does what kubeadm leaves to its user: the runtime, the images, the kubelet's unit and the network."""
-        self.lab, self._layout, self._build = lab, layout, lab.build()
-        self._first = lab.host("n1")
-        self._token = f"{secrets.token_hex(3)}.{secrets.token_hex(8)}"
-        self._certificate_key = secrets.token_hex(32)
+    def __init__(self, lab: Lab, job: Job, build: Build, later: Build | None) -> None:
+        self.lab, self._job, self._later = lab, job, later
+        self._first, self._set_up = lab.host("n1"), HostSetUp(lab, job.layout, build)
         self._installed: set[str] = set()
         self._wanted: set[str] = set()
         hosts = list(lab.hosts.values())
-        parallel.each(self._set_up, hosts)
-        images = [self._build.images[key] for key in _IMAGES]
-        recipe = [self._build.host_system.name, self._build.store.name, images]
-        store = cache.cached("kubeadm-images", recipe, lambda target: self._pull(images, target))
-        parallel.each(lambda host: _start_runtime(host, store), hosts)
+        if job.has_images:
+            kubeadm_hosts.stock_images(hosts, [build, *filter(None, [later])])
+        parallel.each(self._prepare, hosts)
 
     def choose(self, nodes: Collection[str]) -> None:
         self._wanted = set(nodes)
 
     def up(self) -> None:
-        if not self._installed:
-            _kubeadm(
-                self._first, "init", "--upload-certs" if self._layout.nodes > 1 else "--upload-certs=false"
-            )
-            self._installed.add(self._first.name)
-        parallel.each(lambda name: _kubeadm(self.lab.host(name), "join"), self._wanted - self._installed)
+        """A bare host is set up while the first one runs `init`."""
+        new = [self.lab.host(name) for name in sorted(self._wanted - self._installed)]
+        with ThreadPoolExecutor() as pool:
+            set_up: dict[str, Future[None]] = {
+                host.name: pool.submit(self._set_up.over_ssh, host, pull=not self._job.has_images)
+                for host in new
+                if host.name in self._job.bare
+            }
+
+            def install(host: Host, *words: str) -> None:
+                if host.name in set_up:
+                    set_up[host.name].result()
+                self._kubeadm(host, *words, "--config", CONFIG)
+
+            if self._first in new:
+                install(self._first, "init", f"--upload-certs={self._job.layout.nodes > 1}")
+            parallel.each(lambda host: install(host, "join"), [host for host in new if host != self._first])
         self._installed |= self._wanted
+
+    def choose_later_version(self) -> None:
+        assert self._later
+        for host in self.lab.hosts.values():
+            kubeadm_hosts.link_programs(host, self._later)
+
+    def upgrade(self) -> None:
+        """kubeadm takes control-plane nodes one at a time. The kubelets restart together."""
+        assert self._later
+        hosts = list(self.lab.hosts.values())
+        apply = ("apply", f"v{self._later.version}", "--yes")
+        for host in hosts:
+            words = apply if host == self._first else ("node",)
+            self._kubeadm(host, "upgrade", *words, *_UPGRADE, "--skip-phases=addon/coredns")
+        parallel.each(lambda host: run(*host.command("systemctl", "restart", "kubelet")), hosts)
 
     def kubeconfig(self) -> str:
         return run(*self._first.command("cat", "/etc/kubernetes/admin.conf"))
 
-    def _set_up(self, host: Host) -> None:
-        # Linked like the images, so that the hosts share one warm copy of each program.
-        programs = host.disk / "lib/kubeadm-programs"
-        programs.mkdir()
-        sources = (self._build.kubernetes / name for name in ("kubeadm", "kubelet"))
-        run("cp", "-a", "--link", *sources, self._build.programs / "usr/lib/cni", programs)
-        network = {
-            "cniVersion": "1.0.0",
-            "name": "pods",
-            "plugins": [
-                {
-                    "type": "bridge",
-                    "isDefaultGateway": True,
-                    "ipam": {"type": "host-local", "subnet": f"10.42.{host.number}.0/24"},
-                }
-            ],
-        }
-        config = _TEMPLATES.get_template("kubeadm.yml.j2").render(
-            host=host,
-            first=self._first,
-            has_control_plane=host.number <= self._layout.nodes,
-            version=self._build.version,
-            etcd=ImageReference.parse(self._build.images["etcd"]),
-            token=self._token,
-            certificate_key=self._certificate_key,
-        )
-        script = _TEMPLATES.get_template("kubeadm-host.sh.j2").render(
-            pause=self._build.images["pod_infra_container"],
-            network=json.dumps(network),
-            config=config,
-            path=_CONFIG,
-        )
-        run(*host.command("sh", "-eu"), stdin=script)
+    def _prepare(self, host: Host) -> None:
+        if host.name in self._job.bare:
+            self._set_up.allow_root(host)
+        else:
+            self._set_up.beforehand(host)
 
-    def _pull(self, images: list[str], target: Path) -> None:
-        pulls = "".join(f"ctr --namespace k8s.io images pull {image} >/dev/null\n" for image in images)
-        run(
-            *self._first.command("sh", "-eu"),
-            stdin=f"systemctl start containerd\n{pulls}systemctl stop containerd\n",
-        )
-        (self._first.disk / "lib/containerd").rename(target / "containerd")
-
-
-def _start_runtime(host: Host, store: Path) -> None:
-    """containerd rewrites only its databases, so the hosts share the rest, as they do for kdeploy."""
-    run("cp", "-a", "--link", store / "containerd", host.disk / "lib")
-    for database in store.glob("containerd/*/*.db"):
-        run("cp", "--remove-destination", database, host.disk / "lib" / database.relative_to(store))
-    run(*host.command("systemctl", "start", "containerd"))
-
-
-def _kubeadm(host: Host, *words: str) -> None:
-    try:
-        run(*host.command("timeout", _PATIENCE, "kubeadm", *words, "--config", _CONFIG))
-    except KdeployError as error:
-        journal = run(
-            *host.command("journalctl", "--lines=30", "--output=cat", "--unit=kubelet"), check=False
-        )
-        error.node, error.message = host.name, f"{error.message}\nThe end of the kubelet's log:\n{journal}"
-        raise
+    def _kubeadm(self, host: Host, *words: str) -> None:
+        way = self._set_up.ssh(host) if host.name in self._job.bare else host.command()
+        try:
+            run(*way, "timeout", _PATIENCE, "kubeadm", *words)
+        except KdeployError as error:
+            journal = run(
+                *host.command("journalctl", "--lines=30", "--output=cat", "--unit=kubelet"), check=False
+            )
+            error.node = host.name
+            error.message += f"\nThe end of the kubelet's log:\n{journal}"
+            raise

@@ -14,8 +14,8 @@ from benchmarks.fleet.protocol import Json
 from benchmarks.fleet.world import CONTROL_PLANE_HOSTS
 from kdeploy.cli.reporting import table
 
-# Each with the number of hosts that it adds.
-CASES = {"first": 0, "converged": 0, "add_worker": 1}
+# Each with the number of hosts that have been added by its end.
+CASES = {"first": 0, "converged": 0, "add_worker": 1, "add_worker_with_limit": 2}
 _MOST_HOSTS = 5000
 _COLUMNS = {
     "hosts": "HOSTS",
@@ -49,9 +49,9 @@ def measure(arguments: argparse.Namespace) -> Json:
     compileall.compile_dir(Path(kdeploy.__file__).parent, quiet=2)
     runs: list[Json] = []
     for size in arguments.hosts:
-        with simulation(size + 1, bastion=arguments.bastion, concurrency=arguments.concurrency) as fleet:
+        with simulation(size + 2, bastion=arguments.bastion, concurrency=arguments.concurrency) as fleet:
             for case, added in CASES.items():
-                run = fleet.up(size + added)
+                run = fleet.up(size + added, only_last=case.endswith("with_limit"))
                 print(f"{size} simulated hosts, {case}: {run.seconds} s", file=sys.stderr)
                 runs.append(
                     {"hosts": size, "case": case, **asdict(run), "changed_hosts": len(run.changed_hosts)}

@@ -36,6 +36,8 @@ class Api:
         namespace, plural, name = place.groups("")
         selector = request.query.get("labelSelector", "")
         match request.method, plural:
+            case "GET", _ if "watch" in request.query:
+                return 200, ""  # it ends at once, which leaves kdeploy to poll
             case "GET", "leases" if name:
                 return (200, lease) if (lease := self._lease(name)) else _MISSING
             case "GET", "leases":
@@ -53,11 +55,12 @@ class Api:
                 return (200, self._with_status(found)) if found else _MISSING
             case "GET", _ if "=" not in selector:
                 items = [
-                    self._with_status(body)
+                    body
                     for (inside, _), body in self._objects[plural].items()
                     if namespace in ("", inside) and (not selector or selector in body["metadata"]["labels"])
                 ]
-                return 200, {"items": items}
+                page = items[: int(request.query.get("limit", len(items)))]
+                return 200, {"items": [self._with_status(body) for body in page]}
             case "POST", "nodes":
                 return 201, self._store(plural, "", request.json())
             case "PATCH", _ if "force" in request.query:

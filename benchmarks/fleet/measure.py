@@ -20,6 +20,7 @@ from ruamel.yaml import YAML
 from benchmarks.fleet.api import NETWORK
 from benchmarks.fleet.protocol import Json
 from benchmarks.fleet.shell import LOCK
+from benchmarks.fleet.world import BASTION
 from kdeploy.desired import layout
 from kdeploy.support.atomic import write_private
 
@@ -45,6 +46,7 @@ class Run:
     simulator_cpu_seconds: float
     requests: int
     workers_at_once: int
+    hosts_reached: int
     logins: int
     """The most at any one sshd."""
     startups: int
@@ -68,15 +70,16 @@ class Simulation:
         if bastion := places.get("bastion"):
             self._settings["bastion_host"] = bastion | {"user": _USER, "ssh_key_path": "key"}
 
-    def up(self, hosts: int) -> Run:
+    def up(self, hosts: int, *, only_last: bool = False) -> Run:
         """With the first `hosts` hosts in cluster.yml."""
+        limit = ["--limit", self._nodes[hosts - 1]["hostname_override"]] if only_last else []
         directory = self.directory
         YAML().dump({"nodes": self._nodes[:hosts], **self._settings}, directory / "cluster.yml")
         self._tally()
         with (directory / "out").open("w") as out, (directory / "log").open("w") as log:
             start = time.monotonic()
             process = subprocess.Popen(
-                [sys.executable, "-m", "kdeploy", "up", "--output", "json"],
+                [sys.executable, "-m", "kdeploy", "up", "--output", "json", *limit],
                 cwd=directory,
                 env=_environment(directory),
                 stdin=subprocess.DEVNULL,
@@ -103,6 +106,7 @@ class Simulation:
             simulator_cpu_seconds=round(tally["cpu_seconds"], 1),
             requests=tally["requests"],
             workers_at_once=tally["workers_at_once"],
+            hosts_reached=len(tally["logins"].keys() - {BASTION}),
             logins=max(tally["logins"].values()),
             startups=max(tally["startups"].values()),
             changed_hosts=tuple(name for name, made in tally["changes"].items() if set(made) - _BOOKKEEPING),

@@ -22,6 +22,8 @@ class UnknownRequestError(Exception):
 class Program:
     """The far end of a channel."""
 
+    has_ended = False
+
     def feed(self, data: bytes) -> None:
         raise UnknownRequestError(f"input for a program that reads none: {data[:200]!r}")
 
@@ -51,11 +53,15 @@ class HttpServer(Program):
 
     def feed(self, data: bytes) -> None:
         self._unread += data
-        head, complete, body = self._unread.partition(b"\r\n\r\n")
-        length = re.search(rb"(?i)\ncontent-length: (\d+)", head)
-        if not complete or len(body) < (int(length[1]) if length else 0):
-            return
-        self._unread = b""
+        while True:
+            head, complete, rest = self._unread.partition(b"\r\n\r\n")
+            length = int(found[1]) if (found := re.search(rb"(?i)\ncontent-length: (\d+)", head)) else 0
+            if not complete or len(rest) < length:
+                return
+            self._unread, self.has_ended = rest[length:], b"\nConnection: close" in head
+            self._reply(head, rest[:length])
+
+    def _reply(self, head: bytes, body: bytes) -> None:
         method, target, _ = head.decode().split(" ", 2)
         url = urlsplit(target)
         status, reply = self._answer(Request(method, unquote(url.path), dict(parse_qsl(url.query)), body))
@@ -79,6 +85,7 @@ class HttpsServer(Program):
             while plain := self._tls.read(1 << 16):
                 self._http.feed(plain)
         self._send(self._outgoing.read())
+        self.has_ended = self._http.has_ended
 
     def _encrypt(self, data: bytes) -> None:
         self._tls.write(data)

@@ -43,6 +43,21 @@ def start(world: World, host: Host, command: str, send: Send) -> Program | None:
     if command == "id -u":
         send(b"1000\n")
         return None
+    if command.startswith("test -r ") and command.endswith(f" -O {LOCK}"):
+        if LOCK not in host.files:
+            raise CommandError("")
+        return None
+    if command.startswith("# All that observes a host"):
+        is_root = (
+            " exec --interactive " in command and layout.IDENTITY in host.files and host.runs(layout.KUBELET)
+        )
+        of_root = f"{_inventory(host)}kdeploy-complete\n" if is_root else ""
+        send(f"{_facts(host)}kdeploy-next-part\n{of_root}kdeploy-next-part\n".encode())
+        return HttpServer(partial(docker.answer, world, host), send)
+    if f" exec --interactive --user 0 {layout.KUBELET} " in command:
+        if not host.runs(layout.KUBELET):
+            raise CommandError("Error response from daemon: No such container")
+        return _RootShell(world, host, send)
     if command.endswith(" system dial-stdio"):
         return HttpServer(partial(docker.answer, world, host), send)
     if helper := re.search(r" --entrypoint nsenter (\S+) .* /bin/sh$", command):
@@ -79,12 +94,12 @@ class _UserShell(Program):
 
     def _run(self, script: str) -> str:
         host = self._host
-        if script.startswith("# What the checks need"):
+        if script.startswith("# What the checks need"):  # of a subject, or of a peer
             ports = [port for name, port in SERVED if host.runs(name) and name != layout.API_PROXY]
             listening = "".join(f"*:{port} ;" for port in ports)
-            return f"started={time.time()}\n{self._facts()}{_FITNESS}tcp={listening}\nended={time.time()}\n"
-        if script.startswith("export ") and 'echo "nameservers=' in script:
-            return self._facts()
+            return f"started={time.time()}\n{_facts(host)}{_FITNESS}tcp={listening}\nended={time.time()}\n"
+        if (held := _take_lock(self._world, host, script)) is not None:
+            return held
         if script.startswith("# Tries peers' ports"):
             return self._probe(script)
         if f"then touch -c {LOCK};" in script:
@@ -93,11 +108,6 @@ class _UserShell(Program):
             self._world.write(host, LOCK, File(b""))
             return ""
         raise UnknownRequestError(f"script: {script[:500]}")
-
-    def _facts(self) -> str:
-        host = self._host
-        identity = host.files.get(layout.IDENTITY, File(b"")).content.decode().strip()
-        return f"ip={host.ip}\naddresses={host.ip}\nmachine={host.name}\nidentity={identity}\n{_FACTS}"
 
     def _probe(self, script: str) -> str:
         for ip, port, token in re.findall(r"/dev/udp/.* probe (\S+) (\d+) '(.*)'", script):
@@ -130,16 +140,14 @@ class _RootShell(Program):
 
     def _run(self, script: str) -> str:
         if script.startswith("# Docker's proxy"):
-            return self._inventory()
+            return _inventory(self._host)
         if script.startswith("# Leaves the state's copy alone"):
             script = script.partition("\nesac\n")[2]
         script = re.sub(r"\Arm -rf \S+-previous\n", "", script)
         if script.startswith(f"mkdir -p -m 755 {layout.CONFIG_DIR}\n"):
             self._write(_SETUP.sub("", script))
-        elif holder := re.search(rf"flock 9\n.*printf %s '(.*)' >{LOCK};", script, re.DOTALL):
-            if held := self._host.files.get(LOCK, File(b"")).content:
-                return held.decode()
-            self._world.write(self._host, LOCK, File(holder[1].encode()))
+        elif (held := _take_lock(self._world, self._host, script)) is not None:
+            return held
         elif script != "true" and not script.startswith("if [ -d /var/lib/etcd/member ]; then\n  aside="):
             raise UnknownRequestError(f"root script: {script[:500]}")
         return ""
@@ -162,15 +170,30 @@ class _RootShell(Program):
                 case _:
                     raise UnknownRequestError(f"line of a root script: {line[:500]}")
 
-    def _inventory(self) -> str:
-        lines = ["etcd-data"] if self._host.runs(layout.ETCD) else []
-        lines += [f"alive {name}" for name in self._host.containers if self._host.runs(name)]
-        for path, file in self._host.files.items():
-            if path != LOCK:
-                lines.append(f"mode {file.mode:o} {file.owner} {path}")
-                lines.append(f"sum {hashlib.sha256(file.content).hexdigest()}  {path}")
-            if path == layout.STATE_HEADER:
-                lines.append(f"header {file.content.decode()}")
-            elif path.endswith("/applied"):
-                lines.append(f"setup {path.split('/')[-2]} {file.content.decode()}")
-        return "".join(f"{line}\n" for line in lines)
+
+def _take_lock(world: World, host: Host, script: str) -> str | None:
+    """Returns what holds the lock, if anything does. None for any other script."""
+    if not (holder := re.search(rf"flock 9\n.*printf %s '(.*)' >{LOCK}", script, re.DOTALL)):
+        return None
+    if not (held := host.files.get(LOCK, File(b"")).content):
+        world.write(host, LOCK, File(holder[1].encode()))
+    return held.decode()
+
+
+def _facts(host: Host) -> str:
+    identity = host.files.get(layout.IDENTITY, File(b"")).content.decode().strip()
+    return f"ip={host.ip}\naddresses={host.ip}\nmachine={host.name}\nidentity={identity}\n{_FACTS}"
+
+
+def _inventory(host: Host) -> str:
+    lines = ["etcd-data"] if host.runs(layout.ETCD) else []
+    lines += [f"alive {name}" for name in host.containers if host.runs(name)]
+    for path, file in host.files.items():
+        if path != LOCK:
+            lines.append(f"mode {file.mode:o} {file.owner} {path}")
+            lines.append(f"sum {hashlib.sha256(file.content).hexdigest()}  {path}")
+        if path == layout.STATE_HEADER:
+            lines.append(f"header {file.content.decode()}")
+        elif path.endswith("/applied"):
+            lines.append(f"setup {path.split('/')[-2]} {file.content.decode()}")
+    return "".join(f"{line}\n" for line in lines)

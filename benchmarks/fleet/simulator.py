@@ -17,8 +17,8 @@ import asyncssh
 from benchmarks.fleet.link import SlowLink
 from benchmarks.fleet.protocol import Json
 from benchmarks.fleet.services import Services
-from benchmarks.fleet.sshd import BASTION, BastionServer, HostServer
-from benchmarks.fleet.world import Tally, World
+from benchmarks.fleet.sshd import BastionServer, HostServer
+from benchmarks.fleet.world import BASTION, Tally, World
 
 _BASTION_ADDRESS = "127.2.0.1"
 

@@ -13,9 +13,8 @@ import asyncssh
 from benchmarks.fleet import shell
 from benchmarks.fleet.protocol import Program, UnknownRequestError
 from benchmarks.fleet.services import Services
-from benchmarks.fleet.world import Host, World
+from benchmarks.fleet.world import BASTION, Host, World
 
-BASTION = "bastion"
 _WRAPPED = re.compile(r"""exec /bin/sh -c 'eval "\$\(printf "(.*)"\)"'""")
 _BEGIN = b"kdeploy-begin\n"
 
@@ -96,6 +95,8 @@ class _Connection(asyncssh.SSHTCPSession[bytes]):
     def data_received(self, data: bytes, _: int | None) -> None:
         with _loudly():
             self.program.feed(data)
+        if self.program.has_ended:
+            self._channel.close()
 
 
 class _Command(asyncssh.SSHServerSession[bytes]):
@@ -130,6 +131,8 @@ class _Command(asyncssh.SSHServerSession[bytes]):
         if self._program:
             with _loudly():
                 self._program.feed(data)
+            if self._program.has_ended:
+                self._channel.exit(0)
 
     def eof_received(self) -> bool:
         if self._program:

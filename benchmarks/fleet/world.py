@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from benchmarks.fleet.protocol import Json, Send
 
 CONTROL_PLANE_HOSTS = 3
+BASTION = "bastion"
 
 
 def now() -> str:

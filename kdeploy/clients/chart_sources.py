@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin, urlsplit
 
 from pydantic import SecretStr
@@ -17,7 +17,6 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from kdeploy.clients.registry import sources
-from kdeploy.clients.registry.client import Repository
 from kdeploy.config import ClusterConfig
 from kdeploy.config.charts import OCI, Chart
 from kdeploy.desired.objects import manifests
@@ -26,6 +25,9 @@ from kdeploy.model.charts import HelmRelease, Package
 from kdeploy.support import parallel
 from kdeploy.support.errors import InputError, KdeployError, TransientError, some
 from kdeploy.support.image_reference import ImageReference
+
+if TYPE_CHECKING:
+    from kdeploy.clients.registry.client import Repository
 
 _CHART_LAYER = "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
 _LARGEST_INDEX = 200 * 10**6
@@ -140,6 +142,8 @@ def _from_repository(chart: Chart) -> bytes:
 
 
 def _from_registry(config: ClusterConfig, chart: Chart) -> bytes:
+    from kdeploy.clients.registry.client import Repository  # which loads requests
+
     # A tag cannot hold a plus, so Helm writes an underscore.
     named = replace(
         ImageReference.parse(chart.chart.removeprefix(OCI)), tag=str(chart.version).replace("+", "_")
@@ -160,7 +164,7 @@ def _from_registry(config: ClusterConfig, chart: Chart) -> bytes:
     raise failure
 
 
-def _chart_layer(chart: Chart, repository: Repository) -> bytes:
+def _chart_layer(chart: Chart, repository: "Repository") -> bytes:
     try:
         [layer] = (
             layer

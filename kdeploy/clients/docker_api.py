@@ -4,7 +4,6 @@ import html
 import http.client
 import logging
 import re
-import shlex
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -14,9 +13,10 @@ import urllib3
 from docker import errors as sdk_errors
 from docker.utils import version_lt
 
+from kdeploy.clients.docker_errors import DockerConflictError, DockerNotFoundError
 from kdeploy.clients.ssh import SshConnection, StreamClosedError, StreamTimeoutError
 from kdeploy.clients.ssh.dial_stdio import DialStdioAdapter, RelayEndedError
-from kdeploy.clients.ssh.internals import TunnelledClient
+from kdeploy.clients.ssh.sdk_internals import TunnelledClient
 from kdeploy.support.errors import KdeployError, RateLimitedError, TransientError
 from kdeploy.support.image_reference import ImageReference
 
@@ -63,28 +63,21 @@ _PASSING_PULL_FAILURE = re.compile(
 )
 
 
-class DockerNotFoundError(KdeployError):
-    """No such container, image or path."""
-
-    default_code = "docker_not_found"
-
-
-class DockerConflictError(KdeployError):
-    """A name is taken, or the container is in the wrong state for the call."""
-
-    default_code = "docker_conflict"
-
-
 class DockerApi:
     """Safe to share between threads. Three calls run at a time, and the others wait for their turn."""
 
-    def __init__(self, connection: SshConnection, socket_path: str, sudo: bool, timeout: float) -> None:
-        self.cli = shlex.join([*(["sudo", "-n"] if sudo else []), "docker", "-H", f"unix://{socket_path}"])
+    def __init__(self, connection: SshConnection, cli: str, socket_path: str, timeout: float) -> None:
         self._connection, self._node = connection, connection.target.name
         self._socket_path = socket_path
         self._first_limit = self._limit = timeout
-        self._adapter = DialStdioAdapter(connection, f"LC_ALL=C exec {self.cli} system dial-stdio")
+        self._adapter = DialStdioAdapter(connection, f"LC_ALL=C exec {cli} system dial-stdio")
         self._version: str | None = None
+        self._info: dict[str, Any] | None = None
+
+    def info(self) -> dict[str, Any]:
+        """Asked once: the daemon runs several programs to answer."""
+        self._info = self._info or self.call(lambda client: dict(client.info()))
+        return self._info
 
     def call(self, action: Callable[[docker.APIClient], Value]) -> Value:
         """Runs SDK calls. A streamed result must be read inside `action`. The limit is on silence."""

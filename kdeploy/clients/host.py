@@ -1,12 +1,20 @@
 """Every way of talking to one host, all over one SSH connection."""
 
+import shlex
 import threading
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from kdeploy.clients.docker_api import DockerApi
 from kdeploy.clients.https import HttpClient, TlsIdentity
 from kdeploy.clients.root_shell import RootShell
 from kdeploy.clients.ssh import SshConnection
+
+if TYPE_CHECKING:
+    from kdeploy.clients.docker_api import DockerApi
+
+
+def docker_cli(socket: str, sudo: bool) -> str:
+    return shlex.join([*(["sudo", "-n"] if sudo else []), "docker", "-H", f"unix://{socket}"])
 
 
 class Host:
@@ -22,12 +30,25 @@ class Host:
         self.name = name
         self.ssh = ssh
         self.timeout = timeout
-        self.docker = DockerApi(ssh, docker_socket, sudo, timeout)
-        self.root = RootShell(name, ssh, self.docker.cli, docker_socket, helpers, timeout)
+        self.docker_cli = docker_cli(docker_socket, sudo)
+        self.root = RootShell(name, ssh, self.docker_cli, docker_socket, helpers, timeout)
         self.slow_work = threading.Lock()
         """Taken before a long root script, so that a short one never queues behind several."""
+        self._docker_socket = docker_socket
+        self._docker: DockerApi | None = None
         self._clients: dict[tuple[str, int, TlsIdentity | None], HttpClient] = {}
         self._lock = threading.Lock()
+
+    @property
+    def docker(self) -> "DockerApi":
+        """A run that changes nothing does without the SDK, which takes a tenth of a second to import."""
+        from kdeploy.clients.docker_api import DockerApi
+
+        with self._lock:
+            self._docker = self._docker or DockerApi(
+                self.ssh, self.docker_cli, self._docker_socket, self.timeout
+            )
+            return self._docker
 
     def http(self, port: int, tls: TlsIdentity | None, address: str = "127.0.0.1") -> HttpClient:
         """A client for an address as this host sees it."""

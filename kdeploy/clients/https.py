@@ -128,6 +128,20 @@ class HttpClient:
         except OSError as error:
             raise self._explain(error, timeout) from error
 
+    def subscribe(self, path: str, timeout: float = 10) -> Pipe | None:
+        """Sends a GET whose reply never ends, for the caller to read raw. None where it would use up a session."""
+        if self._connection.relaying:
+            return None
+        host = endpoint(self._server_name, self._port)
+        request = f"GET {path} HTTP/1.1\r\nHost: {host}\r\nUser-Agent: kdeploy\r\nConnection: close\r\n\r\n"
+        try:
+            pipe = self._pool.take_idle() or self._connect(lambda: timeout)
+            pipe.sendall(request.encode())
+        except OSError as error:
+            raise self._explain(error, timeout) from error
+        pipe.settimeout(None)
+        return pipe
+
     def close_idle(self) -> None:
         self._pool.close_idle()
 

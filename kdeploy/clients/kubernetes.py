@@ -1,7 +1,7 @@
 """The Kubernetes API, through whichever API server answers."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -9,10 +9,12 @@ from typing import Any
 from urllib.parse import quote
 
 from kdeploy.clients.https import HttpClient, Response
+from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, TransientError
 
 Json = dict[str, Any]
 FIELD_MANAGER = "kdeploy"
+_FETCHED_SINGLY = 8
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 # An apply that does not fit the kind's schema gets a 500, though no other server or later try would take it.
@@ -104,6 +106,16 @@ class KubernetesClient:
     def items(self, path: str) -> list[Json]:
         items: list[Json] = _checked(self.request("GET", path)).get("items") or []
         return items
+
+    def named(self, path: str, names: Collection[str]) -> dict[str, Json]:
+        """Those of a collection's objects that exist. A few are fetched singly, as the list may be long."""
+        if len(names) > _FETCHED_SINGLY:
+            found: list[Json | None] = [*self.items(path)]
+        else:
+            found = parallel.each(lambda name: self.get(f"{path}/{name}"), names)
+        return {
+            item["metadata"]["name"]: item for item in found if item and item["metadata"]["name"] in names
+        }
 
     def metadata(self, path: str) -> list[Json]:
         """Like `items`, without each object's content."""

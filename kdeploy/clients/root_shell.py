@@ -1,6 +1,7 @@
 """Root on a host without sudo: a shell in a privileged container that has entered the host's namespaces.
 
-The container lives as long as its SSH channel, and keeps no log, because keys pass through it.
+A helper container lives as long as its SSH channel, and keeps no log, because keys pass through it. The kubelet's
+container has the same privileges and is running already, so it serves the scripts that may be cut short.
 """
 
 import logging
@@ -12,16 +13,18 @@ from contextlib import suppress
 from shlex import quote
 
 from kdeploy.clients.ssh import SshConnection, Stream
-from kdeploy.desired.layout import HOST_PATH
+from kdeploy.desired.layout import HOST_PATH, KUBELET
 from kdeploy.support.errors import KdeployError, TransientError
 
 _log = logging.getLogger(__name__)
 HELPER_LABEL = "io.kdeploy.helper"
 _PIECE = 256 * 1024
+_SIGNALLED = 128
 _RUN = (
     "run --interactive --rm --pull never --log-driver none --privileged --user 0 --pid host --network host "
     f"--userns host --label {HELPER_LABEL} --entrypoint nsenter"
 )
+_ENTER = "-t 1 -m -u -i -- /bin/sh"
 
 
 class NoHelperImageError(KdeployError):
@@ -47,13 +50,30 @@ class RootShell:
         self._lock = threading.RLock()
         self._stream: Stream | None = None
         self._shell = ""
+        self._kubelets_shell = f"{docker_cli} exec --interactive --user 0 {KUBELET} nsenter {_ENTER}"
+        self._is_borrowed = False
+        self._ending: list[Stream] = []
+        self.may_borrow = False
+        """The kubelet's container is known to be ours, and to work."""
+
+    @property
+    def is_open(self) -> bool:
+        return self._stream is not None
+
+    def in_kubelet(self, script: str) -> str:
+        """A command for the SSH user that runs a script as `run` would."""
+        whole = f"{{ {self._prelude}set -eu\n{script}\n}} </dev/null\n"
+        return f"printf %s {quote(whole)} | {self._kubelets_shell}"
 
     def open(self) -> None:
+        """Starts the helper."""
         with self._lock:
+            if self._is_borrowed:
+                self.dismiss()
             if self._stream:
                 return
             for image in self._images:
-                self._shell = f"{self._docker_cli} {_RUN} {quote(image)} -t 1 -m -u -i -- /bin/sh"
+                self._shell = f"{self._docker_cli} {_RUN} {quote(image)} {_ENTER}"
                 self._stream = self._connection.start(self._shell)
                 try:
                     self._exchange(self._stream, "true", self._timeout, self._prelude)
@@ -64,13 +84,22 @@ class RootShell:
                     return
             raise NoHelperImageError(f"the image {self._images[0]} is not on the host", node=self._node)
 
-    def run(self, script: str, *, timeout: float | None = None, remedy: str | None = None) -> str:
-        """Run a script under `set -eu`, and return its output."""
+    def run(
+        self,
+        script: str,
+        *,
+        timeout: float | None = None,
+        remedy: str | None = None,
+        repeatable: bool = False,
+    ) -> str:
+        """Run a script under `set -eu`, and return its output. A `repeatable` one may be cut short and run again."""
         with self._lock:
             self._connection.fence()
-            self.open()
-            assert self._stream
-            status, output, errors = self._exchange(self._stream, script, timeout or self._timeout)
+            if not (reply := repeatable and self._run_borrowed(script, timeout or self._timeout)):
+                self.open()
+                assert self._stream
+                reply = self._exchange(self._stream, script, timeout or self._timeout)
+        status, output, errors = reply
         if status:
             detail = "\n".join(errors.strip().splitlines()[-10:]) or f"a command exited with status {status}"
             raise KdeployError(detail, code="host_command", node=self._node, remedy=remedy)
@@ -81,19 +110,44 @@ class RootShell:
         self.open()
         return self._connection.start(f"{self._shell} -euc {quote(self._prelude + script)}")
 
-    def close(self) -> None:
-        """Waits briefly for the container to go, so that `docker ps` afterwards shows nothing of the run."""
+    def dismiss(self) -> None:
+        """Lets an idle shell end, without waiting for that. The next script starts another."""
         if not self._lock.acquire(blocking=False):
             return
         try:
             if stream := self._stream:
-                self._stream = None
                 with suppress(KdeployError, OSError):
                     stream.shutdown_write()
-                    stream.exit_status(5)
-                stream.close()
+                if self._is_borrowed:
+                    stream.close()
+                else:
+                    self._ending.append(stream)
+            self._stream, self._is_borrowed = None, False
         finally:
             self._lock.release()
+
+    def close(self) -> None:
+        """Waits briefly for the helper to go, so that `docker ps` afterwards shows nothing of the run."""
+        self.dismiss()
+        while self._ending:
+            with self._ending.pop() as stream, suppress(KdeployError, OSError):
+                stream.exit_status(5)
+
+    def _run_borrowed(self, script: str, timeout: float) -> tuple[int, str, str] | None:
+        """None if it is for the helper: one is open, or the kubelet has stopped."""
+        if not self.may_borrow or (self._stream and not self._is_borrowed):
+            return None
+        prelude = "" if self._stream else self._prelude
+        self._stream = self._stream or self._connection.start(self._kubelets_shell)
+        self._is_borrowed = True
+        try:
+            reply = self._exchange(self._stream, script, timeout, prelude)
+        except TransientError as error:
+            self.may_borrow = False
+            if error.code == "timeout":
+                raise
+            return None
+        return reply if reply[0] < _SIGNALLED else None
 
     def _exchange(
         self, stream: Stream, script: str, timeout: float, prelude: str = ""
@@ -116,7 +170,7 @@ class RootShell:
                     raise EOFError
                 reply += chunk
         except (OSError, EOFError, KdeployError) as error:
-            self._stream = None
+            self._stream, self._is_borrowed = None, False
             if isinstance(error, KdeployError) and not isinstance(error, TransientError):
                 raise
             failure = self._failure(stream, timeout, timed_out=time.monotonic() >= deadline)

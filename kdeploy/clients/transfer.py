@@ -14,12 +14,12 @@ _turns: WeakKeyDictionary[Host, threading.Lock] = WeakKeyDictionary()
 
 
 def load_images(host: Host, archive: Iterable[bytes], timeout: float) -> None:
-    _feed(host, f"exec {host.docker.cli} load --quiet", archive, timeout, "load the images")
+    _feed(host, f"exec {host.docker_cli} load --quiet", archive, timeout, "load the images")
 
 
 def unpack(host: Host, directory: str, archive: Iterable[bytes], timeout: float) -> None:
     """Docker writes the files, as root, through a bind of a container that never starts."""
-    docker = host.docker.cli
+    docker = host.docker_cli
     script = f"""
         tidy() {{ {docker} rm --force {_CARRIER}; {docker} rmi {_CARRIER}; }} </dev/null >/dev/null 2>&1
         tidy

@@ -2,13 +2,13 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from shlex import quote
 
 from kdeploy.clients.host import Host
-from kdeploy.desired.layout import RUN_DIR
+from kdeploy.desired.layout import HOST_PATH, RUN_DIR
 from kdeploy.model.events import Notice
 from kdeploy.state.lock import Holder, locked
 from kdeploy.steps.control import Control, StoppedError
@@ -24,7 +24,9 @@ _GUARD = f"mkdir -p {RUN_DIR}; exec 9<{RUN_DIR}; flock 9\n"
 
 
 @contextmanager
-def host_lock(hosts: Sequence[Host], holder: Holder, timeout: float, control: Control) -> Iterator[None]:
+def host_lock(
+    hosts: Sequence[Host], holder: Holder, timeout: float, control: Control, as_user: Collection[Host] = ()
+) -> Iterator[None]:
     """Hosts are taken in one order, so that of two runs that start together, one gets them all."""
     lease = Lease(holder, control)
     control.check_lease, control.without_lock_on = lease.check, lease.without
@@ -32,7 +34,9 @@ def host_lock(hosts: Sequence[Host], holder: Holder, timeout: float, control: Co
     try:
         deadline = time.monotonic() + timeout
         ordered = sorted(hosts, key=lambda host: host.ssh.host_key)
-        owners = parallel.each(lambda host: control.retry(lambda: _user_id(host)), ordered)
+        owners = parallel.each(
+            lambda host: None if host in as_user else control.retry(lambda: _user_id(host)), ordered
+        )
         for host, owner in zip(ordered, owners, strict=True):
             _acquire(host, holder, owner, deadline, control)
             lease.add(host)
@@ -114,19 +118,34 @@ def clear(host: Host) -> Holder | str | None:
     return _parse(host.root.run(f"{_GUARD}cat {_LOCK} 2>/dev/null || true; : >{_LOCK}"))
 
 
+def is_users_own(host: Host) -> bool:
+    """An earlier run has left the lock's file to this SSH user, who then needs no root to take it."""
+    return not host.ssh.run(f"test -r {RUN_DIR} -a -O {_LOCK}", timeout=host.timeout).status
+
+
 def _user_id(host: Host) -> int:
     return int(host.ssh.run("id -u", timeout=host.timeout).stdout)
 
 
-def _acquire(host: Host, holder: Holder, owner: int, deadline: float, control: Control) -> None:
+def _try(host: Host, holder: Holder, displaced: str, owner: int | None) -> str:
+    """Returns the lock's content if another run has it. Without an `owner`, it first tries as the SSH user."""
+    unless_held = (
+        f"{_GUARD}if [ -s {_LOCK} ] && [ $(($(date +%s) - $(stat -c %Y {_LOCK}))) -lt {EXPIRY} ] "
+        f"&& ! grep -qF -e {holder.run} -e {quote(displaced)} {_LOCK}; then cat {_LOCK}; exit; fi\n"
+    )
+    write = f"printf %s {quote(holder.model_dump_json())} >{_LOCK}"
+    if owner is None:
+        script = f"set -eu; PATH={HOST_PATH}\n{unless_held}{write}\n"
+        if not (result := host.ssh.run("sh", stdin=script.encode(), timeout=host.timeout)).status:
+            return result.stdout.decode(errors="replace")
+        owner = _user_id(host)
+    return host.root.run(f"{unless_held}chmod 755 {RUN_DIR}; rm -f {_LOCK}; {write}; chown {owner} {_LOCK}")
+
+
+def _acquire(host: Host, holder: Holder, owner: int | None, deadline: float, control: Control) -> None:
     displaced, announced = holder.run, False
     while True:
-        script = (
-            f"{_GUARD}if [ -s {_LOCK} ] && [ $(($(date +%s) - $(stat -c %Y {_LOCK}))) -lt {EXPIRY} ] "
-            f"&& ! grep -qF -e {holder.run} -e {quote(displaced)} {_LOCK}; then cat {_LOCK}; exit; fi\n"
-            f"rm -f {_LOCK}; printf %s {quote(holder.model_dump_json())} >{_LOCK}; chown {owner} {_LOCK}"
-        )
-        if not (other := _parse(control.retry(partial(host.root.run, script)))):
+        if not (other := _parse(control.retry(partial(_try, host, holder, displaced, owner)))):
             return
         if isinstance(other, Holder) and displaced != other.run and holder.has_outlived(other):
             displaced = other.run

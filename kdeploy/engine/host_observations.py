@@ -15,7 +15,7 @@ from kdeploy.engine.session import Session, is_critical
 from kdeploy.model.observed import HostSeen
 from kdeploy.pki.outside import CertDir
 from kdeploy.plan import guards, next_state, versions
-from kdeploy.plan.membership import Listing, Membership, Sighting, match, recorded
+from kdeploy.plan.membership import Listing, Membership, OutsideLimitError, Sighting, match, recorded
 from kdeploy.state.model import NodeRecord, State, names_with
 from kdeploy.support.errors import InputError, KdeployError, RefusedError, combine
 
@@ -32,6 +32,8 @@ class HostObservations:
     """Why each node that should have answered did not."""
     unlisted: tuple[str, ...] = ()
     """Nodes that cluster.yml does not list, and that stay all the same."""
+    outside: tuple[str, ...] = ()
+    """Workers that the limit has spared any question."""
 
     @property
     def staying(self) -> tuple[NodeRecord, ...]:
@@ -67,9 +69,11 @@ class HostObservations:
         return [r.name for r in self.membership.everyone if r.is_critical and r.name in self.hosts]
 
 
-def observe_listed(session: Session, cert_dir: Path | None = None) -> HostObservations:
-    """For `up`: cluster.yml says which nodes the cluster has."""
-    listings = _listings(session, ())
+def observe_listed(
+    session: Session, cert_dir: Path | None = None, outside: Mapping[str, NodeRecord] | None = None
+) -> HostObservations:
+    """For `up`: cluster.yml says which nodes the cluster has. `outside` are workers not to ask, by entry name."""
+    listings = _listings(session, (), outside or {})
     failures = [
         (listing.entry, listing.sighting)
         for listing in listings
@@ -96,7 +100,7 @@ def observe_recorded(
     session: Session, removing: Collection[str] = (), *, check_settings: bool = True
 ) -> HostObservations:
     """For other commands: the state says which, less the names and addresses in `removing`."""
-    listings = [listing for listing in _listings(session, removing) if listing.record]
+    listings = [listing for listing in _listings(session, removing, {}) if listing.record]
     state = session.require_state()
     if check_settings:
         guards.check_fixed(state.fixed, guards.fixed_settings(session.config))
@@ -121,9 +125,12 @@ def _is_founding(session: Session) -> bool:
     return not state or not (state.etcd_cluster_id or any(record.joined for record in state.nodes))
 
 
-def _listings(session: Session, removing: Collection[str]) -> list[Listing]:
+def _listings(
+    session: Session, removing: Collection[str], outside: Mapping[str, NodeRecord]
+) -> list[Listing]:
     entries, state = session.config.nodes, session.store.state
-    sightings = session.pool.observe(entries)
+    asked = iter(session.pool.observe([entry for entry in entries if entry.name not in outside]))
+    sightings = [OutsideLimitError(outside[e.name]) if e.name in outside else next(asked) for e in entries]
     pairs = list(zip(entries, sightings, strict=True))
     for entry, sighting in pairs:
         # A changed host key or a bad key file stops the run, unless that host is the one being removed.
@@ -172,7 +179,8 @@ def _complete(
     _check_fresh(session, sightings)
 
     seen = {name: sighting for name, sighting in sightings.items() if isinstance(sighting, HostSeen)}
-    leaving = {record.name for record in membership.leaving}
+    outside = tuple(name for name, sighting in sightings.items() if isinstance(sighting, OutsideLimitError))
+    excused = {*outside, *(record.name for record in membership.leaving)}
     observations = HostObservations(
         state=state,
         membership=replace(membership, blank=frozenset(blank)),
@@ -180,9 +188,10 @@ def _complete(
         seen=seen,
         entries=entries,
         absent={
-            name: s for name, s in sightings.items() if isinstance(s, KdeployError) and name not in leaving
+            name: s for name, s in sightings.items() if isinstance(s, KdeployError) and name not in excused
         },
-        unlisted=tuple(name for name in contacts if name not in leaving),
+        unlisted=tuple(name for name in contacts if name not in excused),
+        outside=outside,
     )
     if not follows_file:
         return observations

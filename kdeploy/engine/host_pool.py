@@ -1,8 +1,11 @@
 """Turns cluster.yml's entries and the state's records into reachable hosts."""
 
+import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import TypeVar
@@ -16,10 +19,10 @@ from kdeploy.desired.inputs import images_for
 from kdeploy.desired.layout import DataPaths
 from kdeploy.model.bundle import Bundle
 from kdeploy.observe.host import observe_host, with_pod_images
-from kdeploy.plan.membership import Sighting, recorded
+from kdeploy.plan.membership import Records, Sighting
 from kdeploy.state.model import Leftover, NodeRecord, State
 from kdeploy.steps import images
-from kdeploy.steps.control import Control
+from kdeploy.steps.control import Control, StoppedError
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError
 
@@ -38,6 +41,10 @@ class HostPool:
         self._hosts: dict[Place, Host] = {}
         self._failures: dict[Place, KdeployError] = {}
         self._lock = threading.Lock()
+        self.installs_helper = False
+        """`observe` pulls the helper's image where it is missing."""
+        self.record_of = Records(state.nodes if state else ()).find
+        """By the state that the run began with."""
         self._key_owners = {r.host_key: r.name for r in (state.nodes if state else ()) if r.host_key}
         self.version = catalogue.resolve(
             state.kubernetes_version
@@ -51,10 +58,9 @@ class HostPool:
 
     def entry_of(self, record: NodeRecord) -> Node:
         """The node's own entry in cluster.yml, where it has one."""
-        records = self._state.nodes if self._state else ()
-        return next(
-            (e for e in self._config.nodes if recorded(e, records) == record), None
-        ) or self.entry_for(record)
+        return next((e for e in self._config.nodes if self.record_of(e) == record), None) or self.entry_for(
+            record
+        )
 
     def entry_for(self, node: NodeRecord | Leftover) -> Node:
         """An entry for a host that cluster.yml no longer lists, with whatever key is still at hand."""
@@ -89,7 +95,7 @@ class HostPool:
 
     def target(self, entry: Node) -> SshTarget:
         state = self._state
-        record = recorded(entry, state.nodes) if state else None
+        record = self.record_of(entry)
         trusted = state.trusted_host_keys.get(entry.name) if state else None
         pin = trusted or (record.host_key if record else None)
         outranks = bool(trusted or (record and record.host_key_trusted))
@@ -118,51 +124,90 @@ class HostPool:
 
     def connect(self, entries: Sequence[Node]) -> list[Node]:
         """Logs in and opens a root shell where it can. Returns the entries whose hosts lack the helper's image."""
+        return self._select(self._connect, entries)
 
-        def connect_one(entry: Node) -> bool:
+    def connect_ahead(self, entries: Sequence[Node], with_helper: Collection[Node]) -> None:
+        """In the background, so that logins overlap other work. A failure shows when the host is next used."""
+        # Starting a helper is work on a host, which `concurrency` bounds.
+        has_room = len(entries) <= self._config.concurrency
+
+        def connect(entry: Node) -> None:
             host = self.host(entry)
             host.ssh.open()
-            # Each starts a docker command on the host. Docker's own failure has the better diagnosis.
-            # Even an empty call first asks the daemon for its version.
-            tasks = (lambda: host.docker.call(lambda _: None), host.root.open)
-            with host.ssh.noticing_a_hang():
-                outcomes = parallel.attempt_each(self._control.retry, tasks)
-            for outcome in outcomes:
-                if isinstance(outcome, KdeployError) and not isinstance(outcome, NoHelperImageError):
-                    raise outcome
-            return isinstance(outcomes[1], NoHelperImageError)
+            if has_room and entry in with_helper:
+                with host.ssh.noticing_a_hang(), suppress(KdeployError):
+                    host.root.open()
 
-        return list(compress(entries, (lacks is True for lacks in self._each(connect_one, entries))))
+        def connect_all() -> None:
+            with suppress(StoppedError, RuntimeError):  # the run, or Python itself, has ended first
+                self._each(connect, entries)
+
+        threading.Thread(target=connect_all, daemon=True).start()
+
+    def where(self, holds: Callable[[Host], bool], entries: Sequence[Node]) -> list[Node]:
+        """`holds` may be a host's first work."""
+
+        def ask(entry: Node) -> bool:
+            host = self.host(entry)
+            host.ssh.open()
+            with host.ssh.noticing_a_hang():
+                return self._control.retry(lambda: holds(host))
+
+        return self._select(ask, entries)
 
     def install_helper(self, entries: Sequence[Node]) -> None:
-        def install(entry: Node) -> None:
-            host = self.host(entry)
-            self._control.retry(lambda: images.fetch(host, self._helpers[0], self._config))
-            host.root.open()
-
-        self._each(install, entries)
+        self._each(lambda entry: self._install_helper(self.host(entry)), entries)
 
     def observe(self, entries: Sequence[Node]) -> list[Sighting]:
         def observe_one(entry: Node) -> Sighting:
-            host = self.host(entry)
+            host, retry = self.host(entry), self._control.retry
             host.ssh.open()
-            seen = self._control.retry(
-                lambda: observe_host(
-                    host, entry.internal_address, self.paths, may_be_nat=self.may_be_nat(entry)
+            nat, supply = self.may_be_nat(entry), partial(self._supply_helper, host)
+            with host.ssh.noticing_a_hang():
+                seen = retry(
+                    lambda: observe_host(host, entry, self.paths, may_be_nat=nat, supply_helper=supply)
                 )
-            )
-            return (
-                self._control.retry(lambda: with_pod_images(host, seen, self.paths)) if self.bundle else seen
-            )
+            return retry(lambda: with_pod_images(host, seen, self.paths)) if self.bundle else seen
 
         return self._each(observe_one, entries)
 
+    def dismiss_helpers(self) -> None:
+        for host in list(self._hosts.values()):
+            host.root.dismiss()
+
     def close(self, *, gently: bool) -> None:
         if gently:
+            self.dismiss_helpers()
             parallel.each(
                 lambda host: host.root.close(), list(self._hosts.values()), self._config.concurrency
             )
         self.ssh.close()
+
+    def _connect(self, entry: Node) -> bool:
+        host = self.host(entry)
+        host.ssh.open()
+        # Each starts a docker command on the host. Docker's own failure has the better diagnosis.
+        # Even an empty call first asks the daemon for its version.
+        tasks = (host.root.open, lambda: host.docker.call(lambda _: None))
+        with host.ssh.noticing_a_hang():
+            of_helper, of_docker = parallel.attempt_each(self._control.retry, tasks)
+        for outcome in (of_docker, of_helper):
+            if isinstance(outcome, KdeployError) and not isinstance(outcome, NoHelperImageError):
+                raise outcome
+        return isinstance(of_helper, NoHelperImageError)
+
+    def _supply_helper(self, host: Host, present: frozenset[str]) -> None:
+        # Docker lists a digest without its tag.
+        listed = (re.sub(r":[^:/@]+@", "@", image) for image in self._helpers)
+        if self.installs_helper and present.isdisjoint(listed) and not host.root.is_open:
+            self._install_helper(host)
+
+    def _install_helper(self, host: Host) -> None:
+        self._control.retry(lambda: images.fetch(host, self._helpers[0], self._config))
+        host.root.open()
+
+    def _select(self, work: Callable[[Node], bool], entries: Sequence[Node]) -> list[Node]:
+        return list(compress(entries, (outcome is True for outcome in self._each(work, entries))))
 
     def _each(self, work: Callable[[Node], Value], entries: Sequence[Node]) -> list[Value | KdeployError]:
         """A host that has failed once is not made to time out again."""

@@ -37,10 +37,17 @@ def plan_input(session: Session, observations: HostObservations, scope: Scope = 
     for name in () if desired.state.is_converting else desired.specs:
         guards.check_not_occupied(name, observations.seen[name])
     serving = observations.running(layout.API_SERVER)
-    ready = set(compress(serving, parallel.each(lambda n: clients.is_healthy(n, api_server.PROBE), serving)))
-    addons = _addons(session, observations, scope, clients if ready else None)
-    charts = None if scope.membership_only else _charts(session)
-    etcd, doubt = _etcd(session, observations)
+
+    def of_api() -> tuple[set[str], tuple[Addon, ...], tuple[HelmRelease, ...] | None, ApiSeen | None]:
+        answers = parallel.each(lambda name: clients.is_healthy(name, api_server.PROBE), serving)
+        ready = set(compress(serving, answers))
+        addons = _addons(session, observations, scope, clients if ready else None)
+        charts = None if scope.membership_only else _charts(session)
+        return ready, addons, charts, _api(session, observations, addons, charts) if ready else None
+
+    (ready, addons, charts, api), (etcd, doubt) = parallel.together(
+        of_api, lambda: _etcd(session, observations)
+    )
     damage = _etcd_damage(observations, etcd) if etcd else {}
     observed = Observed(
         hosts={
@@ -51,7 +58,7 @@ def plan_input(session: Session, observations: HostObservations, scope: Scope = 
         alarms=etcd.alarms if etcd else (),
         etcd_doubt=doubt,
         etcd_versions=tuple(clients.etcd_versions(observations.running(layout.ETCD))) if etcd else (),
-        api=_api(session, clients, addons, charts) if ready else None,
+        api=api,
     )
     return PlanInput(replace(desired, addons=addons, charts=charts), observed, scope)
 
@@ -114,7 +121,8 @@ def _unseen(
     session: Session, observations: HostObservations, clients: ClusterClients | None
 ) -> Unseen | None:
     """None if a node is down and the API cannot speak for it. Add-ons that depend on it then stay as they are."""
-    if not (down := [r.name for r in observations.staying if r.joined and r.name not in observations.seen]):
+    accounted = {*observations.seen, *observations.outside}
+    if not (down := [r.name for r in observations.staying if r.joined and r.name not in accounted]):
         return Unseen()
     try:
         return session.control.retry(lambda: read_unseen(clients.api, down)) if clients else None
@@ -124,11 +132,14 @@ def _unseen(
 
 def _api(
     session: Session,
-    clients: ClusterClients,
+    observations: HostObservations,
     addons: tuple[Addon, ...],
     charts: tuple[HelmRelease, ...] | None,
 ) -> ApiSeen | None:
+    only = observations.seen.keys() if observations.outside else None
+    if only:  # what follows all nodes cannot be compared
+        addons = tuple(addon for addon in addons if not addon.follows_nodes)
     try:
-        return session.control.retry(lambda: read_api(clients.api, addons, charts))
+        return session.control.retry(lambda: read_api(observations.clients.api, addons, charts, only))
     except TransientError:
         return None

@@ -1,7 +1,8 @@
 """Runs the preflight checks: on every host for `check`, and on the new hosts of an `up`."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from kdeploy import catalogue
 from kdeploy.config import Node
@@ -15,7 +16,7 @@ from kdeploy.model.findings import CheckResult, Finding
 from kdeploy.observe.preflight import checks, ports
 from kdeploy.observe.preflight.fitness import Fitness
 from kdeploy.observe.preflight.port_check import PortCheck
-from kdeploy.observe.preflight.reading import read_fitness
+from kdeploy.observe.preflight.reading import read_fitness, read_peer
 from kdeploy.plan import versions
 from kdeploy.plan.actions import RunContainer
 from kdeploy.plan.graph import Plan
@@ -46,9 +47,15 @@ def require_free_vip(
         CheckResult((), tuple(vip_findings(session, answering))).require()
 
 
-def require_fit(
+def require_fit(session: Session, results: Iterable[CheckResult]) -> None:
+    for result in results:
+        announce_warnings(session, result)
+        result.require()
+
+
+def examine_changing(
     session: Session, observations: HostObservations, skip: Collection[str], scope: Scope = EVERYTHING
-) -> None:
+) -> list[CheckResult]:
     """A host that has been claimed has passed already, so it is asked only about what this run changes."""
     answering = {name: entry for name, entry in observations.entries.items() if name in observations.seen}
     new = {entry.name for name, entry in answering.items() if not observations.seen[name].facts.identity}
@@ -64,11 +71,8 @@ def require_fit(
     }
     settled = [name for name in findings.SKIPPABLE if name not in _FOLLOW_THE_FILE]
     covered = {entry.name for name, entry in answering.items() if scope.covers(name)}
-    for subjects, waived in ((new & covered, skip), (doubtful & covered, [*skip, *settled])):
-        if subjects:
-            result = examine(session, list(answering.values()), subjects, waived)
-            announce_warnings(session, result)
-            result.require()
+    groups = ((new & covered, skip), (doubtful & covered, [*skip, *settled]))
+    return [examine(session, list(answering.values()), names, waived) for names, waived in groups if names]
 
 
 def announce_warnings(session: Session, result: CheckResult) -> None:
@@ -95,25 +99,35 @@ def examine(
     ]
     involved = {*subjects, *(flow.source for flow in flows), *(flow.target for flow in flows)}
     nodes = [node for node in nodes if node.name in involved]
-    fitness, found = read_hosts(session, nodes)
+    # Most of what is read of a host is for its own checks, and says nothing to a peer's.
+    peers = {node.name for node in nodes if node.name not in subjects and session.pool.record_of(node)}
+    fitness, found = read_hosts(session, nodes, peers)
     found = [finding for finding in found if finding.node in subjects]
     judged = [subject for subject in subjects_of(session, nodes, fitness) if subject.node.name in subjects]
     found += [finding for subject in judged for finding in checks.judge(subject)]
-    if findings.REGISTRY not in skip:
-        found += unreachable_registries(session, judged)
-    if "ports-open" not in skip:
-        hosts = {node.name: session.pool.host(node) for node in nodes}
-        found += PortCheck(config, hosts, fitness).run(flows, subjects)
+    hosts = {node.name: session.pool.host(node) for node in nodes}
+    tries = {
+        findings.REGISTRY: lambda: unreachable_registries(session, judged),
+        "ports-open": lambda: PortCheck(config, hosts, fitness).run(flows, subjects),
+    }
+    # Together they would work on twice as many hosts as either.
+    at_once = 2 if len(nodes) <= config.concurrency else 1
+    found += chain(*parallel.each(lambda name: tries[name](), [n for n in tries if n not in skip], at_once))
     return CheckResult(tuple(sorted(subjects)), findings.without(found, skip))
 
 
-def read_hosts(session: Session, nodes: Sequence[Node]) -> tuple[dict[str, Fitness], list[Finding]]:
+def read_hosts(
+    session: Session, nodes: Sequence[Node], peers: Collection[str] = ()
+) -> tuple[dict[str, Fitness], list[Finding]]:
     """Each host that answers, and a finding for each that does not."""
 
     def read(node: Node) -> Fitness:
         host = session.pool.host(node)
         host.ssh.open()
         with host.ssh.noticing_a_hang():
+            if node.name in peers:
+                nat = session.pool.may_be_nat(node)
+                return session.control.retry(lambda: read_peer(host, node.internal_address, may_be_nat=nat))
             return session.control.retry(
                 lambda: read_fitness(
                     host, node.internal_address, session.pool.paths, may_be_nat=session.pool.may_be_nat(node)

@@ -1,16 +1,15 @@
 """One command's hold on a cluster: its configuration, state, connections and locks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from kdeploy.config import ClusterConfig, Node, Problem, Role
-from kdeploy.engine.host_lock import host_lock
+from kdeploy.engine.host_lock import host_lock, is_users_own
 from kdeploy.engine.host_pool import HostPool
 from kdeploy.model.bundle import Bundle
 from kdeploy.model.events import Listener
 from kdeploy.model.files import ClusterFiles
-from kdeploy.plan.membership import recorded
 from kdeploy.state.lock import local_lock
 from kdeploy.state.model import State
 from kdeploy.state.store import Store
@@ -93,17 +92,24 @@ def reading(options: RunOptions, command: str, *, damaged_ok: bool = False) -> I
 
 @contextmanager
 def changing(
-    options: RunOptions, command: str, *, damaged_ok: bool = False, may_create: bool = False
+    options: RunOptions,
+    command: str,
+    *,
+    damaged_ok: bool = False,
+    may_create: bool = False,
+    to_observe: Callable[[Session], Sequence[Node]] | None = None,
 ) -> Iterator[Session]:
-    """Holds the local lock and the hosts' locks. Whatever is observed inside stays true."""
+    """Holds the local lock and the hosts' locks. Whatever is observed inside stays true.
+
+    Every host has its root shell, unless the caller names the hosts that it observes before it uses them.
+    """
     with ExitStack() as stack:
         holder = stack.enter_context(local_lock(options.files.state, command, options.lock_timeout))
         session = stack.enter_context(reading(options, command, damaged_ok=damaged_ok))
         pool, state = session.pool, session.store.state
         records = state.nodes if state else ()
-        listed = {
-            record.host_id: record for entry in session.config.nodes if (record := recorded(entry, records))
-        }
+        known = {entry.name: pool.record_of(entry) for entry in session.config.nodes}
+        listed = {record.host_id for record in known.values() if record}
         unlisted = [pool.entry_for(record) for record in records if record.host_id not in listed]
         entries = [*session.config.nodes, *unlisted]
         was_critical = {record.login.address for record in records if record.is_critical}
@@ -113,12 +119,22 @@ def changing(
             if may_create and not state and (failures := pool.failures(critical)):
                 raise combine(failures)
 
+        rootless: list[Node] = []
+        if to_observe:
+            pool.installs_helper = True
+            workers = [entry for entry in to_observe(session) if entry not in critical]
+            may_exist = bool(state) or damaged_ok
+            new = {entry for entry in workers if not known[entry.name] and (state or not may_exist)}
+            pool.connect_ahead(workers, new)
+            rootless = pool.where(is_users_own, critical) if may_exist else []
+            entries = [entry for entry in critical if entry not in rootless]
         lacking = pool.connect(entries)
         check_first_install()
         pool.install_helper(lacking)
         check_first_install()
         hosts = {pool.host(entry): None for entry in critical if not pool.failure(entry)}
-        stack.enter_context(host_lock(list(hosts), holder, options.lock_timeout, session.control))
+        as_user = {pool.host(entry) for entry in rootless}
+        stack.enter_context(host_lock(list(hosts), holder, options.lock_timeout, session.control, as_user))
         try:
             yield session
         except KdeployError:

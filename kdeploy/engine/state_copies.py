@@ -27,7 +27,7 @@ def read(session: Session, holders: Mapping[str, Host]) -> list[Copy]:
     """Those that are not damaged."""
     copies = []
     for node, host in holders.items():
-        content = host.root.run(f"cat {layout.STATE_COPY}").encode()
+        content = host.root.run(f"cat {layout.STATE_COPY}", repeatable=True).encode()
         try:
             header, state = codec.decode(content, f"the copy on {node}", session.store.passphrase)
         except RefusedError as error:

@@ -23,7 +23,7 @@ def vip_findings(session: Session, nodes: Sequence[Node]) -> Iterator[Finding]:
             path=layout.HOST_PATH,
             vip=vip,
             internal_address=node.internal_address,
-            docker=host.docker.cli,
+            docker=host.docker_cli,
             container=layout.KUBE_VIP,
             helper=images_for(session.config, session.pool.version)["helper"],
         )

@@ -59,6 +59,8 @@ class ContainerSeen:
     """None for a container that kdeploy did not make."""
     by_rke: bool = False
     image: str = ""
+    started: str | None = None
+    """By the host's clock. Read only for the components that renew a lease."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Reads Nodes, leases and add-ons from the Kubernetes API."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from itertools import compress
 
@@ -18,13 +18,23 @@ NODE_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 
 
 def read_api(
-    api: KubernetesClient, addons: Sequence[Addon], charts: Sequence[HelmRelease] | None = None
+    api: KubernetesClient,
+    addons: Sequence[Addon],
+    charts: Sequence[HelmRelease] | None = None,
+    only: Collection[str] | None = None,
 ) -> ApiSeen:
-    """Without `charts`, no release is read."""
-    nodes = {node["metadata"]["name"]: _slimmed(node) for node in api.items(NODES)}
-    live = frozenset(lease["metadata"]["name"] for lease in api.items(NODE_LEASES) if is_held(lease, api))
-    releases = {} if charts is None else read_releases(api, {release.place for release in charts})
-    return ApiSeen(nodes, live, *describe_changes(api, addons), releases)
+    """Without `charts`, no release is read. `only` names the nodes to read."""
+
+    def read(path: str) -> Collection[Json]:
+        return api.items(path) if only is None else api.named(path, only).values()
+
+    nodes, live, (changes, deletions), releases = parallel.together(
+        lambda: {node["metadata"]["name"]: _slimmed(node) for node in read(NODES)},
+        lambda: frozenset(lease["metadata"]["name"] for lease in read(NODE_LEASES) if is_held(lease, api)),
+        lambda: describe_changes(api, addons),
+        lambda: {} if charts is None else read_releases(api, {release.place for release in charts}),
+    )
+    return ApiSeen(nodes, live, changes, deletions, releases)
 
 
 def _slimmed(node: Json) -> Json:

@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 
-from kdeploy.clients.docker_api import DockerNotFoundError
+from kdeploy.clients.docker_errors import DockerNotFoundError
 from kdeploy.clients.host import Host
 from kdeploy.desired import layout
 

@@ -4,21 +4,25 @@ import base64
 import json
 import re
 import tomllib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from operator import methodcaller
 from shlex import quote
 from typing import Any
 
-from kdeploy.clients.docker_api import DockerNotFoundError
+from kdeploy.clients.docker_errors import DockerNotFoundError
 from kdeploy.clients.host import Host
 from kdeploy.clients.root_shell import NoHelperImageError
+from kdeploy.config import Node, Role
 from kdeploy.desired import layout
 from kdeploy.desired.components.etcd import DATA_DIR
 from kdeploy.desired.setups import runtime
 from kdeploy.desired.setups.snapshots import SUFFIX
 from kdeploy.model.observed import ContainerSeen, Facts, HostSeen, Identity, Json, links_in
 from kdeploy.model.rke import LABEL as RKE_LABEL
+from kdeploy.observe.survey import survey
 from kdeploy.state.model import Header
 from kdeploy.support.errors import InputError, KdeployError
 from kdeploy.support.image_reference import ImageReference
@@ -29,25 +33,48 @@ _OPEN_FILES = 1048576
 
 
 def observe_host(
-    host: Host, internal_address: str, paths: layout.DataPaths, *, may_be_nat: bool = False
+    host: Host,
+    entry: Node,
+    paths: layout.DataPaths,
+    *,
+    may_be_nat: bool = False,
+    supply_helper: Callable[[frozenset[str]], None] = lambda _: None,
 ) -> HostSeen:
-    facts = read_facts(host, internal_address, may_be_nat=may_be_nat)
-    listed = host.docker.call(lambda client: client.containers(all=True))
+    """`supply_helper` is told the host's images before the helper is needed."""
+    script = render(
+        "host/facts.sh.j2",
+        path=layout.HOST_PATH,
+        internal_address=entry.internal_address,
+        identity=layout.IDENTITY,
+        may_be_nat=may_be_nat,
+    )
+    elected = (layout.CONTROLLER_MANAGER, layout.SCHEDULER) if Role.CONTROLPLANE in entry.roles else ()
+    found = survey(host, script, _inventory_script(paths, paths.etcd), (layout.KUBELET, *elected))
+    facts, listed = _facts(found.facts, host, entry.internal_address), found.containers
+    starts = {
+        name: record["State"]["StartedAt"]
+        for name, record in found.details.items()
+        if record["State"]["Status"] == "running"
+    }
     containers = {
         name: ContainerSeen(
-            entry["State"] == "running",
+            item["State"] == "running",
             labels.get(layout.SPEC_LABEL),
             RKE_LABEL in labels,
-            entry.get("Image", ""),
+            item.get("Image", ""),
+            starts.get(name),
         )
-        for entry, labels in ((entry, entry["Labels"] or {}) for entry in listed)
-        for name in (name.lstrip("/") for name in entry["Names"] or ())
+        for item, labels in ((item, item["Labels"] or {}) for item in listed)
+        for name in (name.lstrip("/") for name in item["Names"] or ())
     }
     if not facts.identity:
         facts = replace(facts, identity=_labelled_identity(listed))
-    seen = HostSeen(facts, host.ssh.host_key or "", containers, read_images(host))
+    seen = HostSeen(facts, host.ssh.host_key or "", containers, image_names(found.images))
+    supply_helper(seen.images)
+    kubelet = containers.get(layout.KUBELET)
+    host.root.may_borrow = bool(found.inventory is not None and kubelet and kubelet.spec)
     try:
-        return _with_inventory(seen, host, paths, listed)
+        return _with_inventory(seen, host, paths, listed, found.inventory if host.root.may_borrow else None)
     except NoHelperImageError as error:
         if not facts.identity:
             return seen
@@ -55,12 +82,17 @@ def observe_host(
         raise
 
 
-def read_images(host: Host) -> frozenset[str]:
+def image_names(listed: list[Json]) -> frozenset[str]:
     return frozenset(
-        str(ImageReference.parse(name))
-        for image in host.docker.call(lambda client: client.images())
+        _in_full(name)
+        for image in listed
         for name in (*(image.get("RepoTags") or ()), *(image.get("RepoDigests") or ()))
     )
+
+
+@lru_cache(maxsize=1024)
+def _in_full(image: str) -> str:
+    return str(ImageReference.parse(image))
 
 
 def with_pod_images(host: Host, seen: HostSeen, paths: layout.DataPaths) -> HostSeen:
@@ -70,19 +102,11 @@ def with_pod_images(host: Host, seen: HostSeen, paths: layout.DataPaths) -> Host
     )
     # `plan` brings no helper, and a host without one has had nothing from kdeploy.
     with suppress(NoHelperImageError):
-        return replace(seen, pod_images=frozenset(host.root.run(script).split()))
+        return replace(seen, pod_images=frozenset(host.root.run(script, repeatable=True).split()))
     return seen
 
 
-def read_facts(host: Host, internal_address: str, *, may_be_nat: bool = False) -> Facts:
-    script = render(
-        "host/facts.sh.j2",
-        path=layout.HOST_PATH,
-        internal_address=internal_address,
-        identity=layout.IDENTITY,
-        may_be_nat=may_be_nat,
-    )
-    output = host.ssh.run("sh", stdin=script.encode(), timeout=host.timeout).stdout.decode(errors="replace")
+def _facts(output: str, host: Host, internal_address: str) -> Facts:
     values = dict(line.partition("=")[::2] for line in output.splitlines())
     if not values.get("addresses"):
         raise KdeployError(
@@ -148,22 +172,29 @@ def _etcd_mounts(containers: list[dict[str, Any]]) -> dict[str, str]:
     }
 
 
-def _with_inventory(
-    seen: HostSeen, host: Host, paths: layout.DataPaths, listed: list[dict[str, Any]]
-) -> HostSeen:
-    mounts = _etcd_mounts(listed)
-    script = render(
+@lru_cache(maxsize=8)
+def _inventory_script(paths: layout.DataPaths, etcd_data: str) -> str:
+    return render("host/docker-proxy.sh.j2") + render(
         "host/inventory.sh.j2",
         config_dir=layout.CONFIG_DIR,
         drop_ins=layout.DROP_INS,
         runtime_drop_ins=layout.RUNTIME_DROP_INS,
         state_header=layout.STATE_HEADER,
-        etcd_data=mounts.get(DATA_DIR, paths.etcd),
+        etcd_data=etcd_data,
         snapshots=paths.snapshots,
         suffix=SUFFIX,
     )
+
+
+def _with_inventory(
+    seen: HostSeen, host: Host, paths: layout.DataPaths, listed: list[dict[str, Any]], surveyed: str | None
+) -> HostSeen:
+    mounts = _etcd_mounts(listed)
+    etcd_data = mounts.get(DATA_DIR, paths.etcd)
+    if surveyed is None or etcd_data != paths.etcd:
+        surveyed = host.root.run(_inventory_script(paths, etcd_data), repeatable=True)
     rows: dict[str, list[str]] = {}
-    for line in host.root.run(render("host/docker-proxy.sh.j2") + script).splitlines():
+    for line in surveyed.splitlines():
         kind, _, rest = line.partition(" ")
         rows.setdefault(kind, []).append(rest)
     sums = {path: digest for digest, _, path in (row.partition("  ") for row in rows.get("sum", ()))}

@@ -9,25 +9,42 @@ from kdeploy.model.observed import HostSeen
 from kdeploy.plan import actions
 from kdeploy.plan.graph import Graph, Step
 from kdeploy.plan.inputs import PlanInput
+from kdeploy.plan.stages import Stages
 
 
-def plan_images(graph: Graph, given: PlanInput, pulled: Step) -> None:
-    """Call it last: it supplies what the other steps need, before the milestone `pulled`."""
-    hosts, bundle = given.observed.hosts, given.desired.bundle
+def plan_images(graph: Graph, given: PlanInput, stages: Stages) -> None:
+    """Call it last. Nothing starts before the images are there, or in a new cluster, each of them on one host."""
+    hosts, bundle, pulled = given.observed.hosts, given.desired.bundle, stages.pulled
     needed: dict[str, list[str]] = defaultdict(list)
     for step in graph.steps:
         if step.node and step.action and step.action.images:
             needed[step.node] += step.action.images
+    proven: set[str] = set()
     for node, references in needed.items():
         loaded = load(graph, node, hosts[node], references, bundle) if bundle else None
-        pulled.after(
-            loaded, pull(graph, node, hosts[node], (r for r in references if r not in (bundle or ())), loaded)
+        wanted = _missing(
+            hosts[node], (reference for reference in references if reference not in (bundle or ()))
         )
+        pulling = pull(graph, node, hosts[node], wanted, loaded)
+        pulled.after(loaded)
+        if proven.issuperset(wanted) and (claim := _new_workers_claim(given, stages, node)):
+            claim.after(pulling)
+        else:
+            pulled.after(pulling)
+            proven.update(wanted)
     if bundle and not given.scope.membership_only:
         paths = layout.DataPaths(given.state.fixed["prefix_path"])
         for node, spec in given.specs.items():
             through_docker = spec.setups[layout.POD_IMAGES].images
             pulled.after(load_for_pods(graph, node, hosts[node], through_docker, bundle, paths))
+
+
+def _new_workers_claim(given: PlanInput, stages: Stages, node: str) -> Step | None:
+    """A new cluster's control plane has no need of a worker's images, and starts while they come."""
+    is_new = not (given.state.etcd_cluster_id or any(record.joined for record in given.state.nodes))
+    claim = stages.claimed.get(node) if is_new else None
+    is_worker = claim and not given.specs[node].record.is_critical
+    return claim if claim and is_worker and isinstance(claim.action, actions.ClaimHost) else None
 
 
 def pull(

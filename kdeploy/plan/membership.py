@@ -11,6 +11,14 @@ from kdeploy.support.errors import InputError, KdeployError, RefusedError
 Sighting = HostSeen | KdeployError
 
 
+class OutsideLimitError(KdeployError):
+    """Why a worker was not asked. It stays as it is recorded."""
+
+    def __init__(self, record: NodeRecord) -> None:
+        super().__init__("it is outside the limit", node=record.name)
+        self.record = record
+
+
 @dataclass(frozen=True)
 class Listing:
     """An entry of cluster.yml, and the node that it turned out to be."""
@@ -38,13 +46,20 @@ class Membership:
         return *self.staying, *self.leaving
 
 
+class Records:
+    def __init__(self, records: Sequence[NodeRecord]) -> None:
+        # The newest wins: while a node is being replaced, two records share a name.
+        self._by_name = {record.name: record for record in records}
+        self._by_login = {(record.login.address, record.login.port): record for record in records}
+
+    def find(self, entry: Node) -> NodeRecord | None:
+        """The node that an entry stands for, as far as one can tell without asking its host."""
+        return self._by_name.get(entry.name) or self._by_login.get((entry.address, entry.port))
+
+
 def recorded(entry: Node, records: Sequence[NodeRecord]) -> NodeRecord | None:
-    """The node that an entry stands for, as far as one can tell without asking its host."""
-    # Newest first: while a node is being replaced, two records share a name.
-    newest, name, place = records[::-1], entry.name, (entry.address, entry.port)
-    by_name = (record for record in newest if record.name == name)
-    by_login = (record for record in newest if (record.login.address, record.login.port) == place)
-    return next(by_name, None) or next(by_login, None)
+    """For one entry. `Records` serves many."""
+    return Records(records).find(entry)
 
 
 def match(entries: Sequence[Node], sightings: Sequence[Sighting], state: State | None) -> list[Listing]:
@@ -52,9 +67,13 @@ def match(entries: Sequence[Node], sightings: Sequence[Sighting], state: State |
     records = state.nodes if state else ()
     by_id = {record.host_id: record for record in records}
     pairs = list(zip(entries, sightings, strict=True))
-    identified = [
-        _identify(entry, seen, state, by_id) if isinstance(seen, HostSeen) else None for entry, seen in pairs
-    ]
+
+    def identify(entry: Node, sighting: Sighting) -> NodeRecord | None:
+        if isinstance(sighting, OutsideLimitError):
+            return sighting.record
+        return _identify(entry, sighting, state, by_id) if isinstance(sighting, HostSeen) else None
+
+    identified = [identify(entry, sighting) for entry, sighting in pairs]
     taken = {record.host_id for record in identified if record}
     unclaimed = [record for record in records if record.host_id not in taken]
     listings = []
@@ -127,7 +146,7 @@ def _presume(
 
 
 def _reject_twins(entries: Sequence[Node], sightings: Sequence[Sighting]) -> None:
-    first: dict[str, str] = {}
+    first = {s.record.ip: s.record.name for s in sightings if isinstance(s, OutsideLimitError)}
     for entry, seen in zip(entries, sightings, strict=True):
         if not isinstance(seen, HostSeen):
             continue

@@ -28,7 +28,7 @@ def plan(desired: Desired, observed: Observed, scope: Scope = EVERYTHING, extra:
     graph = Graph(scope)
     stages = Stages(graph)
     given = add_steps(graph, stages, PlanInput(desired, observed, scope), extra)
-    plan_images(graph, given, stages.pulled)
+    plan_images(graph, given, stages)
     return graph.finish()
 
 

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from functools import partial
 
-from kdeploy.clients.docker_api import DockerConflictError, DockerNotFoundError
+from kdeploy.clients.docker_errors import DockerConflictError, DockerNotFoundError
 from kdeploy.clients.host import Host
 from kdeploy.desired import layout
 from kdeploy.desired.model import Container
@@ -70,8 +70,10 @@ def _set_aside(context: Context, node: str, action: RunContainer) -> bool:
     """Frees the container's name. True if there is an old container to fall back on."""
     host, spec = context.host(node), action.container
     name, previous = spec.name, layout.previous(spec.name)
-    running = containers.is_running(containers.inspect(host, name))
-    has_previous = containers.inspect(host, previous) is not None
+    present, has_previous = containers.inspect(host, name), containers.inspect(host, previous) is not None
+    if not (present or has_previous):
+        return False
+    running = containers.is_running(present)
     # Its own probe is not asked: one late answer must not cost the wait for its peers, or the way back.
     if running:
         for peer in action.peers:

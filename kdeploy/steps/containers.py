@@ -6,7 +6,7 @@ from contextlib import suppress
 from shlex import quote
 from typing import Any
 
-from kdeploy.clients.docker_api import DockerNotFoundError
+from kdeploy.clients.docker_errors import DockerNotFoundError
 from kdeploy.clients.host import Host
 from kdeploy.desired import layout
 from kdeploy.desired.model import Container
@@ -61,7 +61,7 @@ def launch(context: Context, node: str, spec: Container, *, restart: str = "alwa
     if spec.host_namespaces:
         host_config |= dict.fromkeys(("PidMode", "UTSMode", "IpcMode", "CgroupnsMode"), "host")
     if spec.outranks_pods:
-        host_config |= priority(host.docker.call(lambda client: client.info()), context.facts[node])
+        host_config |= priority(host.docker.info(), context.facts[node])
     config = {
         "Image": spec.image,
         "Entrypoint": list(spec.command[:1]),

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 from kdeploy.clients.host import Host
+from kdeploy.clients.watch import Watch
 from kdeploy.config import ClusterConfig
 from kdeploy.model.events import Event, Listener, Notice, Waiting
 from kdeploy.support import remedies
@@ -87,8 +88,12 @@ class Control:
         limit: str = "component",
         seconds: float | None = None,
         insist: bool = False,
+        watch: Watch | None = None,
     ) -> None:
-        """Polls until a condition holds. `limit` is its key under `timeouts`; `insist` outlasts another's failure."""
+        """Checks until a condition holds: whenever the `watch` reports a change, or else by polling.
+
+        `limit` is its key under `timeouts`; `insist` outlasts another's failure.
+        """
         seconds = getattr(self._timeouts, limit) if seconds is None else seconds
         ended = self.aborted if insist else self.stopping
         start = reached = reported = time.monotonic()
@@ -116,7 +121,11 @@ class Control:
             if now - reported >= _REPORT_EVERY:
                 reported = now
                 self.emit(Waiting(node, condition, status))
-            if ended.wait(min(max((now - start) / 30, 0.1), 1.0)):
+            pause = _pause_after(now - start)
+            if watch:
+                watch.pause(pause)
+            # A burst of changes is worth one check.
+            if ended.wait(pause / 10 if watch else pause):
                 raise StoppedError
 
     def obtain(
@@ -126,6 +135,11 @@ class Control:
         results: list[Value] = []
         self.wait(condition, lambda: results.append(work()), node, limit=limit)
         return results[0]
+
+
+def _pause_after(seconds: float) -> float:
+    """Short at first, as a proxy starts within a twentieth of a second."""
+    return min(max(seconds / 30, min(seconds / 5, 0.1), 0.02), 1.0)
 
 
 def _timed_out(

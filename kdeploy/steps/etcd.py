@@ -1,14 +1,15 @@
 """Steps that found etcd and change its members. Each reads the member list again before it acts."""
 
+import base64
 from contextlib import suppress
 from dataclasses import replace
 from shlex import quote
 
 from kdeploy.clients.etcd import EtcdClient
 from kdeploy.clients.snapshots import names, on_host
-from kdeploy.desired import layout
+from kdeploy.desired import empty_snapshot, layout
 from kdeploy.desired.components import etcd
-from kdeploy.desired.model import digest
+from kdeploy.desired.model import Container, digest
 from kdeploy.desired.setups.snapshots import BEFORE_CHANGE
 from kdeploy.model.observed import Json, Member, has_quorum, member_name, peer_url
 from kdeploy.observe.etcd import UNKNOWN, EtcdView, read_etcd
@@ -19,6 +20,7 @@ from kdeploy.steps.context import Context
 from kdeploy.steps.control import StoppedError
 from kdeploy.steps.hosts import set_etcd_data_aside
 from kdeploy.support.errors import KdeployError
+from kdeploy.support.templating import render
 
 KEPT_SNAPSHOTS = 10
 
@@ -29,10 +31,26 @@ def found_etcd(context: Context, node: str, action: actions.FoundEtcd) -> None:
     _clear(context, node)
     token = digest(context.state.cluster_id, founders)
     spec = etcd.starting_with(action.container, founders, token)
-    if len(founders) == 1:
+    if len(founders) == 1 and _seed(context, node, action.container, founders[0], token):
+        spec = action.container
+    elif len(founders) == 1:
         # `form_etcd` replaces this container, and a sole member has nobody to wait for.
         spec = replace(spec, command=(*spec.command, "--heartbeat-interval=10", "--election-timeout=100"))
     containers.launch(context, node, spec)
+
+
+def _seed(context: Context, node: str, spec: Container, member: tuple[str, str], token: str) -> bool:
+    """With data to start from, a sole member never needs the flags that would found another cluster."""
+    if not (flags := etcd.seed_flags(spec, context.paths, *member)):
+        return False
+    script = render(
+        "host/etcd-seed.sh.j2",
+        data=context.paths.etcd,
+        image=spec.image,
+        flags=[*flags, f"--initial-cluster-token={token}"],
+        snapshot=base64.b64encode(empty_snapshot.content()).decode(),
+    )
+    return bool(context.host(node).root.run(script))
 
 
 def form_etcd(context: Context, _: str, action: actions.FormEtcd) -> None:
@@ -44,13 +62,18 @@ def form_etcd(context: Context, _: str, action: actions.FormEtcd) -> None:
 
     health.wait_watching(context, "every etcd member to be healthy", check, watched, None)
     node, spec = action.founders[0]
-    if len(action.founders) == 1:
+    if len(action.founders) == 1 and not _runs_as_joiner(context, node):
         # A sole founder that later lost its data would found a second, empty cluster; a joiner cannot.
         containers.remove(context.host(node), layout.ETCD)
         containers.launch(context, node, spec)
         health.wait_healthy(context, node, spec)
     cluster_id = context.clients.etcd(node).status()["header"]["cluster_id"]
     context.writer.update(lambda state: state.but(etcd_cluster_id=cluster_id))
+
+
+def _runs_as_joiner(context: Context, node: str) -> bool:
+    details = containers.inspect(context.host(node), layout.ETCD)
+    return details is not None and etcd.FOUNDING not in details["Args"]
 
 
 def snapshot_etcd(context: Context, node: str, _: actions.SnapshotEtcd) -> None:

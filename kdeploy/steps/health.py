@@ -1,15 +1,17 @@
 """Waits on components, and notices when one is crashing instead of starting."""
 
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext, suppress
 from datetime import datetime
 from functools import partial
 
 from kdeploy.clients.kubernetes import KubernetesClient
+from kdeploy.clients.watch import Watch, of_object
 from kdeploy.desired import layout
 from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.model import Container
+from kdeploy.model.observed import Json
 from kdeploy.observe.api import NODE_LEASES, NODES, not_ready, renewed
 from kdeploy.observe.etcd_damage import read_damage
 from kdeploy.observe.rollout import NetworkWatch, pod_path
@@ -91,7 +93,9 @@ def wait_watching(
     *,
     limit: str = "component",
     insist: bool = False,
+    changes: Sequence[str] = (),
 ) -> None:
+    """`changes` are the API's objects that the condition depends on."""
     watch = CrashWatch(context, watched)
 
     def check_and_look() -> str | None:
@@ -106,29 +110,35 @@ def wait_watching(
         return status
 
     try:
-        context.control.wait(condition, check_and_look, node, limit=limit, insist=insist)
+        with Watch(context.api, changes) if changes else nullcontext() as wake:
+            context.control.wait(condition, check_and_look, node, limit=limit, insist=insist, watch=wake)
     except KdeployError as error:
         if error.code == "timeout":
             error.message += watch.log_tail()
         raise
 
 
-def wait_healthy(context: Context, node: str, spec: Container, *, insist: bool = False) -> None:
-    def check() -> str | None:
-        return context.clients.probe(node, spec.probe)
+def probe(context: Context, node: str, spec: Container) -> str | None:
+    problem = context.clients.probe(node, spec.probe)
+    if not problem and spec.name == layout.API_PROXY:
+        # Or every worker would hold a TLS connection to an API server until the run ends.
+        context.clients.hang_up(node, spec.probe)
+    return problem
 
+
+def wait_healthy(context: Context, node: str, spec: Container, *, insist: bool = False) -> None:
+    check = partial(probe, context, node, spec)
     try:
         wait_watching(context, f"{spec.name} to be healthy", check, [(node, spec.name)], node, insist=insist)
     except StuckError as error:
         error.remedy = remedies.for_cause(error.message) or _correct(spec.name)
         raise
-    if spec.name == layout.API_PROXY:
-        # Or every worker would hold a TLS connection to an API server until the run ends.
-        context.clients.hang_up(node, spec.probe)
 
 
 def started_at(context: Context, node: str, name: str) -> datetime | None:
     """By the host's clock, which also stamps the leases that the container renews."""
+    if observed := context.starts.get((node, name)):
+        return datetime.fromisoformat(observed)
     details = containers.inspect(context.host(node), name)
     return (
         datetime.fromisoformat(details["State"]["StartedAt"])
@@ -144,19 +154,27 @@ def wait_node_ready(context: Context, node: str, *, insist: bool = False, after_
     network = NetworkWatch(context.api, context.config.network.plugin, node)
 
     def check() -> str | None:
-        live = context.api.get(f"{NODES}/{node}")
-        problem = not_ready(live)
-        if problem and (needs_network or not live or not live.get("status", {}).get("conditions")):
+        if problem := node_problem(context.api.get(f"{NODES}/{node}"), needs_network=needs_network):
             return network.look() or problem
-        renewal, start = (
-            renewed(context.api.get(f"{NODE_LEASES}/{node}")),
-            started_at(context, node, layout.KUBELET),
-        )
-        return None if renewal and start and renewal >= start else "its kubelet has not renewed its lease"
+        return lease_problem(context, node, context.api.get(f"{NODE_LEASES}/{node}"))
 
-    condition = f"the node to be {'Ready' if needs_network else 'registered'}"
+    condition, watched = (
+        f"the node to be {'Ready' if needs_network else 'registered'}",
+        [(node, layout.KUBELET)],
+    )
+    changes = [of_object(NODES, node), of_object(NODE_LEASES, node)]
     with network.explaining():
-        wait_watching(context, condition, check, [(node, layout.KUBELET)], node, limit="node", insist=insist)
+        wait_watching(context, condition, check, watched, node, limit="node", insist=insist, changes=changes)
+
+
+def node_problem(live: Json | None, *, needs_network: bool) -> str | None:
+    has_reported = bool(live and live.get("status", {}).get("conditions"))
+    return not_ready(live) if needs_network or not has_reported else None
+
+
+def lease_problem(context: Context, node: str, lease: Json | None) -> str | None:
+    renewal, start = renewed(lease), started_at(context, node, layout.KUBELET)
+    return None if renewal and start and renewal >= start else "its kubelet has not renewed its lease"
 
 
 def wait_pods_adopted(context: Context, node: str, *, insist: bool = False) -> None:

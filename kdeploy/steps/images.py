@@ -15,9 +15,13 @@ from kdeploy.model.bundle import Bundle, architecture_of, runtime_name
 from kdeploy.plan.actions import LoadImages, LoadPodImages, PullImages
 from kdeploy.steps.context import Context, HostContext
 from kdeploy.steps.control import StoppedError
+from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, TransientError
 from kdeploy.support.image_reference import ImageReference
 from kdeploy.support.tar_stream import Archive, Member
+
+# One unpacks while the next downloads. More could take the SSH session that renewing the lock needs.
+_PULLS_AT_ONCE = 2
 
 
 @dataclass
@@ -35,10 +39,12 @@ _experience: WeakKeyDictionary[Host, _Experience] = WeakKeyDictionary()
 
 
 def pull_images(context: Context, node: str, action: PullImages) -> None:
-    for reference in action.references:
+    def pull(reference: str) -> None:
         if context.control.stopping.is_set():
             raise StoppedError
         fetch(context.host(node), reference, context.config)
+
+    parallel.each(pull, action.references, _PULLS_AT_ONCE)
 
 
 def prefer_bundle(host: Host, bundle: Bundle) -> None:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from shlex import quote
 
 from kdeploy.clients.kubernetes import ApiError
+from kdeploy.clients.watch import Watch, of_object
 from kdeploy.desired import layout
 from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.inputs import images_for
@@ -80,9 +81,16 @@ class PodTrial:
             return problem
 
         try:
-            self._context.control.wait(
-                "a new pod to work", check, self._node, limit="trial", seconds=seconds, insist=True
-            )
+            with Watch(self._api, [of_object(_PODS, self._name)]) as watch:
+                self._context.control.wait(
+                    "a new pod to work",
+                    check,
+                    self._node,
+                    limit="trial",
+                    seconds=seconds,
+                    insist=True,
+                    watch=watch,
+                )
         except KdeployError as error:
             if error.code != "timeout" or not (answered and self._pod):
                 raise

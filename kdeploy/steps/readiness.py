@@ -3,7 +3,10 @@
 from collections import defaultdict
 from collections.abc import Collection
 from functools import partial
+from itertools import chain
 
+from kdeploy.clients.addons.records import LABEL
+from kdeploy.clients.watch import of_object
 from kdeploy.config import Role
 from kdeploy.desired import layout
 from kdeploy.desired.components.registry import COMPONENTS
@@ -11,18 +14,22 @@ from kdeploy.desired.model import Addon, NodeSpec
 from kdeploy.desired.objects import placement
 from kdeploy.model.observed import Json
 from kdeploy.observe import rollout, serving
-from kdeploy.observe.api import NODES, is_held, renewed
+from kdeploy.observe.api import NODE_LEASES, NODES, is_held, renewed
 from kdeploy.state.model import names_with
 from kdeploy.steps import containers, health
 from kdeploy.steps.context import Context
+from kdeploy.steps.control import Check
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError
 
 LEADER_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
+_ACCOUNTS = "/api/v1/namespaces/default/serviceaccounts"
+_SAMPLE = 64
 
 
 def wait_components(context: Context, specs: Collection[NodeSpec], names: Collection[str]) -> None:
-    """In dependency order, so that the first to fail is the cause and not a symptom."""
+    """Asks all at once. For the rest it waits in dependency order, so that a failure is a cause and not a symptom."""
+    doubtful = _doubtful(context, specs, names)
     for name in (name for name in COMPONENTS if name in names):
 
         def wait(spec: NodeSpec, name: str = name) -> None:
@@ -30,25 +37,57 @@ def wait_components(context: Context, specs: Collection[NodeSpec], names: Collec
             if name == layout.KUBELET:
                 health.wait_node_ready(context, spec.record.name)
 
-        parallel.each(wait, [spec for spec in specs if name in spec.containers], context.config.concurrency)
+        parallel.each(
+            wait, [s for s in specs if (s.record.name, name) in doubtful], context.config.concurrency
+        )
+
+
+def _doubtful(context: Context, specs: Collection[NodeSpec], names: Collection[str]) -> set[tuple[str, str]]:
+    """The components, by node and name, that one look does not find working."""
+    limit, needs_network = context.config.concurrency, context.config.network.is_installed
+
+    def unhealthy(spec: NodeSpec) -> list[tuple[str, str]]:
+        node, own = (
+            spec.record.name,
+            [container for name, container in spec.containers.items() if name in names],
+        )
+        answers = parallel.attempt_each(partial(health.probe, context, node), own)
+        return [(node, container.name) for container, answer in zip(own, answers, strict=True) if answer]
+
+    def unready() -> list[tuple[str, str]]:
+        nodes = {spec.record.name for spec in specs if layout.KUBELET in names}
+        try:
+            live, leases = parallel.each(lambda path: context.api.named(path, nodes), (NODES, NODE_LEASES))
+        except KdeployError:
+            return [(node, layout.KUBELET) for node in nodes]
+
+        def problem(node: str) -> str | None:
+            unfit = health.node_problem(live.get(node), needs_network=needs_network)
+            return unfit or health.lease_problem(context, node, leases.get(node))
+
+        return [(node, layout.KUBELET) for node, answer in parallel.outcomes(problem, nodes, limit) if answer]
+
+    return {*chain(*parallel.each(unhealthy, specs, limit)), *unready()}
 
 
 def wait_controllers(context: Context, specs: Collection[NodeSpec]) -> None:
     nodes = [spec.record.name for spec in specs if Role.CONTROLPLANE in spec.record.roles]
-    for name in (layout.CONTROLLER_MANAGER, layout.SCHEDULER):
-        if (
-            "--leader-elect=true"
-            in next(spec for spec in specs if name in spec.containers).containers[name].command
-        ):
+
+    def wait(condition: str, check: Check, container: str, changes: str) -> None:
+        health.wait_watching(
+            context, condition, check, [(n, container) for n in nodes], None, changes=[changes]
+        )
+
+    def wait_leader(name: str) -> None:
+        if "--leader-elect=true" in next(s for s in specs if name in s.containers).containers[name].command:
             check = partial(_not_leading, context, name, nodes)
-            health.wait_watching(context, f"{name} to have a leader", check, [(n, name) for n in nodes], None)
+            wait(f"{name} to have a leader", check, name, of_object(LEADER_LEASES, name))
 
     def no_account() -> str | None:
-        account = context.api.get("/api/v1/namespaces/default/serviceaccounts/default")
-        return None if account else "it does not exist"
+        return None if context.api.get(f"{_ACCOUNTS}/default") else "it does not exist"
 
-    watched = [(node, layout.CONTROLLER_MANAGER) for node in nodes]
-    health.wait_watching(context, "the default ServiceAccount", no_account, watched, None)
+    parallel.each(wait_leader, (layout.CONTROLLER_MANAGER, layout.SCHEDULER))
+    wait("the default ServiceAccount", no_account, layout.CONTROLLER_MANAGER, of_object(_ACCOUNTS, "default"))
 
 
 def wait_addons(
@@ -61,7 +100,7 @@ def wait_addons(
     )
     if not kinds:
         return []
-    nodes = context.control.obtain("the API to list Nodes", lambda: api.items(NODES))
+    nodes = context.control.obtain("the API to list Nodes", partial(_enough_nodes, context))
     usable = rollout.usable_nodes(nodes)
     waiting: list[tuple[Json, str]] = []
     watches: dict[str, rollout.PodWatch] = defaultdict(lambda: rollout.PodWatch(api))
@@ -87,20 +126,40 @@ def wait_addons(
         (spec.record.name, name) for spec in specs for name in layout.CONTROL_PLANE if name in spec.containers
     ]
     try:
-        health.wait_watching(context, "the add-ons to roll out", check, watched, None, limit="addons")
+        changes = [f"/apis/apps/v1/{kind.lower()}s?labelSelector={LABEL}" for kind in kinds]
+        condition = "the add-ons to roll out"
+        health.wait_watching(context, condition, check, watched, None, limit="addons", changes=changes)
     except KdeployError as error:
         if error.code == "timeout" and waiting:
             # In place of the API server's log, which says nothing about a pod.
             error.message = error.message.partition("\n")[0]
             error.message += "".join(rollout.explain(api, live) for live, _ in waiting[:3])
         raise
-    for service in (body for addon in addons for body in placement.of_kind(addon.objects, "APIService")):
-        _wait_served(context, specs, service)
-    for service in (body for addon in addons if not addon.is_users for body in addon.objects):
-        if service["kind"] == "Service" and service["spec"].get("type") == "LoadBalancer":
-            condition = f"the Service {service['metadata']['name']} to get an address"
-            context.control.wait(condition, partial(serving.without_address, api, service), limit="addons")
+    served = [body for addon in addons for body in placement.of_kind(addon.objects, "APIService")]
+    own = [
+        body for addon in addons if not addon.is_users for body in placement.of_kind(addon.objects, "Service")
+    ]
+    parallel.together(
+        *(partial(_wait_served, context, specs, body) for body in served),
+        *(
+            partial(_wait_address, context, body)
+            for body in own
+            if body["spec"].get("type") == "LoadBalancer"
+        ),
+    )
     return []
+
+
+def _enough_nodes(context: Context) -> list[Json]:
+    """To tell whether add-ons can run. Of a large cluster with a network, a part that takes pods will do."""
+    first = context.api.items(f"{NODES}?limit={_SAMPLE}")
+    is_enough = context.config.network.plugin != "none" and 2 * rollout.usable_nodes(first) >= _SAMPLE
+    return first if len(first) < _SAMPLE or is_enough else context.api.items(NODES)
+
+
+def _wait_address(context: Context, service: Json) -> None:
+    condition = f"the Service {service['metadata']['name']} to get an address"
+    context.control.wait(condition, partial(serving.without_address, context.api, service), limit="addons")
 
 
 def _wait_served(context: Context, specs: Collection[NodeSpec], service: Json) -> None:

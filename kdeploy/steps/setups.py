@@ -10,6 +10,9 @@ from kdeploy.steps.files import replace_script
 from kdeploy.steps.pod_trial import NETWORK, PodTrial
 from kdeploy.support.templating import render
 
+# Every node gets these anew when another joins or leaves.
+_BRIEF = (layout.HOST_SETTINGS, layout.API_SERVERS)
+
 
 def apply_setup(context: Context, node: str, action: ApplySetup) -> None:
     host, setup = context.host(node), action.setup
@@ -20,7 +23,7 @@ def apply_setup(context: Context, node: str, action: ApplySetup) -> None:
 
     def run(text: str) -> None:
         with host.slow_work:
-            host.root.run(text, remedy=setup.remedy)
+            host.root.run(text, remedy=setup.remedy, repeatable=setup.name in _BRIEF and not action.trial)
 
     subject = NETWORK if setup.name == layout.HOST_SETTINGS else setup.name
     if action.trial and (trial := PodTrial(context, node, subject)).can_judge_a_change():

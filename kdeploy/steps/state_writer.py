@@ -83,7 +83,7 @@ class StateWriter:
         script = guard + write_script(copy_files(self._store))
 
         def send(node: str) -> None:
-            if other := self._holders[node].root.run(script):
+            if other := self._holders[node].root.run(script, repeatable=True):
                 raise KdeployError(
                     f"{Header.model_validate_json(other).writer} has written the state since this run began",
                     code="state_stale",

@@ -1,8 +1,8 @@
 """Runs one function over many items on a bounded number of threads."""
 
 from collections.abc import Callable, Collection, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
 
 from kdeploy.support.errors import KdeployError
 
@@ -18,6 +18,19 @@ def each(function: Callable[[Item], Value], items: Iterable[Item], limit: int = 
     finally:
         # Not waiting lets a signal through; closing the connections ends the threads.
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def started(task: Callable[[], Value]) -> Future[Value]:
+    """In the background. Its failure is raised by `result`, or never."""
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(task)
+    pool.shutdown(wait=False)
+    return future
+
+
+def together(*tasks: Callable[[], Any]) -> list[Any]:
+    """Like `each`, for tasks of different kinds."""
+    return each(lambda task: task(), tasks, max(len(tasks), 1))
 
 
 def attempt_each(

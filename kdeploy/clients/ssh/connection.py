@@ -49,6 +49,7 @@ class SshConnection:
         self._failure: KdeployError | None = None
         self._failure_holds_until = 0.0
         self._reclaimers: list[Callable[[], None]] = []
+        self._hangs = threading.Event()
 
     @property
     def host_key(self) -> str:
@@ -103,7 +104,7 @@ class SshConnection:
     @contextmanager
     def noticing_a_hang(self) -> Iterator[None]:
         """For a host's first work. If that takes long and not even `true` runs, waiting on is of no use."""
-        hangs = threading.Event()
+        hangs = self._hangs
 
         def probe() -> None:
             with suppress(KdeployError):

@@ -91,7 +91,7 @@ class HttpPool(Generic[AnyPipe]):
         self, method: str, path: str, body: Body, headers: Mapping[str, str], limit: Limit
     ) -> tuple[AnyPipe, Reply]:
         """The reply with its body unread. The caller must hand both to `finish`."""
-        kept = self._take_idle()
+        kept = self.take_idle()
         while True:
             pipe = kept or self._connect(limit)
             try:
@@ -120,7 +120,7 @@ class HttpPool(Generic[AnyPipe]):
         for pipe in idle:
             pipe.close()
 
-    def _take_idle(self) -> AnyPipe | None:
+    def take_idle(self) -> AnyPipe | None:
         while True:
             with self._lock:
                 pipe = self._idle.pop() if self._idle else None

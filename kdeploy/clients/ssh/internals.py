@@ -1,4 +1,4 @@
-"""All that relies on private parts of paramiko and the docker SDK. test_internals.py notices when those change."""
+"""All that relies on private parts of paramiko. test_internals.py notices when those change."""
 
 import logging
 import socket
@@ -8,13 +8,8 @@ from contextlib import contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import docker
 import paramiko
-import requests
-from docker.auth import AuthConfig
-from docker.utils.proxy import ProxyConfig
 from paramiko import common
-from requests.adapters import HTTPAdapter
 
 from kdeploy.clients.ssh.failures import SLOW_REMEDY, ChannelRefusedError, StreamTimeoutError, closed_error
 from kdeploy.clients.ssh.wire import Wire
@@ -183,29 +178,6 @@ class SharedAgent(paramiko.Agent):
     def _send_message(self, msg: Any) -> Any:
         with self._turn:
             return super()._send_message(msg)  # type: ignore[misc]
-
-
-class _NoLogins(AuthConfig):
-    @property
-    def is_empty(self) -> bool:
-        return False  # or the SDK would turn to the operator's ~/.docker
-
-
-class TunnelledClient(docker.APIClient):
-    def __init__(self, adapter: HTTPAdapter, version: str, timeout: float) -> None:
-        # APIClient's constructor would read the operator's logins and proxies, and pass them to the hosts.
-        requests.Session.__init__(self)
-        self.trust_env = False
-        self.adapters.clear()
-        self.mount("http+docker://", adapter)
-        self.headers["Accept-Encoding"] = "identity"
-        self.base_url = "http+docker://localhost"
-        self.timeout = timeout  # type: ignore[assignment]
-        self.credstore_env = None
-        self._version = version
-        self._general_configs: dict[str, Any] = {}
-        self._proxy_configs = ProxyConfig()
-        self._auth_configs = _NoLogins({})
 
 
 def _message(kind: bytes, *fields: int | str | bool) -> paramiko.Message:

@@ -1,5 +1,6 @@
 """The etcd container."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -12,7 +13,9 @@ from kdeploy.model.observed import member_name, peer_url
 
 DATA_DIR = "/var/lib/etcd"
 SNAPSHOT_DIR = "/var/lib/etcd-snapshots"
+FOUNDING = "--initial-cluster-state=new"
 _METRICS_PORT = 2381
+_PLACING = re.compile(r"--(name=|data-dir|wal-dir|initial-(advertise|cluster))|ETCD_WAL_DIR=")
 
 
 def client_url(ip: str) -> str:
@@ -71,10 +74,19 @@ def starting_with(
     """The container as it joins `members` (name and peer URL), or founds a cluster with them."""
     arguments = [f"--initial-cluster={','.join(f'{name}={url}' for name, url in members)}"]
     if new_token:
-        arguments += ["--initial-cluster-state=new", f"--initial-cluster-token={new_token}"]
+        arguments += [FOUNDING, f"--initial-cluster-token={new_token}"]
     else:
         arguments += ["--initial-cluster-state=existing"]
     return replace(spec, first_start_args=tuple(arguments))
+
+
+def seed_flags(spec: Container, paths: layout.DataPaths, name: str, url: str) -> list[str] | None:
+    """What etcdutl must know to make a sole member's data. None if the user has moved it, or renamed the member."""
+    identity = [f"--name={name}", f"--initial-advertise-peer-urls={url}"]
+    given = {word for word in (*spec.command, *spec.env) if _PLACING.match(word)}
+    mounts = [bind for bind in spec.binds if re.search(f":{DATA_DIR}(/|:|$)", bind)]
+    is_usual = given == {*identity, f"--data-dir={DATA_DIR}"} and mounts == [f"{paths.etcd}:{DATA_DIR}"]
+    return [*identity, f"--initial-cluster={name}={url}"] if is_usual else None
 
 
 COMPONENT = Component(

@@ -66,10 +66,11 @@ def containerd(node: NodeInputs) -> Setup:
     )
     apply = "".join(_require(handler.binary) for handler in handlers if handler.binary)
     apply += distrust + _trust(node.config) + (_exempt_nodes(node) if proxy else "")
+    restart = render("host/start-unit.sh.j2", unit=UNIT, target="multi-user.target")
     return (_ProxiedRuntime if proxy else Setup)(
         name=layout.RUNTIME,
         purpose="the pod runtime",
-        apply=apply + render("host/start-unit.sh.j2", unit=UNIT),
+        apply=apply + restart,
         check=f"systemctl is-active --quiet {UNIT} && test -L /etc/systemd/system/multi-user.target.wants/{UNIT}\n",
         contents=(
             File(f"{_DIR}/config.toml", config),
@@ -79,7 +80,7 @@ def containerd(node: NodeInputs) -> Setup:
             *([File(f"{_DIR}/proxy.env", http_proxy.environment_file(proxy), secret=True)] if proxy else []),
         ),
         remedy=f"See `journalctl -u {UNIT}` on the host.",
-        reload=render("host/start-unit.sh.j2", unit=UNIT),
+        reload=restart,
         undo=distrust if authorities(node.config) else "",
     )
 
@@ -118,7 +119,7 @@ def cni_plugins(node: NodeInputs) -> Setup:
     return Setup(
         name=layout.CNI_PLUGINS,
         purpose="the standard CNI plugins",
-        apply=render("host/cni-plugins.sh.j2", image=image, directory=layout.BIN_DIR),
+        apply=render("host/cni-plugins.sh.j2", image=image, directory=layout.BIN_DIR, run_dir=layout.RUN_DIR),
         check="cd /opt/cni/bin && test -x loopback -a -x bridge -a -x host-local -a -x portmap\n",
         images=(image,),
     )

@@ -152,7 +152,7 @@ def _swap(session: Session, request: Request, verified: _Verified) -> Result:
     observations = observe_listed(session, request.cert_dir)
     given, context = plan_input(session, observations), context_for(session, observations)
     _check_restorable(session, observations, given, state.intent if is_live else None)
-    preflight.require_fit(session, observations, request.skip_checks)
+    preflight.require_fit(session, preflight.examine_changing(session, observations, request.skip_checks))
     _ask(request, foreign=is_live and restore_state.is_foreign(state, verified.origin))
     flag_trial.try_restarts(context, planner.changed_containers(given))
 

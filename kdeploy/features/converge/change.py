@@ -15,6 +15,7 @@ from kdeploy.engine.session import Session
 from kdeploy.features.converge import usable, volumes
 from kdeploy.features.converge.kubeconfig import write_kubeconfig
 from kdeploy.features.takeover import takeover
+from kdeploy.model.events import Notice
 from kdeploy.model.results import Result, Status, StepReport
 from kdeploy.plan import actions, planner
 from kdeploy.plan.graph import Plan
@@ -24,7 +25,7 @@ from kdeploy.state.model import Intent
 from kdeploy.steps import flag_trial, user_files
 from kdeploy.steps.context import Context, DrainOptions
 from kdeploy.steps.control import StoppedError
-from kdeploy.support.errors import KdeployError, combine, some
+from kdeploy.support.errors import KdeployError, combine, counted, some
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ class Change:
         try:
             if not context.control.stopping.is_set():
                 _record_joined(context, result)
+                if self.session.command == "up":  # no other plan follows, so they can go meanwhile
+                    self.session.pool.dismiss_helpers()
                 failed = {error.node for error in errors if error.node}
                 result = replace(result, pending=usable.wait(context, self.given, self.plan, failed, absent))
         except KdeployError as error:
@@ -118,6 +121,11 @@ class Change:
         if observations.unlisted and not self.given.scope.membership_only:
             names = ", ".join(observations.unlisted)
             warn(f"{names}: not removed while a new entry, perhaps the same host, does not answer")
+        if outside := observations.outside:
+            count = counted(len(outside), "worker")
+            self.session.control.emit(
+                Notice(f"{count} outside the limit went unchecked; a full `up` checks all")
+            )
         if self.stranded_volumes:
             warn(
                 f"these claims lose their volumes, whose files stay on the host: {', '.join(self.stranded_volumes)}"

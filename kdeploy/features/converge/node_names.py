@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from kdeploy.engine.session import Session
-from kdeploy.plan.membership import recorded
+from kdeploy.plan.membership import Records
 from kdeploy.support.errors import InputError
 
 
@@ -11,8 +11,9 @@ def resolve(session: Session, words: Iterable[str], *, joined_only: bool = False
     """A word may be a pool, or a list with commas. Without `joined_only`, a node that has yet to join counts too."""
     records = session.store.state.nodes if session.store.state else ()
     known = {alias: r.name for r in records if r.joined or not joined_only for alias in r.aliases}
+    find = Records(records).find
     for entry in session.config.nodes:
-        record = recorded(entry, records)
+        record = find(entry)
         if (record and record.joined) or not joined_only:
             aliases = (entry.name, entry.address.lower(), entry.internal_address.lower())
             known |= dict.fromkeys(aliases, record.name if record else entry.name)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from kdeploy.config import Node
 from kdeploy.engine import preflight, state_copies
 from kdeploy.engine.etcd_path import with_etcd_series
 from kdeploy.engine.execution import StepLog, context_for
@@ -14,14 +15,16 @@ from kdeploy.engine.session import RunOptions, Session, changing, reading
 from kdeploy.features.converge import advice, node_names, review, saved_plan, slips, update_only, usable
 from kdeploy.features.converge.change import Change
 from kdeploy.features.converge.consent import Consent
+from kdeploy.features.converge.newcomers import unconcerned_workers
 from kdeploy.features.takeover import takeover
 from kdeploy.model import findings
 from kdeploy.model.results import Result, Status, StepReport
 from kdeploy.plan import actions, guards, limit
 from kdeploy.plan.inputs import PlanInput
-from kdeploy.plan.scope import EVERYTHING
+from kdeploy.plan.scope import EVERYTHING, Scope
 from kdeploy.steps import objects
 from kdeploy.steps.context import DrainOptions
+from kdeploy.support import parallel
 from kdeploy.support.errors import InputError, KdeployError, RefusedError, combine
 
 
@@ -41,20 +44,36 @@ class Request:
 def up(options: RunOptions, request: Request) -> Result:
     if not request.recover_state:
         takeover.require_import(options.files)
-    with changing(options, "up", damaged_ok=request.recover_state, may_create=True) as session:
+
+    def to_observe(session: Session) -> list[Node]:
+        outside = unconcerned_workers(session, request.limit)
+        return [entry for entry in session.config.nodes if entry.name not in outside]
+
+    with changing(
+        options, "up", damaged_ok=request.recover_state, may_create=True, to_observe=to_observe
+    ) as session:
         if request.recover_state:
             state_copies.fetch_newest(session)
             takeover.require_import(options.files)
         if request.reviewed:
             request.reviewed.require_cluster(session)
         session.check_intent()
-        change = Change.of(session, *_observe(session, request))
+        observations, scope = _observe_hosts(session, request)
+        # The checks of new hosts need no plan, so they run while it is made.
+        fitness = parallel.started(
+            lambda: (
+                []
+                if request.init
+                else preflight.examine_changing(session, observations, request.skip_checks, scope)
+            )
+        )
+        change = Change.of(session, observations, _plan_input(session, observations, scope))
         if request.reviewed:
             request.reviewed.require_same(change, review.described(change), request.cert_dir)
         advice.mention_new_choices(session, change.plan)
         if request.init:
             return _write_first_state(change)
-        preflight.require_fit(session, change.observations, request.skip_checks, change.given.scope)
+        preflight.require_fit(session, fitness.result())
         preflight.require_free_vip(session, change.observations, change.plan, request.skip_checks)
         takeover.require_ready(session, change.observations, request.skip_checks)
         _check_edits(change)
@@ -88,7 +107,6 @@ def plan(options: RunOptions, request: Request, out: Path | None = None) -> Resu
     if not request.recover_state:
         takeover.require_import(options.files)
     with reading(options, "plan", damaged_ok=request.recover_state) as session:
-        session.pool.connect(session.config.nodes)
         if request.recover_state:
             state_copies.fetch_newest(session, keep=False)
             if not session.store.state:
@@ -118,8 +136,14 @@ def _planned_in_spite_of_absences(session: Session, request: Request) -> Change:
 
 
 def _observe(session: Session, request: Request) -> tuple[HostObservations, PlanInput]:
+    observations, scope = _observe_hosts(session, request)
+    return observations, _plan_input(session, observations, scope)
+
+
+def _observe_hosts(session: Session, request: Request) -> tuple[HostObservations, Scope]:
     only = frozenset(node_names.resolve(session, request.limit)) if request.limit else None
-    observations = with_etcd_series(session, observe_listed(session, request.cert_dir))
+    outside = unconcerned_workers(session, request.limit)
+    observations = with_etcd_series(session, observe_listed(session, request.cert_dir, outside))
     for name, seen in observations.seen.items():
         guards.check_drop_ins(name, seen)
     if observations.state.rke and observations.state.rke.stage != "done" and only:
@@ -127,9 +151,13 @@ def _observe(session: Session, request: Request) -> tuple[HostObservations, Plan
     if observations.state.is_converting:
         takeover.require_as_imported(session, observations)
     scope = update_only.scope(session, observations) if request.update_only else EVERYTHING
-    given = plan_input(session, observations, replace(scope, only=only))
+    return observations, replace(scope, only=only)
+
+
+def _plan_input(session: Session, observations: HostObservations, scope: Scope) -> PlanInput:
+    given = plan_input(session, observations, scope)
     advice.give(session, given, observations.clients)
-    return observations, given
+    return given
 
 
 def _write_first_state(change: Change) -> Result:

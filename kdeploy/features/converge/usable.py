@@ -1,7 +1,8 @@
 """What has to hold after the last step, for a run to exit 0."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 
 from kdeploy.desired import layout
 from kdeploy.desired.components.registry import COMPONENTS
@@ -10,15 +11,17 @@ from kdeploy.engine.session import Session
 from kdeploy.model import findings
 from kdeploy.observe.endpoint import REMEDY as ENDPOINT_REMEDY
 from kdeploy.observe.endpoint import endpoint_fault
-from kdeploy.plan.actions import ApplyAddon
+from kdeploy.plan.actions import ApplyAddon, ApplySetup, SnapshotEtcd, SyncNode
 from kdeploy.plan.graph import Plan
 from kdeploy.plan.inputs import PlanInput
 from kdeploy.steps import etcd_alarms, pod_trial, readiness
 from kdeploy.steps.context import Context
+from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, combine
 
 # After longer waits for leaders and add-ons, what the components said before them is asked again.
 _STAYS_TRUE_FOR = 2.0
+_RESTART_NO_CONTAINER = (ApplySetup, SyncNode, SnapshotEtcd)
 
 
 def wait(
@@ -40,21 +43,46 @@ def wait(
     if not any(layout.API_SERVER in spec.containers for spec in specs):
         return ()
 
+    context.starts.update(_undisturbed_starts(given, plan))
+    checked = 0.0
+
     def check_components() -> None:
+        nonlocal checked
         readiness.wait_components(context, checked_specs, names)
+        checked = time.monotonic()
+
+    def check_alarms() -> None:
         if not plan.held:
             etcd_alarms.require_writable(context)
 
-    check_components()
-    checked = time.monotonic()
-    readiness.wait_controllers(context, specs)
+    checks = (check_components, check_alarms)
+    _all_at_once(context, *checks, partial(readiness.wait_controllers, context, specs))
     pending = readiness.wait_addons(context, specs, addons, not (failed or absent))
     nodes = [] if given.scope.membership_only else [spec.record.name for spec in checked_specs]
     if nodes and (failures := pod_trial.try_doubtful_nodes(context, nodes)):
         raise combine(failures)
     if time.monotonic() - checked > _STAYS_TRUE_FOR:
-        check_components()
+        _all_at_once(context, *checks)
     return tuple(pending)
+
+
+def _all_at_once(context: Context, *waits: Callable[[], None]) -> None:
+    """The failure that is raised is the first in their order, which goes from causes to symptoms."""
+    try:
+        parallel.together(*waits)
+    except KdeployError:
+        context.control.stopping.set()
+        raise
+
+
+def _undisturbed_starts(given: PlanInput, plan: Plan) -> dict[tuple[str, str], str]:
+    disturbed = {step.node for step in plan.steps if not isinstance(step.action, _RESTART_NO_CONTAINER)}
+    return {
+        (node, name): container.started
+        for node, host in given.observed.hosts.items()
+        for name, container in host.containers.items()
+        if container.started and node not in disturbed
+    }
 
 
 def require_endpoint(session: Session, observations: HostObservations) -> None:

@@ -39,7 +39,6 @@ def status(options: RunOptions) -> ClusterStatus:
 def look(session: Session) -> tuple[HostObservations, ClusterClients]:
     """The nodes that the state records, whatever cluster.yml has come to say."""
     session.require_state()
-    session.pool.connect(session.config.nodes)
     observations = observe_recorded(session, check_settings=False)
     return observations, observations.clients
 

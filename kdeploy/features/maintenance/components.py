@@ -95,5 +95,5 @@ def _start_log(host: Host, name: str, tail: int, follow: bool) -> Stream:
         raise InputError(
             f"it has no {name}", node=host.name, remedy="`kdeploy status` lists each node's roles."
         )
-    script = f"{start}exec {host.docker.cli} logs --tail {tail}{following} {name} 2>&1"
+    script = f"{start}exec {host.docker_cli} logs --tail {tail}{following} {name} 2>&1"
     return host.ssh.start(f"sh -c {quote(script)}")

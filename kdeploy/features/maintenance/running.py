@@ -23,7 +23,6 @@ class Running:
         session.require_state()
         session.check_takeover()
         chosen = node_names.resolve(session, names, joined_only=True)
-        session.pool.connect(session.config.nodes)
         self.session = session
         self.observations = observations = observe_recorded(session, check_settings=False)
         self.records = {record.name: record for record in observations.staying if record.joined}

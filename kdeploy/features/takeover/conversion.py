@@ -4,7 +4,7 @@ from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
-from kdeploy.clients.docker_api import DockerNotFoundError
+from kdeploy.clients.docker_errors import DockerNotFoundError
 from kdeploy.clients.host import Host
 from kdeploy.desired import layout
 from kdeploy.desired.model import Container, NodeSpec

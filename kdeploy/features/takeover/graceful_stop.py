@@ -29,8 +29,8 @@ def stop_pods(context: Context, node: str, pods: Sequence[Json]) -> None:
     listed = host.docker.call(lambda client: client.containers(filters={"label": _POD}))
     running = {(entry["Labels"][_POD], entry["Labels"].get(_CONTAINER)): entry["Id"] for entry in listed}
     helper = images_for(context.config, context.version)["helper"]
-    for stops in rounds(pods, running, split(host.docker.cli), helper):
-        script = render("host/rke-stop-pods.sh.j2", stops=stops, docker=host.docker.cli, layout=layout)
+    for stops in rounds(pods, running, split(host.docker_cli), helper):
+        script = render("host/rke-stop-pods.sh.j2", stops=stops, docker=host.docker_cli, layout=layout)
         seconds = max(stop.grace for stop in stops) + context.config.timeouts.component
         host.ssh.run("sh", stdin=script.encode(), timeout=seconds)
 

@@ -35,7 +35,7 @@ def plan(given: PlanInput, after_takeover: Desired) -> Plan:
     converted = _plan_conversion(graph, stages, given)
     later = Stages(graph, graph.milestone("every node converted", *graph.steps))
     planner.add_steps(graph, later, PlanInput(after_takeover, converted), plan_closing)
-    plan_images(graph, given, stages.pulled)
+    plan_images(graph, given, stages)
     return graph.finish()
 
 

@@ -71,7 +71,7 @@ def _read_host(host: Host, pods_images: str) -> tuple[DockerSettings, list[str]]
         programs=mount_helpers.PACKAGES,
         pods_images=pods_images,
         docker_root=info["DockerRootDir"],
-        docker=host.docker.cli,
+        docker=host.docker_cli,
         authorities=runtime.DOCKER_AUTHORITIES,
     )
     result = host.ssh.run("sh", stdin=script.encode(), timeout=host.timeout)

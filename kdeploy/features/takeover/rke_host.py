@@ -4,7 +4,7 @@ import io
 import tarfile
 from contextlib import suppress
 
-from kdeploy.clients.docker_api import DockerNotFoundError
+from kdeploy.clients.docker_errors import DockerNotFoundError
 from kdeploy.clients.host import Host
 from kdeploy.features.takeover.comparison import RkeContainer, RkeHost
 from kdeploy.model import rke

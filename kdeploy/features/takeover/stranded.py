@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from pathlib import PurePosixPath
 from shlex import quote
 
-from kdeploy.clients.docker_api import DockerNotFoundError
+from kdeploy.clients.docker_errors import DockerNotFoundError
 from kdeploy.clients.host import Host
 from kdeploy.desired.objects import placement
 from kdeploy.features.takeover.blockers import Blocker

@@ -9,7 +9,7 @@ from kdeploy.clients.host import Host
 from kdeploy.desired import layout
 from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.setups.runtime import waiting_images
-from kdeploy.observe.host import read_images
+from kdeploy.observe.host import image_names
 from kdeploy.observe.preflight import firewall
 from kdeploy.observe.preflight.fitness import DockerSeen, Fitness
 from kdeploy.support import parallel
@@ -43,6 +43,15 @@ def read_fitness(
     return Fitness(values, seen, clock, labelled, _ask_firewall(host, question) if question else "")
 
 
+def read_peer(host: Host, internal_address: str, *, may_be_nat: bool) -> Fitness:
+    """Of a recorded node, only what another host's checks need: its address, its clock and its open ports."""
+    script = render(
+        "host/peer.sh.j2", path=layout.HOST_PATH, internal_address=internal_address, may_be_nat=may_be_nat
+    )
+    values, clock = _ask_shell(host, script)
+    return Fitness(values, KdeployError("Docker was not asked"), clock, labelled=True)
+
+
 def _ask_firewall(host: Host, question: str) -> str:
     """As root where the helper's image is there, as it always is during `up`."""
     with suppress(KdeployError):
@@ -71,7 +80,10 @@ def _ask_shell(host: Host, script: str) -> tuple[dict[str, str], tuple[float, fl
 
 
 def _ask_docker(host: Host) -> tuple[DockerSeen, bool]:
-    info, listed = host.docker.call(lambda client: (client.info(), client.containers(all=True)))
+    info, (listed, images) = (
+        host.docker.info(),
+        host.docker.call(lambda client: (client.containers(all=True), client.images())),
+    )
     labels = {name.lstrip("/"): entry["Labels"] or {} for entry in listed for name in entry["Names"] or ()}
     security = info.get("SecurityOptions") or ()
     seen = DockerSeen(
@@ -80,6 +92,6 @@ def _ask_docker(host: Host) -> tuple[DockerSeen, bool]:
         remaps_users="name=userns" in security,
         has_proxy=bool(info.get("HttpProxy") or info.get("HttpsProxy")),
         strangers=tuple(n for n in COMPONENTS if n in labels and layout.SPEC_LABEL not in labels[n]),
-        images=read_images(host),
+        images=image_names(images),
     )
     return seen, any(layout.HOST_LABEL in found for found in labels.values())

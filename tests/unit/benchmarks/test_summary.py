@@ -15,9 +15,13 @@ def test_ratios_divide_medians_and_are_null_without_both_sides():
             *runs("fresh_ha", "kubeadm", 50, 40, 51),
             *runs("noop", "kdeploy", 1.5),
             *runs("add_worker", "kdeploy", 5),
+            *runs("rke_fresh", "kdeploy", 20),
+            *runs("rke_fresh", "rke", 80),
         ]
     )
-    assert document["ratios"] == {"fresh_ha": 0.6, "fresh_workers": None, "add_worker": None, "noop": 0.05}
+    known = {case: ratio for case, ratio in document["ratios"].items() if ratio is not None}
+    assert known == {"fresh_ha": 0.6, "noop": 0.05, "rke_fresh": 0.25}
+    assert {"add_worker", "add_worker_from_bare", "fresh_cold", "upgrade_ha"} < document["ratios"].keys()
     verdicts = {line.split()[0]: line.split()[-1] for line in as_text(document).splitlines()}
     assert (verdicts["fresh_ha"], verdicts["noop"]) == ("missed", "met")
 

@@ -11,6 +11,7 @@ from unittest.mock import Mock
 import pytest
 
 from kdeploy.clients.docker_api import DockerApi, DockerConflictError, DockerNotFoundError
+from kdeploy.clients.host import docker_cli
 from kdeploy.clients.ssh.failures import StreamTimeoutError
 from kdeploy.support.errors import KdeployError, TransientError
 from kdeploy.support.parallel import each
@@ -21,6 +22,10 @@ IMAGE = "mirror.invalid:503/timeout/etcd:v3"
 PAGE = (
     r'"<html>\r\n<head><style>b{}</style><title>403 Forbidden</title></head><body>timeout 503</body></html>"'
 )
+
+
+def api_for(connection, engine, sudo, timeout):
+    return DockerApi(connection, docker_cli(str(engine.path), sudo), str(engine.path), timeout)
 
 
 @pytest.fixture
@@ -46,7 +51,7 @@ def connection(sshd, pool):
 
 @pytest.fixture
 def api(connection, engine):
-    return DockerApi(connection, str(engine.path), False, 20)
+    return api_for(connection, engine, False, 20)
 
 
 def inspect(api, name="web"):
@@ -118,7 +123,7 @@ def test_api_errors_carry_the_daemons_text(api, status, kind):
 
 
 def test_slow_is_reported_as_slow_and_the_limit_doubles(connection, engine):
-    api = DockerApi(connection, str(engine.path), False, 0.3)
+    api = api_for(connection, engine, False, 0.3)
     for limit in ("0.3", "0.6"):
         error = failure(lambda: inspect(api, "hang"))
         assert (type(error), error.code) == (TransientError, "docker_slow")
@@ -132,7 +137,7 @@ def test_a_restarting_daemon_is_transient_and_a_stopped_one_is_not(api, engine, 
     engine.stop()
     error = failure(lambda: inspect(api))
     assert (type(error), error.code) == (TransientError, "docker_down")
-    error = failure(lambda: inspect(DockerApi(connection, str(engine.path), False, 20)))
+    error = failure(lambda: inspect(api_for(connection, engine, False, 20)))
     assert (type(error), error.code) == (KdeployError, "docker_down")
     restarted = Engine(engine.path)
     assert inspect(api) == "web"
@@ -168,7 +173,7 @@ def test_no_permission(api, engine, sshd):
 )
 def test_each_way_of_not_reaching_docker(sshd, connection, engine, program, script, code):
     sshd.install(program, script)
-    error = failure(lambda: inspect(DockerApi(connection, str(engine.path), program == "sudo", 20)))
+    error = failure(lambda: inspect(api_for(connection, engine, program == "sudo", 20)))
     assert (type(error), error.code) == (KdeployError, code)
 
 
@@ -223,7 +228,7 @@ def test_a_stalled_pull_ends(api, engine):
 
 def test_a_daemon_that_answers_nothing_gets_no_longer_waits(connection, engine, monkeypatch):
     monkeypatch.setattr(DockerApi, "_run", Mock(side_effect=StreamTimeoutError("silence")))
-    api = DockerApi(connection, str(engine.path), False, 0.3)
+    api = api_for(connection, engine, False, 0.3)
     for _ in range(2):
         error = failure(lambda: inspect(api))
         assert "within 0.3 s" in error.message and "timeouts.docker" not in error.remedy

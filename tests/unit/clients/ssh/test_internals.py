@@ -1,4 +1,4 @@
-"""Fails when paramiko or the docker SDK changes a private part that `internals.py` relies on."""
+"""Fails when paramiko or the docker SDK changes a private part that kdeploy relies on."""
 
 import inspect
 import io
@@ -8,7 +8,7 @@ import docker
 import paramiko
 import pytest
 
-from kdeploy.clients.ssh import internals
+from kdeploy.clients.ssh import internals, sdk_internals
 
 # Each is called or overridden with these arguments.
 METHODS = {
@@ -47,7 +47,7 @@ def test_the_transport_still_reads_what_we_provide(use):
 
 def test_our_docker_client_has_every_attribute_that_the_sdks_constructor_sets():
     theirs = docker.APIClient("tcp://127.0.0.1:1", version="1.44")
-    assert vars(theirs).keys() <= vars(internals.TunnelledClient(None, "1.44", 1)).keys()
+    assert vars(theirs).keys() <= vars(sdk_internals.TunnelledClient(None, "1.44", 1)).keys()
 
 
 def test_paramiko_still_cannot_read_an_ssh_config_for_us():

@@ -32,6 +32,7 @@ def checks(monkeypatch):
 def wait_usable():
     spec = Mock(containers={layout.API_SERVER: None})
     given = Mock(specs={"n1": spec}, scope=Mock(membership_only=False), desired=Mock(addons=()))
+    given.observed.hosts = {}
     return usable.wait(Mock(), given, Plan(()), set(), ())
 
 
