@@ -1,6 +1,5 @@
 """A host's commands. Scripts are recognised, not run: only the files that they write take effect."""
 
-import base64
 import hashlib
 import re
 import time
@@ -28,7 +27,7 @@ nameservers=192.0.2.53
 """
 _FITNESS = "systemd=yes\ncontrollers=cpu cpuset memory pids\ndisks=104857600 /;\n"
 _ROOT_REQUEST = re.compile(r"eval (.*)\) </dev/null 2>&1 >&3 .* printf '(\w+)%s", re.DOTALL)
-_WRITE = re.compile(r"\(umask (\d+); printf %s '(.*)' \| base64 -d >(\S+)\)")
+_WRITE = re.compile(r"\(umask (\d+); printf %b '(.*)' >(\S+)\)")
 _SETUP = re.compile(r"^\(\n.*\)\nsh -e \S+/check [^\n]*\n(?=echo \w+ >\S+/applied\n\Z)", re.DOTALL | re.M)
 
 
@@ -143,6 +142,10 @@ class _RootShell(Program):
             return _inventory(self._host)
         if script.startswith("# Leaves the state's copy alone"):
             script = script.partition("\nesac\n")[2]
+        if script.startswith("# Makes the new copy of the state"):
+            patch, _, script = script.partition(f"mv -fT {layout.STATE_COPY}.new {layout.STATE_COPY}\n")
+            if not self._patch_state(patch):
+                return "differs"
         script = re.sub(r"\Arm -rf \S+-previous\n", "", script)
         if script.startswith(f"mkdir -p -m 755 {layout.CONFIG_DIR}\n"):
             self._write(_SETUP.sub("", script))
@@ -152,11 +155,23 @@ class _RootShell(Program):
             raise UnknownRequestError(f"root script: {script[:500]}")
         return ""
 
+    def _patch_state(self, script: str) -> bool:
+        old = self._host.files.get(layout.STATE_COPY, File(b"")).content
+        new = b"".join(
+            old[int(start) - 1 :][: int(length)] if start else _unescaped(text)
+            for text, start, length in re.findall(
+                r"printf %b '(.*)'|tail -c \+(\d+) \S+ \| head -c (\d+)", script
+            )
+        )
+        if is_whole := f'"{hashlib.sha256(new).hexdigest()}  -"' in script:
+            self._world.write(self._host, layout.STATE_COPY, File(new, 0o600))
+        return is_whole
+
     def _write(self, script: str) -> None:
         staged: dict[str, File] = {}
         for line in script.splitlines():
             if write := _WRITE.fullmatch(line):
-                staged[write[3]] = File(base64.b64decode(write[2]), 0o666 & ~int(write[1], 8))
+                staged[write[3]] = File(_unescaped(write[2]), 0o666 & ~int(write[1], 8))
                 continue
             match line.split():
                 case ["chown", owner, path]:
@@ -169,6 +184,12 @@ class _RootShell(Program):
                     pass
                 case _:
                     raise UnknownRequestError(f"line of a root script: {line[:500]}")
+
+
+def _unescaped(text: str) -> bytes:
+    """As `printf %b` does. Its octal escapes have a digit more than Python's."""
+    parts = (part.replace("\\0", "\\") for part in text.split("\\\\"))
+    return "\\\\".join(parts).encode().decode("unicode_escape").encode("latin-1")
 
 
 def _take_lock(world: World, host: Host, script: str) -> str | None:

@@ -1,6 +1,7 @@
 """The command tree, and the flags that may stand anywhere in it."""
 
 import atexit
+import copy
 import gc
 import sys
 from collections.abc import Callable
@@ -25,6 +26,7 @@ from kdeploy.cli.options import Format
 from kdeploy.cli.reporting import Report, command, verbosity
 from kdeploy.support.errors import InputError
 
+_GLOBAL = ("--debug", "-d", "--trace", "--quiet", "-q")
 # Rich's help costs a fifth of a second to import.
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -105,8 +107,9 @@ def run() -> None:
     words = sys.argv[1:]
     end = words.index("--") if "--" in words else len(words)
     head = _global_flags_first(go_flags.respelled(words[:end], lambda: typer.main.get_command(app)))
+    name = next((word for word in head if not word.startswith("--log-format=") and word not in _GLOBAL), "")
     try:
-        sys.exit(app([*head, *words[end:]], prog_name="kdeploy", standalone_mode=False))
+        sys.exit(_narrowed_to(name)([*head, *words[end:]], prog_name="kdeploy", standalone_mode=False))
     except Exception as error:
         # Typer does not export the class of its usage errors.
         if not (hasattr(error, "format_message") and hasattr(error, "show")):
@@ -121,6 +124,20 @@ def run() -> None:
         sys.exit(InputError.exit_code)
 
 
+def _narrowed_to(name: str) -> typer.Typer:
+    """Typer would spend a twentieth of a second on the flags of all the other commands."""
+    wanted = [
+        entry
+        for entry in app.registered_commands
+        if name
+        == (entry.name or typer.main.get_command_name(entry.callback.__name__ if entry.callback else ""))
+    ]
+    narrowed = copy.copy(app)
+    if wanted:
+        narrowed.registered_commands, narrowed.registered_groups = wanted, []
+    return narrowed
+
+
 def _global_flags_first(words: list[str]) -> list[str]:
     flags: list[str] = []
     others: list[str] = []
@@ -128,7 +145,7 @@ def _global_flags_first(words: list[str]) -> list[str]:
     for word in remaining:
         if word == "--log-format":
             flags.append(f"{word}={next(remaining, '')}")
-        elif word in ("--debug", "-d", "--trace", "--quiet", "-q") or word.startswith("--log-format="):
+        elif word in _GLOBAL or word.startswith("--log-format="):
             flags.append(word)
         else:
             others.append(word)

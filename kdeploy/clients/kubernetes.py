@@ -14,7 +14,7 @@ from kdeploy.support.errors import KdeployError, TransientError
 
 Json = dict[str, Any]
 FIELD_MANAGER = "kdeploy"
-_FETCHED_SINGLY = 8
+_LISTED_FOR_ONE_REQUEST = 16
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 # An apply that does not fit the kind's schema gets a 500, though no other server or later try would take it.
@@ -107,9 +107,9 @@ class KubernetesClient:
         items: list[Json] = _checked(self.request("GET", path)).get("items") or []
         return items
 
-    def named(self, path: str, names: Collection[str]) -> dict[str, Json]:
-        """Those of a collection's objects that exist. A few are fetched singly, as the list may be long."""
-        if len(names) > _FETCHED_SINGLY:
+    def named(self, path: str, names: Collection[str], among: int) -> dict[str, Json]:
+        """Those that exist, of a collection that has about `among`. A few of many are fetched singly."""
+        if len(names) * _LISTED_FOR_ONE_REQUEST >= among:
             found: list[Json | None] = [*self.items(path)]
         else:
             found = parallel.each(lambda name: self.get(f"{path}/{name}"), names)

@@ -68,6 +68,9 @@ class Block(BaseModel):
 
 def setting(default: Any, description: str, **options: Any) -> Any:
     """A field. The default is `...` when required, and a class for a nested block or an empty mapping."""
+    if isinstance(default, type) and issubclass(default, Block):
+        # Calling the class would build a second validator for it.
+        return Field(default_factory=dict, validate_default=True, description=description, **options)
     if isinstance(default, type):
         return Field(default_factory=default, description=description, **options)
     return Field(default, description=description, **options)

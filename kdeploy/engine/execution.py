@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
+from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.engine.graph_run import GraphRun, Outcome
 from kdeploy.engine.host_observations import HostObservations
 from kdeploy.engine.session import Session
@@ -29,6 +30,12 @@ def context_for(
         host_ids={record.name: record.host_id for record in observations.staying},
         facts={name: seen.facts for name, seen in observations.seen.items()},
         drain=drain or DrainOptions(),
+        vacant={
+            (node, name)
+            for node, seen in observations.seen.items()
+            if not seen.containers
+            for name in COMPONENTS
+        },
     )
 
 

@@ -40,6 +40,7 @@ class HostPool:
         """RKE's files name hosts by an outside address alone."""
         self._hosts: dict[Place, Host] = {}
         self._failures: dict[Place, KdeployError] = {}
+        self._installing: dict[Host, threading.Lock] = {}
         self._lock = threading.Lock()
         self.installs_helper = False
         """`observe` pulls the helper's image where it is missing."""
@@ -89,6 +90,7 @@ class HostPool:
                 self._hosts[place] = Host(
                     entry.name, ssh, entry.docker_socket, entry.sudo, self._helpers, timeout
                 )
+                self._installing[self._hosts[place]] = threading.Lock()
                 if self.bundle:
                     images.prefer_bundle(self._hosts[place], self.bundle)
             return self._hosts[place]
@@ -135,8 +137,7 @@ class HostPool:
             host = self.host(entry)
             host.ssh.open()
             if has_room and entry in with_helper:
-                with host.ssh.noticing_a_hang(), suppress(KdeployError):
-                    host.root.open()
+                self._ready_helper(entry)
 
         def connect_all() -> None:
             with suppress(StoppedError, RuntimeError):  # the run, or Python itself, has ended first
@@ -196,11 +197,27 @@ class HostPool:
                 raise outcome
         return isinstance(of_helper, NoHelperImageError)
 
+    def _ready_helper(self, entry: Node) -> None:
+        """Whatever fails here fails again when the host is observed, which has the better diagnosis."""
+        host = self.host(entry)
+
+        def start() -> None:
+            with self._installing[host]:
+                try:
+                    host.root.open()
+                except NoHelperImageError:
+                    if self._state:  # a first install pulls nothing until its critical hosts have answered
+                        self._install_helper(host)
+
+        with host.ssh.noticing_a_hang():
+            parallel.attempt_each(lambda task: task(), (start, lambda: host.docker.info()))
+
     def _supply_helper(self, host: Host, present: frozenset[str]) -> None:
         # Docker lists a digest without its tag.
         listed = (re.sub(r":[^:/@]+@", "@", image) for image in self._helpers)
-        if self.installs_helper and present.isdisjoint(listed) and not host.root.is_open:
-            self._install_helper(host)
+        with self._installing[host]:
+            if self.installs_helper and present.isdisjoint(listed) and not host.root.is_open:
+                self._install_helper(host)
 
     def _install_helper(self, host: Host) -> None:
         self._control.retry(lambda: images.fetch(host, self._helpers[0], self._config))

@@ -15,7 +15,7 @@ from kdeploy.desired.inputs import ClusterInputs
 from kdeploy.desired.model import Addon
 from kdeploy.engine.desired_cluster import desired_for
 from kdeploy.engine.host_observations import HostObservations
-from kdeploy.engine.session import Session
+from kdeploy.engine.session import Session, is_critical
 from kdeploy.model.charts import HelmRelease
 from kdeploy.model.observed import ApiSeen, Observed, Unseen, member_name
 from kdeploy.observe.api import read_api
@@ -61,6 +61,20 @@ def plan_input(session: Session, observations: HostObservations, scope: Scope = 
         api=api,
     )
     return PlanInput(replace(desired, addons=addons, charts=charts), observed, scope)
+
+
+def open_connections(session: Session) -> None:
+    """To etcd and the API, in the background, so that their handshakes are over when the hosts have answered."""
+    pool, state = session.pool, session.store.state
+    if not (state and state.etcd_cluster_id):
+        return
+    entries = [entry for entry in session.config.nodes if is_critical(entry) and pool.record_of(entry)]
+    clients = ClusterClients({e.name: pool.host(e) for e in entries if not pool.failure(e)}, state, (), ())
+    for entry in (entry for entry in entries if entry.name in clients.hosts):
+        if Role.CONTROLPLANE in entry.roles:
+            parallel.started(clients.api_at(entry.name).open_idle)
+        if Role.ETCD in entry.roles:
+            parallel.started(clients.etcd_at(entry.name).open_idle)
 
 
 def _charts(session: Session) -> tuple[HelmRelease, ...]:
@@ -140,6 +154,8 @@ def _api(
     if only:  # what follows all nodes cannot be compared
         addons = tuple(addon for addon in addons if not addon.follows_nodes)
     try:
-        return session.control.retry(lambda: read_api(observations.clients.api, addons, charts, only))
+        return session.control.retry(
+            lambda: read_api(observations.clients.api, addons, charts, only, len(observations.staying))
+        )
     except TransientError:
         return None

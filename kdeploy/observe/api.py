@@ -22,19 +22,18 @@ def read_api(
     addons: Sequence[Addon],
     charts: Sequence[HelmRelease] | None = None,
     only: Collection[str] | None = None,
+    among: int = 0,
 ) -> ApiSeen:
-    """Without `charts`, no release is read. `only` names the nodes to read."""
+    """Without `charts`, no release is read. `only` names the nodes to read, of about `among`."""
 
     def read(path: str) -> Collection[Json]:
-        return api.items(path) if only is None else api.named(path, only).values()
+        return api.items(path) if only is None else api.named(path, only, among).values()
 
-    nodes, live, (changes, deletions), releases = parallel.together(
-        lambda: {node["metadata"]["name"]: _slimmed(node) for node in read(NODES)},
-        lambda: frozenset(lease["metadata"]["name"] for lease in read(NODE_LEASES) if is_held(lease, api)),
-        lambda: describe_changes(api, addons),
-        lambda: {} if charts is None else read_releases(api, {release.place for release in charts}),
-    )
-    return ApiSeen(nodes, live, changes, deletions, releases)
+    of_addons = parallel.started(lambda: describe_changes(api, addons))
+    nodes = {node["metadata"]["name"]: _slimmed(node) for node in read(NODES)}
+    live = frozenset(lease["metadata"]["name"] for lease in read(NODE_LEASES) if is_held(lease, api))
+    releases = {} if charts is None else read_releases(api, {release.place for release in charts})
+    return ApiSeen(nodes, live, *of_addons.result(), releases)
 
 
 def _slimmed(node: Json) -> Json:

@@ -25,13 +25,10 @@ def plan_images(graph: Graph, given: PlanInput, stages: Stages) -> None:
         wanted = _missing(
             hosts[node], (reference for reference in references if reference not in (bundle or ()))
         )
-        pulling = pull(graph, node, hosts[node], wanted, loaded)
+        claim = _new_workers_claim(given, stages, node) if proven.issuperset(wanted) else None
+        (claim or pulled).after(pull(graph, node, hosts[node], wanted, loaded, isolated=bool(claim)))
         pulled.after(loaded)
-        if proven.issuperset(wanted) and (claim := _new_workers_claim(given, stages, node)):
-            claim.after(pulling)
-        else:
-            pulled.after(pulling)
-            proven.update(wanted)
+        proven.update(wanted)
     if bundle and not given.scope.membership_only:
         paths = layout.DataPaths(given.state.fixed["prefix_path"])
         for node, spec in given.specs.items():
@@ -48,10 +45,17 @@ def _new_workers_claim(given: PlanInput, stages: Stages, node: str) -> Step | No
 
 
 def pull(
-    graph: Graph, node: str, host: HostSeen, references: Iterable[str], after: Step | None = None
+    graph: Graph,
+    node: str,
+    host: HostSeen,
+    references: Iterable[str],
+    after: Step | None = None,
+    *,
+    isolated: bool = False,
 ) -> Step | None:
-    missing = _missing(host, references)
-    return graph.add(node, actions.PullImages(missing), _short_names(missing), after) if missing else None
+    if not (missing := _missing(host, references)):
+        return None
+    return graph.add(node, actions.PullImages(missing), _short_names(missing), after, isolated=isolated)
 
 
 def load(

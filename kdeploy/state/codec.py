@@ -13,6 +13,7 @@ from typing import Any
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
+from pydantic_core import to_json
 
 from kdeploy.state.model import Header, State
 from kdeploy.support.errors import RefusedError
@@ -28,7 +29,8 @@ def encode(header: Header, state: State, passphrase: str | None) -> bytes:
         document["state"] = state.model_dump(mode="json")
     else:
         document["encrypted"] = _encrypt(state.model_dump_json().encode(), _bound(header), passphrase)
-    return json.dumps(document | {"checksum": _checksum(document)}, indent=2).encode() + b"\n"
+    # Python's own encoder is ten times slower once it indents.
+    return to_json(document | {"checksum": _checksum(document)}, indent=2) + b"\n"
 
 
 def with_passphrase(content: bytes, passphrase: str) -> bytes:

@@ -70,6 +70,9 @@ def _set_aside(context: Context, node: str, action: RunContainer) -> bool:
     """Frees the container's name. True if there is an old container to fall back on."""
     host, spec = context.host(node), action.container
     name, previous = spec.name, layout.previous(spec.name)
+    if not action.replaces and (node, name) in context.vacant:
+        context.vacant.remove((node, name))  # a second try has to look
+        return False
     present, has_previous = containers.inspect(host, name), containers.inspect(host, previous) is not None
     if not (present or has_previous):
         return False

@@ -48,6 +48,8 @@ class Context(HostContext):
     """Nodes that changed while they were not Ready, and so still have to prove that they run pods."""
     with_new_files: set[str] = field(default_factory=set)
     """Nodes where this run has changed the user's files."""
+    vacant: set[tuple[str, str]] = field(default_factory=set)
+    """On hosts that had no container: the components that the run has yet to start, by node and name."""
     starts: dict[tuple[str, str], str] = field(default_factory=dict)
     """When containers started that the run is known to have left alone, by node and name."""
 

@@ -1,12 +1,14 @@
 """Shell text that writes files on a host."""
 
-import base64
 import posixpath
+import re
 from collections.abc import Sequence
 from shlex import quote
 
 from kdeploy.desired import layout
 from kdeploy.desired.model import ROOT, File
+
+_UNUSUAL = re.compile(rb"[^ -&(-~]")
 
 
 def write_script(files: Sequence[File]) -> str:
@@ -19,13 +21,20 @@ def write_script(files: Sequence[File]) -> str:
             lines.append(f"mkdir -p {quote(directory)}")
     staged = {file: quote(f"{file.path}.new") for file in files}
     for file, path in staged.items():
-        content = base64.b64encode(file.content.encode()).decode()
-        lines.append(f"(umask {0o777 & ~file.mode:03o}; printf %s '{content}' | base64 -d >{path})")
+        lines.append(
+            f"(umask {0o777 & ~file.mode:03o}; printf %b '{escaped(file.content.encode())}' >{path})"
+        )
         if file.owner != ROOT:
             lines.append(f"chown {file.owner} {path}")
     lines.append(f"sync {' '.join(staged.values())}")
     lines += [f"mv -fT {path} {quote(file.path)}" for file, path in staged.items()]
     return "\n".join(lines) + "\n"
+
+
+def escaped(content: bytes) -> str:
+    """One line of plain characters, which the shell's own `printf %b` turns back without starting a program."""
+    text = content.replace(b"\\", b"\\\\").replace(b"\n", b"\\n")
+    return _UNUSUAL.sub(lambda found: b"\\0%03o" % found[0][0], text).decode()
 
 
 def replace_script(name: str, files: Sequence[File]) -> str:

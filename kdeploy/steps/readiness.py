@@ -57,7 +57,9 @@ def _doubtful(context: Context, specs: Collection[NodeSpec], names: Collection[s
     def unready() -> list[tuple[str, str]]:
         nodes = {spec.record.name for spec in specs if layout.KUBELET in names}
         try:
-            live, leases = parallel.each(lambda path: context.api.named(path, nodes), (NODES, NODE_LEASES))
+            live, leases = (
+                context.api.named(path, nodes, len(context.host_ids)) for path in (NODES, NODE_LEASES)
+            )
         except KdeployError:
             return [(node, layout.KUBELET) for node in nodes]
 
@@ -67,7 +69,9 @@ def _doubtful(context: Context, specs: Collection[NodeSpec], names: Collection[s
 
         return [(node, layout.KUBELET) for node, answer in parallel.outcomes(problem, nodes, limit) if answer]
 
-    return {*chain(*parallel.each(unhealthy, specs, limit)), *unready()}
+    if len(specs) > limit:  # together they would work on too many hosts
+        return {*chain(*parallel.each(unhealthy, specs, limit)), *unready()}
+    return set(chain(*parallel.together(unready, *(partial(unhealthy, spec) for spec in specs))))
 
 
 def wait_controllers(context: Context, specs: Collection[NodeSpec]) -> None:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping
+from functools import cache, partial
 from pathlib import Path
 
 from kdeploy.clients.host import Host
@@ -9,6 +10,7 @@ from kdeploy.desired import layout
 from kdeploy.desired.model import File
 from kdeploy.state.model import Header, State
 from kdeploy.state.store import Store
+from kdeploy.steps import state_patch
 from kdeploy.steps.control import Control
 from kdeploy.steps.files import write_script
 from kdeploy.support import parallel
@@ -73,17 +75,26 @@ class StateWriter:
     def _save(self, state: State, *, anyway: bool = False) -> None:
         self._control.require_hold()
         is_new = anyway or state != self._store.state or self._store.awaits_encryption
+        before = self._store.content
         if is_new:
             self._store.save(state, self._command)
-        self._send([node for node in self._holders if node not in self._excused])
+        self._send([node for node in self._holders if node not in self._excused], before)
         self._has_advanced |= is_new
 
-    def _send(self, nodes: list[str]) -> None:
+    def _send(self, nodes: list[str], before: bytes = b"") -> None:
+        """`before` is what the hosts are likely to have."""
         guard = render("host/state-guard.sh.j2", path=layout.STATE_HEADER, header=self._store.header)
-        script = guard + write_script(copy_files(self._store))
+        copy, header = copy_files(self._store)
+        patch, whole = (
+            state_patch.script(before, self._store.content),
+            cache(lambda: write_script([copy, header])),
+        )
 
         def send(node: str) -> None:
-            if other := self._holders[node].root.run(script, repeatable=True):
+            run = partial(self._holders[node].root.run, repeatable=True)
+            if not patch or (other := run(guard + patch + write_script([header]))) == state_patch.DIFFERS:
+                other = run(guard + whole())
+            if other:
                 raise KdeployError(
                     f"{Header.model_validate_json(other).writer} has written the state since this run began",
                     code="state_stale",

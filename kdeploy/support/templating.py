@@ -2,14 +2,33 @@
 
 import json
 import shlex
+import threading
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import jinja2
+import platformdirs
 
 _PACKAGE = Path(__file__).parents[1]
 # A checkout keeps templates/ beside the package; a wheel carries it inside.
 TEMPLATES = _PACKAGE / "_templates" if (_PACKAGE / "_templates").is_dir() else _PACKAGE.parent / "templates"
+
+
+_compiling = threading.Lock()
+
+
+class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
+    """Compiling them takes a tenth of a second. An entry holds its source's checksum, so none goes stale."""
+
+    def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        with suppress(OSError):  # a home that cannot be written costs only time
+            Path(self.directory).mkdir(mode=0o700, parents=True, exist_ok=True)
+            super().dump_bytecode(bucket)
+
+    def load_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        with suppress(OSError):
+            super().load_bytecode(bucket)
 
 
 @cache
@@ -21,6 +40,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        bytecode_cache=_CompiledTemplates(str(platformdirs.user_cache_path("kdeploy") / "templates")),
     )
     environment.filters["sh"] = lambda value: shlex.quote(str(value))
     # JSON is valid YAML, and a JSON string is a valid TOML string.
@@ -30,4 +50,6 @@ def _environment() -> jinja2.Environment:
 
 def render(template: str, /, **values: object) -> str:
     """Pass users' text through the `sh` or `json` filter, so that it stays text."""
-    return _environment().get_template(template).render(**values)
+    with _compiling:  # or each host's thread would compile it
+        compiled = _environment().get_template(template)
+    return compiled.render(**values)

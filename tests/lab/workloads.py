@@ -191,3 +191,9 @@ def other_findings(checked):
     return [
         f for f in checked.json["findings"] if (f["check"], f["level"]) != ("containerd-version", "warning")
     ]
+
+
+def started_containers(lab, name, since):
+    """By Docker's events, which also tell of containers that are gone again."""
+    window = f"--since {since} --until $(date +%s.%N) --filter event=start"
+    return lab.sh(name, f"docker events {window} --format '{{{{.Actor.Attributes.name}}}}'").stdout.split()

@@ -13,6 +13,14 @@ from kdeploy.clients.ssh.ssh_config import Route
 from kdeploy.clients.ssh.wire import Wire
 from kdeploy.support.errors import KdeployError, TransientError
 
+# The route already holds ~/.ssh/config's answers.
+_NO_SETTINGS = fabric.Config(lazy=True)
+
+
+class _Connection(fabric.Connection):  # type: ignore[misc]
+    # fabric would search all of its attributes at each assignment, to see whether a setting is meant.
+    __setattr__ = object.__setattr__
+
 
 class HandshakeResetError(TransientError):
     """The host hung up before the login, as sshd does at random when it is over MaxStartups."""
@@ -43,16 +51,18 @@ class Handshake(paramiko.MissingHostKeyPolicy):
         link = Link(wire, self._node)
         link.handshake_timeout = 2 * timeout  # only a backstop: the client's own deadline comes first
         options = link.get_security_options()
+        # With the others, paramiko checks each packet's MAC byte by byte, in Python.
+        options.ciphers = sorted(options.ciphers, key=lambda name: "-gcm" not in name)
         options.key_types = [
             algorithm
             for kind in self._key_types
             for algorithm in (("rsa-sha2-512", "rsa-sha2-256") if kind == "ssh-rsa" else (kind,))
         ]
-        connection = fabric.Connection(
+        connection = _Connection(
             self._route.host,
             user=self._route.user,
             port=self._route.port,
-            config=fabric.Config(lazy=True),  # the route already holds ~/.ssh/config's answers
+            config=_NO_SETTINGS,
             connect_kwargs={
                 "sock": wire,
                 "transport_factory": lambda *_, **__: link,

@@ -23,13 +23,7 @@ def binary(node: NodeInputs) -> Setup:
     return Setup(
         name=layout.KUBELET_BINARY,
         purpose="the kubelet's binary",
-        apply=render(
-            "host/kubelet-binary.sh.j2",
-            image=image,
-            path=path,
-            directory=layout.BIN_DIR,
-            run_dir=layout.RUN_DIR,
-        ),
+        apply=render("host/kubelet-binary.sh.j2", image=image, path=path, directory=layout.BIN_DIR),
         check=f"test -x {quote(path)}\n",
         images=(image,),
     )

@@ -119,7 +119,7 @@ def cni_plugins(node: NodeInputs) -> Setup:
     return Setup(
         name=layout.CNI_PLUGINS,
         purpose="the standard CNI plugins",
-        apply=render("host/cni-plugins.sh.j2", image=image, directory=layout.BIN_DIR, run_dir=layout.RUN_DIR),
+        apply=render("host/cni-plugins.sh.j2", image=image, directory=layout.BIN_DIR),
         check="cd /opt/cni/bin && test -x loopback -a -x bridge -a -x host-local -a -x portmap\n",
         images=(image,),
     )

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from kdeploy.desired.components import api_server
@@ -25,6 +25,7 @@ from kdeploy.state.model import Intent
 from kdeploy.steps import flag_trial, user_files
 from kdeploy.steps.context import Context, DrainOptions
 from kdeploy.steps.control import StoppedError
+from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, combine, counted, some
 
 
@@ -76,11 +77,16 @@ class Change:
         result, errors = Result(outcome.steps, left=self._left), list(outcome.errors)
         try:
             if not context.control.stopping.is_set():
-                _record_joined(context, result)
-                if self.session.command == "up":  # no other plan follows, so they can go meanwhile
-                    self.session.pool.dismiss_helpers()
                 failed = {error.node for error in errors if error.node}
-                result = replace(result, pending=usable.wait(context, self.given, self.plan, failed, absent))
+                recording = parallel.started(partial(self._end_work_on_hosts, context, result))
+                try:
+                    result = replace(
+                        result, pending=usable.wait(context, self.given, self.plan, failed, absent)
+                    )
+                except KdeployError:
+                    recording.result()
+                    raise
+                recording.result()
         except KdeployError as error:
             errors.insert(0, error)
         except StoppedError:
@@ -96,6 +102,11 @@ class Change:
     def end_intent(self, then: Callable[[Intent | None], Intent | None] = lambda _: None) -> None:
         writer = context_for(self.session, self.observations).writer
         writer.update(lambda state: state.but(intent=then(state.intent)))
+
+    def _end_work_on_hosts(self, context: Context, result: Result) -> None:
+        _record_joined(context, result)
+        if self.session.command == "up":  # no other plan follows
+            self.session.pool.dismiss_helpers()
 
     def _replacements(self) -> Iterator[tuple[str, Container]]:
         for step in self.plan.steps:

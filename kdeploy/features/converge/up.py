@@ -10,7 +10,7 @@ from kdeploy.engine import preflight, state_copies
 from kdeploy.engine.etcd_path import with_etcd_series
 from kdeploy.engine.execution import StepLog, context_for
 from kdeploy.engine.host_observations import HostObservations, observe_listed
-from kdeploy.engine.plan_input import plan_input
+from kdeploy.engine.plan_input import open_connections, plan_input
 from kdeploy.engine.session import RunOptions, Session, changing, reading
 from kdeploy.features.converge import advice, node_names, review, saved_plan, slips, update_only, usable
 from kdeploy.features.converge.change import Change
@@ -58,6 +58,7 @@ def up(options: RunOptions, request: Request) -> Result:
         if request.reviewed:
             request.reviewed.require_cluster(session)
         session.check_intent()
+        open_connections(session)
         observations, scope = _observe_hosts(session, request)
         # The checks of new hosts need no plan, so they run while it is made.
         fitness = parallel.started(

@@ -5,6 +5,7 @@ import re
 import stat
 import subprocess
 import sys
+import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
@@ -108,8 +109,10 @@ def test_a_write_to_a_sub_path_lands_on_the_host(lab):
 
 def test_a_second_up_does_nothing(lab):
     before, state = all_containers(lab), (lab.directory / "cluster.kdstate").read_bytes()
+    since = time.time()
     assert lab.kdeploy("plan", "--detailed-exitcode").returncode == 0
     result = w.up(lab).json
+    assert [w.started_containers(lab, name, since) for name in NODES] == [[], [], []]
     assert (result["steps"], result["changed"]) == ([], False)
     assert all_containers(lab) == before
     assert (lab.directory / "cluster.kdstate").read_bytes() == state

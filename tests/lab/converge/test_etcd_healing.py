@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 import pytest
 
@@ -9,7 +10,16 @@ from tests.lab import faults, workloads
 from tests.lab.converge.test_upgrades import set_argument
 from tests.lab.harness import booted, eventually
 from tests.lab.outside_writer import writing
-from tests.lab.workloads import etcd_members, failed, has_data, planned, refused, up, write_data
+from tests.lab.workloads import (
+    etcd_members,
+    failed,
+    has_data,
+    planned,
+    refused,
+    started_containers,
+    up,
+    write_data,
+)
 
 MEMBER = "/var/lib/etcd/member"
 THREE = ["etcd-n1", "etcd-n2", "etcd-n3"]
@@ -138,6 +148,21 @@ def test_a_sole_member_that_is_full_and_then_wiped_is_saved_by_the_advice(boot):
     assert error["code"] in ("etcd_damaged", "quorum") and "snapshot-restore" in error["remedy"]
     lab.kdeploy("etcd", "snapshot-restore", "--name", "rescued")
     eventually(lambda: takes_writes(lab), "a working cluster", 30)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("settings", "starts"), [({}, 1), ({"wal-dir": "/var/lib/etcd/member/wal"}, 2)])
+def test_a_sole_member_that_has_lost_its_data_founds_no_empty_cluster(boot, settings, starts):
+    lab, since = boot(nodes=1), time.time()
+    with lab.edit() as config:
+        config["services"]["etcd"]["extra_args"] = settings
+    up(lab)
+    assert started_containers(lab, "n1", since).count("etcd") == starts
+    lab.sh("n1", f"docker kill etcd; rm -rf {MEMBER}; docker start etcd")
+    eventually(
+        lambda: int(lab.sh("n1", "docker inspect --format {{.RestartCount}} etcd").stdout), "etcd to fail"
+    )
+    assert lab.sh("n1", f"ls {MEMBER}/wal/*.wal", check=False).returncode
 
 
 @pytest.mark.long

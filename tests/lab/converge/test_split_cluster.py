@@ -35,6 +35,7 @@ def blank_hosts(boot):
 def lab(boot):
     lab = blank_hosts(boot)
     w.up(lab)
+    lab.etcd_starts = w.started_containers(lab, "n1", 0).count("etcd")
     w.write_data(lab)
     w.apply(lab, w.pod(lab, "a", "n3"), w.pod(lab, "b", "n4"))
     return lab
@@ -46,6 +47,12 @@ def footprint(lab):
 
 def untouched(lab):
     return footprint(lab) == lab.blank and not (lab.directory / "cluster.kdstate").exists()
+
+
+def test_a_sole_etcd_member_never_has_the_flags_that_found_a_cluster(lab):
+    flags = lab.sh("n1", "docker inspect --format '{{.Args}}' etcd").stdout
+    assert "--initial-cluster-state=existing" in flags
+    assert lab.etcd_starts == 1
 
 
 def test_each_role_runs_only_its_own_containers(lab):

@@ -5,11 +5,13 @@ import subprocess
 import time
 from contextlib import contextmanager
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
+from kdeploy.clients.ssh import CommandResult
 from kdeploy.desired.layout import RUN_DIR
-from kdeploy.engine.host_lock import EXPIRY, clear, host_lock
+from kdeploy.engine.host_lock import EXPIRY, clear, host_lock, is_users_own
 from kdeploy.state.lock import local_lock
 from kdeploy.steps.control import Control
 from kdeploy.support.errors import RefusedError
@@ -19,9 +21,15 @@ from tests.unit.plan.world import config_for
 def host_in(folder):
     def run(command, stdin=b"", timeout=None):
         script = (stdin.decode() or command).replace(RUN_DIR, str(folder))
-        return subprocess.run(["sh", "-ec", script], capture_output=True, check=True)
+        done = subprocess.run(["sh", "-ec", script], capture_output=True)
+        return CommandResult(done.returncode, done.stdout, done.stderr.decode())
 
-    root = SimpleNamespace(run=lambda script: run(script).stdout.decode())
+    def run_as_root(script):
+        result = run(script)
+        assert not result.status, result.stderr
+        return result.stdout.decode()
+
+    root = Mock(run=Mock(side_effect=run_as_root))
     ssh = SimpleNamespace(run=run, host_key=folder.name)
     return SimpleNamespace(name=folder.name, lock=folder / "lock", timeout=5, root=root, ssh=ssh)
 
@@ -34,10 +42,10 @@ def hosts(tmp_path):
 @pytest.fixture
 def holding(tmp_path):
     @contextmanager
-    def hold(who, hosts):
+    def hold(who, hosts, as_user=()):
         with (
             local_lock(tmp_path / f"{who}.kdstate", who, 0) as holder,
-            host_lock(hosts, holder, 0, Control(config_for({"n1": "ecw"}), print)),
+            host_lock(hosts, holder, 0, Control(config_for({"n1": "ecw"}), print), as_user),
         ):
             yield
 
@@ -52,6 +60,19 @@ def test_one_shared_host_keeps_a_second_run_out_and_that_run_keeps_nothing(hosts
         assert [bool(host.lock.read_text()) for host in hosts] == [False, True]
     with holding("second", hosts):
         assert all("second" in host.lock.read_text() for host in hosts)
+
+
+def test_a_lock_that_a_run_has_left_is_taken_without_root_and_keeps_everyone_out(hosts, holding):
+    assert not any(map(is_users_own, hosts))
+    with holding("first", hosts), pytest.raises(RefusedError, match="first"), holding("second", hosts, hosts):
+        pass
+    assert all(map(is_users_own, hosts))
+    for host in hosts:
+        host.root.reset_mock()
+    with holding("second", hosts, as_user=hosts):
+        assert not any(host.root.run.called for host in hosts)
+        with pytest.raises(RefusedError, match="second"), holding("third", hosts):
+            pass
 
 
 def test_only_an_expired_lock_is_taken_and_its_old_holder_cannot_release_the_new_one(hosts, holding):

@@ -1,7 +1,11 @@
 import pytest
 
+from kdeploy.desired.components.etcd import seed_flags
+from kdeploy.desired.layout import DataPaths
 from kdeploy.model.observed import Identity
+from kdeploy.plan import actions
 from kdeploy.support.errors import RefusedError
+from tests.unit.plan.test_properties import ancestors
 from tests.unit.plan.world import World, config_for
 
 THREE = {"n1": "ecw", "n2": "ecw", "n3": "ecw"}
@@ -20,6 +24,45 @@ def titles(plan, *words):
         for step in plan.steps
         if any(word in step.action.title for word in words)
     ]
+
+
+def test_a_new_clusters_etcd_waits_for_each_image_once_and_not_for_every_worker():
+    roles = {"n1": "ec", "n2": "w", "n3": "w", "n4": "w"}
+    plan = World().plan(config_for(roles))
+
+    def pulls_before(node, title):
+        [step] = (step for step in plan.steps if (step.node, step.action.title) == (node, title))
+        return [s for s in ancestors(plan)[step] if isinstance(s.action, actions.PullImages)]
+
+    first = pulls_before("n1", "start etcd")
+    assert {step.node for step in first} == {"n1", "n2"}
+    assert {image for step in first for image in step.action.references} == {
+        image for step in plan.steps for image in step.action.images
+    }
+    assert {step.node for step in pulls_before("n4", "claim host")} == {"n1", "n2", "n4"}
+
+
+def test_in_a_live_cluster_every_pull_comes_first(world):
+    plan = world.plan(config_for(THREE | {"n5": "w", "n6": "w"}))
+    [save] = (step for step in plan.steps if isinstance(step.action, actions.SaveState))
+    assert {s.node for s in ancestors(plan)[save] if isinstance(s.action, actions.PullImages)} == {"n5", "n6"}
+
+
+@pytest.mark.parametrize(
+    ("etcd", "is_seeded"),
+    [
+        ({}, True),
+        ({"extra_args": {"election-timeout": "5000"}, "extra_binds": ["/a:/var/lib/etcd-other"]}, True),
+        ({"extra_args": {"wal-dir": "/wal"}}, False),
+        ({"extra_args": {"data-dir": "/var/lib/etcd/data"}}, False),
+        ({"extra_binds": ["/mnt/fast:/var/lib/etcd"]}, False),
+        ({"extra_binds": ["/mnt/fast:/var/lib/etcd/member/wal:rw"]}, False),
+        ({"extra_env": ["ETCD_WAL_DIR=/wal"]}, False),
+    ],
+)
+def test_a_sole_members_data_is_made_beforehand_only_where_it_belongs(etcd, is_seeded):
+    spec = World().given(config_for({"n1": "ecw"}, services={"etcd": etcd})).specs["n1"].containers["etcd"]
+    assert bool(seed_flags(spec, DataPaths("/"), "etcd-n1", "https://192.0.2.1:2380")) == is_seeded
 
 
 def test_removing_a_worker_touches_only_routes_elsewhere(world):

@@ -28,3 +28,23 @@ def test_a_failed_script_says_why_and_the_next_one_runs(shell):
         shell.run("echo no room >&2; false; echo reached")
     assert shell.run("") == ""
     assert shell.run("echo next") == "next\n"
+
+
+@pytest.fixture
+def borrowing(sshd, pool):
+    """Here $WHERE is docker's command: `exec` for the kubelet's container, and `run` for a helper."""
+    docker = """exec sh -c 'WHERE=$1 exec sh' docker"""
+    shell = RootShell("n1", pool.connection(sshd.target()), docker, "/no.sock", ["helper"], 60)
+    shell.may_borrow = True
+    yield shell
+    shell.close()
+
+
+def test_only_a_repeatable_script_borrows_and_only_until_a_helper_runs(borrowing):
+    places = [borrowing.run("echo $WHERE", repeatable=repeatable) for repeatable in (True, True, False, True)]
+    assert "".join(places).split() == ["exec", "exec", "run", "run"]
+
+
+def test_a_script_that_the_kubelets_end_cuts_short_runs_again_in_a_helper(borrowing):
+    assert borrowing.run("[ $WHERE = run ] || { kill -9 $$; exit; }; echo $WHERE", repeatable=True) == "run\n"
+    assert not borrowing.may_borrow
