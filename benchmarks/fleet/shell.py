@@ -51,7 +51,9 @@ def start(world: World, host: Host, command: str, send: Send) -> Program | None:
             " exec --interactive " in command and layout.IDENTITY in host.files and host.runs(layout.KUBELET)
         )
         of_root = f"{_inventory(host)}kdeploy-complete\n" if is_root else ""
-        send(f"{_facts(host)}kdeploy-next-part\n{of_root}kdeploy-next-part\n".encode())
+        send(
+            f"{_facts(host)}{_answers(host, command)}kdeploy-next-part\n{of_root}kdeploy-next-part\n".encode()
+        )
         return HttpServer(partial(docker.answer, world, host), send)
     if f" exec --interactive --user 0 {layout.KUBELET} " in command:
         if not host.runs(layout.KUBELET):
@@ -204,6 +206,12 @@ def _take_lock(world: World, host: Host, script: str) -> str | None:
 def _facts(host: Host) -> str:
     identity = host.files.get(layout.IDENTITY, File(b"")).content.decode().strip()
     return f"ip={host.ip}\naddresses={host.ip}\nmachine={host.name}\nidentity={identity}\n{_FACTS}"
+
+
+def _answers(host: Host, script: str) -> str:
+    asked = found[1].split() if (found := re.search(r"done' answers ([\d ]+)", script)) else ()
+    ports = (port for name, port in SERVED if host.runs(name) and str(port) in asked)
+    return "".join(f"answer_{port}={400 if port == layout.API_PORT else 200}\n" for port in ports)
 
 
 def _inventory(host: Host) -> str:

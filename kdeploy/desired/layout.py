@@ -24,6 +24,8 @@ CORE_SETUPS = (*NODE_SETUPS, API_SERVERS)
 
 API_PORT = 6443
 ETCD_PORT = 2379
+KUBELET_HEALTH_PORT = 10248
+KUBE_PROXY_HEALTH_PORT = 10256
 # An alarm is cluster-wide, and says nothing about one member or about the quorum.
 ETCD_HEALTH = "/health?exclude=NOSPACE&exclude=CORRUPT"
 CANAL_FLANNEL_HEALTH_PORT = 10244

@@ -37,9 +37,14 @@ def host_lock(
         owners = parallel.each(
             lambda host: None if host in as_user else control.retry(lambda: _user_id(host)), ordered
         )
-        for host, owner in zip(ordered, owners, strict=True):
-            _acquire(host, holder, owner, deadline, control)
-            lease.add(host)
+        claims = list(zip(ordered, owners, strict=True))
+        # Once the first is ours, the others are nearly always free.
+        for group in (claims[:1], claims[1:]):
+            has_all = len(group) > 1 and _acquire_together(group, holder, control)
+            for host, owner in group:
+                if not has_all:
+                    _acquire(host, holder, owner, deadline, control)
+                lease.add(host)
         yield
     finally:
         lease.released.set()
@@ -140,6 +145,17 @@ def _try(host: Host, holder: Holder, displaced: str, owner: int | None) -> str:
             return result.stdout.decode(errors="replace")
         owner = _user_id(host)
     return host.root.run(f"{unless_held}chmod 755 {RUN_DIR}; rm -f {_LOCK}; {write}; chown {owner} {_LOCK}")
+
+
+def _acquire_together(claims: Sequence[tuple[Host, int | None]], holder: Holder, control: Control) -> bool:
+    """All or none: to wait for one while holding a later one could leave two runs waiting for each other."""
+
+    def attempt(claim: tuple[Host, int | None]) -> str:
+        return control.retry(partial(_try, claim[0], holder, holder.run, claim[1]))
+
+    if is_refused := any(parallel.attempt_each(attempt, claims)):
+        parallel.attempt_each(lambda claim: _release(claim[0], holder), claims)
+    return not is_refused
 
 
 def _acquire(host: Host, holder: Holder, owner: int | None, deadline: float, control: Control) -> None:

@@ -42,8 +42,8 @@ class HostPool:
         self._failures: dict[Place, KdeployError] = {}
         self._installing: dict[Host, threading.Lock] = {}
         self._lock = threading.Lock()
-        self.installs_helper = False
-        """`observe` pulls the helper's image where it is missing."""
+        self.converges = False
+        """`observe` also pulls the helper's image where it is missing, and asks how the components are."""
         self.record_of = Records(state.nodes if state else ()).find
         """By the state that the run began with."""
         self._key_owners = {r.host_key: r.name for r in (state.nodes if state else ()) if r.host_key}
@@ -163,11 +163,17 @@ class HostPool:
         def observe_one(entry: Node) -> Sighting:
             host, retry = self.host(entry), self._control.retry
             host.ssh.open()
-            nat, supply = self.may_be_nat(entry), partial(self._supply_helper, host)
+            read = partial(
+                observe_host,
+                host,
+                entry,
+                self.paths,
+                may_be_nat=self.may_be_nat(entry),
+                with_health=self.converges,
+                supply_helper=partial(self._supply_helper, host),
+            )
             with host.ssh.noticing_a_hang():
-                seen = retry(
-                    lambda: observe_host(host, entry, self.paths, may_be_nat=nat, supply_helper=supply)
-                )
+                seen = retry(read)
             return retry(lambda: with_pod_images(host, seen, self.paths)) if self.bundle else seen
 
         return self._each(observe_one, entries)
@@ -216,7 +222,7 @@ class HostPool:
         # Docker lists a digest without its tag.
         listed = (re.sub(r":[^:/@]+@", "@", image) for image in self._helpers)
         with self._installing[host]:
-            if self.installs_helper and present.isdisjoint(listed) and not host.root.is_open:
+            if self.converges and present.isdisjoint(listed) and not host.root.is_open:
                 self._install_helper(host)
 
     def _install_helper(self, host: Host) -> None:

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
 
+from kdeploy.catalogue import Version
 from kdeploy.clients import chart_sources
 from kdeploy.clients.cluster import ClusterClients
 from kdeploy.config import Role
@@ -13,6 +14,7 @@ from kdeploy.desired.addons.declaration import AddonInputs
 from kdeploy.desired.components import api_server
 from kdeploy.desired.inputs import ClusterInputs
 from kdeploy.desired.model import Addon
+from kdeploy.desired.objects import kinds
 from kdeploy.engine.desired_cluster import desired_for
 from kdeploy.engine.host_observations import HostObservations
 from kdeploy.engine.session import Session, is_critical
@@ -45,9 +47,11 @@ def plan_input(session: Session, observations: HostObservations, scope: Scope = 
         charts = None if scope.membership_only else _charts(session)
         return ready, addons, charts, _api(session, observations, addons, charts) if ready else None
 
-    (ready, addons, charts, api), (etcd, doubt) = parallel.together(
-        of_api, lambda: _etcd(session, observations)
-    )
+    def of_etcd() -> tuple[EtcdView | None, KdeployError | None, list[Version]]:
+        etcd, doubt = _etcd(session, observations)
+        return etcd, doubt, clients.etcd_versions(observations.running(layout.ETCD)) if etcd else []
+
+    (ready, addons, charts, api), (etcd, doubt, versions) = parallel.together(of_api, of_etcd)
     damage = _etcd_damage(observations, etcd) if etcd else {}
     observed = Observed(
         hosts={
@@ -57,7 +61,7 @@ def plan_input(session: Session, observations: HostObservations, scope: Scope = 
         members=etcd.members if etcd else (),
         alarms=etcd.alarms if etcd else (),
         etcd_doubt=doubt,
-        etcd_versions=tuple(clients.etcd_versions(observations.running(layout.ETCD))) if etcd else (),
+        etcd_versions=tuple(versions),
         api=api,
     )
     return PlanInput(replace(desired, addons=addons, charts=charts), observed, scope)
@@ -70,11 +74,13 @@ def open_connections(session: Session) -> None:
         return
     entries = [entry for entry in session.config.nodes if is_critical(entry) and pool.record_of(entry)]
     clients = ClusterClients({e.name: pool.host(e) for e in entries if not pool.failure(e)}, state, (), ())
-    for entry in (entry for entry in entries if entry.name in clients.hosts):
-        if Role.CONTROLPLANE in entry.roles:
-            parallel.started(clients.api_at(entry.name).open_idle)
-        if Role.ETCD in entry.roles:
-            parallel.started(clients.etcd_at(entry.name).open_idle)
+    reached = [entry for entry in entries if entry.name in clients.hosts]
+    servers = sorted(entry.name for entry in reached if Role.CONTROLPLANE in entry.roles)
+    members = [clients.etcd_at(entry.name) for entry in reached if Role.ETCD in entry.roles]
+    # The first server gets the questions, several at a time.
+    spare = servers[:1] * kinds.AT_ONCE
+    for client in (*members, *map(clients.api_at, servers + spare)):
+        parallel.started(client.open_idle)
 
 
 def _charts(session: Session) -> tuple[HelmRelease, ...]:

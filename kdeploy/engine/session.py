@@ -121,7 +121,7 @@ def changing(
 
         rootless: list[Node] = []
         if to_observe:
-            pool.installs_helper = True
+            pool.converges = True
             workers = [entry for entry in to_observe(session) if entry not in critical]
             may_exist = bool(state) or damaged_ok
             new = {entry for entry in workers if not known[entry.name] and (state or not may_exist)}

@@ -30,6 +30,7 @@ from kdeploy.support.templating import render
 
 _CAP_SYS_RESOURCE = 1 << 24
 _OPEN_FILES = 1048576
+_HEALTH_PORTS = (layout.KUBELET_HEALTH_PORT, layout.KUBE_PROXY_HEALTH_PORT)
 
 
 def observe_host(
@@ -38,6 +39,7 @@ def observe_host(
     paths: layout.DataPaths,
     *,
     may_be_nat: bool = False,
+    with_health: bool = False,
     supply_helper: Callable[[frozenset[str]], None] = lambda _: None,
 ) -> HostSeen:
     """`supply_helper` is told the host's images before the helper is needed."""
@@ -48,6 +50,9 @@ def observe_host(
         identity=layout.IDENTITY,
         may_be_nat=may_be_nat,
     )
+    if with_health:
+        ports = (*_HEALTH_PORTS, *(() if Role.CONTROLPLANE in entry.roles else (layout.API_PORT,)))
+        script += render("host/answers.sh.j2", identity=layout.IDENTITY, ports=ports)
     elected = (layout.CONTROLLER_MANAGER, layout.SCHEDULER) if Role.CONTROLPLANE in entry.roles else ()
     found = survey(host, script, _inventory_script(paths, paths.etcd), (layout.KUBELET, *elected))
     facts, listed = _facts(found.facts, host, entry.internal_address), found.containers
@@ -69,7 +74,10 @@ def observe_host(
     }
     if not facts.identity:
         facts = replace(facts, identity=_labelled_identity(listed))
-    seen = HostSeen(facts, host.ssh.host_key or "", containers, image_names(found.images))
+    answers = {
+        int(port): int(status) for port, status in re.findall(r"(?m)^answer_(\d+)=(\d+)$", found.facts)
+    }
+    seen = HostSeen(facts, host.ssh.host_key or "", containers, image_names(found.images), answers=answers)
     supply_helper(seen.images)
     kubelet = containers.get(layout.KUBELET)
     host.root.may_borrow = bool(found.inventory is not None and kubelet and kubelet.spec)

@@ -26,10 +26,18 @@ LEADER_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 _ACCOUNTS = "/api/v1/namespaces/default/serviceaccounts"
 _SAMPLE = 64
 
+Placed = tuple[str, str]
+"""A component's node, and its name."""
 
-def wait_components(context: Context, specs: Collection[NodeSpec], names: Collection[str]) -> None:
-    """Asks all at once. For the rest it waits in dependency order, so that a failure is a cause and not a symptom."""
-    doubtful = _doubtful(context, specs, names)
+
+def wait_components(
+    context: Context, specs: Collection[NodeSpec], names: Collection[str], healthy: Collection[Placed] = ()
+) -> None:
+    """Asks all at once, but for those just found `healthy`.
+
+    For any that fail it waits in dependency order, so that the error is a cause and not a symptom.
+    """
+    doubtful = _doubtful(context, specs, names, healthy)
     for name in (name for name in COMPONENTS if name in names):
 
         def wait(spec: NodeSpec, name: str = name) -> None:
@@ -42,19 +50,21 @@ def wait_components(context: Context, specs: Collection[NodeSpec], names: Collec
         )
 
 
-def _doubtful(context: Context, specs: Collection[NodeSpec], names: Collection[str]) -> set[tuple[str, str]]:
-    """The components, by node and name, that one look does not find working."""
+def _doubtful(
+    context: Context, specs: Collection[NodeSpec], names: Collection[str], healthy: Collection[Placed]
+) -> set[Placed]:
+    """The components that one look does not find working."""
     limit, needs_network = context.config.concurrency, context.config.network.is_installed
 
-    def unhealthy(spec: NodeSpec) -> list[tuple[str, str]]:
-        node, own = (
-            spec.record.name,
-            [container for name, container in spec.containers.items() if name in names],
-        )
+    def unhealthy(spec: NodeSpec) -> list[Placed]:
+        node = spec.record.name
+        own = [
+            found for name, found in spec.containers.items() if name in names and (node, name) not in healthy
+        ]
         answers = parallel.attempt_each(partial(health.probe, context, node), own)
         return [(node, container.name) for container, answer in zip(own, answers, strict=True) if answer]
 
-    def unready() -> list[tuple[str, str]]:
+    def unready() -> list[Placed]:
         nodes = {spec.record.name for spec in specs if layout.KUBELET in names}
         try:
             live, leases = (

@@ -26,7 +26,7 @@ def _container(node: NodeInputs, image: str) -> Container:
         name=layout.KUBE_PROXY,
         image=image,
         command=("/usr/local/bin/kube-proxy", *files.arguments(flags, service)),
-        probe=Probe(port_of(service, "healthz-bind-address", 10256), "/healthz"),
+        probe=Probe(port_of(service, "healthz-bind-address", layout.KUBE_PROXY_HEALTH_PORT), "/healthz"),
         files=files.all(),
         binds=with_extra_binds(binds, service),
         env=service.extra_env,
@@ -38,7 +38,7 @@ def _ports(config: ClusterConfig) -> list[Port]:
     service = config.services.kubeproxy
     return [
         Port(port_of(service, "metrics-bind-address", 10249), "kube-proxy's metrics", scrapers(config)),
-        Port(port_of(service, "healthz-bind-address", 10256), "kube-proxy's health"),
+        Port(port_of(service, "healthz-bind-address", layout.KUBE_PROXY_HEALTH_PORT), "kube-proxy's health"),
     ]
 
 

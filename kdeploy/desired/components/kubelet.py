@@ -89,7 +89,7 @@ def _container(node: NodeInputs, image: str) -> Container:
             binary_path(node),
             *files.arguments(flags, service),
         ),
-        probe=Probe(port_of(service, "healthz-port", 10248), "/healthz"),
+        probe=Probe(port_of(service, "healthz-port", layout.KUBELET_HEALTH_PORT), "/healthz"),
         files=files.all(),
         env=(f"PATH={layout.HOST_PATH}", *service.extra_env),
         privileged=True,
@@ -102,7 +102,7 @@ def _ports(config: ClusterConfig) -> list[Port]:
     service = config.services.kubelet
     return [
         Port(port_of(service, "port", 10250), "the kubelet", frozenset({Role.CONTROLPLANE})),
-        Port(port_of(service, "healthz-port", 10248), "the kubelet's health"),
+        Port(port_of(service, "healthz-port", layout.KUBELET_HEALTH_PORT), "the kubelet's health"),
     ]
 
 

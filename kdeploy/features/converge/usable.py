@@ -1,11 +1,14 @@
 """What has to hold after the last step, for a run to exit 0."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
+from http import HTTPStatus
+from typing import Any
 
 from kdeploy.desired import layout
 from kdeploy.desired.components.registry import COMPONENTS
+from kdeploy.desired.model import Container, Probe
 from kdeploy.engine.host_observations import HostObservations
 from kdeploy.engine.session import Session
 from kdeploy.model import findings
@@ -44,11 +47,12 @@ def wait(
         return ()
 
     context.starts.update(_undisturbed_starts(given, plan))
-    checked = 0.0
+    healthy, checked = set() if plan.steps else _seen_healthy(given), 0.0
 
     def check_components() -> None:
         nonlocal checked
-        readiness.wait_components(context, checked_specs, names)
+        readiness.wait_components(context, checked_specs, names, healthy)
+        healthy.clear()
         checked = time.monotonic()
 
     def check_alarms() -> None:
@@ -56,8 +60,15 @@ def wait(
             etcd_alarms.require_writable(context)
 
     checks = (check_components, check_alarms)
-    _all_at_once(context, *checks, partial(readiness.wait_controllers, context, specs))
-    pending = readiness.wait_addons(context, specs, addons, not (failed or absent))
+    waits = (*checks, partial(readiness.wait_controllers, context, specs))
+    wait_addons = partial(readiness.wait_addons, context, specs, addons, not (failed or absent))
+    if (
+        context.config.network.plugin == "none"
+    ):  # whether add-ons can run is known once the nodes have reported
+        _all_at_once(context, *waits)
+        pending = wait_addons()
+    else:
+        pending = _all_at_once(context, *waits, wait_addons)[-1]
     nodes = [] if given.scope.membership_only else [spec.record.name for spec in checked_specs]
     if nodes and (failures := pod_trial.try_doubtful_nodes(context, nodes)):
         raise combine(failures)
@@ -66,13 +77,31 @@ def wait(
     return tuple(pending)
 
 
-def _all_at_once(context: Context, *waits: Callable[[], None]) -> None:
+def _all_at_once(context: Context, *waits: Callable[[], Any]) -> list[Any]:
     """The failure that is raised is the first in their order, which goes from causes to symptoms."""
     try:
-        parallel.together(*waits)
+        return parallel.together(*waits)
     except KdeployError:
         context.control.stopping.set()
         raise
+
+
+def _seen_healthy(given: PlanInput) -> set[tuple[str, str]]:
+    """The components that answered well when their hosts were observed, by node and name."""
+
+    def is_healthy(container: Container, answers: Mapping[int, int]) -> bool:
+        probe = container.probe
+        if container.name == layout.API_PROXY:
+            # It passes connections only to API servers that it has found ready, and these refuse plain HTTP.
+            return answers.get(probe.port) == HTTPStatus.BAD_REQUEST
+        return probe == Probe(probe.port, "/healthz") and answers.get(probe.port) == HTTPStatus.OK
+
+    return {
+        (node, name)
+        for node, spec in given.specs.items()
+        for name, container in spec.containers.items()
+        if is_healthy(container, given.observed.hosts[node].answers)
+    }
 
 
 def _undisturbed_starts(given: PlanInput, plan: Plan) -> dict[tuple[str, str], str]:

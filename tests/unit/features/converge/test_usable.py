@@ -1,5 +1,6 @@
 """What stands between the last step and exit 0, and between a bad change and the next node."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import MagicMock, Mock
 
@@ -9,7 +10,7 @@ from kdeploy.catalogue import resolve
 from kdeploy.desired import layout
 from kdeploy.features.converge import usable
 from kdeploy.plan import actions
-from kdeploy.plan.graph import Plan
+from kdeploy.plan.graph import Plan, Step
 from kdeploy.steps import components, drain
 from kdeploy.steps.control import Control
 from kdeploy.steps.pod_trial import PodTrial, PodTrialError
@@ -33,7 +34,27 @@ def wait_usable():
     spec = Mock(containers={layout.API_SERVER: None})
     given = Mock(specs={"n1": spec}, scope=Mock(membership_only=False), desired=Mock(addons=()))
     given.observed.hosts = {}
-    return usable.wait(Mock(), given, Plan(()), set(), ())
+    return usable.wait(Mock(), given, Plan((Step(None, actions.ClearEtcdAlarms(), ""),)), set(), ())
+
+
+@pytest.mark.parametrize(
+    ("answers", "has_steps", "healthy"),
+    [
+        ({10248: 200, 10256: 200, 6443: 400}, False, {"kubelet", "kube-proxy", "api-proxy"}),
+        ({10248: 200, 10256: 200, 6443: 400}, True, set()),
+        ({10248: 500, 10256: 503, 6443: 200}, False, set()),
+        ({10256: 200}, False, {"kube-proxy"}),
+    ],
+)
+def test_what_a_host_said_of_its_health_counts_only_if_nothing_was_done(checks, answers, has_steps, healthy):
+    world, config, taken = World(), config_for(ONE | {"n2": "w"}), set()
+    world.converge(config)
+    given = world.given(config)
+    hosts = given.observed.hosts | {"n2": replace(given.observed.hosts["n2"], answers=answers)}
+    checks.wait_components.side_effect = lambda *arguments: taken.update(arguments[-1])
+    plan = Plan((Step(None, actions.ClearEtcdAlarms(), ""),) * has_steps)
+    usable.wait(Mock(), replace(given, observed=replace(given.observed, hosts=hosts)), plan, set(), ())
+    assert taken == {("n2", name) for name in healthy}
 
 
 @pytest.mark.parametrize("name", ["wait_components", "require_writable", "wait_controllers", "wait_addons"])
