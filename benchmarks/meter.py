@@ -13,6 +13,8 @@ from kdeploy.lab import Lab
 # The share of the machine that other programs may take from a run that still counts.
 TOLERATED = 0.05
 _KERNEL_THREAD = 0x00200000
+_TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
+_COMPONENTS = ("etcd", "kube-", "kubelet", "haproxy")
 
 Timings = list[dict[str, Any]] | None
 
@@ -27,6 +29,8 @@ class Run:
     foreign: float
     """The share that went to other programs, or to other guests of the hypervisor."""
     critical_path: Timings = None
+    cpu_seconds: dict[str, float] | None = None
+    """Of etcd, Kubernetes and haproxy; of the tool's own process; and of the whole machine."""
 
     @property
     def disturbed(self) -> bool:
@@ -38,13 +42,19 @@ class Run:
 
 
 def timed(case: str, tool: str, work: Callable[[], Timings], lab: Lab | None = None) -> Run:
+    components, own = _ticks_of_components(), sum(os.times()[2:4])
     others, before, start = _ticks_of_others(lab), _Ticks.now(), time.monotonic()
     critical_path = work()
     seconds, used = time.monotonic() - start, _Ticks.now() - before
     foreign = max(_ticks_of_others(lab) - others, 0) + used.stolen
-    return Run(
-        case, tool, round(seconds, 3), round(used.busy, 3), round(foreign / used.total, 3), critical_path
-    )
+    of_components = sum(ticks - components.get(pid, 0) for pid, ticks in _ticks_of_components().items())
+    cpu = {
+        "components": of_components / _TICKS_A_SECOND,
+        "tool": round(sum(os.times()[2:4]) - own, 2),
+        "machine": (used.total - used.idle) / _TICKS_A_SECOND,
+    }
+    shares = (round(used.busy, 3), round(foreign / used.total, 3))
+    return Run(case, tool, round(seconds, 3), *shares, critical_path, cpu)
 
 
 def settle(patience: float = 20) -> None:
@@ -76,6 +86,17 @@ class _Ticks:
     @property
     def busy(self) -> float:
         return 1 - self.idle / self.total
+
+
+def _ticks_of_components() -> dict[str, int]:
+    """By process, with its children's. One that has ended is left out, so in an upgrade the sum is too low."""
+    ticks = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            name, _, fields = (process / "stat").read_text(errors="replace").partition("(")[2].rpartition(")")
+            if name.startswith(_COMPONENTS):
+                ticks[process.name] = sum(map(int, fields.split()[11:15]))
+    return ticks
 
 
 def _ticks_of_others(lab: Lab | None) -> int:

@@ -91,6 +91,7 @@ def startup(tool: str, cases: Collection[str]) -> Iterator[Run]:
         for _ in range(REPEATS):
             yield timed("help", tool, partial(_silently, "--help"))
             yield timed("validate", tool, partial(_silently, "validate", "--config", str(SAMPLE)))
+            yield timed("libraries", tool, _import_libraries)
 
 
 BESIDE_KUBEADM = (three_nodes, one_node_and_workers, bare_worker, cold_hosts, upgrade, startup)
@@ -117,6 +118,14 @@ def beside_rke(tool: str, cases: Collection[str], supply: RkeSupply) -> Iterator
             yield _converged("rke_noop", tool, installer)
         if "rke_add_worker" in cases:
             yield _install("rke_add_worker", tool, installer, Goal(_FOUR))
+
+
+def _import_libraries() -> None:
+    """The least that any run takes."""
+    libraries = "cryptography.x509, fabric, filelock, jinja2, pydantic.main, ruamel.yaml, typer"
+    subprocess.run(
+        [sys.executable, "-c", f"import gc, os; gc.disable(); import {libraries}; os._exit(0)"], check=True
+    )
 
 
 def _silently(*words: str) -> None:

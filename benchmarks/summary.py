@@ -32,6 +32,9 @@ def summarise(runs: Sequence[Run]) -> dict[str, Any]:
         quiet = [run for run in group if not run.disturbed]
         seconds = [run.seconds for run in quiet or group]
         cases[case][tool] = {"median": statistics.median(seconds), "seconds": seconds, "disturbed": not quiet}
+        if spent := [run.cpu_seconds for run in quiet or group if run.cpu_seconds]:
+            medians = {key: round(statistics.median(cpu[key] for cpu in spent), 2) for key in spent[0]}
+            cases[case][tool]["cpu_seconds"] = medians
 
     def ratio(name: str, base_case: str, base_tool: str) -> float | None:
         if (name, "kdeploy") not in grouped or (base_case, base_tool) not in grouped:

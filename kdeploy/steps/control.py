@@ -139,7 +139,7 @@ class Control:
 
 def _pause_after(seconds: float) -> float:
     """Short at first, as a proxy starts within a twentieth of a second."""
-    return min(max(seconds / 30, min(seconds / 5, 0.1), 0.02), 1.0)
+    return min(max(seconds / 30, min(seconds / 2, 0.1), 0.025), 1.0)
 
 
 def _timed_out(

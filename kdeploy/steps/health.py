@@ -23,6 +23,7 @@ from kdeploy.support import remedies
 from kdeploy.support.errors import KdeployError, TransientError
 
 CRASHES = 3
+_LOOK_EVERY = 1.0
 _STOPPED = "has stopped"
 
 
@@ -35,7 +36,7 @@ class CrashWatch:
         self._last_look = 0.0
 
     def look(self) -> None:
-        if time.monotonic() - self._last_look < 0.5:
+        if time.monotonic() - self._last_look < _LOOK_EVERY:
             return
         self._last_look = time.monotonic()
         # Summed over nodes: elected components crash in turn, each as it takes the lead.
