@@ -215,8 +215,8 @@ class HostPool:
                     if self._state:  # a first install pulls nothing until its critical hosts have answered
                         self._install_helper(host)
 
-        with host.ssh.noticing_a_hang():
-            parallel.attempt_each(lambda task: task(), (start, lambda: host.docker.info()))
+        with host.ssh.noticing_a_hang(), suppress(KdeployError):
+            parallel.together(start, lambda: host.docker.info())
 
     def _supply_helper(self, host: Host, present: frozenset[str]) -> None:
         # Docker lists a digest without its tag.
