@@ -53,6 +53,8 @@ class Services:
             return self._etcd(host, request)
         if request.path == ("/readyz" if name in (layout.API_SERVER, layout.API_PROXY) else "/healthz"):
             return 200, "ok"
+        if name == layout.API_SERVER and request.path == "/version":
+            return 200, {"gitVersion": host.containers[name].config["Image"].rpartition(":")[2]}
         if name == layout.API_SERVER:
             return self._api.answer(request)
         raise request.unknown(name)

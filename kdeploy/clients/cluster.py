@@ -46,9 +46,9 @@ class ClusterClients:
 
     def etcd(self, node: str, address: str | None = None) -> EtcdClient:
         """The member on `node`, or another as `node` sees it."""
-        return EtcdClient(node, self.etcd_at(node, address))
+        return EtcdClient(node, self._etcd_http(node, address))
 
-    def etcd_at(self, node: str, address: str | None = None) -> HttpClient:
+    def _etcd_http(self, node: str, address: str | None = None) -> HttpClient:
         return self.hosts[node].http(
             layout.ETCD_PORT, self._identities["etcd"], address or self.etcd_address(node)
         )
@@ -59,7 +59,7 @@ class ClusterClients:
         """Of the members that answer. With `etcdcluster`, the version that each takes the whole cluster to have."""
 
         def ask(node: str) -> str:
-            response = self.etcd_at(node).request("GET", "/version", timeout=10)
+            response = self._etcd_http(node).request("GET", "/version", timeout=10)
             return str(response.json().get(key)) if response.status == 200 else ""
 
         replies = parallel.attempt_each(ask, self.etcd_nodes if nodes is None else nodes)

@@ -75,9 +75,12 @@ class DockerApi:
         self._info: dict[str, Any] | None = None
 
     def info(self) -> dict[str, Any]:
-        """Asked once: the daemon runs several programs to answer."""
-        self._info = self._info or self.call(lambda client: dict(client.info()))
+        self._info = self.call(lambda client: dict(client.info()))
         return self._info
+
+    def last_info(self) -> dict[str, Any]:
+        """The daemon runs several programs for each answer."""
+        return self._info or self.info()
 
     def call(self, action: Callable[[docker.APIClient], Value]) -> Value:
         """Runs SDK calls. A streamed result must be read inside `action`. The limit is on silence."""

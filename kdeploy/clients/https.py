@@ -142,11 +142,6 @@ class HttpClient:
         pipe.settimeout(None)
         return pipe
 
-    def open_idle(self, timeout: float = 10) -> None:
-        """Makes a connection for the next request."""
-        if not self._connection.relaying:
-            self._pool.keep(self.open_stream(timeout))
-
     def close_idle(self) -> None:
         self._pool.close_idle()
 

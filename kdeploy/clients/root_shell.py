@@ -60,9 +60,9 @@ class RootShell:
     def is_open(self) -> bool:
         return self._stream is not None
 
-    def in_kubelet(self, script: str) -> str:
-        """A command for the SSH user that runs a script as `run` would."""
-        whole = f"{{ {self._prelude}set -eu\n{script}\n}} </dev/null\n"
+    def in_kubelet(self, script: str, mark: str) -> str:
+        """A command for the SSH user that runs a script as `run` would. Only a whole output ends in `mark`."""
+        whole = f"{self._prelude}(set -eu\n{script}\n) </dev/null\n[ $? -ne 0 ] || echo {mark}\n"
         return f"printf %s {quote(whole)} | {self._kubelets_shell}"
 
     def open(self) -> None:
@@ -110,9 +110,9 @@ class RootShell:
         self.open()
         return self._connection.start(f"{self._shell} -euc {quote(self._prelude + script)}")
 
-    def dismiss(self) -> None:
+    def dismiss(self, patience: float = 0) -> None:
         """Lets an idle shell end, without waiting for that. The next script starts another."""
-        if not self._lock.acquire(blocking=False):
+        if not self._lock.acquire(timeout=patience):
             return
         try:
             if stream := self._stream:
@@ -128,7 +128,7 @@ class RootShell:
 
     def close(self) -> None:
         """Waits briefly for the helper to go, so that `docker ps` afterwards shows nothing of the run."""
-        self.dismiss()
+        self.dismiss(patience=2)  # it may just be starting
         while self._ending:
             with self._ending.pop() as stream, suppress(KdeployError, OSError):
                 stream.exit_status(5)

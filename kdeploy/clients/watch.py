@@ -60,7 +60,7 @@ class Watch(AbstractContextManager["Watch"]):
             self._open.append(pipe)
         with suppress(KdeployError, OSError):
             is_accepted = pipe.recv(1 << 16).startswith(b"HTTP/1.1 200")
-            while is_accepted:
+            while is_accepted and not self._has_ended:
                 self._changed.set()
                 is_accepted = bool(pipe.recv(1 << 16))
         with self._lock:

@@ -42,6 +42,7 @@ class HostPool:
         self._failures: dict[Place, KdeployError] = {}
         self._installing: dict[Host, threading.Lock] = {}
         self._lock = threading.Lock()
+        self._is_closing = False
         self.converges = False
         """`observe` also pulls the helper's image where it is missing, and asks how the components are."""
         self.record_of = Records(state.nodes if state else ()).find
@@ -136,7 +137,7 @@ class HostPool:
         def connect(entry: Node) -> None:
             host = self.host(entry)
             host.ssh.open()
-            if has_room and entry in with_helper:
+            if has_room and entry in with_helper and not self._is_closing:
                 self._ready_helper(entry)
 
         def connect_all() -> None:
@@ -183,6 +184,7 @@ class HostPool:
             host.root.dismiss()
 
     def close(self, *, gently: bool) -> None:
+        self._is_closing = True
         if gently:
             self.dismiss_helpers()
             parallel.each(
@@ -216,7 +218,7 @@ class HostPool:
                         self._install_helper(host)
 
         with host.ssh.noticing_a_hang(), suppress(KdeployError):
-            parallel.together(start, lambda: host.docker.info())
+            parallel.together(start, lambda: host.docker.call(lambda _: None))
 
     def _supply_helper(self, host: Host, present: frozenset[str]) -> None:
         # Docker lists a digest without its tag.

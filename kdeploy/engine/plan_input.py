@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 
 from kdeploy.catalogue import Version
@@ -72,15 +73,15 @@ def open_connections(session: Session) -> None:
     pool, state = session.pool, session.store.state
     if not (state and state.etcd_cluster_id):
         return
-    entries = [entry for entry in session.config.nodes if is_critical(entry) and pool.record_of(entry)]
-    clients = ClusterClients({e.name: pool.host(e) for e in entries if not pool.failure(e)}, state, (), ())
-    reached = [entry for entry in entries if entry.name in clients.hosts]
-    servers = sorted(entry.name for entry in reached if Role.CONTROLPLANE in entry.roles)
-    members = [clients.etcd_at(entry.name) for entry in reached if Role.ETCD in entry.roles]
+    entries = [
+        e for e in session.config.nodes if is_critical(e) and pool.record_of(e) and not pool.failure(e)
+    ]
+    clients = ClusterClients({entry.name: pool.host(entry) for entry in entries}, state, (), ())
+    servers = sorted(entry.name for entry in entries if Role.CONTROLPLANE in entry.roles)
     # The first server gets the questions, several at a time.
-    spare = servers[:1] * kinds.AT_ONCE
-    for client in (*members, *map(clients.api_at, servers + spare)):
-        parallel.started(client.open_idle)
+    for name in servers + servers[:1] * kinds.AT_ONCE:
+        parallel.started(partial(clients.api_at(name).request, "GET", "/version", timeout=10))
+    parallel.started(lambda: clients.etcd_versions(e.name for e in entries if Role.ETCD in e.roles))
 
 
 def _charts(session: Session) -> tuple[HelmRelease, ...]:

@@ -46,11 +46,10 @@ def _at_once(host: Host, facts: str, inventory: str, inspected: Sequence[str]) -
     script = render(
         "host/survey.sh.j2",
         facts=facts,
-        as_root=None if host.root.is_open else host.root.in_kubelet(inventory),
+        as_root=None if host.root.is_open else host.root.in_kubelet(inventory, _COMPLETE),
         docker=host.docker_cli,
         identity=layout.IDENTITY,
         mark=_MARK,
-        complete=_COMPLETE,
     )
     paths = ["/containers/json?all=1", "/images/json", *(f"/containers/{name}/json" for name in inspected)]
     requests = "\r\n".join(f"GET {path} HTTP/1.1\r\nHost: docker\r\n" for path in paths)

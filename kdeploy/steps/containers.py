@@ -61,7 +61,7 @@ def launch(context: Context, node: str, spec: Container, *, restart: str = "alwa
     if spec.host_namespaces:
         host_config |= dict.fromkeys(("PidMode", "UTSMode", "IpcMode", "CgroupnsMode"), "host")
     if spec.outranks_pods:
-        host_config |= priority(host.docker.info(), context.facts[node])
+        host_config |= priority(host.docker.last_info(), context.facts[node])
     config = {
         "Image": spec.image,
         "Entrypoint": list(spec.command[:1]),

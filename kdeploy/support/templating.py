@@ -1,6 +1,7 @@
 """Renders the files under templates/."""
 
 import json
+import pickle
 import shlex
 import threading
 from contextlib import suppress
@@ -27,7 +28,7 @@ class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
             super().dump_bytecode(bucket)
 
     def load_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
-        with suppress(OSError):
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
             super().load_bytecode(bucket)
 
 

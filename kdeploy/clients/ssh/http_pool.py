@@ -108,14 +108,8 @@ class HttpPool(Generic[AnyPipe]):
             kept = None
 
     def finish(self, pipe: AnyPipe, reply: Reply) -> None:
-        if reply.leaves_pipe_clean:
-            self.keep(pipe)
-        else:
-            pipe.close()
-
-    def keep(self, pipe: AnyPipe) -> None:
         with self._lock:
-            if len(self._idle) < self._keep():
+            if reply.leaves_pipe_clean and len(self._idle) < self._keep():
                 self._idle.append(pipe)
                 return
         pipe.close()

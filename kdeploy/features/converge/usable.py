@@ -1,7 +1,7 @@
 """What has to hold after the last step, for a run to exit 0."""
 
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from http import HTTPStatus
 from typing import Any
@@ -60,21 +60,29 @@ def wait(
             etcd_alarms.require_writable(context)
 
     checks = (check_components, check_alarms)
-    waits = (*checks, partial(readiness.wait_controllers, context, specs))
-    wait_addons = partial(readiness.wait_addons, context, specs, addons, not (failed or absent))
-    if (
-        context.config.network.plugin == "none"
-    ):  # whether add-ons can run is known once the nodes have reported
-        _all_at_once(context, *waits)
-        pending = wait_addons()
-    else:
-        pending = _all_at_once(context, *waits, wait_addons)[-1]
+    pending = _then_addons(
+        context,
+        (*checks, partial(readiness.wait_controllers, context, specs)),
+        partial(readiness.wait_addons, context, specs, addons, not (failed or absent)),
+    )
     nodes = [] if given.scope.membership_only else [spec.record.name for spec in checked_specs]
     if nodes and (failures := pod_trial.try_doubtful_nodes(context, nodes)):
         raise combine(failures)
     if time.monotonic() - checked > _STAYS_TRUE_FOR:
         _all_at_once(context, *checks)
     return tuple(pending)
+
+
+def _then_addons(
+    context: Context, waits: Sequence[Callable[[], None]], wait_addons: Callable[[], list[str]]
+) -> list[str]:
+    """What add-ons report counts only once the nodes and controllers work. Mostly they do, so all is asked at once."""
+    if context.config.network.plugin == "none":  # whether add-ons can run at all depends on the nodes
+        _all_at_once(context, *waits)
+        return wait_addons()
+    pauses = context.control.pauses
+    pending: list[str] = _all_at_once(context, *waits, wait_addons)[-1]
+    return pending if pending or context.control.pauses == pauses else wait_addons()
 
 
 def _all_at_once(context: Context, *waits: Callable[[], Any]) -> list[Any]:

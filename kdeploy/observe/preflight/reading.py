@@ -80,10 +80,8 @@ def _ask_shell(host: Host, script: str) -> tuple[dict[str, str], tuple[float, fl
 
 
 def _ask_docker(host: Host) -> tuple[DockerSeen, bool]:
-    info, (listed, images) = (
-        host.docker.info(),
-        host.docker.call(lambda client: (client.containers(all=True), client.images())),
-    )
+    info = host.docker.info()
+    listed, images = host.docker.call(lambda client: (client.containers(all=True), client.images()))
     labels = {name.lstrip("/"): entry["Labels"] or {} for entry in listed for name in entry["Names"] or ()}
     security = info.get("SecurityOptions") or ()
     seen = DockerSeen(

@@ -30,11 +30,13 @@ def checks(monkeypatch):
     return checks
 
 
-def wait_usable():
+def wait_usable(context=None):
     spec = Mock(containers={layout.API_SERVER: None})
     given = Mock(specs={"n1": spec}, scope=Mock(membership_only=False), desired=Mock(addons=()))
     given.observed.hosts = {}
-    return usable.wait(Mock(), given, Plan((Step(None, actions.ClearEtcdAlarms(), ""),)), set(), ())
+    return usable.wait(
+        context or Mock(), given, Plan((Step(None, actions.ClearEtcdAlarms(), ""),)), set(), ()
+    )
 
 
 @pytest.mark.parametrize(
@@ -63,6 +65,14 @@ def test_any_condition_that_fails_fails_the_run(checks, name):
     getattr(checks, name).side_effect = KdeployError(name)
     with pytest.raises(KdeployError, match=name):
         wait_usable()
+
+
+@pytest.mark.parametrize(("pauses", "looks"), [(0, 1), (1, 2)])
+def test_add_ons_are_asked_again_if_anything_had_to_be_waited_for(checks, pauses, looks):
+    context = Mock(control=Mock(pauses=0))
+    checks.wait_controllers.side_effect = lambda *_: setattr(context.control, "pauses", pauses)
+    assert wait_usable(context) == ()
+    assert checks.wait_addons.call_count == looks
 
 
 def test_a_component_that_dies_during_a_long_wait_is_noticed(checks):
