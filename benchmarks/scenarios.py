@@ -105,12 +105,11 @@ def beside_rke(tool: str, cases: Collection[str], supply: RkeSupply) -> Iterator
     installer: Kdeploy | Rke
     with _lab() as lab:
         if tool == "rke":
-            installer = Rke(
-                lab, lab.up_for_rke(supply.program, supply.images, layout, preload=True), supply.program
-            )
+            build = lab.up_for_rke(supply.program, supply.images, layout, preload=True, addons=False)
+            installer = Rke(lab, build, supply.program)
         else:
             offered = supplied.images_in(supply.images.resolve(), _progress)
-            version = rke_program.choose(supply.program.absolute(), offered, None).kubernetes
+            version = rke_program.choose(supply.program.absolute(), offered, None, addons=False).kubernetes
             installer = Kdeploy(lab, lab.up(layout, version, preload=True), None)
         _flush_disks()
         yield _install("rke_fresh", tool, installer, Goal(_THREE))

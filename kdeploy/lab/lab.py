@@ -142,12 +142,16 @@ class Lab:
         kubernetes: str | None = None,
         *,
         preload: bool = False,
+        addons: bool = True,
     ) -> Build:
-        """Boot new hosts, and write a cluster.yml for RKE's own `program`, with RKE's default add-ons."""
+        """Boot new hosts, and write a cluster.yml for RKE's own `program`, with RKE's default add-ons.
+
+        Without `addons`, their images are not needed, and the caller turns them off in that file.
+        """
         with cache.lock("labs"):
             self._require_no_lab("--rke")
             offered = supplied.images_in(folder := image_folder.resolve(), self._progress)
-            release = rke_program.choose(program.absolute(), offered, kubernetes)
+            release = rke_program.choose(program.absolute(), offered, kubernetes, addons=addons)
             build = self.build(release.kubernetes, image_folder=folder)
             build = replace(build, rkes_images=tuple(release.images.values()))
             record = replace(self._create(layout or Layout(), build, preload, True), image_folder=str(folder))

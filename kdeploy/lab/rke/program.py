@@ -15,11 +15,14 @@ from kdeploy.support.templating import render
 _REMEDY = "Give --rke the path of RKE's program for this machine."
 _TOOLS = "rancher/rke-tools"
 # What RKE runs for a file that names only nodes: each repository, and its `system_images` keys.
-REPOSITORIES = {
+_OF_NODES = {
     "rancher/hyperkube": ("kubernetes",),
     "rancher/mirrored-coreos-etcd": ("etcd",),
     _TOOLS: ("alpine", "nginx_proxy", "cert_downloader", "kubernetes_services_sidecar"),
     "rancher/mirrored-pause": ("pod_infra_container",),
+}
+REPOSITORIES = {
+    **_OF_NODES,
     "rancher/mirrored-calico-node": ("canal_node",),
     "rancher/calico-cni": ("canal_cni",),
     "rancher/mirrored-calico-kube-controllers": ("canal_controllers",),
@@ -43,7 +46,9 @@ class Release:
     """By `system_images` key."""
 
 
-def choose(program: Path, offered: Sequence[ImageReference], kubernetes: str | None) -> Release:
+def choose(
+    program: Path, offered: Sequence[ImageReference], kubernetes: str | None, *, addons: bool = True
+) -> Release:
     """Each image with the tag that RKE names, or else the newest that is offered."""
     listed = _ask(program, "--list-version", *(["--all"] if kubernetes else []))
     minor = ".".join((kubernetes or listed[0]).removeprefix("v").split(".")[:2])
@@ -59,7 +64,8 @@ def choose(program: Path, offered: Sequence[ImageReference], kubernetes: str | N
     usable = [i for i in offered if i.repository != "rancher/hyperkube" or i.tag.startswith(f"v{minor}.")]
     # For its snapshots, RKE takes its own tag of the tools whatever the file says.
     usable = [i for i in usable if i.repository != _TOOLS or (_TOOLS in named and i.tag == named[_TOOLS].tag)]
-    chosen = {repository: _nearest(named.get(repository), repository, usable) for repository in REPOSITORIES}
+    needed = REPOSITORIES if addons else _OF_NODES
+    chosen = {repository: _nearest(named.get(repository), repository, usable) for repository in needed}
     if missing := [
         str(named.get(repository, repository)) for repository, image in chosen.items() if not image
     ]:
@@ -68,7 +74,7 @@ def choose(program: Path, offered: Sequence[ImageReference], kubernetes: str | N
             code="images_missing",
             remedy="Save them with `docker save`, and name their folder with --images.",
         )
-    images = {key: str(chosen[repository]) for repository, keys in REPOSITORIES.items() for key in keys}
+    images = {key: str(chosen[repository]) for repository, keys in needed.items() for key in keys}
     tag = ImageReference.parse(images["kubernetes"]).tag
     exact = name if name.startswith(f"{tag}-") else None
     return Release(exact or (f"{tag}-1" if kubernetes else None), str(catalogue.version_in(tag)), images)

@@ -17,12 +17,12 @@ def choose(tmp_path):
     )
     rke.chmod(0o755)
 
-    def with_tags(kubernetes=None, **tags):
+    def with_tags(kubernetes=None, addons=True, **tags):
         offered = {
             name: tags.get(name.partition("/")[2].replace("-", "_"), [tag]) for name, tag in NAMED.items()
         }
         images = [ImageReference.parse(f"lab:5000/{name}:{tag}") for name in offered for tag in offered[name]]
-        return program.choose(rke, images, kubernetes)
+        return program.choose(rke, images, kubernetes, addons=addons)
 
     return with_tags
 
@@ -47,6 +47,12 @@ def test_what_is_missing_is_listed(choose):
         "rke-tools:v1.0.0",
         "calico-cni:v1.0.0",
     ]
+
+
+def test_a_cluster_without_add_ons_needs_none_of_their_images(choose):
+    release = choose(addons=False, calico_cni=[])
+    assert "kubernetes" in release.images
+    assert "canal_node" not in release.images
 
 
 def test_a_minor_that_rke_lacks_and_a_missing_program_are_named(choose, tmp_path):
