@@ -118,6 +118,8 @@ class Setup:
     """Left on the host, and run when the set-up is no longer wanted or the host is cleaned."""
     reload: str = ""
     """Puts into effect whichever of its files are on the host, so that older ones can be put back."""
+    quick_apply: str = ""
+    """For `apply`, where nothing restarts. The digest leaves it out, so that tuning it changes no cluster."""
 
     @cached_property
     def files(self) -> tuple[File, ...]:

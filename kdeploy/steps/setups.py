@@ -32,13 +32,13 @@ def apply_setup(context: Context, node: str, action: ApplySetup) -> None:
         trial.guard(lambda: run(script(setup)), lambda: run(put_back))
         run(drop_copy)
     else:
-        run(drop_copy + script(setup))
+        run(drop_copy + script(setup, quickly=not action.restarts))
 
 
-def script(setup: Setup) -> str:
-    directory = layout.directory(setup.name)
+def script(setup: Setup, *, quickly: bool = False) -> str:
+    directory, apply = layout.directory(setup.name), (quickly and setup.quick_apply) or setup.apply
     return (
-        f"{replace_script(setup.name, setup.files)}(\n{setup.apply})\n"
+        f"{replace_script(setup.name, setup.files)}(\n{apply})\n"
         f"sh -e {directory}/check || {{ echo {quote(f'could not set up {setup.purpose}')} >&2; exit 1; }}\n"
         f"echo {setup.digest} >{directory}/applied\n"
     )

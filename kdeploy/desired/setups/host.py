@@ -37,7 +37,6 @@ def settings(node: NodeInputs) -> Setup:
         "dual_stack": is_dual_stack,
         "sysctls": sysctls,
         "unit": UNIT,
-        "target": "multi-user.target",
         "path": layout.HOST_PATH,
         "crictl": layout.CRICTL_CONFIG,
     }

@@ -66,11 +66,12 @@ def containerd(node: NodeInputs) -> Setup:
     )
     apply = "".join(_require(handler.binary) for handler in handlers if handler.binary)
     apply += distrust + _trust(node.config) + (_exempt_nodes(node) if proxy else "")
-    restart = render("host/start-unit.sh.j2", unit=UNIT, target="multi-user.target")
+    restart = render("host/start-unit.sh.j2", unit=UNIT)
     return (_ProxiedRuntime if proxy else Setup)(
         name=layout.RUNTIME,
         purpose="the pod runtime",
         apply=apply + restart,
+        quick_apply=apply + render("host/start-new-unit.sh.j2", unit=UNIT),
         check=f"systemctl is-active --quiet {UNIT} && test -L /etc/systemd/system/multi-user.target.wants/{UNIT}\n",
         contents=(
             File(f"{_DIR}/config.toml", config),

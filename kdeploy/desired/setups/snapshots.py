@@ -130,7 +130,7 @@ def recurring(node: NodeInputs) -> Setup:
     return Setup(
         name=SETUP,
         purpose="recurring snapshots",
-        apply=f"rm -f {FAILURE} {_UPLOADED}\n{render('host/start-unit.sh.j2', unit=TIMER, target='timers.target')}",
+        apply=f"rm -f {FAILURE} {_UPLOADED}\n{render('host/start-unit.sh.j2', unit=TIMER)}",
         check=check,
         contents=tuple(contents),
         images=(node.cluster.images["rclone"],) if settings else (),

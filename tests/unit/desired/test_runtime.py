@@ -32,6 +32,11 @@ def test_a_new_node_is_exempt_from_the_proxy_but_restarts_no_runtime():
     assert ",n2" in two.apply and ",n2" not in one.apply
 
 
+def test_a_newer_kdeploy_restarts_no_runtime():
+    """The digest that cbce6f4 wrote. Whoever changes it has to say so under "Upgrade kdeploy" in the manual."""
+    assert pod_runtime(["n1"]).digest == "e8979459e9442f4b"
+
+
 def test_dockers_file_outranks_its_environment():
     rows = {"proxy": ["http_proxy=a", "https_proxy=b"], "daemon": ['{"proxies": {"https-proxy": "c"}}']}
     assert _docker_proxy(rows) == {"HTTP_PROXY": "a", "HTTPS_PROXY": "c"}
