@@ -64,6 +64,7 @@ def load_key(pem: str) -> PrivateKey:
     return key
 
 
+@lru_cache(maxsize=16)  # each check of a certificate reads it, and its authority, several times
 def load_certificate(pem: str) -> x509.Certificate:
     """RKE's authorities have the serial number 0, which cryptography is to refuse. It is shown a 1 instead.
 

@@ -1,7 +1,8 @@
 """The conditions behind exit 0: the cluster is usable, now."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
@@ -30,14 +31,22 @@ Placed = tuple[str, str]
 """A component's node, and its name."""
 
 
+@dataclass(frozen=True)
+class JustSeen:
+    """What a run that had no step found when it observed the cluster."""
+
+    healthy: Collection[Placed]
+    nodes: Mapping[str, Json]
+
+
 def wait_components(
-    context: Context, specs: Collection[NodeSpec], names: Collection[str], healthy: Collection[Placed] = ()
+    context: Context, specs: Collection[NodeSpec], names: Collection[str], seen: JustSeen | None = None
 ) -> None:
-    """Asks all at once, but for those just found `healthy`.
+    """Asks all at once, but for what has just been `seen`.
 
     For any that fail it waits in dependency order, so that the error is a cause and not a symptom.
     """
-    doubtful = _doubtful(context, specs, names, healthy)
+    doubtful = _doubtful(context, specs, names, seen or JustSeen((), {}))
     for name in (name for name in COMPONENTS if name in names):
 
         def wait(spec: NodeSpec, name: str = name) -> None:
@@ -51,7 +60,7 @@ def wait_components(
 
 
 def _doubtful(
-    context: Context, specs: Collection[NodeSpec], names: Collection[str], healthy: Collection[Placed]
+    context: Context, specs: Collection[NodeSpec], names: Collection[str], seen: JustSeen
 ) -> set[Placed]:
     """The components that one look does not find working."""
     limit, needs_network = context.config.concurrency, context.config.network.is_installed
@@ -59,7 +68,9 @@ def _doubtful(
     def unhealthy(spec: NodeSpec) -> list[Placed]:
         node = spec.record.name
         own = [
-            found for name, found in spec.containers.items() if name in names and (node, name) not in healthy
+            found
+            for name, found in spec.containers.items()
+            if name in names and (node, name) not in seen.healthy
         ]
         answers = parallel.attempt_each(partial(health.probe, context, node), own)
         return [(node, container.name) for container, answer in zip(own, answers, strict=True) if answer]
@@ -67,9 +78,8 @@ def _doubtful(
     def unready() -> list[Placed]:
         nodes = {spec.record.name for spec in specs if layout.KUBELET in names}
         try:
-            live, leases = (
-                context.api.named(path, nodes, len(context.host_ids)) for path in (NODES, NODE_LEASES)
-            )
+            live = seen.nodes or context.api.named(NODES, nodes, len(context.host_ids))
+            leases = context.api.named(NODE_LEASES, nodes, len(context.host_ids))
         except KdeployError:
             return [(node, layout.KUBELET) for node in nodes]
 

@@ -63,6 +63,10 @@ class Handshake(paramiko.MissingHostKeyPolicy):
             user=self._route.user,
             port=self._route.port,
             config=_NO_SETTINGS,
+            # Whatever is left out, fabric looks up in its settings, slowly.
+            gateway=False,
+            forward_agent=False,
+            inline_ssh_env=False,
             connect_kwargs={
                 "sock": wire,
                 "transport_factory": lambda *_, **__: link,

@@ -7,7 +7,8 @@ BEGIN = b"kdeploy-begin\n"
 """Written to both outputs before the command starts. What precedes it came from start-up files."""
 CONNECTED = b"kdeploy-connected\n"
 
-_SPECIAL = re.compile(rb"""[^ -~]|['"\\$`!%]""")
+_SPECIAL = re.compile(r"""[^ -~]|['"\\$`!%]""")
+_SPELLINGS = [f"\\{byte:03o}" if _SPECIAL.match(chr(byte)) else chr(byte) for byte in range(256)]
 
 # sshd reports the end of output only once every copy of both outputs is closed. When the input ends the
 # reader is stopped, or it would hold a session for as long as the server keeps the connection.
@@ -23,8 +24,8 @@ kill $!"""
 def for_any_shell(command: str) -> str:
     """sh, csh and fish disagree about quoting, so every character that any of them reads goes in octal."""
     script = 'echo kdeploy-"begin"; echo kdeploy-"begin" >&2\n' + command
-    encoded = _SPECIAL.sub(lambda found: b"\\%03o" % found[0][0], script.encode(errors="surrogateescape"))
-    return f"""exec /bin/sh -c 'eval "$(printf "{encoded.decode()}")"'"""
+    encoded = "".join([_SPELLINGS[byte] for byte in script.encode(errors="surrogateescape")])
+    return f"""exec /bin/sh -c 'eval "$(printf "{encoded}")"'"""
 
 
 def relay_command(host: str, port: int) -> str:

@@ -47,13 +47,12 @@ def wait(
         return ()
 
     context.starts.update(_undisturbed_starts(given, plan))
-    healthy, checked = set() if plan.steps else _seen_healthy(given), 0.0
+    seen, checked = None if plan.steps else _just_seen(given), 0.0
 
     def check_components() -> None:
-        nonlocal checked
-        readiness.wait_components(context, checked_specs, names, healthy)
-        healthy.clear()
-        checked = time.monotonic()
+        nonlocal seen, checked
+        readiness.wait_components(context, checked_specs, names, seen)
+        seen, checked = None, time.monotonic()
 
     def check_alarms() -> None:
         if not plan.held:
@@ -94,9 +93,7 @@ def _all_at_once(context: Context, *waits: Callable[[], Any]) -> list[Any]:
         raise
 
 
-def _seen_healthy(given: PlanInput) -> set[tuple[str, str]]:
-    """The components that answered well when their hosts were observed, by node and name."""
-
+def _just_seen(given: PlanInput) -> readiness.JustSeen:
     def is_healthy(container: Container, answers: Mapping[int, int]) -> bool:
         probe = container.probe
         if container.name == layout.API_PROXY:
@@ -104,12 +101,13 @@ def _seen_healthy(given: PlanInput) -> set[tuple[str, str]]:
             return answers.get(probe.port) == HTTPStatus.BAD_REQUEST
         return probe == Probe(probe.port, "/healthz") and answers.get(probe.port) == HTTPStatus.OK
 
-    return {
+    healthy = {
         (node, name)
         for node, spec in given.specs.items()
         for name, container in spec.containers.items()
         if is_healthy(container, given.observed.hosts[node].answers)
     }
+    return readiness.JustSeen(healthy, given.observed.api.nodes if given.observed.api else {})
 
 
 def _undisturbed_starts(given: PlanInput, plan: Plan) -> dict[tuple[str, str], str]:

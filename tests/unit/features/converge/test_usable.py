@@ -14,6 +14,7 @@ from kdeploy.plan.graph import Plan, Step
 from kdeploy.steps import components, drain
 from kdeploy.steps.control import Control
 from kdeploy.steps.pod_trial import PodTrial, PodTrialError
+from kdeploy.steps.readiness import JustSeen
 from kdeploy.support.errors import KdeployError, TransientError
 from tests.unit.plan.world import World, config_for
 
@@ -26,7 +27,7 @@ def checks(monkeypatch):
     checks.wait_addons.return_value = checks.try_doubtful_nodes.return_value = []
     for name in ("readiness", "etcd_alarms", "pod_trial", "time"):
         monkeypatch.setattr(usable, name, checks)
-    checks.monotonic.return_value = 0
+    checks.monotonic.return_value, checks.JustSeen = 0, JustSeen
     return checks
 
 
@@ -49,14 +50,14 @@ def wait_usable(context=None):
     ],
 )
 def test_what_a_host_said_of_its_health_counts_only_if_nothing_was_done(checks, answers, has_steps, healthy):
-    world, config, taken = World(), config_for(ONE | {"n2": "w"}), set()
+    world, config = World(), config_for(ONE | {"n2": "w"})
     world.converge(config)
     given = world.given(config)
     hosts = given.observed.hosts | {"n2": replace(given.observed.hosts["n2"], answers=answers)}
-    checks.wait_components.side_effect = lambda *arguments: taken.update(arguments[-1])
     plan = Plan((Step(None, actions.ClearEtcdAlarms(), ""),) * has_steps)
     usable.wait(Mock(), replace(given, observed=replace(given.observed, hosts=hosts)), plan, set(), ())
-    assert taken == {("n2", name) for name in healthy}
+    seen = JustSeen({("n2", name) for name in healthy}, given.observed.api.nodes)
+    assert checks.wait_components.call_args.args[-1] == (None if has_steps else seen)
 
 
 @pytest.mark.parametrize("name", ["wait_components", "require_writable", "wait_controllers", "wait_addons"])
