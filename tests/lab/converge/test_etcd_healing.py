@@ -151,11 +151,11 @@ def test_a_sole_member_that_is_full_and_then_wiped_is_saved_by_the_advice(boot):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("settings", "starts"), [({}, 1), ({"wal-dir": "/var/lib/etcd/member/wal"}, 2)])
-def test_a_sole_member_that_has_lost_its_data_founds_no_empty_cluster(boot, settings, starts):
+@pytest.mark.parametrize(("binds", "starts"), [([], 1), (["/var/lib/etcd:/var/lib/etcd:rw"], 2)])
+def test_a_sole_member_that_has_lost_its_data_founds_no_empty_cluster(boot, binds, starts):
     lab, since = boot(nodes=1), time.time()
     with lab.edit() as config:
-        config["services"]["etcd"]["extra_args"] = settings
+        config["services"]["etcd"]["extra_binds"] = binds
     up(lab)
     assert started_containers(lab, "n1", since).count("etcd") == starts
     lab.sh("n1", f"docker kill etcd; rm -rf {MEMBER}; docker start etcd")
