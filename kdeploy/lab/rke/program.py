@@ -81,9 +81,8 @@ def choose(
 
 
 def fit_for_pods_in_docker(host: Host) -> None:
-    if not may_lower_oom_scores():
-        install = 'cat >"$0" && chmod 755 "$0"'
-        run(*host.command("sh", "-c", install, "/usr/local/sbin/runc"), stdin=render("lab/rke/runc.sh.j2"))
+    wrapper = render("lab/rke/runc.sh.j2", may_lower_oom_scores=may_lower_oom_scores())
+    run(*host.command("sh", "-c", 'cat >"$0" && chmod 755 "$0"', "/usr/local/sbin/runc"), stdin=wrapper)
 
 
 def deploy(program: Path, config: Path) -> None:

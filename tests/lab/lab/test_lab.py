@@ -64,6 +64,10 @@ def test_hosts_are_separate_machines_with_docker_and_no_sudo(boot):
     assert "0" not in lab.sh("n1", "cat /sys/fs/cgroup/{,*/}cgroup.procs", check=False).stdout.split()
     tools = "iptables ip flock nsenter modprobe ps ctr docker curl python3"
     assert lab.sh("n1", f"for t in {tools}; do type -P $t >&2 || echo $t; done").stdout == "python3\n"
+    # RKE's kubelet has a /proc of its own, in which the machine's settings need covering again.
+    file_system = "stat -f -c %T /proc/sys/kernel/panic_on_oops"
+    in_new_proc = f"unshare --mount-proc sh -c '{file_system}; sh -e /run/lab/cover-sysctls {file_system}'"
+    assert lab.sh("n1", in_new_proc).stdout == "proc\ntmpfs\n"
 
     assert "n2" not in lab.config_path.read_text()
     assert run(lab.hub_command("ip", "route", "show", "default")).stdout == ""
