@@ -38,6 +38,7 @@ class EtcdPlanner:
         self._hosts = given.observed.hosts
         self._wanted = given.staying(Role.ETCD)
         self._answering = [record for record in self._wanted if record.name in self._hosts]
+        self._loses_an_etcd_node = any(Role.ETCD in record.roles for record in given.membership.leaving)
         self._ruined: dict[str, str] = {}
         """By member ID, why its data cannot be kept."""
         self.changes_members = False
@@ -84,7 +85,7 @@ class EtcdPlanner:
         """The member list cannot be read, so the only safe change is to start members that have their data."""
         wanted = {record.name for record in self._wanted}
         with_data = {name for name, host in self._hosts.items() if host.has_etcd_data}
-        if with_data - wanted or any(Role.ETCD in record.roles for record in self._given.membership.leaving):
+        if with_data - wanted or self._loses_an_etcd_node:
             refuse_in_doubt(self._given.observed)
             raise quorum_refusal("etcd has no quorum, so no member can be removed")
         records = [r for r in (*self._wanted, *self._given.membership.replaced) if Role.ETCD in r.roles]
@@ -142,8 +143,8 @@ class EtcdPlanner:
             claimed = self._stages.claimed[record.name]
             last = self._graph.add(record.name, join, "not a member yet", snapshot, claimed)
         copies = [*kept, *(record.name for record in joiners), *(name for name, _ in live)]
-        if live and len(copies) == 2 and not moving:
-            # Killed in that restart, the pair would have no quorum, and without one nobody may leave.
+        if (live or self._loses_an_etcd_node) and len(copies) <= 2 and not moving:
+            # Killed in that restart, so few would have no quorum, and without one nobody may leave.
             self._graph.held += [f"restarting etcd on {name}" for name in restarts]
             restarts = {}
         last = self._restart(restarts, copies, moving, last)

@@ -72,11 +72,12 @@ def right_refusal(world, roles):
         return "last_node"
     if 2 * len(working) <= len(members):
         return "quorum"
-    # etcd takes no new member while it keeps one that is down.
-    stuck = (members & etcd) - up
+    # etcd takes no new member while it keeps one that is down. A node that is down keeps its former roles.
+    stuck = (members & roles.keys()) - up
+    critical = etcd | control_plane | {r.name for r in world.state.nodes if r.is_critical and r.name in roles}
     if stuck and working - etcd and len(working & etcd) <= len(stuck):
         return "quorum"
-    if working - etcd and (etcd | control_plane) - up and any(map(world.serves_api, control_plane)):
+    if working - etcd and critical - up and any(map(world.serves_api, control_plane)):
         return "host_down"
     return None
 
@@ -87,7 +88,7 @@ def converge(world, roles, config, random):
         run(world, plan, random, kill=True)
         plan = world.plan(config)
     run(world, plan, random, kill=False)
-    if plan.held and all(world.machines[name].up for name in roles):
+    if plan.held and all(world.machines[name].up for name, mix in roles.items() if mix != "w"):
         run(world, world.plan(config), random, kill=False)
     assert world.plan(config).steps == ()
     if all(world.machines[name].up for name in roles):
