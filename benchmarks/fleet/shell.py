@@ -27,7 +27,7 @@ nameservers=192.0.2.53
 """
 _FITNESS = "systemd=yes\ncontrollers=cpu cpuset memory pids\ndisks=104857600 /;\n"
 _ROOT_REQUEST = re.compile(r"eval (.*)\) </dev/null 2>&1 >&3 .* printf '(\w+)%s", re.DOTALL)
-_WRITE = re.compile(r"\(umask (\d+); printf %b '(.*)' >(\S+)\)")
+_WRITE = re.compile(r"umask (\d+); printf %b '(.*)' >(\S+)")
 _SETUP = re.compile(r"^\(\n.*\)\nsh -e \S+/check [^\n]*\n(?=echo \w+ >\S+/applied\n\Z)", re.DOTALL | re.M)
 
 
@@ -148,8 +148,8 @@ class _RootShell(Program):
             patch, _, script = script.partition(f"mv -fT {layout.STATE_COPY}.new {layout.STATE_COPY}\n")
             if not self._patch_state(patch):
                 return "differs"
-        script = re.sub(r"\Arm -rf \S+-previous\n", "", script)
-        if script.startswith(f"mkdir -p -m 755 {layout.CONFIG_DIR}\n"):
+        script = re.sub(r"\A.* rm -rf \S+-previous\n", "", script)
+        if script.startswith(f"[ -d {layout.CONFIG_DIR} ] || mkdir "):
             self._write(_SETUP.sub("", script))
         elif (held := _take_lock(self._world, self._host, script)) is not None:
             return held
@@ -176,13 +176,17 @@ class _RootShell(Program):
                 staged[write[3]] = File(_unescaped(write[2]), 0o666 & ~int(write[1], 8))
                 continue
             match line.split():
-                case ["chown", owner, path]:
+                case ["chown", owner, path] if path in staged:
                     staged[path] = File(staged[path].content, staged[path].mode, owner)
                 case ["mv", "-fT", source, path]:
                     self._world.write(self._host, path, staged.pop(source))
                 case ["echo", digest, target] if target.endswith("/applied"):
                     self._world.write(self._host, target.removeprefix(">"), File(digest.encode()))
-                case ["mkdir", *_] | ["(umask", "077;", "mkdir", *_] | ["sync", *_] | ["find", *_, "-delete"]:
+                case (
+                    ["[", "-d" | "-O", *_]
+                    | ["mkdir" | "chown" | "umask" | "sync", *_]
+                    | ["find", *_, "-delete"]
+                ):
                     pass
                 case _:
                     raise UnknownRequestError(f"line of a root script: {line[:500]}")

@@ -77,6 +77,8 @@ class ApplySetup(Action):
     trial: bool = False
     """It is put back unless a new pod then works on the node."""
     restarts: bool = False
+    intact: tuple[str, ...] = ()
+    """Its files that the host has already."""
 
     @property
     def title(self) -> str:

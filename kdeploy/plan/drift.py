@@ -69,6 +69,10 @@ def installed(name: str, host: HostSeen) -> bool:
     )
 
 
+def intact_files(files: tuple[File, ...], host: HostSeen) -> tuple[str, ...]:
+    return tuple(file.path for file in files if host.files.get(file.path) == file.fingerprint)
+
+
 def differing_files(files: tuple[File, ...], host: HostSeen) -> str:
     return ", ".join(
         file.path.rpartition("/")[2] for file in files if host.files.get(file.path) != file.fingerprint

@@ -73,8 +73,9 @@ class _NodePlanner:
 
     def plan(self, api_up: Step, name_freed: Step | None, vacated: Step | None) -> None:
         stages, containers, setups = self._stages, self._spec.containers, self._spec.setups
-        settings = self._host_settings()
+        # The list goes first, as the api-proxy can start while the host runs its other scripts.
         servers = self._api_server_list(vacated) if layout.API_SERVERS in setups else None
+        settings = self._host_settings()
         is_unknown = self._name in self._given.desired.unlisted and not self._given.upgrading
         if self._given.scope.membership_only or is_unknown:
             return
@@ -136,7 +137,8 @@ class _NodePlanner:
         tried = self._stages.network_tried
         own = tried if tried and tried.node == self._name else None
         if not given.membership.leaving:
-            return self._newcomers_need(own or self._add(actions.ApplySetup(wanted), found.reason, tried))
+            action = actions.ApplySetup(wanted, intact=drift.intact_files(wanted.files, self._host))
+            return self._newcomers_need(own or self._add(action, found.reason, tried))
         early = None
         if interim := given.desired.interim_routes.get(self._name):
             early = self._newcomers_need(own or self._setup(interim, tried))

@@ -1,5 +1,6 @@
 """Applies a set-up. One that has to prove itself gives way to its previous files if it does not."""
 
+from collections.abc import Collection
 from shlex import quote
 
 from kdeploy.desired import layout
@@ -19,7 +20,7 @@ def apply_setup(context: Context, node: str, action: ApplySetup) -> None:
     directory, copy = layout.directory(setup.name), layout.directory(layout.previous(setup.name))
     outside = [file.path for file in setup.files if not file.path.startswith(f"{directory}/")]
     places = {"directory": directory, "copy": copy, "outside": outside}
-    drop_copy = f"rm -rf {copy}\n" if setup.reload else ""
+    drop_copy = f"[ ! -e {copy} ] || rm -rf {copy}\n" if setup.reload else ""
 
     def run(text: str) -> None:
         with host.slow_work:
@@ -32,13 +33,13 @@ def apply_setup(context: Context, node: str, action: ApplySetup) -> None:
         trial.guard(lambda: run(script(setup)), lambda: run(put_back))
         run(drop_copy)
     else:
-        run(drop_copy + script(setup, quickly=not action.restarts))
+        run(drop_copy + script(setup, quickly=not action.restarts, intact=action.intact))
 
 
-def script(setup: Setup, *, quickly: bool = False) -> str:
+def script(setup: Setup, *, quickly: bool = False, intact: Collection[str] = ()) -> str:
     directory, apply = layout.directory(setup.name), (quickly and setup.quick_apply) or setup.apply
     return (
-        f"{replace_script(setup.name, setup.files)}(\n{apply})\n"
+        f"{replace_script(setup.name, setup.files, intact)}(\n{apply})\n"
         f"sh -e {directory}/check || {{ echo {quote(f'could not set up {setup.purpose}')} >&2; exit 1; }}\n"
         f"echo {setup.digest} >{directory}/applied\n"
     )

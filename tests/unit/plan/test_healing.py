@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from kdeploy.desired import layout
+from kdeploy.desired.setups.host import PEERS_FILE
 from kdeploy.model.observed import CORRUPT, FULL, Alarm
 from kdeploy.observe.etcd_damage import damage_in
 from kdeploy.plan import actions
@@ -148,6 +149,25 @@ def test_a_new_static_network_goes_to_one_node_first(input_for, after):
     steps = [step for step in plan.steps if step.action.title == "configure host" and step.node != "n5"]
     assert [step.action.trial for step in steps] == [True] + [False] * (len(steps) - 1)
     assert all(steps[0] in ancestors(plan)[step] for step in steps[1:])
+
+
+def test_two_members_restart_only_once_the_dead_third_has_been_removed():
+    world = World()
+    world.converge(config_for(THREE))
+    world.machines["n3"].up = False
+    config = config_for({"n1": "ecw", "n2": "ecw"}, services={"etcd": {"extra_args": {"log-level": "warn"}}})
+    assert world.plan(config).held == ("restarting etcd on n1", "restarting etcd on n2")
+    world.converge(config)
+    plan = world.plan(config)
+    assert not plan.held and [s.node for s in plan.steps if s.action.title == "replace etcd"] == ["n1", "n2"]
+
+
+def test_a_new_peer_rewrites_only_the_list_of_peers(input_for):
+    plan = make_plan(input_for(WORKERS, WORKERS | {"n5": "w"}))
+    settings = {step.node: step.action for step in plan.steps if step.action.title == "configure host"}
+    assert not settings.pop("n5").intact and settings.keys() == WORKERS.keys()
+    for action in settings.values():
+        assert {file.path for file in action.setup.files} - set(action.intact) == {PEERS_FILE}
 
 
 def test_a_new_peer_is_no_change_of_the_network(input_for):

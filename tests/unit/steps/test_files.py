@@ -7,8 +7,9 @@ import subprocess
 import pytest
 
 from kdeploy.desired import layout
+from kdeploy.desired.model import File
 from kdeploy.steps import state_patch
-from kdeploy.steps.files import escaped
+from kdeploy.steps.files import escaped, replace_script
 
 SHELLS = [name for name in ("sh", "dash", "bash") if shutil.which(name)]
 
@@ -30,6 +31,34 @@ def test_any_bytes_arrive_unchanged(shell):
     ]
     content = b"".join([*pieces, *random.Random(1).choices(pieces, k=5000)])
     assert run(shell, f"printf %b '{escaped(content)}'") == content
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+def test_files_get_their_modes_and_what_follows_gets_the_usual_one(shell, tmp_path):
+    directory = layout.directory("part")
+    files = [
+        File(f"{directory}/key", "k"),
+        File(f"{tmp_path}/new/unit", "u", 0o644),
+        File(f"{directory}/z", "z"),
+    ]
+    script = f"umask 022\n{replace_script('part', files)}: >{tmp_path}/after\n"
+    run(shell, script.replace(layout.CONFIG_DIR, f"{tmp_path}/etc"))
+    modes = {str(path.relative_to(tmp_path)): path.stat().st_mode & 0o777 for path in tmp_path.rglob("*")}
+    private = {"etc/part": 0o700, "etc/part/key": 0o600, "etc/part/z": 0o600}
+    assert modes == private | {"etc": 0o755, "new": 0o755, "new/unit": 0o644, "after": 0o644}
+
+
+@pytest.mark.parametrize("intact", [["kept"], ["kept", "changed"]])
+def test_an_intact_file_is_neither_written_nor_deleted(tmp_path, intact):
+    (part := tmp_path / "part").mkdir()
+    for name in ("kept", "changed", "stale"):
+        (part / name).write_text("old")
+    directory = layout.directory("part")
+    files = [File(f"{directory}/{name}", "new") for name in ("kept", "changed")]
+    script = replace_script("part", files, [f"{directory}/{name}" for name in intact])
+    run("sh", script.replace(layout.CONFIG_DIR, str(tmp_path)))
+    found = {path.name: path.read_text() for path in part.iterdir()}
+    assert found == {"kept": "old", "changed": "old" if "changed" in intact else "new"}
 
 
 def state(generation, names):
