@@ -1,7 +1,7 @@
 """The Kubernetes API, through whichever API server answers."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -107,10 +107,15 @@ class KubernetesClient:
         items: list[Json] = _checked(self.request("GET", path)).get("items") or []
         return items
 
+    def slim_items(self, path: str) -> list[Json]:
+        """For Nodes and Leases. Each loses its bulk while it is parsed, or a long list would set the peak memory."""
+        items: list[Json] = _checked(self.request("GET", path), _without_bulk).get("items") or []
+        return items
+
     def named(self, path: str, names: Collection[str], among: int) -> dict[str, Json]:
-        """Those that exist, of a collection that has about `among`. A few of many are fetched singly."""
+        """Those that exist, of about `among` Nodes or Leases. A few of many are fetched singly."""
         if len(names) * _LISTED_FOR_ONE_REQUEST >= among:
-            found: list[Json | None] = [*self.items(path)]
+            found: list[Json | None] = [*self.slim_items(path)]
         else:
             found = parallel.each(lambda name: self.get(f"{path}/{name}"), names)
         return {
@@ -178,10 +183,17 @@ def reason(response: Response) -> str:
         return response.text.strip()[:300]
 
 
-def _checked(response: Response) -> Json:
+def _without_bulk(part: Json) -> Json:
+    if "metadata" in part and "spec" in part and isinstance(part["metadata"], dict):
+        part["metadata"].pop("managedFields", None)
+        part.get("status", {}).pop("images", None)
+    return part
+
+
+def _checked(response: Response, each_part: Callable[[Json], Json] | None = None) -> Json:
     if response.status in (409, 429):
         raise TransientError(f"the API server answered {response.status}: {reason(response)}")
     if response.status >= 300:
         raise ApiError(response.status, reason(response))
-    document: Json = response.json()
+    document: Json = json.loads(response.body, object_hook=each_part)
     return document

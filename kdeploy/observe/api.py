@@ -27,20 +27,13 @@ def read_api(
     """Without `charts`, no release is read. `only` names the nodes to read, of about `among`."""
 
     def read(path: str) -> Collection[Json]:
-        return api.items(path) if only is None else api.named(path, only, among).values()
+        return api.slim_items(path) if only is None else api.named(path, only, among).values()
 
     of_addons = parallel.started(lambda: describe_changes(api, addons))
-    nodes = {node["metadata"]["name"]: _slimmed(node) for node in read(NODES)}
+    nodes = {node["metadata"]["name"]: node for node in read(NODES)}
     live = frozenset(lease["metadata"]["name"] for lease in read(NODE_LEASES) if is_held(lease, api))
     releases = {} if charts is None else read_releases(api, {release.place for release in charts})
     return ApiSeen(nodes, live, *of_addons.result(), releases)
-
-
-def _slimmed(node: Json) -> Json:
-    """Nodes are kept for the whole run. These parts are most of each, and no plan reads them."""
-    node["metadata"].pop("managedFields", None)
-    node.get("status", {}).pop("images", None)
-    return node
 
 
 def renewed(lease: Json | None) -> datetime | None:

@@ -176,9 +176,9 @@ def wait_addons(
 
 def _enough_nodes(context: Context) -> list[Json]:
     """To tell whether add-ons can run. Of a large cluster with a network, a part that takes pods will do."""
-    first = context.api.items(f"{NODES}?limit={_SAMPLE}")
+    first = context.api.slim_items(f"{NODES}?limit={_SAMPLE}")
     is_enough = context.config.network.plugin != "none" and 2 * rollout.usable_nodes(first) >= _SAMPLE
-    return first if len(first) < _SAMPLE or is_enough else context.api.items(NODES)
+    return first if len(first) < _SAMPLE or is_enough else context.api.slim_items(NODES)
 
 
 def _wait_address(context: Context, service: Json) -> None:

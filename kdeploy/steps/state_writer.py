@@ -85,15 +85,17 @@ class StateWriter:
         """`before` is what the hosts are likely to have."""
         guard = render("host/state-guard.sh.j2", path=layout.STATE_HEADER, header=self._store.header)
         copy, header = copy_files(self._store)
-        patch, whole = (
-            state_patch.script(before, self._store.content),
-            cache(lambda: write_script([copy, header])),
-        )
+        patch, making = state_patch.script(before, self._store.content), threading.Lock()
+        made = cache(lambda: guard + write_script([copy, header]))
+
+        def whole() -> str:
+            with making:  # it takes several times the state's size in memory
+                return made()
 
         def send(node: str) -> None:
             run = partial(self._holders[node].root.run, repeatable=True)
             if not patch or (other := run(guard + patch + write_script([header]))) == state_patch.DIFFERS:
-                other = run(guard + whole())
+                other = run(whole())
             if other:
                 raise KdeployError(
                     f"{Header.model_validate_json(other).writer} has written the state since this run began",

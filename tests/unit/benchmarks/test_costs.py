@@ -1,15 +1,18 @@
 """Costs that are paid again for every host."""
 
 import copy
+import json
 import socket
 import threading
+import time
 from typing import Any
 from unittest.mock import MagicMock, Mock
 
 import pytest
 
 from kdeploy.clients.cluster import ClusterClients
-from kdeploy.clients.https import HttpClient
+from kdeploy.clients.https import HttpClient, Response
+from kdeploy.clients.kubernetes import KubernetesClient
 from kdeploy.clients.ssh.wire import Wire
 from kdeploy.config import ClusterConfig, Role
 from kdeploy.desired import layout
@@ -18,7 +21,7 @@ from kdeploy.model.observed import Json
 from kdeploy.observe.api import NODES, read_api
 from kdeploy.plan.membership import recorded
 from kdeploy.state.model import Login, NodeRecord
-from kdeploy.steps import health
+from kdeploy.steps import health, state_writer
 from kdeploy.steps.control import Control
 from kdeploy.support import parallel
 
@@ -78,13 +81,32 @@ def test_an_entry_is_read_once_however_many_records_there_are() -> None:
 
 
 def test_a_run_keeps_of_each_node_only_what_a_plan_may_read() -> None:
-    slim: Json = {"metadata": {"name": "n1", "labels": {"a": "b"}}, "spec": {}, "status": {"conditions": []}}
+    labels = {"metadata": "a", "spec": "b", "status": "c", "images": "d"}
+    slim: Json = {"metadata": {"name": "n1", "labels": labels}, "spec": {}, "status": {"conditions": []}}
     whole = copy.deepcopy(slim)
     whole["metadata"]["managedFields"] = [{"manager": "kubelet"}]
     whole["status"]["images"] = [{"names": ["busybox"]}]
     unreported: Json = {"metadata": {"name": "n2"}, "spec": {}}
-    api = Mock(items=lambda path: [whole, unreported] if path == NODES else [])
+
+    def request(_: str, path: str, **__: object) -> Response:
+        return Response(200, json.dumps({"items": [whole, unreported] if path == NODES else []}).encode())
+
+    api = KubernetesClient({"n1": Mock(request=request)})
     assert read_api(api, ()).nodes == {"n1": slim, "n2": unreported}
+    assert api.named(NODES, {"n1", "n2"}, 2) == {"n1": slim, "n2": unreported}
+
+
+def test_the_hosts_that_keep_the_state_share_one_script(monkeypatch: pytest.MonkeyPatch) -> None:
+    def slowly(_: object) -> str:
+        time.sleep(0.05)  # so that the hosts' threads meet
+        return "write"
+
+    monkeypatch.setattr(state_writer, "write_script", write := Mock(side_effect=slowly))
+    header = Mock(revisions=["r"], model_dump_json=lambda: "{}")
+    hosts = {name: Mock(root=Mock(run=Mock(return_value=""))) for name in ("n1", "n2", "n3")}
+    state_writer.StateWriter(Mock(content=b"{}", header=header), "up", hosts, Mock()).note_change()
+    assert write.call_count == 1
+    assert all(host.root.run.call_args.args[0].endswith("write") for host in hosts.values())
 
 
 @pytest.mark.parametrize(("name", "closes"), [(layout.API_PROXY, 2), (layout.API_SERVER, 0)])
