@@ -19,9 +19,18 @@ LINE_BREAK = re.compile("\r\n|[\r\n]")
 
 
 class _Scanner(Scanner):
-    """Accepts tabs between tokens and on empty lines, as RKE's parser does."""
+    _sure_of_token = -1
+
+    def need_more_tokens(self) -> bool:
+        """The parser asks nine times a token, and a no holds until it takes that token."""
+        if self._sure_of_token == self.tokens_taken:
+            return False
+        if not (needs := super().need_more_tokens()):
+            self._sure_of_token = self.tokens_taken
+        return needs
 
     def scan_to_next_token(self) -> None:
+        """Accepts tabs between tokens and on empty lines, as RKE's parser does."""
         super().scan_to_next_token()
         reader = self.reader
         while reader.peek() == "\t":
