@@ -6,6 +6,7 @@ import logging
 import secrets
 import ssl
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ from kdeploy.support.errors import KdeployError, TransientError
 # The default `concurrency`: that many threads ask one API server about their nodes.
 _IDLE_CONNECTIONS = 32
 _log = logging.getLogger(__name__)
+_making_context = threading.Lock()
 
 Value = TypeVar("Value")
 
@@ -38,7 +40,8 @@ class TlsIdentity:
     @property
     def context(self) -> ssl.SSLContext:
         try:
-            return _context(self)
+            with _making_context:  # or each of a run's first connections would make its own
+                return _context(self)
         except (ssl.SSLError, ValueError, TypeError) as error:
             raise KdeployError(
                 f"a certificate or key cannot be used for TLS: {error}",

@@ -58,12 +58,20 @@ class RootShell:
 
     @property
     def is_open(self) -> bool:
-        return self._stream is not None
+        """The helper runs."""
+        return self._stream is not None and not self._is_borrowed
 
     def in_kubelet(self, script: str, mark: str) -> str:
         """A command for the SSH user that runs a script as `run` would. Only a whole output ends in `mark`."""
         whole = f"{self._prelude}(set -eu\n{script}\n) </dev/null\n[ $? -ne 0 ] || echo {mark}\n"
         return f"printf %s {quote(whole)} | {self._kubelets_shell}"
+
+    def read_in_kubelet(self, script: str, timeout: float) -> str | None:
+        """Like `in_kubelet`, in a shell that stays for later scripts. None if that container cannot run it."""
+        with self._lock, suppress(TransientError):
+            reply = self._run_borrowed(script, timeout)
+            return reply[1] if reply and not reply[0] else None
+        return None
 
     def open(self) -> None:
         """Starts the helper."""
@@ -95,7 +103,8 @@ class RootShell:
         """Run a script under `set -eu`, and return its output. A `repeatable` one may be cut short and run again."""
         with self._lock:
             self._connection.fence()
-            if not (reply := repeatable and self._run_borrowed(script, timeout or self._timeout)):
+            borrows = repeatable and self.may_borrow
+            if not (reply := borrows and self._run_borrowed(script, timeout or self._timeout)):
                 self.open()
                 assert self._stream
                 reply = self._exchange(self._stream, script, timeout or self._timeout)
@@ -135,7 +144,7 @@ class RootShell:
 
     def _run_borrowed(self, script: str, timeout: float) -> tuple[int, str, str] | None:
         """None if it is for the helper: one is open, or the kubelet has stopped."""
-        if not self.may_borrow or (self._stream and not self._is_borrowed):
+        if self.is_open:
             return None
         prelude = "" if self._stream else self._prelude
         self._stream = self._stream or self._connection.start(self._kubelets_shell)

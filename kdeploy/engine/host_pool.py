@@ -14,7 +14,7 @@ from kdeploy import catalogue
 from kdeploy.clients.host import Host
 from kdeploy.clients.root_shell import NoHelperImageError
 from kdeploy.clients.ssh import SshPool, SshTarget
-from kdeploy.config import ClusterConfig, Node, SshLogin
+from kdeploy.config import ClusterConfig, Node, Role, SshLogin
 from kdeploy.desired.inputs import images_for
 from kdeploy.desired.layout import DataPaths
 from kdeploy.model.bundle import Bundle
@@ -88,6 +88,8 @@ class HostPool:
             if (place := (entry.address, entry.port)) not in self._hosts:
                 ssh, timeout = self.ssh.connection(self.target(entry)), self._config.timeouts.docker
                 ssh.fence = self._control.require_hold
+                is_newcomer = bool(self._state) and not self.record_of(entry)
+                ssh.keeps_a_spare = is_newcomer or bool(entry.roles - {Role.WORKER})
                 self._hosts[place] = Host(
                     entry.name, ssh, entry.docker_socket, entry.sudo, self._helpers, timeout
                 )
@@ -161,6 +163,8 @@ class HostPool:
         self._each(lambda entry: self._install_helper(self.host(entry)), entries)
 
     def observe(self, entries: Sequence[Node]) -> list[Sighting]:
+        grows = self.converges and not all(map(self.record_of, entries))
+
         def observe_one(entry: Node) -> Sighting:
             host, retry = self.host(entry), self._control.retry
             host.ssh.open()
@@ -171,6 +175,7 @@ class HostPool:
                 self.paths,
                 may_be_nat=self.may_be_nat(entry),
                 with_health=self.converges,
+                keep_shell=grows and self._hears_of_newcomers(entry),
                 supply_helper=partial(self._supply_helper, host),
             )
             with host.ssh.noticing_a_hang():
@@ -191,6 +196,13 @@ class HostPool:
                 lambda host: host.root.close(), list(self._hosts.values()), self._config.concurrency
             )
         self.ssh.close()
+
+    def _hears_of_newcomers(self, entry: Node) -> bool:
+        """Through its copy of the state, or through its routes."""
+        record = self.record_of(entry)
+        if not (record and record.joined) or (self._state and self._state.is_converting):
+            return False
+        return record.is_critical or self._config.network.plugin == "static"
 
     def _connect(self, entry: Node) -> bool:
         host = self.host(entry)

@@ -1,9 +1,10 @@
 """From observed hosts to the planner's input: what etcd and the API report, and what is desired."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import compress
+from itertools import compress, product
 
 from kdeploy.catalogue import Version
 from kdeploy.clients import chart_sources
@@ -12,7 +13,8 @@ from kdeploy.config import Role
 from kdeploy.desired import layout
 from kdeploy.desired.addons.builtin import wanted_addons
 from kdeploy.desired.addons.declaration import AddonInputs
-from kdeploy.desired.components import api_server
+from kdeploy.desired.components import api_server, elected
+from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.inputs import ClusterInputs
 from kdeploy.desired.model import Addon
 from kdeploy.desired.objects import kinds
@@ -42,9 +44,11 @@ def plan_input(session: Session, observations: HostObservations, scope: Scope = 
     serving = observations.running(layout.API_SERVER)
 
     def of_api() -> tuple[set[str], tuple[Addon, ...], tuple[HelmRelease, ...] | None, ApiSeen | None]:
-        answers = parallel.each(lambda name: clients.is_healthy(name, api_server.PROBE), serving)
-        ready = set(compress(serving, answers))
-        addons = _addons(session, observations, scope, clients if ready else None)
+        probing = parallel.started(
+            lambda: parallel.each(lambda name: clients.is_healthy(name, api_server.PROBE), serving)
+        )
+        addons = _addons(session, observations, scope, lambda: any(probing.result()))
+        ready = set(compress(serving, probing.result()))
         charts = None if scope.membership_only else _charts(session)
         return ready, addons, charts, _api(session, observations, addons, charts) if ready else None
 
@@ -68,8 +72,8 @@ def plan_input(session: Session, observations: HostObservations, scope: Scope = 
     return PlanInput(replace(desired, addons=addons, charts=charts), observed, scope)
 
 
-def open_connections(session: Session) -> None:
-    """To etcd and the API, in the background, so that their handshakes are over when the hosts have answered."""
+def open_connections(session: Session, *, asks_by_name: bool) -> None:
+    """To the control plane and etcd, in the background, so that the handshakes are over when they are needed."""
     pool, state = session.pool, session.store.state
     if not (state and state.etcd_cluster_id):
         return
@@ -78,10 +82,14 @@ def open_connections(session: Session) -> None:
     ]
     clients = ClusterClients({entry.name: pool.host(entry) for entry in entries}, state, (), ())
     servers = sorted(entry.name for entry in entries if Role.CONTROLPLANE in entry.roles)
-    # The first server gets the questions, several at a time.
-    for name in servers + servers[:1] * kinds.AT_ONCE:
+    # The first server gets the questions, several at a time. Nodes that are asked for by name add to them.
+    at_once = kinds.AT_ONCE + 1 + (len(entries) if asks_by_name else 0)
+    for name in servers + servers[:1] * at_once:
         parallel.started(partial(clients.api_at(name).request, "GET", "/version", timeout=10))
     parallel.started(lambda: clients.etcd_versions(e.name for e in entries if Role.ETCD in e.roles))
+    for name, component in product(servers, (layout.CONTROLLER_MANAGER, layout.SCHEDULER)):
+        [port] = COMPONENTS[component].ports(session.config)
+        parallel.started(partial(clients.probe, name, elected.probe_on(port.number)))
 
 
 def _charts(session: Session) -> tuple[HelmRelease, ...]:
@@ -90,10 +98,10 @@ def _charts(session: Session) -> tuple[HelmRelease, ...]:
 
 
 def _addons(
-    session: Session, observations: HostObservations, scope: Scope, clients: ClusterClients | None
+    session: Session, observations: HostObservations, scope: Scope, has_api: Callable[[], bool]
 ) -> tuple[Addon, ...]:
     staying, seen = observations.staying, observations.seen
-    unseen = _unseen(session, observations, clients)
+    unseen = _unseen(session, observations, has_api)
     hosts = {record.name: seen[record.name] for record in staying if record.name in seen}
     inputs = AddonInputs(
         ClusterInputs(session.config, observations.state, staying), hosts, unseen or Unseen()
@@ -138,15 +146,15 @@ def _etcd_damage(observations: HostObservations, etcd: EtcdView) -> dict[str, st
     return {name: text for name, text in found if isinstance(text, str)}
 
 
-def _unseen(
-    session: Session, observations: HostObservations, clients: ClusterClients | None
-) -> Unseen | None:
+def _unseen(session: Session, observations: HostObservations, has_api: Callable[[], bool]) -> Unseen | None:
     """None if a node is down and the API cannot speak for it. Add-ons that depend on it then stay as they are."""
     accounted = {*observations.seen, *observations.outside}
     if not (down := [r.name for r in observations.staying if r.joined and r.name not in accounted]):
         return Unseen()
     try:
-        return session.control.retry(lambda: read_unseen(clients.api, down)) if clients else None
+        return (
+            session.control.retry(lambda: read_unseen(observations.clients.api, down)) if has_api() else None
+        )
     except TransientError:
         return None
 

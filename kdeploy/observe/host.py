@@ -40,6 +40,7 @@ def observe_host(
     *,
     may_be_nat: bool = False,
     with_health: bool = False,
+    keep_shell: bool = False,
     supply_helper: Callable[[frozenset[str]], None] = lambda _: None,
 ) -> HostSeen:
     """`supply_helper` is told the host's images before the helper is needed."""
@@ -54,7 +55,8 @@ def observe_host(
         ports = (*_HEALTH_PORTS, *(() if Role.CONTROLPLANE in entry.roles else (layout.API_PORT,)))
         script += render("host/answers.sh.j2", identity=layout.IDENTITY, ports=ports)
     elected = (layout.CONTROLLER_MANAGER, layout.SCHEDULER) if Role.CONTROLPLANE in entry.roles else ()
-    found = survey(host, script, _inventory_script(paths, paths.etcd), (layout.KUBELET, *elected))
+    inventory = _inventory_script(paths, paths.etcd)
+    found = survey(host, script, inventory, (layout.KUBELET, *elected), keep_shell=keep_shell)
     facts, listed = _facts(found.facts, host, entry.internal_address), found.containers
     starts = {
         name: record["State"]["StartedAt"]
@@ -208,7 +210,7 @@ def _with_inventory(
     sums = {path: digest for digest, _, path in (row.partition("  ") for row in rows.get("sum", ()))}
     modes = (row.split(" ", 2) for row in rows.get("mode", ()))
     header, is_split = None, len(mounts) > 1
-    is_incomplete = {"etcd-data", "etcd-incomplete"} <= rows.keys() and not is_split
+    is_incomplete = "etcd-incomplete" in rows and not is_split
     with suppress(KeyError, ValueError):
         header = Header.model_validate_json(rows["header"][0])
     return replace(

@@ -5,12 +5,13 @@ import io
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kdeploy.clients.host import Host
 from kdeploy.desired import layout
 from kdeploy.model.observed import Json
+from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError
 from kdeploy.support.templating import render
 
@@ -31,22 +32,27 @@ class Survey:
     """None where no kubelet of ours could lend its container."""
 
 
-def survey(host: Host, facts: str, inventory: str, inspected: Sequence[str]) -> Survey:
-    """`facts` is a script for the SSH user, and `inventory` one for root."""
+def survey(
+    host: Host, facts: str, inventory: str, inspected: Sequence[str], *, keep_shell: bool = False
+) -> Survey:
+    """`facts` is a script for the SSH user, and `inventory` one for root, whose shell a later step may want kept."""
     host.ssh.open()
     with suppress(KdeployError, ValueError, http.client.HTTPException):
-        return _at_once(host, facts, inventory, inspected)
+        if not keep_shell:
+            return _at_once(host, facts, None if host.root.is_open else inventory, inspected)
+        of_root = parallel.started(lambda: host.root.read_in_kubelet(inventory, min(host.timeout, _PATIENCE)))
+        return replace(_at_once(host, facts, None, inspected), inventory=of_root.result())
     # These say what is wrong, if anything is.
     containers, images = host.docker.call(lambda client: (client.containers(all=True), client.images()))
     output = host.ssh.run("sh", stdin=facts.encode(), timeout=host.timeout).stdout
     return Survey(output.decode(errors="replace"), containers, images)
 
 
-def _at_once(host: Host, facts: str, inventory: str, inspected: Sequence[str]) -> Survey:
+def _at_once(host: Host, facts: str, inventory: str | None, inspected: Sequence[str]) -> Survey:
     script = render(
         "host/survey.sh.j2",
         facts=facts,
-        as_root=None if host.root.is_open else host.root.in_kubelet(inventory, _COMPLETE),
+        as_root=inventory and host.root.in_kubelet(inventory, _COMPLETE),
         docker=host.docker_cli,
         identity=layout.IDENTITY,
         mark=_MARK,

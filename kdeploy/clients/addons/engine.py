@@ -44,8 +44,8 @@ class _Difference:
 
 def describe_changes(api: KubernetesClient, addons: Sequence[Addon]) -> tuple[dict[str, str], dict[str, str]]:
     """For each add-on that differs from the cluster, how; and for each that would lose objects, which."""
-    recorded = records.read_all(api)
-    live = _read_live(api, (body for addon in addons for body in addon.objects))
+    objects = (body for addon in addons for body in addon.objects)
+    recorded, live = parallel.together(lambda: records.read_all(api), lambda: _read_live(api, objects))
     changes, deletions = {}, {}
     for addon in addons:
         found = _compare(api, addon, recorded.get(addon.name, {}), live)

@@ -39,6 +39,8 @@ class SshConnection:
         self.target = target
         self.relaying = False
         """Whether sshd has refused to forward, so that `dial` uses up a session."""
+        self.keeps_a_spare = False
+        """For a host whose commands follow one another while the whole run waits."""
         self.fence: Callable[[], None] = lambda: None
         """Raises once the run may no longer use the host. `run` ignores it, so that a lock can be given up."""
         self._timeout = timeout
@@ -210,6 +212,8 @@ class SshConnection:
     def _execute(self, kind: type[AnyStream], sessions: Sessions, command: str, timeout: float) -> AnyStream:
         stream = kind(sessions.link, sessions.open(timeout), sessions.release)
         try:
+            if self.keeps_a_spare:
+                sessions.open_spare()
             stream.execute(command)
         except BaseException:
             stream.close()

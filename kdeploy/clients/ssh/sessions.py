@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 import paramiko
 
@@ -27,6 +28,8 @@ class Sessions:
         self._opened = 0
         self._refused = False
         self._queue = threading.Lock()
+        self._spare: paramiko.Channel | None = None
+        self._opening_spare = threading.Lock()
 
     def open(self, timeout: float) -> paramiko.Channel:
         """The caller must call `release` after closing the channel."""
@@ -40,6 +43,23 @@ class Sessions:
             return self._await_turn(deadline, timeout)
         finally:
             self._queue.release()
+
+    def open_spare(self) -> None:
+        """In the background, to save the next command a round trip. Any command gets it, so none waits for it."""
+
+        def work() -> None:
+            try:
+                with suppress(KdeployError):
+                    if not self._spare and (channel := self._ask_sshd(time.monotonic() + self._timeout)):
+                        with self._changed:
+                            self._spare = channel
+                            self._changed.notify()
+            finally:
+                self._opening_spare.release()
+
+        # sshd logs every refusal.
+        if not (self._spare or self._refused) and self._opening_spare.acquire(blocking=False):
+            threading.Thread(target=work, daemon=True).start()
 
     def release(self) -> None:
         with self._changed:
@@ -67,6 +87,15 @@ class Sessions:
     def _try(self, deadline: float) -> paramiko.Channel | None:
         if not self.link.alive:
             raise self.link.loss()
+        with self._changed:
+            spare, self._spare = self._spare, None
+        if spare and spare.closed:  # sshd's ChannelTimeout
+            self.release()
+        elif spare:
+            return spare
+        return self._ask_sshd(deadline)
+
+    def _ask_sshd(self, deadline: float) -> paramiko.Channel | None:
         with self._changed:
             if self._held >= _DEFAULT_LIMIT:
                 return None

@@ -11,6 +11,10 @@ def trusted(node: NodeInputs, files: ComponentFiles) -> str:
     return files.add("trusted.crt", node.cluster.state.trusted("cluster"))
 
 
+def probe_on(port: int) -> Probe:
+    return Probe(port, "/healthz", "cluster")
+
+
 def _can_be_scraped(node: NodeInputs) -> bool:
     as_under_rke = node.cluster.state.keeps_rkes_defaults and node.config.profile != "cis"
     return node.config.monitoring.control_plane or as_under_rke
@@ -44,7 +48,7 @@ def container(
         name=name,
         image=image,
         command=(f"/usr/local/bin/{name}", *files.arguments(flags, service)),
-        probe=Probe(port_of(service, "secure-port", port), "/healthz", "cluster"),
+        probe=probe_on(port_of(service, "secure-port", port)),
         files=files.all(),
         binds=with_extra_binds((files.bind, shared_files_bind(node)), service),
         env=service.extra_env,

@@ -116,8 +116,12 @@ class Change:
     def _write_kubeconfig(self, has_failed: bool) -> Path | None:
         session, clients, state = self.session, self.observations.clients, self.session.store.state
 
+        just_checked = () if has_failed or self.plan.left else self.given.specs
+
         def is_healthy(node: str) -> bool:
-            return node in clients.hosts and clients.is_healthy(node, api_server.PROBE)
+            return node in just_checked or (
+                node in clients.hosts and clients.is_healthy(node, api_server.PROBE)
+            )
 
         if state and (
             not has_failed or any(r.joined for r in state.nodes) or any(map(is_healthy, clients.api_nodes))

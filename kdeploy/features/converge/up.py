@@ -58,7 +58,7 @@ def up(options: RunOptions, request: Request) -> Result:
         if request.reviewed:
             request.reviewed.require_cluster(session)
         session.check_intent()
-        open_connections(session)
+        open_connections(session, asks_by_name=bool(request.limit))
         observations, scope = _observe_hosts(session, request)
         # The checks of new hosts need no plan, so they run while it is made.
         fitness = parallel.started(
