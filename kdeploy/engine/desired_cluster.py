@@ -60,7 +60,12 @@ def _state_change(session: Session, observations: HostObservations) -> str | Non
         return f"record {', '.join(key.replace('_', ' ') for key in changed)}"
     if store.awaits_encryption:
         return "encrypt it with the passphrase"
-    files = copy_files(store)
+    return copies_to_renew(session, observations)
+
+
+def copies_to_renew(session: Session, observations: HostObservations) -> str | None:
+    """The reason for a save, if a host's copy of the state differs from the local file."""
+    files = copy_files(session.store)
     outdated = [
         name
         for name in observations.state_holders

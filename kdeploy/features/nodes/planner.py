@@ -19,8 +19,13 @@ def plan_teardown(state: State, membership: Membership, reached: Collection[str]
     return graph.finish()
 
 
-def plan_leftovers(state: State, reached: Sequence[tuple[Leftover, HostSeen]], keeper: str | None) -> Plan:
-    """Their steps go by address, as a node may have taken the name. `keeper` takes their snapshots."""
+def plan_leftovers(
+    state: State, reached: Sequence[tuple[Leftover, HostSeen]], keeper: str | None, renewal: str | None
+) -> Plan:
+    """Their steps go by address, as a node may have taken the name. `keeper` takes their snapshots.
+
+    `renewal` names the copies of the state that a removal's last step did not reach.
+    """
     graph, reason = Graph(), "it was down when it was removed"
     for leftover, seen in reached:
         if seen.facts.identity and seen.facts.identity.host_id == leftover.host_id:
@@ -36,4 +41,6 @@ def plan_leftovers(state: State, reached: Sequence[tuple[Leftover, HostSeen]], k
         graph.add(
             None, actions.SaveState(state.but(leftovers=remaining)), "nothing is left to clean", *graph.steps
         )
+    elif renewal:
+        graph.add(None, actions.SaveState(state), renewal)
     return graph.finish()

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from kdeploy.config import Role, editing
 from kdeploy.config.problems import closest
+from kdeploy.engine.desired_cluster import copies_to_renew
 from kdeploy.engine.execution import context_for, run_plan
 from kdeploy.engine.host_observations import HostObservations, is_named, observe_recorded
 from kdeploy.engine.session import RunOptions, Session, changing, reading
@@ -83,9 +84,8 @@ def _clean_leftovers(
         else:
             session.control.warn(f"its host still cannot be cleaned: {seen.message}", leftover.name)
     members = names_with(Role.ETCD, observations.staying)
-    plan = plan_leftovers(
-        state, reached, next((name for name in members if name in observations.hosts), None)
-    )
+    keeper = next((name for name in members if name in observations.hosts), None)
+    plan = plan_leftovers(state, reached, keeper, copies_to_renew(session, observations))
     if dry_run:
         return Result(plan.reports)
     return run_plan(context_for(session, replace(observations, hosts=hosts)), plan).require()

@@ -145,6 +145,15 @@ def test_a_blocked_drain_names_the_budget_and_with_force_moves_pods_and_restarts
     assert lab.kdeploy("remove-node", "n3", "--output=json").json["steps"] == []
 
 
+def test_a_repeated_removal_renews_a_copy_that_its_last_step_missed(lab):
+    lab.sh("n1", "cp -a /etc/kdeploy/state /root/earlier")
+    lab.kdeploy("remove-node", "n3")
+    lab.sh("n1", "cp -a /root/earlier/. /etc/kdeploy/state")
+    steps = lab.kdeploy("remove-node", "n3", "--output=json").json["steps"]
+    assert [(step["action"], step["reason"]) for step in steps] == [("save state", "renew the copy on n1")]
+    assert w.planned(lab) == []
+
+
 def test_one_edit_replaces_a_worker(lab):
     lab.kdeploy("remove-node", "n3")
     w.apply(lab, w.deployment(lab, "mobile", prefer="n2"))
