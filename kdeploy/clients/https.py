@@ -85,7 +85,9 @@ class HttpClient:
         self._closed = False
         self._pool: HttpPool[Pipe] = HttpPool(
             self._connect,
-            lambda: 0 if connection.relaying or self._closed else _IDLE_CONNECTIONS,
+            lambda: (
+                0 if connection.relaying or connection.is_one_of_many or self._closed else _IDLE_CONNECTIONS
+            ),
             lambda _: StreamClosedError("no reply"),
         )
 

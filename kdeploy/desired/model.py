@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -33,6 +34,10 @@ class File:
     mode: int = 0o600
     owner: str = ROOT
     secret: bool = False
+
+    def __post_init__(self) -> None:
+        # Most files are the same on every worker, so they share one text.
+        object.__setattr__(self, "content", sys.intern(self.content))
 
     @property
     def is_secret(self) -> bool:

@@ -28,6 +28,8 @@ from kdeploy.support.errors import KdeployError
 
 Place = tuple[str, int | None]
 Value = TypeVar("Value")
+# Up to here, the round trips that idle channels save matter more than their memory.
+_MANY_HOSTS = 128
 
 
 class HostPool:
@@ -89,7 +91,9 @@ class HostPool:
                 ssh, timeout = self.ssh.connection(self.target(entry)), self._config.timeouts.docker
                 ssh.fence = self._control.require_hold
                 is_newcomer = bool(self._state) and not self.record_of(entry)
-                ssh.keeps_a_spare = is_newcomer or bool(entry.roles - {Role.WORKER})
+                is_worker = entry.roles == {Role.WORKER}
+                ssh.is_one_of_many = is_worker and len(self._hosts) >= _MANY_HOSTS
+                ssh.keeps_a_spare = not is_worker or (is_newcomer and not ssh.is_one_of_many)
                 self._hosts[place] = Host(
                     entry.name, ssh, entry.docker_socket, entry.sudo, self._helpers, timeout
                 )

@@ -41,6 +41,8 @@ class SshConnection:
         """Whether sshd has refused to forward, so that `dial` uses up a session."""
         self.keeps_a_spare = False
         """For a host whose commands follow one another while the whole run waits."""
+        self.is_one_of_many = False
+        """Such a host keeps few idle channels: with a thousand hosts, each kept one costs 8 MB."""
         self.fence: Callable[[], None] = lambda: None
         """Raises once the run may no longer use the host. `run` ignores it, so that a lock can be given up."""
         self._timeout = timeout

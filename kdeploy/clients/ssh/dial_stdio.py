@@ -37,7 +37,9 @@ class DialStdioAdapter(HTTPAdapter):
     def __init__(self, connection: SshConnection, command: str) -> None:
         super().__init__()
         self._pool = HttpPool(
-            lambda limit: connection.start(command, timeout=limit()), lambda: _CHANNELS, _relay_ended
+            lambda limit: connection.start(command, timeout=limit()),
+            lambda: 1 if connection.is_one_of_many else _CHANNELS,
+            _relay_ended,
         )
         self._turns = threading.Semaphore(_CHANNELS)
         self._turn = _Turn()

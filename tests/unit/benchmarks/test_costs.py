@@ -42,7 +42,7 @@ def test_the_default_number_of_threads_keep_their_connections_to_a_server() -> N
         dialled.append(stream := Mock(idle=True, recv=reply))
         return stream
 
-    client = HttpClient(Mock(relaying=False, dial=dial), "127.0.0.1", 6443, None)
+    client = HttpClient(Mock(relaying=False, is_one_of_many=False, dial=dial), "127.0.0.1", 6443, None)
     for _ in range(2):
         replies = parallel.each(lambda _: client.request("GET", "/", timeout=20), range(threads), threads)
         assert {reply.status for reply in replies} == {200}
@@ -112,7 +112,9 @@ def test_the_hosts_that_keep_the_state_share_one_script(monkeypatch: pytest.Monk
 @pytest.mark.parametrize(("name", "closes"), [(layout.API_PROXY, 2), (layout.API_SERVER, 0)])
 def test_no_connection_stays_open_through_a_healthy_api_proxy(name: str, closes: int) -> None:
     stream = Mock(idle=True, recv=lambda _: _OK)
-    client = HttpClient(Mock(relaying=False, dial=lambda *_: stream), "127.0.0.1", 6443, None)
+    client = HttpClient(
+        Mock(relaying=False, is_one_of_many=False, dial=lambda *_: stream), "127.0.0.1", 6443, None
+    )
     clients = ClusterClients({"n1": Mock(http=lambda *_: client)}, MagicMock(rke=None), (), ())
     context = Mock(clients=clients, control=Control(Mock(timeouts=Mock(component=20)), Mock()))
     for _ in range(2):

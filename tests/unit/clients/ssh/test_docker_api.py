@@ -86,6 +86,23 @@ def test_three_channels_serve_all_threads_and_give_way_to_commands(api, engine, 
         assert connection.run("echo free", timeout=20).stdout == b"free\n"
 
 
+def test_one_of_many_hosts_keeps_one_idle_channel(api, engine, connection):
+    connection.is_one_of_many = True
+    inspect(api)
+    together = threading.Barrier(3)
+
+    def hold_a_channel(client):
+        reply = client.get_archive("web", "/")[0]
+        together.wait(20)
+        return b"".join(reply)
+
+    engine.archive = b"data"
+    for _ in range(4):
+        known = set(engine.requests)
+        assert each(lambda _: api.call(hold_a_channel), range(3)) == [b"data"] * 3
+        assert len(set(engine.requests) - known) >= 2
+
+
 def test_archives_and_logs_reuse_one_channel(api, engine):
     data = random.Random(1).randbytes(3 << 20)
     for body in (data, io.BytesIO(data), iter([data[:5], data[5:]])):

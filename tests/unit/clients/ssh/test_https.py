@@ -88,6 +88,15 @@ def test_concurrent_requests_with_a_client_certificate(either_way, server, pki, 
     assert len(server.accepted) == 24 if either_way.relaying else len(server.accepted) <= 4
 
 
+@pytest.mark.parametrize(("is_one_of_many", "connections"), [(False, 1), (True, 3)])
+def test_one_of_many_hosts_keeps_no_idle_connection(sshd, pool, server, pki, is_one_of_many, connections):
+    connection = pool.connection(sshd.target())
+    connection.is_one_of_many = is_one_of_many
+    client = HttpClient(connection, "127.0.0.1", server.port, identity(pki))
+    assert [client.request("POST", "/", timeout=20).status for _ in range(3)] == [201] * 3
+    assert len(server.accepted) == connections
+
+
 def test_a_stale_connection_is_replaced_unnoticed(sshd, pool, server, pki):
     client = HttpClient(pool.connection(sshd.target()), "127.0.0.1", server.port, identity(pki), "api")
     assert [client.request("POST", "/stale", timeout=20).status for _ in range(2)] == [201, 201]
