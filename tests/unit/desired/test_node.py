@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import tomllib
 from dataclasses import replace
@@ -126,6 +127,20 @@ def test_a_new_node_has_the_address_that_its_kubelet_will_report():
 )
 def test_an_address_that_something_else_chooses_is_left_out(settings):
     assert "status" not in node_object.new_node(describe(**settings).node_object)
+
+
+@pytest.mark.parametrize(
+    ("plugin", "programs"),
+    [
+        ("canal", {"calico", "calico-ipam", "flannel"}),
+        ("calico", {"calico", "calico-ipam", "flannel"}),
+        ("flannel", {"flannel"}),
+        ("none", set()),
+    ],
+)
+def test_removal_deletes_the_programs_that_the_networks_image_installs(plugin, programs):
+    undo = describe(network={"plugin": plugin}).setups["host"].undo
+    assert set(re.findall(r"/opt/cni/bin/(\S+)", undo)) == programs
 
 
 def test_others_drop_ins_reach_the_runtime_and_undo_nothing_of_ours():
