@@ -129,5 +129,9 @@ class Node(SshLogin):
     def name(self) -> str:
         return (self.hostname_override or self.address).lower().removesuffix(".")
 
+    @property
+    def is_critical(self) -> bool:
+        return bool(self.roles - {Role.WORKER})
+
     def __hash__(self) -> int:
         return hash((self.name, self.address))

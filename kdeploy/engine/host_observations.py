@@ -11,7 +11,7 @@ from kdeploy.config import Node, Role
 from kdeploy.desired import issuing, layout
 from kdeploy.engine import state_copies
 from kdeploy.engine.custom_encryption import with_dropped_config
-from kdeploy.engine.session import Session, is_critical
+from kdeploy.engine.session import Session
 from kdeploy.model.observed import HostSeen
 from kdeploy.pki.outside import CertDir
 from kdeploy.plan import guards, next_state, versions
@@ -79,7 +79,7 @@ def observe_listed(
         for listing in listings
         if isinstance(listing.sighting, KdeployError)
     ]
-    if blocking := [error for entry, error in failures if _is_founding(session) and is_critical(entry)]:
+    if blocking := [error for entry, error in failures if _is_founding(session) and entry.is_critical]:
         raise combine(blocking)
     state = next_state.with_settings(session.config, session.store.state)
     supplied = CertDir(cert_dir) if cert_dir else None

@@ -14,7 +14,7 @@ from kdeploy import catalogue
 from kdeploy.clients.host import Host
 from kdeploy.clients.root_shell import NoHelperImageError
 from kdeploy.clients.ssh import SshPool, SshTarget
-from kdeploy.config import ClusterConfig, Node, Role, SshLogin
+from kdeploy.config import ClusterConfig, Node, SshLogin
 from kdeploy.desired.inputs import images_for
 from kdeploy.desired.layout import DataPaths
 from kdeploy.model.bundle import Bundle
@@ -91,9 +91,8 @@ class HostPool:
                 ssh, timeout = self.ssh.connection(self.target(entry)), self._config.timeouts.docker
                 ssh.fence = self._control.require_hold
                 is_newcomer = bool(self._state) and not self.record_of(entry)
-                is_worker = entry.roles == {Role.WORKER}
-                ssh.is_one_of_many = is_worker and len(self._hosts) >= _MANY_HOSTS
-                ssh.keeps_a_spare = not is_worker or (is_newcomer and not ssh.is_one_of_many)
+                ssh.is_one_of_many = not entry.is_critical and len(self._hosts) >= _MANY_HOSTS
+                ssh.keeps_a_spare = entry.is_critical or (is_newcomer and not ssh.is_one_of_many)
                 self._hosts[place] = Host(
                     entry.name, ssh, entry.docker_socket, entry.sudo, self._helpers, timeout
                 )

@@ -20,7 +20,7 @@ from kdeploy.desired.model import Addon
 from kdeploy.desired.objects import kinds
 from kdeploy.engine.desired_cluster import desired_for
 from kdeploy.engine.host_observations import HostObservations
-from kdeploy.engine.session import Session, is_critical
+from kdeploy.engine.session import Session
 from kdeploy.model.charts import HelmRelease
 from kdeploy.model.observed import ApiSeen, Observed, Unseen, member_name
 from kdeploy.observe.api import read_api
@@ -77,9 +77,7 @@ def open_connections(session: Session, *, asks_by_name: bool) -> None:
     pool, state = session.pool, session.store.state
     if not (state and state.etcd_cluster_id):
         return
-    entries = [
-        e for e in session.config.nodes if is_critical(e) and pool.record_of(e) and not pool.failure(e)
-    ]
+    entries = [e for e in session.config.nodes if e.is_critical and pool.record_of(e) and not pool.failure(e)]
     clients = ClusterClients({entry.name: pool.host(entry) for entry in entries}, state, (), ())
     servers = sorted(entry.name for entry in entries if Role.CONTROLPLANE in entry.roles)
     # The first server gets the questions, several at a time. Nodes that are asked for by name add to them.

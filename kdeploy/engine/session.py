@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from kdeploy.config import ClusterConfig, Node, Problem, Role
+from kdeploy.config import ClusterConfig, Node, Problem
 from kdeploy.engine.host_lock import host_lock, is_users_own
 from kdeploy.engine.host_pool import HostPool
 from kdeploy.model.bundle import Bundle
@@ -69,10 +69,6 @@ class Session(RunOptions):
             )
 
 
-def is_critical(entry: Node) -> bool:
-    return bool(entry.roles - {Role.WORKER})
-
-
 @contextmanager
 def reading(options: RunOptions, command: str, *, damaged_ok: bool = False) -> Iterator[Session]:
     """Takes no lock."""
@@ -113,7 +109,7 @@ def changing(
         unlisted = [pool.entry_for(record) for record in records if record.host_id not in listed]
         entries = [*session.config.nodes, *unlisted]
         was_critical = {record.login.address for record in records if record.is_critical}
-        critical = [entry for entry in entries if is_critical(entry) or entry.address in was_critical]
+        critical = [entry for entry in entries if entry.is_critical or entry.address in was_critical]
 
         def check_first_install() -> None:
             if may_create and not state and (failures := pool.failures(critical)):

@@ -70,10 +70,12 @@ def installed(name: str, host: HostSeen) -> bool:
 
 
 def intact_files(files: tuple[File, ...], host: HostSeen) -> tuple[str, ...]:
-    return tuple(file.path for file in files if host.files.get(file.path) == file.fingerprint)
+    return tuple(file.path for file in files if _is_intact(file, host))
 
 
 def differing_files(files: tuple[File, ...], host: HostSeen) -> str:
-    return ", ".join(
-        file.path.rpartition("/")[2] for file in files if host.files.get(file.path) != file.fingerprint
-    )
+    return ", ".join(file.path.rpartition("/")[2] for file in files if not _is_intact(file, host))
+
+
+def _is_intact(file: File, host: HostSeen) -> bool:
+    return host.files.get(file.path) == file.fingerprint

@@ -13,7 +13,7 @@ from kdeploy.config import Role, S3Backup
 from kdeploy.desired import layout
 from kdeploy.desired.setups.snapshots import PLAIN_UPLOAD, SUFFIX
 from kdeploy.engine.host_observations import HostObservations, observe_recorded
-from kdeploy.engine.session import Confirm, RunOptions, Session, changing, is_critical, reading
+from kdeploy.engine.session import Confirm, RunOptions, Session, changing, reading
 from kdeploy.model.events import Notice
 from kdeploy.model.reports import Snapshot
 from kdeploy.observe.etcd import EtcdUnknownError, read_etcd
@@ -118,7 +118,7 @@ def snapshot_store(
     """`settings` replace the cluster file's S3 block."""
     config, pool, state = session.config, session.pool, session.store.state
     settings = settings or config.services.etcd.backup_config.s3backupconfig
-    entries = [entry for entry in config.nodes if is_critical(entry) and not only_s3]
+    entries = [entry for entry in config.nodes if entry.is_critical and not only_s3]
     hosts = {entry.name: pool.host(entry) for entry in entries if not pool.failure(entry)}
     paths = layout.DataPaths(state.fixed["prefix_path"] if state else config.prefix_path)
     with ExitStack() as stack:
@@ -127,7 +127,7 @@ def snapshot_store(
 
 
 def _connect(session: Session, *, only_s3: bool) -> list[KdeployError]:
-    entries = [entry for entry in session.config.nodes if is_critical(entry) and not only_s3]
+    entries = [entry for entry in session.config.nodes if entry.is_critical and not only_s3]
     session.pool.connect(entries)
     failures = session.pool.failures(entries)
     for failure in failures:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from contextlib import suppress
 
-from kdeploy.engine.session import Session, is_critical
+from kdeploy.engine.session import Session
 from kdeploy.features.converge import node_names
 from kdeploy.plan.membership import Records
 from kdeploy.state.model import NodeRecord
@@ -22,10 +22,10 @@ def unconcerned_workers(session: Session, limit: Collection[str]) -> dict[str, N
         for entry in entries
         if (record := find(entry))
         and record.joined
-        and not (is_critical(entry) or record.is_critical)
+        and not (entry.is_critical or record.is_critical)
         and (record.name, record.login.address, record.login.port) == (entry.name, entry.address, entry.port)
     }
-    new = {e.name for e in entries if not is_critical(e) and not ((record := find(e)) and record.joined)}
+    new = {e.name for e in entries if not e.is_critical and not ((record := find(e)) and record.joined)}
     with suppress(InputError):  # the state may yet be recovered, and the name be known then
         if new.issuperset(node_names.resolve(session, limit)):
             return settled

@@ -46,7 +46,7 @@ def overlay(config: ClusterConfig) -> str | None:
 
 def flows(config: ClusterConfig, nodes: Sequence[Node]) -> Iterator[Flow]:
     """A mesh is sampled: each node hears from the next ones in the list, so the count grows with the nodes."""
-    critical = [node for node in nodes if node.roles - {Role.WORKER}]
+    critical = [node for node in nodes if node.is_critical]
     for index, target in enumerate(nodes):
         for port in ports_of(config, target):
             if port.mesh:
