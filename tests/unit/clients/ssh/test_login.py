@@ -157,11 +157,16 @@ def test_a_reset_handshake_is_retried(sshd, pool, serve):
     assert works(pool, sshd.target(port=server.port))
 
 
-def test_handshakes_stay_under_max_startups(start_sshd, pool):
-    sshd = start_sshd("MaxStartups 10")
-    each(lambda n: pool.connection(sshd.target(name=f"n{n}")).open(), range(24))
-    assert sshd.log.count("Accepted publickey") == 24
-    assert "MaxStartups" not in sshd.log
+def test_proxy_commands_stay_under_the_jump_hosts_max_startups(start_sshd, pool, home):
+    # sshd frees a slot only after it has confirmed the login, but always before it forwards.
+    # So the limit is exact for a jump host, and not for `node`, which stands for 24 machines.
+    jump, node = start_sshd("MaxStartups 10"), start_sshd("MaxStartups 100")
+    (home / "known").write_text(f"[{jump.address}]:{jump.port} {jump.host_keys['ed25519']}\n")
+    options = f"-F none -oUserKnownHostsFile={home}/known -i {jump.key} -p {jump.port}"
+    command = f"ssh {options} -W %h:%p {USER}@{jump.address}"
+    each(lambda n: pool.connection(node.target(name=f"n{n}", proxy_command=command)).open(), range(24))
+    assert jump.log.count("Accepted publickey") == 24
+    assert "MaxStartups" not in jump.log
 
 
 def test_ipv6(start_sshd, pool):
