@@ -385,8 +385,12 @@ def test_traefik_serves_on_the_hosts_network_and_goes_when_turned_off(lab):
     eventually(lambda: lab.sh("n1", script).stdout.startswith("web-"), "the page on port 81", 30)
     with lab.edit() as config:
         config["ingress"] = {"provider": "none"}
-    assert [step["action"] for step in up(lab).json["steps"]] == ["remove ingress"]
+    assert [step["action"] for step in up(lab).json["steps"]] == [
+        "remove ingress",
+        "remove ingress-addresses",
+    ]
     assert not exists(lab, "daemonset", "traefik", "-n", "traefik")
+    assert not exists(lab, "service", "ingress-addresses", "-n", "kube-system")
     assert not exists(lab, "ingressclass", "traefik")
     assert planned(lab) == []
 
