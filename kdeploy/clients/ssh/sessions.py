@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import paramiko
 
-from kdeploy.clients.ssh.failures import ChannelRefusedError
+from kdeploy.clients.ssh.failures import ChannelRefusedError, StreamTimeoutError
 from kdeploy.clients.ssh.internals import Link
 from kdeploy.support.errors import KdeployError, TransientError
 
@@ -73,7 +73,11 @@ class Sessions:
 
     def _await_turn(self, deadline: float, timeout: float) -> paramiko.Channel:
         started, pause = time.monotonic(), 0.002
-        while not (channel := self._try(deadline)):
+        while True:
+            # The deadline can pass while sshd's answer is on its way. The cause is still the shortage.
+            with suppress(StreamTimeoutError):
+                if channel := self._try(deadline):
+                    return channel
             waited = time.monotonic() - started
             if time.monotonic() >= deadline or (self._too_low and waited >= self._timeout):
                 raise self._shortage(min(timeout, waited))
@@ -82,7 +86,6 @@ class Sessions:
             with self._changed:
                 released = self._changed.wait(min(pause, max(deadline - time.monotonic(), 0)))
             pause = 0.002 if released else min(2 * pause, _LONGEST_PAUSE)
-        return channel
 
     def _try(self, deadline: float) -> paramiko.Channel | None:
         if not self.link.alive:

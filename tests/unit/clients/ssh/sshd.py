@@ -133,11 +133,12 @@ class TcpServer:
 
 
 class Cable:
-    """Passes connections on to a port. While `frozen`, it silently loses everything."""
+    """Passes connections on to a port, `delay` seconds late each way. While `frozen`, it silently loses everything."""
 
     def __init__(self, port: int) -> None:
         self.port = port
         self.frozen = False
+        self.delay = 0.0
 
     def __call__(self, client: socket.socket) -> None:
         with socket.create_connection(("127.0.0.1", self.port)) as server:
@@ -151,6 +152,7 @@ class Cable:
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(65536):
                 if not self.frozen:
+                    time.sleep(self.delay)
                     sink.sendall(data)
         with suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)

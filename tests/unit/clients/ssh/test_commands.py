@@ -96,10 +96,15 @@ def test_a_spare_session_that_has_been_closed_is_passed_over(sshd, pool):
     assert connection.run("echo still", timeout=20).stdout == b"still\n"
 
 
-def test_max_sessions_that_is_too_low_is_named(start_sshd, pool):
-    connection = pool.connection(start_sshd("MaxSessions 1").target())
-    with connection.start("cat"), pytest.raises(KdeployError, match="MaxSessions is too low") as caught:
-        connection.run("true", timeout=0.5)
+@pytest.mark.parametrize("delay", [0, 0.15], ids=["near", "far"])
+def test_max_sessions_that_is_too_low_is_named(start_sshd, pool, serve, delay):
+    sshd = start_sshd("MaxSessions 1")
+    cable = Cable(sshd.port)
+    connection = pool.connection(sshd.target(port=serve(cable).port))
+    with connection.start("cat"):
+        cable.delay = delay
+        with pytest.raises(KdeployError, match="MaxSessions is too low") as caught:
+            connection.run("true", timeout=2)
     assert not isinstance(caught.value, TransientError)
 
 
