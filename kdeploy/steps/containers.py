@@ -13,6 +13,8 @@ from kdeploy.desired.model import Container
 from kdeploy.model.observed import Facts
 from kdeploy.steps.context import Context
 from kdeploy.steps.files import replace_script
+from kdeploy.support import remedies
+from kdeploy.support.errors import KdeployError
 
 STOP_SECONDS = 20
 _POD_SHARES_A_CORE = 1024
@@ -77,8 +79,22 @@ def launch(context: Context, node: str, spec: Container, *, restart: str = "alwa
         },
         "HostConfig": host_config,
     }
-    host.docker.call(lambda client: client.create_container_from_config(config, spec.name))  # type: ignore[no-untyped-call]
-    start(host, spec.name)
+    try:
+        _create_and_start(host, spec.name, config)
+    except KdeployError as error:
+        if not re.search(remedies.STALE_ENDPOINT, error.message):
+            raise
+        # Docker gives up such an endpoint only while no container has its name.
+        kill(host, spec.name)
+        host.docker.call(
+            lambda client: client.disconnect_container_from_network(spec.name, "host", force=True)
+        )
+        _create_and_start(host, spec.name, config)
+
+
+def _create_and_start(host: Host, name: str, config: dict[str, Any]) -> None:
+    host.docker.call(lambda client: client.create_container_from_config(config, name))  # type: ignore[no-untyped-call]
+    start(host, name)
 
 
 def priority(docker: Mapping[str, Any], facts: Facts) -> dict[str, Any]:

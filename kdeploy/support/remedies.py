@@ -2,6 +2,8 @@
 
 import re
 
+# Left by a container that stopped while Docker could not write. It blocks the name until Docker restarts.
+STALE_ENDPOINT = r"endpoint with name \S+ already exists in network host"
 _KNOWN = (
     (
         r"database space exceeded|alarm:NOSPACE",
@@ -14,6 +16,10 @@ _KNOWN = (
     (
         r"read-only file system|input/output error",
         "A file system is read-only or failing. Mend it, then run the command again.",
+    ),
+    (
+        STALE_ENDPOINT,
+        "Docker could not tidy up after a container, as on a full disk. Run `kdeploy up`, or restart Docker there.",
     ),
     (
         r"address already in use",

@@ -59,3 +59,16 @@ def full_disk(lab, name):
 
 
 ON_HOSTS = (cut_link, dropped_ssh, frozen_docker, reboot, full_disk)
+
+
+def leave_endpoint(lab, name, container):
+    """Stops a container while Docker can write nothing. A full disk does the same, but only now and then."""
+    limit = "prlimit --pid $(pidof dockerd) --fsize"
+    lab.sh(name, f"{limit}=1:; docker kill {container}; sleep 1; {limit}=unlimited:")
+    assert f'"Name": "{container}"' in lab.sh(name, "docker network inspect host").stdout
+
+
+def leave_helpers_endpoint(lab, name, container):
+    lab.sh(name, f"docker run --detach --name {container} --network host {lab.busybox} sleep 600")
+    leave_endpoint(lab, name, container)
+    lab.sh(name, f"docker rm --force {container}")

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.padding import PKCS7
 
 from kdeploy.pki.certificates import new_key
-from tests.lab import s3_server, workloads
+from tests.lab import faults, s3_server, workloads
 from tests.lab.harness import eventually
 from tests.lab.sharing import shared_lab
 from tests.lab.workloads import etcd_members, has_data, planned, read_until, ready_nodes, refused, state_of
@@ -213,6 +213,7 @@ def test_a_recurring_snapshot_in_s3_outlives_every_host_and_the_state(lab, s3):
         config["services"]["etcd"] = {"backup_config": {"retention": 2, "s3backupconfig": s3.settings}}
     lab.kdeploy("up", env=PASSPHRASE)
     lab.kubectl("create", "configmap", "newest")
+    faults.leave_helpers_endpoint(lab, "n1", "kdeploy-snapshot-upload")
     # Time passes quickly on n1: its timer ticks every second, and its snapshots age at once.
     lab.sh(
         "n1",

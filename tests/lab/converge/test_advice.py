@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab import workloads
+from tests.lab import faults, workloads
 from tests.lab.converge.test_upgrades import for_now, set_argument
 from tests.lab.harness import eventually
 from tests.lab.sharing import shared_lab
@@ -141,4 +141,12 @@ def test_snapshots_leave_with_a_role_or_a_node_and_none_is_lost(lab):
     assert contents("n2") == contents("n3") == set() and contents("n1") >= everything
     assert lab.sh("n1", f"cat {SNAPSHOTS}/clash.tar.gz").stdout == "other\n"
     assert "only-n3" in lab.kdeploy("etcd", "snapshot-list").stdout
+    assert planned(lab) == []
+
+
+def test_up_starts_a_component_whose_endpoint_docker_could_not_delete(lab):
+    faults.leave_endpoint(lab, "n1", "kube-scheduler")
+    assert "already exists in network host" in lab.sh("n1", "docker start kube-scheduler", check=False).stderr
+    assert planned(lab) == [("n1", "replace kube-scheduler")]
+    up(lab)
     assert planned(lab) == []

@@ -9,10 +9,11 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from kdeploy.clients.helm import CONTAINER
 from kdeploy.lab import conda, debian, network
 from kdeploy.lab.layers import with_loader
 from tests import CHECKOUT
-from tests.lab import workloads
+from tests.lab import faults, workloads
 from tests.lab.harness import eventually, run
 from tests.lab.sharing import shared_lab
 from tests.lab.workloads import failed, planned, read_until, refused, up
@@ -62,6 +63,14 @@ def drop_charts(lab):
     with lab.edit() as config:
         del config["charts"]
     up(lab)
+
+
+def test_an_endpoint_that_docker_could_not_delete_does_not_block_helm(lab):
+    faults.leave_helpers_endpoint(lab, "n1", CONTAINER)
+    set_chart(lab, greeting="hello")
+    up(lab)
+    assert releases(lab) == {"shop": ("shop-1.0.0", "deployed")}
+    drop_charts(lab)
 
 
 def test_a_release_is_installed_upgraded_rolled_back_and_removed(lab, monkeypatch):
