@@ -54,11 +54,11 @@ class Build:
 
 
 def choose_version(text: str | None) -> Version:
-    """A bare minor stands for its tested patch."""
-    version = catalogue.resolve(text) if text else catalogue.default_version()
+    """Read the lab's version. A bare minor stands for its tested patch, and no text for the newest of those."""
+    tested = {release.minor: release.tested[-1] for release in catalogue.releases() if release.tested}
+    version = catalogue.resolve(text or next(reversed(tested)))
     if text and text.count(".") > 1:
         return version
-    tested = {release.minor: release.tested[-1] for release in catalogue.releases() if release.tested}
     if version.series not in tested:
         raise InputError(
             f"no patch of Kubernetes {version.series} has run in the lab",

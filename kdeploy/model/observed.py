@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from kdeploy.catalogue import Version
 from kdeploy.model.charts import Place, ReleaseSeen
@@ -31,8 +31,11 @@ class Facts:
     links: Mapping[str, int] = field(default_factory=dict, hash=False)
     """The MTU of each link that has an IPv4 address."""
     cores: int = 1
+    memory: int = 4 << 30
+    """In bytes."""
+    iptables_backend: Literal["nft", "legacy"] = "nft"
     containerd: str = "/usr/bin/containerd"
-    containerd_major: int = 1
+    containerd_version: Version = Version(1, 7, 0)  # noqa: RUF009
     may_raise_limits: bool = True
     open_files: int = 1048576
     resolv_conf: str = "/etc/resolv.conf"

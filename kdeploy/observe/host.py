@@ -12,6 +12,7 @@ from operator import methodcaller
 from shlex import quote
 from typing import Any
 
+from kdeploy.catalogue import version_in
 from kdeploy.clients.docker_errors import DockerNotFoundError
 from kdeploy.clients.host import Host
 from kdeploy.clients.root_shell import NoHelperImageError
@@ -132,7 +133,7 @@ def _facts(output: str, host: Host, internal_address: str) -> Facts:
             node=host.name,
             remedy="Set the node's `internal_address` to the one that the other nodes reach it at.",
         )
-    if not (version := re.search(r" v?(\d+)\.\d+", values["containerd_version"])):
+    if not (version := version_in(values["containerd_version"])):
         raise KdeployError(
             "the host has no containerd, which comes with Docker",
             code="host_unfit",
@@ -152,8 +153,10 @@ def _facts(output: str, host: Host, internal_address: str) -> Facts:
         mtu=int(values["mtu"] or 1500),
         links=links_in(values.get("addressed_links", "")),
         cores=int(values["cores"] or 1),
+        memory=int(values["memory_kib"]) << 10,
+        iptables_backend="nft" if "nf_tables" in values["iptables_version"] else "legacy",
         containerd=values["containerd"],
-        containerd_major=int(version[1]),
+        containerd_version=version,
         may_raise_limits=may_raise_limits,
         open_files=_OPEN_FILES if may_raise_limits else min(own_limit, _OPEN_FILES),
         resolv_conf=values["resolv_conf"],

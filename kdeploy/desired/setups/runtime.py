@@ -49,8 +49,8 @@ def containerd(node: NodeInputs) -> Setup:
     )
     pool = node.config.pool_of(node.entry)
     handlers = pool.runtime_handlers if pool else ()
-    config += _handler_tables(handlers, node.facts.containerd_major)
-    if node.facts.containerd_major < 2 and node.facts.runtime_drop_ins:
+    config += _handler_tables(handlers, node.facts.containerd_version.major)
+    if node.facts.containerd_version.major < 2 and node.facts.runtime_drop_ins:
         config = _with_drop_ins(config, node.facts.runtime_drop_ins.values())
     proxy = http_proxy.variables(node.config, node.facts.docker_proxy)
     unit = render(

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from kdeploy import catalogue
+from kdeploy.catalogue import Version
 from kdeploy.config import Taint
 from kdeploy.desired import node, node_object
 from kdeploy.desired.inputs import ClusterInputs, NodeInputs
@@ -66,7 +67,9 @@ def test_the_api_certificate_names_the_load_balancer():
 @pytest.mark.parametrize(("major", "version"), [(1, 2), (2, 3)])
 def test_containerd_gets_the_format_of_its_version(major, version):
     registries = [{"url": "registry.example.test", "user": "u", "password": HOSTILE}]
-    runtime = describe(facts={"containerd_major": major}, private_registries=registries).setups["runtime"]
+    runtime = describe(
+        facts={"containerd_version": Version(major, 7, 0)}, private_registries=registries
+    ).setups["runtime"]
     settings = tomllib.loads(content(runtime, "config.toml"))
     images = settings["plugins"]["io.containerd.grpc.v1.cri" if major == 1 else "io.containerd.cri.v1.images"]
     assert settings["version"] == version
@@ -148,7 +151,7 @@ def test_others_drop_ins_reach_the_runtime_and_undo_nothing_of_ours():
     drop_ins = {"a.toml": {"root": "/var/lib/containerd", "plugins": {"io.containerd.grpc.v1.cri": cri}}}
 
     def settings(major):
-        spec = describe(facts={"containerd_major": major, "runtime_drop_ins": drop_ins})
+        spec = describe(facts={"containerd_version": Version(major, 7, 0), "runtime_drop_ins": drop_ins})
         return tomllib.loads(content(spec.setups["runtime"], "config.toml"))
 
     merged = settings(1)["plugins"]["io.containerd.grpc.v1.cri"]
