@@ -11,7 +11,7 @@ VARIABLES = (
     *("kube_vip_enabled", "kube_vip_address", "kube_vip_interface", "kube_vip_arp_enabled"),
     *("kube_vip_controlplane_enabled", "metallb_enabled", "metallb_speaker_enabled", "metallb_config"),
     *("metallb_ip_range", "metallb_peers", "metallb_protocol", "metallb_namespace"),
-    *("local_path_provisioner_enabled", "local_path_provisioner_claim_root"),
+    *("local_path_provisioner_enabled", "local_path_provisioner_claim_root", "kube_proxy_strict_arp"),
 )
 
 
@@ -36,6 +36,9 @@ def import_addons(host: Variables, draft: Draft) -> None:
             draft.settings["storage.path"] = root
     if is_on(host.get("metallb_enabled")):
         _import_metallb(host, draft)
+    # `false` is not carried over: it is kubespray's default, and would turn off what MetalLB needs.
+    if is_on(host.get("kube_proxy_strict_arp")):
+        draft.settings["services.kubeproxy.extra_args.ipvs-strict-arp"] = "true"
 
 
 def _import_metallb(host: Variables, draft: Draft) -> None:

@@ -21,6 +21,8 @@ def _container(node: NodeInputs, image: str) -> Container:
         flags["metrics-bind-address"] = f"{node.record.ip}:10249"
     if node.cluster.version.minor >= 37:  # it warns that its default will change
         flags["proxy-mode"] = "iptables"
+    if _needs_strict_arp(node.config):
+        flags["ipvs-strict-arp"] = "true"
     binds = (files.bind, "/lib/modules:/lib/modules:ro", "/run/xtables.lock:/run/xtables.lock")
     return Container(
         name=layout.KUBE_PROXY,
@@ -32,6 +34,12 @@ def _container(node: NodeInputs, image: str) -> Container:
         env=service.extra_env,
         privileged=True,
     )
+
+
+def _needs_strict_arp(config: ClusterConfig) -> bool:
+    """Whether IPVS meets MetalLB. Without strict ARP, every node would answer for every Service's address."""
+    has_metallb = bool(config.load_balancer) or any("metallb" in chart.chart for chart in config.charts)
+    return has_metallb and config.services.kubeproxy.extra_args.get("proxy-mode") == "ipvs"
 
 
 def _ports(config: ClusterConfig) -> list[Port]:

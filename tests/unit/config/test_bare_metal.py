@@ -94,3 +94,11 @@ def test_an_older_inventorys_range_is_imported():
     variables = "[all:vars]\nmetallb_enabled=true\nmetallb_ip_range=['192.0.2.100-192.0.2.110']\n"
     config, _ = imported(ROLES + "a\n" + variables, user="ops")
     assert config.load_balancer.addresses == ("192.0.2.100-192.0.2.110",)
+
+
+@pytest.mark.parametrize(("value", "flag"), [("true", "true"), ("false", None)])
+def test_strict_arp_is_imported_only_where_it_is_on(value, flag):
+    variables = f"[all:vars]\nkube_proxy_mode=ipvs\nkube_proxy_strict_arp={value}\n"
+    config, notes = imported(ROLES + "a\n" + variables, user="ops")
+    assert config.services.kubeproxy.extra_args.get("ipvs-strict-arp") == flag
+    assert "strict_arp" not in "".join(notes)
