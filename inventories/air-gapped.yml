@@ -3,7 +3,7 @@
 cluster_name: air-gapped
 
 # An exact version, so that the images you copied stay the ones that are asked for.
-kubernetes_version: 1.34.3
+kubernetes_version: 1.36.6
 
 nodes:
   - {address: 192.0.2.11, hostname_override: node1, user: ops, role: [controlplane, etcd, worker]}

@@ -9,8 +9,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kdeploy.support.errors import InputError
+from kdeploy.support.errors import InputError, counted
 
+_NOTICE_DAYS = 90
 _VERSION = re.compile(r"v?(\d{1,3})\.(\d{1,3})(?:\.(\d{1,3})(?:-rancher\d+(?:-\d+)?)?)?", re.ASCII)
 
 
@@ -74,6 +75,19 @@ def releases() -> list[Release]:
 
 def default_version() -> Version:
     return resolve(_data()["default"])
+
+
+def default_expiry_warning(today: date) -> str | None:
+    """Return a warning if upstream's support for the default minor has ended, or ends in under 90 days."""
+    default = next(release for release in releases() if release.default)
+    days_left = (date.fromisoformat(default.end_of_life) - today).days
+    if days_left >= _NOTICE_DAYS:
+        return None
+    when = "reached" if default.has_ended(today) else f"has {counted(days_left, 'day')} left until"
+    return (
+        f"Kubernetes {default.minor}, the default, {when} its end of life on {default.end_of_life}; "
+        "upgrade kdeploy, or give new clusters a later `kubernetes_version`"
+    )
 
 
 def resolve(text: str) -> Version:

@@ -56,13 +56,15 @@ def versions(report: Report) -> None:
     """List the Kubernetes versions that kdeploy installs."""
     from kdeploy import catalogue
 
-    releases = catalogue.releases()
-    report.add(versions=[asdict(release) for release in releases])
+    releases, warning = catalogue.releases(), catalogue.default_expiry_warning(date.today())
+    report.add(versions=[asdict(release) for release in releases], warnings=[warning] if warning else [])
     report.say(f"{'MINOR':<16}{'INSTALLS':<10}{'END OF LIFE':<20}HAS RUN")
     for release in releases:
         minor = release.minor + (" (default)" if release.default else "")
         end = release.end_of_life + (" (ended)" if release.has_ended(date.today()) else "")
         report.say(f"{minor:<16}{release.version:<10}{end:<20}{', '.join(release.tested) or 'no'}")
+    if warning:
+        report.note(f"Warning: {warning}")
 
 
 def _option(*names: str, help: str, metavar: str | None = None) -> Any:

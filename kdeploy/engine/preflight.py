@@ -149,8 +149,10 @@ def read_hosts(
 def subjects_of(
     session: Session, nodes: Sequence[Node], fitness: Mapping[str, Fitness]
 ) -> list[checks.Subject]:
-    version = versions.wanted(session.config.kubernetes_version, session.pool.version)
-    running = session.pool.version if session.store.state else None
+    # Not the pool's version: a restore may have taken its state from the hosts or a snapshot since.
+    state = session.store.state
+    running = catalogue.resolve(state.kubernetes_version) if state else None
+    version = versions.wanted(session.config.kubernetes_version, running or session.pool.version)
     return [
         checks.Subject(session.config, version, node, fitness[node.name], fitness, running)
         for node in nodes

@@ -73,6 +73,11 @@ def save(options: RunOptions, path: Path, platforms: Sequence[str], extra: Seque
     """Returns the file's SHA-256."""
     wanted = _loadable(needed(options)) | {_reference(text): True for text in extra}
     _require_place(path)
+    if not (options.config.kubernetes_version or options.files.state.exists()):
+        Control(options.config, options.listener).warn(
+            f"this bundle is for a new cluster, with Kubernetes {catalogue.default_version()}; for one that "
+            "exists, set `kubernetes_version` or save beside its state file"
+        )
     with TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.", ignore_cleanup_errors=True) as folder:
         downloader, draft = Downloader(options.config, platforms, Path(folder)), Path(folder, "bundle")
         wanted |= dict.fromkeys(_chart_images(options, Path(folder)), True)

@@ -31,7 +31,6 @@ from kdeploy.features.converge.consent import Consent
 from kdeploy.model.events import Notice
 from kdeploy.model.observed import HostSeen
 from kdeploy.model.results import Result
-from kdeploy.plan import next_state
 from kdeploy.plan.inputs import PlanInput
 from kdeploy.plan.scope import EVERYTHING, MEMBERSHIP, Scope
 from kdeploy.state.model import REMOVAL, Intent, State, names_with
@@ -201,7 +200,7 @@ def _starting_state(session: Session, request: Request, found: origin.Origin) ->
             remedy="Leave out --use-local-state. For a snapshot without a state, run `kdeploy up` first.",
         )
     if not found.state:
-        return next_state.with_settings(session.config, None), False
+        return restore_state.new_state(session.config, found), False
     store.use(found.state_file, "the snapshot's state")
     # Hosts that joined after the snapshot are wiped and join again.
     recorded = {record.host_id for record in found.state.nodes}

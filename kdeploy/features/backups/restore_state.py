@@ -1,19 +1,29 @@
 """Works out the state that goes with a snapshot's data. What is current stays; the snapshot adds the keys it needs."""
 
 from collections.abc import Collection
+from contextlib import suppress
 
 from kdeploy import catalogue
 from kdeploy.config import ClusterConfig
 from kdeploy.features.backups.origin import Origin
-from kdeploy.plan import guards, versions
+from kdeploy.plan import guards, next_state, versions
 from kdeploy.state.model import ENCRYPTION, MOVING, State, Takeover
-from kdeploy.support.errors import RefusedError
+from kdeploy.support.errors import InputError, RefusedError
 
 
 def is_foreign(state: State, origin: Origin) -> bool:
     if origin.state:
         return origin.state.cluster_id != state.cluster_id
     return origin.service_account_key not in (None, state.service_account_key)
+
+
+def new_state(config: ClusterConfig, origin: Origin) -> State:
+    """Make a new cluster's state for RKE's snapshot. Unless the file names a version, it gets the snapshot's."""
+    if not config.kubernetes_version:
+        with suppress(InputError):  # `fitted` names the versions that can take such a snapshot
+            version = str(catalogue.resolve(origin.kubernetes))
+            config = config.model_copy(update={"kubernetes_version": version})
+    return next_state.with_settings(config, None)
 
 
 def fitted(config: ClusterConfig, state: State, origin: Origin, key_names: Collection[str]) -> State:

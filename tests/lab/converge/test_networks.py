@@ -12,6 +12,7 @@ from kdeploy.desired import node_object
 from kdeploy.desired.addons import networks
 from kdeploy.desired.inputs import images_for
 from kdeploy.desired.objects import placement
+from kdeploy.lab.images import choose_version
 from tests import SAMPLES
 from tests.lab.harness import eventually
 from tests.lab.workloads import apply, failed, planned, refused, state_of, up
@@ -23,7 +24,7 @@ needs_manifests = pytest.mark.skipif(
 
 DAEMONS = {"canal": "canal", "calico": "calico-node", "flannel": "kube-flannel-ds"}
 MIXES = {"-".join(roles): roles for size in (1, 2, 3) for roles in combinations(sorted(Role), size)}
-DEFAULT_MINOR = catalogue.default_version().series
+DEFAULT_MINOR = choose_version(None).series
 # `up` installs one plugin on each minor, and the other two are applied beside it.
 CASES = [
     pytest.param(release.minor, plugin, marks=() if release.default else pytest.mark.long)
@@ -72,7 +73,7 @@ def patched(lab, plugin):
     file = {"nodes": [lab.node("n1")], "network": settings(plugin)}
     file["private_registries"] = [{"url": lab.registry, "is_default": True}]
     config = read_text(json.dumps(file)).require("cluster.yml")
-    found = networks._patched(config, images_for(config, catalogue.default_version()), [1500])
+    found = networks._patched(config, images_for(config, choose_version(None)), [1500])
     return [body for body in found if body["kind"] != "IPPool"]  # kubectl would not wait for its CRD
 
 

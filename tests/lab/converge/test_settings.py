@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from kdeploy import catalogue
 from kdeploy.config import load
 from kdeploy.desired.inputs import images_for
+from kdeploy.lab.images import choose_version
 from tests.lab.harness import eventually, run
 from tests.lab.sharing import shared_lab
 from tests.lab.workloads import up
@@ -37,7 +37,7 @@ def start_etcd(lab, authority):
     address, pair = lab.address("n2"), issue(authority, lab.address("n2"))
     for name, text in {"ca": authority.cert, "cert": pair.cert, "key": pair.key}.items():
         lab.sh("n2", f"mkdir -p /srv/tls; cat >/srv/tls/{name}", input=text)
-    image = images_for(load(lab.config_path)[0], catalogue.default_version())["etcd"]
+    image = images_for(load(lab.config_path)[0], choose_version(None))["etcd"]
     url = f"https://{address}:2379"
     lab.sh(
         "n2",

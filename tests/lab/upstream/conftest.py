@@ -6,6 +6,7 @@ import pytest
 
 from kdeploy import catalogue
 from kdeploy.lab import archives, supplied
+from kdeploy.lab.images import choose_version
 
 NEEDED = ("etcd", "coredns", "metrics_server", "nodelocal", "ingress", "flannel", "flannel_cni")
 NEEDED += ("canal_node", "canal_cni", "canal_controllers", "canal_flannel")
@@ -15,7 +16,7 @@ EXACT = ("3.5", "3.6")
 
 @pytest.fixture(scope="package", autouse=True)
 def folder(request):
-    folder, version = request.config.getoption("--upstream").resolve(), catalogue.default_version()
+    folder, version = request.config.getoption("--upstream").resolve(), choose_version(None)
     found = [image for path in supplied.archives_in(folder) for image in archives.unpack(path, print).images]
     names = {image.name for image in found} | set(map(str, found))
     wanted = [catalogue.images(version)[key].rpartition(":")[0] for key in NEEDED]

@@ -34,7 +34,7 @@ def test_a_new_node_is_exempt_from_the_proxy_but_restarts_no_runtime():
 
 def test_a_newer_kdeploy_restarts_no_runtime():
     """The digest that cbce6f4 wrote. Whoever changes it has to say so under "Upgrade kdeploy" in the manual."""
-    assert pod_runtime(["n1"]).digest == "e8979459e9442f4b"
+    assert pod_runtime(["n1"], kubernetes_version="1.34").digest == "e8979459e9442f4b"
 
 
 def test_dockers_file_outranks_its_environment():

@@ -17,6 +17,7 @@ from kdeploy.support.tar_stream import Archive, Member
 pytestmark = pytest.mark.skipif(platform.system() != "Linux", reason="the lab uses GNU tar and rm")
 
 PINNED = catalogue.images(catalogue.default_version())
+COREDNS_TAG = PINNED["coredns"].rpartition(":")[2]
 MANIFEST = json.dumps(
     {"config": {"digest": digest_of(b"{}")}, "layers": [{"digest": digest_of(b"layer")}]}
 ).encode()
@@ -56,7 +57,7 @@ def supply(tmp_path, monkeypatch):
     monkeypatch.setenv("KDEPLOY_LAB_CACHE", str(tmp_path))
     (folder := tmp_path / "my images").mkdir()
     (folder / "README").write_text("not an archive")
-    Repository(own := tmp_path / "own", "coredns/coredns").tag("v1.12.1", "the lab's own")
+    Repository(own := tmp_path / "own", "coredns/coredns").tag(COREDNS_TAG, "the lab's own")
     build = images.Build(catalogue.default_version(), tmp_path, tmp_path, tmp_path, own, {})
 
     def call(*contents):
@@ -71,8 +72,8 @@ def supply(tmp_path, monkeypatch):
 @pytest.mark.parametrize("form", [docker_save, oci, bundle])
 def test_each_form_takes_the_place_of_the_labs_own_image(supply, form):
     build = supply(packed(form(PINNED["coredns"])))
-    assert tag_of(build.store, "coredns/coredns", "v1.12.1").startswith("sha256:")
-    assert tag_of(supply.own, "coredns/coredns", "v1.12.1") == "the lab's own"
+    assert tag_of(build.store, "coredns/coredns", COREDNS_TAG).startswith("sha256:")
+    assert tag_of(supply.own, "coredns/coredns", COREDNS_TAG) == "the lab's own"
     assert digest_of(b"layer")[7:] in {path.parent.name for path in build.store.rglob("data")}
     assert (list(build.images), build.substitutes) == (["coredns"], {})
     assert [path.read_text() for path in build.manifests] == ["kind: X"] * (form is bundle)

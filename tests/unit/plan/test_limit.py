@@ -5,6 +5,7 @@ from random import Random
 
 import pytest
 
+from kdeploy import catalogue
 from kdeploy.plan import actions
 from kdeploy.plan.scope import Scope
 from kdeploy.plan.upgrade import RecordUpgrade
@@ -12,6 +13,7 @@ from kdeploy.support.errors import RefusedError
 from tests.unit.plan.world import World, config_for, make_plan
 
 ROLES = {"n1": "ecw", "n2": "ecw", "n3": "ecw", "n4": "w", "n5": "w"}
+NEXT_MINOR = f"1.{catalogue.default_version().minor + 1}"
 CANAL = {"network": {"plugin": "canal"}}
 
 
@@ -57,7 +59,7 @@ def test_limited_runs_add_up_to_a_full_one(seed):
         (ROLES | {"n6": "ec"}, {}, ["n6"], "changes hosts"),
         ({name: roles for name, roles in ROLES.items() if name != "n5"}, {}, ["n4"], "a node leaves"),
         (ROLES, {"network": {"plugin": "static", "mtu": 1300}}, ["n4"], "static network"),
-        (ROLES, {"kubernetes_version": "1.35"}, ["n1", "n2"], "every API server goes first"),
+        (ROLES, {"kubernetes_version": NEXT_MINOR}, ["n1", "n2"], "every API server goes first"),
     ],
 )
 def test_unsafe_limits(roles, settings, nodes, cause):
@@ -77,7 +79,7 @@ def test_a_worker_joins_alone_where_the_network_finds_it_itself():
 
 
 def test_an_upgrade_that_leaves_workers_is_not_recorded_as_over():
-    plan = limited(built(), config_for(ROLES, kubernetes_version="1.35"), "n1", "n2", "n3")
+    plan = limited(built(), config_for(ROLES, kubernetes_version=NEXT_MINOR), "n1", "n2", "n3")
     assert [step.action.upgrade is None for step in plan.steps if isinstance(step.action, RecordUpgrade)] == [
         False
     ]

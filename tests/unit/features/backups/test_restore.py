@@ -22,8 +22,8 @@ from tests.unit.plan.world import World, config_for
 ONE, THREE = {"n1": "ecw"}, {"n1": "ecw", "n2": "ecw", "n3": "ecw"}
 
 
-def origin_of(state, version="1.34.3"):
-    return Origin(version, state, b"", state.service_account_key, state.encryption_keys)
+def origin_of(state):
+    return Origin(state.kubernetes_version, state, b"", state.service_account_key, state.encryption_keys)
 
 
 def refusal(work, *args):
@@ -84,7 +84,7 @@ def test_data_without_a_state_must_be_encrypted_with_a_key_at_hand():
 def test_data_goes_to_its_own_kubernetes_minor_or_the_next(snapshot, written, expected):
     config = config_for(ONE, kubernetes_version=written)
     state = with_settings(config, None).but(kubernetes_version="1.34.3")
-    arguments = (config, state, origin_of(state.but(kubernetes_version=snapshot), snapshot), ())
+    arguments = (config, state, origin_of(state.but(kubernetes_version=snapshot)), ())
     if expected:
         assert fitted(*arguments).kubernetes_version == expected
     else:
@@ -168,6 +168,8 @@ def test_bad_flags_exit_2_before_any_host_is_dialled(tmp_path, monkeypatch, argu
 def test_rkes_snapshot_brings_back_addons_that_are_then_replaced_unless_they_are_still_kept():
     config = config_for(ONE)
     state = with_settings(config, None).but(rke=Takeover(stage="done", kept_addons={"dns": "digest"}))
-    origin = Origin("1.34.3", service_account_key=state.service_account_key, rke_addons=("network", "dns"))
+    origin = Origin(
+        state.kubernetes_version, service_account_key=state.service_account_key, rke_addons=("network", "dns")
+    )
     takeover = fitted(config, state, origin, ()).rke
     assert (takeover.stage, takeover.kept_addons) == ("closing", {"network": "", "dns": "digest"})
