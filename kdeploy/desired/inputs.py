@@ -32,6 +32,15 @@ def in_default_registry(config: ClusterConfig, image: str) -> str:
     return str(reference.moved_to(default) if default else reference)
 
 
+def kubelet_of(config: ClusterConfig, entry: Node | None) -> Kubelet:
+    """Return the user's kubelet settings for a node: the cluster's, with its pool's merged over them."""
+    common = config.services.kubelet
+    if not (pool := config.pool_of(entry)):
+        return common
+    flags, fields = common.extra_args | pool.kubelet.extra_args, merged(common.config, pool.kubelet.config)
+    return common.model_copy(update={"extra_args": flags, "config": fields})
+
+
 @dataclass(frozen=True)
 class ClusterInputs:
     config: ClusterConfig
@@ -75,14 +84,7 @@ class NodeInputs:
     @property
     def kubelet(self) -> Kubelet:
         """With its pool's settings."""
-        common = self.config.services.kubelet
-        if not (pool := self.config.pool_of(self.entry)):
-            return common
-        flags, fields = (
-            common.extra_args | pool.kubelet.extra_args,
-            merged(common.config, pool.kubelet.config),
-        )
-        return common.model_copy(update={"extra_args": flags, "config": fields})
+        return kubelet_of(self.config, self.entry)
 
 
 class ComponentFiles:

@@ -40,6 +40,8 @@ RUN_DIR = "/run/kdeploy"
 RUNTIME_SOCKET = f"{RUN_DIR}/containerd/containerd.sock"
 RUNTIME_DROP_INS = "/etc/containerd/conf.d"
 CRICTL_CONFIG = "/etc/crictl.yaml"
+# The last name wins, and unattended-upgrades has a drop-in that sorts after any number.
+LOGIND_DROP_IN = "/etc/systemd/logind.conf.d/zz-kdeploy.conf"
 HOST_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 # Every file of ours outside CONFIG_DIR matches one of these.
@@ -48,6 +50,7 @@ DROP_INS = (
     "/etc/systemd/system/kdeploy-*.timer",
     "/etc/systemd/network/10-kdeploy.network",
     "/etc/systemd/networkd.conf.d/kdeploy.conf",
+    LOGIND_DROP_IN,
     "/etc/NetworkManager/conf.d/kdeploy.conf",
     "/etc/sysctl.d/99-zz-kdeploy.conf",
     "/etc/tmpfiles.d/kdeploy.conf",

@@ -9,13 +9,14 @@ from pathlib import Path
 
 from kdeploy import catalogue
 from kdeploy.config import ClusterConfig, Node
-from kdeploy.desired import certificates, issuing, layout
+from kdeploy.desired import certificates, issuing, layout, reservations
+from kdeploy.desired.inputs import kubelet_of
 from kdeploy.model.observed import HostSeen
 from kdeploy.pki import certificates as pki
 from kdeploy.pki.outside import CertDir
 from kdeploy.plan import guards, versions
 from kdeploy.plan.membership import Listing, Membership
-from kdeploy.state.model import EncryptionKey, Login, NodeRecord, State
+from kdeploy.state.model import EncryptionKey, Login, NodeRecord, Reservation, State
 from kdeploy.support.errors import InputError, KdeployError
 
 
@@ -56,7 +57,9 @@ def with_nodes(
     config: ClusterConfig, state: State, listings: Sequence[Listing], supplied: CertDir | None = None
 ) -> tuple[State, Membership]:
     free_ranges = _free_pod_ranges(config, state)
-    staying = [record for listing in listings if (record := _record(listing, state, free_ranges, supplied))]
+    staying = [
+        record for listing in listings if (record := _record(config, listing, state, free_ranges, supplied))
+    ]
     if config.services.is_dual_stack:
         staying = _with_ipv6(config, state, staying, listings)
     kept_ids, names = {record.host_id for record in staying}, {record.name for record in staying}
@@ -90,7 +93,11 @@ def with_nodes(
 
 
 def _record(
-    listing: Listing, state: State, free_ranges: Iterator[str | None], supplied: CertDir | None
+    config: ClusterConfig,
+    listing: Listing,
+    state: State,
+    free_ranges: Iterator[str | None],
+    supplied: CertDir | None,
 ) -> NodeRecord | None:
     entry, seen, old = listing.entry, listing.sighting, listing.record
     if not isinstance(seen, HostSeen):
@@ -100,6 +107,13 @@ def _record(
     personal = ("user", "key_path", "certificate_path")
     if old and login.but(**{key: getattr(old.login, key) for key in personal}) == old.login:
         login = old.login
+    kubelet, reservation = seen.containers.get(layout.KUBELET), old.reservation if old else None
+    joined = bool(old and (old.joined or kubelet))
+    # A node that has never run a pod gets its full reservation. RKE's kubelet has no spec, and does run pods.
+    if not (joined or (kubelet and not kubelet.spec)):
+        full = reservations.full_amount(entry.roles, seen.facts, reservation)
+        is_users = reservations.is_set_by_user(kubelet_of(config, entry))
+        reservation = None if is_users else Reservation(full=full, granted=full)
     return NodeRecord(
         name=listing.name,
         host_id=old.host_id if old else issuing.new_host_id(state, listing.name, supplied),
@@ -110,7 +124,8 @@ def _record(
         pod_cidr6=old.pod_cidr6 if old else None,
         host_key=seen.host_key,
         host_key_trusted=entry.name in state.trusted_host_keys or bool(old and old.host_key_trusted),
-        joined=bool(old and (old.joined or layout.KUBELET in seen.containers)),
+        joined=joined,
+        reservation=reservation,
         certificates=old.certificates if old else {},
     )
 

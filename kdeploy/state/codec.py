@@ -18,7 +18,7 @@ from pydantic_core import to_json
 from kdeploy.state.model import Header, State
 from kdeploy.support.errors import RefusedError
 
-FORMAT = 2
+FORMAT = 3
 CIPHER = "scrypt-aes-256-gcm"
 RECOVER = "Run `kdeploy state recover` to fetch the copy from the control-plane hosts."
 

@@ -32,6 +32,34 @@ class Login(Record):
     sudo: bool = False
 
 
+class Resources(Record):
+    """An amount of CPU and memory."""
+
+    millicores: int
+    memory_mib: int
+
+    def capped_at(self, other: "Resources") -> "Resources":
+        return Resources(
+            millicores=min(self.millicores, other.millicores),
+            memory_mib=min(self.memory_mib, other.memory_mib),
+        )
+
+    def raised_to(self, other: "Resources") -> "Resources":
+        return Resources(
+            millicores=max(self.millicores, other.millicores),
+            memory_mib=max(self.memory_mib, other.memory_mib),
+        )
+
+
+class Reservation(Record):
+    """What a node keeps back from pods for the system, etcd and the control plane."""
+
+    full: Resources
+    """What its roles and size called for when its pods were last looked at."""
+    granted: Resources
+    """What its kubelet reserves. It is less than `full` where running pods left no room."""
+
+
 class NodeRecord(Record):
     name: str
     host_id: str
@@ -44,6 +72,8 @@ class NodeRecord(Record):
     host_key: str | None = None
     host_key_trusted: bool = False
     joined: bool = False
+    reservation: Reservation | None = None
+    """None where the user's settings decide it, and for a node of format 1 or 2 until `up` has seen its pods."""
     certificates: dict[str, KeyPair] = Field(default_factory=dict)
 
     @field_serializer("roles")

@@ -9,7 +9,7 @@ from kdeploy.clients.host import Host
 from kdeploy.desired import layout
 from kdeploy.desired.model import Container
 from kdeploy.plan.actions import RunContainer
-from kdeploy.steps import containers, drain, flag_trial, health, user_files, vip
+from kdeploy.steps import containers, drain, flag_trial, health, reservations, user_files, vip
 from kdeploy.steps.context import Context
 from kdeploy.steps.pod_trial import PodTrial
 from kdeploy.support.errors import KdeployError, TransientError
@@ -40,6 +40,8 @@ def run_container(context: Context, node: str, action: RunContainer) -> None:
 
 def _replace(context: Context, node: str, action: RunContainer) -> None:
     host, spec = context.host(node), action.container
+    if spec.name == layout.KUBELET and action.replaces:
+        spec = reservations.fitted_to_pods(context, node, spec)
     trial = PodTrial(context, node, spec.name) if action.trial else None
     if trial and not trial.can_judge_a_change():
         trial = None

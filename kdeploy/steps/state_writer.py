@@ -38,6 +38,10 @@ class StateWriter:
         return self._store.state
 
     @property
+    def command(self) -> str:
+        return self._command
+
+    @property
     def path(self) -> Path:
         return self._store.path
 

@@ -1,13 +1,15 @@
 """The kubelet: a container that runs its binary in the host's own mount namespace."""
 
 import json
+from dataclasses import replace
 from shlex import quote
 
 from kdeploy.config import ClusterConfig, Role
-from kdeploy.desired import cis, layout, node_object
+from kdeploy.desired import cis, graceful_shutdown, layout, node_object, reservations
 from kdeploy.desired.components.declaration import API, Component, FlagTrial
 from kdeploy.desired.inputs import ComponentFiles, NodeInputs, port_of
 from kdeploy.desired.model import Container, Port, Probe, Setup, digest, merged
+from kdeploy.state.model import Resources
 from kdeploy.support.templating import render
 
 CONFIG_FILE = "config.json"
@@ -35,6 +37,30 @@ def pods_ask_the_cache(config: ClusterConfig) -> bool:
     return has_cache and config.services.kubeproxy.extra_args.get("proxy-mode") == "ipvs"
 
 
+def with_reservation(container: Container, amount: Resources) -> Container:
+    """Return the kubelet's container as it is described once the node's record grants `amount`."""
+
+    def rewritten(text: str) -> str:
+        others = {key: value for key, value in json.loads(text).items() if key != reservations.FIELD}
+        return _as_text(others | reservations.as_settings(amount))
+
+    path = f"{layout.directory(layout.KUBELET)}/{CONFIG_FILE}"
+    files = (replace(f, content=rewritten(f.content)) if f.path == path else f for f in container.files)
+    return replace(container, files=tuple(files))
+
+
+def _reserved(node: NodeInputs) -> dict[str, dict[str, str]]:
+    reservation = node.record.reservation
+    # A takeover moves pods from node to node, and needs all the room that RKE gave them until it is over.
+    if not reservation or node.cluster.state.is_converting or reservations.is_set_by_user(node.kubelet):
+        return {}
+    return reservations.as_settings(reservation.granted)
+
+
+def _as_text(settings: dict[str, object]) -> str:
+    return json.dumps(settings, indent=2) + "\n"
+
+
 def _container(node: NodeInputs, image: str) -> Container:
     service, root = node.kubelet, node.cluster.paths.kubelet
     files = ComponentFiles(node, layout.KUBELET)
@@ -59,10 +85,11 @@ def _container(node: NodeInputs, image: str) -> Container:
         "clusterDomain": service.cluster_domain,
         "resolvConf": node.facts.resolv_conf,
         "volumePluginDir": f"{root}/volumeplugins",
+        **graceful_shutdown.kubelet_settings(service),
     }
-    settings = merged(settings | cis.kubelet_settings(node.config), service.config)
+    settings = merged(settings | cis.kubelet_settings(node.config), service.config) | _reserved(node)
     flags = {
-        "config": files.add(CONFIG_FILE, json.dumps(settings, indent=2) + "\n"),
+        "config": files.add(CONFIG_FILE, _as_text(settings)),
         "kubeconfig": files.kubeconfig("kubelet"),
         "hostname-override": node.record.name,
         "node-ip": ",".join(filter(None, (node.record.ip, node.record.ip6))),

@@ -3,7 +3,7 @@
 import ipaddress
 import json
 
-from kdeploy.desired import layout
+from kdeploy.desired import graceful_shutdown, layout
 from kdeploy.desired.inputs import NodeInputs
 from kdeploy.desired.model import File, Setup
 from kdeploy.state.model import NodeRecord
@@ -46,6 +46,7 @@ def settings(node: NodeInputs) -> Setup:
         "/etc/sysctl.d/99-zz-kdeploy.conf": "".join(f"-{name} = 1\n" for name in _SYSCTLS),
         # Otherwise Docker, starting kube-proxy at boot, would make this a directory.
         "/etc/tmpfiles.d/kdeploy.conf": "f /run/xtables.lock 0600 root root -\n",
+        layout.LOGIND_DROP_IN: graceful_shutdown.logind_drop_in(node.kubelet),
         "/etc/NetworkManager/conf.d/kdeploy.conf": f"[keyfile]\nunmanaged-devices+={unmanaged}\n",
         "/etc/systemd/networkd.conf.d/kdeploy.conf": (
             "[Network]\nManageForeignRoutes=no\nManageForeignRoutingPolicyRules=no\n"
@@ -69,7 +70,7 @@ def settings(node: NodeInputs) -> Setup:
             "The host needs iptables, iproute2 and the overlay, br_netfilter and vxlan modules. "
             "With `static_backend: direct`, all nodes must share one network segment."
         ),
-        undo=_undo_pod_network(node),
+        undo=render("host/logind-undo.sh.j2", layout=layout) + _undo_pod_network(node),
         reload=f"sh {_DIR}/boot.sh\n",
     )
 

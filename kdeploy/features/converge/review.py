@@ -194,7 +194,12 @@ def _outline(state: State | None) -> Json:
     if not state:
         return {}
     nodes = {f"node {r.name}": f"{r.ip} ({', '.join(sorted(r.roles))})" for r in state.nodes}
-    return {"kubernetes_version": state.kubernetes_version, "etcd": state.etcd_series, **nodes}
+    reserved = {
+        f"node {r.name} reserves": f"{amount.millicores}m CPU, {amount.memory_mib}Mi memory"
+        for r in state.nodes
+        if (amount := r.reservation and r.reservation.granted)
+    }
+    return {"kubernetes_version": state.kubernetes_version, "etcd": state.etcd_series, **nodes, **reserved}
 
 
 def _split(ref: Ref, body: Json) -> tuple[Json, Json]:

@@ -11,6 +11,7 @@ from kdeploy.engine.etcd_path import with_etcd_series
 from kdeploy.engine.execution import StepLog, context_for
 from kdeploy.engine.host_observations import HostObservations, observe_listed
 from kdeploy.engine.plan_input import open_connections, plan_input
+from kdeploy.engine.reservations import with_reservations
 from kdeploy.engine.session import RunOptions, Session, changing, reading
 from kdeploy.features.converge import advice, node_names, review, saved_plan, slips, update_only, usable
 from kdeploy.features.converge.change import Change
@@ -152,7 +153,8 @@ def _observe_hosts(session: Session, request: Request) -> tuple[HostObservations
     if observations.state.is_converting:
         takeover.require_as_imported(session, observations)
     scope = update_only.scope(session, observations) if request.update_only else EVERYTHING
-    return observations, replace(scope, only=only)
+    scope = replace(scope, only=only)
+    return with_reservations(session, observations, scope), scope
 
 
 def _plan_input(session: Session, observations: HostObservations, scope: Scope) -> PlanInput:

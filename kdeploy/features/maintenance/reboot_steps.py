@@ -26,6 +26,8 @@ _BOOT = 'echo "$(cat /proc/sys/kernel/random/boot_id) $(cut -d" " -f22 /proc/1/s
 # A moment later, or the reply could be lost with the connection.
 _REBOOT = "systemd-run --quiet --unit=kdeploy-reboot --on-active=1 --timer-property=AccuracySec=100ms systemctl reboot"
 _PATIENCE = 10
+# What the kubelet writes in a pod that it stops for a shutdown, and in one that it turns away meanwhile.
+_SHUTDOWN_REASONS = ("Terminated", "NodeShutdown")
 _GOING_ON = "Then run the same command again, which goes on from this node."
 
 
@@ -115,6 +117,9 @@ def wait_until_back(control: Control, host: Host, boot: str, *, may_be_untouched
 def prove_node(context: Context, node: str, action: actions.ProveNode) -> None:
     _wait_components(context, action.spec)
     health.wait_node_ready(context, node, insist=True)
+    context.control.obtain(
+        "the API to delete replaced pods", partial(_delete_replaced_pods, context, node), node
+    )
     trial = PodTrial(context, node)
     if (
         context.config.upgrade_strategy.pod_trial
@@ -129,6 +134,14 @@ def prove_node(context: Context, node: str, action: actions.ProveNode) -> None:
         return next(filter(None, map(rollout.pod_problem, pods)), None)
 
     context.control.wait("the add-ons' pods to be ready there", daemons, node, limit="addons", insist=True)
+
+
+def _delete_replaced_pods(context: Context, node: str) -> None:
+    """Delete the ReplicaSets' pods that the shutdown ended. They have successors, and would stay listed for good."""
+    for pod in drain.pods_on(context.api, node):
+        ended_by_shutdown = rollout.has_ended(pod) and pod["status"].get("reason") in _SHUTDOWN_REASONS
+        if ended_by_shutdown and "ReplicaSet" in rollout.owners(pod):
+            context.api.delete(rollout.pod_path(pod))
 
 
 def reopen(context: Context, node: str, _: actions.Reopen) -> None:

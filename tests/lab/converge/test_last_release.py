@@ -50,5 +50,5 @@ def test_its_pods_keep_running_and_its_snapshot_restores(boot, released):
 
     lab.kubectl("delete", "secret", "precious")
     lab.kdeploy("etcd", "snapshot-restore", "--name", "then")
-    assert has_data(lab) and state_format(lab) == 2
+    assert has_data(lab) and state_format(lab) == 3
     assert workloads.ready_nodes(lab) == list(lab.hosts)

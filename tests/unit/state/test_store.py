@@ -52,20 +52,27 @@ def restricted(value, shape):
     )
 
 
-def test_format_1_opens_whole():
-    """Written by the first release, with its keys replaced by placeholders. Never edit that file."""
-    path = Path(__file__).with_name("format-1.json")
+@pytest.mark.parametrize("name", ["format-1.json", "format-2.json"])
+def test_an_older_format_opens_whole(name):
+    """Written by the releases of that format, with placeholders for keys. Never edit those files."""
+    path = Path(__file__).with_name(name)
     written, loaded = json.loads(path.read_text())["state"], opened(path).state.model_dump(mode="json")
     assert restricted(loaded, written) == written
 
 
-def test_format_1_ran_etcd_3_5_and_is_written_again_as_format_2(path):
+def test_format_1_ran_etcd_3_5_and_is_written_again_in_the_newest_format(path):
     path.write_bytes(Path(__file__).with_name("format-1.json").read_bytes())
     store = opened(path)
     before = store.state
     assert (store.header.format, before.etcd_series) == (1, "3.5")
     store.save(before, "up")
-    assert (opened(path).header.format, opened(path).state) == (2, before)
+    assert (opened(path).header.format, opened(path).state) == (3, before)
+
+
+@pytest.mark.parametrize("name", ["format-1.json", "format-2.json"])
+def test_the_nodes_of_an_older_format_reserve_nothing(name):
+    nodes = opened(Path(__file__).with_name(name)).state.nodes
+    assert {record.reservation for record in nodes} == {None}
 
 
 def test_previous_generations_are_kept_up_to_a_limit(path, state):
