@@ -31,7 +31,7 @@ def logind_drop_in(kubelet: Kubelet) -> str:
     settings = kubelet_settings(kubelet) | kubelet.config
     seconds = 0.0
     with suppress(ValueError, TypeError, AttributeError):  # the kubelet names a bad value when it is tried
-        groups = settings.get(_BY_PRIORITY) or ()
+        groups = kubelet.config.get(_BY_PRIORITY) or ()
         seconds = sum(group.get("shutdownGracePeriodSeconds", 0) for group in groups)
         seconds = seconds or syntax.seconds(str(settings.get(_PERIOD, "0")))
     delay = f"InhibitDelayMaxSec={max(ceil(seconds), _LEAST_DELAY_SECONDS)}\n" if seconds else ""

@@ -92,7 +92,8 @@ def full_amount(roles: frozenset[Role], facts: Facts, recorded: Reservation | No
 
 def _row(table: Mapping[int, Shares], size: float) -> Shares:
     """Return the row of the largest size that the host reaches. A host below the first row reserves nothing."""
-    return next((table[least] for least in reversed(table) if size >= least), Shares(0, 0, 0))
+    reached = [least for least in table if size >= least]
+    return table[max(reached)] if reached else Shares(0, 0, 0)
 
 
 def as_settings(amount: Resources) -> dict[str, dict[str, str]]:

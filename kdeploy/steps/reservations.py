@@ -25,9 +25,11 @@ def fitted_to_pods(context: Context, node: str, spec: Container) -> Container:
     Call it once the node is cordoned. Only `up` raises a reservation, also one that an interrupted run recorded.
     """
     host_id = context.host_ids[node]
-    recorded = next((r.reservation for r in context.state.nodes if r.host_id == host_id), None)
-    entry = next((entry for entry in context.config.nodes if entry.name == node), None)
-    settings = kubelet_of(context.config, entry)
+    record = next(record for record in context.state.nodes if record.host_id == host_id)
+    # A node whose address has changed keeps its name, so its entry may have another.
+    login = (record.login.address, record.login.port)
+    entry = next((e for e in context.config.nodes if e.name == node or (e.address, e.port) == login), None)
+    recorded, settings = record.reservation, kubelet_of(context.config, entry)
     if not recorded or reservations.is_set_by_user(settings):
         return spec
     # A retry of this step finds the record already cut, so the spec always follows the record.
