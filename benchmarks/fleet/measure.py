@@ -18,8 +18,8 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from ruamel.yaml import YAML
 
 from benchmarks.fleet.api import NETWORK
+from benchmarks.fleet.outputs import LOCK
 from benchmarks.fleet.protocol import Json
-from benchmarks.fleet.shell import LOCK
 from benchmarks.fleet.world import BASTION
 from kdeploy.desired import layout
 from kdeploy.support.atomic import write_private

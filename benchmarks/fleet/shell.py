@@ -2,32 +2,16 @@
 
 import hashlib
 import re
-import time
 from functools import partial
 
-from benchmarks.fleet import docker
+from benchmarks.fleet import docker, outputs
+from benchmarks.fleet.outputs import LOCK, printed
 from benchmarks.fleet.protocol import HttpServer, Program, Send, UnknownRequestError
 from benchmarks.fleet.services import SERVED
 from benchmarks.fleet.world import File, Host, World
 from kdeploy.desired import layout
+from kdeploy.observe.preflight.reach import Connection, ProbeOutput
 
-LOCK = f"{layout.RUN_DIR}/lock"
-_FACTS = """\
-device=eth0
-mtu=1500
-architecture=x86_64
-cores=8
-memory_kib=33554432
-iptables_version=iptables v1.8.11 (nf_tables)
-cgroup=cgroup2fs
-containerd=/usr/bin/containerd
-containerd_version=containerd containerd.io v2.2.0
-capabilities=000001ffffffffff
-open_files=524288
-resolv_conf=/etc/resolv.conf
-nameservers=192.0.2.53
-"""
-_FITNESS = "systemd=yes\ncontrollers=cpu cpuset memory pids\ndisks=104857600 /;\n"
 _ROOT_REQUEST = re.compile(r"eval (.*)\) </dev/null 2>&1 >&3 .* printf '(\w+)%s", re.DOTALL)
 _WRITE = re.compile(r"umask (\d+); printf %b '(.*)' >(\S+)")
 _SETUP = re.compile(r"^\(\n.*\)\nsh -e \S+/check [^\n]*\n(?=echo \w+ >\S+/applied\n\Z)", re.DOTALL | re.M)
@@ -52,10 +36,9 @@ def start(world: World, host: Host, command: str, send: Send) -> Program | None:
         is_root = (
             " exec --interactive " in command and layout.IDENTITY in host.files and host.runs(layout.KUBELET)
         )
-        of_root = f"{_inventory(host)}kdeploy-complete\n" if is_root else ""
-        send(
-            f"{_facts(host)}{_answers(host, command)}kdeploy-next-part\n{of_root}kdeploy-next-part\n".encode()
-        )
+        of_root = f"{printed(outputs.inventory(host))}kdeploy-complete\n" if is_root else ""
+        of_user = printed(outputs.facts(host)) + printed(outputs.answers(host, command))
+        send(f"{of_user}kdeploy-next-part\n{of_root}kdeploy-next-part\n".encode())
         return HttpServer(partial(docker.answer, world, host), send)
     if f" exec --interactive --user 0 {layout.KUBELET} " in command:
         if not host.runs(layout.KUBELET):
@@ -98,9 +81,7 @@ class _UserShell(Program):
     def _run(self, script: str) -> str:
         host = self._host
         if script.startswith("# What the checks need"):  # of a subject, or of a peer
-            ports = [port for name, port in SERVED if host.runs(name) and name != layout.API_PROXY]
-            listening = "".join(f"*:{port} ;" for port in ports)
-            return f"started={time.time()}\n{_facts(host)}{_FITNESS}tcp={listening}\nended={time.time()}\n"
+            return printed(outputs.fitness(host))
         if (held := _take_lock(self._world, host, script)) is not None:
             return held
         if script.startswith("# Tries peers' ports"):
@@ -116,12 +97,14 @@ class _UserShell(Program):
         for ip, port, token in re.findall(r"/dev/udp/.* probe (\S+) (\d+) '(.*)'", script):
             if hear := self._world.by_ip[ip].stand_ins.get(int(port)):
                 hear(f"{token}\n".encode())
-        lines = []
+        tried = []
         for ip, port in re.findall(r"(?m)^try (\S+) (\d+) &$", script):
             peer = self._world.by_ip[ip]
             served = any(peer.runs(name) for name, number in SERVED if number == int(port))
-            lines.append(f"{ip} {port} {'open' if served or int(port) in peer.stand_ins else 'refused'}\n")
-        return "".join(lines)
+            tried.append(
+                Connection(ip, int(port), "open" if served or int(port) in peer.stand_ins else "refused")
+            )
+        return printed(ProbeOutput(tuple(tried)))
 
 
 class _RootShell(Program):
@@ -142,8 +125,8 @@ class _RootShell(Program):
         self._send(f"{self._run(script)}{mark}0{mark}{mark}\n".encode())
 
     def _run(self, script: str) -> str:
-        if script.startswith("# Docker's proxy"):
-            return _inventory(self._host)
+        if script.startswith("# What only root can read"):
+            return printed(outputs.inventory(self._host))
         if script.startswith("# Leaves the state's copy alone"):
             script = script.partition("\nesac\n")[2]
         if script.startswith("# Makes the new copy of the state"):
@@ -207,28 +190,3 @@ def _take_lock(world: World, host: Host, script: str) -> str | None:
     if not (held := host.files.get(LOCK, File(b"")).content):
         world.write(host, LOCK, File(holder[1].encode()))
     return held.decode()
-
-
-def _facts(host: Host) -> str:
-    identity = host.files.get(layout.IDENTITY, File(b"")).content.decode().strip()
-    return f"ip={host.ip}\naddresses={host.ip}\nmachine={host.name}\nidentity={identity}\n{_FACTS}"
-
-
-def _answers(host: Host, script: str) -> str:
-    asked = found[1].split() if (found := re.search(r"done' answers ([\d ]+)", script)) else ()
-    ports = (port for name, port in SERVED if host.runs(name) and str(port) in asked)
-    return "".join(f"answer_{port}={400 if port == layout.API_PORT else 200}\n" for port in ports)
-
-
-def _inventory(host: Host) -> str:
-    lines = ["etcd-data"] if host.runs(layout.ETCD) else []
-    lines += [f"alive {name}" for name in host.containers if host.runs(name)]
-    for path, file in host.files.items():
-        if path != LOCK:
-            lines.append(f"mode {file.mode:o} {file.owner} {path}")
-            lines.append(f"sum {hashlib.sha256(file.content).hexdigest()}  {path}")
-        if path == layout.STATE_HEADER:
-            lines.append(f"header {file.content.decode()}")
-        elif path.endswith("/applied"):
-            lines.append(f"setup {path.split('/')[-2]} {file.content.decode()}")
-    return "".join(f"{line}\n" for line in lines)

@@ -14,7 +14,7 @@ from kdeploy.engine.vip_check import vip_findings
 from kdeploy.model import findings
 from kdeploy.model.findings import CheckResult, Finding
 from kdeploy.observe.preflight import checks, ports
-from kdeploy.observe.preflight.fitness import Fitness
+from kdeploy.observe.preflight.fitness import Fitness, Peer
 from kdeploy.observe.preflight.port_check import PortCheck
 from kdeploy.observe.preflight.reading import read_fitness, read_peer
 from kdeploy.plan import versions
@@ -118,10 +118,10 @@ def examine(
 
 def read_hosts(
     session: Session, nodes: Sequence[Node], peers: Collection[str] = ()
-) -> tuple[dict[str, Fitness], list[Finding]]:
+) -> tuple[dict[str, Peer], list[Finding]]:
     """Each host that answers, and a finding for each that does not."""
 
-    def read(node: Node) -> Fitness:
+    def read(node: Node) -> Peer:
         host = session.pool.host(node)
         host.ssh.open()
         with host.ssh.noticing_a_hang():
@@ -146,15 +146,13 @@ def read_hosts(
     return fitness, unread
 
 
-def subjects_of(
-    session: Session, nodes: Sequence[Node], fitness: Mapping[str, Fitness]
-) -> list[checks.Subject]:
+def subjects_of(session: Session, nodes: Sequence[Node], fitness: Mapping[str, Peer]) -> list[checks.Subject]:
     # Not the pool's version: a restore may have taken its state from the hosts or a snapshot since.
     state = session.store.state
     running = catalogue.resolve(state.kubernetes_version) if state else None
     version = versions.wanted(session.config.kubernetes_version, running or session.pool.version)
     return [
-        checks.Subject(session.config, version, node, fitness[node.name], fitness, running)
+        checks.Subject(session.config, version, node, host, fitness, running)
         for node in nodes
-        if node.name in fitness
+        if isinstance(host := fitness.get(node.name), Fitness)
     ]

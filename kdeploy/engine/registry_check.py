@@ -41,7 +41,7 @@ def unreachable_registries(session: Session, subjects: Sequence[Subject]) -> lis
 def _findings(session: Session, subject: Subject, needed: Sequence[str]) -> Iterator[Finding]:
     if not isinstance(docker := subject.host.docker, DockerSeen):
         return
-    waiting, bundle = subject.host.words("waiting_images"), session.bundle or ()
+    waiting, bundle = subject.facts.waiting_images, session.bundle or ()
     lacking = (r for r in needed if not (r in docker.images or runtime_name(r) in waiting or r in bundle))
     by_registry = {image.registry: image for image in map(ImageReference.parse, lacking)}
     daemon, trusted_later = session.pool.host(subject.node).docker, authorities(session.config)

@@ -50,11 +50,6 @@ class Facts:
     """That link's global addresses, less the temporary ones."""
 
 
-def links_in(text: str) -> dict[str, int]:
-    """Reads `eth0=1500 eth1=9000`."""
-    return {name: int(mtu) for name, _, mtu in (word.rpartition("=") for word in text.split())}
-
-
 @dataclass(frozen=True)
 class ContainerSeen:
     running: bool

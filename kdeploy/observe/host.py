@@ -2,32 +2,37 @@
 
 import base64
 import json
-import re
 import tomllib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from operator import methodcaller
-from shlex import quote
 from typing import Any
 
 from kdeploy.catalogue import version_in
 from kdeploy.clients.docker_errors import DockerNotFoundError
 from kdeploy.clients.host import Host
 from kdeploy.clients.root_shell import NoHelperImageError
+from kdeploy.clients.scripts import ask_as_root
 from kdeploy.config import Node, Role
 from kdeploy.desired import layout
 from kdeploy.desired.components.etcd import DATA_DIR
 from kdeploy.desired.setups import runtime
 from kdeploy.desired.setups.snapshots import SUFFIX
-from kdeploy.model.observed import ContainerSeen, Facts, HostSeen, Identity, Json, links_in
+from kdeploy.model.observed import ContainerSeen, Facts, HostSeen, Identity, Json
 from kdeploy.model.rke import LABEL as RKE_LABEL
+from kdeploy.observe.outputs import (
+    AnswersOutput,
+    DockerProxyOutput,
+    FactsOutput,
+    InventoryOutput,
+    PodImagesOutput,
+)
 from kdeploy.observe.survey import survey
 from kdeploy.state.model import Header
 from kdeploy.support.errors import InputError, KdeployError
 from kdeploy.support.image_reference import ImageReference
-from kdeploy.support.templating import render
 
 _CAP_SYS_RESOURCE = 1 << 24
 _OPEN_FILES = 1048576
@@ -44,9 +49,8 @@ def observe_host(
     keep_shell: bool = False,
     supply_helper: Callable[[frozenset[str]], None] = lambda _: None,
 ) -> HostSeen:
-    """`supply_helper` is told the host's images before the helper is needed."""
-    script = render(
-        "host/facts.sh.j2",
+    """Read a host. `supply_helper` is told the host's images before the helper is needed."""
+    script = FactsOutput.script(
         path=layout.HOST_PATH,
         internal_address=entry.internal_address,
         identity=layout.IDENTITY,
@@ -54,11 +58,12 @@ def observe_host(
     )
     if with_health:
         ports = (*_HEALTH_PORTS, *(() if Role.CONTROLPLANE in entry.roles else (layout.API_PORT,)))
-        script += render("host/answers.sh.j2", identity=layout.IDENTITY, ports=ports)
+        script += AnswersOutput.script(identity=layout.IDENTITY, ports=ports)
     elected = (layout.CONTROLLER_MANAGER, layout.SCHEDULER) if Role.CONTROLPLANE in entry.roles else ()
     inventory = _inventory_script(paths, paths.etcd)
     found = survey(host, script, inventory, (layout.KUBELET, *elected), keep_shell=keep_shell)
-    facts, listed = _facts(found.facts, host, entry.internal_address), found.containers
+    facts = _facts(FactsOutput.parse(found.facts, host.name), host, entry.internal_address)
+    listed = found.containers
     starts = {
         name: record["State"]["StartedAt"]
         for name, record in found.details.items()
@@ -77,9 +82,8 @@ def observe_host(
     }
     if not facts.identity:
         facts = replace(facts, identity=_labelled_identity(listed))
-    answers = {
-        int(port): int(status) for port, status in re.findall(r"(?m)^answer_(\d+)=(\d+)$", found.facts)
-    }
+    replies = AnswersOutput.parse(found.facts, host.name).answers if with_health else ()
+    answers = {port: int(status) for port, status in replies if status.isdecimal()}
     seen = HostSeen(facts, host.ssh.host_key or "", containers, image_names(found.images), answers=answers)
     supply_helper(seen.images)
     kubelet = containers.get(layout.KUBELET)
@@ -107,60 +111,59 @@ def _in_full(image: str) -> str:
 
 
 def with_pod_images(host: Host, seen: HostSeen, paths: layout.DataPaths) -> HostSeen:
-    script = (
-        f"if systemctl is-active --quiet {runtime.UNIT}; then {runtime.CTR} images list --quiet; fi\n"
-        f"cat {quote(runtime.waiting_images(paths))}/*.names 2>/dev/null || true"
-    )
+    """Add the images that the pods' runtime has, or is about to import."""
+    waiting = runtime.waiting_images(paths)
     # `plan` brings no helper, and a host without one has had nothing from kdeploy.
     with suppress(NoHelperImageError):
-        return replace(seen, pod_images=frozenset(host.root.run(script, repeatable=True).split()))
+        images = ask_as_root(
+            host, PodImagesOutput, repeatable=True, unit=runtime.UNIT, ctr=runtime.CTR, waiting=waiting
+        )
+        return replace(seen, pod_images=frozenset((*images.imported, *images.waiting)))
     return seen
 
 
-def _facts(output: str, host: Host, internal_address: str) -> Facts:
-    values = dict(line.partition("=")[::2] for line in output.splitlines())
-    if not values.get("addresses"):
+def _facts(output: FactsOutput, host: Host, internal_address: str) -> Facts:
+    if not output.addresses:
         raise KdeployError(
             "cannot list the host's IPv4 addresses",
             code="host_unfit",
             node=host.name,
             remedy="Install iproute2 there, and give it an IPv4 address.",
         )
-    if not values["device"] or values["ip"].startswith("127."):
+    if not output.device or output.ip.startswith("127."):
         raise InputError(
-            f"{internal_address} is not an address of this host, which has {values['addresses'].strip()}",
+            f"{internal_address} is not an address of this host, which has {' '.join(output.addresses)}",
             code="bad_address",
             node=host.name,
             remedy="Set the node's `internal_address` to the one that the other nodes reach it at.",
         )
-    if not (version := version_in(values["containerd_version"])):
+    if not (version := version_in(output.containerd_version)):
         raise KdeployError(
             "the host has no containerd, which comes with Docker",
             code="host_unfit",
             node=host.name,
             remedy="Install Docker from the system's or Docker's packages, not as a snap.",
         )
-    identity = values["identity"].split()
-    may_raise_limits = bool(int(values["capabilities"], 16) & _CAP_SYS_RESOURCE)
-    own_limit = int(values["open_files"]) if values["open_files"].isdecimal() else _OPEN_FILES
+    may_raise_limits = bool(int(output.capabilities, 16) & _CAP_SYS_RESOURCE)
+    own_limit = _OPEN_FILES if output.open_files == "unlimited" else output.open_files
     return Facts(
-        ip=values["ip"],
-        identity=Identity(*identity) if len(identity) == 2 else None,
-        machine=values["machine"],
-        architecture=values["architecture"],
-        device=values["device"],
-        ipv6_addresses=tuple(sorted(values.get("ipv6", "").split())),
-        mtu=int(values["mtu"] or 1500),
-        links=links_in(values.get("addressed_links", "")),
-        cores=int(values["cores"] or 1),
-        memory=int(values["memory_kib"]) << 10,
-        iptables_backend="nft" if "nf_tables" in values["iptables_version"] else "legacy",
-        containerd=values["containerd"],
+        ip=output.ip,
+        identity=Identity(*output.identity) if len(output.identity) == 2 else None,
+        machine=output.machine,
+        architecture=output.architecture,
+        device=output.device,
+        ipv6_addresses=tuple(sorted(output.ipv6)),
+        mtu=output.mtu or 1500,
+        links=dict(output.addressed_links),
+        cores=output.cores or 1,
+        memory=output.memory_kib << 10,
+        iptables_backend="nft" if "nf_tables" in output.iptables_version else "legacy",
+        containerd=output.containerd,
         containerd_version=version,
         may_raise_limits=may_raise_limits,
         open_files=_OPEN_FILES if may_raise_limits else min(own_limit, _OPEN_FILES),
-        resolv_conf=values["resolv_conf"],
-        has_nameservers=bool(values["nameservers"].strip()),
+        resolv_conf=output.resolv_conf,
+        has_nameservers=bool(output.nameservers),
     )
 
 
@@ -187,8 +190,7 @@ def _etcd_mounts(containers: list[dict[str, Any]]) -> dict[str, str]:
 
 @lru_cache(maxsize=8)
 def _inventory_script(paths: layout.DataPaths, etcd_data: str) -> str:
-    return render("host/docker-proxy.sh.j2") + render(
-        "host/inventory.sh.j2",
+    return InventoryOutput.script(
         config_dir=layout.CONFIG_DIR,
         drop_ins=layout.DROP_INS,
         runtime_drop_ins=layout.RUNTIME_DROP_INS,
@@ -206,31 +208,29 @@ def _with_inventory(
     etcd_data = mounts.get(DATA_DIR, paths.etcd)
     if surveyed is None or etcd_data != paths.etcd:
         surveyed = host.root.run(_inventory_script(paths, etcd_data), repeatable=True)
-    rows: dict[str, list[str]] = {}
-    for line in surveyed.splitlines():
-        kind, _, rest = line.partition(" ")
-        rows.setdefault(kind, []).append(rest)
-    sums = {path: digest for digest, _, path in (row.partition("  ") for row in rows.get("sum", ()))}
-    modes = (row.split(" ", 2) for row in rows.get("mode", ()))
+    inventory = InventoryOutput.parse(surveyed, host.name)
+    sums = {path: digest for digest, path in inventory.file_sums}
     header, is_split = None, len(mounts) > 1
-    is_incomplete = "etcd-incomplete" in rows and not is_split
-    with suppress(KeyError, ValueError):
-        header = Header.model_validate_json(rows["header"][0])
+    is_incomplete = inventory.has_etcd_data and not inventory.has_etcd_files and not is_split
+    with suppress(ValueError):
+        header = Header.model_validate_json(inventory.state_header)
     return replace(
         seen,
-        containers=_corrected(host, seen, listed, rows.get("alive", [])),
-        facts=replace(seen.facts, docker_proxy=_docker_proxy(rows), runtime_drop_ins=_drop_ins(rows)),
-        files={path: f"{sums.get(path)} {mode} {owner}" for mode, owner, path in modes},
-        setups=dict(row.partition(" ")[::2] for row in rows.get("setup", ())),
-        has_etcd_data="etcd-data" in rows or is_split,
+        containers=_corrected(host, seen, listed, inventory.live_containers),
+        facts=replace(
+            seen.facts, docker_proxy=_docker_proxy(inventory), runtime_drop_ins=_drop_ins(inventory)
+        ),
+        files={path: f"{sums.get(path)} {mode} {owner}" for mode, owner, path in inventory.file_modes},
+        setups=dict(inventory.setups),
+        has_etcd_data=inventory.has_etcd_data or is_split,
         etcd_damage="some of its files are gone" if is_incomplete else "",
-        has_snapshots="snapshots" in rows,
+        has_snapshots=inventory.has_snapshots,
         state_copy=header,
     )
 
 
 def _corrected(
-    host: Host, seen: HostSeen, listed: list[dict[str, Any]], alive: list[str]
+    host: Host, seen: HostSeen, listed: list[dict[str, Any]], alive: tuple[str, ...]
 ) -> dict[str, ContainerSeen]:
     """Docker's list misses what happened while the disk was full. Where processes disagree, its own record decides."""
     containers = dict(seen.containers)
@@ -247,16 +247,16 @@ def _corrected(
     return containers
 
 
-def _docker_proxy(rows: dict[str, list[str]]) -> dict[str, str]:
-    settings = [row.partition("=")[::2] for row in rows.get("proxy", ())]
+def _docker_proxy(output: DockerProxyOutput) -> dict[str, str]:
+    settings = [row.partition("=")[::2] for row in output.proxy_variables]
     with suppress(KeyError, ValueError, AttributeError):
-        settings += json.loads(rows["daemon"][0])["proxies"].items()
+        settings += json.loads(output.daemon_json)["proxies"].items()
     return {name.upper().replace("-", "_"): str(value) for name, value in settings if value}
 
 
-def _drop_ins(rows: dict[str, list[str]]) -> dict[str, Json | str]:
+def _drop_ins(inventory: InventoryOutput) -> dict[str, Json | str]:
     found: dict[str, Json | str] = {}
-    for content, _, path in (row.partition(" ") for row in rows.get("drop-in", ())):
+    for content, path in inventory.runtime_drop_ins:
         try:
             found[path] = tomllib.loads(base64.b64decode(content).decode("utf-8-sig"))
         except ValueError as error:

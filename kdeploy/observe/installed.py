@@ -2,11 +2,13 @@
 
 import base64
 from collections.abc import Collection
-from dataclasses import dataclass
-from shlex import quote
+from dataclasses import dataclass, field
 from typing import Any
 
 from kdeploy.clients.host import Host
+from kdeploy.clients.scripts import ask_as_root
+from kdeploy.desired.setups import user_files
+from kdeploy.support.script_output import ScriptOutput
 
 
 @dataclass(frozen=True)
@@ -36,9 +38,30 @@ def read_container(host: Host, name: str) -> Installed:
     return host.docker.call(read)
 
 
+@dataclass(frozen=True)
+class FileContentsOutput(ScriptOutput):
+    TEMPLATE = "host/file-contents.sh.j2"
+
+    contents: tuple[str, ...] = field(repr=False)
+    """In base64, in the order in which they were asked for."""
+
+
+@dataclass(frozen=True)
+class FilesDriftOutput(ScriptOutput):
+    TEMPLATE = "host/files-drift.sh.j2"
+
+    drifted: tuple[str, ...]
+
+
 def read_files(host: Host, paths: Collection[str]) -> dict[str, str]:
+    """Return each file's content, by path."""
     if not paths:
         return {}
-    lines = host.root.run("".join(f"base64 -w 0 <{quote(path)}; echo\n" for path in paths)).splitlines()
-    contents = (base64.b64decode(line).decode(errors="replace") for line in lines)
+    encoded = ask_as_root(host, FileContentsOutput, paths=paths).contents
+    contents = (base64.b64decode(text).decode(errors="replace") for text in encoded)
     return dict(zip(paths, contents, strict=True))
+
+
+def drifted_files(host: Host) -> tuple[str, ...]:
+    """Return the paths of the user's `files` that have been changed on the host."""
+    return ask_as_root(host, FilesDriftOutput, directory=user_files.DIRECTORY).drifted

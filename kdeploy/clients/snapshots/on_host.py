@@ -2,20 +2,38 @@
 
 import hashlib
 import posixpath
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from shlex import quote
+from typing import NamedTuple
 
 from kdeploy.clients.host import Host
+from kdeploy.clients.scripts import ask_as_root
 from kdeploy.clients.snapshots.archive import CHUNK
 from kdeploy.clients.snapshots.names import Copy
 from kdeploy.clients.ssh import Stream
 from kdeploy.desired.layout import DataPaths
 from kdeploy.desired.setups import snapshots
 from kdeploy.support.errors import KdeployError, TransientError
+from kdeploy.support.script_output import ScriptOutput
 from kdeploy.support.templating import render
 
 RKE_DIRECTORY = "/opt/rke/etcd-snapshots"
+
+
+class SnapshotFile(NamedTuple):
+    size: int
+    modified: float
+    path: str
+
+
+@dataclass(frozen=True)
+class SnapshotListOutput(ScriptOutput):
+    TEMPLATE = "host/snapshot-list.sh.j2"
+
+    files: tuple[SnapshotFile, ...]
+    failure: str
 
 
 def path_of(paths: DataPaths, name: str) -> str:
@@ -41,19 +59,19 @@ def take(
 
 def listing(host: Host, paths: DataPaths) -> tuple[list[Copy], str]:
     """The copies, and why the last recurring snapshot failed, if it did."""
-    script = render(
-        "host/snapshot-list.sh.j2",
+    output = ask_as_root(
+        host,
+        SnapshotListOutput,
         paths=paths,
         rke_directories=dict.fromkeys((RKE_DIRECTORY, paths.under(RKE_DIRECTORY))),
         suffix=snapshots.SUFFIX,
         failure=snapshots.FAILURE,
     )
-    *rows, failure = host.root.run(script).split("\0")
     copies = [
-        Copy(host.name, path, int(size), datetime.fromtimestamp(float(seconds), UTC))
-        for size, seconds, path in (row.split(" ", 2) for row in rows)
+        Copy(host.name, path, size, datetime.fromtimestamp(modified, UTC))
+        for size, modified, path in output.files
     ]
-    return copies, failure.strip()
+    return copies, output.failure
 
 
 def download(host: Host, path: str, target: Path) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from kdeploy.clients.host import Host
 from kdeploy.config.host_files import HostFile
 from kdeploy.desired.model import File
-from kdeploy.desired.setups.user_files import DIRECTORY, LIST, copy_of
+from kdeploy.desired.setups.user_files import LIST, copy_of
 from kdeploy.model.observed import HostSeen
 from kdeploy.model.results import Difference
-from kdeploy.observe.installed import read_files
+from kdeploy.observe.installed import drifted_files, read_files
 from kdeploy.plan.differences import Differ, masked
 
 
@@ -18,7 +18,7 @@ def differences(
     """Old content comes from kdeploy's copy, so that nothing shows of a file that someone else wrote."""
     rows = read_files(host, [LIST])[LIST].splitlines() if LIST in seen.files else []
     listed = {fields[-1]: fields[1:-1] for fields in (row.split(" ", 4) for row in rows) if len(fields) == 5}
-    drifted = host.root.run(f"sh {DIRECTORY}/check 2>/dev/null || true").splitlines() if listed else []
+    drifted = drifted_files(host) if listed else ()
     for file in wanted:
         copy = copy_of(file.path)
         mode, owner, secrecy = listed.pop(file.path, (None, None, None))

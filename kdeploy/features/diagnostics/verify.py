@@ -3,7 +3,9 @@
 import secrets
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
+from typing import Literal, NamedTuple
 
 from kdeploy.clients.pod_exec import Execution, execute
 from kdeploy.config import Role
@@ -20,12 +22,25 @@ from kdeploy.observe.api import NODES, not_ready
 from kdeploy.observe.endpoint import endpoint_fault
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError
-from kdeploy.support.templating import render
+from kdeploy.support.script_output import ScriptOutput
 
 PORT = 8080
 # Each pod tries this many others, which is every pair in a cluster of up to 41 workers.
 PEERS = 20
 _AT_ONCE = 8
+
+
+class PeerFault(NamedTuple):
+    address: str
+    kind: Literal["unreachable", "narrow"]
+
+
+@dataclass(frozen=True)
+class PodNetworkOutput(ScriptOutput):
+    TEMPLATE = "addons/verify-peers.sh.j2"
+
+    mtu: int
+    faults: tuple[PeerFault, ...]
 
 
 def verify(options: RunOptions, patience: float) -> Verification:
@@ -181,16 +196,17 @@ class _Trial:
 
         def probe(name: str) -> str | None:
             peers = {self._pods[peer]["status"]["podIP"]: peer for peer in peers_of(name, self._pods)}
-            done = self._shell(name, render("addons/verify-peers.sh.j2", port=PORT, addresses=peers))
+            done = self._shell(name, PodNetworkOutput.script(port=PORT, addresses=peers))
             if not done.succeeded:
                 return f"the probe failed: {done.errors}"
-            mtu, *lines = done.output.splitlines()
+            output = PodNetworkOutput.parse(done.output, name, done.errors)
+            mtu = str(output.mtu)
             mtus.add(mtu)
             texts = {
                 "unreachable": "their pods cannot reach each other",
                 "narrow": f"small packets pass between their pods, but not those of {mtu} bytes; see `network.mtu`",
             }
-            broken[name] = {peers[address]: texts[fault] for address, fault in map(str.split, lines)}
+            broken[name] = {peers[address]: texts[fault] for address, fault in output.faults}
             return f"no way to {', '.join(broken[name])}" if broken[name] else None
 
         failed = _on_each(usable, lambda name: self._settled(name, probe))

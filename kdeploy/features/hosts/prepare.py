@@ -74,7 +74,7 @@ def _plan_repairs(
 
 
 def _root_shell(subject: checks.Subject) -> str:
-    return "sh" if subject.host.text("uid") == "0" else "sudo -n sh"
+    return "sh" if subject.facts.uid == 0 else "sudo -n sh"
 
 
 def _check_again(session: Session, skip: Collection[str], result: Result) -> None:

@@ -44,14 +44,10 @@ def repairs(subject: Subject, *, open_firewall: bool, repository: str = DOCKER_R
         commands = (
             "swapoff -a",
             r"sed -i -E 's/^[^#[:space:]]+[[:space:]]+[^[:space:]]+[[:space:]]+swap[[:space:]]/#&/' /etc/fstab",
-            *(
-                join(["systemctl", "mask", unit])
-                for unit in host.words("boot_swap")
-                if unit.endswith(".swap")
-            ),
+            *(join(["systemctl", "mask", unit]) for unit in host.facts.boot_swap if unit.endswith(".swap")),
         )
         found.append(Repair("turn swap off", commands))
-    if open_firewall and (kind := host.text("firewall")):
+    if open_firewall and (kind := host.facts.firewall):
         opening = firewall.opening(kind, subject.config, subject.node, subject.addresses)
         found.append(Repair(f"open ports in {kind}", tuple(opening)))
     return found
@@ -59,12 +55,12 @@ def repairs(subject: Subject, *, open_firewall: bool, repository: str = DOCKER_R
 
 def _packages(subject: Subject, repository: str) -> list[Repair]:
     host = subject.host
-    tools = host.words("missing_tools")
-    lacks_docker = not host.text("snap_docker") and not (host.text("dockerd") and host.text("docker_cli"))
+    tools = host.facts.missing_tools
+    lacks_docker = not host.facts.has_only_snap_docker and not (host.facts.dockerd and host.facts.docker_cli)
     lacks_docker = lacks_docker and not isinstance(host.docker, DockerSeen)
     if not (tools or lacks_docker):
         return []
-    family = host.words("os")
+    family = host.facts.os
     if {"debian", "ubuntu"} & set(family):
         names = sorted({_PACKAGES[tool][0] for tool in tools})
         if lacks_docker:
@@ -101,14 +97,15 @@ def _packages(subject: Subject, repository: str) -> list[Repair]:
 
 def _docker(subject: Subject) -> list[Repair]:
     host, found = subject.host, []
-    if host.text("snap_docker"):
+    if host.facts.has_only_snap_docker:
         return []
     answers = isinstance(host.docker, DockerSeen)
-    if host.text("docker_unit") != "enabled active" and (host.text("docker_unit_known") or not answers):
+    unit = host.facts.unit("docker")
+    if (unit.file_state, unit.active_state) != ("enabled", "active") if unit else not answers:
         found.append(Repair("start Docker, now and at boot", ("systemctl enable --now docker",)))
-    if not (answers or subject.node.sudo or host.text("uid") == "0" or "docker" in host.words("groups")):
-        commands = ("groupadd -f -r docker", join(["usermod", "-aG", "docker", host.text("user")]))
-        found.append(Repair(f"let {host.text('user')} use Docker", commands))
+    if not (answers or subject.node.sudo or host.facts.uid == 0 or "docker" in host.facts.groups):
+        commands = ("groupadd -f -r docker", join(["usermod", "-aG", "docker", host.facts.user]))
+        found.append(Repair(f"let {host.facts.user} use Docker", commands))
     return found
 
 

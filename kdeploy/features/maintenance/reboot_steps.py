@@ -4,10 +4,17 @@ from contextlib import suppress
 from functools import partial
 
 from kdeploy.clients.host import Host
+from kdeploy.clients.scripts import ask_as_root, ask_as_user
 from kdeploy.desired import layout
 from kdeploy.desired.model import File, NodeSpec
 from kdeploy.features.maintenance import actions, etcd_care
 from kdeploy.features.maintenance.planner import REPLICATED
+from kdeploy.features.maintenance.reboot_outputs import (
+    BootOutput,
+    CommandOutput,
+    RebootPendingOutput,
+    RebootRequiredOutput,
+)
 from kdeploy.features.maintenance.reboot_record import Round, with_node
 from kdeploy.model.events import Notice
 from kdeploy.observe import rollout
@@ -21,8 +28,6 @@ from kdeploy.support.redaction import Redactor
 from kdeploy.support.templating import render
 
 _UNIT = "kdeploy-command"
-# A container shares its machine's boot ID, so the start of its first process counts too.
-_BOOT = 'echo "$(cat /proc/sys/kernel/random/boot_id) $(cut -d" " -f22 /proc/1/stat 2>/dev/null)"'
 # A moment later, or the reply could be lost with the connection.
 _REBOOT = "systemd-run --quiet --unit=kdeploy-reboot --on-active=1 --timer-property=AccuracySec=100ms systemctl reboot"
 _PATIENCE = 10
@@ -37,21 +42,21 @@ def run_command(context: Context, node: str, action: actions.RunCommand) -> None
     values = {"unit": _UNIT, "folder": folder, "path": layout.HOST_PATH}
     script = write_script([File(f"{folder}/command", f"{action.command}\n")])
     host.root.run(script + render("host/command-start.sh.j2", **values))
-    outcome = ""
+    outcome = CommandOutput(running=True, status=None, last_lines=())
 
     def ended() -> str | None:
         nonlocal outcome
         try:
-            outcome = host.root.run(render("host/command-outcome.sh.j2", **values))
+            outcome = ask_as_root(host, CommandOutput, unit=_UNIT, folder=folder)
         except KdeployError as error:
             return error.message
-        return None if outcome else "it is still running"
+        return "it is still running" if outcome.running else None
 
     context.control.wait("the command to end", ended, node, limit="command", insist=True)
-    status, _, output = outcome.partition("\n")
+    status, output = outcome.status, "\n".join(outcome.last_lines)
     tail = "".join(f"\n  {line}" for line in Redactor()(output).splitlines())
-    if status != "0":
-        how = f"exited with status {status}" if status.isdecimal() else "was cut short"
+    if status != 0:
+        how = "was cut short" if status is None else f"exited with status {status}"
         raise KdeployError(
             f"the command {how}{tail}",
             code="command_failed",
@@ -62,7 +67,7 @@ def run_command(context: Context, node: str, action: actions.RunCommand) -> None
 
 
 def is_required(host: Host) -> bool:
-    return bool(host.root.run(render("host/reboot-required.sh.j2")))
+    return ask_as_root(host, RebootRequiredOutput).required
 
 
 def reboot(context: Context, node: str, action: actions.Reboot) -> None:
@@ -165,10 +170,10 @@ def _wait_components(context: Context, spec: NodeSpec) -> None:
 
 
 def _boot(host: Host) -> str:
-    return host.ssh.run("sh", stdin=_BOOT.encode(), timeout=_PATIENCE).stdout.decode().strip()
+    return ask_as_user(host, BootOutput, timeout=_PATIENCE).boot
 
 
 def _stays_up(host: Host) -> bool:
     with suppress(KdeployError):
-        return not host.root.run(render("host/reboot-pending.sh.j2"), timeout=_PATIENCE)
+        return not ask_as_root(host, RebootPendingOutput, timeout=_PATIENCE).pending
     return False

@@ -1,6 +1,5 @@
 """Whether the workloads of RKE's cluster will still run once they have left Docker."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -18,7 +17,7 @@ from kdeploy.model.reports import WorkloadMove
 from kdeploy.state.model import State, names_with
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError
-from kdeploy.support.templating import render
+from kdeploy.support.script_output import ScriptOutput
 
 _NODE_AGENT = "/apis/apps/v1/namespaces/cattle-system/daemonsets/cattle-node-agent"
 _RANCHERS = Blocker(
@@ -26,6 +25,17 @@ _RANCHERS = Blocker(
     "Cut the cluster off from Rancher, but do not delete it there, which would destroy it. Then run "
     "`kubectl -n cattle-system delete daemonset/cattle-node-agent deployment/cattle-cluster-agent`.",
 )
+
+
+@dataclass(frozen=True)
+class RkeHostOutput(ScriptOutput):
+    TEMPLATE = "host/rke-readiness.sh.j2"
+
+    programs: tuple[str, ...]
+    """The mount helpers that the host has."""
+    loses_its_disk: bool
+    has_default_runtime: bool
+    certificates: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -63,10 +73,9 @@ def assess(
     return Readiness(workloads.moves(found, workers), blockers)
 
 
-def _read_host(host: Host, pods_images: str) -> tuple[DockerSettings, list[str]]:
+def _read_host(host: Host, pods_images: str) -> tuple[DockerSettings, tuple[str, ...]]:
     info = host.docker.call(lambda client: client.info())
-    script = render(
-        "host/rke-readiness.sh.j2",
+    script = RkeHostOutput.script(
         layout=layout,
         programs=mount_helpers.PACKAGES,
         pods_images=pods_images,
@@ -82,10 +91,6 @@ def _read_host(host: Host, pods_images: str) -> tuple[DockerSettings, list[str]]
             node=host.name,
             remedy="RKE's kubelet container must be running. See `docker logs kubelet` on the host.",
         )
-    values = defaultdict(list)
-    for line in result.stdout.decode(errors="replace").splitlines():
-        key, _, value = line.partition("=")
-        values[key].append(value)
-    return DockerSettings(info, values["certificate"], "runtime" in values, "disk" in values), values[
-        "program"
-    ]
+    output = RkeHostOutput.parse(result.stdout.decode(errors="replace"), host.name)
+    settings = DockerSettings(info, output.certificates, output.has_default_runtime, output.loses_its_disk)
+    return settings, output.programs

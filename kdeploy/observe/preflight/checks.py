@@ -9,9 +9,8 @@ from kdeploy.catalogue import Version, advised_containerd, version_in
 from kdeploy.config import ClusterConfig, Node
 from kdeploy.desired.setups.host import TUNNEL
 from kdeploy.model.findings import FOREIGN, Finding
-from kdeploy.model.observed import links_in
 from kdeploy.observe.preflight import firewall, ports
-from kdeploy.observe.preflight.fitness import DockerSeen, Fitness, version_of
+from kdeploy.observe.preflight.fitness import DockerSeen, Fitness, FitnessOutput, Peer, version_of
 from kdeploy.support.errors import KdeployError
 
 _PREPARE = "Run `kdeploy prepare`."
@@ -34,10 +33,14 @@ class Subject:
     version: Version
     node: Node
     host: Fitness
-    peers: Mapping[str, Fitness]
+    peers: Mapping[str, Peer]
     """Every host that was read, by node name."""
     running: Version | None = None
     """The version of a cluster that exists."""
+
+    @property
+    def facts(self) -> FitnessOutput:
+        return self.host.facts
 
     @property
     def addresses(self) -> dict[str, str]:
@@ -49,7 +52,7 @@ class Subject:
     @property
     def missing_modules(self) -> list[str]:
         unused = () if ports.overlay(self.config) == "vxlan" else ("vxlan",)
-        return [name for name in self.host.words("missing_modules") if name not in unused]
+        return [name for name in self.facts.missing_modules if name not in unused]
 
     @property
     def lacks_proxy(self) -> bool:
@@ -64,7 +67,7 @@ class Subject:
     def refuses_its_swap(self) -> bool:
         kubelet = self.config.services.kubelet
         refuses = kubelet.extra_args.get("fail-swap-on", str(kubelet.fail_swap_on)).lower() == "true"
-        return refuses and bool(self.host.words("swap") or self.host.words("boot_swap"))
+        return refuses and bool(self.facts.swap or self.facts.boot_swap)
 
 
 def judge(subject: Subject) -> list[Finding]:
@@ -83,9 +86,9 @@ def _foreign(s: Subject) -> Iterator[Verdict]:
     signs = [
         f"a running {name}"
         for name, port in (("kubelet", 10250), ("etcd", 2379), ("etcd", 2380))
-        if name in host.words("processes") and host.listener("tcp", port) is not None
+        if name in s.facts.processes and host.listener("tcp", port) is not None
     ]
-    signs += [f"the service {unit}" for unit in host.words("units")]
+    signs += [f"the service {unit}" for unit in s.facts.foreign_units]
     if isinstance(host.docker, DockerSeen):
         signs += [f"the container {name}" for name in host.docker.strangers]
     if s.config.services.etcd.external_urls:
@@ -100,17 +103,17 @@ def _foreign(s: Subject) -> Iterator[Verdict]:
 
 
 def _systemd(s: Subject) -> Iterator[Verdict]:
-    if not s.host.text("systemd"):
+    if not s.facts.systemd:
         yield "error", "it was not booted with systemd", "Use a system that is."
 
 
 def _tools(s: Subject) -> Iterator[Verdict]:
-    if missing := s.host.words("missing_tools"):
+    if missing := s.facts.missing_tools:
         yield "error", f"it lacks {', '.join(missing)}", _PREPARE
-    elif not s.host.text("device") or s.host.ip.startswith("127."):
+    elif not s.facts.device or s.host.ip.startswith("127."):
         yield (
             "error",
-            f"{s.node.internal_address} is not one of its addresses ({s.host.text('addresses')})",
+            f"{s.node.internal_address} is not one of its addresses ({' '.join(s.facts.addresses)})",
             "Set `internal_address` to the one that the other nodes reach it at.",
         )
 
@@ -132,7 +135,7 @@ def _docker_version(s: Subject) -> Iterator[Verdict]:
 
 
 def _containerd_version(s: Subject) -> Iterator[Verdict]:
-    found, advised = version_in(s.host.text("containerd_version")), advised_containerd(s.version)
+    found, advised = version_in(s.facts.containerd_version), advised_containerd(s.version)
     if not found:
         if isinstance(s.host.docker, DockerSeen):
             yield "error", "it has no containerd on the PATH", "Install the system's or Docker's packages."
@@ -156,7 +159,7 @@ def _containerd_version(s: Subject) -> Iterator[Verdict]:
 
 
 def _snap_docker(s: Subject) -> Iterator[Verdict]:
-    if s.host.text("snap_docker"):
+    if s.facts.has_only_snap_docker:
         yield (
             "error",
             "its Docker is a snap, which cannot reach the host's files",
@@ -165,10 +168,10 @@ def _snap_docker(s: Subject) -> Iterator[Verdict]:
 
 
 def _cgroups(s: Subject) -> Iterator[Verdict]:
-    if missing := [name for name in _CONTROLLERS if name not in s.host.words("controllers")]:
+    if missing := [name for name in _CONTROLLERS if name not in s.facts.controllers]:
         options = " ".join(f"cgroup_enable={name}" for name in missing)
         yield "error", f"it lacks the cgroup controllers {', '.join(missing)}", f"Boot it with `{options}`."
-    if s.version.minor >= 35 and s.host.text("cgroup") != "cgroup2fs":
+    if s.version.minor >= 35 and s.facts.cgroup != "cgroup2fs":
         yield (
             # kdeploy lets the kubelet start all the same, so a cluster that has come this far may go on.
             "warning" if s.running and s.running.minor >= 35 else "error",
@@ -178,21 +181,21 @@ def _cgroups(s: Subject) -> Iterator[Verdict]:
 
 
 def _processor(s: Subject) -> Iterator[Verdict]:
-    flags, plugin = s.host.words("cpu_flags"), s.config.network.plugin
-    if plugin not in ("canal", "calico") or s.host.text("architecture") != "x86_64" or not flags:
+    flags, plugin = s.facts.cpu_flags, s.config.network.plugin
+    if plugin not in ("canal", "calico") or s.facts.architecture != "x86_64" or not flags:
         return
     if missing := [flag for flag in _SECOND_LEVEL if flag not in flags]:
         yield (
             "error",
-            f"Calico needs x86-64-v2, and its processor, {s.host.text('cpu_model')}, lacks {', '.join(missing)}",
+            f"Calico needs x86-64-v2, and its processor, {s.facts.cpu_model}, lacks {', '.join(missing)}",
             "Give the virtual machine the processor type `host` or `x86-64-v2`, or use `network.plugin: flannel`.",
         )
 
 
 def _interface(s: Subject) -> Iterator[Verdict]:
-    network, links = s.config.network, links_in(s.host.text("addressed_links"))
-    if network.interface and network.interface not in (*links, *s.host.words("addresses")):
-        problem = "has no IPv4 address" if network.interface in s.host.words("links") else "does not exist"
+    network, links = s.config.network, dict(s.facts.addressed_links)
+    if network.interface and network.interface not in (*links, *s.facts.addresses):
+        problem = "has no IPv4 address" if network.interface in s.facts.links else "does not exist"
         yield (
             "error",
             f"the link {network.interface}, which `{network.plugin}_iface` names, {problem}",
@@ -211,17 +214,16 @@ def _modules(s: Subject) -> Iterator[Verdict]:
 
 def _swap(s: Subject) -> Iterator[Verdict]:
     if s.refuses_its_swap:
-        when = "is on" if s.host.words("swap") else "comes back at the next boot"
+        when = "is on" if s.facts.swap else "comes back at the next boot"
         yield "error", f"swap {when}, and `fail_swap_on` is set", _PREPARE
 
 
 def _disk(s: Subject) -> Iterator[Verdict]:
-    for row in dict.fromkeys(s.host.text("disks").split(";")):
-        free, _, mount = row.strip().partition(" ")
-        if free.isdecimal() and int(free) < 5 * _GIB:
+    for free, mount in s.facts.disks:
+        if free < 5 * _GIB:
             yield (
-                "error" if int(free) < 2 * _GIB else "warning",
-                f"{mount} has {int(free) / _GIB:.1f} GiB free",
+                "error" if free < 2 * _GIB else "warning",
+                f"{mount} has {free / _GIB:.1f} GiB free",
                 "Leave at least 5 GiB for images, logs and etcd.",
             )
 
@@ -248,7 +250,7 @@ def _ports_free(s: Subject) -> Iterator[Verdict]:
     ingress, network = ports.ingress_ports(s.config, s.node), s.config.network
     tunnel = {"static": TUNNEL, "calico": "vxlan.calico"}.get(network.plugin, network.flannel_tunnel)
     for port in (*ports.ports_of(s.config, s.node), *ingress):
-        if port.protocol == "udp" and tunnel in s.host.words("links"):
+        if port.protocol == "udp" and tunnel in s.facts.links:
             continue  # the network takes its own old device over
         if (program := s.host.listener(port.protocol, port.number)) is not None:
             yield (
@@ -259,7 +261,7 @@ def _ports_free(s: Subject) -> Iterator[Verdict]:
 
 
 def _resolv_conf(s: Subject) -> Iterator[Verdict]:
-    servers, path = s.host.words("nameservers"), s.host.text("resolv_conf")
+    servers, path = s.facts.nameservers, s.facts.resolv_conf
     dns = s.config.dns
     if (
         dns.provider == "none"
@@ -275,7 +277,7 @@ def _resolv_conf(s: Subject) -> Iterator[Verdict]:
 
 
 def _leftovers(s: Subject) -> Iterator[Verdict]:
-    found = [] if s.host.is_ours else s.host.words("leftovers")
+    found = [] if s.host.is_ours else list(s.facts.leftovers)
     if s.config.services.etcd.external_urls:
         found = [path for path in found if not path.endswith("/member")]
     if s.config.network.plugin == "none":
@@ -291,7 +293,7 @@ def _leftovers(s: Subject) -> Iterator[Verdict]:
 
 
 def _selinux(s: Subject) -> Iterator[Verdict]:
-    if s.host.text("selinux") == "1":
+    if s.facts.selinux_enforcing:
         yield (
             "warning",
             "SELinux is enforcing; kdeploy labels no files and has not been run under it",
@@ -300,7 +302,7 @@ def _selinux(s: Subject) -> Iterator[Verdict]:
 
 
 def _firewall(s: Subject) -> Iterator[Verdict]:
-    if kind := s.host.text("firewall"):
+    if kind := s.facts.firewall:
         commands = "".join(f"\n    {line}" for line in firewall.opening(kind, s.config, s.node, s.addresses))
         remedy = f"`kdeploy prepare --firewall` opens what is needed:{commands}"
         if s.host.firewall_rules and (

@@ -4,24 +4,27 @@ import ipaddress
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
 from shlex import join
 
 from kdeploy.config import ClusterConfig, Node, Role
 from kdeploy.desired import layout
 from kdeploy.observe.preflight import ports
+from kdeploy.support.script_output import ScriptOutput
 
-# firewalld answers the first two questions to any user.
-QUESTIONS = {
-    "firewalld": 'zone=$(firewall-cmd --get-default-zone) && echo "default zone $zone" && '
-    "firewall-cmd --get-active-zones && { firewall-cmd --list-all 2>/dev/null || true; }",
-    "ufw": "ufw status verbose",
-}
 _ADMITS_ALL = re.compile(r"^default zone trusted$|target: ACCEPT|allow \(incoming\)|^Status: inactive", re.M)
 _NAMED_PORTS = {layout.API_PORT: r"kube-(api|control-plane)", 10250: r"kubelet|kube-worker"}
 
 
+@dataclass(frozen=True)
+class FirewallOutput(ScriptOutput):
+    TEMPLATE = "host/firewall-rules.sh.j2"
+
+    rules: tuple[str, ...]
+
+
 def closed_to_pods(rules: str, config: ClusterConfig, node: Node) -> int | None:
-    """The port that pods must reach on their own host, if nothing in the answer to QUESTIONS lets them."""
+    """The port that pods must reach on their own host, if nothing in the firewall's rules lets them."""
     port = layout.API_PORT if Role.CONTROLPLANE in node.roles else 10250
     pods = config.services.pods_ipv4
     rules = re.sub(r"(?m)^.*\b(DENY|REJECT|FWD)\b.*$", "", rules)

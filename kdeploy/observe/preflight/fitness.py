@@ -1,13 +1,106 @@
 """What the checks know about one host."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Annotated, NamedTuple
 
+from pydantic import BeforeValidator
+
+from kdeploy.observe.outputs import AddressOutput, FactsOutput
 from kdeploy.support.errors import KdeployError
 
 # What holds the ports for a probe, whose leftovers from a broken connection end by themselves.
 _PROBE_PROGRAMS = {"tcp": ("systemd-socket-",), "udp": ("systemd-socket-", "cat")}
+# Only GNU's `date` knows %N.
+_Seconds = Annotated[float, BeforeValidator(lambda text: text.removesuffix(".%N"))]
+
+
+class Listener(NamedTuple):
+    place: str
+    """ADDRESS:PORT"""
+    program: str
+    """Empty if the SSH user may not know."""
+
+
+class Unit(NamedTuple):
+    """A systemd service that is installed."""
+
+    name: str
+    active_state: str
+    file_state: str
+
+
+class Disk(NamedTuple):
+    free_kib: int
+    mount: str
+
+
+@dataclass(frozen=True)
+class PeerOutput(AddressOutput):
+    TEMPLATE = "host/peer.sh.j2"
+
+    started: _Seconds
+    tcp: tuple[Listener, ...]
+    udp: tuple[Listener, ...]
+    ended: _Seconds
+
+
+@dataclass(frozen=True)
+class FitnessOutput(FactsOutput, PeerOutput):
+    TEMPLATE = "host/fitness.sh.j2"
+
+    uid: int
+    user: str
+    groups: tuple[str, ...]
+    os: tuple[str, ...]
+    """The distribution's ID, and then those of the distributions that it is like."""
+    systemd: bool
+    missing_tools: tuple[str, ...]
+    dockerd: str
+    docker_cli: str
+    docker_snap: bool
+    units: tuple[Unit, ...]
+    """Docker, firewalld, and the services of other Kubernetes installers."""
+    ufw_enabled: bool
+    processes: tuple[str, ...]
+    links: tuple[str, ...]
+    cgroup: str
+    """The type of the file system at /sys/fs/cgroup."""
+    controllers: tuple[str, ...]
+    missing_modules: tuple[str, ...]
+    swap: tuple[str, ...]
+    boot_swap: tuple[str, ...]
+    disks: tuple[Disk, ...]
+    cpu_model: str
+    cpu_flags: tuple[str, ...]
+    waiting_images: tuple[str, ...]
+    selinux_enforcing: bool
+    leftovers: tuple[str, ...]
+
+    def unit(self, name: str) -> Unit | None:
+        return next((unit for unit in self.units if unit.name == name), None)
+
+    @property
+    def foreign_units(self) -> list[str]:
+        """Other installers' services that run, or start at boot."""
+        return [
+            unit.name
+            for unit in self.units
+            if unit.name not in ("docker", "firewalld")
+            and (unit.active_state.startswith("activ") or unit.file_state == "enabled")
+        ]
+
+    @property
+    def firewall(self) -> str | None:
+        """The name of the firewall that is on."""
+        if self.ufw_enabled:
+            return "ufw"
+        firewalld = self.unit("firewalld")
+        return "firewalld" if firewalld and firewalld.active_state == "active" else None
+
+    @property
+    def has_only_snap_docker(self) -> bool:
+        return self.docker_snap and not self.dockerd
 
 
 @dataclass(frozen=True)
@@ -22,43 +115,40 @@ class DockerSeen:
 
 
 @dataclass(frozen=True)
-class Fitness:
-    values: Mapping[str, str]
-    """The output of templates/host/fitness.sh.j2, by key."""
-    docker: DockerSeen | KdeployError
-    clock: tuple[float, float] = (0.0, 0.0)
+class Peer:
+    """What another host's checks need to know of a host."""
+
+    facts: PeerOutput
+    clock: tuple[float, float]
     """The least and the most that the host's clock can be ahead of the operator's, in seconds."""
-    labelled: bool = False
-    firewall_rules: str = ""
-    """What its firewall says of itself; empty where that could not be read."""
-
-    def text(self, key: str) -> str:
-        return self.values.get(key, "").strip()
-
-    def words(self, key: str) -> list[str]:
-        return self.text(key).split()
+    is_ours: bool
+    """kdeploy has claimed it, so the components, ports and data there are no obstacle."""
 
     @property
     def ip(self) -> str:
-        return self.text("ip")
-
-    @property
-    def is_ours(self) -> bool:
-        """kdeploy has claimed it, so the components, ports and data there are no obstacle."""
-        return self.labelled or bool(self.text("identity"))
+        return self.facts.ip
 
     def listener(self, protocol: str, port: int) -> str | None:
         """The program that holds a port: empty text if the SSH user may not know, None if it is free."""
-        for row in self.text(protocol).split(";"):
-            place, _, program = row.strip().partition(" ")
+        for place, program in self.facts.tcp if protocol == "tcp" else self.facts.udp:
             if place.endswith(f":{port}") and program not in _PROBE_PROGRAMS[protocol]:
                 return program
         return None
 
     def serves(self, port: int) -> bool:
         """Whether something takes TCP connections at the address that peers use."""
-        places = {row.strip().partition(" ")[0] for row in self.text("tcp").split(";")}
+        places = {listener.place for listener in self.facts.tcp}
         return any(f"{address}:{port}" in places for address in (self.ip, "*", "0.0.0.0", "[::]"))
+
+
+@dataclass(frozen=True)
+class Fitness(Peer):
+    """What a host's own checks need to know of it."""
+
+    facts: FitnessOutput
+    docker: DockerSeen | KdeployError
+    firewall_rules: str = ""
+    """What its firewall says of itself; empty where that could not be read."""
 
 
 def version_of(text: str) -> tuple[int, ...] | None:

@@ -8,7 +8,7 @@ from kdeploy.config import ClusterConfig, Role
 from kdeploy.desired.model import Port
 from kdeploy.model.findings import Finding
 from kdeploy.observe.preflight import ports, reach
-from kdeploy.observe.preflight.fitness import Fitness
+from kdeploy.observe.preflight.fitness import Peer
 from kdeploy.observe.preflight.ports import Flow
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, some
@@ -19,14 +19,12 @@ _REMEDY = "Open it in the host's firewall and in any between the hosts."
 
 
 class PortCheck:
-    def __init__(
-        self, config: ClusterConfig, hosts: Mapping[str, Host], fitness: Mapping[str, Fitness]
-    ) -> None:
+    def __init__(self, config: ClusterConfig, hosts: Mapping[str, Host], fitness: Mapping[str, Peer]) -> None:
         self._config, self._hosts, self._fitness = config, hosts, fitness
         self._listeners: dict[str, reach.Listeners] = {}
 
     def run(self, flows: Sequence[Flow], subjects: Collection[str]) -> list[Finding]:
-        usable = {name for name, host in self._fitness.items() if host.text("device")}
+        usable = {name for name, host in self._fitness.items() if host.facts.device}
         flows = [flow for flow in flows if flow.source in usable and flow.target in usable]
         served = [flow for flow in flows if self._is_served(flow)]
         vacant = [flow for flow in flows if self._can_stand_in(flow)]

@@ -3,18 +3,35 @@
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from kdeploy.clients.host import Host
+from kdeploy.clients.scripts import ask_as_user
 from kdeploy.clients.ssh import StreamTimeoutError
 from kdeploy.desired.layout import HOST_PATH
 from kdeploy.desired.model import Port
 from kdeploy.support.errors import KdeployError
+from kdeploy.support.script_output import ScriptOutput
 from kdeploy.support.templating import render
 
 OPEN = "open"
 # Outlasts two lost SYNs.
 _PATIENCE = 4
 _DATAGRAM_PATIENCE = 1.5
+
+
+class Connection(NamedTuple):
+    address: str
+    port: int
+    outcome: str
+
+
+@dataclass(frozen=True)
+class ProbeOutput(ScriptOutput):
+    TEMPLATE = "host/probe.sh.j2"
+
+    connections: tuple[Connection, ...]
 
 
 class Listeners:
@@ -58,10 +75,13 @@ def probe(
     host: Host, connections: Sequence[tuple[str, int]], datagrams: Sequence[tuple[str, int, str]]
 ) -> dict[tuple[str, int], str]:
     """OPEN, or what went wrong, for each connection. Empty if the host has no bash to try with."""
-    script = render(
-        "host/probe.sh.j2", path=HOST_PATH, patience=_PATIENCE, connections=connections, datagrams=datagrams
+    output = ask_as_user(
+        host,
+        ProbeOutput,
+        timeout=host.timeout + _PATIENCE * (len(connections) // 128 + 1),
+        path=HOST_PATH,
+        patience=_PATIENCE,
+        connections=connections,
+        datagrams=datagrams,
     )
-    timeout = host.timeout + _PATIENCE * (len(connections) // 128 + 1)
-    output = host.ssh.run("sh", stdin=script.encode(), timeout=timeout).stdout.decode(errors="replace")
-    rows = re.findall(r"(?m)^(\S+) (\d+) (.*)$", output)
-    return {(address, int(port)): outcome.lower() for address, port, outcome in rows}
+    return {(address, port): outcome.lower() for address, port, outcome in output.connections}

@@ -2,81 +2,75 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from kdeploy.clients.host import Host
+from kdeploy.clients.scripts import ask_as_root, ask_as_user
 from kdeploy.desired import layout
 from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.setups.runtime import waiting_images
 from kdeploy.observe.host import image_names
-from kdeploy.observe.preflight import firewall
-from kdeploy.observe.preflight.fitness import DockerSeen, Fitness
+from kdeploy.observe.preflight.firewall import FirewallOutput
+from kdeploy.observe.preflight.fitness import DockerSeen, Fitness, FitnessOutput, Peer, PeerOutput
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, TransientError
-from kdeploy.support.templating import render
+from kdeploy.support.script_output import ScriptOutputError
+
+_Timed = TypeVar("_Timed", bound=PeerOutput)
 
 
 def read_fitness(
     host: Host, internal_address: str, paths: layout.DataPaths, *, may_be_nat: bool = False
 ) -> Fitness:
+    """Read all that a host's own checks need, from its shell and its Docker at once."""
     host.ssh.open()
-    script = render(
-        "host/fitness.sh.j2",
-        path=layout.HOST_PATH,
-        internal_address=internal_address,
-        identity=layout.IDENTITY,
-        may_be_nat=may_be_nat,
-        paths=paths,
-        waiting=waiting_images(paths),
+    values = {
+        "internal_address": internal_address,
+        "identity": layout.IDENTITY,
+        "may_be_nat": may_be_nat,
+        "paths": paths,
+        "waiting": waiting_images(paths),
+    }
+    tasks: tuple[Callable[[], Any], ...] = (
+        lambda: _ask_timed(host, FitnessOutput, values),
+        lambda: _ask_docker(host),
     )
-    tasks: tuple[Callable[[], Any], ...] = (lambda: _ask_shell(host, script), lambda: _ask_docker(host))
     outcomes: list[Any] = parallel.attempt_each(lambda task: task(), tasks)
     shell, docker = outcomes
     if isinstance(shell, KdeployError):
         raise shell
     if isinstance(docker, TransientError):
         raise docker
-    values, clock = shell
+    facts, clock = shell
     seen, labelled = (docker, False) if isinstance(docker, KdeployError) else docker
-    question = firewall.QUESTIONS.get(values.get("firewall", ""))
-    return Fitness(values, seen, clock, labelled, _ask_firewall(host, question) if question else "")
+    rules = _firewall_rules(host, facts.firewall) if facts.firewall else ""
+    return Fitness(facts, clock, labelled or bool(facts.identity), seen, rules)
 
 
-def read_peer(host: Host, internal_address: str, *, may_be_nat: bool) -> Fitness:
-    """Of a recorded node, only what another host's checks need: its address, its clock and its open ports."""
-    script = render(
-        "host/peer.sh.j2", path=layout.HOST_PATH, internal_address=internal_address, may_be_nat=may_be_nat
-    )
-    values, clock = _ask_shell(host, script)
-    return Fitness(values, KdeployError("Docker was not asked"), clock, labelled=True)
+def read_peer(host: Host, internal_address: str, *, may_be_nat: bool) -> Peer:
+    """Read only what another host's checks need of a recorded node: its address, its clock and its open ports."""
+    values = {"internal_address": internal_address, "may_be_nat": may_be_nat}
+    return Peer(*_ask_timed(host, PeerOutput, values), is_ours=True)
 
 
-def _ask_firewall(host: Host, question: str) -> str:
-    """As root where the helper's image is there, as it always is during `up`."""
-    with suppress(KdeployError):
-        return host.root.run(question)
-    script = f"export LC_ALL=C PATH={layout.HOST_PATH}\n{question}\n"
-    answer = host.ssh.run("sh", stdin=script.encode(), timeout=host.timeout)
-    return "" if answer.status else answer.stdout.decode(errors="replace")
-
-
-def _ask_shell(host: Host, script: str) -> tuple[dict[str, str], tuple[float, float]]:
-    asked = time.time()
-    result = host.ssh.run("sh", stdin=script.encode(), timeout=host.timeout)
-    answered = time.time()
-    values = dict(line.partition("=")[::2] for line in result.stdout.decode(errors="replace").splitlines())
+def _firewall_rules(host: Host, firewall: str) -> str:
+    """Ask the firewall for its rules: as root where the helper's image is there, as it always is during `up`."""
     try:
-        started, ended = (float(values[key].removesuffix(".%N")) for key in ("started", "ended"))
-    except (KeyError, ValueError):
-        raise KdeployError(
-            f"the host could not be read: {result.stderr.strip()[-300:] or 'its answer was cut short'}",
-            code="host_unfit",
-            node=host.name,
-            remedy="Check that it is a Linux host with the usual tools.",
-        ) from None
+        output = ask_as_root(host, FirewallOutput, path=layout.HOST_PATH, firewall=firewall)
+    except ScriptOutputError:
+        raise
+    except KdeployError:
+        output = ask_as_user(host, FirewallOutput, path=layout.HOST_PATH, firewall=firewall)
+    return "\n".join(output.rules)
+
+
+def _ask_timed(host: Host, kind: type[_Timed], values: dict[str, Any]) -> tuple[_Timed, tuple[float, float]]:
+    """Run a script, and return its output with the bounds of how far the host's clock is ahead."""
+    asked = time.time()
+    output = ask_as_user(host, kind, path=layout.HOST_PATH, **values)
+    answered = time.time()
     # However slow the link or the host, the script ran between the question and the answer.
-    return values, (ended - answered, started - asked)
+    return output, (output.ended - answered, output.started - asked)
 
 
 def _ask_docker(host: Host) -> tuple[DockerSeen, bool]:

@@ -8,7 +8,6 @@ import pytest
 from kdeploy.desired.inputs import ClusterInputs, NodeInputs
 from kdeploy.desired.setups import runtime
 from kdeploy.model.observed import Facts, HostSeen
-from kdeploy.observe.host import _docker_proxy
 from kdeploy.plan.membership import Listing
 from kdeploy.plan.next_state import with_nodes, with_settings
 from kdeploy.steps import images
@@ -35,12 +34,6 @@ def test_a_new_node_is_exempt_from_the_proxy_but_restarts_no_runtime():
 def test_a_newer_kdeploy_restarts_no_runtime():
     """The digest that cbce6f4 wrote. Whoever changes it has to say so under "Upgrade kdeploy" in the manual."""
     assert pod_runtime(["n1"], kubernetes_version="1.34").digest == "e8979459e9442f4b"
-
-
-def test_dockers_file_outranks_its_environment():
-    rows = {"proxy": ["http_proxy=a", "https_proxy=b"], "daemon": ['{"proxies": {"https-proxy": "c"}}']}
-    assert _docker_proxy(rows) == {"HTTP_PROXY": "a", "HTTPS_PROXY": "c"}
-    assert _docker_proxy({"daemon": ['{"proxies": ']}) == {}
 
 
 def test_pods_get_the_mirrors_in_order():

@@ -1,3 +1,5 @@
+"""The checks and the repairs, on variations of what the real script reports of a fit host."""
+
 import subprocess
 from dataclasses import replace
 
@@ -8,33 +10,19 @@ from kdeploy.config import ClusterConfig
 from kdeploy.features.hosts.repairs import repairs
 from kdeploy.model import findings
 from kdeploy.observe.preflight import checks, ports
-from kdeploy.observe.preflight.fitness import DockerSeen, Fitness
+from kdeploy.observe.preflight.fitness import Disk, DockerSeen, Listener, Unit
 from kdeploy.support.errors import InputError, KdeployError
+from tests.unit.observe.local_host import fit_host
 
-FIT = {
-    "ip": "192.0.2.1",
-    "device": "eth0",
-    "systemd": "yes",
-    "containerd_version": "containerd github.com/containerd/containerd/v2 v2.2.0 abc",
-    "cgroup": "cgroup2fs",
-    "controllers": "cpuset cpu io memory pids",
-    "nameservers": "192.0.2.53",
-    "disks": "90000000 /;",
-    "os": "debian",
-    "uid": "1000",
-    "user": "ops",
-    "groups": "ops docker",
-    "dockerd": "/usr/bin/dockerd",
-    "docker_cli": "/usr/bin/docker",
-    "docker_unit_known": "yes",
-    "docker_unit": "enabled active",
-}
-BARE = dict.fromkeys(("dockerd", "docker_cli", "docker_unit_known", "docker_unit", "groups"), "")
+BARE = {"dockerd": "", "docker_cli": "", "containerd_version": "", "units": (), "groups": ()}
+FIREWALLD = {"units": (Unit("docker", "active", "enabled"), Unit("firewalld", "active", "enabled"))}
 DOCKER, NO_DOCKER = DockerSeen("26.1.5+dfsg1"), KdeployError("no docker")
 ROLES = (["etcd", "controlplane", "worker"], ["etcd"], ["worker"])
 CANAL = {"network": {"plugin": "canal"}}
-ON_ETH1 = {"network": {"plugin": "flannel", "options": {"flannel_iface": "eth1"}}}
-KVM64 = {"architecture": "x86_64", "cpu_model": "Common KVM processor", "cpu_flags": "fpu sse2 pni cx16"}
+ON_ETH1, ON_ETH2 = (
+    {"network": {"plugin": "flannel", "options": {"flannel_iface": name}}} for name in ("eth1", "eth2")
+)
+X86_64_V2 = ("cx16", "lahf_lm", "popcnt", "pni", "ssse3", "sse4_1", "sse4_2")
 STRICT_SWAP = {"services": {"kubelet": {"fail_swap_on": True}}}
 EXTERNAL = {"services": {"etcd": {"external_urls": ["https://192.0.2.9:2379"]}}}
 
@@ -44,9 +32,15 @@ def config(roles=ROLES, **settings):
     return ClusterConfig.model_validate({"nodes": nodes, "network": {"plugin": "static"}} | settings)
 
 
-def subject(values=(), docker=DOCKER, settings=(), minor=34):
-    cluster, host = config(**dict(settings)), Fitness(FIT | dict(values), docker)
-    return checks.Subject(cluster, Version(1, minor, 0), cluster.nodes[0], host, {"192.0.2.1": host})
+def subject(facts=(), *, settings=(), minor=34, running=None, **of_host):
+    """A fit host, with these fields of its script's output and of its `Fitness` changed."""
+    cluster = config(**dict(settings))
+    host = replace(fit_host(), facts=replace(fit_host().facts, **dict(facts)), **{"clock": (0, 0)} | of_host)
+    return checks.Subject(cluster, Version(1, minor, 0), cluster.nodes[0], host, {"192.0.2.1": host}, running)
+
+
+def listening(*places, program=""):
+    return tuple(Listener(place, program) for place in places)
 
 
 def verdicts(of):
@@ -54,60 +48,71 @@ def verdicts(of):
 
 
 @pytest.mark.parametrize(
-    ("host", "expected"),
+    ("facts", "others", "expected"),
     [
-        (subject(), None),
-        (subject({"systemd": ""}), "systemd error"),
-        (subject({"missing_tools": "iptables"}), "tools error"),
-        (subject({"device": ""}), "tools error"),
-        (subject(docker=NO_DOCKER), "docker error"),
-        (subject(docker=replace(DOCKER, rootless=True)), "docker error"),
-        (subject(docker=DockerSeen("19.03.15")), "docker-version error"),
-        (subject(docker=DockerSeen("20.10.5")), None),
-        (subject({"containerd_version": "containerd containerd.io 1.4.13 9cc"}), "containerd-version error"),
-        (subject({"containerd_version": "containerd x 1.7.24~ds1"}, minor=36), "containerd-version warning"),
-        (subject({"snap_docker": "yes"}), "snap-docker error"),
-        (subject({"controllers": "cpuset cpu pids"}), "cgroups error"),
-        (subject({"cgroup": "tmpfs"}, minor=35), "cgroups error"),
-        (replace(subject({"cgroup": "tmpfs"}, minor=36), running=Version(1, 35, 0)), "cgroups warning"),
-        (subject({"missing_modules": "vxlan"}), "modules error"),
-        (subject({"missing_modules": "vxlan"}, settings={"network": {"plugin": "calico"}}), None),
-        (subject(KVM64), None),
-        (subject(KVM64, settings=CANAL), "processor error"),
-        (subject(KVM64 | {"cpu_flags": "cx16 lahf_lm popcnt pni ssse3 sse4_1 sse4_2"}, settings=CANAL), None),
-        (subject(KVM64 | {"architecture": "aarch64"}, settings=CANAL), None),
-        (subject({"addressed_links": "eth0=1500"}, settings=ON_ETH1), "interface error"),
-        (subject({"addressed_links": "eth0=1500 eth1=9000"}, settings=ON_ETH1), None),
-        (subject({"tcp": "127.0.0.1:9099 ;"}, settings=CANAL), "ports-free error"),
-        (subject({"swap": "/swapfile"}), None),
-        (subject({"boot_swap": "/swapfile"}, settings=STRICT_SWAP), "swap error"),
-        (subject({"disks": "90000000 /;1000000 /var;"}), "disk error"),
-        (subject({"disks": "4000000 /;"}), "disk warning"),
-        (subject({"tcp": "[::]:6443 ;*:22 ;"}), "ports-free error"),
-        (subject({"tcp": "*:16443 ;", "udp": "*:6443 ;"}), None),
-        (subject({"udp": "0.0.0.0:8472 ;"}), "ports-free error"),
-        (subject({"udp": "0.0.0.0:8472 ;", "links": "eth0 kdeploy-vxlan"}), None),
-        (subject({"tcp": "*:80 nginx;"}), "ports-free warning"),
-        (subject({"tcp": "192.0.2.1:2379 systemd-socket-;", "udp": "192.0.2.1:8472 cat;"}), None),
-        (subject({"nameservers": "127.0.0.1"}), "resolv-conf error"),
+        ({}, {}, None),
+        *(({}, {"minor": minor}, None) for minor in (35, 36, 37)),
+        ({"systemd": False}, {}, "systemd error"),
+        ({"missing_tools": ("iptables",)}, {}, "tools error"),
+        ({"device": ""}, {}, "tools error"),
+        ({}, {"docker": NO_DOCKER}, "docker error"),
+        ({}, {"docker": replace(DOCKER, rootless=True)}, "docker error"),
+        ({}, {"docker": DockerSeen("19.03.15")}, "docker-version error"),
+        ({}, {"docker": DockerSeen("20.10.5")}, None),
+        ({"containerd_version": "containerd containerd.io 1.4.13 9cc"}, {}, "containerd-version error"),
+        ({"containerd_version": "containerd x 1.7.24~ds1"}, {"minor": 36}, "containerd-version warning"),
+        ({"docker_snap": True, "dockerd": ""}, {}, "snap-docker error"),
+        ({"docker_snap": True}, {}, None),
+        ({"controllers": ("cpuset", "cpu", "pids")}, {}, "cgroups error"),
+        ({"cgroup": "tmpfs"}, {"minor": 35}, "cgroups error"),
+        ({"cgroup": "tmpfs"}, {"minor": 36, "running": Version(1, 35, 0)}, "cgroups warning"),
+        ({"missing_modules": ("vxlan",)}, {}, "modules error"),
         (
-            subject({"nameservers": "127.0.0.1"}, settings={"dns": {"upstreamnameservers": ["192.0.2.5"]}}),
+            {"missing_modules": ("vxlan",), "cpu_flags": X86_64_V2},
+            {"settings": {"network": {"plugin": "calico"}}},
             None,
         ),
-        (subject({"leftovers": "/etc/cni/net.d/10-calico.conflist"}), "leftovers error"),
-        (subject({"leftovers": "/var/lib/etcd/member"}), "leftovers warning"),
-        (subject({"selinux": "1"}), "selinux warning"),
-        (subject({"firewall": "ufw"}), "firewall warning"),
-        (subject(settings={"proxy": {"https": "proxy.example.com:3128"}}), "proxy warning"),
-        (subject({"units": "k3s"}), "foreign error"),
-        (subject(docker=replace(DOCKER, strangers=("kubelet",))), "foreign error"),
-        (subject({"processes": "kubelet etcd"}), None),
-        (subject({"units": "etcd"}, settings=EXTERNAL), None),
-        (subject({"identity": "c h", "processes": "etcd", "tcp": "*:2379 ;", "leftovers": "/x"}), None),
+        ({}, {"settings": CANAL}, "processor error"),
+        ({"cpu_flags": X86_64_V2}, {"settings": CANAL}, None),
+        ({"architecture": "aarch64"}, {"settings": CANAL}, None),
+        ({}, {"settings": ON_ETH2}, "interface error"),
+        ({}, {"settings": ON_ETH1}, None),
+        (
+            {"tcp": listening("127.0.0.1:9099"), "cpu_flags": X86_64_V2},
+            {"settings": CANAL},
+            "ports-free error",
+        ),
+        ({"swap": ("/swapfile",)}, {}, None),
+        ({"boot_swap": ("/swapfile",)}, {"settings": STRICT_SWAP}, "swap error"),
+        ({"disks": (Disk(90000000, "/"), Disk(1000000, "/var"))}, {}, "disk error"),
+        ({"disks": (Disk(4000000, "/"),)}, {}, "disk warning"),
+        ({"tcp": listening("[::]:6443", "*:22")}, {}, "ports-free error"),
+        ({"tcp": listening("*:16443"), "udp": listening("*:6443")}, {}, None),
+        ({"udp": listening("0.0.0.0:8472")}, {}, "ports-free error"),
+        ({"udp": listening("0.0.0.0:8472"), "links": ("eth0", "kdeploy-vxlan")}, {}, None),
+        ({"tcp": listening("*:80", program="nginx")}, {}, "ports-free warning"),
+        ({"tcp": listening("192.0.2.1:2379", program="systemd-socket-")}, {}, None),
+        ({"udp": listening("192.0.2.1:8472", program="cat")}, {}, None),
+        ({"nameservers": ("127.0.0.1",)}, {}, "resolv-conf error"),
+        (
+            {"nameservers": ("127.0.0.1",)},
+            {"settings": {"dns": {"upstreamnameservers": ["192.0.2.5"]}}},
+            None,
+        ),
+        ({"leftovers": ("/etc/cni/net.d/10-calico.conflist",)}, {}, "leftovers error"),
+        ({"leftovers": ("/var/lib/etcd/member",)}, {}, "leftovers warning"),
+        ({"selinux_enforcing": True}, {}, "selinux warning"),
+        ({"ufw_enabled": True}, {}, "firewall warning"),
+        ({}, {"settings": {"proxy": {"https": "proxy.example.com:3128"}}}, "proxy warning"),
+        ({"units": (Unit("k3s", "inactive", "enabled"),)}, {}, "foreign error"),
+        ({}, {"docker": replace(DOCKER, strangers=("kubelet",))}, "foreign error"),
+        ({"processes": ("kubelet", "etcd")}, {}, None),
+        ({"units": (Unit("etcd", "active", "enabled"),)}, {"settings": EXTERNAL}, None),
+        ({"processes": ("etcd",), "tcp": listening("*:2379"), "leftovers": ("/x",)}, {"is_ours": True}, None),
     ],
 )
-def test_each_fault_has_its_own_check(host, expected):
-    assert verdicts(host) == ([expected] if expected else [])
+def test_each_fault_has_its_own_check(facts, others, expected):
+    assert verdicts(subject(facts, **others)) == ([expected] if expected else [])
 
 
 @pytest.mark.parametrize(
@@ -122,7 +127,7 @@ def test_each_fault_has_its_own_check(host, expected):
     ],
 )
 def test_skew_is_blamed_on_the_odd_host_and_never_on_a_slow_link(clocks, expected):
-    peers = {str(n): Fitness(FIT, DOCKER, clock) for n, clock in enumerate(clocks)}
+    peers = {str(n): subject(clock=clock).host for n, clock in enumerate(clocks)}
     assert [verdicts(replace(subject(), host=host, peers=peers)) for host in peers.values()] == expected
 
 
@@ -138,7 +143,7 @@ def test_only_real_peers_try_a_port():
 
 
 def test_a_workers_api_proxy_is_not_taken_for_an_api_server():
-    host = Fitness(FIT | {"tcp": "127.0.0.1:6443 ;192.0.2.1:2379 ;*:10250 ;"}, DOCKER)
+    host = subject({"tcp": listening("127.0.0.1:6443", "192.0.2.1:2379", "*:10250")}).host
     assert [host.serves(port) for port in (6443, 2379, 10250)] == [False, True, True]
 
 
@@ -160,12 +165,12 @@ def commands(of, firewall=False):
 
 
 def test_a_fit_host_needs_no_command_and_a_firewall_is_touched_only_on_request():
-    assert commands(subject({"firewall": "ufw"})) == ""
-    opening = commands(subject({"firewall": "ufw"}), firewall=True).splitlines()
+    assert commands(subject({"ufw_enabled": True})) == ""
+    opening = commands(subject({"ufw_enabled": True}), firewall=True).splitlines()
     assert "ufw allow proto tcp from 192.0.2.2 to any port 2379,2380,10250" in opening
     assert "ufw allow proto tcp from 192.0.2.3 to any port 10250" in opening
     assert {"ufw allow 6443/tcp", "ufw allow 30000:32767/tcp"} <= set(opening)
-    opening = commands(subject({"firewall": "firewalld"}), firewall=True)
+    opening = commands(subject(FIREWALLD), firewall=True)
     assert "address=192.0.2.2 port port=2380" in opening and "address=192.0.2.3 port port=2380" not in opening
 
 
@@ -178,19 +183,19 @@ def test_a_fit_host_needs_no_command_and_a_firewall_is_touched_only_on_request()
     ],
 )
 def test_docker_comes_from_the_systems_own_source(system, expected):
-    script = commands(subject(BARE | {"os": system, "user": "o'ps"}, NO_DOCKER))
+    script = commands(subject(BARE | {"os": tuple(system.split()), "user": "o'ps"}, docker=NO_DOCKER))
     assert expected in script and script.endswith("""usermod -aG docker 'o'"'"'ps'""")
 
 
 def test_an_unknown_system_is_named():
     with pytest.raises(KdeployError, match="on arch"):
-        commands(subject(BARE | {"os": "arch"}, NO_DOCKER))
+        commands(subject(BARE | {"os": ("arch",)}, docker=NO_DOCKER))
 
 
 def test_swap_lines_are_commented_out_once(tmp_path):
     fstab = tmp_path / "fstab"
     fstab.write_text("UUID=1 / ext4 defaults 0 1\n/swap.img\tnone\tswap\tsw 0 0\n")
-    script = commands(subject({"swap": "/swap.img"}, settings=STRICT_SWAP))
+    script = commands(subject({"swap": ("/swap.img",)}, settings=STRICT_SWAP))
     [edit] = [
         line.replace("/etc/fstab", str(fstab)) for line in script.splitlines() if line.startswith("sed")
     ]
@@ -232,5 +237,4 @@ def test_containerd_is_judged_by_its_patch(version, minor, said, advised):
     ],
 )
 def test_a_firewall_is_an_error_once_it_is_seen_to_shut_pods_out(rules, level):
-    on = subject({"firewall": "firewalld"})
-    assert verdicts(replace(on, host=replace(on.host, firewall_rules=rules))) == [f"firewall {level}"]
+    assert verdicts(subject(FIREWALLD, firewall_rules=rules)) == [f"firewall {level}"]
