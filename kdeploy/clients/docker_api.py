@@ -116,8 +116,16 @@ class DockerApi:
                 remedy="Check the host's load and disk, or raise timeouts.docker.",
             ) from None
 
+    def has_image(self, reference: str) -> bool:
+        """Whether `docker run` would find the image. A filtered list misses `docker.io` names and digests."""
+        try:
+            self.call(lambda client: _inspect_image(client, reference))
+        except DockerNotFoundError:
+            return False
+        return True
+
     def pull(self, reference: str, *, auth: dict[str, str] | None, idle_timeout: float) -> dict[str, Any]:
-        """Pulls an image and returns its inspection. `auth` holds `username` and `password`."""
+        """Pulls an image and returns its inspection. `auth` holds `username` and `password`, or `registrytoken`."""
         image = ImageReference.parse(reference)
 
         def first_error(client: docker.APIClient) -> str | None:
@@ -235,7 +243,9 @@ class DockerApi:
 
     def _pull_failure(self, reference: str, image: ImageReference, problem: str) -> KdeployError:
         own_words, page = _split_page(problem)
-        message = f"cannot pull {reference} from {image.registry}: {own_words[:400]}"
+        # The cause comes last, after names and URLs of any length.
+        shown = own_words if len(own_words) <= 400 else f"{own_words[:240]} ... {own_words[-160:]}"
+        message = f"cannot pull {reference} from {image.registry}: {shown}"
         if page:
             message += f" (a web page: {page[:120]})"
         # Names, addresses and a page's text could contain any of the words that are looked for.

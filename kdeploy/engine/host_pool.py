@@ -1,6 +1,5 @@
 """Turns cluster.yml's entries and the state's records into reachable hosts."""
 
-import re
 import threading
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -25,6 +24,7 @@ from kdeploy.steps import images
 from kdeploy.steps.control import Control, StoppedError
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError
+from kdeploy.support.image_reference import is_listed
 
 Place = tuple[str, int | None]
 Value = TypeVar("Value")
@@ -236,10 +236,9 @@ class HostPool:
             parallel.together(start, lambda: host.docker.call(lambda _: None))
 
     def _supply_helper(self, host: Host, present: frozenset[str]) -> None:
-        # Docker lists a digest without its tag.
-        listed = (re.sub(r":[^:/@]+@", "@", image) for image in self._helpers)
+        has_helper = any(is_listed(image, present) for image in self._helpers)
         with self._installing[host]:
-            if self.converges and present.isdisjoint(listed) and not host.root.is_open:
+            if self.converges and not has_helper and not host.root.is_open:
                 self._install_helper(host)
 
     def _install_helper(self, host: Host) -> None:

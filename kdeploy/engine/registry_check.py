@@ -13,7 +13,7 @@ from kdeploy.model.findings import REGISTRY, Finding
 from kdeploy.observe.preflight.checks import Subject
 from kdeploy.observe.preflight.fitness import DockerSeen
 from kdeploy.support import parallel
-from kdeploy.support.image_reference import ImageReference
+from kdeploy.support.image_reference import ImageReference, is_listed
 
 _REMEDY = (
     "Give it a way there, or see `proxy`, `private_registries` and `registry_mirrors`. "
@@ -42,7 +42,9 @@ def _findings(session: Session, subject: Subject, needed: Sequence[str]) -> Iter
     if not isinstance(docker := subject.host.docker, DockerSeen):
         return
     waiting, bundle = subject.facts.waiting_images, session.bundle or ()
-    lacking = (r for r in needed if not (r in docker.images or runtime_name(r) in waiting or r in bundle))
+    lacking = (
+        r for r in needed if not (is_listed(r, docker.images) or runtime_name(r) in waiting or r in bundle)
+    )
     by_registry = {image.registry: image for image in map(ImageReference.parse, lacking)}
     daemon, trusted_later = session.pool.host(subject.node).docker, authorities(session.config)
 

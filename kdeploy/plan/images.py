@@ -10,6 +10,7 @@ from kdeploy.plan import actions
 from kdeploy.plan.graph import Graph, Step
 from kdeploy.plan.inputs import PlanInput
 from kdeploy.plan.stages import Stages
+from kdeploy.support.image_reference import is_listed
 
 
 def plan_images(graph: Graph, given: PlanInput, stages: Stages) -> None:
@@ -94,7 +95,9 @@ def load_for_pods(
 
 
 def _missing(host: HostSeen, references: Iterable[str]) -> tuple[str, ...]:
-    return tuple(reference for reference in dict.fromkeys(references) if reference not in host.images)
+    return tuple(
+        reference for reference in dict.fromkeys(references) if not is_listed(reference, host.images)
+    )
 
 
 def _short_names(references: Iterable[str]) -> str:

@@ -48,7 +48,7 @@ def try_kubelet_config(context: Context, node: str, spec: Container) -> None:
     has_own = config.services.kubelet.config or any(pool.kubelet.config for pool in config.pools.values())
     if spec.name != layout.KUBELET or not (has_own and trial):
         return
-    _fetch_if_missing(context, host, spec.image)
+    images.fetch_if_missing(host, spec.image, context.config)
     settings = next(file.content for file in spec.files if file.path.endswith(kubelet.CONFIG_FILE))
     flags = (word for word in _command(spec, trial)[:-1] if not word.startswith("--config-dir"))
     # It goes on until it misses its certificates.
@@ -92,17 +92,12 @@ def _try(context: Context, node: str, spec: Container) -> None:
     host, trial = context.host(node), COMPONENTS[spec.name].flag_trial
     if not trial or _runs_already(containers.inspect(host, spec.name), spec):
         return
-    _fetch_if_missing(context, host, spec.image)
+    images.fetch_if_missing(host, spec.image, context.config)
     status, output = _run(host, spec.image, _command(spec, trial))
     judge(spec.name, status, output, node)
     if spec.name == layout.ETCD and (target := version_in(output)):
         # The plan could judge only the image's tag.
         versions.check_etcd_step(context.clients.etcd_versions(), target)
-
-
-def _fetch_if_missing(context: Context, host: Host, image: str) -> None:
-    if not host.docker.call(lambda client: client.images(image, quiet=True)):
-        images.fetch(host, image, context.config)
 
 
 def _runs_already(details: dict[str, Any] | None, spec: Container) -> bool:

@@ -1,5 +1,6 @@
 """Brings images to a host: from a registry, or from a bundle to its two stores."""
 
+import re
 import threading
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
@@ -22,6 +23,7 @@ from kdeploy.support.tar_stream import Archive, Member
 
 # One unpacks while the next downloads. More could take the SSH session that renewing the lock needs.
 _PULLS_AT_ONCE = 2
+_UNTRUSTED_TOKEN_SERVICE = re.compile(r"failed to (?:authorize|fetch \w+ token).*(?:x509|failed to verify)")
 
 
 @dataclass
@@ -50,6 +52,12 @@ def pull_images(context: Context, node: str, action: PullImages) -> None:
 def prefer_bundle(host: Host, bundle: Bundle) -> None:
     """From now on, `fetch` pulls only what the bundle lacks."""
     _experience.setdefault(host, _Experience()).bundle = bundle
+
+
+def fetch_if_missing(host: Host, reference: str, config: ClusterConfig) -> None:
+    """Fetch an image unless the host's Docker has it."""
+    if not host.docker.has_image(reference):
+        fetch(host, reference, config)
 
 
 def fetch(host: Host, reference: str, config: ClusterConfig) -> None:
@@ -90,10 +98,8 @@ def _pull(
             file = Member.of(f"{source.registry}/{DOCKER_AUTHORITY}", authority.encode())
             transfer.unpack(host, DOCKER_AUTHORITIES, Archive([file]).chunks(), host.timeout)
             known.trusted.add(source.registry)
-    login = sources.login(config, source)
-    auth = {"username": login[0], "password": login[1], "serveraddress": source.registry} if login else None
     try:
-        host.docker.pull(str(source), auth=auth, idle_timeout=config.timeouts.pull)
+        _pull_with_login(host, source, config, authority)
     except KdeployError as error:
         if error.code != "image_pull":
             raise
@@ -101,6 +107,26 @@ def _pull(
             error.remedy = "Give the registry's authority as `ca_cert` under `private_registries`."
         return error
     return None
+
+
+def _pull_with_login(
+    host: Host, source: ImageReference, config: ClusterConfig, authority: str | None
+) -> None:
+    """Pull, and if Docker distrusts the registry's token service despite `ca_cert`, fetch the token for it."""
+
+    def pull(credentials: dict[str, str]) -> None:
+        auth = credentials | {"serveraddress": source.registry} if credentials else None
+        host.docker.pull(str(source), auth=auth, idle_timeout=config.timeouts.pull)
+
+    login = sources.login(config, source)
+    try:
+        pull({"username": login[0], "password": login[1]} if login else {})
+    except KdeployError as error:
+        if not (authority and _UNTRUSTED_TOKEN_SERVICE.search(error.message)):
+            raise
+        from kdeploy.clients.registry.host_tokens import fetch_token  # `requests` is slow to import
+
+        pull({"registrytoken": fetch_token(host, source, login, authority)})
 
 
 def _rename(host: Host, source: ImageReference, image: ImageReference) -> None:

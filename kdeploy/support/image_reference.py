@@ -1,6 +1,7 @@
 """Container image names, spelled out the way Docker and containerd read them."""
 
-from dataclasses import dataclass
+from collections.abc import Container
+from dataclasses import dataclass, replace
 
 DOCKER_HUB = "docker.io"
 
@@ -37,3 +38,9 @@ class ImageReference:
         registry, _, prefix = location.strip("/").partition("/")
         repository = f"{prefix}/{self.repository}" if prefix else self.repository
         return ImageReference(registry, repository, self.tag, self.digest)
+
+
+def is_listed(reference: str, listed: Container[str]) -> bool:
+    """Whether an image is among a store's full names. Stores list a digest without the tag beside it."""
+    image = ImageReference.parse(reference)
+    return str(image) in listed or (bool(image.digest) and str(replace(image, tag="")) in listed)

@@ -1,21 +1,22 @@
 """Reads a registry from the operator's machine, through the proxy that its environment names."""
 
-import base64
 import hashlib
 import re
 import ssl
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import urljoin, urlsplit
 
 import requests
 from requests.adapters import HTTPAdapter
 from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
+from kdeploy.clients.registry import tokens
 from kdeploy.support.errors import KdeployError, RateLimitedError, TransientError
-from kdeploy.support.image_reference import DOCKER_HUB, ImageReference
+from kdeploy.support.image_reference import ImageReference
 
 INDEXES = (
     "application/vnd.oci.image.index.v1+json",
@@ -26,10 +27,11 @@ MANIFESTS = (
     "application/vnd.docker.distribution.manifest.v2+json",
 )
 _LARGEST_MANIFEST = 4 << 20
-_LOGIN = "Check the image's name, the login under `private_registries`, and any proxy in between."
+_MOST_REQUESTS = 20
+_REPOSITORY = re.compile(r"/v2/(.+)/(?:manifests|blobs)/")
 _REMEDIES = {
-    401: _LOGIN,
-    403: _LOGIN,
+    401: tokens.LOGIN_REMEDY,
+    403: tokens.LOGIN_REMEDY,
     404: "Check `system_images` and `kubernetes_version`.",
 }
 
@@ -42,6 +44,11 @@ def _context(authority: str | None) -> ssl.SSLContext:
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     context.load_verify_locations(DEFAULT_CA_BUNDLE_PATH, cadata=authority)
     return context
+
+
+def _origin(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc}"
 
 
 class _Trusting(HTTPAdapter):
@@ -63,15 +70,20 @@ class Repository:
     """One image's place in one registry."""
 
     def __init__(
-        self, image: ImageReference, login: tuple[str, str] | None, authority: str | None, timeout: float
+        self,
+        image: ImageReference,
+        login: tokens.Login | None,
+        authority: str | None,
+        timeout: float,
+        login_for: Callable[[ImageReference], tokens.Login | None] | None = None,
     ) -> None:
+        """`login_for` looks up the login of a place that the registry redirects to."""
         self.image = image
-        self._login, self._timeout = login, timeout
-        host = "registry-1.docker.io" if image.registry == DOCKER_HUB else image.registry
-        self._base = f"https://{host}/v2/{image.repository}"
+        self._login, self._login_for, self._timeout = login, login_for, timeout
+        self._base = tokens.repository_url(image)
         self._session = requests.Session()
         self._session.mount("https://", _Trusting(authority))
-        self._authorization: str | None = None
+        self._authorizations: dict[str, str | None] = {}
 
     def manifest(self, digest: str | None = None) -> bytes:
         """The manifest or index that the image's reference names, or the one with this digest."""
@@ -105,52 +117,75 @@ class Repository:
     @contextmanager
     def _get(self, path: str, accept: str) -> Iterator[requests.Response]:
         try:
-            response = self._request(f"{self._base}/{path}", self._authorization, accept)
-            if response.status_code == 401:
-                response.close()
-                self._log_in(response.headers.get("WWW-Authenticate", ""))
-                response = self._request(f"{self._base}/{path}", self._authorization, accept)
-            with response:
+            with self._follow(f"{self._base}/{path}", accept) as response:
                 self._require_success(response)
                 yield response
         except requests.RequestException as error:
             raise self._broken(error) from None
 
-    def _request(self, url: str, authorization: str | None, accept: str, **query: str) -> requests.Response:
+    def _follow(self, url: str, accept: str) -> requests.Response:
+        """Follow redirects and answer demands for a login. Each server gets only what it has asked for."""
+        challenged = set()
+        for _ in range(_MOST_REQUESTS):
+            response = self._request(url, self._authorizations.get(_origin(url)), accept, redirects=False)
+            if response.is_redirect:
+                response.close()
+                url = urljoin(url, response.headers["Location"])
+            elif response.status_code == 401 and url not in challenged and url.startswith("https://"):
+                response.close()
+                challenged.add(url)
+                challenge = response.headers.get("WWW-Authenticate", "")
+                self._authorizations[_origin(url)] = self._log_in(url, challenge)
+            else:
+                return response
+        raise self.failure("it redirects without end", "Check the registry and any proxy.")
+
+    def _request(
+        self, url: str, authorization: str | None, accept: str, *, redirects: bool
+    ) -> requests.Response:
         # Given as `auth`, the header stays behind on a redirect to another host, and ~/.netrc has no say.
         def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
             if authorization:
                 request.headers["Authorization"] = authorization
             return request
 
-        headers = {"Accept": accept, "Accept-Encoding": "identity"}
+        headers, timeout = {"Accept": accept, "Accept-Encoding": "identity"}, (20, self._timeout)
         return self._session.get(
-            url, params=query, headers=headers, auth=sign, stream=True, timeout=(20, self._timeout)
+            url, headers=headers, auth=sign, stream=True, timeout=timeout, allow_redirects=redirects
         )
 
-    def _log_in(self, challenge: str) -> None:
-        basic = self._login and f"Basic {base64.b64encode(':'.join(self._login).encode()).decode()}"
-        terms = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
-        realm = terms.get("realm", "")
-        if not challenge.lower().startswith("bearer"):
-            self._authorization = basic or None
-            return
-        if not realm.startswith("https://"):
-            raise self.failure("it asks for a login over plain HTTP", "Serve its token service over TLS.")
-        query = {"service": terms.get("service", ""), "scope": f"repository:{self.image.repository}:pull"}
-        with self._request(realm, basic or None, "application/json", **query) as response:
-            self._require_success(response)
-            try:
-                answer = response.json()
-                self._authorization = f"Bearer {answer.get('token') or answer['access_token']}"
-            except (ValueError, KeyError, AttributeError):
-                raise self.failure("its token service gave no token", _LOGIN) from None
+    def _log_in(self, url: str, challenge: str) -> str | None:
+        """Return the `Authorization` header for a URL that has answered 401.
 
-    def _require_success(self, response: requests.Response) -> None:
+        The registry's login is for its own host and the names below it. Any other host gets only its own.
+        """
+        asking, own = urlsplit(url), urlsplit(self._base)
+        is_related = f".{asking.hostname}".endswith(f".{own.hostname}")
+        in_path = _REPOSITORY.match(asking.path)
+        repository = in_path[1] if in_path else self.image.repository
+        login = self._login_for(ImageReference(asking.netloc, repository)) if self._login_for else None
+        login = login or (self._login if is_related else None)
+        if is_related and not challenge and _origin(url) != _origin(self._base):
+            return self._authorizations.get(_origin(self._base))
+        basic = tokens.basic_authorization(login) if login else None
+        if not (token_url := tokens.token_url(challenge, repository)):
+            return basic
+        if not token_url.startswith("https://"):
+            raise self.failure("it asks for a login over plain HTTP", "Serve its token service over TLS.")
+        with self._request(token_url, basic, "application/json", redirects=True) as response:
+            self._require_success(response, asked_by=url)
+            if not (token := tokens.token_in(response.content)):
+                raise self.failure("its token service gave no token", tokens.LOGIN_REMEDY)
+        return f"Bearer {token}"
+
+    def _require_success(self, response: requests.Response, asked_by: str = "") -> None:
         if (status := response.status_code) == 429:
             raise RateLimitedError(f"cannot fetch {self.image}: HTTP 429 {response.reason}")
         if status != 200:
             remedy = _REMEDIES.get(status, "Check the registry.")
+            place = urlsplit(asked_by or response.url)
+            if status == 401 and place.hostname != urlsplit(self._base).hostname:
+                remedy = f"It redirects to {place.netloc}; give that host's login under `private_registries`."
             raise self.failure(f"HTTP {status} {response.reason}", remedy, passing=status >= 500)
 
     def _broken(self, error: requests.RequestException) -> KdeployError:

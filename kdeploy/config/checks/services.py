@@ -111,6 +111,13 @@ def check_kubelet(config: ClusterConfig) -> Iterator[Problem]:
         if flag in config.services.kubelet.extra_args:
             message = f"ignored: kdeploy registers the Node, not the kubelet; {instead}"
             yield warning(f"services.kubelet.extra_args.{flag}", message, Kind.IGNORED)
+    for block, flag, _ in given_flags(config, "kubelet"):
+        if flag == "pod-infra-container-image":
+            yield warning(
+                f"{block}.{flag}",
+                "from Kubernetes 1.35 on, the kubelet does not start with this flag; "
+                "remove it, and name the image in `system_images.pod_infra_container`",
+            )
     for index, bind in enumerate(config.services.kubelet.extra_binds):
         source, *rest = bind.split(":")
         if rest and rest[0].rstrip("/") != source.rstrip("/"):

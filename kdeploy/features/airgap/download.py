@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
@@ -66,7 +67,10 @@ class Downloader:
                 continue
             login, authority = sources.login(config, source), authorities(config).get(source.registry)
             try:
-                with closing(Repository(source, login, authority, config.timeouts.pull)) as repository:
+                repository = Repository(
+                    source, login, authority, config.timeouts.pull, partial(sources.login, config)
+                )
+                with closing(repository):
                     return self._fetch_from(repository, for_pods)
             except KdeployError as error:
                 failures.append(error)

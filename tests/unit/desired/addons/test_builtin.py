@@ -234,3 +234,5 @@ def test_traefik_publishes_the_workers_that_its_selector_picks():
     ingress = "ingress: {publish_address: true, node_selector: {edge: '1', kubernetes.io/os: linux}}"
     addon = addons_of(workers + STATIC + ingress, mtus=(1500, 1500))["ingress-addresses"]
     assert only(addon, "Service")["spec"]["externalIPs"] == ["192.0.2.11"]
+    # Nothing may depend on kube-proxy's support for that field, which Kubernetes is phasing out.
+    assert only(addon, "Service")["metadata"]["labels"]["service.kubernetes.io/service-proxy-name"] == "none"
