@@ -2,28 +2,10 @@ from pathlib import Path
 
 import pytest
 
+from tests import suites
+
 LAB_TESTS = Path(__file__).parent / "lab"
-
-
-def pytest_addoption(parser):
-    parser.addoption("--long", action="store_true", help="also run the tests marked long")
-    parser.addoption("--manual", action="store_true", help="also run the commands of the manual's guides")
-    parser.addoption(
-        "--faults", type=int, default=0, metavar="N", help="also run the fault suite, with N faults a seed"
-    )
-    parser.addoption(
-        "--upstream",
-        type=Path,
-        metavar="DIR",
-        help="also run the upstream suite, on the image archives in DIR",
-    )
-    parser.addoption("--seed", default="1", help="of the fault suite: a number, or a range such as 1-6")
-    parser.addoption(
-        "--fault-records",
-        type=Path,
-        metavar="DIR",
-        help="keep each passed seed's counts there, and skip those seeds",
-    )
+UNIT_TESTS = Path(__file__).parent / "unit"
 
 
 def pytest_generate_tests(metafunc):
@@ -32,14 +14,40 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("seed", range(int(first), int(last or first) + 1))
 
 
-@pytest.hookimpl(tryfirst=True)
+def pytest_ignore_collect(collection_path, config):
+    """Save the time to import the tests that --part leaves out."""
+    left_out = {"unit": LAB_TESTS, "lab": UNIT_TESTS}.get(config.option.part)
+    return True if collection_path == left_out else None
+
+
+def pytest_itemcollected(item):
+    if item.path.is_relative_to(LAB_TESTS):
+        item.add_marker(pytest.mark.lab)
+    if item.path.is_relative_to(LAB_TESTS / "upstream"):
+        item.add_marker(pytest.mark.upstream)
+
+
 def pytest_collection_modifyitems(config, items):
-    for item in items:
-        if item.path.is_relative_to(LAB_TESTS):
-            item.add_marker(pytest.mark.lab)
-        if item.path.is_relative_to(LAB_TESTS / "upstream"):
-            item.add_marker(pytest.mark.upstream)
-    for mark in ("long", "manual", "faults", "upstream"):
-        if not config.getoption(f"--{mark}"):
-            config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(mark)])
-            items[:] = [item for item in items if not item.get_closest_marker(mark)]
+    wanted = suites.selected(config)
+    config.hook.pytest_deselected(items=[item for item in items if suites.suite_of(item) not in wanted])
+    items[:] = [item for item in items if suites.suite_of(item) in wanted]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtestloop(session):
+    """With --download, fill the lab's cache in place of running the tests."""
+    if not session.config.option.download or session.config.option.collectonly:
+        return None
+    from tests import downloads  # it needs Linux, as the lab does
+
+    downloads.fetch({suites.suite_of(item) for item in session.items})
+    return True
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Under --full in CI, fail a test that skips: whatever it lacks has to be installed there."""
+    report = yield
+    if report.skipped and item.config.option.speed == "full" and suites.in_ci():
+        report.outcome, report.longrepr = "failed", f"No test may skip in CI: {report.longrepr}"
+    return report

@@ -1,15 +1,14 @@
-import os
-
 import pytest
 
 from kdeploy.lab import obstacle
 from tests.lab.sharing import Labs
+from tests.suites import in_ci
 
 
 @pytest.fixture(scope="package", autouse=True)
 def usable_machine():
     if reason := obstacle():
-        if os.environ.get("CI", "").lower() in ("true", "1"):
+        if in_ci():
             pytest.fail(f"lab tests may not skip in CI: {reason}", pytrace=False)
         pytest.skip(reason)
 

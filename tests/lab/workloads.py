@@ -106,6 +106,14 @@ def set_nodes(lab, **roles):
         ]
 
 
+def make_dual_stack(lab, network):
+    with lab.edit() as config:
+        config["network"] = network
+        config["services"]["kube-controller"] = {"cluster_cidr": "10.42.0.0/16,fd00:42::/56"}
+        config["services"]["kube-api"] = {"service_cluster_ip_range": "10.43.0.0/16,fd00:43::/112"}
+        config["timeouts"] = {"node": 120, "addons": 120}
+
+
 def state_of(lab):
     return json.loads((lab.directory / "cluster.kdstate").read_text())["state"]
 

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import tarfile
 
 import pytest
 
@@ -25,12 +24,6 @@ def run_pod(lab, name, image, node):
     lab.kubectl("run", name, f"--image={image}", f"--overrides={placement}", "--", "sleep", "600")
     waited = lab.kubectl("wait", "--for=condition=Ready", f"pod/{name}", "--timeout=30s", check=False)
     assert not waited.returncode, lab.kubectl("describe", "pod", name).stdout
-
-
-def actions(result):
-    return sorted(
-        (step["node"], step["action"]) for step in result.json["steps"] if "images" in step["action"]
-    )
 
 
 @pytest.mark.long
@@ -76,34 +69,6 @@ def test_a_forbidding_mirror_costs_one_try(boot):
     assert not lab.kdeploy("up", "-o", "json").json["changed"]
     lab.kdeploy("remove", "--yes")
     assert lab.sh("n1", "find /etc/docker -name '*.crt'").stdout == ""
-
-
-@pytest.mark.long
-def test_a_cluster_comes_up_from_a_bundle_with_the_registry_off(boot):
-    lab = boot(nodes=1, spare=1, preload=False)
-    with lab.edit() as config:
-        config["private_registries"][0]["ca_cert"] = {"file": "ca.crt"}
-    lab.kdeploy("images", "save", "first.tar")
-    with tarfile.open(lab.directory / "first.tar") as bundle:
-        images = json.load(bundle.extractfile("kdeploy-bundle.json"))["images"]
-    assert set(images) == set(lab.kdeploy("images", "list").stdout.split())
-    pinned = f"{lab.busybox}@{images[lab.busybox]['root']}"
-    lab.kdeploy("images", "save", "all.tar", "--image", pinned)
-    lab.stop_registry()
-
-    done = lab.kdeploy("up", "--bundle", "all.tar", "-o", "json")
-    assert actions(done) == [("n1", "configure pod-images"), ("n1", "load images"), ("n1", "load pod images")]
-    run_pod(lab, "pinned", pinned, "n1")
-    assert not lab.kdeploy("up", "--bundle", "all.tar", "-o", "json").json["changed"]
-
-    with lab.edit() as config:
-        config["nodes"].append(lab.node("n2", ["worker"]))
-    loaded = lab.kdeploy("images", "load", "all.tar", "-o", "json")
-    assert actions(loaded) == [("n2", "load images"), ("n2", "load pod images")]
-    assert "kube-apiserver" not in lab.sh("n2", "docker images").stdout
-    assert not lab.kdeploy("images", "load", "all.tar", "-o", "json").json["changed"]
-    lab.kdeploy("up")
-    run_pod(lab, "waited", pinned, "n2")
 
 
 @pytest.mark.long

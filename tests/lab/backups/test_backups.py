@@ -206,7 +206,6 @@ def test_the_legacy_keys_set_the_timer_and_its_retention(lab):
     assert recurring_on(lab, "n2") and planned(lab) == []
 
 
-@pytest.mark.long
 @pytest.mark.spoils
 def test_a_recurring_snapshot_in_s3_outlives_every_host_and_the_state(lab, s3):
     with lab.edit() as config:

@@ -1,6 +1,7 @@
-"""A cluster that the first release built, under this one."""
+"""Clusters that earlier releases built, under this one."""
 
 import json
+import sys
 
 import pytest
 
@@ -9,15 +10,17 @@ from tests.lab import steady_load, workloads
 from tests.lab.harness import run
 from tests.lab.workloads import has_data, planned, up, verified, write_data
 
-RELEASE = "9f4bd45"
+FIRST_RELEASE, LAST_RELEASE = "9f4bd45", "13daa70"
 
 
-@pytest.fixture
-def released(tmp_path):
-    """The environment in which `kdeploy` is that release."""
-    run(["git", "-C", CHECKOUT, "archive", "--output", tmp_path / "release.tar", RELEASE])
-    run(["tar", "-xf", "release.tar"], cwd=tmp_path)
-    return {"PYTHONPATH": str(tmp_path)}
+def check_out(commit, folder):
+    """Unpack a commit, and return the environment in which `kdeploy` runs from it."""
+    run(["git", "-C", CHECKOUT, "archive", "--output", folder / "release.tar", commit])
+    run(["tar", "-xf", "release.tar"], cwd=folder)
+    variables = {"PYTHONPATH": str(folder)}
+    found = run([sys.executable, "-c", "import kdeploy; print(kdeploy.__file__)"], env=variables, cwd="/")
+    assert found.stdout.startswith(str(folder))
+    return variables
 
 
 def containers_of_pods(lab):
@@ -29,9 +32,33 @@ def state_format(lab):
     return json.loads((lab.directory / "cluster.kdstate").read_text())["format"]
 
 
+def test_the_last_releases_pods_keep_running_and_its_snapshot_restores(boot, tmp_path):
+    lab, released = boot(nodes=1, workers=1), check_out(LAST_RELEASE, tmp_path)
+    with lab.edit() as config:
+        config["kubernetes_version"] = f"v{lab.build().version}"
+    up(lab, env=released)
+    write_data(lab)
+    workloads.apply(lab, *(workloads.pod(lab, f"on-{name}", name) for name in lab.hosts))
+
+    def users_containers():
+        pods = (workloads.running_pod(lab, f"on-{name}") for name in lab.hosts)
+        return [pod["status"]["containerStatuses"][0]["containerID"] for pod in pods]
+
+    before = users_containers()
+    lab.kdeploy("etcd", "snapshot-save", "--name", "then", env=released)
+    steps = planned(lab)
+    assert {(step["node"], step["action"]) for step in up(lab).json["steps"]} == set(steps)
+    assert users_containers() == before and planned(lab) == []
+    assert verified(lab) >= {"pods", "network", "service", "dns"}
+
+    lab.kubectl("delete", "secret", "precious")
+    lab.kdeploy("etcd", "snapshot-restore", "--name", "then")
+    assert has_data(lab) and workloads.ready_nodes(lab) == list(lab.hosts)
+
+
 @pytest.mark.long
-def test_its_pods_keep_running_and_its_snapshot_restores(boot, released):
-    lab = boot(nodes=3, workers=1)
+def test_the_first_releases_pods_keep_running_and_its_snapshot_restores(boot, tmp_path):
+    lab, released = boot(nodes=3, workers=1), check_out(FIRST_RELEASE, tmp_path)
     up(lab, env=released)
     write_data(lab)
     steady_load.deploy(lab)

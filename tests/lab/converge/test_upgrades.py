@@ -125,7 +125,7 @@ class TestBadChanges:
         with for_now(lab):
             set_argument(lab, "kube-api", "audit-policy-file", "/nowhere.yml")
             error = failed(lab, "up")["error"]
-        assert error["node"] == "n1" and "/nowhere.yml" in error["message"]
+        assert (error["node"], error["code"]) == ("n1", "crash_loop") and "/nowhere.yml" in error["message"]
         assert "The previous container is back and healthy" in error["message"]
         # n1's own clients may lose their leases while its API server is away.
         assert {node for node, _ in touched(lab, before)} == {"n1"}
@@ -166,16 +166,6 @@ class TestBadChanges:
                 set_image(lab, "etcd", image)
                 assert refused(lab, "up")["code"] == "etcd_version"
         assert touched(lab, before) == []
-
-    def test_one_kubelet_argument_replaces_only_kubelets(self, lab):
-        lab.kubectl("cordon", "n2")
-        before = everything(lab)
-        set_argument(lab, "kubelet", "max-pods", "90")
-        steps = [(step["node"], step["action"]) for step in up(lab).json["steps"]]
-        assert steps == [("n1", "replace kubelet"), ("n2", "replace kubelet")]
-        assert touched(lab, before) == [("n1", "kubelet"), ("n2", "kubelet")]
-        nodes = lab.kubectl_json("get", "nodes")["items"]
-        assert [node["metadata"]["name"] for node in nodes if node["spec"].get("unschedulable")] == ["n2"]
 
 
 @pytest.mark.long

@@ -83,15 +83,6 @@ def test_status_and_version_describe_a_healthy_cluster(lab):
     up(lab)
 
 
-def test_verify_passes_and_leaves_nothing(lab):
-    checks = lab.kdeploy("verify", "--output=json").json["checks"]
-    passed = dict.fromkeys(("pods", "logs", "exec", "network", "service", "dns"), "passed")
-    assert {check["name"]: check["outcome"] for check in checks} == passed | dict.fromkeys(
-        ("ingress", "policy", "metrics"), "skipped"
-    )
-    eventually(lambda: "kdeploy-verify" not in lab.kubectl("get", "namespaces").stdout, "its namespace to go")
-
-
 def test_verify_names_the_pair_whose_pod_traffic_is_blocked(lab):
     with dropping(lab, "n3", f"-s {pod_range(lab, 'n1')}"):
         assert network_problems(lab) == [

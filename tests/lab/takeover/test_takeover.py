@@ -9,11 +9,10 @@ import pytest
 
 from tests.lab import workloads
 from tests.lab.harness import eventually
+from tests.lab.journeys.stages import follow
 from tests.lab.outside_writer import writing
 from tests.lab.sharing import shared_lab
 from tests.lab.workloads import failed, planned, read_until, refused, up
-
-pytestmark = pytest.mark.long
 
 NODES = ("n1", "n2", "n3")
 KINDS = "namespaces,secrets,configmaps,deployments,daemonsets,services,serviceaccounts,nodes"
@@ -114,13 +113,30 @@ def test_the_import_changes_no_host(lab):
 
 
 @pytest.mark.spoils
-def test_a_takeover_from_its_import_to_the_first_upgrade(lab):
+def test_a_takeover(lab):
+    follow(
+        lab,
+        the_cluster_is_imported,
+        a_takeover_that_is_killed_finishes_and_keeps_everything,
+        rkes_holes_are_closed,
+        rkes_dns_is_replaced_when_asked,
+    )
+
+
+@pytest.mark.long
+@pytest.mark.spoils
+def test_a_takeover_from_a_failure_to_the_first_upgrade(lab):
+    follow(
+        lab,
+        the_cluster_is_imported,
+        a_node_that_fails_is_put_back,
+        up,
+        it_then_upgrades_loses_a_node_and_rotates_its_authorities,
+    )
+
+
+def the_cluster_is_imported(lab):
     lab.kdeploy("import-rke")
-    a_node_that_fails_is_put_back(lab)
-    a_takeover_that_is_killed_finishes_and_keeps_everything(lab)
-    rkes_holes_are_closed(lab)
-    rkes_dns_is_replaced_when_asked(lab)
-    it_then_upgrades_loses_a_node_and_rotates_its_authorities(lab)
 
 
 def a_node_that_fails_is_put_back(lab):

@@ -6,8 +6,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from kdeploy.desired.objects.parsing import parse
-from tests.lab.converge.test_dual_stack import make_dual_stack
-from tests.lab.workloads import planned, up, verified
+from tests.lab.workloads import make_dual_stack, planned, up, verified
 
 
 @pytest.mark.parametrize(

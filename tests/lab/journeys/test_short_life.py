@@ -1,4 +1,4 @@
-"""A highly available cluster, from its first pull to a cold boot."""
+"""A highly available cluster, from its first pull to its removal. Plain `scripts/test` runs this."""
 
 import json
 import re
@@ -14,24 +14,30 @@ import pytest
 from tests import CHECKOUT
 from tests.lab import workloads as w
 from tests.lab.harness import eventually, run
-from tests.lab.sharing import shared_lab
+from tests.lab.journeys.stages import follow
 
 NODES = ("n1", "n2", "n3")
 
 
-@shared_lab
-def lab(boot):
-    lab = boot(nodes=3, spare=1, preload=False)
-    with lab.edit() as config:
-        config["nodes"][0]["labels"] = {"zone": "a"}
-        config["authentication"] = {"sans": ["api.example.test"]}
-    lab.first_plan = w.planned(lab)
-    lab.first_up = w.up(lab).json
-    w.apply(lab, *(w.pod(lab, f"on-{name}", name) for name in NODES))
-    lab.kubectl("expose", "pod", "on-n3", "--name=web", "--port=80", "--target-port=8080", "--type=NodePort")
-    for name in NODES:
-        w.running_pod(lab, f"on-{name}")
-    return lab
+@pytest.mark.short
+def test_a_short_life(boot):
+    follow(
+        boot(nodes=3, spare=1, preload=False),
+        up_does_what_plan_showed,
+        three_nodes_are_up_without_sudo,
+        pods_start_on_every_node,
+        pods_reach_each_other_a_service_and_the_api,
+        logs_and_port_forward_work,
+        a_write_to_a_sub_path_lands_on_the_host,
+        a_second_up_does_nothing,
+        verify_passes_and_leaves_nothing,
+        a_kubelet_argument_replaces_only_kubelets,
+        a_deleted_container_and_a_damaged_certificate_are_repaired,
+        a_worker_joins,
+        the_worker_outlives_a_control_plane_host,
+        everything_returns_after_a_power_cut,
+        the_worker_and_then_the_cluster_are_removed,
+    )
 
 
 def all_containers(lab, names=NODES):
@@ -42,7 +48,18 @@ def changed(before, after):
     return {key for key in before.keys() | after.keys() if before.get(key) != after.get(key)}
 
 
-def test_three_nodes_come_up_without_sudo(lab):
+def up_does_what_plan_showed(lab):
+    with lab.edit() as config:
+        config["nodes"][0]["labels"] = {"zone": "a"}
+        config["authentication"] = {"sans": ["api.example.test"]}
+    plan, result = w.planned(lab), w.up(lab).json
+    assert [(step["node"], step["action"]) for step in result["steps"]] == plan
+    assert {step["status"] for step in result["steps"]} == {"done"}
+    assert ("n1", "pull images") in plan
+    assert (result["changed"], result["failed_nodes"]) == (True, [])
+
+
+def three_nodes_are_up_without_sudo(lab):
     assert w.ready_nodes(lab) == list(NODES)
     assert w.etcd_members(lab, "n1") == ["etcd-n1", "etcd-n2", "etcd-n3"]
     assert lab.sh("n1", f"runuser -u {lab.user} -- sudo -n true", check=False).returncode != 0
@@ -52,14 +69,15 @@ def test_three_nodes_come_up_without_sudo(lab):
     assert lab.kubectl("--tls-server-name=api.example.test", "get", "--raw=/readyz").stdout == "ok"
 
 
-def test_up_ran_what_plan_showed(lab):
-    assert [(step["node"], step["action"]) for step in lab.first_up["steps"]] == lab.first_plan
-    assert {step["status"] for step in lab.first_up["steps"]} == {"done"}
-    assert ("n1", "pull images") in lab.first_plan
-    assert (lab.first_up["changed"], lab.first_up["failed_nodes"]) == (True, [])
+def pods_start_on_every_node(lab):
+    w.write_data(lab)
+    w.apply(lab, *(w.pod(lab, f"on-{name}", name) for name in NODES))
+    lab.kubectl("expose", "pod", "on-n3", "--name=web", "--port=80", "--target-port=8080", "--type=NodePort")
+    for name in NODES:
+        w.running_pod(lab, f"on-{name}")
 
 
-def test_pods_reach_each_other_a_service_and_the_api(lab):
+def pods_reach_each_other_a_service_and_the_api(lab):
     assert w.pod_reaches(lab, "on-n1", "on-n2")
     assert w.pod_reaches(lab, "on-n2", "on-n3")
     assert (
@@ -81,7 +99,7 @@ def test_pods_reach_each_other_a_service_and_the_api(lab):
     assert review["status"]["userInfo"]["username"] == "system:serviceaccount:default:default"
 
 
-def test_logs_and_port_forward(lab):
+def logs_and_port_forward_work(lab):
     assert lab.kubectl("logs", "on-n2").stdout == "serving\n"
     forward = subprocess.Popen(
         lab.kubectl_command("port-forward", "on-n2", ":8080"), stdout=subprocess.PIPE, text=True
@@ -95,7 +113,7 @@ def test_logs_and_port_forward(lab):
         forward.communicate()
 
 
-def test_a_write_to_a_sub_path_lands_on_the_host(lab):
+def a_write_to_a_sub_path_lands_on_the_host(lab):
     volume = {"name": "data", "hostPath": {"path": "/srv/data", "type": "DirectoryOrCreate"}}
     mount = {"name": "data", "mountPath": "/out", "subPath": "part"}
     w.apply(
@@ -107,7 +125,7 @@ def test_a_write_to_a_sub_path_lands_on_the_host(lab):
     assert eventually(lambda: lab.sh("n2", "cat /srv/data/part/file").stdout, "the file") == "landed\n"
 
 
-def test_a_second_up_does_nothing(lab):
+def a_second_up_does_nothing(lab):
     before, state = all_containers(lab), (lab.directory / "cluster.kdstate").read_bytes()
     since = time.time()
     assert lab.kdeploy("plan", "--detailed-exitcode").returncode == 0
@@ -118,21 +136,34 @@ def test_a_second_up_does_nothing(lab):
     assert (lab.directory / "cluster.kdstate").read_bytes() == state
 
 
-def test_a_kubelet_argument_replaces_only_kubelets(lab):
+def verify_passes_and_leaves_nothing(lab):
+    checks = lab.kdeploy("verify", "--output=json").json["checks"]
+    passed = dict.fromkeys(("pods", "logs", "exec", "network", "service", "dns"), "passed")
+    skipped = dict.fromkeys(("ingress", "policy", "metrics"), "skipped")
+    assert {check["name"]: check["outcome"] for check in checks} == passed | skipped
+    eventually(lambda: "kdeploy-verify" not in lab.kubectl("get", "namespaces").stdout, "its namespace to go")
+
+
+def a_kubelet_argument_replaces_only_kubelets(lab):
+    lab.kubectl("cordon", "n2")
     before = all_containers(lab)
     with lab.edit() as config:
         config["services"]["kubelet"]["extra_args"]["max-pods"] = 77
     assert lab.kdeploy("plan", "--detailed-exitcode", check=False).returncode == 4
-    w.up(lab)
+    steps = [(step["node"], step["action"]) for step in w.up(lab).json["steps"]]
+    assert steps == [(name, "replace kubelet") for name in NODES]
     assert changed(before, all_containers(lab)) == {(name, "kubelet") for name in NODES}
+    nodes = lab.kubectl_json("get", "nodes")["items"]
+    assert [node["metadata"]["name"] for node in nodes if node["spec"].get("unschedulable")] == ["n2"]
+    lab.kubectl("uncordon", "n2")
     eventually(
         lambda: lab.kubectl_json("get", "node", "n3")["status"]["capacity"]["pods"] == "77", "the limit"
     )
     assert w.running_pod(lab, "on-n1")["status"]["containerStatuses"][0]["restartCount"] == 0
 
 
-def test_a_deleted_container_and_a_damaged_certificate_are_repaired(lab):
-    """Founding case H: a host's certificate differs from the state's, and its user must be restarted."""
+def a_deleted_container_and_a_damaged_certificate_are_repaired(lab):
+    """A host's certificate differs from the state's, and its user must be restarted."""
     lab.sh("n1", "docker rm -f kube-proxy")
     lab.sh("n2", "cp /etc/kdeploy/kubelet/ca.crt /etc/kdeploy/kubelet/kubelet-server.crt")
     before = all_containers(lab)
@@ -150,26 +181,14 @@ def test_a_deleted_container_and_a_damaged_certificate_are_repaired(lab):
     assert w.planned(lab) == []
 
 
-def test_a_wrong_flag_is_rolled_back_on_the_first_node(lab):
-    before = all_containers(lab)
-    with lab.edit() as config:
-        config["services"]["kube-api"] = {"extra_args": {"token-auth-file": "/no/such/file"}}
-    error = w.failed(lab, "up")["error"]
-    assert (error["node"], error["code"]) == ("n1", "crash_loop")
-    assert "/no/such/file" in error["message"]
-    after = all_containers(lab)
-    assert after["n1", "kube-apiserver"][0] == before["n1", "kube-apiserver"][0]
-    assert not any(name == "kube-apiserver" and node != "n1" for node, name in changed(before, after))
-    with lab.edit() as config:
-        del config["services"]["kube-api"]
-    assert w.up(lab).json["steps"] == []
-
-
-@pytest.mark.spoils
-def test_a_worker_outlives_a_control_plane_host_and_all_return_after_a_cold_boot(lab):
+def a_worker_joins(lab):
     with lab.edit() as config:
         config["nodes"].append(lab.node("n4", ["worker"]))
     w.up(lab)
+    assert w.ready_nodes(lab) == [*NODES, "n4"]
+
+
+def the_worker_outlives_a_control_plane_host(lab):
     # The one that the worker's kubelet is talking to.
     peers = lab.sh("n4", "ss -Htn state established dport = :6443").stdout
     off = max(NODES, key=lambda name: peers.count(f"{lab.address(name)}:6443"))
@@ -189,6 +208,8 @@ def test_a_worker_outlives_a_control_plane_host_and_all_return_after_a_cold_boot
     eventually(lambda: seen.append(readiness()) or seen[-1][off] != "True", f"{off} to be missed", 180)
     assert all(status == "True" for nodes in seen for name, status in nodes.items() if name != off)
 
+
+def everything_returns_after_a_power_cut(lab):
     everyone = [*NODES, "n4"]
     for name in everyone:
         lab.stop(name)
@@ -201,3 +222,11 @@ def test_a_worker_outlives_a_control_plane_host_and_all_return_after_a_cold_boot
     )
     eventually(lambda: w.ready_nodes(lab) == everyone, "every node")
     assert eventually(lambda: [w.planned(lab)], "a plan") == [[]]
+    assert w.has_data(lab)
+
+
+def the_worker_and_then_the_cluster_are_removed(lab):
+    lab.kdeploy("remove-node", "n4")
+    assert w.node_names(lab) == list(NODES) and lab.containers("n4") == {}
+    lab.kdeploy("remove", "--yes")
+    assert all_containers(lab) == {} and not lab.kubeconfig_path.exists()

@@ -1,0 +1,59 @@
+"""What each suite of lab tests needs in the lab's cache. The tests themselves run without a network."""
+
+import subprocess
+
+from kdeploy import catalogue
+from kdeploy.lab import conda, debian
+from tests.lab import fault_operations, other_hosts
+from tests.lab.harness import KDEPLOY
+
+
+def build(*versions):
+    """Build the lab's images for these versions of Kubernetes, or for its default."""
+    for flags in [("--kubernetes", version) for version in versions] or [()]:
+        subprocess.run([*KDEPLOY, "lab", "build", *flags], check=True)
+
+
+def for_full():
+    build()
+    build("1.33", "1.32")  # to upgrade from, and to take over
+    for program in (conda.actionlint, conda.seaweedfs, conda.traefik, conda.vault):
+        program(print)
+    for package in ("crun", "prometheus"):
+        debian.tool(package, print)
+    debian.modern_host_system(print)
+
+
+def for_long():
+    for_full()
+    build(*(version for release in catalogue.releases() for version in release.tested))
+    other_hosts.build()
+
+
+def for_faults():
+    build()
+    build(fault_operations.OLD)
+
+
+def for_upstream():
+    for_full()
+    build("1.31")
+    other_hosts.with_kernel()
+    debian.tool("bird2", print)
+
+
+NEEDS = {
+    "short": build,
+    "full": for_full,
+    "long": for_long,
+    "manual": for_full,
+    "faults": for_faults,
+    "upstream": for_upstream,
+}
+
+
+def fetch(suites):
+    """Download and build whatever these suites need and the cache lacks."""
+    for suite, download in NEEDS.items():
+        if suite in suites:
+            download()
