@@ -193,6 +193,7 @@ def test_data_returns_after_two_of_three_hosts_are_destroyed(lab):
     assert "before-change" in [snapshot["kind"] for snapshot in listed(lab).values()]
 
 
+@pytest.mark.long
 def test_the_legacy_keys_set_the_timer_and_its_retention(lab):
     with lab.edit() as config:
         config["services"]["etcd"] = {"creation": "2s", "retention": "4s"}

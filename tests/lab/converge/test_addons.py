@@ -267,6 +267,7 @@ def test_a_dropped_object_is_deleted_and_one_made_by_hand_is_not(lab, extra):
     assert planned(lab) == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("body", "words"),
     [
@@ -286,6 +287,7 @@ def test_an_object_that_the_server_would_refuse_stops_the_run_before_any_change(
     assert not exists(lab, "configmap", "good") and not exists(lab, "namespace", "new")
 
 
+@pytest.mark.long
 def test_a_job_that_deletes_itself_runs_once_for_each_manifest(lab, extra):
     for word in ("one", "two"):
         extra(job(lab, word, ttlSecondsAfterFinished=0))
@@ -304,12 +306,13 @@ def test_a_changed_job_is_refused_before_the_rest_is_applied(lab, extra):
     up(lab)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("before", "after"),
     [
         ([webhook("Fail")], []),
-        pytest.param([webhook("Fail")], [webhook("Ignore")], marks=pytest.mark.long),
-        pytest.param(POLICY, [], marks=pytest.mark.long),
+        ([webhook("Fail")], [webhook("Ignore")]),
+        (POLICY, []),
     ],
 )
 def test_a_gate_does_not_block_the_edit_that_opens_it(lab, extra, before, after):
@@ -344,6 +347,7 @@ def test_a_slip_deletes_no_addon(lab):
     assert planned(lab) == []
 
 
+@pytest.mark.long
 def test_a_missing_image_is_reported_as_a_pull_and_a_corrected_one_rolls_out(lab, extra):
     body = deployment(lab, "absent", "n2")
     [container] = body["spec"]["template"]["spec"]["containers"]
@@ -357,6 +361,7 @@ def test_a_missing_image_is_reported_as_a_pull_and_a_corrected_one_rolls_out(lab
     up(lab)
 
 
+@pytest.mark.long
 def test_a_pod_that_does_not_become_ready_shows_its_events_and_log(lab, extra):
     body = deployment(lab, "broken", "n2")
     body["spec"]["template"]["spec"] = spec = pod_spec(

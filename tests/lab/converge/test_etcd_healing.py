@@ -81,6 +81,7 @@ class TestThreeMembers:
         up(lab)
         assert takes_writes(lab)
 
+    @pytest.mark.long
     def test_a_larger_quota_reaches_every_member(self, lab):
         follow_the_advice_on_a_full_etcd(lab)
         lab.kubectl("delete", "configmaps", "-l", "large")
@@ -88,11 +89,11 @@ class TestThreeMembers:
     @pytest.mark.parametrize(
         "damage",
         [
-            f"docker stop etcd; dd if=/dev/urandom of={MEMBER}/snap/db bs=1M count=1 conv=notrunc",
             f"rm -rf {MEMBER}",
             *(
                 pytest.param(script, marks=pytest.mark.long)
                 for script in (
+                    f"docker stop etcd; dd if=/dev/urandom of={MEMBER}/snap/db bs=1M count=1 conv=notrunc",
                     f"docker stop etcd; dd if=/dev/urandom of={MEMBER}/snap/db bs=16k seek=1 count=4000 conv=notrunc",
                     f"docker stop etcd; truncate -s 20k {MEMBER}/snap/db; docker start etcd; sleep 3",
                     f"docker stop etcd; printf %0500d 1 | dd of=$(ls {MEMBER}/wal/*.wal) bs=1 seek=30 conv=notrunc",

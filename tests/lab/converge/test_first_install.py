@@ -1,9 +1,12 @@
 """A first install that fails in one way after another, and then finishes."""
 
+import pytest
+
 from tests.lab import workloads as w
 from tests.lab.converge.test_split_cluster import blank_hosts, untouched
 
 
+@pytest.mark.long
 def test_each_failure_of_a_first_install_is_named_and_the_next_run_goes_on(boot):
     lab = blank_hosts(boot)
     an_unreachable_host_stops_a_first_install(lab)

@@ -8,6 +8,7 @@ from tests.lab.harness import eventually
 from tests.lab.sharing import shared_lab
 from tests.lab.workloads import failed, planned, up, verified
 
+pytestmark = pytest.mark.long
 DROP_IN = "/etc/containerd/conf.d/mine.toml"
 
 
@@ -32,16 +33,12 @@ def nothing_is_left(lab):
     assert not any(node["spec"].get("unschedulable") for node in lab.kubectl_json("get", "nodes")["items"])
 
 
-def long(*values):
-    return pytest.param(*values, marks=pytest.mark.long)
-
-
 @pytest.mark.parametrize(
     ("service", "flag", "value", "words"),
     [
         ("kubelet", "cgroup-driver", "cgroupfs", "FailedCreatePodSandBox"),
-        long("kubelet", "cluster-dns", "10.43.0.99", "cannot resolve a Service's name"),
-        long("kubeproxy", "iptables-min-sync-period", "30s", "cannot reach a Service"),
+        ("kubelet", "cluster-dns", "10.43.0.99", "cannot resolve a Service's name"),
+        ("kubeproxy", "iptables-min-sync-period", "30s", "cannot reach a Service"),
     ],
 )
 def test_an_argument_that_breaks_pods_is_put_back(lab, service, flag, value, words):
@@ -57,7 +54,6 @@ def test_an_argument_that_breaks_pods_is_put_back(lab, service, flag, value, wor
     nothing_is_left(lab)
 
 
-@pytest.mark.long
 def test_a_run_that_is_killed_during_a_trial_still_knows_the_way_back(lab):
     before = everything(lab)
     with for_now(lab):
@@ -70,7 +66,6 @@ def test_a_run_that_is_killed_during_a_trial_still_knows_the_way_back(lab):
     nothing_is_left(lab)
 
 
-@pytest.mark.long
 def test_runtime_settings_that_break_pods_are_put_back(lab):
     runtime = (
         '[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]\nBinaryName = "/no/runc"'
@@ -90,7 +85,6 @@ def test_runtime_settings_that_break_pods_are_put_back(lab):
     nothing_is_left(lab)
 
 
-@pytest.mark.long
 def test_a_static_network_that_cannot_be_set_up_is_put_back_and_a_good_one_reaches_every_node(lab):
     port = "ip -d link show kdeploy-vxlan | grep -o 'dstport [0-9]*' | uniq"
     before = lab.sh("n1", port).stdout
@@ -107,7 +101,6 @@ def test_a_static_network_that_cannot_be_set_up_is_put_back_and_a_good_one_reach
     assert "network" in verified(lab)
 
 
-@pytest.mark.long
 def test_a_node_that_cannot_start_pods_fails_status_and_up_and_is_not_blamed_on_a_change(lab):
     lab.sh(
         "n1", "cd /opt/cni/bin; mv bridge bridge.away; printf '#!/bin/sh\\nexit 1' >bridge; chmod +x bridge"
@@ -135,7 +128,6 @@ def test_a_node_that_cannot_start_pods_fails_status_and_up_and_is_not_blamed_on_
     lab.kdeploy("status")
 
 
-@pytest.mark.long
 def test_a_pod_that_is_itself_at_fault_does_not_condemn_its_node(lab):
     sysctls = {"sysctls": [{"name": "net.ipv4.ip_local_port_range", "value": "none"}]}
     workloads.apply(lab, workloads.pod(lab, "odd", "n2", securityContext=sysctls))

@@ -132,6 +132,7 @@ class TestBadChanges:
         assert everything(lab)["n1", "kube-apiserver"][0] == before["n1", "kube-apiserver"][0]
         assert planned(lab) == []
 
+    @pytest.mark.long
     def test_an_image_without_the_program_stops_nothing(self, lab):
         before = everything(lab)
         with for_now(lab):
@@ -140,6 +141,7 @@ class TestBadChanges:
         assert error["code"] == "trial_failed" and "no such file" in error["message"]
         assert touched(lab, before) == []
 
+    @pytest.mark.long
     def test_an_image_that_crashes_rolls_back_on_the_first_node(self, lab):
         image = f"{lab.registry}/kube-scheduler:broken"
         build_image(

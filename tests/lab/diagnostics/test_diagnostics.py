@@ -83,6 +83,7 @@ def test_status_and_version_describe_a_healthy_cluster(lab):
     up(lab)
 
 
+@pytest.mark.long
 def test_verify_names_the_pair_whose_pod_traffic_is_blocked(lab):
     with dropping(lab, "n3", f"-s {pod_range(lab, 'n1')}"):
         assert network_problems(lab) == [
@@ -128,18 +129,6 @@ def test_no_key_or_password_is_in_a_bundle_or_the_debug_log(lab, tmp_path):
     assert json.loads(texts["settings.json"])["private_registries"][1]["user"] == "puller"
     assert json.loads(texts["status.json"])["api"]
     assert [(name, word) for name, text in texts.items() for word in hidden if word in text] == []
-
-
-def test_status_names_a_stopped_etcd_member(lab):
-    with stopped(lab, "etcd", "n2"):
-        # The other two may have to elect a leader first.
-        status = eventually(
-            lambda: (found := failed(lab, "status"))["error"]["node"] == "n2" and found,
-            "status to name n2 alone",
-            40,
-        )
-    assert "n2: etcd is not running" in status["error"]["message"]
-    assert [member["node"] for member in status["etcd"] if not member["healthy"]] == ["n2"]
 
 
 @pytest.mark.long

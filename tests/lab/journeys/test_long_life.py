@@ -31,7 +31,8 @@ def test_a_long_life(boot):
             rotate_the_encryption_key,
             patch_and_reboot_every_host,
             lose_data_and_restore_the_snapshot,
-            shrink_to_one_control_plane_node,
+            shrink_by_the_founding_node,
+            lose_the_quorum_and_shrink_to_one_control_plane_node,
             after_each=everything_is_intact,
         )
 
@@ -156,16 +157,24 @@ def lose_data_and_restore_the_snapshot(company):
     old_kubeconfig_is_refused(company)
 
 
-def shrink_to_one_control_plane_node(company):
-    """The founding node goes by `remove-node`, and the next by an edit of cluster.yml."""
+def shrink_by_the_founding_node(company):
     lab = company.lab
     with under_writes(company):
-        lab.kdeploy("remove-node", "n1")
-        company.list_nodes("n3")
+        company.list_nodes("n2", "n3")
         w.up(lab)
-    for name in ("n1", "n2"):
-        assert lab.containers(name) == {}
-        assert lab.sh(name, "cat /etc/motd; ls /srv").stdout == "theirs\n"
-        assert lab.address(name) not in lab.kubeconfig_path.read_text()
+    assert lab.containers("n1") == {}
+    assert lab.sh("n1", "cat /etc/motd; ls /srv").stdout == "theirs\n"
+    assert lab.sh("n1", "ls /var/lib/etcd-removed-*/member/snap/db").stdout
+    assert lab.address("n1") not in lab.kubeconfig_path.read_text()
+
+
+def lose_the_quorum_and_shrink_to_one_control_plane_node(company):
+    lab = company.lab
+    lab.stop("n3")
+    assert "kdeploy etcd recover" in w.refused(lab, "remove-node", "n3", "--force")["remedy"]
+    lab.kdeploy("etcd", "recover", "--from", "n2")
+    lab.kdeploy("remove-node", "n3")
+    company.control_plane = ("n2",)
+    assert w.refused(lab, "etcd", "recover", "--from", "n2")["code"] == "has_quorum"
     assert SNAPSHOT in lab.kdeploy("etcd", "snapshot-list").stdout
     assert w.verified(lab) >= {"pods", "logs", "exec", "network", "service", "dns", "runtimes"}

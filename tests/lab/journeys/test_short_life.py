@@ -25,6 +25,7 @@ def test_a_short_life(boot):
         boot(nodes=3, spare=1, preload=False),
         up_does_what_plan_showed,
         three_nodes_are_up_without_sudo,
+        nothing_stops_while_an_etcd_member_is_down,
         pods_start_on_every_node,
         pods_reach_each_other_a_service_and_the_api,
         logs_and_port_forward_work,
@@ -67,6 +68,29 @@ def three_nodes_are_up_without_sudo(lab):
     for path in (lab.kubeconfig_path, lab.directory / "cluster.kdstate"):
         assert stat.S_IMODE(path.stat().st_mode) == 0o600
     assert lab.kubectl("--tls-server-name=api.example.test", "get", "--raw=/readyz").stdout == "ok"
+
+
+def nothing_stops_while_an_etcd_member_is_down(lab):
+    lab.sh("n3", "docker stop etcd")
+    # The other two may have to elect a leader first.
+    eventually(
+        lambda: [m["healthy"] for m in w.failed(lab, "etcd", "status")["members"]] == [True, True, False],
+        "two healthy members",
+    )
+    status = eventually(
+        lambda: (found := w.failed(lab, "status"))["error"]["node"] == "n3" and found,
+        "status to name n3 alone",
+    )
+    assert "n3: etcd is not running" in status["error"]["message"]
+    assert [member["node"] for member in status["etcd"] if not member["healthy"]] == ["n3"]
+    before = lab.containers("n1")["etcd"]
+    for words in (("reboot",), ("reboot", "n1"), ("restart", "etcd"), ("etcd", "defrag")):
+        error = w.refused(lab, *words)
+        assert (error["code"], error["node"]) == ("quorum", "n3")
+    assert w.refused(lab, "up", "--limit=n1")["code"] == "unsafe_limit"
+    assert lab.containers("n1")["etcd"] == before
+    lab.kdeploy("restart", "etcd", "--limit=n3")
+    lab.kdeploy("etcd", "status")
 
 
 def pods_start_on_every_node(lab):

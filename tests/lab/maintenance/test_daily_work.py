@@ -50,6 +50,7 @@ def test_a_restart_keeps_the_container_and_its_log_can_be_followed(lab):
         assert lab.kdeploy(*words, check=False).returncode == 2
 
 
+@pytest.mark.long
 def test_a_host_reboots_after_its_command_and_only_if_it_asks(lab):
     assert refused(lab, "reboot")["code"] == "not_confirmed"
     assert lab.kdeploy("reboot", "--if-required", "--output=json").json["steps"] == []

@@ -9,7 +9,7 @@ import pytest
 from tests.lab import outside_writer, steady_load, workloads
 from tests.lab.harness import eventually
 from tests.lab.sharing import shared_lab
-from tests.lab.workloads import failed, planned, read_until, refused, up
+from tests.lab.workloads import failed, planned, read_until, up
 
 pytestmark = pytest.mark.long
 REBOOTED = ("n1", "n2", "n3", "n4")
@@ -48,19 +48,6 @@ def test_a_round_of_reboots_survives_being_killed(lab):
     for name in REBOOTED:
         assert lab.sh(name, "test ! -e /run/since-boot && cat /root/patches").stdout == "patched\n"
     assert planned(lab) == [] and lab.kdeploy("status", "--output=json").json["warnings"] == []
-
-
-def test_nothing_stops_while_a_member_is_down(lab):
-    lab.sh("n3", "docker stop etcd")
-    before = lab.containers("n1")
-    for words in (("reboot",), ("reboot", "n1"), ("restart", "etcd"), ("etcd", "defrag")):
-        error = refused(lab, *words)
-        assert (error["code"], error["node"]) == ("quorum", "n3")
-    assert refused(lab, "up", "--limit=n1")["code"] == "unsafe_limit"
-    assert [member["healthy"] for member in failed(lab, "etcd", "status")["members"]] == [True, True, False]
-    assert lab.containers("n1") == before
-    lab.kdeploy("restart", "etcd", "--limit=n3")
-    lab.kdeploy("etcd", "status")
 
 
 def test_a_bloated_database_shrinks_while_the_api_serves(lab):

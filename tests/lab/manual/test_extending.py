@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from tests import CHECKOUT
 from tests.lab.workloads import up
 from tests.pages import blocks, edit_as_shown
@@ -9,6 +11,7 @@ from tests.pages import blocks, edit_as_shown
 IMAGE = "library/busybox:1.36.1"
 
 
+@pytest.mark.long
 def test_one_file_and_one_line_add_a_component(boot, read, tmp_path):
     new_file, edit = (block for block in blocks("extending") if block.path and "component" in block.heading)
     assert new_file.language == "python" and edit.text.count("\n+") == 1

@@ -27,6 +27,7 @@ def check(lab, **roles):
     assert w.planned(lab) == []
 
 
+@pytest.mark.long
 def test_control_plane_nodes_join_and_leave_under_writes(boot):
     lab = boot(nodes=1, spare=3)
     deploy(lab, n1="ecw", n4="w")

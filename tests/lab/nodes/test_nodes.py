@@ -94,6 +94,7 @@ def test_unsafe_edits_are_refused(lab):
     assert w.planned(lab) == []
 
 
+@pytest.mark.long
 def test_a_changed_address_keeps_the_node(lab):
     uid = lab.kubectl_json("get", "node", "n2")["metadata"]["uid"]
     with lab.edit() as config:
@@ -145,6 +146,7 @@ def test_a_blocked_drain_names_the_budget_and_with_force_moves_pods_and_restarts
     assert lab.kdeploy("remove-node", "n3", "--output=json").json["steps"] == []
 
 
+@pytest.mark.long
 def test_a_repeated_removal_renews_a_copy_that_its_last_step_missed(lab):
     lab.sh("n1", "cp -a /etc/kdeploy/state /root/earlier")
     lab.kdeploy("remove-node", "n3")
@@ -244,6 +246,7 @@ def test_of_two_runs_one_is_refused_and_is_then_stale(lab, colleague):
     assert "`kdeploy up`" in error["message"]
 
 
+@pytest.mark.long
 def test_a_signal_releases_the_lock_and_a_killed_holders_is_taken_over(lab, colleague):
     for number, ending in ((signal.SIGTERM, 130), (signal.SIGKILL, -signal.SIGKILL)):
         lab.sh("n2", "docker rm -f kubelet")
