@@ -60,10 +60,10 @@ def show(event: Event) -> None:
             print(f"{node or 'cluster'}: {message}", file=sys.stderr)
 
 
-def provision(config: Path, hosts: Path, settings: Path | None) -> int:
+def provision(config: Path, hosts: Path, settings: Path | None, system_packages: bool) -> int:
     write_cluster_file(config, hosts, settings)
     cluster = Cluster(config, on_event=show)
-    cluster.prepare()
+    cluster.prepare(system_packages=system_packages)
     # Without `yes`, a list that has lost more than half of the nodes is refused.
     result = cluster.up()
     if problems := cluster.verify(timeout=60).problems:
@@ -78,9 +78,10 @@ if __name__ == "__main__":
     parser.add_argument("hosts", type=Path, help="the list of hosts")
     parser.add_argument("--settings", type=Path, help="a cluster file to take every key but `nodes` from")
     parser.add_argument("--config", type=Path, default="cluster.yml", help="the cluster file to write")
+    parser.add_argument("--system-packages", action="store_true", help="do not add Docker's repository")
     arguments = parser.parse_args()
     try:
-        sys.exit(provision(arguments.config, arguments.hosts, arguments.settings))
+        sys.exit(provision(arguments.config, arguments.hosts, arguments.settings, arguments.system_packages))
     except (KdeployError, OSError, YAMLError) as error:
         print(error, file=sys.stderr)
         sys.exit(error.exit_code if isinstance(error, KdeployError) else 2)

@@ -42,15 +42,21 @@ class Hosts(ClusterBase):
         dry_run: bool = False,
         firewall: bool = False,
         docker_repository: str | None = None,
+        system_packages: bool = False,
+        stage_upgrade: bool = False,
         skip_checks: Iterable[str] = (),
     ) -> Preparation:
-        """Install Docker and set up the hosts, as root or with sudo. Then check them."""
-        skip = skipped(skip_checks)
-        from kdeploy.features.hosts import prepare
+        """Install Docker and set up the hosts, as root or with sudo. Then check them.
 
-        result, commands = prepare.prepare(
-            self._options(), skip, dry_run=dry_run, firewall=firewall, repository=docker_repository
-        )
+        Docker comes from its own repository, from the mirror at `docker_repository`, or with `system_packages` from
+        the repositories that a host has. `stage_upgrade` readies a newer Docker on nodes, for `reboot` to install.
+        """
+        skip = skipped(skip_checks)
+        from kdeploy.features.hosts import packages, prepare, repairs
+
+        repository = packages.docker_repository(docker_repository, system_packages=system_packages)
+        choices = repairs.Choices(repository, open_firewall=firewall, stage_upgrade=stage_upgrade)
+        result, commands = prepare.prepare(self._options(), skip, choices, dry_run=dry_run)
         return Preparation(result.steps, commands=commands)
 
     def list_images(self, *, upstream: bool = False) -> list[str]:

@@ -36,8 +36,15 @@ def prepare(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the commands.")] = False,
     firewall: Annotated[bool, typer.Option("--firewall", help="Open ports in firewalld or ufw.")] = False,
     docker_repository: Annotated[
-        str | None, typer.Option(metavar="URL", help="A mirror of Docker's packages, for the RHEL family.")
+        str | None, typer.Option(metavar="URL", help="A mirror of https://download.docker.com/linux.")
     ] = None,
+    system_packages: Annotated[
+        bool, typer.Option("--system-packages", help="Take Docker from the repositories that a host has.")
+    ] = False,
+    stage_upgrade: Annotated[
+        bool,
+        typer.Option("--stage-upgrade", help="On nodes, download a newer Docker for `reboot` to install."),
+    ] = False,
     skip: SkipChecks = None,
 ) -> None:
     """Install Docker and set up the hosts. Needs root or sudo there."""
@@ -47,6 +54,8 @@ def prepare(
             dry_run=dry_run,
             firewall=firewall,
             docker_repository=docker_repository,
+            system_packages=system_packages,
+            stage_upgrade=stage_upgrade,
             skip_checks=skip or (),
         )
         run.add(commands=done.commands)

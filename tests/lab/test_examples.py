@@ -35,7 +35,9 @@ def lab(boot):
         f"# rack 1\nn1 {lab.user}@{lab.address('n1')}\n\nn3 {lab.sudo_user}@{lab.address('n3')} worker\n"
     )
     lab.sh("n3", "! command -v docker")
-    lab.provisioning = example(lab, "provision.py", "hosts.txt", "--settings", "settings.yml")
+    lab.provisioning = example(
+        lab, "provision.py", "hosts.txt", "--settings", "settings.yml", "--system-packages"
+    )
     return lab
 
 
@@ -81,10 +83,10 @@ def test_a_changed_list_adds_and_removes_nodes(lab):
     with lab.edit() as config:
         config["nodes"][0]["labels"] = {"kept": "yes"}
     hosts.write_text(f"{before}n2 {lab.user}@{lab.address('n2')} worker\n")
-    example(lab, "provision.py", "hosts.txt")
+    example(lab, "provision.py", "hosts.txt", "--system-packages")
     assert ready_nodes(lab) == {"n1", "n2", "n3"}
     hosts.write_text(before)
-    example(lab, "provision.py", "hosts.txt")
+    example(lab, "provision.py", "hosts.txt", "--system-packages")
     assert ready_nodes(lab) == {"n1", "n3"} and lab.containers("n2") == {}
     assert lab.kubectl_json("get", "node", "n1")["metadata"]["labels"]["kept"] == "yes"
 

@@ -7,7 +7,7 @@ from kdeploy.desired.layout import HOST_PATH
 from kdeploy.engine import preflight
 from kdeploy.engine.execution import run_plan
 from kdeploy.engine.session import RunOptions, Session, reading
-from kdeploy.features.hosts.repairs import DOCKER_REPOSITORY, Repair, repairs
+from kdeploy.features.hosts.repairs import Choices, Repair, repairs
 from kdeploy.model import findings
 from kdeploy.model.results import Result
 from kdeploy.observe.preflight import checks
@@ -18,6 +18,7 @@ from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, combine
 
 _PACKAGE_SECONDS = 1800
+_SHOW_AND_RETRY = "`kdeploy prepare --dry-run` shows the commands. Fix the cause and run it again."
 
 
 class RepairHost(Action):
@@ -27,12 +28,12 @@ class RepairHost(Action):
 
 
 def prepare(
-    options: RunOptions, skip: Collection[str], *, dry_run: bool, firewall: bool, repository: str | None
+    options: RunOptions, skip: Collection[str], choices: Choices, *, dry_run: bool
 ) -> tuple[Result, dict[str, list[str]]]:
-    """The steps, and each node's commands."""
+    """Repair every host and check it again. Return the steps, and each node's commands."""
     with reading(options, "prepare") as session:
         subjects = _read_hosts(session)
-        plan, commands = _plan_repairs(subjects, firewall, repository or DOCKER_REPOSITORY)
+        plan, commands = _plan_repairs(subjects, choices)
         if dry_run:
             return Result(plan.reports), commands
         hosts = {s.node.name: session.pool.host(s.node) for s in subjects if s.node.name in commands}
@@ -58,14 +59,12 @@ def _read_hosts(session: Session) -> list[checks.Subject]:
     return subjects
 
 
-def _plan_repairs(
-    subjects: list[checks.Subject], firewall: bool, repository: str
-) -> tuple[Plan, dict[str, list[str]]]:
+def _plan_repairs(subjects: list[checks.Subject], choices: Choices) -> tuple[Plan, dict[str, list[str]]]:
     graph = Graph()
     commands: dict[str, list[str]] = {}
     for subject in subjects:
         name, last = subject.node.name, None
-        for repair in repairs(subject, open_firewall=firewall, repository=repository):
+        for repair in repairs(subject, choices):
             last = graph.add(
                 name, RepairHost(repair, _root_shell(subject)), repair.reason, last, isolated=True
             )
@@ -111,5 +110,5 @@ def _repair_host(context: HostContext, node: str, action: RepairHost) -> None:
             f"could not {action.repair.reason}:\n" + "\n".join(said),
             code="host_command",
             node=host.name,
-            remedy="`kdeploy prepare --dry-run` shows the commands. Fix the cause and run it again.",
+            remedy=f"{action.repair.advice} {_SHOW_AND_RETRY}".lstrip(),
         )

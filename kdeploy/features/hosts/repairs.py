@@ -3,30 +3,39 @@
 from dataclasses import dataclass, field
 from shlex import join, quote
 
+from kdeploy.clients.root_shell import HELPER_LABEL
 from kdeploy.desired.setups import http_proxy
-from kdeploy.observe.preflight import firewall
-from kdeploy.observe.preflight.checks import Subject
+from kdeploy.features.hosts import packages
+from kdeploy.observe.preflight import containerd_support, firewall
+from kdeploy.observe.preflight.checks import STAGED_UPGRADE, Subject
 from kdeploy.observe.preflight.fitness import DockerSeen
-from kdeploy.support.errors import KdeployError
 
-DOCKER_REPOSITORY = "https://download.docker.com/linux"
-_APT = "patiently apt-get -q -y -o DPkg::Lock::Timeout=300"
-# That timeout covers dpkg's lock alone. A host that has just booted often holds those of the lists and downloads.
-_PATIENTLY = (
-    'patiently() { end=$(($(date +%s) + 600)); until said=$(DEBIAN_FRONTEND=noninteractive "$@" 2>&1); do '
-    "echo \"$said\" | grep -qE 'Could not get lock|lock was locked|locked by another' && "
-    '[ "$(date +%s)" -lt "$end" ] || { echo "$said"; return 1; }; sleep 1; done; }'
+# After a change of packages the old socket unit can linger, and the new daemon then fails to start.
+_RESTART_DOCKER = (
+    "systemctl daemon-reload",
+    "systemctl reset-failed 'docker.*'",
+    "systemctl stop docker.service docker.socket",
+    "systemctl enable --now docker",
+)
+_REQUIRE_IDLE_DOCKER = (
+    f"if docker ps --format '{{{{.ID}}}} {{{{.Labels}}}}' | grep -qvF {HELPER_LABEL}; "
+    "then echo 'Docker has started to run containers'; exit 1; fi"
+)
+_OTHER_SOURCES = (
+    "If the host cannot use Docker's repository, pass `--docker-repository URL` or `--system-packages`."
 )
 _PROXY_DROP_IN = "/etc/systemd/system/docker.service.d/kdeploy-proxy.conf"
 _PROXY_FILE = "/etc/docker/kdeploy-proxy.env"
-# Each tool's package on Debian and on RHEL.
-_PACKAGES = {
-    "ip": ("iproute2", "iproute"),
-    "ss": ("iproute2", "iproute"),
-    "iptables": ("iptables", "iptables"),
-    "flock": ("util-linux", "util-linux"),
-    "find": ("findutils", "findutils"),
-}
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the operator has asked of `prepare`."""
+
+    repository: str | None = packages.DOCKER_REPOSITORY
+    """Where Docker comes from. None stands for the repositories that each host has already."""
+    open_firewall: bool = False
+    stage_upgrade: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,11 +44,20 @@ class Repair:
     commands: tuple[str, ...]
     private: str = field(default="", repr=False)
     """Shell text that runs first and is never shown, because it may hold a proxy's password."""
+    advice: str = ""
+    """What to try if it fails."""
 
 
-def repairs(subject: Subject, *, open_firewall: bool, repository: str = DOCKER_REPOSITORY) -> list[Repair]:
+def repairs(subject: Subject, choices: Choices) -> list[Repair]:
+    """Return what the host needs, in the order in which it has to be done."""
     host = subject.host
-    found = [*_packages(subject, repository), *_docker(subject), *_proxy(subject)]
+    found = [
+        *_modules(subject),
+        *_tools(subject),
+        *_runtime(subject, choices),
+        *_docker(subject),
+        *_proxy(subject),
+    ]
     if subject.refuses_its_swap:
         commands = (
             "swapoff -a",
@@ -47,52 +65,71 @@ def repairs(subject: Subject, *, open_firewall: bool, repository: str = DOCKER_R
             *(join(["systemctl", "mask", unit]) for unit in host.facts.boot_swap if unit.endswith(".swap")),
         )
         found.append(Repair("turn swap off", commands))
-    if open_firewall and (kind := host.facts.firewall):
+    if choices.open_firewall and (kind := host.facts.firewall):
         opening = firewall.opening(kind, subject.config, subject.node, subject.addresses)
         found.append(Repair(f"open ports in {kind}", tuple(opening)))
     return found
 
 
-def _packages(subject: Subject, repository: str) -> list[Repair]:
-    host = subject.host
-    tools = host.facts.missing_tools
-    lacks_docker = not host.facts.has_only_snap_docker and not (host.facts.dockerd and host.facts.docker_cli)
-    lacks_docker = lacks_docker and not isinstance(host.docker, DockerSeen)
-    if not (tools or lacks_docker):
+def _modules(subject: Subject) -> list[Repair]:
+    """Install RHEL 10's extra kernel modules, without which Docker does not start."""
+    if not (subject.lacks_extra_modules and (package := subject.facts.extra_modules_package)):
         return []
-    family = host.facts.os
-    if {"debian", "ubuntu"} & set(family):
-        names = sorted({_PACKAGES[tool][0] for tool in tools})
-        if lacks_docker:
-            # From Debian 13 the client is a package of its own.
-            names += ["docker.io", "$(apt-cache pkgnames docker-cli | grep -x docker-cli)"]
-        # dpkg first finishes what an interrupted run left; apt reports it if that was needed and failed.
-        finish = "patiently dpkg --configure -a || true"
-        commands = [_PATIENTLY, finish, f"{_APT} update", f"{_APT} install {' '.join(names)}"]
-    elif {"rhel", "centos", "fedora"} & set(family) and family[0] != "amzn":
-        names, commands = sorted({_PACKAGES[tool][1] for tool in tools}), []
-        if lacks_docker:
-            base = f"{repository.rstrip('/')}/{family[0] if family[0] in ('rhel', 'fedora') else 'centos'}"
-            lines = ["[docker-ce-stable]", "name=Docker CE", f"baseurl={base}/$releasever/$basearch/stable"]
-            lines += ["gpgcheck=1", f"gpgkey={base}/gpg"]
-            path = "/etc/yum.repos.d/docker-ce.repo"
-            commands.append(f"[ -e {path} ] || " + join(["printf", r"%s\n", *lines]) + f" >{path}")
-            names += ["docker-ce", "docker-ce-cli", "containerd.io"]
-        commands.append(f"dnf -q -y install {' '.join(names)}")
-    else:
-        wanted = ", ".join([*tools, *(["Docker"] if lacks_docker else [])])
-        raise KdeployError(
-            f"kdeploy cannot install packages on {family[0] if family else 'this system'}",
-            code="host_unfit",
-            node=subject.node.name,
-            remedy=f"Install {wanted} there yourself, then run `kdeploy prepare` again.",
-        )
+    advice = "If the repositories no longer have this kernel, run `dnf upgrade` there and reboot it."
+    return [_installation(subject, f"install {package}", packages.install_extra_modules(package), advice)]
+
+
+def _tools(subject: Subject) -> list[Repair]:
+    if not (tools := subject.facts.missing_tools):
+        return []
+    manager = packages.package_manager(subject.node.name, subject.facts, None, ", ".join(tools))
+    return [_installation(subject, f"install {', '.join(tools)}", manager.install_tools(tools))]
+
+
+def _runtime(subject: Subject, choices: Choices) -> list[Repair]:
+    """Install Docker where it is missing, and upgrade an unsupported one where that stops no container."""
+    facts = subject.facts
+    is_missing = not (facts.dockerd and facts.docker_cli) and not isinstance(subject.host.docker, DockerSeen)
+    if facts.has_only_snap_docker or not (is_missing or _needs_upgrade(subject, choices)):
+        return []
+    manager = packages.package_manager(subject.node.name, facts, choices.repository, "Docker")
+    advice = _OTHER_SOURCES if choices.repository else ""
+    if is_missing and facts.dockerd:
+        return [_installation(subject, "install Docker's client", manager.install_client())]
+    if is_missing:
+        return [_installation(subject, "install Docker", manager.install_docker(), advice)]
+    if subject.may_restart_docker:
+        commands = [_REQUIRE_IDLE_DOCKER, *manager.install_docker(), *_RESTART_DOCKER]
+        return [_installation(subject, "upgrade Docker and containerd", commands, advice)]
+    if not (subject.host.is_ours and choices.stage_upgrade):
+        return []
+    commands = [
+        *manager.install_docker(download_only=True),
+        # The script needs the proxy too, whose password only root may read.
+        f"(umask 077; export -p | grep -i _proxy= >{STAGED_UPGRADE}.new || true)",
+        f"cat >>{STAGED_UPGRADE}.new <<'END'",
+        *("set -e; umask 022; export LC_ALL=C", *manager.install_docker(), *_RESTART_DOCKER),
+        "END",
+        f"mv {STAGED_UPGRADE}.new {STAGED_UPGRADE}",
+    ]
+    return [_installation(subject, "stage an upgrade of Docker and containerd", commands, advice)]
+
+
+def _needs_upgrade(subject: Subject, choices: Choices) -> bool:
+    if not (subject.containerd and subject.has_upgradable_containerd):
+        return False
+    if choices.repository:
+        return bool(subject.containerd_faults)
+    # A distribution keeps to its series, so only a security fix can be hoped for.
+    return containerd_support.is_vulnerable(subject.containerd, subject.facts.containerd_backports)
+
+
+def _installation(subject: Subject, reason: str, commands: list[str], advice: str = "") -> Repair:
+    """Return a repair whose package manager goes through the cluster file's proxy."""
     exports = "".join(
         f"export {name.lower()}={quote(value)}\n" for name, value in _variables(subject).items()
     )
-    return [
-        Repair("install Docker" if lacks_docker else f"install {', '.join(tools)}", (*commands,), exports)
-    ]
+    return Repair(reason, tuple(commands), exports, advice)
 
 
 def _docker(subject: Subject) -> list[Repair]:

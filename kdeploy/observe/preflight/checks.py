@@ -2,24 +2,33 @@
 
 import statistics
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import date
 from typing import Literal
 
-from kdeploy.catalogue import Version, advised_containerd, version_in
+from kdeploy.catalogue import Version, version_in
 from kdeploy.config import ClusterConfig, Node
 from kdeploy.desired.setups.host import TUNNEL
 from kdeploy.model.findings import FOREIGN, Finding
-from kdeploy.observe.preflight import firewall, ports
-from kdeploy.observe.preflight.fitness import DockerSeen, Fitness, FitnessOutput, Peer, version_of
+from kdeploy.observe.preflight import containerd_support, firewall, ports
+from kdeploy.observe.preflight.fitness import (
+    IPTABLES_MODULES,
+    DockerSeen,
+    Fitness,
+    FitnessOutput,
+    Peer,
+    version_of,
+)
 from kdeploy.support.errors import KdeployError
 
+STAGED_UPGRADE = "/run/kdeploy-upgrade-docker"
+"""The script that `prepare --stage-upgrade` leaves on a node, for `reboot --run`."""
 _PREPARE = "Run `kdeploy prepare`."
 _GIB = 1 << 20  # in df's blocks
 _CONTROLLERS = ("cpu", "cpuset", "memory", "pids")
 _SKEW_WARNING, _SKEW_ERROR = 2, 30
 _BACKDATED = 3600
-_OLDEST_SUPPORTED_CONTAINERD = Version(1, 7, 0)
-_FIRST_TO_PIN_IMAGES = Version(1, 6, 22)
+_LAST_MINOR_FOR_CGROUP_V1 = 34
 # x86-64-v2, as /proc/cpuinfo names its parts.
 _SECOND_LEVEL = ("cx16", "lahf_lm", "popcnt", "pni", "ssse3", "sse4_1", "sse4_2")
 
@@ -37,6 +46,7 @@ class Subject:
     """Every host that was read, by node name."""
     running: Version | None = None
     """The version of a cluster that exists."""
+    today: date = field(default_factory=date.today)
 
     @property
     def facts(self) -> FitnessOutput:
@@ -51,8 +61,38 @@ class Subject:
 
     @property
     def missing_modules(self) -> list[str]:
-        unused = () if ports.overlay(self.config) == "vxlan" else ("vxlan",)
-        return [name for name in self.facts.missing_modules if name not in unused]
+        ignored = () if ports.overlay(self.config) == "vxlan" else ("vxlan",)
+        # Other kernels have these with the rest, or built in, where they cannot be seen.
+        unseen = () if self.facts.extra_modules_package else IPTABLES_MODULES
+        return [name for name in self.facts.missing_modules if name not in (*ignored, *unseen)]
+
+    @property
+    def lacks_extra_modules(self) -> bool:
+        in_package = {"br_netfilter", *IPTABLES_MODULES}
+        return bool(self.facts.extra_modules_package and in_package & set(self.missing_modules))
+
+    @property
+    def containerd(self) -> Version | None:
+        return version_in(self.facts.containerd_version)
+
+    @property
+    def containerd_faults(self) -> list[str]:
+        if not self.containerd:
+            return []
+        return containerd_support.faults(
+            self.containerd, self.facts.containerd_backports, self.version, self.today
+        )
+
+    @property
+    def has_upgradable_containerd(self) -> bool:
+        """Whether installing Docker's packages would replace the containerd that the host uses."""
+        return bool(self.facts.package_manager) and self.facts.has_packaged_containerd
+
+    @property
+    def may_restart_docker(self) -> bool:
+        """Whether Docker is known to run nothing, on a host that is not a node."""
+        docker = self.host.docker
+        return not self.host.is_ours and isinstance(docker, DockerSeen) and not docker.runs_containers
 
     @property
     def lacks_proxy(self) -> bool:
@@ -135,27 +175,28 @@ def _docker_version(s: Subject) -> Iterator[Verdict]:
 
 
 def _containerd_version(s: Subject) -> Iterator[Verdict]:
-    found, advised = version_in(s.facts.containerd_version), advised_containerd(s.version)
-    if not found:
+    if not s.containerd:
         if isinstance(s.host.docker, DockerSeen):
             yield "error", "it has no containerd on the PATH", "Install the system's or Docker's packages."
-        return
-    if found < (1, 6, 0):
-        yield "error", f"containerd {found} is too old", "Install containerd 1.6 or newer."
-        return
-    faults = ["is out of support"] if found < _OLDEST_SUPPORTED_CONTAINERD else []
-    wanted = next((version for version in advised if version[:2] >= found[:2]), found)
-    if found < wanted:
-        faults.append(f"is older than the {wanted} that is advised for Kubernetes {s.version.series}")
-    if found < _FIRST_TO_PIN_IMAGES:
-        faults.append("lets the kubelet collect images that came from a bundle")
-    if faults:
-        least = next(version for version in advised if version >= max(wanted, _OLDEST_SUPPORTED_CONTAINERD))
+    elif faults := s.containerd_faults:
+        # An error would keep a cluster from being repaired or upgraded, and its distribution may have no better.
         yield (
-            "warning",
-            f"containerd {found} {' and '.join(faults)}",
-            f"Install containerd {least} or newer; Docker's own repository has it as containerd.io.",
+            "error" if s.containerd < containerd_support.OLDEST_USABLE else "warning",
+            f"containerd {s.containerd} {' and '.join(faults)}",
+            _containerd_remedy(s),
         )
+
+
+def _containerd_remedy(s: Subject) -> str:
+    if not s.has_upgradable_containerd:
+        return f"Replace {s.facts.containerd} with containerd {containerd_support.RECOMMENDED} or newer."
+    if s.host.is_ours:
+        return (
+            "To get Docker's current packages, run `kdeploy prepare --stage-upgrade` "
+            f"and then `kdeploy reboot {s.node.name} --run 'sh {STAGED_UPGRADE}'`."
+        )
+    when = "" if s.may_restart_docker else ", once Docker answers and runs no container"
+    return f"Before the host becomes a node, `kdeploy prepare` installs Docker's current packages{when}."
 
 
 def _snap_docker(s: Subject) -> Iterator[Verdict]:
@@ -171,13 +212,19 @@ def _cgroups(s: Subject) -> Iterator[Verdict]:
     if missing := [name for name in _CONTROLLERS if name not in s.facts.controllers]:
         options = " ".join(f"cgroup_enable={name}" for name in missing)
         yield "error", f"it lacks the cgroup controllers {', '.join(missing)}", f"Boot it with `{options}`."
-    if s.version.minor >= 35 and s.facts.cgroup != "cgroup2fs":
-        yield (
-            # kdeploy lets the kubelet start all the same, so a cluster that has come this far may go on.
-            "warning" if s.running and s.running.minor >= 35 else "error",
-            f"it uses cgroup v1, and Kubernetes {s.version.series} expects v2",
-            "Boot it with `systemd.unified_cgroup_hierarchy=1`.",
-        )
+    if s.version.minor <= _LAST_MINOR_FOR_CGROUP_V1 or s.facts.cgroup == "cgroup2fs":
+        return
+    message = f"it uses cgroup v1, and Kubernetes {s.version.series} expects v2"
+    boot = "Boot it with cgroup v2 (the kernel option `systemd.unified_cgroup_hierarchy=1`)"
+    if not s.running:
+        older = f'`kubernetes_version: "1.{_LAST_MINOR_FOR_CGROUP_V1}"`'
+        yield "error", message, f"{boot}, or set {older}, which is past its end of life."
+    elif s.running.minor <= _LAST_MINOR_FOR_CGROUP_V1:
+        own = f'`kubernetes_version: "{s.running.series}"`'
+        yield "error", message, f"{boot}, or stay on the cluster's version with {own}."
+    else:
+        # kdeploy lets the kubelet start all the same, so a cluster that has come this far may go on.
+        yield "warning", message, f"{boot}."
 
 
 def _processor(s: Subject) -> Iterator[Verdict]:
@@ -205,11 +252,10 @@ def _interface(s: Subject) -> Iterator[Verdict]:
 
 def _modules(s: Subject) -> Iterator[Verdict]:
     if missing := s.missing_modules:
-        yield (
-            "error",
-            f"its kernel has no module {', '.join(missing)}",
-            "Install the running kernel's modules, or reboot it if the kernel has been upgraded.",
-        )
+        remedy = "Install the running kernel's modules, or reboot it if the kernel has been upgraded."
+        if s.lacks_extra_modules:
+            remedy = f"Run `kdeploy prepare`, which installs {s.facts.extra_modules_package}."
+        yield "error", f"its kernel has no module {', '.join(missing)}", remedy
 
 
 def _swap(s: Subject) -> Iterator[Verdict]:

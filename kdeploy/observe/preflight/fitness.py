@@ -2,13 +2,15 @@
 
 import re
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BeforeValidator
 
 from kdeploy.observe.outputs import AddressOutput, FactsOutput
 from kdeploy.support.errors import KdeployError
 
+IPTABLES_MODULES = ("nft_compat", "xt_addrtype", "xt_comment", "xt_conntrack", "xt_MASQUERADE")
+"""Docker's and kube-proxy's rules need these. RHEL 10 has them, and br_netfilter, in a package of their own."""
 # What holds the ports for a probe, whose leftovers from a broken connection end by themselves.
 _PROBE_PROGRAMS = {"tcp": ("systemd-socket-",), "udp": ("systemd-socket-", "cat")}
 # Only GNU's `date` knows %N.
@@ -54,10 +56,17 @@ class FitnessOutput(FactsOutput, PeerOutput):
     groups: tuple[str, ...]
     os: tuple[str, ...]
     """The distribution's ID, and then those of the distributions that it is like."""
+    os_codename: str
+    """Of the Debian or Ubuntu release that it is based on."""
+    kernel: str
     systemd: bool
     missing_tools: tuple[str, ...]
     dockerd: str
     docker_cli: str
+    debian_packages: tuple[str, ...]
+    """The installed ones that have to do with Docker."""
+    containerd_advisories: tuple[str, ...]
+    """The CVEs that the changelog of the distribution's containerd package names."""
     docker_snap: bool
     units: tuple[Unit, ...]
     """Docker, firewalld, and the services of other Kubernetes installers."""
@@ -99,6 +108,30 @@ class FitnessOutput(FactsOutput, PeerOutput):
         return "firewalld" if firewalld and firewalld.active_state == "active" else None
 
     @property
+    def package_manager(self) -> Literal["apt", "dnf"] | None:
+        """None on a system for which Docker has no repository."""
+        if {"debian", "ubuntu"} & set(self.os):
+            return "apt"
+        return "dnf" if {"rhel", "centos", "fedora"} & set(self.os) and self.os[0] != "amzn" else None
+
+    @property
+    def has_packaged_containerd(self) -> bool:
+        """Whether the containerd on the PATH is a package's, and not one that was put in /usr/local by hand."""
+        return self.containerd in ("/usr/bin/containerd", "/bin/containerd")
+
+    @property
+    def containerd_backports(self) -> tuple[str, ...]:
+        return self.containerd_advisories if self.has_packaged_containerd else ()
+
+    @property
+    def extra_modules_package(self) -> str | None:
+        """On RHEL 10 and its clones, the package that has the running kernel's IPTABLES_MODULES."""
+        release, _, variant = self.kernel.partition("+")  # such as +64k or +rt
+        if not (found := re.search(r"\.el(\d+)[._]", release)) or int(found[1]) < 10:
+            return None
+        return "-".join(filter(None, ("kernel", variant, "modules-extra", release)))
+
+    @property
     def has_only_snap_docker(self) -> bool:
         return self.docker_snap and not self.dockerd
 
@@ -112,6 +145,7 @@ class DockerSeen:
     strangers: tuple[str, ...] = ()
     """Containers that have a component's name, and that kdeploy did not make."""
     images: frozenset[str] = frozenset()
+    runs_containers: bool = False
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,21 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from kdeploy.clients.host import Host
+from kdeploy.clients.root_shell import HELPER_LABEL
 from kdeploy.clients.scripts import ask_as_root, ask_as_user
 from kdeploy.desired import layout
 from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.setups.runtime import waiting_images
 from kdeploy.observe.host import image_names
 from kdeploy.observe.preflight.firewall import FirewallOutput
-from kdeploy.observe.preflight.fitness import DockerSeen, Fitness, FitnessOutput, Peer, PeerOutput
+from kdeploy.observe.preflight.fitness import (
+    IPTABLES_MODULES,
+    DockerSeen,
+    Fitness,
+    FitnessOutput,
+    Peer,
+    PeerOutput,
+)
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, TransientError
 from kdeploy.support.script_output import ScriptOutputError
@@ -28,6 +36,7 @@ def read_fitness(
         "internal_address": internal_address,
         "identity": layout.IDENTITY,
         "may_be_nat": may_be_nat,
+        "iptables_modules": IPTABLES_MODULES,
         "paths": paths,
         "waiting": waiting_images(paths),
     }
@@ -85,5 +94,10 @@ def _ask_docker(host: Host) -> tuple[DockerSeen, bool]:
         has_proxy=bool(info.get("HttpProxy") or info.get("HttpsProxy")),
         strangers=tuple(n for n in COMPONENTS if n in labels and layout.SPEC_LABEL not in labels[n]),
         images=image_names(images),
+        runs_containers=any(
+            entry["State"] in ("running", "paused", "restarting")
+            and HELPER_LABEL not in (entry["Labels"] or {})
+            for entry in listed
+        ),
     )
     return seen, any(layout.HOST_LABEL in found for found in labels.values())

@@ -31,7 +31,7 @@ def assert_untouched(lab):
 
 def test_fit_hosts_pass_and_need_no_preparing(lab):
     assert found(lab.kdeploy("check", "-o", "json")) == set()
-    assert lab.kdeploy("prepare", "-o", "json").json["commands"] == {}
+    assert lab.kdeploy("prepare", "--system-packages", "-o", "json").json["commands"] == {}
     assert_untouched(lab)
 
 
@@ -82,9 +82,16 @@ def test_another_installers_host_is_refused(lab):
         )
 
 
-def test_an_old_containerd_is_named_by_its_patch(lab):
-    messages = {finding["message"] for finding in lab.kdeploy("check", "-o", "json").json["findings"]}
-    assert messages == {"containerd 1.7.24 is older than the 1.7.28 that is advised for Kubernetes 1.34"}
+def test_an_old_containerd_is_named_and_debians_backport_counts(lab):
+    changelog = "/usr/share/doc/containerd/changelog.Debian.gz"
+    lab.sh("n1", f"mv {changelog} /run/changelog")
+    findings = lab.kdeploy("check", "-o", "json").json["findings"]
+    lab.sh("n1", f"mv /run/changelog {changelog}")
+    messages = {finding["node"]: finding["message"] for finding in findings}
+    assert messages["n1"].startswith(
+        "containerd 1.7.24 lets an image run commands on the host (CVE-2026-53488"
+    )
+    assert messages["n2"].startswith("containerd 1.7.24 is past its end of life and is older than the 1.7.28")
 
 
 def test_a_link_that_a_host_lacks_is_named_before_anything_changes(lab):

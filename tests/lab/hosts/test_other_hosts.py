@@ -82,5 +82,5 @@ def test_a_firewall_that_keeps_pods_from_the_api_is_found_before_anything_is_bui
 
     with lab.edit() as config:
         config["nodes"][0]["user"] = "root"
-    lab.kdeploy("prepare", "--firewall")
+    lab.kdeploy("prepare", "--firewall", "--system-packages")
     up(lab)  # CoreDNS is ready only once it has reached the API

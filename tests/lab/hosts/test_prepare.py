@@ -1,18 +1,28 @@
 """From a host without Docker to a cluster."""
 
+import re
+import shlex
 import threading
 from contextlib import contextmanager
 
 import pytest
 
 from tests.lab.harness import eventually
+from tests.lab.hosts.docker_mirror import DockerMirror
+from tests.lab.sharing import shared_lab
 from tests.lab.workloads import other_findings
 from tests.unit.features.airgap.servers import proxy_to, serving
 
+SOURCE = "/etc/apt/sources.list.d/docker.sources"
 
-def only_the_bare_host(lab):
+
+def only_the_bare_host(lab, name="n2"):
     with lab.edit() as config:
-        config["nodes"] = [lab.node("n2") | {"user": lab.sudo_user}]
+        config["nodes"] = [lab.node(name) | {"user": lab.sudo_user}]
+
+
+def installed_version(lab, name, package):
+    return lab.sh(name, f"dpkg-query -W -f '${{Version}}' {package}", check=False).stdout
 
 
 @contextmanager
@@ -29,46 +39,95 @@ def apt_is_refreshing(lab, name):
             answer.set()
 
 
-def test_a_bare_host_is_prepared_and_becomes_a_cluster(boot):
-    lab = boot(nodes=1, bare=1, preload=False)
+@shared_lab
+def lab(boot):
+    """n2 and n3 have no Docker."""
+    lab = boot(nodes=1, bare=2, preload=False)
     lab.stop("n1")
+    return lab
+
+
+def test_docker_comes_from_a_signed_mirror_and_an_idle_one_is_upgraded(lab, tmp_path):
     only_the_bare_host(lab)
+    mirror = DockerMirror(lab, tmp_path)
+    with serving(lab.caller_address, mirror.respond) as server:
+        prepare = ("prepare", "--docker-repository", f"http://{server.place}/linux")
+        mirror.publish("30.1", signed=False)
+        refused = lab.kdeploy(*prepare, check=False).stderr
+        assert "is not signed" in refused and "--system-packages" in refused
+        lab.sh("n2", f"! command -v docker && test ! -e {SOURCE}")
+
+        mirror.publish("30.1")
+        lab.kdeploy(*prepare)
+        assert installed_version(lab, "n2", "docker-ce") == "30.1"
+
+        # The mirror's containerd is Debian's, which is past its end of life, so each run wants an upgrade.
+        lab.sh("n2", f"echo '# edited' >>{SOURCE}")
+        mirror.publish("30.2")
+        lab.kdeploy(*prepare)
+    assert installed_version(lab, "n2", "containerd.io") == "30.2"
+    lab.sh("n2", f"grep -x '# edited' {SOURCE} && docker info")
+
+
+@pytest.mark.spoils
+def test_a_node_with_the_systems_packages_moves_to_dockers_only_on_request(lab, tmp_path):
+    only_the_bare_host(lab, "n3")
     unfit = lab.kdeploy("check", check=False)
     assert unfit.returncode == 1 and "kdeploy prepare" in unfit.stderr
 
-    shown = lab.kdeploy("prepare", "--dry-run").stdout
+    shown = lab.kdeploy("prepare", "--system-packages", "--dry-run").stdout
     assert "install docker.io" in shown and "usermod -aG docker admin" in shown
-    lab.sh("n2", "! command -v docker")
+    lab.sh("n3", "! command -v docker")
 
     with lab.edit() as config:
         config["nodes"][0]["user"] = lab.user
-    assert lab.kdeploy("prepare", "-o", "json", check=False).json["error"]["code"] == "no_root"
+    refused = lab.kdeploy("prepare", "--system-packages", "-o", "json", check=False)
+    assert refused.json["error"]["code"] == "no_root"
 
-    only_the_bare_host(lab)
-    with apt_is_refreshing(lab, "n2") as finish, lab.spawn("prepare") as prepare:
-        eventually(lambda: lab.sh("n2", "pgrep -fx 'sleep 1'").stdout, "prepare to wait for apt's lock", 30)
+    only_the_bare_host(lab, "n3")
+    with apt_is_refreshing(lab, "n3") as finish, lab.spawn("prepare", "--system-packages") as prepare:
+        eventually(lambda: lab.sh("n3", "pgrep -fx 'sleep 1'").stdout, "prepare to wait for apt's lock", 30)
         finish()
         assert prepare.wait() == 0, prepare.stderr.read()
-    assert not lab.kdeploy("prepare", "-o", "json").json["changed"]
-    assert lab.kdeploy("up", "--init", "-o", "json").json["changed"]
-    assert lab.containers("n2") == {}
+    assert not lab.kdeploy("prepare", "--system-packages", "-o", "json").json["changed"]
+
     lab.kdeploy("up")
-    lab.kubectl("wait", "--for=condition=Ready", "node/n2", "--timeout=0")
-    assert other_findings(lab.kdeploy("check", "-o", "json")) == []
+    checked, containers = lab.kdeploy("check", "-o", "json"), lab.containers("n3")
+    assert other_findings(checked) == []
+    stage, reboot = map(shlex.split, re.findall("`kdeploy (.*?)`", checked.json["findings"][0]["remedy"]))
+    mirror = DockerMirror(lab, tmp_path)
+    mirror.publish("30.1")
+    with serving(lab.caller_address, mirror.respond) as server:
+        from_mirror = ("--docker-repository", f"http://{server.place}/linux")
+        assert lab.kdeploy("prepare", *from_mirror, "-o", "json").json["commands"] == {}
+        lab.kdeploy(*stage, *from_mirror)
+        assert (installed_version(lab, "n3", "containerd.io"), lab.containers("n3")) == ("", containers)
+        lab.kdeploy(*reboot, "--no-drain", "--yes")
+    assert installed_version(lab, "n3", "containerd.io") == "30.1"
+    lab.sh("n3", "dpkg --purge docker.io")
+    assert lab.containers("n3").keys() == containers.keys()
+    lab.sh("n3", 'test -n "$(ls /var/lib/docker/containers)"')
+    lab.kubectl("wait", "--for=condition=Ready", "node/n3", "--timeout=0")
 
 
 @pytest.mark.long
-def test_a_host_that_reaches_only_a_proxy(boot):
+def test_a_host_that_reaches_only_a_proxy(boot, tmp_path):
     lab = boot(nodes=1, bare=1, preload=False)
     lab.stop("n1")
     only_the_bare_host(lab)
     lab.sh("n2", f"iptables -A OUTPUT -d {lab.hub_address} -p tcp -j REJECT")
-    with serving(lab.caller_address, proxy_to(lab.hub_address)) as proxy:
+    mirror = DockerMirror(lab, tmp_path)
+    mirror.publish("30.1")
+    # On this side's loopback, the mirror is in reach of the proxy alone.
+    with (
+        serving("127.0.0.2", mirror.respond) as server,
+        serving(lab.caller_address, proxy_to(lab.hub_address, "127.0.0.2")) as proxy,
+    ):
         url = f"http://me:s3cr$t@{proxy.place}"
         with lab.edit() as config:
             config["proxy"] = {"http": url, "https": url}
         assert "s3cr" not in lab.kdeploy("prepare", "--dry-run").stdout
-        lab.kdeploy("prepare")
+        lab.kdeploy("prepare", "--docker-repository", f"http://{server.place}/linux")
 
         # With no `proxy` in the file, the pod runtime takes Docker's.
         with lab.edit() as config:

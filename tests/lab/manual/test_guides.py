@@ -4,6 +4,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from kdeploy.lab import extras
+from tests.lab.hosts import docker_mirror
 from tests.pages import blocks
 from tests.unit.pki.outside_authority import OutsideAuthority
 
@@ -30,6 +31,7 @@ def settings_for_the_lab(lab):
 
 def test_the_tutorial_and_the_guides_to_hosts_and_nodes(boot, read):
     lab = boot(nodes=1, bare=3)
+    docker_mirror.add_as_local_source(lab, "n2", "n3", "n4")
     settings = settings_for_the_lab(lab)
     addresses = {f"ADDRESS{number}": lab.address(HOSTS[f"n{number}"]) for number in (1, 2, 3)}
     tutorial = read("tutorial", lab, SSH_USER=lab.sudo_user, **addresses)

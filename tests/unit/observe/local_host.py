@@ -22,8 +22,9 @@ from kdeploy.support.errors import KdeployError
 
 ADDRESS = "192.0.2.1"
 PATHS = layout.DataPaths("/")
-_TOOLS = "awk base64 bash cat cut date find grep gzip ls readlink sed sh sha256sum sort tail timeout tr xargs"
-_ABSOLUTE_PATH = re.compile(r"(?<![\w/.}*-])(?=/(etc|host|opt|proc|run|snap|sys|usr/share|var)\b)")
+_TOOLS = """awk base64 bash cat chmod cut date find grep gzip ls mkdir mv readlink rm sed sh sha256sum sort tail
+    timeout tr xargs"""
+_ABSOLUTE_PATH = re.compile(r"(?<![\w/.}*-])(?=/(etc|host|opt|proc|run|snap|sys|usr/lib|usr/share|var)\b)")
 
 # Lines that iproute2 has printed.
 _ADDRESSES = r"""2: eth1    inet 198.51.100.1 peer 198.51.100.2/32 scope global eth1\       valid_lft forever

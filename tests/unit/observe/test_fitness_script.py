@@ -1,5 +1,6 @@
 """The scripts behind the checks, run in a real shell and read by their real readers."""
 
+import gzip
 import socket
 import time
 
@@ -31,6 +32,8 @@ def test_a_fit_host_reports_what_it_has(host):
         user="ops",
         groups=("ops", "docker"),
         os=("debian",),
+        os_codename="trixie",
+        kernel="6.12.0-1.x86_64",
         systemd=True,
         missing_tools=(),
         dockerd="/bin/dockerd",
@@ -86,6 +89,16 @@ def test_an_unfit_host_reports_each_fault(host):
         selinux_enforcing=True,
         leftovers=("/etc/cni/net.d/10-calico.conflist",),
     )
+
+
+@runs("host/fitness")
+def test_a_host_reports_its_docker_packages_and_the_fixes_that_containerds_names(host):
+    host.install("dpkg-query", "echo installed docker.io; echo config-files docker-ce")
+    host.install("rpm", "echo '- Fix CVE-2025-1'")
+    assert_reports(host, debian_packages=("docker.io",), containerd_backports=("CVE-2025-1",))
+    changelog = b"    - Do not pass on image labels. CVE-2026-53488\n"
+    host.write("/usr/share/doc/containerd/changelog.Debian.gz").write_bytes(gzip.compress(changelog))
+    assert_reports(host, containerd_backports=("CVE-2026-53488",))
 
 
 def test_a_host_without_iproute2_or_docker_can_still_be_read(host):

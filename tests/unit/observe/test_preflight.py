@@ -2,18 +2,20 @@
 
 import subprocess
 from dataclasses import replace
+from datetime import date
 
 import pytest
 
 from kdeploy.catalogue import Version
 from kdeploy.config import ClusterConfig
-from kdeploy.features.hosts.repairs import repairs
+from kdeploy.features.hosts.repairs import Choices, repairs
 from kdeploy.model import findings
 from kdeploy.observe.preflight import checks, ports
 from kdeploy.observe.preflight.fitness import Disk, DockerSeen, Listener, Unit
 from kdeploy.support.errors import InputError, KdeployError
 from tests.unit.observe.local_host import fit_host
 
+TODAY = date(2026, 12, 31)
 BARE = {"dockerd": "", "docker_cli": "", "containerd_version": "", "units": (), "groups": ()}
 FIREWALLD = {"units": (Unit("docker", "active", "enabled"), Unit("firewalld", "active", "enabled"))}
 DOCKER, NO_DOCKER = DockerSeen("26.1.5+dfsg1"), KdeployError("no docker")
@@ -36,7 +38,9 @@ def subject(facts=(), *, settings=(), minor=34, running=None, **of_host):
     """A fit host, with these fields of its script's output and of its `Fitness` changed."""
     cluster = config(**dict(settings))
     host = replace(fit_host(), facts=replace(fit_host().facts, **dict(facts)), **{"clock": (0, 0)} | of_host)
-    return checks.Subject(cluster, Version(1, minor, 0), cluster.nodes[0], host, {"192.0.2.1": host}, running)
+    return checks.Subject(
+        cluster, Version(1, minor, 0), cluster.nodes[0], host, {"192.0.2.1": host}, running, TODAY
+    )
 
 
 def listening(*places, program=""):
@@ -72,6 +76,9 @@ def verdicts(of):
             {"settings": {"network": {"plugin": "calico"}}},
             None,
         ),
+        ({"missing_modules": ("xt_addrtype",)}, {}, None),
+        ({"missing_modules": ("xt_addrtype",), "kernel": "5.14.0-570.el9_6.x86_64"}, {}, None),
+        ({"missing_modules": ("xt_addrtype",), "kernel": "6.12.0-55.el10.aarch64+64k"}, {}, "modules error"),
         ({}, {"settings": CANAL}, "processor error"),
         ({"cpu_flags": X86_64_V2}, {"settings": CANAL}, None),
         ({"architecture": "aarch64"}, {"settings": CANAL}, None),
@@ -159,7 +166,7 @@ def test_only_known_checks_can_be_skipped(name):
 
 
 def commands(of, firewall=False):
-    lines = [line for repair in repairs(of, open_firewall=firewall) for line in repair.commands]
+    lines = [line for repair in repairs(of, Choices(open_firewall=firewall)) for line in repair.commands]
     subprocess.run(["sh", "-n"], input="\n".join(lines), text=True, check=True)
     return "\n".join(lines)
 
@@ -174,22 +181,9 @@ def test_a_fit_host_needs_no_command_and_a_firewall_is_touched_only_on_request()
     assert "address=192.0.2.2 port port=2380" in opening and "address=192.0.2.3 port port=2380" not in opening
 
 
-@pytest.mark.parametrize(
-    ("system", "expected"),
-    [
-        ("ubuntu debian", "install docker.io"),
-        ("rocky rhel centos fedora", "/centos/$releasever"),
-        ("rhel fedora", "/rhel/gpg"),
-    ],
-)
-def test_docker_comes_from_the_systems_own_source(system, expected):
-    script = commands(subject(BARE | {"os": tuple(system.split()), "user": "o'ps"}, docker=NO_DOCKER))
-    assert expected in script and script.endswith("""usermod -aG docker 'o'"'"'ps'""")
-
-
-def test_an_unknown_system_is_named():
-    with pytest.raises(KdeployError, match="on arch"):
-        commands(subject(BARE | {"os": ("arch",)}, docker=NO_DOCKER))
+def test_a_users_name_stays_text():
+    script = commands(subject(BARE | {"user": "o'ps"}, docker=NO_DOCKER))
+    assert script.endswith("""usermod -aG docker 'o'"'"'ps'""")
 
 
 def test_swap_lines_are_commented_out_once(tmp_path):
@@ -203,23 +197,71 @@ def test_swap_lines_are_commented_out_once(tmp_path):
     assert fstab.read_text() == "UUID=1 / ext4 defaults 0 1\n#/swap.img\tnone\tswap\tsw 0 0\n"
 
 
+def containerd_finding(version, facts=(), **others):
+    found = checks.judge(
+        subject({"containerd_version": f"containerd x {version} abc"} | dict(facts), **others)
+    )
+    return found[0] if found else None
+
+
 @pytest.mark.parametrize(
-    ("version", "minor", "said", "advised"),
+    ("version", "minor", "said"),
     [
-        ("1.6.20~ds1", 34, ["1.6.20 is out of support", "the 1.6.39", "from a bundle"], "1.7.28"),
-        ("1.6.39", 34, ["1.6.39 is out of support"], "1.7.28"),
-        ("1.7.24~ds1", 33, None, None),
-        ("1.7.24~ds1", 34, ["1.7.24 is older than the 1.7.28"], "1.7.28"),
-        ("v2.0.6", 35, ["the 2.1.5"], "2.1.5"),
-        ("v2.1.9", 37, ["the 2.2.0"], "2.2.0"),
-        ("v2.3.0", 34, None, None),
+        ("1.6.20~ds1", 34, ["1.6.20 is past its end of life", "the 1.6.39", "from a bundle"]),
+        ("1.7.24~ds1", 34, ["CVE-2026-53488", "end of life", "older than the 1.7.28"]),
+        ("1.7.33", 34, ["1.7.33 is past its end of life"]),
+        ("v2.0.10", 34, []),
+        ("v2.0.10", 35, ["the 2.1.5"]),
+        ("v2.1.9", 37, ["end of life", "the 2.2.0"]),
+        ("v2.2.5", 36, ["2.2.5 is past its end of life"]),
+        ("v2.3.2", 36, []),
+        ("v2.4.0", 37, []),
     ],
 )
-def test_containerd_is_judged_by_its_patch(version, minor, said, advised):
-    found = checks.judge(subject({"containerd_version": f"containerd x {version} abc"}, minor=minor))
-    assert len(found) == bool(said)
-    for finding in found:
-        assert all(text in finding.message for text in said) and advised in finding.remedy
+def test_containerd_is_judged_by_its_series_and_its_patch(version, minor, said):
+    finding = containerd_finding(version, minor=minor)
+    assert bool(finding) == bool(said) and all(text in finding.message for text in said)
+
+
+@pytest.mark.parametrize("floor", ["1.7.33", "2.0.10", "2.1.9", "2.2.5", "2.3.2"])
+def test_containerd_below_a_security_floor_is_named_unless_its_package_has_the_fix(floor):
+    series, _, patch = floor.rpartition(".")
+    below, backport = f"{series}.{int(patch) - 1}", {"containerd_advisories": ("CVE-2026-53488",)}
+    finding = containerd_finding(below, is_ours=True)
+    assert finding.level == "warning" and f"CVE-2026-53488, fixed in {floor}" in finding.message
+    assert "CVE" not in f"{containerd_finding(floor)} {containerd_finding(below, backport)}"
+    assert "CVE" in containerd_finding(below, backport | {"containerd": "/usr/local/bin/containerd"}).message
+
+
+@pytest.mark.parametrize(
+    ("facts", "others", "remedy"),
+    [
+        ({}, {}, "`kdeploy prepare` installs Docker's current packages."),
+        ({}, {"docker": replace(DOCKER, runs_containers=True)}, "runs no container"),
+        ({}, {"is_ours": True}, "--stage-upgrade` and then `kdeploy reboot 192.0.2.1 --run"),
+        (
+            {"containerd": "/usr/local/bin/containerd"},
+            {},
+            "Replace /usr/local/bin/containerd with containerd 2.3.2",
+        ),
+        ({"os": ("arch",)}, {"is_ours": True}, "Replace"),
+    ],
+)
+def test_the_remedy_for_an_old_containerd_suits_the_host(facts, others, remedy):
+    assert remedy in containerd_finding("1.7.28", facts, **others).remedy
+
+
+@pytest.mark.parametrize(
+    ("running", "other_way"),
+    [
+        (None, ', or set `kubernetes_version: "1.34"`, which is past its end of life.'),
+        (Version(1, 34, 3), ', or stay on the cluster\'s version with `kubernetes_version: "1.34"`.'),
+        (Version(1, 35, 0), "."),
+    ],
+)
+def test_a_cgroup_v1_host_is_told_both_ways_forward(running, other_way):
+    [finding] = checks.judge(subject({"cgroup": "tmpfs"}, minor=35, running=running))
+    assert finding.remedy.endswith(f"`systemd.unified_cgroup_hierarchy=1`){other_way}")
 
 
 @pytest.mark.parametrize(
