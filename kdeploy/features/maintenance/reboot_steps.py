@@ -17,6 +17,7 @@ from kdeploy.features.maintenance.reboot_outputs import (
 )
 from kdeploy.features.maintenance.reboot_record import Round, with_node
 from kdeploy.model.events import Notice
+from kdeploy.model.observed import Json
 from kdeploy.observe import rollout
 from kdeploy.steps import drain, health, vip
 from kdeploy.steps.context import Context
@@ -122,9 +123,6 @@ def wait_until_back(control: Control, host: Host, boot: str, *, may_be_untouched
 def prove_node(context: Context, node: str, action: actions.ProveNode) -> None:
     _wait_components(context, action.spec)
     health.wait_node_ready(context, node, insist=True)
-    context.control.obtain(
-        "the API to delete replaced pods", partial(_delete_replaced_pods, context, node), node
-    )
     trial = PodTrial(context, node)
     if (
         context.config.upgrade_strategy.pod_trial
@@ -139,14 +137,22 @@ def prove_node(context: Context, node: str, action: actions.ProveNode) -> None:
         return next(filter(None, map(rollout.pod_problem, pods)), None)
 
     context.control.wait("the add-ons' pods to be ready there", daemons, node, limit="addons", insist=True)
+    context.control.obtain(
+        "the API to delete replaced pods", partial(_delete_replaced_pods, context, node), node
+    )
 
 
 def _delete_replaced_pods(context: Context, node: str) -> None:
     """Delete the ReplicaSets' pods that the shutdown ended. They have successors, and would stay listed for good."""
     for pod in drain.pods_on(context.api, node):
-        ended_by_shutdown = rollout.has_ended(pod) and pod["status"].get("reason") in _SHUTDOWN_REASONS
-        if ended_by_shutdown and "ReplicaSet" in rollout.owners(pod):
+        if "ReplicaSet" in rollout.owners(pod) and rollout.has_ended(pod) and _met_a_shutdown(pod["status"]):
             context.api.delete(rollout.pod_path(pod))
+
+
+def _met_a_shutdown(status: Json) -> bool:
+    """A pod that exits with 0 loses the reason, and keeps only its DisruptionTarget condition."""
+    messages = (condition.get("message", "") for condition in status.get("conditions", ()))
+    return status.get("reason") in _SHUTDOWN_REASONS or any("node shutdown" in text for text in messages)
 
 
 def reopen(context: Context, node: str, _: actions.Reopen) -> None:

@@ -126,7 +126,7 @@ def test_a_shutdown_waits_for_pods_to_end(lab):
     # The hook outlasts the 5 s that logind allows by default.
     hook = {"exec": {"command": ["sh", "-c", "sleep 7; hostname >/host/stopped"]}}
     spec["containers"][0] |= {
-        "command": ["sh", "-c", "trap exit TERM; sleep 3600 & wait"],
+        "command": ["sh", "-c", "trap 'exit 0' TERM; sleep 3600 & wait"],
         "volumeMounts": [{"name": "host", "mountPath": "/host"}],
         "lifecycle": {"preStop": hook},
     }
@@ -136,7 +136,8 @@ def test_a_shutdown_waits_for_pods_to_end(lab):
     lab.kdeploy("reboot", "--no-drain", "--yes")
     assert lab.sh("n1", "cat /root/stopped").stdout.strip() == first
     assert running_pod(lab, "server")["metadata"]["name"] != first
-    eventually(lambda: not any(map(has_ended, live_pods(lab))), "the ended pods to be gone", 30)
+    ended = [found["status"] for found in live_pods(lab) if has_ended(found)]
+    assert not ended, json.dumps(ended)
     assert "kubelet" in lab.sh("n1", "systemd-inhibit --list --mode=delay").stdout
 
 
