@@ -6,7 +6,7 @@ import signal
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -48,9 +48,10 @@ def build(
     ] = False,
     images: Images = None,
     defaults: Defaults = False,
+    modern: Annotated[bool, typer.Option("--modern", help="Also build the host for `up --modern`.")] = False,
 ) -> None:
     """Build the host image and the container images. Nothing else downloads."""
-    built = run.lab.build(kubernetes, preload=preload, image_folder=images, defaults=defaults)
+    built = run.lab.build(kubernetes, preload=preload, image_folder=images, defaults=defaults, modern=modern)
     run.add(kubernetes=str(built.version), images=built.images)
     run.say(f"The lab is built for Kubernetes {built.version}.")
 
@@ -61,6 +62,16 @@ def up(
     workers: Annotated[int | None, typer.Option(help="Further hosts that are only workers.")] = None,
     spare: Annotated[int | None, typer.Option(help="Further hosts, left out of cluster.yml.")] = None,
     bare: Annotated[int | None, typer.Option(help="Further spare hosts, without Docker.")] = None,
+    modern: Annotated[
+        list[str] | None,
+        typer.Option(metavar="HOST", help="Give this host the newest Docker and containerd."),
+    ] = None,
+    legacy_iptables: Annotated[
+        list[str] | None, typer.Option(metavar="HOST", help="Give this host iptables' legacy back end.")
+    ] = None,
+    real_names: Annotated[
+        bool, typer.Option("--real-names", help="Pull images by their upstream names, through a mirror.")
+    ] = False,
     kubernetes: Kubernetes = None,
     preload: Annotated[bool, typer.Option("--preload", help="Boot hosts that hold every image.")] = False,
     no_deploy: Annotated[
@@ -91,8 +102,11 @@ def up(
         raise InputError(
             "--rke needs RKE's images", remedy="Name the folder of their archives with --images."
         )
+    if real_names and (as_rke or rke):
+        raise InputError("RKE's cluster file cannot name mirrors", remedy="Leave out --real-names.")
     counts = {"nodes": nodes, "workers": workers, "spare": spare, "bare": bare}
-    given = {name: count for name, count in counts.items() if count is not None}
+    kinds = {"modern": modern, "legacy_iptables": legacy_iptables, "real_names": real_names or None}
+    given: dict[str, Any] = {name: value for name, value in (counts | kinds).items() if value is not None}
     lab = run.lab
     layout = Layout(**given) if given else None
     if as_rke:

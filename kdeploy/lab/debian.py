@@ -8,6 +8,7 @@ from kdeploy.lab.machine import Progress, install_missing, run
 from kdeploy.support.templating import render
 
 SUITE = "trixie"
+_TESTING_SUITE = "forky"
 SSH_USER = "deploy"
 SUDO_USER = "admin"
 USER_IDS = {SSH_USER: 1000, SUDO_USER: 1001}
@@ -16,6 +17,7 @@ _HOST_PACKAGES = (
     "ca-certificates curl dbus iproute2 iptables kmod openssh-server procps sudo systemd systemd-sysv"
 )
 _DOCKER_PACKAGES = "docker.io docker-cli containerd"
+_MODERN_DOCKER_PACKAGES = f"{_DOCKER_PACKAGES} runc tini-static"
 _PROGRAM_PACKAGES = (
     "busybox-static catatonit conntrack containernetworking-plugins dash docker-registry etcd-client"
     " etcd-server haproxy ipset iptables kmod nftables util-linux"
@@ -26,7 +28,7 @@ _BUILD_TOOLS = {"mmdebstrap": "mmdebstrap", "gpg": "gpg", "debian-archive-keyrin
 _ISOLATED = ("unshare", "--mount", "--pid", "--kill-child", "--mount-proc")
 
 
-def host_system(progress: Progress, suite: str = SUITE, more_packages: str = "") -> Path:
+def host_system(progress: Progress, more_packages: str = "") -> Path:
     """A directory of `bare` and `docker` root trees, and `apt`, the packages that turn one into the other."""
     packages = f"{_HOST_PACKAGES} {more_packages}".strip()
     script = render("lab/finish-host.sh.j2", users=USER_IDS, ssh_user=SSH_USER, sudo_user=SUDO_USER)
@@ -44,12 +46,45 @@ def host_system(progress: Progress, suite: str = SUITE, more_packages: str = "")
             '--customize-hook=APT_CONFIG="$MMDEBSTRAP_APT_CONFIG" apt-get install -y --download-only '
             + _DOCKER_PACKAGES,
             '--customize-hook=mv "$1"/var/cache/apt/archives/*.deb "$1"/../apt/',
-            suite=suite,
         )
         _index_packages(target / "apt")
         run(*_ISOLATED, "sh", "-c", script, "finish-host", target)
 
-    return cache.cached("host", [suite, packages, _DOCKER_PACKAGES, script], build)
+    return cache.cached("host", [SUITE, packages, _DOCKER_PACKAGES, script], build)
+
+
+def modern_host_system(progress: Progress, more_packages: str = "") -> Path:
+    """Build a root tree with Debian testing's Docker and containerd, and Docker's containerd image store.
+
+    The rest of it stays at `SUITE`, as testing's systemd does not boot on a machine with cgroup v1.
+    """
+    base, packages = host_system(progress, more_packages) / "docker", modern_packages(progress)
+    script = render("lab/modern-host.sh.j2")
+
+    def build(target: Path) -> None:
+        progress("Building the modern host image")
+        run(*_ISOLATED, "sh", "-c", script, "modern-host", base, packages, target / "modern")
+
+    return cache.cached("modern-host", [base, packages, script], build) / "modern"
+
+
+def modern_packages(progress: Progress) -> Path:
+    """Download Debian testing's Docker, containerd and runc, and return the directory of their packages."""
+
+    def build(target: Path) -> None:
+        progress("Fetching Debian testing's Docker and containerd")
+        wanted = " ".join(f"{name}_*.deb" for name in _MODERN_DOCKER_PACKAGES.split())
+        _bootstrap(
+            target / "tree",
+            progress,
+            "--variant=extract",
+            f"--include={_MODERN_DOCKER_PACKAGES}",
+            f'--extract-hook=cd "$1/var/cache/apt/archives" && cp {wanted} "$1/.."',
+            suite=_TESTING_SUITE,
+        )
+        cache.delete(target / "tree")
+
+    return cache.cached("modern-packages", [_TESTING_SUITE, _MODERN_DOCKER_PACKAGES], build)
 
 
 def programs(progress: Progress) -> Path:

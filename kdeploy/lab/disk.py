@@ -6,6 +6,8 @@ from pathlib import Path
 
 from kdeploy.lab import cache, debian
 from kdeploy.lab.credentials import write_ssh_key
+from kdeploy.lab.host import Host
+from kdeploy.lab.images import IPTABLES_COMMANDS
 from kdeploy.lab.machine import run
 from kdeploy.lab.network import APT_PORT, HUB_ADDRESS
 
@@ -34,7 +36,8 @@ _IMMUTABLE = (
 )
 
 
-def create(disk: Path, name: str, image: Path, workspace: Path, preloaded: Path | None) -> None:
+def create(host: Host, preloaded: Path | None) -> None:
+    disk, name, image, workspace = host.disk, host.name, host.image, host.workspace
     draft = disk.with_suffix(".partial")
     cache.delete(draft)
     upper = draft / "upper"
@@ -52,7 +55,7 @@ def create(disk: Path, name: str, image: Path, workspace: Path, preloaded: Path 
         bundle: (image / bundle).read_text() + authority,
     }
     # Only a host without Docker lets the user with sudo in: `prepare` needs one.
-    users = [debian.SSH_USER] if image.name == "docker" else list(debian.USER_IDS)
+    users = list(debian.USER_IDS) if image.name == "bare" else [debian.SSH_USER]
     files |= {f"home/{user}/.ssh/authorized_keys": (workspace / "ssh_key.pub").read_text() for user in users}
     for path, text in files.items():
         (upper / path).parent.mkdir(parents=True, exist_ok=True)
@@ -60,6 +63,8 @@ def create(disk: Path, name: str, image: Path, workspace: Path, preloaded: Path 
     (upper / "etc/systemd/system").mkdir(parents=True)
     for unit in _MASKED_UNITS:
         (upper / "etc/systemd/system" / unit).symlink_to("/dev/null")
+    if host.legacy_iptables:
+        _choose_legacy_iptables(upper)
     run("chmod", "-R", "u=rwX,go=rX", upper)
     for user in users:
         run("chown", "-R", f"{debian.USER_IDS[user]}:{debian.USER_IDS[user]}", upper / "home" / user)
@@ -71,6 +76,13 @@ def create(disk: Path, name: str, image: Path, workspace: Path, preloaded: Path 
     if preloaded:
         _add_images(preloaded, draft / "lib")
     draft.rename(disk)
+
+
+def _choose_legacy_iptables(upper: Path) -> None:
+    """Make the links that `update-alternatives` would."""
+    (alternatives := upper / "etc/alternatives").mkdir()
+    for command in IPTABLES_COMMANDS:
+        (alternatives / command).symlink_to(f"/usr/sbin/{command.replace('tables', 'tables-legacy')}")
 
 
 def _add_images(preloaded: Path, lib: Path) -> None:

@@ -28,6 +28,7 @@ class Host:
     workspace: Path
     number: int
     image: Path
+    legacy_iptables: bool = False
 
     @property
     def name(self) -> str:
@@ -46,7 +47,8 @@ class Host:
         return self.workspace / self.name
 
     @property
-    def has_docker_image(self) -> bool:
+    def takes_preloaded_images(self) -> bool:
+        """Whether its Docker reads the pre-loaded store. A bare host has no Docker, and a modern one another store."""
         return self.image.name == "docker"
 
     @property

@@ -14,7 +14,12 @@ from kdeploy.lab.network import REGISTRY
 from kdeploy.lab.store import Image, publish
 from kdeploy.support.errors import InputError
 from kdeploy.support.image_reference import ImageReference
+from kdeploy.support.templating import render
 
+IPTABLES_COMMANDS = tuple(
+    f"{family}{action}" for family in ("iptables", "ip6tables") for action in ("", "-save", "-restore")
+)
+_IPTABLES_WRAPPER = "lab/iptables-wrapper.sh.j2"
 _BASE = Layer(
     files={
         "/etc/passwd": "root:x:0:0::/root:/bin/sh\nhaproxy:x:99:99::/:/bin/false\n"
@@ -52,6 +57,11 @@ class Build:
             if reference != str(ImageReference.parse(expected[key]).moved_to(REGISTRY))
         }
 
+    def real_name(self, key: str) -> str:
+        """Name one of the lab's images by upstream's registry, for which the lab's is a mirror."""
+        upstream = ImageReference.parse(catalogue.images(self.version)[key])
+        return str(replace(upstream, tag=ImageReference.parse(self.images[key]).tag))
+
 
 def choose_version(text: str | None) -> Version:
     """Read the lab's version. A bare minor stands for its tested patch, and no text for the newest of those."""
@@ -74,6 +84,7 @@ def build(version: Version, progress: Progress) -> Build:
     programs = debian.programs(progress)
     host_system = debian.host_system(progress)
     sources = [Path(__file__).with_name(name).read_text() for name in ("images.py", "layers.py", "store.py")]
+    sources.append(render(_IPTABLES_WRAPPER, commands=IPTABLES_COMMANDS))
     # All versions share one store, so a running registry serves one that is built later.
     store = cache.cached("registry", [programs.name, coredns, sources], lambda _: None)
 
@@ -157,13 +168,15 @@ def _busybox(tree: Path) -> Layer:
 
 
 def _network_tools(tree: Path) -> list[Layer]:
-    names = ("sbin/xtables-nft-multi", "sbin/nft", "sbin/ipset", "sbin/conntrack", "bin/kmod", "bin/dash")
-    files = {f"/usr/{name}": tree / "usr" / name for name in names}
-    files |= {f"/{path.relative_to(tree)}": path for path in library_directory(tree).glob("xtables/*.so")}
-    links = {
-        f"/usr/sbin/{family}{action}": "xtables-nft-multi"
-        for family in ("iptables", "ip6tables")
-        for action in ("", "-save", "-restore")
-    }
+    """Pack what upstream's base image for kube-proxy has: both iptables back ends, and a few shell tools."""
+    names = (
+        *("sbin/xtables-nft-multi", "sbin/xtables-legacy-multi", "sbin/nft", "sbin/ipset", "sbin/conntrack"),
+        *("bin/kmod", "bin/dash", "bin/busybox"),
+    )
+    programs = {f"/usr/{name}": tree / "usr" / name for name in names}
+    programs |= {f"/{path.relative_to(tree)}": path for path in library_directory(tree).glob("xtables/*.so")}
+    wrapper = {"/usr/sbin/iptables-wrapper": render(_IPTABLES_WRAPPER, commands=IPTABLES_COMMANDS)}
+    links = {f"/usr/sbin/{command}": "iptables-wrapper" for command in IPTABLES_COMMANDS}
+    links |= {f"/usr/bin/{tool}": "busybox" for tool in ("cat", "chmod", "grep", "ln", "rm", "sleep", "wc")}
     links |= {"/bin/sh": "/usr/bin/dash", "/usr/sbin/modprobe": "/usr/bin/kmod"}
-    return [libraries(tree, files.values()), Layer(files, links)]
+    return [libraries(tree, programs.values()), Layer({**programs, **wrapper}, links)]

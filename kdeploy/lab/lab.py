@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from kdeploy.lab import cache, extras, images, machine, network, supplied
+from kdeploy.lab import cache, debian, extras, images, machine, network, supplied
 from kdeploy.lab.host import Host
 from kdeploy.lab.images import Build
 from kdeploy.lab.layout import Layout, cluster_file, description
@@ -47,6 +47,15 @@ class _Record:
     preloaded: str | None
     image_folder: str | None = None
     defaults: bool = False
+    modern_system: str | None = None
+
+    def host(self, workspace: Path, number: int) -> Host:
+        name = f"n{number}"
+        if self.modern_system and name in self.layout.modern:
+            image = Path(self.modern_system)
+        else:
+            image = Path(self.host_system, "docker" if self.layout.has_docker(number) else "bare")
+        return Host(workspace, number, image, name in self.layout.legacy_iptables)
 
 
 class Lab:
@@ -69,6 +78,7 @@ class Lab:
         preload: bool = False,
         image_folder: Path | None = None,
         defaults: bool = False,
+        modern: bool = False,
     ) -> Build:
         """Fill the cache. Nothing else downloads. An existing lab goes on serving its folder of images."""
         version = images.choose_version(kubernetes)
@@ -81,6 +91,8 @@ class Lab:
             build = supplied.added_to(build, Path(folder).resolve(), self._progress)
         if defaults:
             supplied.require_defaults(build)
+        if modern:
+            debian.modern_host_system(self._progress)
         if preload:
             image_stores(build, self._progress)
         return build
@@ -181,14 +193,7 @@ class Lab:
     @property
     def hosts(self) -> dict[str, Host]:
         record = self._record()
-        hosts = (
-            Host(
-                self._site.workspace,
-                n,
-                Path(record.host_system, "docker" if record.layout.has_docker(n) else "bare"),
-            )
-            for n in range(1, record.layout.size + 1)
-        )
+        hosts = (record.host(self._site.workspace, n) for n in range(1, record.layout.size + 1))
         return {host.name: host for host in hosts}
 
     def host(self, name: str) -> Host:
@@ -263,6 +268,7 @@ class Lab:
             str(build.store),
             preloaded,
             defaults=defaults,
+            modern_system=str(debian.modern_host_system(self._progress)) if layout.modern else None,
         )
         self._site.destroy()
         network.require_free_subnet()

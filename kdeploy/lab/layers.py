@@ -21,7 +21,7 @@ class Layer:
     """Each key is a path in the image."""
 
     files: Mapping[str, Path | str] = field(default_factory=dict)
-    """A file to copy, or its text."""
+    """A program to copy, or a file's text. Text that starts with `#!` is executable too."""
     links: Mapping[str, str] = field(default_factory=dict)
     directories: Mapping[str, int] = field(default_factory=dict)
     """Only those that are empty or have a mode of their own."""
@@ -37,7 +37,8 @@ class Layer:
                 archive.addfile(_member(path, tarfile.DIRTYPE, self.directories.get(path, 0o755)))
             for path, source in sorted(self.files.items()):
                 content = source.read_bytes() if isinstance(source, Path) else source.encode()
-                member = _member(path, tarfile.REGTYPE, 0o755 if isinstance(source, Path) else 0o644)
+                is_program = isinstance(source, Path) or source.startswith("#!")
+                member = _member(path, tarfile.REGTYPE, 0o755 if is_program else 0o644)
                 member.size = len(content)
                 if self.may_bind_low_ports:
                     member.pax_headers = {"SCHILY.xattr.security.capability": _BIND_LOW_PORTS.decode()}

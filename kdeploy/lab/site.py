@@ -54,8 +54,8 @@ class Site:
     def boot(self, hosts: Sequence[Host], preloaded: Path | None = None) -> None:
         def boot_one(host: Host) -> None:
             if not host.disk.exists():
-                images = preloaded if host.has_docker_image else None
-                disk.create(host.disk, host.name, host.image, self.workspace, images)
+                images = preloaded if host.takes_preloaded_images else None
+                disk.create(host, images)
             host.boot()
 
         with ThreadPoolExecutor(max_workers=8) as pool:

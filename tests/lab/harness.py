@@ -140,10 +140,13 @@ def booted(
     kubernetes=None,
     as_rke=False,
     rke=None,
+    modern=(),
+    legacy_iptables=(),
+    real_names=False,
     **images,
 ):
     """Hosts and a cluster.yml, with nothing deployed unless `as_rke`. With `rke`, the file is for that program."""
-    lab, layout = Harness(directory), Layout(nodes, workers, spare, bare)
+    lab, layout = Harness(directory), Layout(nodes, workers, spare, bare, modern, legacy_iptables, real_names)
     try:
         if as_rke:
             lab.up_as_rke(layout, kubernetes, preload=preload)

@@ -1,4 +1,4 @@
-"""Hosts that differ from the lab's own: Debian forky's Docker, and a virtual machine with a stock kernel."""
+"""Hosts that differ from the lab's own: one with firewalls, and a virtual machine with a stock kernel."""
 
 import subprocess
 from contextlib import contextmanager
@@ -12,13 +12,9 @@ TAP = "guest"
 _KERNEL_OPTIONS = "root=/dev/vda rw console=ttyS0 net.ifnames=0 highres=off mitigations=off init_on_alloc=0"
 
 
-def forky():
-    return debian.host_system(print, "forky", "passwd mount") / "docker"
-
-
 def with_kernel():
     machine.install_missing({"qemu-system-x86": "qemu-system-x86_64", "e2fsprogs": "mke2fs"}, print)
-    return debian.host_system(print, more_packages="linux-image-cloud-amd64 udev") / "docker"
+    return debian.modern_host_system(print, more_packages="linux-image-cloud-amd64 udev")
 
 
 def with_firewalls():
@@ -27,7 +23,6 @@ def with_firewalls():
 
 def build():
     """Downloads, so it must come before the tests lose their network."""
-    forky()
     with_kernel()
     with_firewalls()
 
@@ -35,7 +30,7 @@ def build():
 def new_host(lab, image):
     """It has a disk and the next free address, and is off."""
     host = Host(lab.host("n1").workspace, len(lab.hosts) + 1, image)
-    disk.create(host.disk, host.name, image, host.workspace, None)
+    disk.create(host, None)
     return host
 
 
@@ -53,15 +48,6 @@ def over_ssh(lab, host, command):
 
 def entry(lab, host, roles):
     return lab.node("n1", roles) | {"address": host.address, "hostname_override": host.name}
-
-
-def with_forkys_docker(lab):
-    """Only the programs: forky's systemd does not boot on a machine with cgroup v1."""
-    host, source = new_host(lab, lab.host("n1").image), forky()
-    patterns = ("usr/*bin/containerd*", "usr/*bin/ctr", "usr/*bin/docker*", "usr/*bin/runc")
-    programs = [path.relative_to(source) for pattern in patterns for path in source.glob(pattern)]
-    run(["cp", "-a", "--parents", *programs, host.disk / "upper"], cwd=source)
-    return host
 
 
 @contextmanager

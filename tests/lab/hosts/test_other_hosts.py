@@ -31,19 +31,6 @@ def returns_by_itself(lab, patience):
     assert planned(lab) == []
 
 
-def test_a_worker_with_containerd_2(boot):
-    lab = boot(nodes=1)
-    up(lab)
-    host = other_hosts.with_forkys_docker(lab)
-    host.boot()
-    assert join_and_run_a_pod(lab, host, 120)["containerRuntimeVersion"].startswith("containerd://2.")
-    host.power_off()
-    host.boot()
-    returns_by_itself(lab, 120)
-    lab.kdeploy("remove-node", host.name)
-    assert not run(host.command("pgrep", "httpd"), check=False).stdout
-
-
 def test_a_worker_with_a_stock_kernel_and_cgroup_v2(boot):
     lab = boot(nodes=1)
     up(lab)
