@@ -1,24 +1,21 @@
 """The pod runtime: a second instance of the host's containerd, with CNI plugins and the pods' images."""
 
-import tomllib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from shlex import quote
 
-import tomli_w
-
 from kdeploy.config import ClusterConfig, Role
-from kdeploy.config.pools import RUNC_SHIM, RuntimeHandler
+from kdeploy.config.pools import RuntimeHandler
 from kdeploy.desired import layout
 from kdeploy.desired.inputs import NodeInputs
-from kdeploy.desired.model import File, Setup, digest, merged
-from kdeploy.desired.setups import http_proxy
-from kdeploy.model.observed import Json
+from kdeploy.desired.model import File, Setup, digest
+from kdeploy.desired.setups import containerd_config, http_proxy
 from kdeploy.support.image_reference import DOCKER_HUB, ImageReference
 from kdeploy.support.templating import render
 
 UNIT = "kdeploy-containerd.service"
+SEE_JOURNAL = f"See `journalctl -u {UNIT}` on the host."
 DOCKER_AUTHORITIES = "/etc/docker/certs.d"
 DOCKER_AUTHORITY = "kdeploy.crt"
 _DIR = layout.directory(layout.RUNTIME)
@@ -35,23 +32,9 @@ class _ProxiedRuntime(Setup):
 
 
 def containerd(node: NodeInputs) -> Setup:
-    config = render(
-        "host/containerd.toml.j2",
-        facts=node.facts,
-        root=node.cluster.paths.runtime,
-        socket=layout.RUNTIME_SOCKET,
-        run_dir=layout.RUN_DIR,
-        registries_dir=f"{_DIR}/registries",
-        pause=node.cluster.images["pod_infra_container"],
-        logins=_logins(node.config),
-        drop_ins=layout.RUNTIME_DROP_INS,
-        like_docker=node.cluster.state.keeps_rkes_defaults,
-    )
+    """Describe the pods' containerd: its settings, its registries and its systemd unit."""
     pool = node.config.pool_of(node.entry)
     handlers = pool.runtime_handlers if pool else ()
-    config += _handler_tables(handlers, node.facts.containerd_version.major)
-    if node.facts.containerd_version.major < 2 and node.facts.runtime_drop_ins:
-        config = _with_drop_ins(config, node.facts.runtime_drop_ins.values())
     proxy = http_proxy.variables(node.config, node.facts.docker_proxy)
     unit = render(
         "host/containerd.service.j2",
@@ -66,7 +49,7 @@ def containerd(node: NodeInputs) -> Setup:
     )
     apply = "".join(_require(handler.binary) for handler in handlers if handler.binary)
     apply += distrust + _trust(node.config) + (_exempt_nodes(node) if proxy else "")
-    restart = render("host/start-unit.sh.j2", unit=UNIT)
+    restart = restart_script()
     return (_ProxiedRuntime if proxy else Setup)(
         name=layout.RUNTIME,
         purpose="the pod runtime",
@@ -74,45 +57,41 @@ def containerd(node: NodeInputs) -> Setup:
         quick_apply=apply + render("host/start-new-unit.sh.j2", unit=UNIT),
         check=f"systemctl is-active --quiet {UNIT} && test -L /etc/systemd/system/multi-user.target.wants/{UNIT}\n",
         contents=(
-            File(f"{_DIR}/config.toml", config),
+            _config_file(node, handlers),
             File(f"{_DIR}/regroup.sh", render("host/containerd-regroup.sh.j2")),
             File(f"/etc/systemd/system/{UNIT}", unit, 0o644),
             *_registry_files(node.config),
             *([File(f"{_DIR}/proxy.env", http_proxy.environment_file(proxy), secret=True)] if proxy else []),
         ),
-        remedy=f"See `journalctl -u {UNIT}` on the host.",
+        remedy=SEE_JOURNAL,
         reload=restart,
         undo=distrust if authorities(node.config) else "",
     )
 
 
-def _handler_tables(handlers: Sequence[RuntimeHandler], containerd_major: int) -> str:
-    tables = {}
-    for handler in handlers:
-        options = {"BinaryName": handler.binary} if handler.binary else {}
-        like_runc = {"SystemdCgroup": True} if handler.type == RUNC_SHIM else {}
-        given = {key: value for key, value in handler.options.items() if value is not None}
-        tables[handler.name] = {"runtime_type": handler.type, "options": options | like_runc | given}
-    plugin = "io.containerd.cri.v1.runtime" if containerd_major >= 2 else "io.containerd.grpc.v1.cri"
-    return "\n" + tomli_w.dumps({"plugins": {plugin: {"containerd": {"runtimes": tables}}}}) if tables else ""
+def restart_script() -> str:
+    return render("host/start-unit.sh.j2", unit=UNIT)
+
+
+def _config_file(node: NodeInputs, handlers: Sequence[RuntimeHandler]) -> File:
+    others = containerd_config.from_drop_ins(node.facts.runtime_drop_ins)
+    ours = containerd_config.own_settings(
+        node.facts,
+        root=node.cluster.paths.runtime,
+        pause_image=node.cluster.images["pod_infra_container"],
+        registries_dir=f"{_DIR}/registries",
+        logins=_logins(node.config),
+        handlers=handlers,
+    )
+    content = others.overridden_by(ours).as_toml(node.facts.containerd_version)
+    # kdeploy masks its own passwords wherever they stand, but does not know those of a drop-in.
+    return File(f"{_DIR}/config.toml", content, secret=others.has_registry_secrets)
 
 
 def _require(program: str) -> str:
     """containerd would notice only with the handler's first pod."""
     complaint = quote(f"{program}, the `binary` of a runtime handler, is not installed")
     return f"test -x {quote(program)} || {{ echo {complaint} >&2; exit 1; }}\n"
-
-
-def _with_drop_ins(config: str, drop_ins: Iterable[Json | str]) -> str:
-    """containerd 1.x would let an import replace all of a plugin's settings, so they are merged here."""
-    added: Json = {}
-    for drop_in in drop_ins:
-        if not isinstance(drop_in, str):
-            added = merged(
-                added, {key: drop_in[key] for key in ("plugins", "proxy_plugins") if key in drop_in}
-            )
-    # Ours win: a drop-in for 1.x often repeats every default of Docker's instance.
-    return tomli_w.dumps(merged(added, tomllib.loads(config)))
 
 
 def cni_plugins(node: NodeInputs) -> Setup:

@@ -48,6 +48,13 @@ class RestartContainer(Action):
         return Impact(restarts=(self.container.name,), pauses_api=self.pauses_api)
 
 
+class RestartRuntime(Action):
+    verb = "restart runtime"
+
+    def impact(self, node: str) -> Impact:
+        return Impact(restarts=("the pod runtime",))
+
+
 class Evict(Action):
     """A drain whose cordon is the operator's own, so that `up` leaves it."""
 

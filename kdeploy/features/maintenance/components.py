@@ -15,6 +15,7 @@ from kdeploy.features.maintenance.running import Running, component_named
 from kdeploy.model.results import Result
 from kdeploy.steps import containers, health, readiness, vip
 from kdeploy.steps.context import Context
+from kdeploy.steps.pod_trial import PodTrial
 from kdeploy.support.errors import InputError, KdeployError
 from kdeploy.support.redaction import Redactor
 
@@ -23,10 +24,12 @@ _END_WITH_THE_CHANNEL = "exec 3<&0; (read -r _ <&3; kill $$) >/dev/null 2>&1 &\n
 
 
 def restart(options: RunOptions, component: str, names: Iterable[str]) -> Result:
-    name = component_named(component)
+    name = component_named(component, layout.RUNTIME)
     with changing(options, "restart") as session:
         session.check_intent()
         running = Running(session, names)
+        if name == layout.RUNTIME:
+            return _restart_runtimes(session, running)
         if not (nodes := [node for node in running.chosen if name in running.components_on(node)]):
             raise InputError(
                 f"{name} runs on none of {', '.join(running.chosen)}", remedy="See `kdeploy status`."
@@ -57,6 +60,22 @@ def logs(options: RunOptions, node: str, component: str, *, tail: int, follow: b
                 raise KdeployError(
                     f"reading the log ended with status {status}", code="host_command", node=host.name
                 )
+
+
+def _restart_runtimes(session: Session, running: Running) -> Result:
+    running.require_up(running.chosen)
+    plan = planner.plan_runtime_restarts(running.specs, running.chosen, running.batch)
+    context = context_for(session, running.observations)
+    return run_plan(context, plan, {actions.RestartRuntime: _restart_runtime}).require()
+
+
+def _restart_runtime(context: Context, node: str, _: actions.RestartRuntime) -> None:
+    """Restart the pods' containerd, which leaves them running, and see that a new pod then works."""
+    trial = PodTrial(context, node, layout.RUNTIME)
+    can_judge = trial.can_judge_a_change()
+    context.host(node).root.run(runtime.restart_script(), remedy=runtime.SEE_JOURNAL)
+    if can_judge:
+        trial.run()
 
 
 def _restart(context: Context, node: str, action: actions.RestartContainer) -> None:

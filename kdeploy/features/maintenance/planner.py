@@ -65,6 +65,16 @@ def plan_restarts(specs: Specs, name: str, nodes: Sequence[str], batch: int) -> 
     return graph.finish()
 
 
+def plan_runtime_restarts(specs: Specs, nodes: Sequence[str], batch: int) -> Plan:
+    graph = Graph()
+
+    def turn(node: str, last: Step | None) -> Step:
+        return graph.add(node, actions.RestartRuntime(), "asked for", last)
+
+    _in_turn([specs[node] for node in nodes], batch, turn, None)
+    return graph.finish()
+
+
 def plan_defragmentation(members: Sequence[str], *, compact: bool, is_full: bool) -> Plan:
     """`members` ends with the leader."""
     graph, pauses = Graph(), has_outage(layout.ETCD, len(members))

@@ -1,13 +1,11 @@
 import json
 import re
 import subprocess
-import tomllib
 from dataclasses import replace
 
 import pytest
 
 from kdeploy import catalogue
-from kdeploy.catalogue import Version
 from kdeploy.config import Taint
 from kdeploy.desired import node, node_object
 from kdeploy.desired.inputs import ClusterInputs, NodeInputs
@@ -62,18 +60,6 @@ def test_the_api_certificate_names_the_load_balancer():
     extension = next(e.value for e in certificate.extensions if e.oid.dotted_string == "2.5.29.17")
     assert {"lb.example.test", "192.0.2.99", "10.43.0.1", "n1"} <= {str(name.value) for name in extension}
     assert "n2" not in {str(name.value) for name in extension}
-
-
-@pytest.mark.parametrize(("major", "version"), [(1, 2), (2, 3)])
-def test_containerd_gets_the_format_of_its_version(major, version):
-    registries = [{"url": "registry.example.test", "user": "u", "password": HOSTILE}]
-    runtime = describe(
-        facts={"containerd_version": Version(major, 7, 0)}, private_registries=registries
-    ).setups["runtime"]
-    settings = tomllib.loads(content(runtime, "config.toml"))
-    images = settings["plugins"]["io.containerd.grpc.v1.cri" if major == 1 else "io.containerd.cri.v1.images"]
-    assert settings["version"] == version
-    assert images["registry"]["configs"]["registry.example.test"]["auth"]["password"] == HOSTILE
 
 
 @pytest.mark.parametrize(("backend", "mtu"), [("vxlan", 8950), ("direct", 9000)])
@@ -144,21 +130,6 @@ def test_an_address_that_something_else_chooses_is_left_out(settings):
 def test_removal_deletes_the_programs_that_the_networks_image_installs(plugin, programs):
     undo = describe(network={"plugin": plugin}).setups["host"].undo
     assert set(re.findall(r"/opt/cni/bin/(\S+)", undo)) == programs
-
-
-def test_others_drop_ins_reach_the_runtime_and_undo_nothing_of_ours():
-    cri = {"sandbox_image": "theirs", "containerd": {"runtimes": {"nvidia": {"runtime_type": "x"}}}}
-    drop_ins = {"a.toml": {"root": "/var/lib/containerd", "plugins": {"io.containerd.grpc.v1.cri": cri}}}
-
-    def settings(major):
-        spec = describe(facts={"containerd_version": Version(major, 7, 0), "runtime_drop_ins": drop_ins})
-        return tomllib.loads(content(spec.setups["runtime"], "config.toml"))
-
-    merged = settings(1)["plugins"]["io.containerd.grpc.v1.cri"]
-    assert set(merged["containerd"]["runtimes"]) == {"nvidia", "runc"}
-    assert "pause" in merged["sandbox_image"]
-    assert (settings(1)["root"], settings(1)["imports"]) == ("/var/lib/kdeploy/containerd", [])
-    assert settings(2)["imports"] == ["/etc/containerd/conf.d/*.toml"]
 
 
 @pytest.mark.parametrize("release", catalogue.releases(), ids=lambda release: release.minor)

@@ -16,12 +16,12 @@ def given():
     return World().given(config_for(ROLES))
 
 
-def waves(plan):
-    """The nodes that reboot together, if every step takes as long as any other."""
+def waves(plan, title="reboot"):
+    """The nodes that take such a step together, if every step takes as long as any other."""
     order, found = TopologicalSorter({step: step.needs for step in plan.graph}), []
     order.prepare()
     while ready := order.get_ready():
-        found.append(sorted(step.node for step in ready if step.action and step.action.title == "reboot"))
+        found.append(sorted(step.node for step in ready if step.action and step.action.title == title))
         order.done(*ready)
     return [wave for wave in found if wave]
 
@@ -50,3 +50,8 @@ def test_the_record_ends_with_its_last_node_and_forgets_a_removed_one(given):
     assert Round.new("other", ["n6"], Round.of(state)).waiting == {"n6": "", "n1": "boot"}
     assert Round.of(state.but(nodes=state.nodes[1:])).waiting == {"n5": ""}
     assert with_node(with_node(state, "n1", None), "n5", None).intent is None
+
+
+def test_runtimes_restart_in_the_order_of_a_reboot(given):
+    plan = planner.plan_runtime_restarts(given.specs, list(ROLES), 2)
+    assert waves(plan, "restart runtime") == waves(reboots(given, list(ROLES)))

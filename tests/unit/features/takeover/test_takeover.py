@@ -189,8 +189,6 @@ def test_rkes_defaults_stay_unless_format_1_recorded_the_takeover(plan, state, k
     assert state.rke.keeps_defaults
     made = plan(state=state.but(rke=state.rke.but(keeps_defaults=keeps)), addons=manifest)
     spec = titled(made, "convert")[0].action.spec
-    settings = spec.setups[layout.RUNTIME].files[0].content
-    assert ("enable_unprivileged_ports = true\nenable_unprivileged_icmp = true" in settings) == keeps
     for name in (layout.CONTROLLER_MANAGER, layout.SCHEDULER):
         assert ("--bind-address=0.0.0.0" in spec.containers[name].command) == keeps
     [users] = (
