@@ -122,4 +122,5 @@ def inventory(host: Host) -> outputs.InventoryOutput:
             for path, file in files.items()
             if path.endswith("/applied")
         ),
+        outdated_setups=(),
     )

@@ -123,12 +123,12 @@ class Setup:
     """Left on the host, and run when the set-up is no longer wanted or the host is cleaned."""
     reload: str = ""
     """Puts into effect whichever of its files are on the host, so that older ones can be put back."""
-    quick_apply: str = ""
-    """For `apply`, where nothing restarts. The digest leaves it out, so that tuning it changes no cluster."""
+    is_current: str = ""
+    """A script that fails once a package upgrade has replaced a program that still runs."""
 
     @cached_property
     def files(self) -> tuple[File, ...]:
-        scripts = {"check": self.check, "undo": self.undo}
+        scripts = {"check": self.check, "is-current": self.is_current, "undo": self.undo}
         directory = layout.directory(self.name)
         return (
             *self.contents,

@@ -81,6 +81,8 @@ class HostSeen:
     """What the pod runtime has or is about to import. Read only where a bundle could add to it."""
     answers: Mapping[int, int] = field(default_factory=dict)
     """By port on its loopback: the HTTP status for a plain request for /healthz. Read only for `up`."""
+    outdated_setups: frozenset[str] = frozenset()
+    """Those that still run a program which a package upgrade has replaced."""
 
     def runs(self, container: str) -> bool:
         return container in self.containers and self.containers[container].running

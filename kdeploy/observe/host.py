@@ -222,6 +222,7 @@ def _with_inventory(
         ),
         files={path: f"{sums.get(path)} {mode} {owner}" for mode, owner, path in inventory.file_modes},
         setups=dict(inventory.setups),
+        outdated_setups=frozenset(inventory.outdated_setups),
         has_etcd_data=inventory.has_etcd_data or is_split,
         etcd_damage="some of its files are gone" if is_incomplete else "",
         has_snapshots=inventory.has_snapshots,

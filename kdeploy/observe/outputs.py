@@ -105,6 +105,7 @@ class InventoryOutput(DockerProxyOutput):
     file_sums: tuple[FileSum, ...]
     state_header: str
     setups: tuple[AppliedSetup, ...]
+    outdated_setups: tuple[str, ...]
 
 
 @dataclass(frozen=True)

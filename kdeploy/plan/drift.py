@@ -50,6 +50,9 @@ def of_setup(wanted: Setup, host: HostSeen) -> Drift | None:
         return Drift(f"update {wanted.purpose}", exists=True, running=True, untried=True)
     if not applied or differing_files(wanted.files, host):
         return Drift(f"repair {wanted.purpose}", exists=True, running=bool(applied), damaged=True)
+    if wanted.name in host.outdated_setups:
+        reason = f"{wanted.purpose} still runs a program that has been upgraded"
+        return Drift(reason, exists=True, running=True, untried=True)
     return None
 
 

@@ -33,13 +33,13 @@ def apply_setup(context: Context, node: str, action: ApplySetup) -> None:
         trial.guard(lambda: run(script(setup)), lambda: run(put_back))
         run(drop_copy)
     else:
-        run(drop_copy + script(setup, quickly=not action.restarts, intact=action.intact))
+        run(drop_copy + script(setup, intact=action.intact))
 
 
-def script(setup: Setup, *, quickly: bool = False, intact: Collection[str] = ()) -> str:
-    directory, apply = layout.directory(setup.name), (quickly and setup.quick_apply) or setup.apply
+def script(setup: Setup, *, intact: Collection[str] = ()) -> str:
+    directory = layout.directory(setup.name)
     return (
-        f"{replace_script(setup.name, setup.files, intact)}(\n{apply})\n"
+        f"{replace_script(setup.name, setup.files, intact)}(\n{setup.apply})\n"
         f"sh -e {directory}/check || {{ echo {quote(f'could not set up {setup.purpose}')} >&2; exit 1; }}\n"
         f"echo {setup.digest} >{directory}/applied\n"
     )

@@ -49,12 +49,12 @@ def containerd(node: NodeInputs) -> Setup:
     )
     apply = "".join(_require(handler.binary) for handler in handlers if handler.binary)
     apply += distrust + _trust(node.config) + (_exempt_nodes(node) if proxy else "")
-    restart = restart_script()
+    restart, program = restart_script(), quote(node.facts.containerd)
     return (_ProxiedRuntime if proxy else Setup)(
         name=layout.RUNTIME,
         purpose="the pod runtime",
         apply=apply + restart,
-        quick_apply=apply + render("host/start-new-unit.sh.j2", unit=UNIT),
+        is_current=f"test /proc/$(systemctl show --value --property MainPID {UNIT})/exe -ef {program}\n",
         check=f"systemctl is-active --quiet {UNIT} && test -L /etc/systemd/system/multi-user.target.wants/{UNIT}\n",
         contents=(
             _config_file(node, handlers),
@@ -70,7 +70,7 @@ def containerd(node: NodeInputs) -> Setup:
 
 
 def restart_script() -> str:
-    return render("host/start-unit.sh.j2", unit=UNIT)
+    return render("host/restart-service.sh.j2", unit=UNIT)
 
 
 def _config_file(node: NodeInputs, handlers: Sequence[RuntimeHandler]) -> File:

@@ -74,7 +74,7 @@ def test_every_script_parses(roles):
     for setup in describe(roles).setups.values():
         for script in (
             setup.apply,
-            setup.quick_apply,
+            setup.is_current,
             setup.check,
             *(file.content for file in setup.files if file.path.endswith(".sh")),
         ):

@@ -82,6 +82,7 @@ def test_one_command_reads_a_nodes_files_and_containers(host):
     for name, check in (("host", "true"), ("runtime", "false")):
         host.write(f"/etc/kdeploy/{name}/applied", "d1\n")
         host.write(f"/etc/kdeploy/{name}/check", check)
+        host.write(f"/etc/kdeploy/{name}/is-current", check)
     host.write("/etc/containerd/conf.d/a b.toml", "version = 3\n")
     host.write("/etc/containerd/conf.d/empty.toml")
     for path in ("etcd/member/snap/db", "etcd/member/wal/0.wal", "etcd-snapshots/one.tar.gz"):
@@ -92,6 +93,7 @@ def test_one_command_reads_a_nodes_files_and_containers(host):
     owner = f"{os.getuid()}:{os.getgid()}"
     assert seen.files.get("/etc/kdeploy/etcd/a  key") == f"{hashlib.sha256(b'text').hexdigest()} 600 {owner}"
     assert seen.setups == {"host": "d1", "runtime": ""}
+    assert seen.outdated_setups == {"runtime"}
     assert seen.state_copy.writer.user == r"CORP\nina"
     assert seen.facts.runtime_drop_ins == {
         "/etc/containerd/conf.d/a b.toml": {"version": 3},
