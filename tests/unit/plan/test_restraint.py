@@ -155,3 +155,16 @@ def test_a_role_is_taken_away_only_after_a_yes(world, input_for, answer):
     with nullcontext() if answer else pytest.raises(RefusedError, match="n3 keeps its roles"):
         Consent(confirm=confirm).require_for_roles(world.state, membership)
     confirm.assert_called_once_with("Take controlplane and etcd away from n3?")
+
+
+def test_runtimes_whose_package_was_upgraded_restart_one_after_another(world):
+    given = world.given(config_for(THREE))
+    hosts = {
+        name: replace(seen, outdated_setups={layout.RUNTIME}) for name, seen in given.observed.hosts.items()
+    }
+    plan = make_plan(replace(given, observed=replace(given.observed, hosts=hosts)))
+    steps = [step for step in plan.graph if isinstance(step.action, actions.ApplySetup)]
+    assert [(step.node, step.action.title, step.action.trial) for step in steps] == [
+        (name, "configure runtime", True) for name in THREE
+    ]
+    assert steps[0] in steps[1].needs and steps[1] in steps[2].needs
