@@ -174,7 +174,7 @@ def boot_the_legacy_host(lab):
 
 def remove_the_workers(lab):
     lab.kubectl("delete", "pod", "n2", "n3")
-    lab.kdeploy("remove-node", "n2", "n3")
+    lab.kdeploy("remove-node", "n2", "n3", "--yes")
     assert workloads.node_names(lab) == ["n1"]
     assert kube_proxy_backends(lab, ["n2", "n3"]) == {"n2": [], "n3": []}
     for name in ("n2", "n3"):
