@@ -92,7 +92,7 @@ def reference() -> str:
     return render(
         "config/reference.md.j2",
         limits=f"{text_files.MAX_BYTES // 10**6} MB, {MAX_NODES:,} nodes, "
-        f"{document.MAX_ENTRIES:,} entries in one block, and {document.MAX_VALUES:,} values once aliases are "
+        f"{document.LIMITS.entries:,} entries in one block, and {document.LIMITS.values:,} values once aliases are "
         f"expanded. At most {reader.MOST_PROBLEMS} problems are listed. "
         "A file near these limits takes up to half a minute to read.",
         kinds=", ".join(f"`{kind}`" for kind in Kind),

@@ -13,8 +13,6 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin, urlsplit
 
 from pydantic import SecretStr
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 
 from kdeploy.clients.registry import sources
 from kdeploy.config import ClusterConfig
@@ -25,6 +23,8 @@ from kdeploy.model.charts import HelmRelease, Package
 from kdeploy.support import parallel
 from kdeploy.support.errors import InputError, KdeployError, TransientError, some
 from kdeploy.support.image_reference import ImageReference
+from kdeploy.support.text_files import UnreadableError
+from kdeploy.support.yaml_reader.values import load_as_text
 
 if TYPE_CHECKING:
     from kdeploy.clients.registry.client import Repository
@@ -111,9 +111,9 @@ def _unpacked(chart: Chart, content: bytes) -> Package:
 
 def _described(chart: Chart, description: bytes, files: dict[str, bytes]) -> Package:
     try:
-        fields = YAML(typ="base").load(description)
+        fields = load_as_text(description)
         return Package(str(fields["name"]), str(fields["version"]), files)
-    except (YAMLError, KeyError, TypeError):
+    except (UnreadableError, KeyError, TypeError):
         raise _bad(chart, "its Chart.yaml does not give a name and a version", "Correct that file.") from None
 
 
@@ -123,14 +123,13 @@ def _from_repository(chart: Chart) -> bytes:
     index = manifests.download(f"{base}index.yaml", login=login, limit=_LARGEST_INDEX)
     try:
         offered = {
-            str(e["version"]).removeprefix("v"): e
-            for e in YAML(typ="base").load(index)["entries"][chart.chart]
+            str(e["version"]).removeprefix("v"): e for e in load_as_text(index)["entries"][chart.chart]
         }
         if not (entry := offered.get(str(chart.version).removeprefix("v"))):
             cause = f"its repository has no version {chart.version}, only {some(list(offered))}"
             raise _bad(chart, cause, "Correct `version`.")
         url = urljoin(base, entry["urls"][0])
-    except (YAMLError, KeyError, TypeError, IndexError):
+    except (UnreadableError, KeyError, TypeError, IndexError):
         raise _bad(
             chart, f"its repository lists no chart {chart.chart}", "Correct `chart` or `repository`."
         ) from None

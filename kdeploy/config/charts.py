@@ -8,7 +8,6 @@ from pydantic import BeforeValidator, SecretStr, ValidationInfo, model_validator
 
 from kdeploy.config import syntax
 from kdeploy.config.addons import Checksum
-from kdeploy.config.document import typed
 from kdeploy.config.fields import (
     Block,
     Content,
@@ -24,6 +23,7 @@ from kdeploy.config.fields import (
     spelled,
 )
 from kdeploy.config.problems import shown
+from kdeploy.support.yaml_reader.values import typed
 
 OCI = "oci://"
 

@@ -12,12 +12,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from kdeploy.config import document
-from kdeploy.config.document import Element
 from kdeploy.config.nodes import Node, Role
-from kdeploy.config.yaml_events import LINE_BREAK
 from kdeploy.support.atomic import write_private
 from kdeploy.support.errors import InputError
 from kdeploy.support.text_files import UnreadableError, decode, read_bytes
+from kdeploy.support.yaml_reader.events import LINE_BREAK
+from kdeploy.support.yaml_reader.tree import Element
 
 Span = tuple[int, int]
 

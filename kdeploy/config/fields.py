@@ -23,9 +23,9 @@ from pydantic_core import PydanticUseDefault
 from pydantic_core.core_schema import no_info_before_validator_function
 
 from kdeploy.config import syntax
-from kdeploy.config.document import typed
 from kdeploy.config.problems import closest, shown
 from kdeploy.support.text_files import UNDECODED, UnreadableError, read_text_file
+from kdeploy.support.yaml_reader.values import typed
 
 T = TypeVar("T")
 

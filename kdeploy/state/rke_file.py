@@ -8,17 +8,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cryptography.exceptions import UnsupportedAlgorithm
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 
 from kdeploy.pki import certificates as pki
 from kdeploy.state.model import EncryptionKey
 from kdeploy.support import text_files
 from kdeploy.support.errors import InputError
+from kdeploy.support.yaml_reader import tree, values
 
 AUTHORITIES = {"cluster": "kube-ca", "front-proxy": "kube-apiserver-requestheader-ca"}
 _SIGNER = "kube-service-account-token"
-_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, YAMLError)
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,8 @@ class Encryption:
     @classmethod
     def parse(cls, text: str) -> "Encryption":
         try:
-            found = cls(tuple((YAML(typ="safe").load(text) or {}).get("resources") or ()))
+            settings = next(map(values.as_kubectl_reads, tree.documents(text, values.GENEROUS)), {})
+            found = cls(tuple(settings.get("resources") or ()))
             _ = found.keys, found.mode
         except _MALFORMED:
             raise ValueError("its encryption settings cannot be read") from None

@@ -5,8 +5,8 @@ import shlex
 from itertools import takewhile
 
 from kdeploy.config.inventory.model import Inventory, group_name
-from kdeploy.config.yaml_events import CURLY_QUOTES, LINE_BREAK, ODD_SPACES
 from kdeploy.support.text_files import UNDECODED, UnreadableError
+from kdeploy.support.yaml_reader.events import CURLY_QUOTES, LINE_BREAK, ODD_SPACES
 
 _SECTION = re.compile(r"\[\s*([^:\]\s]+)(?::(\w+))?\s*\]\s*(?:[#;].*)?")
 _COMMENT = r"\s+[#;].*"

@@ -10,6 +10,7 @@ from kdeploy.config import document
 from kdeploy.config.inventory.model import Inventory, Variables, is_template
 from kdeploy.config.starter import Draft
 from kdeploy.support.text_files import UnreadableError
+from kdeploy.support.yaml_reader.values import typed
 
 Settings = dict[str, Any]
 
@@ -94,7 +95,7 @@ def _value(host: Variables, name: str, draft: Draft) -> Any:
     if isinstance(value, str):
         with suppress(UnreadableError):
             value = document.parse(value).data
-    return document.typed(value)
+    return typed(value)
 
 
 def _shared(everyones: list[Settings]) -> Settings:

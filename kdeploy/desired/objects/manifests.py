@@ -1,7 +1,6 @@
 """Gets manifests from files, folders and URLs, and caches them by their SHA-256."""
 
 import hashlib
-import json
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -24,9 +23,6 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 _INLINE = "`addons`"
 _TRIES = 3
 _DOWNLOAD_SECONDS = 30
-# YAML of this size takes a tenth of a second to read, so its objects are cached as JSON.
-_WORTH_CACHING = 30_000
-_PARSED_FORMAT = 2
 
 
 def needed(config: ClusterConfig) -> dict[str, bytes]:
@@ -123,7 +119,7 @@ def place_of(config: ClusterConfig, ref: Ref, namespace: str) -> str | None:
     with suppress(KdeployError):
         included = [item for source in config.addons_include for item in _contents(source)]
         for content, origin in ((config.addons.encode(), _INLINE), *included):
-            for line, body in with_lines(_text(content, origin)[0], origin):
+            for line, body in with_lines(_text(content, origin), origin):
                 if Ref.of(in_namespace(body, namespace), bool(ref.namespace)) == ref:
                     place = f"{origin}, line {line}"
     return place
@@ -223,29 +219,14 @@ def verified(content: bytes, sha256: str | None, origin: str) -> bytes:
 
 
 def _objects(content: bytes, origin: str) -> list[Json]:
-    name = f"{hashlib.sha256(content).hexdigest()}.{_PARSED_FORMAT}.json"
-    large = len(content) >= _WORTH_CACHING
-    if large and (kept := cached(name)):
-        with suppress(ValueError):
-            return list(json.loads(kept))
-    text, has_undecoded = _text(content, origin)
-    objects = parse(text, origin)
-    if has_undecoded and "\ufffd" in json.dumps(objects, ensure_ascii=False):
-        raise _bad(f"{origin} has a value that is not UTF-8", "Save it as UTF-8.")
-    if large and not any(body["kind"] == "Secret" and body.get("data") for body in objects):
-        with suppress(OSError):
-            store(name, json.dumps(objects).encode())
-    return objects
+    return parse(_text(content, origin), origin)
 
 
-def _text(content: bytes, origin: str) -> tuple[str, bool]:
-    """The text, and whether it had bytes that are not UTF-8."""
+def _text(content: bytes, origin: str) -> str:
     try:
-        text = text_files.decode(content)
+        return text_files.decode(content)
     except text_files.UnreadableError as failure:
         raise _bad(f"{origin} {failure}", "Name a YAML or JSON manifest.") from None
-    text, undecoded = text_files.UNDECODED.subn("\ufffd", text)
-    return text.replace("\r\n", "\n"), bool(undecoded)
 
 
 def _bad(message: str, remedy: str) -> InputError:

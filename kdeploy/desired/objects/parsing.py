@@ -5,17 +5,12 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
-
-from kdeploy.config.document import Unquoted, typed
 from kdeploy.model.observed import Json
 from kdeploy.support.errors import InputError
+from kdeploy.support.text_files import UnreadableError
+from kdeploy.support.yaml_reader import tree, values
 
 _HOOKS_FOR_LATER = {"pre-delete", "post-delete", "pre-rollback", "post-rollback"}
-_MAX_VALUES = 2_000_000
-_NULLS = ("", "~", "null", "Null", "NULL")
 # A manifest exported from a cluster has these, and the API server refuses them in an apply.
 _SERVER_SET = ("resourceVersion", "uid", "selfLink", "generation", "creationTimestamp", "managedFields")
 
@@ -28,18 +23,15 @@ def parse(text: str, origin: str, *, as_rendered: bool = False) -> list[Json]:
 def with_lines(
     text: str, origin: str, found_in: Callable[[Any], Iterator[Json]] | None = None
 ) -> list[tuple[int, Json]]:
-    """Errors name `origin` and the line, and quote nothing: a manifest may hold secrets."""
+    """Read each object with its first line. Errors name `origin` and the line, and quote nothing that may be secret."""
     objects: list[tuple[int, Json]] = []
-    reader, line = _Reader(text), 0
+    line = 1
     try:
-        for node in YAML(typ="base", pure=True).compose_all(text):
-            line = node.start_mark.line + 1
-            objects += [(line, body) for body in (found_in or _objects)(reader.value(node))]
-    except YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        raise _unusable(origin, mark.line + 1 if mark else line, "this is not valid YAML") from None
-    except RecursionError:
-        raise _unusable(origin, line, "the document is nested too deeply") from None
+        for root in tree.documents(text, values.GENEROUS):
+            line = root.line
+            objects += [(line, body) for body in (found_in or _objects)(values.as_kubectl_reads(root))]
+    except UnreadableError as error:
+        raise _unusable(origin, error.line or line, re.sub("^(?=has |is )", "it ", str(error))) from None
     except ValueError as error:
         raise _unusable(origin, line, str(error)) from None
     return objects
@@ -47,45 +39,10 @@ def with_lines(
 
 def _unusable(origin: str, line: int, problem: str) -> InputError:
     return InputError(
-        f"{origin}, line {max(line, 1)}: {problem}",
+        f"{origin}, line {line}: {problem}",
         code="bad_manifest",
         remedy="Correct the manifest, then run the command again. Nothing was changed.",
     )
-
-
-class _Reader:
-    def __init__(self, text: str) -> None:
-        self._text, self._count = text, 0
-
-    def value(self, node: Node) -> Any:
-        self._count += 1
-        if self._count > _MAX_VALUES:
-            raise ValueError(f"it has more than {_MAX_VALUES:,} values once aliases are expanded")
-        if isinstance(node, SequenceNode):
-            return [self.value(item) for item in node.value]
-        if isinstance(node, MappingNode):
-            return self._mapping(node)
-        if getattr(node, "style", None) or self._text.startswith("!!str", node.start_mark.index):
-            return str(node.value)
-        return None if node.value in _NULLS else typed(Unquoted(node.value))
-
-    def _mapping(self, node: MappingNode) -> Json:
-        merged: Json = {}
-        own: Json = {}
-        for key, item in node.value:
-            if not isinstance(key.value, str):
-                raise ValueError(
-                    "a key is a list or a mapping; templates such as {{ name }} are not expanded"
-                )
-            value = self.value(item)
-            if key.value != "<<":
-                own[key.value] = value
-                continue
-            for source in value if isinstance(value, list) else [value]:
-                if not isinstance(source, dict):
-                    raise ValueError("`<<` needs a mapping")
-                merged = source | merged
-        return merged | own
 
 
 def _any_object(document: Any) -> Iterator[Json]:
@@ -131,8 +88,8 @@ def _normalised(body: Json) -> Json:
             raise ValueError("a CustomResourceDefinition needs `spec.names`")
     if (body["apiVersion"], body["kind"]) == ("v1", "Secret"):
         plain, encoded = body.pop("stringData", None) or {}, body.get("data") or {}
-        for values in (plain, encoded):
-            if not isinstance(values, dict) or not all(isinstance(v, str | None) for v in values.values()):
+        for entries in (plain, encoded):
+            if not isinstance(entries, dict) or not all(isinstance(v, str | None) for v in entries.values()):
                 raise ValueError("a Secret's values must be text; put numbers and booleans in quotes")
         added = {key: base64.b64encode((value or "").encode()).decode() for key, value in plain.items()}
         if added:

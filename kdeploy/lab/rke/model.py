@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ruamel.yaml import YAML
-
 from kdeploy.catalogue import Version
 from kdeploy.lab.rke.images import Images
+from kdeploy.support.yaml_reader.values import load_as_text
 
 NAME = "local"
 POD_RANGE = "10.42.0.0/16"
@@ -51,7 +50,7 @@ class Cluster:
 
 
 def read(path: Path, version: Version, images: Images) -> Cluster:
-    config = YAML(typ="safe").load(path)
+    config = load_as_text(path.read_bytes())
     return Cluster(
         nodes=tuple(
             Node(node["hostname_override"], node["address"], node["user"], tuple(node["role"]))

@@ -83,7 +83,8 @@ def test_a_nodes_own_component_settings_are_not_called_an_indentation_slip(key):
     ids=["list", "flow", "keys", "nested"],
 )
 def test_a_huge_block_is_refused_without_being_read_to_its_end(text):
-    assert "has more than" in only_problem(text + "\n\t{ not YAML").message
+    message = only_problem(text + "\n\t{ not YAML").message
+    assert "6,000 entries" in message or "500,000 values" in message
 
 
 def test_separators_inside_text_do_not_count_as_values():

@@ -58,13 +58,14 @@ def test_lists_blank_documents_and_exported_objects_are_read():
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        (HEAD + "data: {password: hunter2\nb: c", "line 5: this is not valid YAML"),
+        (HEAD + "data: {password: hunter2\nb: c", "line 5: it is not valid YAML"),
         (HEAD + "---\nkind: Pod\nmetadata: {name: hunter2}", "line 5: the object needs `apiVersion`"),
         ("<html>hunter2</html>", "line 1: this is not a Kubernetes object"),
-        (HEAD + "data: {a: {{ hunter2 }}}", "templates such as"),
+        (HEAD + "data: {a: {{ hunter2 }}}", "render the template first"),
         (HEAD.replace("ConfigMap", "Secret") + "stringData: {hunter2: 5}", "must be text"),
         (HEAD.replace("ConfigMap", "CustomResourceDefinition") + "spec: {names: }", "needs `spec.names`"),
-        (HEAD + "a: &a [*a]", "nested too deeply"),
+        (HEAD + "a: &a [*a]", "an alias without an anchor"),
+        (HEAD + "a: " + "[" * 300, "nested more than 200 levels"),
     ],
 )
 def test_a_bad_manifest_is_named_by_its_line_and_not_quoted(text, words):
@@ -116,10 +117,3 @@ def test_a_5xx_is_retried_and_a_404_is_not(server):
         included(f"'{server.url}'")
     assert server.requests == 3
     assert "hunter" not in str(caught.value)
-
-
-@pytest.mark.parametrize(("kind", "files"), [("ConfigMap", 1), ("Secret", 0)])
-def test_a_large_manifest_is_cached_unless_it_holds_a_secret(tmp_path, kind, files):
-    (tmp_path / "a.yml").write_text(HEAD.replace("ConfigMap", kind) + f"data: {{a: {'x' * 40_000}}}")
-    assert included("a.yml") == included("a.yml")
-    assert len(list(tmp_path.glob("cache/*"))) == files

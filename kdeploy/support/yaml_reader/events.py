@@ -1,67 +1,69 @@
 """Parses YAML into events, and explains syntax errors without quoting text that may be secret."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.reader import ReaderError
-from ruamel.yaml.scanner import Scanner
+import yaml
 
-from kdeploy.support.text_files import UNDECODED, UnreadableError
+from kdeploy.support.text_files import UnreadableError
+from kdeploy.support.yaml_reader import masking
 
 CURLY_QUOTES = "\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb"
 ODD_SPACES = "\u00a0\u2002\u2003\u2007\u2009\u200b\u202f\u3000\ufeff"
 CURLY_ADVICE = "curly quotes are not YAML quotes; retype them as straight ones (\" or ')"
 SPACE_ADVICE = "has a non-breaking or invisible space; retype it with plain spaces"
 LINE_BREAK = re.compile("\r\n|[\r\n]")
-
-
-class _Scanner(Scanner):
-    _sure_of_token = -1
-
-    def need_more_tokens(self) -> bool:
-        """The parser asks nine times a token, and a no holds until it takes that token."""
-        if self._sure_of_token == self.tokens_taken:
-            return False
-        if not (needs := super().need_more_tokens()):
-            self._sure_of_token = self.tokens_taken
-        return needs
-
-    def scan_to_next_token(self) -> None:
-        """Accepts tabs between tokens and on empty lines, as RKE's parser does."""
-        super().scan_to_next_token()
-        reader = self.reader
-        while reader.peek() == "\t":
-            width = 1
-            while reader.peek(width) in " \t":
-                width += 1
-            indents = self.allow_simple_key and not self.flow_level
-            if indents and reader.peek(width) not in "#\r\n\0":
-                return
-            reader.forward(width)
-            super().scan_to_next_token()
+_INDENTED_TEXT = re.compile(r"\n( *)\t*\S")
 
 
 def events(text: str) -> Iterator[Any]:
-    yaml = YAML(typ="safe", pure=True)
-    yaml.Scanner = _Scanner
-    # Both substitutions keep the length, so that positions hold in the original text.
-    printable = re.sub(r"\x1a(?=\s*\Z)", " ", UNDECODED.sub("\ufffd", text))
+    """Yield libyaml's events. A scalar's value may hold the masks of `masking`."""
+    if reserved := masking.MASKS.search(text):
+        raise _control_character(text[: reserved.start()])
+    parsable = masking.masked(text)
     try:
-        yield from yaml.parse(printable)
-    except MarkedYAMLError as failure:
+        yield from _parse(_without_idle_tabs(parsable))
+    except yaml.MarkedYAMLError as failure:
         raise _explain(failure, LINE_BREAK.split(text)) from None
-    except ReaderError as failure:
-        line = len(LINE_BREAK.split(text[: failure.position]))
-        raise UnreadableError("has a control character; is this a text file?", line) from None
-    except (YAMLError, ValueError, OverflowError, AssertionError):
-        # The parser lets these out for bad escapes and %YAML directives.
-        raise UnreadableError("is not valid YAML: check its backslash escapes and % directives") from None
+    except yaml.reader.ReaderError as failure:
+        # This one position counts bytes.
+        raise _control_character(parsable.encode()[: failure.position].decode(errors="ignore")) from None
 
 
-def _explain(failure: MarkedYAMLError, lines: list[str]) -> UnreadableError:
+def _parse(text: str) -> Iterator[Any]:
+    parser = yaml.cyaml.CParser(text)
+    return iter(parser.get_event, None)
+
+
+def _without_idle_tabs(text: str) -> str:
+    """Turn tabs into spaces on empty lines and before comments, except where they are a block scalar's text."""
+    if "\t" not in text or not masking.TAB_BEFORE_NOTHING.search(text):
+        return text
+    spaced = masking.TAB_BEFORE_NOTHING.sub(lambda found: " " * len(found[0]), text)
+    blocks = [
+        (event.start_mark.index, event.end_mark.index)
+        for event in _parse(spaced)
+        if isinstance(event, yaml.ScalarEvent) and event.style in ("|", ">")
+    ]
+
+    def replacement(found: re.Match[str]) -> str:
+        start, end = blocks[index - 1] if (index := bisect_right(blocks, (found.start(), 0))) else (0, 0)
+        first_line = _INDENTED_TEXT.search(text, start, end)
+        is_content = found.start() < end and first_line and found[0].startswith(first_line[1])
+        return found[0] if is_content else " " * len(found[0])
+
+    return masking.TAB_BEFORE_NOTHING.sub(replacement, text)
+
+
+def _control_character(text_before: str) -> UnreadableError:
+    return UnreadableError(
+        "has a control character; is this a text file?", len(LINE_BREAK.split(text_before))
+    )
+
+
+def _explain(failure: yaml.MarkedYAMLError, lines: list[str]) -> UnreadableError:
     marks = [mark for mark in (failure.problem_mark, failure.context_mark) if mark]
     numbers = [min(mark.line, len(lines) - 1) for mark in marks] or [0]
     # The parser often notices a mistake only on the next line with content.
@@ -69,8 +71,7 @@ def _explain(failure: MarkedYAMLError, lines: list[str]) -> UnreadableError:
     for number in (*numbers, next(above, numbers[0])):
         if advice := _cause(lines[number]):
             return UnreadableError(advice, number + 1)
-    found = re.split(r",? but (?:found|got)", str(failure.problem))[0]
-    message = f"is not valid YAML: {found}"
+    message = f"is not valid YAML: {failure.problem}"
     if failure.context and numbers[-1] != numbers[0]:
         message += f" ({failure.context} from line {numbers[-1] + 1})"
     advice = "check the indentation, and quote values that hold ': ', ' #' or brackets"
