@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -70,12 +71,24 @@ class Report:
             log(text, "notice", message=message, node=None, warning=message != text)
 
     def finish(self, error: KdeployError | None) -> int:
+        """Print the error and the JSON document, and return the exit code."""
         if error:
-            log(f"Error: {error}", "error", **error.to_json())
-        if self.output is Format.JSON:
-            document = {"ok": error is None, "error": error.to_json() if error else None, **self.keys}
-            typer.echo(json.dumps(document, indent=2, default=str))
+            _log_error(error)
+        try:
+            if self.output is Format.JSON:
+                document = {"ok": error is None, "error": error.to_json() if error else None, **self.keys}
+                typer.echo(json.dumps(document, indent=2, default=str))
+            typer.echo("", nl=False)  # it flushes
+        except OSError as failure:
+            # Python would try the unwritten text again on its way out, and print a traceback.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if not error:
+                _log_error(error := _file_error("standard output", failure))
         return error.exit_code if error else self.exit_code
+
+
+def _log_error(error: KdeployError) -> None:
+    log(f"Error: {error}", "error", **error.to_json())
 
 
 def on_terminal() -> bool:
@@ -145,13 +158,17 @@ def _explain(caught: BaseException) -> KdeployError:
     if isinstance(caught, KeyboardInterrupt | typer.Abort):
         return InterruptedRunError("interrupted", remedy="Run the same command again to continue.")
     if isinstance(caught, OSError) and (caught.filename or caught.errno in _OF_THIS_MACHINE):
-        return KdeployError(
-            f"{caught.filename or 'on this machine'}: {caught.strerror}",
-            code="file",
-            remedy="Check the path, its permissions and the free space, then run the command again.",
-        )
+        return _file_error(caught.filename or "on this machine", caught)
     return KdeployError(
         f"{type(caught).__name__}: {caught}",
         code="internal",
         remedy="This is a fault in kdeploy. Run again with --debug and report the traceback.",
+    )
+
+
+def _file_error(place: str, cause: OSError) -> KdeployError:
+    return KdeployError(
+        f"{place}: {cause.strerror}",
+        code="file",
+        remedy="Check the path, its permissions and the free space, then run the command again.",
     )

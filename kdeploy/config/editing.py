@@ -1,6 +1,5 @@
 """Takes nodes out of a cluster file, leaving every other byte as it is."""
 
-import json
 import os
 import re
 import stat
@@ -15,7 +14,7 @@ from kdeploy.config import document
 from kdeploy.config.nodes import Node, Role
 from kdeploy.support.atomic import write_private
 from kdeploy.support.errors import InputError
-from kdeploy.support.text_files import UnreadableError, decode, read_bytes
+from kdeploy.support.text_files import UnreadableError, decode, encode_like, read_bytes
 from kdeploy.support.yaml_reader.events import LINE_BREAK
 from kdeploy.support.yaml_reader.tree import Element
 
@@ -75,7 +74,7 @@ def _edited(path: Path, names: Collection[str]) -> bytes | None:
     expected = parsed.data | {"nodes": [entry for index, entry in enumerate(nodes) if index not in leaving]}
     with suppress(UnreadableError):
         if document.parse(text).data == expected:
-            return text.encode(json.detect_encoding(content), "surrogateescape")
+            return encode_like(content, text)
     raise refusal("other settings would change with it, as when its entry defines an anchor that they use")
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args
 
 from pydantic import (
     AfterValidator,
@@ -36,6 +36,8 @@ class AbsentSecretError(ValueError):
 
 class Block(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, defer_build=True)
+    MAY_BE_EMPTY_TEXT: ClassVar[tuple[str, ...]] = ()
+    """The keys for which "" is a value, and does not mean unset."""
 
     @model_validator(mode="before")
     @classmethod
@@ -44,6 +46,7 @@ class Block(BaseModel):
         if not isinstance(data, dict):
             return data
         blanks = [key for key, value in data.items() if value in (None, "", [], {})]
+        blanks = [key for key in blanks if not (data[key] == "" and key in cls.MAY_BE_EMPTY_TEXT)]
         unset = cls.attributes().keys() & blanks if blanks else ()
         return {key: value for key, value in data.items() if key not in unset}
 

@@ -88,6 +88,8 @@ def _owner(text: str) -> str:
 
 
 class HostFile(Block):
+    MAY_BE_EMPTY_TEXT = ("content",)
+
     path: Annotated[Text, AfterValidator(_path)] = setting(..., "Its absolute path on the hosts.")
     content: Annotated[str, BeforeValidator(_content), REFERENCE_SCHEMA] = setting(
         ..., "Its text, in place or as `{file: PATH}` or `{env: NAME}`.", repr=False

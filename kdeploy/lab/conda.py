@@ -67,9 +67,9 @@ async def _install(specs: list[str], target: Path) -> None:
         import rattler
     except ImportError as error:
         raise KdeployError(
-            "building the lab needs py-rattler",
+            "building the lab needs kdeploy's `lab` extra, which is not installed",
             code="lab_unavailable",
-            remedy="Run `pip install py-rattler`.",
+            remedy="Run `pip install '.[lab]'` in kdeploy's checkout, or use `scripts/lab`.",
         ) from error
     try:
         records = await rattler.solve(

@@ -1,5 +1,6 @@
 """Reads the files that users write, within a size limit."""
 
+import codecs
 import json
 import re
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 MAX_BYTES = 10_000_000
 # A byte that is not UTF-8, as `surrogateescape` keeps it.
 UNDECODED = re.compile("[\udc80-\udcff]")
+# Python reads either byte order after a mark, but would write this machine's.
+_BIG_ENDIAN_MARKS = {codecs.BOM_UTF32_BE: "utf-32-be", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 class UnreadableError(ValueError):
@@ -39,6 +42,14 @@ def decode(content: bytes) -> str:
         return content.decode(json.detect_encoding(content), "surrogateescape")
     except UnicodeDecodeError as failure:
         raise UnreadableError("is not a text file, or is cut short; save it as UTF-8") from failure
+
+
+def encode_like(original: bytes, text: str) -> bytes:
+    """Encode a file's edited text as the original was, with the same byte order and mark."""
+    for mark, codec in _BIG_ENDIAN_MARKS.items():
+        if original.startswith(mark):
+            return mark + text.encode(codec)
+    return text.encode(json.detect_encoding(original), "surrogateescape")
 
 
 def read_text_file(path: Path) -> str:

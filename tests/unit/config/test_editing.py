@@ -33,6 +33,14 @@ def test_block_entries_go_and_every_other_byte_stays(path, names, codec, newline
     assert path.read_bytes() == saved(text for name, text in PARTS.items() if name not in names)
 
 
+@pytest.mark.parametrize("codec", ["utf-16-be", "utf-16-le", "utf-32-be", "utf-32-le"])
+@pytest.mark.parametrize("mark", ["\ufeff", ""])
+def test_the_byte_order_stays(path, codec, mark):
+    path.write_bytes((mark + HEAD + A + D).encode(codec))
+    remove_nodes(path, ["a"])
+    assert path.read_bytes() == (mark + HEAD + D).encode(codec)
+
+
 @pytest.mark.parametrize(
     ("before", "names", "after"),
     [

@@ -79,6 +79,7 @@ def test_a_node_wins_over_its_pool_and_a_pool_over_the_cluster():
     ("keys", "expected"),
     [
         ("content: x", ("x", "0644", False)),
+        ('content: ""', ("", "0644", False)),
         ("content: x, mode: 0640", ("x", "0640", True)),
         ("content: {file: source}", ("one\r\n", "0600", True)),
         ("content: {file: source}, mode: '644'", ("one\r\n", "0644", True)),
