@@ -21,7 +21,7 @@ def desired_for(session: Session, observations: HostObservations, scope: Scope) 
     listed = set(config.nodes)
     return Desired(
         membership=membership,
-        specs=_specs(session, observations),
+        specs=node_specs(config, observations.state, observations),
         state=observations.state,
         state_change=_state_change(session, observations),
         interim_routes=_interim_routes(session, observations),
@@ -37,13 +37,16 @@ def desired_for(session: Session, observations: HostObservations, scope: Scope) 
     )
 
 
-def _specs(session: Session, observations: HostObservations) -> dict[str, NodeSpec]:
-    cluster = ClusterInputs(session.config, observations.state, observations.staying)
+def node_specs(
+    config: ClusterConfig, state: State, observations: HostObservations, role: Role | None = None
+) -> dict[str, NodeSpec]:
+    """Describe each staying node that answered, or those with `role`, as it is to run under `state`."""
+    cluster = ClusterInputs(config, state, observations.staying)
     return {
         record.name: node.describe(
             NodeInputs(cluster, record, observations.entries.get(record.name), seen.facts)
         )
-        for record in observations.staying
+        for record in (cluster.by_role[role] if role else cluster.nodes)
         if (seen := observations.seen.get(record.name))
     }
 
@@ -77,15 +80,10 @@ def copies_to_renew(session: Session, observations: HostObservations) -> str | N
 def _encryption_stages(
     session: Session, observations: HostObservations
 ) -> tuple[tuple[State, dict[str, NodeSpec]], ...]:
-    def specs(state: State) -> dict[str, NodeSpec]:
-        cluster = ClusterInputs(session.config, state, observations.staying)
-        return {
-            record.name: node.describe(NodeInputs(cluster, record, None, seen.facts))
-            for record in cluster.by_role[Role.CONTROLPLANE]
-            if (seen := observations.seen.get(record.name))
-        }
-
-    return tuple((state, specs(state)) for state in encryption.stages_to(session.config, observations.state))
+    return tuple(
+        (state, node_specs(session.config, state, observations, Role.CONTROLPLANE))
+        for state in encryption.stages_to(session.config, observations.state)
+    )
 
 
 def _interim_routes(session: Session, observations: HostObservations) -> dict[str, Setup]:

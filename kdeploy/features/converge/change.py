@@ -12,7 +12,7 @@ from kdeploy.engine.execution import context_for, run_plan
 from kdeploy.engine.host_observations import HostObservations
 from kdeploy.engine.plan_input import plan_input
 from kdeploy.engine.session import Session
-from kdeploy.features.converge import usable, volumes
+from kdeploy.features.converge import slips, usable, volumes
 from kdeploy.features.converge.kubeconfig import write_kubeconfig
 from kdeploy.features.takeover import takeover
 from kdeploy.model.events import Notice
@@ -67,8 +67,13 @@ class Change:
         self._warn()
         return Result(self.plan.reports, tuple(self.absent), left=self._left)
 
+    def refuse_slips(self) -> None:
+        """Refuse a deletion that a misspelt key or an emptied manifest explains, whichever command would make it."""
+        slips.check(self.session.config, self.session.warnings, self.given, self.plan)
+
     def apply(self, drain: DrainOptions | None = None) -> Result:
         """Runs the steps, then waits until the cluster is usable."""
+        self.refuse_slips()
         self._warn()
         context, absent = context_for(self.session, self.observations, drain), self.observations.absent
         flag_trial.try_restarts(context, self._replacements())

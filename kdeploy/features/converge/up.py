@@ -13,7 +13,7 @@ from kdeploy.engine.host_observations import HostObservations, observe_listed
 from kdeploy.engine.plan_input import open_connections, plan_input
 from kdeploy.engine.reservations import with_reservations
 from kdeploy.engine.session import RunOptions, Session, changing, reading
-from kdeploy.features.converge import advice, node_names, review, saved_plan, slips, update_only, usable
+from kdeploy.features.converge import advice, node_names, review, saved_plan, update_only, usable
 from kdeploy.features.converge.change import Change
 from kdeploy.features.converge.consent import Consent
 from kdeploy.features.converge.newcomers import unconcerned_workers
@@ -173,7 +173,7 @@ def _write_first_state(change: Change) -> Result:
 
 def _check_edits(change: Change) -> None:
     session = change.session
-    slips.check(session.config, session.warnings, change.given, change.plan)
+    change.refuse_slips()
     if change.given.observed.api:
         objects.rehearse_addons(context_for(session, change.observations), change.plan)
 

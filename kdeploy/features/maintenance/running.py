@@ -3,11 +3,10 @@
 from collections.abc import Collection, Iterable
 
 from kdeploy.config import Role
-from kdeploy.desired import layout, node
+from kdeploy.desired import layout
 from kdeploy.desired.components import api_server
 from kdeploy.desired.components.registry import COMPONENTS, components_of
-from kdeploy.desired.inputs import ClusterInputs, NodeInputs
-from kdeploy.engine.desired_cluster import worker_batch
+from kdeploy.engine.desired_cluster import node_specs, worker_batch
 from kdeploy.engine.host_observations import observe_recorded
 from kdeploy.engine.session import Session
 from kdeploy.features.converge import node_names
@@ -28,12 +27,8 @@ class Running:
         self.records = {record.name: record for record in observations.staying if record.joined}
         self.chosen = chosen or tuple(self.records)
         self.batch = worker_batch(session.config, self.records.values())
-        cluster = ClusterInputs(session.config, observations.state, observations.staying)
-        self.specs = {
-            name: node.describe(NodeInputs(cluster, record, None, observations.seen[name].facts))
-            for name, record in self.records.items()
-            if name in observations.seen
-        }
+        specs = node_specs(session.config, observations.state, observations)
+        self.specs = {name: spec for name, spec in specs.items() if name in self.records}
 
     def components_on(self, name: str) -> list[str]:
         return [component.name for component in components_of(self.session.config, self.records[name].roles)]

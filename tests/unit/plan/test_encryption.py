@@ -38,18 +38,42 @@ def forms(container):
     ]
 
 
+def plan_with_stages(given, config):
+    observations = SimpleNamespace(
+        state=given.state,
+        staying=given.membership.staying,
+        seen=given.observed.hosts,
+        entries={entry.name: entry for entry in config.nodes},
+    )
+    stages = _encryption_stages(SimpleNamespace(config=config), observations)
+    return make_plan(desiring(given, encryption_stages=stages))
+
+
+def test_one_run_turns_encryption_on_for_an_api_server_that_reads_a_users_file():
+    def with_file(enabled):
+        path = "/etc/kubernetes/audit.yaml"
+        api = {
+            "extra_args": {"audit-webhook-config-file": path},
+            "secrets_encryption_config": {"enabled": enabled},
+        }
+        return config_for(ROLES, files=[{"path": path, "content": "one"}], services={"kube-api": api})
+
+    world, config = World(), with_file(enabled=True)
+    world.converge(with_file(enabled=False))
+    for step in plan_with_stages(world.given(config), config).steps:
+        if isinstance(step.action, RecordEncryption):
+            world.state = step.action.applied_to(world.state)
+        elif not isinstance(step.action, RewriteSecrets):
+            world.perform(step)
+    assert world.state.encryption == "on"
+    assert plan_with_stages(world.given(config), config).steps == ()
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_every_secret_stays_readable(seed, monkeypatch):
     random, world, stored = Random(seed), World(), set()
 
-    def with_stages(given):
-        observations = SimpleNamespace(
-            state=given.state, staying=given.membership.staying, seen=given.observed.hosts
-        )
-        stages = _encryption_stages(SimpleNamespace(config=config), observations)
-        return make_plan(desiring(given, encryption_stages=stages))
-
-    monkeypatch.setattr(model, "make_plan", with_stages)
+    monkeypatch.setattr(model, "make_plan", lambda given: plan_with_stages(given, config))
     monkeypatch.setattr(custom_encryption, "read_files", lambda machine, paths: files_of(machine))
     config = configured(enabled=seed % 2 == 0)
     world.converge(config)

@@ -5,8 +5,8 @@ from graphlib import TopologicalSorter
 from types import SimpleNamespace
 
 from kdeploy.config import ClusterConfig
-from kdeploy.desired import layout, node, node_object
-from kdeploy.desired.inputs import ClusterInputs, NodeInputs
+from kdeploy.desired import layout, node_object
+from kdeploy.engine.desired_cluster import node_specs
 from kdeploy.engine.host_observations import observe_listed
 from kdeploy.engine.host_pool import HostPool
 from kdeploy.model.observed import (
@@ -130,14 +130,7 @@ class World:
         )
         store = SimpleNamespace(state=self.state, header=None)
         observations = observe_listed(SimpleNamespace(config=config, pool=pool, store=store))
-        cluster = ClusterInputs(config, observations.state, observations.membership.staying)
-        specs = {
-            record.name: node.describe(
-                NodeInputs(cluster, record, observations.entries.get(record.name), seen.facts)
-            )
-            for record in cluster.nodes
-            if (seen := observations.seen.get(record.name))
-        }
+        specs = node_specs(config, observations.state, observations)
         live = frozenset(name for name in self.nodes if self.machines[name].up)
         api = ApiSeen(dict(self.nodes), live) if self.has_api() else None
         observed = Observed(observations.seen, self.member_list() if self.has_quorum() else (), api)
