@@ -29,7 +29,7 @@ class Encryption:
     @classmethod
     def parse(cls, text: str) -> "Encryption":
         try:
-            settings = next(map(values.as_kubectl_reads, tree.documents(text, values.GENEROUS)), {})
+            settings: Any = next(map(values.as_kubectl_reads, tree.documents(text, values.GENEROUS)), {})
             found = cls(tuple(settings.get("resources") or ()))
             _ = found.keys, found.mode
         except _MALFORMED:

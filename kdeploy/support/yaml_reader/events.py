@@ -33,8 +33,7 @@ def events(text: str) -> Iterator[Any]:
 
 
 def _parse(text: str) -> Iterator[Any]:
-    parser = yaml.cyaml.CParser(text)
-    return iter(parser.get_event, None)
+    return iter(yaml.CBaseLoader(text).get_event, None)
 
 
 def _without_idle_tabs(text: str) -> str:
@@ -45,7 +44,7 @@ def _without_idle_tabs(text: str) -> str:
     blocks = [
         (event.start_mark.index, event.end_mark.index)
         for event in _parse(spaced)
-        if isinstance(event, yaml.ScalarEvent) and event.style in ("|", ">")
+        if getattr(event, "style", None) in ("|", ">")
     ]
 
     def replacement(found: re.Match[str]) -> str:

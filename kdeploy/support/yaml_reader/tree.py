@@ -144,7 +144,9 @@ class _Composer:
         limits = self.limits
         most_children = limits.entries * (2 if element.is_mapping else 1)
         children: list[Element] = []
-        while not isinstance(inner := next(self.stream), yaml.CollectionEndEvent):
+        for inner in self.stream:
+            if isinstance(inner, yaml.CollectionEndEvent):
+                break
             child = self.compose(inner, depth + 1)
             children.append(child)
             element.values += child.values
