@@ -94,7 +94,7 @@ def reference() -> str:
         limits=f"{text_files.MAX_BYTES // 10**6} MB, {MAX_NODES:,} nodes, "
         f"{document.LIMITS.entries:,} entries in one block, and {document.LIMITS.values:,} values once aliases are "
         f"expanded. At most {reader.MOST_PROBLEMS} problems are listed. "
-        "A file near these limits takes up to half a minute to read.",
+        "A file near these limits takes several seconds to read.",
         kinds=", ".join(f"`{kind}`" for kind in Kind),
         sections=list(sections()),
         network_options=network.OPTIONS,

@@ -4,7 +4,7 @@ import subprocess
 
 from kdeploy import catalogue
 from kdeploy.lab import conda, debian
-from tests.lab import fault_operations, other_hosts
+from tests.lab import fault_operations, oldest_libraries, other_hosts
 from tests.lab.harness import KDEPLOY
 
 
@@ -22,6 +22,7 @@ def for_full():
     for package in ("crun", "prometheus"):
         debian.tool(package, print)
     debian.modern_host_system(print)
+    oldest_libraries.folder()
 
 
 def for_long():

@@ -336,6 +336,7 @@ def test_a_slip_deletes_no_addon(lab):
             lab.config_path.write_text(text.replace("addons_include:", slip))
             error = refused(lab, "up", "--yes")
             assert error["code"] == "near_miss" and f"`{slip[:-1]}` on line" in error["message"]
+        assert refused(lab, "cert", "rotate")["code"] == "near_miss"
         lab.config_path.write_text(text.partition("addons_include:")[0])
         assert refused(lab, "up", "--no-remove")["code"] == "removal_declined"
         lab.config_path.write_text(text)
