@@ -6,14 +6,13 @@ adds a repository and changes from one set of packages to the other, and say not
 
 import hashlib
 import io
-import json
 import shutil
 import tarfile
 import tempfile
 from email.utils import formatdate
 from pathlib import Path
 
-from kdeploy.lab.debian import SUITE
+from kdeploy.lab.debian import SUITE, host_system
 from kdeploy.lab.machine import install_missing
 from tests.lab.harness import run
 
@@ -48,9 +47,9 @@ def with_control(package, control):
     )
 
 
-def build_packages(lab, root, version):
+def build_packages(root, version):
     """Write the packages into root/pool, and return their index."""
-    debians = Path(json.loads((lab.directory / "lab.json").read_text())["host_system"], "apt")
+    debians = host_system(print) / "apt"
     shutil.rmtree(root / "pool", ignore_errors=True)
     (root / "pool").mkdir(parents=True)
     entries = []
@@ -71,7 +70,7 @@ def add_as_local_source(lab, *hosts):
     """Give hosts a source for Docker's packages on their own disks, as an operator might have before `prepare`."""
     with tempfile.TemporaryDirectory() as folder:
         root, archive = Path(folder, "srv/docker"), Path(folder, "source.tar")
-        index = build_packages(lab, root, "30.1")
+        index = build_packages(root, "30.1")
         (root / "Packages").write_text(index)
         run(["tar", "-cf", archive, "-C", folder, "srv/docker"])
         for name in hosts:
@@ -80,9 +79,8 @@ def add_as_local_source(lab, *hosts):
 
 
 class DockerMirror:
-    def __init__(self, lab, directory):
+    def __init__(self, directory):
         install_missing({"gpg-agent": "gpg-agent"}, print)
-        self._lab = lab
         self._directory, self._root = directory, directory / "linux/debian"
         self._root.mkdir(parents=True)
         (directory / "gnupg").mkdir(mode=0o700)
@@ -92,7 +90,7 @@ class DockerMirror:
     def publish(self, version, signed=True):
         """Offer only this version. If it is not `signed`, the index was changed after it had been."""
         architecture = run(["dpkg", "--print-architecture"]).stdout.strip()
-        index, name = build_packages(self._lab, self._root, version), f"stable/binary-{architecture}/Packages"
+        index, name = build_packages(self._root, version), f"stable/binary-{architecture}/Packages"
         suite = self._root / "dists" / SUITE
         (suite / name).parent.mkdir(parents=True, exist_ok=True)
         (suite / name).write_text(index)

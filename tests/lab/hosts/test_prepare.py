@@ -49,7 +49,7 @@ def lab(boot):
 
 def test_docker_comes_from_a_signed_mirror_and_an_idle_one_is_upgraded(lab, tmp_path):
     only_the_bare_host(lab)
-    mirror = DockerMirror(lab, tmp_path)
+    mirror = DockerMirror(tmp_path)
     with serving(lab.caller_address, mirror.respond) as server:
         prepare = ("prepare", "--docker-repository", f"http://{server.place}/linux")
         mirror.publish("30.1", signed=False)
@@ -95,7 +95,7 @@ def test_a_node_with_the_systems_packages_moves_to_dockers_only_on_request(lab, 
     checked, containers = lab.kdeploy("check", "-o", "json"), lab.containers("n3")
     assert other_findings(checked) == []
     stage, reboot = map(shlex.split, re.findall("`kdeploy (.*?)`", checked.json["findings"][0]["remedy"]))
-    mirror = DockerMirror(lab, tmp_path)
+    mirror = DockerMirror(tmp_path)
     mirror.publish("30.1")
     with serving(lab.caller_address, mirror.respond) as server:
         from_mirror = ("--docker-repository", f"http://{server.place}/linux")
@@ -116,7 +116,7 @@ def test_a_host_that_reaches_only_a_proxy(boot, tmp_path):
     lab.stop("n1")
     only_the_bare_host(lab)
     lab.sh("n2", f"iptables -A OUTPUT -d {lab.hub_address} -p tcp -j REJECT")
-    mirror = DockerMirror(lab, tmp_path)
+    mirror = DockerMirror(tmp_path)
     mirror.publish("30.1")
     # On this side's loopback, the mirror is in reach of the proxy alone.
     with (
