@@ -2,7 +2,9 @@
 
 import re
 import threading
+from contextlib import suppress
 from dataclasses import dataclass, field
+from shlex import quote
 from weakref import WeakKeyDictionary
 
 from kdeploy.clients import transfer
@@ -147,3 +149,16 @@ def load_pod_images(context: HostContext, node: str, action: LoadPodImages) -> N
     transfer.unpack(host, runtime.waiting_images(action.paths), parcel.chunks(), timeout)
     if action.import_now:
         host.root.run(runtime.import_waiting_images(action.paths), timeout=timeout)
+
+
+def offer_to_pods(host: Host | None, image: str) -> None:
+    """Copy an image from Docker to the pod runtime, so that a pod can use it where no registry is in reach.
+
+    A failure is ignored, because the runtime then pulls the image, and the pod's events tell if it cannot.
+    """
+    if host:
+        with suppress(KdeployError):
+            host.root.run(
+                f"{runtime.CTR} images list --quiet | grep -qxF {quote(image)} "
+                f"|| docker save {quote(image)} | {runtime.CTR} images import -"
+            )

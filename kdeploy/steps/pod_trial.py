@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from shlex import quote
 
 from kdeploy.clients.kubernetes import ApiError
 from kdeploy.clients.watch import Watch, of_object
@@ -11,13 +10,13 @@ from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.inputs import images_for
 from kdeploy.desired.model import digest
 from kdeploy.desired.objects import placement
-from kdeploy.desired.setups import runtime
 from kdeploy.model.observed import Json
 from kdeploy.observe import rollout
 from kdeploy.observe.api import NODES, nodes_with_stuck_pods, not_ready
 from kdeploy.steps.context import Context
 from kdeploy.steps.control import StoppedError
 from kdeploy.steps.drain import pods_on
+from kdeploy.steps.images import offer_to_pods
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, TransientError
 
@@ -65,7 +64,7 @@ class PodTrial:
 
     def run(self, seconds: float | None = None) -> None:
         """Raises PodTrialError if the pod fails. Any other error says nothing about the node."""
-        self._offer_image()
+        offer_to_pods(self._context.clients.hosts.get(self._node), self._image)
         # A kube-proxy that is set to update rarely may still take up its first new Service at once.
         for _ in range(2 if self._subject == layout.KUBE_PROXY else 1):
             self._try(seconds)
@@ -149,16 +148,6 @@ class PodTrial:
         except ApiError as error:
             return error.message
         return None
-
-    def _offer_image(self) -> None:
-        """Docker has the image on every host, also where no registry is in reach."""
-        image, host = quote(self._image), self._context.clients.hosts.get(self._node)
-        with suppress(KdeployError):
-            if host:
-                host.root.run(
-                    f"{runtime.CTR} images list --quiet | grep -qxF {image} "
-                    f"|| docker save {image} | {runtime.CTR} images import -"
-                )
 
     def _look(self) -> str | None:
         live = self._api.get(rollout.pod_path(self._pod)) if self._pod else None

@@ -20,6 +20,7 @@ from kdeploy.model.reports import Check, Finding, Outcome, Verification
 from kdeploy.observe import rollout, serving
 from kdeploy.observe.api import NODES, not_ready
 from kdeploy.observe.endpoint import endpoint_fault
+from kdeploy.steps.images import offer_to_pods
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError
 from kdeploy.support.script_output import ScriptOutput
@@ -73,10 +74,12 @@ class _Trial:
         provider, takeover = self._config.ingress.provider, self._cluster.state.rke
         if provider != "none" and takeover and "ingress" in takeover.kept_addons:
             provider = "nginx"  # RKE's, whatever the file's default is
+        image = self._cluster.images["helper"]
+        parallel.each(lambda name: offer_to_pods(self._clients.hosts.get(name), image), workers)
         objects = placement.from_template(
             "verify",
             namespace=self._namespace,
-            image=self._cluster.images["helper"],
+            image=image,
             port=PORT,
             apps=["probe", "guarded"] if self._has_policy else ["probe"],
             ingress_class=None if provider == "none" else provider,
