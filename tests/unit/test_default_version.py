@@ -3,6 +3,7 @@
 import json
 from datetime import date
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from typer.testing import CliRunner
@@ -14,6 +15,7 @@ from kdeploy.engine import preflight
 from kdeploy.engine.host_pool import HostPool
 from kdeploy.features.backups.origin import Origin
 from kdeploy.features.backups.restore_state import fitted, new_state
+from kdeploy.observe.preflight.fitness import Fitness
 from kdeploy.plan.next_state import with_settings
 from kdeploy.state.store import Store
 from kdeploy.steps.control import Control
@@ -53,7 +55,7 @@ def test_hosts_are_checked_for_the_version_of_a_state_that_was_found_during_the_
     config = config_for(ROLES)
     pool = HostPool(config, None, Control(config, print))
     session = SimpleNamespace(config=config, pool=pool, store=SimpleNamespace(state=earlier_state()))
-    [subject] = preflight.subjects_of(session, config.nodes, {"n1": None})
+    [subject] = preflight.subjects_of(session, config.nodes, {"n1": Mock(spec=Fitness)})
     assert (str(subject.version), str(subject.running)) == (EARLIER_DEFAULT, EARLIER_DEFAULT)
 
 
