@@ -1,6 +1,7 @@
 """Small HTTP servers that stand for registries, mirrors, proxies and webhooks."""
 
 import base64
+import json
 import select
 import socket
 import ssl
@@ -12,6 +13,7 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import parse_qs
 
 from kdeploy.pki import certificates as pki
 
@@ -113,6 +115,30 @@ def mirror_of(registry, authority_file, prefix, user, password):
         if request.path != "/v2/" and not request.path.startswith(f"/v2/{prefix}/"):
             return 404, {}, b""
         return _pass_on(request, f"https://{registry}{request.path.replace(f'/{prefix}/', '/', 1)}", context)
+
+    return respond
+
+
+def token_service(token, user, password):
+    """Gives the token to one login, which may come in a header or, as containerd first tries, in a form."""
+
+    def respond(request):
+        in_form = parse_qs(request.body.decode()).get("password") == [password]
+        if not in_form and request.headers.get("Authorization") != basic(user, password):
+            return 401, {}, b""
+        return 200, {}, json.dumps({"token": token, "access_token": token}).encode()
+
+    return respond
+
+
+def token_mirror_of(registry, authority_file, realm, token):
+    """Serves a registry's images to whoever has the token from `realm`."""
+    context = ssl.create_default_context(cafile=authority_file)
+
+    def respond(request):
+        if request.headers.get("Authorization") != f"Bearer {token}":
+            return 401, {"WWW-Authenticate": f'Bearer realm="{realm}",service="mirror"'}, b""
+        return _pass_on(request, f"https://{registry}{request.path}", context)
 
     return respond
 
