@@ -30,7 +30,7 @@ from kdeploy.steps.context import HostContext
 from kdeploy.steps.control import Control
 from kdeploy.support import parallel
 from kdeploy.support.errors import InputError, KdeployError
-from kdeploy.support.image_reference import ImageReference
+from kdeploy.support.image_reference import ImageReference, is_listed
 from kdeploy.support.tar_stream import Archive
 
 _DOWNLOADS = 4
@@ -114,7 +114,7 @@ def _plan_loads(session: Session, reached: Sequence[tuple[Node, HostSeen]]) -> P
     for node, seen in reached:
         through_docker = [r for r in system_pod_images(config, references, node.roles) if "@" not in r]
         wanted = [*_for_docker(config, references, etcd, node.roles), *through_docker]
-        absent |= {reference for reference in wanted if reference not in bundle} - seen.images
+        absent |= {image for image in wanted if image not in bundle and not is_listed(image, seen.images)}
         images.load(graph, node.name, seen, wanted, bundle, isolated=True)
         images.load_for_pods(
             graph, node.name, seen, through_docker, bundle, session.pool.paths, isolated=True

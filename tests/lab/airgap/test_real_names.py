@@ -66,9 +66,7 @@ def use_images_that_the_hosts_have(lab):
 
 def load_a_deleted_image_from_the_bundle(lab):
     [plugins] = (name for name in lab.kdeploy("images", "list").stdout.split() if "cni-plugins" in name)
-    with lab.edit() as config:  # a digest cannot be bundled
-        del config["system_images"]["kube_scheduler"]
     lab.sh("n1", f"docker image rm {plugins}")
-    lab.kdeploy("images", "load", "images.tar")
+    assert "not in images.tar" not in lab.kdeploy("images", "load", "images.tar").stderr
     lab.sh("n1", f"docker image inspect {plugins}")
     assert not lab.kdeploy("images", "load", "images.tar", "-o", "json").json["changed"]

@@ -70,7 +70,7 @@ def registry(serve):
 
 @pytest.fixture
 def save(tmp_path, registry):
-    def save(entry=LOGIN, mirrors=(), **options):
+    def save(entry=LOGIN, mirrors=(), on_event=None, **options):
         trusted = {"ca_cert": AUTHORITY.cert}
         settings = {
             "nodes": [{"address": "192.0.2.1", "role": ["etcd", "controlplane", "worker"]}],
@@ -82,7 +82,9 @@ def save(tmp_path, registry):
             "network": {"plugin": "static"},
         }
         (tmp_path / "cluster.yml").write_text(json.dumps(settings))
-        return Cluster(tmp_path / "cluster.yml").save_images(tmp_path / "images.tar", **options)
+        return Cluster(tmp_path / "cluster.yml", on_event=on_event).save_images(
+            tmp_path / "images.tar", **options
+        )
 
     return save
 
@@ -111,6 +113,12 @@ def test_a_bundle_holds_every_listed_image_and_gives_a_host_its_own_platform(sav
     assert files[entries[0]["Layers"][0]] == b"arm64 layer" and b"amd64 layer" not in files.values()
     [root] = json.loads(unpacked(bundle.for_containerd(listed[:1], "amd64"))["index.json"])["manifests"]
     assert root["digest"] == registry.index
+
+
+def test_a_bundle_for_the_default_version_says_so(save):
+    events = []
+    save(on_event=events.append)
+    assert any("is for a new cluster" in getattr(event, "message", "") for event in events)
 
 
 def test_the_default_platform_is_amd64_alone(save):
