@@ -3,7 +3,7 @@
 import subprocess
 
 from kdeploy import catalogue
-from kdeploy.lab import conda, debian
+from kdeploy.lab import conda, debian, machine
 from tests.lab import fault_operations, oldest_libraries, other_hosts
 from tests.lab.harness import KDEPLOY
 
@@ -23,6 +23,7 @@ def for_full():
         debian.tool(package, print)
     debian.modern_host_system(print)
     oldest_libraries.folder()
+    machine.install_missing({"gpg-agent": "gpg-agent"}, print)  # to sign the mirror of Docker's repository
 
 
 def for_long():

@@ -26,7 +26,7 @@ def anchors(path):
 
 def test_every_link_leads_somewhere():
     broken = []
-    for page in (CHECKOUT / "README.md", *DOCS.glob("*.md")):
+    for page in (CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *DOCS.glob("*.md")):
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / file if file else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
