@@ -14,7 +14,7 @@ from kdeploy.observe.preflight.reach import Connection, ProbeOutput
 
 _ROOT_REQUEST = re.compile(r"eval (.*)\) </dev/null 2>&1 >&3 .* printf '(\w+)%s", re.DOTALL)
 _WRITE = re.compile(r"umask (\d+); printf %b '(.*)' >(\S+)")
-_SETUP = re.compile(r"^\(\n.*\)\nsh -e \S+/check [^\n]*\n(?=echo \w+ >\S+/applied\n\Z)", re.DOTALL | re.M)
+_SETUP = re.compile(r"^\(\n.*\)\nsh -e \S+/check [^\n]*\n(?=echo [\w-]+ >\S+/applied\n\Z)", re.DOTALL | re.M)
 
 
 class CommandError(Exception):

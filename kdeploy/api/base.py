@@ -13,7 +13,7 @@ from kdeploy.support.errors import InputError
 if TYPE_CHECKING:
     from kdeploy.config import ClusterConfig, Problem, Reading
     from kdeploy.config.reader import Check
-    from kdeploy.engine.session import RunOptions
+    from kdeploy.engine.run_options import RunOptions
 
 AnyPath = str | PathLike[str]
 Names = str | Iterable[str]
@@ -63,7 +63,7 @@ class ClusterBase:
     def _options(self, bundle: AnyPath | None = None, *, pulls: bool = True) -> "RunOptions":
         """A method that neither pulls nor sets a host up to pull does without the registries' logins."""
         config = self._load(pulls)
-        from kdeploy.engine.session import RunOptions
+        from kdeploy.engine.run_options import RunOptions
         from kdeploy.state.store import passphrase_from_environment
 
         passphrase = self._passphrase or passphrase_from_environment()

@@ -63,6 +63,7 @@ WRITTEN_BY_SCRIPTS = ("applied", "nodes.env", "left-to-the-runtime")
 FIRST_START_FLAGS = ("--initial-cluster-token", "--register-with-taints")
 
 SPEC_LABEL = "io.kdeploy.spec"
+REVISION_LABEL = "io.kdeploy.revision"
 CLUSTER_LABEL = "io.kdeploy.cluster"
 HOST_LABEL = "io.kdeploy.host"
 

@@ -93,6 +93,8 @@ class Container:
     capabilities: tuple[str, ...] = ()
     reads: tuple[str, ...] = ()
     """Digests of the user's files that it reads."""
+    revision: int = field(default=0, compare=False)
+    """The revision of the configuration that it was made from. The host records it."""
 
     @cached_property
     def digest(self) -> str:
@@ -125,6 +127,8 @@ class Setup:
     """Puts into effect whichever of its files are on the host, so that older ones can be put back."""
     is_current: str = ""
     """A script that fails once a package upgrade has replaced a program that still runs."""
+    revision: int = field(default=0, compare=False)
+    """The revision of the configuration that it was made from. The host records it."""
 
     @cached_property
     def files(self) -> tuple[File, ...]:
@@ -159,6 +163,8 @@ class NodeSpec:
     containers: Mapping[str, Container]
     setups: Mapping[str, Setup]
     node_object: NodeObject
+    left_alone: frozenset[str] = frozenset()
+    """Set-ups whose content this run does not know. It neither writes nor removes them."""
 
     @property
     def images(self) -> list[str]:

@@ -9,7 +9,8 @@ from kdeploy.config import Node
 from kdeploy.desired import layout
 from kdeploy.engine.host_observations import HostObservations
 from kdeploy.engine.registry_check import unreachable_registries
-from kdeploy.engine.session import RunOptions, Session, reading
+from kdeploy.engine.run_options import RunOptions
+from kdeploy.engine.session import Session, reading
 from kdeploy.engine.vip_check import vip_findings
 from kdeploy.model import findings
 from kdeploy.model.findings import CheckResult, Finding

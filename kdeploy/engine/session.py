@@ -4,34 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from kdeploy.config import ClusterConfig, Node, Problem
+from kdeploy.config import Node
 from kdeploy.engine.host_lock import host_lock, is_users_own
 from kdeploy.engine.host_pool import HostPool
-from kdeploy.model.bundle import Bundle
-from kdeploy.model.events import Listener
-from kdeploy.model.files import ClusterFiles
+from kdeploy.engine.run_options import RunOptions
 from kdeploy.state.lock import local_lock
 from kdeploy.state.model import State
 from kdeploy.state.store import Store
 from kdeploy.steps.control import Control, StoppedError
 from kdeploy.support.errors import KdeployError, RefusedError, combine
-
-Confirm = Callable[[str], bool]
-
-
-@dataclass(frozen=True)
-class RunOptions:
-    """What the caller brings to any command."""
-
-    config: ClusterConfig
-    files: ClusterFiles
-    listener: Listener
-    passphrase: str | None = None
-    lock_timeout: float = 0
-    bundle: Bundle | None = None
-    """Where images come from instead of their registries."""
-    warnings: tuple[Problem, ...] = ()
-    """What reading the cluster file found."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -83,6 +83,8 @@ class HostSeen:
     """By port on its loopback: the HTTP status for a plain request for /healthz. Read only for `up`."""
     outdated_setups: frozenset[str] = frozenset()
     """Those that still run a program which a package upgrade has replaced."""
+    revisions: Mapping[str, int] = field(default_factory=dict)
+    """By container or set-up: the revision of the configuration that it was made from, where it says."""
 
     def runs(self, container: str) -> bool:
         return container in self.containers and self.containers[container].running

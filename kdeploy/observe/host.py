@@ -212,6 +212,12 @@ def _with_inventory(
     sums = {path: digest for digest, path in inventory.file_sums}
     header, is_split = None, len(mounts) > 1
     is_incomplete = inventory.has_etcd_data and not inventory.has_etcd_files and not is_split
+    stamps = {name: stamp.partition("-") for name, stamp in inventory.setups}
+    revisions = {name: revision for name, (_, _, revision) in stamps.items()} | {
+        name.lstrip("/"): (entry["Labels"] or {}).get(layout.REVISION_LABEL, "")
+        for entry in listed
+        for name in entry["Names"] or ()
+    }
     with suppress(ValueError):
         header = Header.model_validate_json(inventory.state_header)
     return replace(
@@ -221,7 +227,8 @@ def _with_inventory(
             seen.facts, docker_proxy=_docker_proxy(inventory), runtime_drop_ins=_drop_ins(inventory)
         ),
         files={path: f"{sums.get(path)} {mode} {owner}" for mode, owner, path in inventory.file_modes},
-        setups=dict(inventory.setups),
+        setups={name: digest for name, (digest, _, _) in stamps.items()},
+        revisions={name: int(text) for name, text in revisions.items() if text.isdecimal()},
         outdated_setups=frozenset(inventory.outdated_setups),
         has_etcd_data=inventory.has_etcd_data or is_split,
         etcd_damage="some of its files are gone" if is_incomplete else "",

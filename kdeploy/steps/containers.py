@@ -74,6 +74,7 @@ def launch(context: Context, node: str, spec: Container, *, restart: str = "alwa
         "Hostname": "" if spec.host_namespaces else short_name(node),
         "Labels": {
             layout.SPEC_LABEL: spec.digest,
+            layout.REVISION_LABEL: str(spec.revision),
             layout.CLUSTER_LABEL: context.state.cluster_id,
             layout.HOST_LABEL: context.host_ids[node],
         },

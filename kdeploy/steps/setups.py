@@ -41,5 +41,5 @@ def script(setup: Setup, *, intact: Collection[str] = ()) -> str:
     return (
         f"{replace_script(setup.name, setup.files, intact)}(\n{setup.apply})\n"
         f"sh -e {directory}/check || {{ echo {quote(f'could not set up {setup.purpose}')} >&2; exit 1; }}\n"
-        f"echo {setup.digest} >{directory}/applied\n"
+        f"echo {setup.digest}-{setup.revision} >{directory}/applied\n"
     )

@@ -16,7 +16,8 @@ from kdeploy.desired.node import docker_images
 from kdeploy.desired.objects import manifests
 from kdeploy.desired.setups.runtime import system_pod_images
 from kdeploy.engine.execution import run_plan
-from kdeploy.engine.session import RunOptions, Session, reading
+from kdeploy.engine.run_options import RunOptions
+from kdeploy.engine.session import Session, reading
 from kdeploy.features.airgap.chart_images import rendered_images
 from kdeploy.features.airgap.download import Downloader
 from kdeploy.model.bundle import Bundle, BundledImage, Catalogue, pack

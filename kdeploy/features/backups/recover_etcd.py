@@ -5,7 +5,8 @@ from kdeploy.desired import layout
 from kdeploy.engine.execution import StepLog, context_for, run_plan
 from kdeploy.engine.host_observations import HostObservations, observe_recorded
 from kdeploy.engine.plan_input import plan_input
-from kdeploy.engine.session import Confirm, RunOptions, changing
+from kdeploy.engine.run_options import Confirm, RunOptions
+from kdeploy.engine.session import changing
 from kdeploy.features.backups.planner import without_lost_members
 from kdeploy.features.converge.change import change_for
 from kdeploy.model.observed import Observed

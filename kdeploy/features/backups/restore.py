@@ -22,7 +22,8 @@ from kdeploy.engine import preflight, state_copies
 from kdeploy.engine.execution import StepLog, context_for, run_plan
 from kdeploy.engine.host_observations import HostObservations, observe_listed
 from kdeploy.engine.plan_input import plan_input
-from kdeploy.engine.session import Confirm, RunOptions, Session, changing
+from kdeploy.engine.run_options import Confirm, RunOptions
+from kdeploy.engine.session import Session, changing
 from kdeploy.features.backups import origin, planner, recover_etcd, restore_state
 from kdeploy.features.backups.snapshots import require_own_etcd, snapshot_store
 from kdeploy.features.backups.steps import PERFORMERS, discard_unpacked

@@ -13,7 +13,8 @@ from kdeploy.config import Role, S3Backup
 from kdeploy.desired import layout
 from kdeploy.desired.setups.snapshots import PLAIN_UPLOAD, SUFFIX
 from kdeploy.engine.host_observations import HostObservations, observe_recorded
-from kdeploy.engine.session import Confirm, RunOptions, Session, changing, reading
+from kdeploy.engine.run_options import Confirm, RunOptions
+from kdeploy.engine.session import Session, changing, reading
 from kdeploy.model.events import Notice
 from kdeploy.model.reports import Snapshot
 from kdeploy.observe.etcd import EtcdUnknownError, read_etcd

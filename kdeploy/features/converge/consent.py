@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from kdeploy.engine.session import Confirm
+from kdeploy.engine.run_options import Confirm
 from kdeploy.features.converge import slips
 from kdeploy.features.converge.change import Change
 from kdeploy.plan import guards

@@ -12,7 +12,8 @@ from kdeploy.engine.execution import StepLog, context_for
 from kdeploy.engine.host_observations import HostObservations, observe_listed
 from kdeploy.engine.plan_input import open_connections, plan_input
 from kdeploy.engine.reservations import with_reservations
-from kdeploy.engine.session import RunOptions, Session, changing, reading
+from kdeploy.engine.run_options import RunOptions
+from kdeploy.engine.session import Session, changing, reading
 from kdeploy.features.converge import advice, node_names, review, saved_plan, update_only, usable
 from kdeploy.features.converge.change import Change
 from kdeploy.features.converge.consent import Consent

@@ -13,7 +13,8 @@ from kdeploy.desired.inputs import ClusterInputs, NodeInputs
 from kdeploy.desired.model import Container
 from kdeploy.engine.execution import context_for
 from kdeploy.engine.host_observations import HostObservations, observe_listed, observe_recorded
-from kdeploy.engine.session import RunOptions, Session, reading
+from kdeploy.engine.run_options import RunOptions
+from kdeploy.engine.session import Session, reading
 from kdeploy.features.converge.change import change_for
 from kdeploy.model.observed import FULL, Json
 from kdeploy.model.reports import HEALTHY, ClusterStatus, Dated, EtcdStatus, Finding, NodeStatus, Versions

@@ -17,8 +17,9 @@ from kdeploy.desired import layout
 from kdeploy.desired.addons.builtin import USER_ADDONS
 from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.objects import placement
+from kdeploy.engine.run_options import RunOptions
 from kdeploy.engine.secrets_in_use import PublicConfig, keys_of
-from kdeploy.engine.session import RunOptions, Session, reading
+from kdeploy.engine.session import Session, reading
 from kdeploy.features.diagnostics.status import Examination
 from kdeploy.observe import rollout
 from kdeploy.observe.api import NODES

@@ -11,7 +11,8 @@ from kdeploy.clients.pod_exec import Execution, execute
 from kdeploy.config import Role
 from kdeploy.desired.inputs import ClusterInputs
 from kdeploy.desired.objects import placement
-from kdeploy.engine.session import RunOptions, Session, reading
+from kdeploy.engine.run_options import RunOptions
+from kdeploy.engine.session import Session, reading
 from kdeploy.features.diagnostics.status import look_at_api
 from kdeploy.features.diagnostics.verify_bare_metal import BareMetalTrial
 from kdeploy.model.events import Notice

@@ -6,7 +6,8 @@ from kdeploy.clients.host import Host
 from kdeploy.desired.layout import HOST_PATH
 from kdeploy.engine import preflight
 from kdeploy.engine.execution import run_plan
-from kdeploy.engine.session import RunOptions, Session, reading
+from kdeploy.engine.run_options import RunOptions
+from kdeploy.engine.session import Session, reading
 from kdeploy.features.hosts.repairs import Choices, Repair, repairs
 from kdeploy.model import findings
 from kdeploy.model.results import Result

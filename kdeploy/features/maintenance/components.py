@@ -8,7 +8,8 @@ from kdeploy.clients.ssh import Stream
 from kdeploy.desired import layout
 from kdeploy.desired.setups import runtime
 from kdeploy.engine.execution import context_for, run_plan
-from kdeploy.engine.session import RunOptions, Session, changing, reading
+from kdeploy.engine.run_options import RunOptions
+from kdeploy.engine.session import Session, changing, reading
 from kdeploy.features.converge import node_names
 from kdeploy.features.maintenance import actions, planner
 from kdeploy.features.maintenance.running import Running, component_named

@@ -4,7 +4,8 @@ from functools import partial
 
 from kdeploy.desired.node_object import CORDONED
 from kdeploy.engine.execution import context_for, run_plan
-from kdeploy.engine.session import RunOptions, changing
+from kdeploy.engine.run_options import RunOptions
+from kdeploy.engine.session import changing
 from kdeploy.features.maintenance import actions
 from kdeploy.features.maintenance.running import Running
 from kdeploy.model.results import Result

@@ -6,7 +6,8 @@ from functools import partial
 from kdeploy.config import Role
 from kdeploy.desired import layout
 from kdeploy.engine.execution import context_for, run_plan
-from kdeploy.engine.session import RunOptions, changing, reading
+from kdeploy.engine.run_options import RunOptions
+from kdeploy.engine.session import changing, reading
 from kdeploy.features.maintenance import actions, planner
 from kdeploy.features.maintenance.running import Running
 from kdeploy.model.observed import FULL

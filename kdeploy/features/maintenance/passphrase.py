@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from kdeploy.engine.execution import context_for
 from kdeploy.engine.host_observations import observe_recorded
-from kdeploy.engine.session import RunOptions, changing
+from kdeploy.engine.run_options import RunOptions
+from kdeploy.engine.session import changing
 from kdeploy.model.reports import PassphraseChange
 from kdeploy.state.store import Store
 from kdeploy.support.errors import RefusedError

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from kdeploy.desired.model import digest
 from kdeploy.engine.execution import context_for, run_plan
-from kdeploy.engine.session import RunOptions, Session, changing, reading
+from kdeploy.engine.run_options import RunOptions
+from kdeploy.engine.session import Session, changing, reading
 from kdeploy.features.converge.consent import Consent
 from kdeploy.features.maintenance import actions, planner, reboot_steps
 from kdeploy.features.maintenance.planner import REPLICATED, RebootRequest

@@ -6,7 +6,8 @@ from kdeploy.clients.ssh import fingerprint
 from kdeploy.desired import layout
 from kdeploy.engine import host_lock, state_copies
 from kdeploy.engine.host_observations import is_named
-from kdeploy.engine.session import RunOptions, changing, reading
+from kdeploy.engine.run_options import RunOptions
+from kdeploy.engine.session import changing, reading
 from kdeploy.features.converge.kubeconfig import write_kubeconfig
 from kdeploy.plan.membership import recorded
 from kdeploy.state.lock import local_lock

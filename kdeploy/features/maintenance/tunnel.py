@@ -10,7 +10,8 @@ from kdeploy.clients.ssh import Stream
 from kdeploy.clients.ssh.forwarding import LOOPBACK, LocalForwarder
 from kdeploy.config import Role
 from kdeploy.desired.layout import API_PORT
-from kdeploy.engine.session import RunOptions, reading
+from kdeploy.engine.run_options import RunOptions
+from kdeploy.engine.session import reading
 from kdeploy.pki.kubeconfig import kubeconfig, server_url
 from kdeploy.plan.membership import recorded
 from kdeploy.support.atomic import write_private

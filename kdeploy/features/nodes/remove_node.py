@@ -8,7 +8,8 @@ from kdeploy.config.problems import closest
 from kdeploy.engine.desired_cluster import copies_to_renew
 from kdeploy.engine.execution import context_for, run_plan
 from kdeploy.engine.host_observations import HostObservations, is_named, observe_recorded
-from kdeploy.engine.session import RunOptions, Session, changing, reading
+from kdeploy.engine.run_options import RunOptions
+from kdeploy.engine.session import Session, changing, reading
 from kdeploy.features.converge.change import change_for
 from kdeploy.features.converge.consent import Consent
 from kdeploy.features.nodes.planner import plan_leftovers

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from kdeploy.engine.execution import context_for, run_plan
 from kdeploy.engine.host_observations import HostObservations, observe_recorded
-from kdeploy.engine.session import Confirm, RunOptions, Session, changing
+from kdeploy.engine.run_options import Confirm, RunOptions
+from kdeploy.engine.session import Session, changing
 from kdeploy.features.nodes.planner import plan_teardown
 from kdeploy.model.events import Notice
 from kdeploy.model.results import Result

@@ -11,7 +11,8 @@ from kdeploy.config import Node
 from kdeploy.desired import certificates, issuing
 from kdeploy.desired.components import api_server
 from kdeploy.desired.inputs import ClusterInputs
-from kdeploy.engine.session import RunOptions, Session, reading
+from kdeploy.engine.run_options import RunOptions
+from kdeploy.engine.session import Session, reading
 from kdeploy.features.converge.kubeconfig import write_kubeconfig
 from kdeploy.model.reports import CertificateReport, SigningRequest
 from kdeploy.pki import certificates as pki

@@ -9,7 +9,8 @@ from kdeploy.desired import issuing
 from kdeploy.engine.execution import StepLog
 from kdeploy.engine.host_observations import HostObservations, observe_recorded
 from kdeploy.engine.plan_input import plan_input
-from kdeploy.engine.session import RunOptions, Session, changing
+from kdeploy.engine.run_options import RunOptions
+from kdeploy.engine.session import Session, changing
 from kdeploy.features.converge.change import Change, change_for
 from kdeploy.features.rotation import new_keys
 from kdeploy.model.events import Notice

@@ -15,7 +15,8 @@ from kdeploy.desired import issuing, layout
 from kdeploy.desired.addons.builtin import settings_digest
 from kdeploy.desired.inputs import images_for
 from kdeploy.engine import preflight
-from kdeploy.engine.session import RunOptions, Session, reading
+from kdeploy.engine.run_options import RunOptions
+from kdeploy.engine.session import Session, reading
 from kdeploy.features.takeover import comparison, readiness
 from kdeploy.features.takeover.blockers import Blocker, TakeoverBlockedError
 from kdeploy.features.takeover.comparison import RkeHost

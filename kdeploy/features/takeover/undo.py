@@ -7,7 +7,8 @@ from kdeploy.desired import access
 from kdeploy.engine.execution import context_for, run_plan
 from kdeploy.engine.host_observations import observe_listed
 from kdeploy.engine.plan_input import plan_input
-from kdeploy.engine.session import RunOptions, changing
+from kdeploy.engine.run_options import RunOptions
+from kdeploy.engine.session import changing
 from kdeploy.features.takeover import planner, takeover
 from kdeploy.features.takeover.actions import ReleaseHost, RevertNode
 from kdeploy.model.results import Result

@@ -80,7 +80,7 @@ def test_one_command_reads_a_nodes_files_and_containers(host):
     host.write(layout.STATE_HEADER, HEADER)
     host.write("/etc/kdeploy/etcd/a  key", "text").chmod(0o600)
     for name, check in (("host", "true"), ("runtime", "false")):
-        host.write(f"/etc/kdeploy/{name}/applied", "d1\n")
+        host.write(f"/etc/kdeploy/{name}/applied", "d1-7\n")
         host.write(f"/etc/kdeploy/{name}/check", check)
         host.write(f"/etc/kdeploy/{name}/is-current", check)
     host.write("/etc/containerd/conf.d/a b.toml", "version = 3\n")
@@ -94,6 +94,7 @@ def test_one_command_reads_a_nodes_files_and_containers(host):
     assert seen.files.get("/etc/kdeploy/etcd/a  key") == f"{hashlib.sha256(b'text').hexdigest()} 600 {owner}"
     assert seen.setups == {"host": "d1", "runtime": ""}
     assert seen.outdated_setups == {"runtime"}
+    assert seen.revisions == {"host": 7}
     assert seen.state_copy.writer.user == r"CORP\nina"
     assert seen.facts.runtime_drop_ins == {
         "/etc/containerd/conf.d/a b.toml": {"version": 3},
