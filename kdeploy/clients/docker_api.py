@@ -74,6 +74,10 @@ class DockerApi:
         self._version: str | None = None
         self._info: dict[str, Any] | None = None
 
+    def connect(self) -> None:
+        """Agree on an API version with the daemon, if that has not happened yet."""
+        self.call(lambda _: None)
+
     def info(self) -> dict[str, Any]:
         self._info = self.call(lambda client: dict(client.info()))
         return self._info
@@ -137,7 +141,7 @@ class DockerApi:
                     return str(problem)
             return None
 
-        self.call(lambda _: None)  # a slow daemon is not a slow registry
+        self.connect()  # a slow daemon is not a slow registry
         try:
             problem = self._run(first_error, idle_timeout)
         except sdk_errors.APIError as error:

@@ -34,6 +34,8 @@ class Host:
         self.root = RootShell(name, ssh, self.docker_cli, docker_socket, helpers, timeout)
         self.slow_work = threading.Lock()
         """Taken before a long root script, so that a short one never queues behind several."""
+        self.installing_helper = threading.Lock()
+        """Held while the helper's image is looked for and pulled, so that it is pulled once."""
         self._docker_socket = docker_socket
         self._docker: DockerApi | None = None
         self._clients: dict[tuple[str, int, TlsIdentity | None], HttpClient] = {}

@@ -42,7 +42,7 @@ class RootShell:
         timeout: float,
     ) -> None:
         """Any of `images` will do, as long as it has nsenter."""
-        self._node, self._connection, self._docker_cli, self._images = node, connection, docker_cli, images
+        self._node, self._connection, self._docker_cli, self.images = node, connection, docker_cli, images
         self._prelude = (
             f"cd /; umask 022; export LC_ALL=C PATH={HOST_PATH} DOCKER_HOST={quote(f'unix://{socket}')}\n"
         )
@@ -57,7 +57,7 @@ class RootShell:
         """The kubelet's container is known to be ours, and to work."""
 
     @property
-    def is_open(self) -> bool:
+    def has_helper(self) -> bool:
         """The helper runs."""
         return self._stream is not None and not self._is_borrowed
 
@@ -80,7 +80,7 @@ class RootShell:
                 self.dismiss()
             if self._stream:
                 return
-            for image in self._images:
+            for image in self.images:
                 self._shell = f"{self._docker_cli} {_RUN} {quote(image)} {_ENTER}"
                 self._stream = self._connection.start(self._shell)
                 try:
@@ -90,7 +90,7 @@ class RootShell:
                         raise
                 else:
                     return
-            raise NoHelperImageError(f"the image {self._images[0]} is not on the host", node=self._node)
+            raise NoHelperImageError(f"the image {self.images[0]} is not on the host", node=self._node)
 
     def run(
         self,
@@ -144,7 +144,7 @@ class RootShell:
 
     def _run_borrowed(self, script: str, timeout: float) -> tuple[int, str, str] | None:
         """None if it is for the helper: one is open, or the kubelet has stopped."""
-        if self.is_open:
+        if self.has_helper:
             return None
         prelude = "" if self._stream else self._prelude
         self._stream = self._stream or self._connection.start(self._kubelets_shell)

@@ -123,7 +123,7 @@ def clear(host: Host) -> Holder | str | None:
     return _parse(host.root.run(f"{_GUARD}cat {_LOCK} 2>/dev/null || true; : >{_LOCK}"))
 
 
-def is_users_own(host: Host) -> bool:
+def ssh_user_owns_lock(host: Host) -> bool:
     """An earlier run has left the lock's file to this SSH user, who then needs no root to take it."""
     return not host.ssh.run(f"test -r {RUN_DIR} -a -O {_LOCK}", timeout=host.timeout).status
 

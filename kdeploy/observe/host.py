@@ -47,9 +47,9 @@ def observe_host(
     may_be_nat: bool = False,
     with_health: bool = False,
     keep_shell: bool = False,
-    supply_helper: Callable[[frozenset[str]], None] = lambda _: None,
+    install_helper: Callable[[Host, frozenset[str]], None] | None = None,
 ) -> HostSeen:
-    """Read a host. `supply_helper` is told the host's images before the helper is needed."""
+    """Read a host. `install_helper` is told the host's images before the helper is needed."""
     script = FactsOutput.script(
         path=layout.HOST_PATH,
         internal_address=entry.internal_address,
@@ -85,7 +85,8 @@ def observe_host(
     replies = AnswersOutput.parse(found.facts, host.name).answers if with_health else ()
     answers = {port: int(status) for port, status in replies if status.isdecimal()}
     seen = HostSeen(facts, host.ssh.host_key or "", containers, image_names(found.images), answers=answers)
-    supply_helper(seen.images)
+    if install_helper:
+        install_helper(host, seen.images)
     kubelet = containers.get(layout.KUBELET)
     host.root.may_borrow = bool(found.inventory is not None and kubelet and kubelet.spec)
     try:

@@ -39,7 +39,7 @@ def survey(
     host.ssh.open()
     with suppress(KdeployError, ValueError, http.client.HTTPException):
         if not keep_shell:
-            return _at_once(host, facts, None if host.root.is_open else inventory, inspected)
+            return _at_once(host, facts, None if host.root.has_helper else inventory, inspected)
         of_root = parallel.started(lambda: host.root.read_in_kubelet(inventory, min(host.timeout, _PATIENCE)))
         return replace(_at_once(host, facts, None, inspected), inventory=of_root.result())
     # These say what is wrong, if anything is.

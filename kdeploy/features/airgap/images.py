@@ -16,6 +16,7 @@ from kdeploy.desired.node import docker_images
 from kdeploy.desired.objects import manifests
 from kdeploy.desired.setups.runtime import system_pod_images
 from kdeploy.engine.execution import run_plan
+from kdeploy.engine.root_access import install_helpers, start_helpers
 from kdeploy.engine.run_options import RunOptions
 from kdeploy.engine.session import Session, reading
 from kdeploy.features.airgap.chart_images import rendered_images
@@ -94,7 +95,7 @@ def load(options: RunOptions) -> Result:
     """Gives each host what its roles need and it lacks."""
     with reading(options, "images load") as session:
         pool, nodes = session.pool, options.config.nodes
-        pool.install_helper(pool.connect(nodes))
+        install_helpers(pool, start_helpers(pool, nodes))
         sightings = pool.observe(nodes)
         reached = [
             (node, seen) for node, seen in zip(nodes, sightings, strict=True) if isinstance(seen, HostSeen)

@@ -13,6 +13,7 @@ from kdeploy.config import Role, S3Backup
 from kdeploy.desired import layout
 from kdeploy.desired.setups.snapshots import PLAIN_UPLOAD, SUFFIX
 from kdeploy.engine.host_observations import HostObservations, observe_recorded
+from kdeploy.engine.root_access import start_helpers
 from kdeploy.engine.run_options import Confirm, RunOptions
 from kdeploy.engine.session import Session, changing, reading
 from kdeploy.model.events import Notice
@@ -129,7 +130,7 @@ def snapshot_store(
 
 def _connect(session: Session, *, only_s3: bool) -> list[KdeployError]:
     entries = [entry for entry in session.config.nodes if entry.is_critical and not only_s3]
-    session.pool.connect(entries)
+    start_helpers(session.pool, entries)
     failures = session.pool.failures(entries)
     for failure in failures:
         session.control.warn(f"its snapshots cannot be listed: {failure.message}", failure.node)

@@ -6,6 +6,7 @@ from kdeploy.clients.ssh import fingerprint
 from kdeploy.desired import layout
 from kdeploy.engine import host_lock, state_copies
 from kdeploy.engine.host_observations import is_named
+from kdeploy.engine.root_access import start_helpers
 from kdeploy.engine.run_options import RunOptions
 from kdeploy.engine.session import changing, reading
 from kdeploy.features.converge.kubeconfig import write_kubeconfig
@@ -42,7 +43,7 @@ def unlock(options: RunOptions) -> list[str]:
             *(pool.entry_for(r) for r in (state.nodes if state else ()) if r.is_critical),
         ]
         # A host without the helper's image has never been locked.
-        lacking = {(entry.address, entry.port) for entry in pool.connect(entries)}
+        lacking = {(entry.address, entry.port) for entry in start_helpers(pool, entries)}
         hosts = {pool.host(e) for e in entries if not pool.failure(e) and (e.address, e.port) not in lacking}
         failures = pool.failures(session.config.nodes)
         if len(failures) == len(session.config.nodes):

@@ -8,6 +8,7 @@ from kdeploy.config.problems import closest
 from kdeploy.engine.desired_cluster import copies_to_renew
 from kdeploy.engine.execution import context_for, run_plan
 from kdeploy.engine.host_observations import HostObservations, is_named, observe_recorded
+from kdeploy.engine.root_access import install_helpers, start_helpers
 from kdeploy.engine.run_options import RunOptions
 from kdeploy.engine.session import Session, changing, reading
 from kdeploy.features.converge.change import change_for
@@ -74,9 +75,9 @@ def _clean_leftovers(
     pool, state = session.pool, observations.state
     leftovers = [item for item in state.leftovers if {item.name, item.login.address.lower()} & wanted]
     contacts = [pool.entry_for(leftover) for leftover in leftovers]
-    lacking = pool.connect(contacts)
+    lacking = start_helpers(pool, contacts)
     if not dry_run:
-        pool.install_helper(lacking)
+        install_helpers(pool, lacking)
     hosts, reached = dict(observations.hosts), []
     for leftover, contact, seen in zip(leftovers, contacts, pool.observe(contacts), strict=True):
         if isinstance(seen, HostSeen):

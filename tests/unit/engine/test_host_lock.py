@@ -11,7 +11,7 @@ import pytest
 
 from kdeploy.clients.ssh import CommandResult
 from kdeploy.desired.layout import RUN_DIR
-from kdeploy.engine.host_lock import EXPIRY, clear, host_lock, is_users_own
+from kdeploy.engine.host_lock import EXPIRY, clear, host_lock, ssh_user_owns_lock
 from kdeploy.state.lock import local_lock
 from kdeploy.steps.control import Control
 from kdeploy.support.errors import RefusedError
@@ -63,10 +63,10 @@ def test_one_shared_host_keeps_a_second_run_out_and_that_run_keeps_nothing(hosts
 
 
 def test_a_lock_that_a_run_has_left_is_taken_without_root_and_keeps_everyone_out(hosts, holding):
-    assert not any(map(is_users_own, hosts))
+    assert not any(map(ssh_user_owns_lock, hosts))
     with holding("first", hosts), pytest.raises(RefusedError, match="first"), holding("second", hosts, hosts):
         pass
-    assert all(map(is_users_own, hosts))
+    assert all(map(ssh_user_owns_lock, hosts))
     for host in hosts:
         host.root.reset_mock()
     with holding("second", hosts, as_user=hosts):

@@ -47,7 +47,7 @@ def test_only_a_repeatable_script_borrows_and_only_until_a_helper_runs(borrowing
 
 def test_the_shell_that_has_read_a_host_serves_the_next_script_and_is_no_helper(borrowing):
     assert borrowing.read_in_kubelet("echo $$", 20) == borrowing.run("echo $$", repeatable=True)
-    assert not borrowing.is_open
+    assert not borrowing.has_helper
 
 
 @pytest.mark.parametrize("script", ["echo part; false", "echo part; kill -9 $$"])
