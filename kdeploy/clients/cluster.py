@@ -1,4 +1,4 @@
-"""The operator's authenticated ways into a cluster's components."""
+"""Authenticated clients for a cluster's API servers, etcd members and health endpoints."""
 
 from collections.abc import Iterable, Mapping
 
@@ -16,6 +16,8 @@ from kdeploy.support.errors import TransientError
 
 
 class ClusterClients:
+    """Reaches each component through its host's SSH connection, with the state's admin certificates."""
+
     def __init__(
         self, hosts: Mapping[str, Host], state: State, api_nodes: Iterable[str], etcd_nodes: Iterable[str]
     ) -> None:
@@ -33,19 +35,19 @@ class ClusterClients:
         self.api = KubernetesClient({name: self.api_at(name) for name in self.api_nodes})
 
     def api_on(self, node: str) -> KubernetesClient:
-        """One API server, with no other to fall back on."""
+        """Return a client for one node's API server, which does not fall back on another."""
         return KubernetesClient({node: self.api_at(node)})
 
     def api_at(self, node: str, address: str = "127.0.0.1", port: int = layout.API_PORT) -> HttpClient:
-        """A way to the API, as `node` sees it."""
+        """Return an HTTPS client for the API at an address, as `node` sees it."""
         return self.hosts[node].http(port, self._identities["cluster"], address)
 
     def etcd_address(self, node: str) -> str:
-        """RKE's etcd may listen on its node's internal address alone."""
+        """Return where a node's etcd listens: on loopback, or under RKE perhaps only on its own address."""
         return self._etcd_addresses.get(node, "127.0.0.1")
 
     def etcd(self, node: str, address: str | None = None) -> EtcdClient:
-        """The member on `node`, or another as `node` sees it."""
+        """Return a client for the etcd member on `node`, or for the one at `address` as `node` sees it."""
         return EtcdClient(node, self._etcd_http(node, address))
 
     def _etcd_http(self, node: str, address: str | None = None) -> HttpClient:
@@ -56,7 +58,10 @@ class ClusterClients:
     def etcd_versions(
         self, nodes: Iterable[str] | None = None, key: str = "etcdserver"
     ) -> list[catalogue.Version]:
-        """Of the members that answer. With `etcdcluster`, the version that each takes the whole cluster to have."""
+        """Return the version of each etcd member that answers.
+
+        With the key `etcdcluster`, return the version that each takes the whole cluster to have.
+        """
 
         def ask(node: str) -> str:
             response = self._etcd_http(node).request("GET", "/version", timeout=10)
@@ -66,10 +71,11 @@ class ClusterClients:
         return list(filter(None, (catalogue.version_in(r) for r in replies if isinstance(r, str))))
 
     def metrics(self, node: str) -> str:
+        """Return the Prometheus metrics of a node's API server."""
         return self.api_at(node).request("GET", "/metrics", timeout=30).text
 
     def probe(self, node: str, probe: Probe) -> str | None:
-        """What is wrong with a component, or None if it is healthy."""
+        """Ask a component's health endpoint. Return what is wrong, or None if it is healthy."""
         response = self._prober(node, probe).request("GET", probe.path, timeout=10)
         if response.status == 200:
             return None
@@ -77,7 +83,7 @@ class ClusterClients:
         return f"{probe.path} answered {response.status}: {'; '.join(failing[:3]) or response.text.strip()[:200]}"
 
     def hang_up(self, node: str, probe: Probe) -> None:
-        """Closes the connections that were kept for the next probe."""
+        """Close the connections that were kept for the next probe."""
         self._prober(node, probe).close_idle()
 
     def _prober(self, node: str, probe: Probe) -> HttpClient:
@@ -86,6 +92,7 @@ class ClusterClients:
         )
 
     def is_healthy(self, node: str, probe: Probe) -> bool:
+        """Whether a component's health endpoint answers 200. No answer counts as unhealthy."""
         try:
             return self.probe(node, probe) is None
         except TransientError:

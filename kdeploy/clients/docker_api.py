@@ -23,7 +23,7 @@ from kdeploy.support.image_reference import ImageReference
 NEWEST_API = "1.44"
 """Docker 25's version, and the oldest that Docker 29.0 accepts."""
 _log = logging.getLogger(__name__)
-_MAX_GROWTH = 16
+_MAX_TIMEOUT_FACTOR = 16
 _PING_SECONDS = 10
 
 Value = TypeVar("Value")
@@ -53,18 +53,18 @@ _PERMANENT_PULL_FAILURES = (
     ),
 )
 _RATE_LIMITED = re.compile(rf"toomanyrequests|(?:{_STATUS})429 ")
-_OUT_OF_REACH = re.compile(
+_REGISTRY_UNREACHABLE = re.compile(
     r"no such host|dial tcp|timeout|deadline exceeded|connection (refused|reset)|x509|response to https client",
     re.I,
 )
-_PASSING_PULL_FAILURE = re.compile(
+_TRANSIENT_PULL_FAILURE = re.compile(
     rf"(?:{_STATUS})5\d\d\b|timeout|timed out|deadline exceeded|connection reset|\beof\b|broken pipe"
     r"|temporary failure|server misbehaving|service unavailable|bad gateway|context canceled"
 )
 
 
 class DockerApi:
-    """Safe to share between threads. Three calls run at a time, and the others wait for their turn."""
+    """One host's Docker daemon, for any number of threads. Three calls run at a time, and the others wait."""
 
     def __init__(self, connection: SshConnection, cli: str, socket_path: str, timeout: float) -> None:
         self._connection, self._node = connection, connection.target.name
@@ -79,15 +79,20 @@ class DockerApi:
         self.call(lambda _: None)
 
     def info(self) -> dict[str, Any]:
+        """Ask the daemon for what `docker info` shows."""
         self._info = self.call(lambda client: dict(client.info()))
         return self._info
 
     def last_info(self) -> dict[str, Any]:
-        """The daemon runs several programs for each answer."""
+        """Return the last answer of `info`, if there is one, as the daemon is slow to give another."""
         return self._info or self.info()
 
     def call(self, action: Callable[[docker.APIClient], Value]) -> Value:
-        """Runs SDK calls. A streamed result must be read inside `action`. The limit is on silence."""
+        """Run `action` with an SDK client, and turn its failures into kdeploy's errors.
+
+        A streamed result must be read inside `action`. The timeout limits silence, not the whole call, and
+        doubles after each time that the daemon proves slow but alive.
+        """
         limit = self._limit
         _log.debug(
             "%s: Docker call in %s", self._node, getattr(action, "__qualname__", "").partition(".<")[0]
@@ -112,7 +117,7 @@ class DockerApi:
                     node=self._node,
                     remedy="See `journalctl -u docker` and the load on the host. Restart Docker if it hangs.",
                 ) from None
-            self._limit = max(self._limit, min(2 * limit, _MAX_GROWTH * self._first_limit))
+            self._limit = max(self._limit, min(2 * limit, _MAX_TIMEOUT_FACTOR * self._first_limit))
             raise TransientError(
                 f"Docker is slow: a call got no answer within {limit:g} s",
                 code="docker_slow",
@@ -129,7 +134,10 @@ class DockerApi:
         return True
 
     def pull(self, reference: str, *, auth: dict[str, str] | None, idle_timeout: float) -> dict[str, Any]:
-        """Pulls an image and returns its inspection. `auth` holds `username` and `password`, or `registrytoken`."""
+        """Pull an image and return what `docker inspect` says of it.
+
+        `auth` holds `username` and `password`, or `registrytoken`.
+        """
         image = ImageReference.parse(reference)
 
         def first_error(client: docker.APIClient) -> str | None:
@@ -157,20 +165,23 @@ class DockerApi:
         raise self._pull_failure(reference, image, problem)
 
     def registry_obstacle(self, image: ImageReference) -> str | None:
-        """Why the daemon cannot talk to a registry. It asks for a tag that no image has, which counts as no pull."""
+        """Return why the daemon cannot reach an image's registry, or None if it can.
+
+        It asks for a tag that no image has, which does not count towards a limit on pulls.
+        """
         try:
             self.call(lambda client: _ask_registry(client, f"{image.name}:kdeploy-check"))
         except KdeployError as error:
-            if error.code == "docker_error" and _OUT_OF_REACH.search(error.message):
+            if error.code == "docker_error" and _REGISTRY_UNREACHABLE.search(error.message):
                 return error.message.removeprefix("Docker answered: ")[:300]
         return None
 
     def close(self) -> None:
-        """Closes the kept-open channels."""
+        """Close the SSH channels that were kept for later calls."""
         self._adapter.close()
 
     def _answers_a_ping(self) -> bool:
-        """Only a daemon that works is worth a longer wait."""
+        """Whether the daemon still works, so that a longer timeout may help."""
         try:
             self._run(lambda client: client.ping(), _PING_SECONDS)
         except (KdeployError, sdk_errors.APIError):
@@ -181,7 +192,7 @@ class DockerApi:
         try:
             with self._adapter.turn(limit):
                 self._connection.fence()
-                return action(TunnelledClient(self._adapter, self._negotiated(limit), limit))
+                return action(TunnelledClient(self._adapter, self._api_version(limit), limit))
         except RelayEndedError as error:
             raise self._diagnose(error) from None
         except sdk_errors.APIError:
@@ -201,7 +212,8 @@ class DockerApi:
                 remedy="Check the host's Docker version.",
             ) from error
 
-    def _negotiated(self, limit: float) -> str:
+    def _api_version(self, limit: float) -> str:
+        """Return the API version to use, asking the daemon the first time."""
         if self._version is None:  # threads may each ask; waiting in line would add up their deadlines
             offer = TunnelledClient(self._adapter, NEWEST_API, limit).version(api_version=False)
             newest, oldest = offer.get("ApiVersion", NEWEST_API), offer.get("MinAPIVersion", "1.12")
@@ -210,6 +222,7 @@ class DockerApi:
         return self._version
 
     def _diagnose(self, error: RelayEndedError) -> KdeployError:
+        """Explain why `docker system dial-stdio` ended, from its exit status and error output."""
         said, kind = str(error), KdeployError
         if re.search(
             r"sudo.*(password|terminal|tty|not allowed|sudoers|authenticat)|not in the sudoers", said
@@ -246,6 +259,7 @@ class DockerApi:
         )
 
     def _pull_failure(self, reference: str, image: ImageReference, problem: str) -> KdeployError:
+        """Classify a failed pull as rate-limited, worth retrying or permanent, and choose its remedy."""
         own_words, page = _split_page(problem)
         # The cause comes last, after names and URLs of any length.
         shown = own_words if len(own_words) <= 400 else f"{own_words[:240]} ... {own_words[-160:]}"
@@ -257,7 +271,7 @@ class DockerApi:
         if _RATE_LIMITED.search(evidence):
             return RateLimitedError(message, node=self._node)
         remedy = next((fix for sign, fix in _PERMANENT_PULL_FAILURES if re.search(sign, evidence)), None)
-        if remedy is None and _PASSING_PULL_FAILURE.search(evidence):
+        if remedy is None and _TRANSIENT_PULL_FAILURE.search(evidence):
             remedy = "Check the registry and the host's way to it. If it is only slow, raise timeouts.pull."
             return TransientError(message, code="image_pull", node=self._node, remedy=remedy)
         remedy = remedy or f"Try `docker pull {reference}` on the host."
@@ -273,7 +287,7 @@ def _daemon_text(error: sdk_errors.APIError) -> str:
 
 
 def _split_page(problem: str) -> tuple[str, str]:
-    """Docker's own words, and the text of the HTML page that it quotes, if any."""
+    """Split an error into Docker's own words and the text of the HTML page that it quotes, if any."""
     problem = re.sub(r":? invalid character '<' looking for beginning of value", "", problem)
     start = re.search(r"<(!doctype|html|head|body|\?xml|h1|title)", problem, re.I)
     cut = start.start() if start else len(problem)

@@ -14,10 +14,13 @@ if TYPE_CHECKING:
 
 
 def docker_cli(socket: str, sudo: bool) -> str:
+    """Return the shell command that runs Docker's client on a host."""
     return shlex.join([*(["sudo", "-n"] if sudo else []), "docker", "-H", f"unix://{socket}"])
 
 
 class Host:
+    """The clients for one host: `ssh` as the SSH user, `root` for root scripts, `docker` and `http`."""
+
     def __init__(
         self,
         name: str,
@@ -43,7 +46,7 @@ class Host:
 
     @property
     def docker(self) -> "DockerApi":
-        """A run that changes nothing does without the SDK, which takes a tenth of a second to import."""
+        """The Docker client. It is made on first use, as the SDK takes a tenth of a second to import."""
         from kdeploy.clients.docker_api import DockerApi
 
         with self._lock:
@@ -53,7 +56,7 @@ class Host:
             return self._docker
 
     def http(self, port: int, tls: TlsIdentity | None, address: str = "127.0.0.1") -> HttpClient:
-        """A client for an address as this host sees it."""
+        """Return the shared HTTP or HTTPS client for an address and port, as this host sees them."""
         with self._lock:
             if (address, port, tls) not in self._clients:
                 self._clients[address, port, tls] = HttpClient(self.ssh, address, port, tls)

@@ -31,7 +31,7 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class TlsIdentity:
-    """The authority to trust, and optionally a client certificate."""
+    """The CA certificates to trust, and optionally a client certificate with its key."""
 
     ca_pem: str = field(repr=False)
     cert_pem: str | None = field(default=None, repr=False)
@@ -66,7 +66,10 @@ class Response:
 
 
 class HttpClient:
-    """Safe to share between threads. Any status is a response; only a failure to get one is an error."""
+    """Sends requests to one port through SSH, from any number of threads, and keeps connections alive.
+
+    Any status is returned as a response. Only a failure to get one raises an error.
+    """
 
     def __init__(
         self,
@@ -100,7 +103,7 @@ class HttpClient:
         headers: Mapping[str, str] | None = None,
         timeout: float,
     ) -> Response:
-        """`timeout` covers the whole exchange, but not logging in to the host."""
+        """Send a request and read the whole response. `timeout` covers all of that, but not the SSH login."""
         self._connection.open()
         deadline = time.monotonic() + timeout
 
@@ -126,7 +129,7 @@ class HttpClient:
         )
 
     def open_stream(self, timeout: float) -> Pipe:
-        """A connection of the caller's own, for a protocol that leaves HTTP behind."""
+        """Open a connection that the caller owns, for a protocol such as WebSocket."""
         self._connection.open()
         try:
             return self._connect(lambda: timeout)
@@ -134,7 +137,10 @@ class HttpClient:
             raise self._explain(error, timeout) from error
 
     def subscribe(self, path: str, timeout: float = 10) -> Pipe | None:
-        """Sends a GET whose reply never ends, for the caller to read raw. None where it would use up a session."""
+        """Send a GET whose response never ends, and return the connection for the caller to read.
+
+        Return None where sshd forbids forwarding, as the connection would occupy one of its few sessions.
+        """
         if self._connection.relaying:
             return None
         host = endpoint(self._server_name, self._port)
@@ -165,6 +171,7 @@ class HttpClient:
             raise
 
     def _explain(self, error: Exception, timeout: float) -> TransientError:
+        """Turn a failure of the connection, TLS or HTTP into an error with a code and a remedy."""
         remedy = "See the log of the service on that port."
         if isinstance(error, TimeoutError):
             code, message = "timeout", f"{self._place} did not answer within {timeout:.3g} s"
@@ -184,6 +191,8 @@ class HttpClient:
 
 
 class _TlsStream:
+    """TLS over an SSH channel. The ssl module can wrap only real sockets, so this works through buffers."""
+
     def __init__(self, stream: Stream, context: ssl.SSLContext, server_name: str) -> None:
         self._stream = stream
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
@@ -212,6 +221,7 @@ class _TlsStream:
         self._stream.close()
 
     def _drive(self, operation: Callable[[], Value]) -> Value:
+        """Repeat a TLS operation, passing bytes to and from the channel, until it completes."""
         while True:
             try:
                 return operation()
@@ -227,7 +237,7 @@ class _TlsStream:
 def _context(identity: TlsIdentity) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
-    # RKE's authorities have serial 0 and no key identifiers, and a user's authority may be an intermediate.
+    # RKE's CAs have serial 0 and no key identifiers, and a user's CA may be an intermediate.
     context.verify_flags = context.verify_flags & ~ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
     context.load_verify_locations(cadata=identity.ca_pem.encode("ascii", errors="ignore").decode())
     if identity.cert_pem and identity.key_pem:

@@ -28,10 +28,14 @@ _ENTER = "-t 1 -m -u -i -- /bin/sh"
 
 
 class NoHelperImageError(KdeployError):
+    """The host has no image from which a helper container could start."""
+
     default_code = "helper_missing"
 
 
 class RootShell:
+    """Runs root scripts on one host, one at a time, in a shell that stays open between them."""
+
     def __init__(
         self,
         node: str,
@@ -41,7 +45,7 @@ class RootShell:
         images: Sequence[str],
         timeout: float,
     ) -> None:
-        """Any of `images` will do, as long as it has nsenter."""
+        """The helper starts from the first of `images` that the host has. Each must contain nsenter."""
         self._node, self._connection, self._docker_cli, self.images = node, connection, docker_cli, images
         self._prelude = (
             f"cd /; umask 022; export LC_ALL=C PATH={HOST_PATH} DOCKER_HOST={quote(f'unix://{socket}')}\n"
@@ -51,32 +55,35 @@ class RootShell:
         self._stream: Stream | None = None
         self._shell = ""
         self._kubelets_shell = f"{docker_cli} exec --interactive --user 0 {KUBELET} nsenter {_ENTER}"
-        self._is_borrowed = False
+        self._is_in_kubelet = False
         self._ending: list[Stream] = []
-        self.may_borrow = False
-        """The kubelet's container is known to be ours, and to work."""
+        self.may_use_kubelet = False
+        """Whether scripts may run in the kubelet's container, because it is known to be ours and to work."""
 
     @property
     def has_helper(self) -> bool:
-        """The helper runs."""
-        return self._stream is not None and not self._is_borrowed
+        """Whether the helper container is running."""
+        return self._stream is not None and not self._is_in_kubelet
 
-    def in_kubelet(self, script: str, mark: str) -> str:
-        """A command for the SSH user that runs a script as `run` would. Only a whole output ends in `mark`."""
+    def kubelet_command(self, script: str, mark: str) -> str:
+        """Return a command with which the SSH user runs a script as root in the kubelet's container.
+
+        Its output ends in `mark` only if the script ran to its end and succeeded.
+        """
         whole = f"{self._prelude}(set -eu\n{script}\n) </dev/null\n[ $? -ne 0 ] || echo {mark}\n"
         return f"printf %s {quote(whole)} | {self._kubelets_shell}"
 
     def read_in_kubelet(self, script: str, timeout: float) -> str | None:
-        """Like `in_kubelet`, in a shell that stays for later scripts. None if that container cannot run it."""
+        """Like `kubelet_command`, in a shell that stays for later scripts. None if that container cannot run it."""
         with self._lock, suppress(TransientError):
-            reply = self._run_borrowed(script, timeout)
+            reply = self._run_in_kubelet(script, timeout)
             return reply[1] if reply and not reply[0] else None
         return None
 
     def open(self) -> None:
-        """Starts the helper."""
+        """Start the helper container, unless it is running."""
         with self._lock:
-            if self._is_borrowed:
+            if self._is_in_kubelet:
                 self.dismiss()
             if self._stream:
                 return
@@ -100,11 +107,15 @@ class RootShell:
         remedy: str | None = None,
         repeatable: bool = False,
     ) -> str:
-        """Run a script under `set -eu`, and return its output. A `repeatable` one may be cut short and run again."""
+        """Run a script under `set -eu`, and return its output.
+
+        A `repeatable` script may run in the kubelet's container. If that stops meanwhile, the script runs
+        again in a helper.
+        """
         with self._lock:
             self._connection.fence()
-            borrows = repeatable and self.may_borrow
-            if not (reply := borrows and self._run_borrowed(script, timeout or self._timeout)):
+            tries_kubelet = repeatable and self.may_use_kubelet
+            if not (reply := tries_kubelet and self._run_in_kubelet(script, timeout or self._timeout)):
                 self.open()
                 assert self._stream
                 reply = self._exchange(self._stream, script, timeout or self._timeout)
@@ -115,44 +126,44 @@ class RootShell:
         return output
 
     def start(self, script: str) -> Stream:
-        """Starts a script in a container of its own, to stream its input or output. The script shows in `ps`."""
+        """Start a script in a container of its own, to stream its input or output. The script shows in `ps`."""
         self.open()
         return self._connection.start(f"{self._shell} -euc {quote(self._prelude + script)}")
 
     def dismiss(self, patience: float = 0) -> None:
-        """Lets an idle shell end, without waiting for that. The next script starts another."""
+        """Tell the shell to end, unless it stays busy for `patience` seconds. The next script starts another."""
         if not self._lock.acquire(timeout=patience):
             return
         try:
             if stream := self._stream:
                 with suppress(KdeployError, OSError):
                     stream.shutdown_write()
-                if self._is_borrowed:
+                if self._is_in_kubelet:
                     stream.close()
                 else:
                     self._ending.append(stream)
-            self._stream, self._is_borrowed = None, False
+            self._stream, self._is_in_kubelet = None, False
         finally:
             self._lock.release()
 
     def close(self) -> None:
-        """Waits briefly for the helper to go, so that `docker ps` afterwards shows nothing of the run."""
+        """End the shell, and wait briefly for the helper to go, so that `docker ps` no longer shows it."""
         self.dismiss(patience=2)  # it may just be starting
         while self._ending:
             with self._ending.pop() as stream, suppress(KdeployError, OSError):
                 stream.exit_status(5)
 
-    def _run_borrowed(self, script: str, timeout: float) -> tuple[int, str, str] | None:
-        """None if it is for the helper: one is open, or the kubelet has stopped."""
+    def _run_in_kubelet(self, script: str, timeout: float) -> tuple[int, str, str] | None:
+        """Run a script in the kubelet's container. Return None if a helper is open or the kubelet stops."""
         if self.has_helper:
             return None
         prelude = "" if self._stream else self._prelude
         self._stream = self._stream or self._connection.start(self._kubelets_shell)
-        self._is_borrowed = True
+        self._is_in_kubelet = True
         try:
             reply = self._exchange(self._stream, script, timeout, prelude)
         except TransientError as error:
-            self.may_borrow = False
+            self.may_use_kubelet = False
             if error.code == "timeout":
                 raise
             return None
@@ -161,6 +172,7 @@ class RootShell:
     def _exchange(
         self, stream: Stream, script: str, timeout: float, prelude: str = ""
     ) -> tuple[int, str, str]:
+        """Send a script to an open shell, and return its exit status, output and error output."""
         mark = secrets.token_hex(8)
         # One quoted word: a script that arrives in part does not run at all.
         before = f"{prelude}{{ errors=$( (set -eu; eval "
@@ -179,7 +191,7 @@ class RootShell:
                     raise EOFError
                 reply += chunk
         except (OSError, EOFError, KdeployError) as error:
-            self._stream, self._is_borrowed = None, False
+            self._stream, self._is_in_kubelet = None, False
             if isinstance(error, KdeployError) and not isinstance(error, TransientError):
                 raise
             failure = self._failure(stream, timeout, timed_out=time.monotonic() >= deadline)
@@ -207,7 +219,7 @@ class RootShell:
 
 
 def _quoted_between(before: str, script: str, after: str) -> Iterator[str]:
-    """In pieces, because a large cluster's state is megabytes and goes to several hosts at once."""
+    """Yield `before`, the script as one quoted word, and `after`, in pieces that are small to hold in memory."""
     for start in range(0, len(script) or 1, _PIECE):
         end = start + _PIECE
         opening, closing = "" if start else f"{before}'", f"'{after}" if end >= len(script) else ""

@@ -16,21 +16,26 @@ from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, RefusedError
 
 EXPIRY = 45
+"""Seconds without a renewal after which another run may take the lock."""
 _MARGIN = 5
 _RENEW_EVERY = 10
 _LOCK = f"{RUN_DIR}/lock"
 # flock on the directory makes reading and writing the lease one step.
-_GUARD = f"mkdir -p {RUN_DIR}; exec 9<{RUN_DIR}; flock 9\n"
+_FLOCK = f"mkdir -p {RUN_DIR}; exec 9<{RUN_DIR}; flock 9\n"
 
 
 @contextmanager
 def host_lock(
     hosts: Sequence[Host], holder: Holder, timeout: float, control: Control, as_user: Collection[Host] = ()
 ) -> Iterator[None]:
-    """Hosts are taken in one order, so that of two runs that start together, one gets them all."""
+    """Hold the lock on every host, waiting up to `timeout` seconds for another run to release it.
+
+    Hosts are locked in a fixed order, so that of two runs that start together, one gets them all. On the
+    hosts in `as_user`, the SSH user owns the lock file, and no root shell is needed.
+    """
     lease = Lease(holder, control)
     control.check_lease, control.without_lock_on = lease.check, lease.without
-    threading.Thread(target=lease.keep, daemon=True).start()
+    threading.Thread(target=lease.keep_renewing, daemon=True).start()
     try:
         deadline = time.monotonic() + timeout
         ordered = sorted(hosts, key=lambda host: host.ssh.host_key)
@@ -52,21 +57,26 @@ def host_lock(
 
 
 class Lease:
-    """Another run needs every host that answers, so the lock holds while any one has been renewed in time."""
+    """Renews the lock in the background, and aborts the run once the lock is lost.
+
+    Another run needs every host that answers, so the lock holds while any one host has been renewed in time.
+    """
 
     def __init__(self, holder: Holder, control: Control, clock: Callable[[], float] = time.time) -> None:
-        """The wall clock, unlike the monotonic one, goes on while the machine sleeps."""
+        # The wall clock, unlike the monotonic one, goes on while the machine sleeps.
         self._holder, self._control, self._clock = holder, control, clock
         self._hosts: list[Host] = []
         self._renewed = 0.0
         self.released = threading.Event()
 
     def add(self, host: Host) -> None:
+        """Start renewing the lock that was just taken on a host."""
         self._renewed = self._clock()
         self._hosts.append(host)
 
     @contextmanager
     def without(self, host: Host) -> Iterator[None]:
+        """Stop renewing on a host while it reboots, which deletes the lock file. Then lock it again."""
         if host not in self._hosts:
             yield
             return
@@ -76,25 +86,31 @@ class Lease:
             owner = self._control.retry(lambda: _user_id(host))
             _acquire(host, self._holder, owner, 0, self._control)
         except RefusedError as error:
-            self._lose(f"{error.message} since the host came back", "Let that run finish.", host.name)
+            self._abort_run(f"{error.message} since the host came back", "Let that run finish.", host.name)
             raise StoppedError from error
         self.add(host)
 
     def check(self) -> None:
+        """Abort the run if no renewal has succeeded for so long that the lock is about to expire."""
         if self._hosts and (silence := self._clock() - self._renewed) > EXPIRY - _MARGIN:
             message = (
                 f"the lock lapsed after {silence:.0f} s in which this run was suspended, or reached no host"
             )
-            self._lose(message, "Run the command again.")
+            self._abort_run(message, "Run the command again.")
 
-    def keep(self) -> None:
+    def keep_renewing(self) -> None:
+        """Renew the lock on every host at intervals, until it is released."""
         while not self.released.wait(_RENEW_EVERY):
             # One thread each: a host that has gone silent must not let the others' leases run out.
             for host in list(self._hosts):
                 threading.Thread(target=self.renew, args=(host,), daemon=True).start()
 
     def renew(self, host: Host) -> None:
-        """As the SSH user, who owns the file: the root shell may be busy for longer than the lease lasts."""
+        """Renew the lock on one host, or abort the run if the lock there is no longer ours.
+
+        This runs as the SSH user, who owns the file: the root shell may be busy for longer than the lease
+        lasts.
+        """
         self.check()
         if self._control.aborted.is_set():
             return
@@ -107,24 +123,24 @@ class Lease:
         with suppress(KdeployError):
             if not (reply := host.ssh.run("sh", stdin=script.encode(), timeout=EXPIRY).stdout.decode()):
                 self._renewed = max(self._renewed, asked)
-            elif other := _parse(reply.strip()):
-                self._lose(f"{other} took the lock over", "Let that run finish.", host.name)
+            elif other := _parse_holder(reply.strip()):
+                self._abort_run(f"{other} took the lock over", "Let that run finish.", host.name)
             else:
-                self._lose("the lock was taken away", "Run the command again.", host.name)
+                self._abort_run("the lock was taken away", "Run the command again.", host.name)
 
-    def _lose(self, cause: str, remedy: str, node: str | None = None) -> None:
+    def _abort_run(self, cause: str, remedy: str, node: str | None = None) -> None:
         if not self.released.is_set():
             message = f"{cause}, so this run stopped"
             self._control.abort(KdeployError(message, code="lock_lost", node=node, remedy=remedy))
 
 
 def clear(host: Host) -> Holder | str | None:
-    """Takes the lock away from whoever has it, and says who that was."""
-    return _parse(host.root.run(f"{_GUARD}cat {_LOCK} 2>/dev/null || true; : >{_LOCK}"))
+    """Release a host's lock, whoever holds it, and return who that was."""
+    return _parse_holder(host.root.run(f"{_FLOCK}cat {_LOCK} 2>/dev/null || true; : >{_LOCK}"))
 
 
 def ssh_user_owns_lock(host: Host) -> bool:
-    """An earlier run has left the lock's file to this SSH user, who then needs no root to take it."""
+    """Whether an earlier run left the lock file to this SSH user, who can then lock without root."""
     return not host.ssh.run(f"test -r {RUN_DIR} -a -O {_LOCK}", timeout=host.timeout).status
 
 
@@ -132,10 +148,14 @@ def _user_id(host: Host) -> int:
     return int(host.ssh.run("id -u", timeout=host.timeout).stdout)
 
 
-def _try(host: Host, holder: Holder, displaced: str, owner: int | None) -> str:
-    """Returns the lock's content if another run has it. Without an `owner`, it first tries as the SSH user."""
+def _try_lock(host: Host, holder: Holder, displaced: str, owner: int | None) -> str:
+    """Take the lock if it is free, expired or held by the run `displaced`. Otherwise return its content.
+
+    `owner` is the SSH user's ID, who is given the file. If it is None, the user probably owns the file
+    already, so the first attempt is made without root.
+    """
     unless_held = (
-        f"{_GUARD}if [ -s {_LOCK} ] && [ $(($(date +%s) - $(stat -c %Y {_LOCK}))) -lt {EXPIRY} ] "
+        f"{_FLOCK}if [ -s {_LOCK} ] && [ $(($(date +%s) - $(stat -c %Y {_LOCK}))) -lt {EXPIRY} ] "
         f"&& ! grep -qF -e {holder.run} -e {quote(displaced)} {_LOCK}; then cat {_LOCK}; exit; fi\n"
     )
     write = f"printf %s {quote(holder.model_dump_json())} >{_LOCK}"
@@ -148,10 +168,13 @@ def _try(host: Host, holder: Holder, displaced: str, owner: int | None) -> str:
 
 
 def _acquire_together(claims: Sequence[tuple[Host, int | None]], holder: Holder, control: Control) -> bool:
-    """All or none: to wait for one while holding a later one could leave two runs waiting for each other."""
+    """Lock all the hosts in parallel, or none, and return whether that worked.
+
+    Waiting for one host while holding a later one could leave two runs waiting for each other.
+    """
 
     def attempt(claim: tuple[Host, int | None]) -> str:
-        return control.retry(partial(_try, claim[0], holder, holder.run, claim[1]))
+        return control.retry(partial(_try_lock, claim[0], holder, holder.run, claim[1]))
 
     if is_refused := any(parallel.attempt_each(attempt, claims)):
         parallel.attempt_each(lambda claim: _release(claim[0], holder), claims)
@@ -159,9 +182,10 @@ def _acquire_together(claims: Sequence[tuple[Host, int | None]], holder: Holder,
 
 
 def _acquire(host: Host, holder: Holder, owner: int | None, deadline: float, control: Control) -> None:
+    """Lock one host, waiting until the deadline. Take over at once from a local run that has ended."""
     displaced, announced = holder.run, False
     while True:
-        if not (other := _parse(control.retry(partial(_try, host, holder, displaced, owner)))):
+        if not (other := _parse_holder(control.retry(partial(_try_lock, host, holder, displaced, owner)))):
             return
         if isinstance(other, Holder) and displaced != other.run and holder.has_outlived(other):
             displaced = other.run
@@ -174,7 +198,8 @@ def _acquire(host: Host, holder: Holder, owner: int | None, deadline: float, con
             time.sleep(0.5)
 
 
-def _parse(text: str) -> Holder | str | None:
+def _parse_holder(text: str) -> Holder | str | None:
+    """Return the holder that a lock file names, or None if the lock is free."""
     try:
         return Holder.model_validate_json(text) if text else None
     except ValueError:

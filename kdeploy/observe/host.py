@@ -49,7 +49,11 @@ def observe_host(
     keep_shell: bool = False,
     install_helper: Callable[[Host, frozenset[str]], None] | None = None,
 ) -> HostSeen:
-    """Read a host. `install_helper` is told the host's images before the helper is needed."""
+    """Read a host's facts, containers, images and files.
+
+    `with_health` also asks the node's plain HTTP health endpoints. `install_helper` is given the host and its
+    images before root is needed.
+    """
     script = FactsOutput.script(
         path=layout.HOST_PATH,
         internal_address=entry.internal_address,
@@ -88,9 +92,11 @@ def observe_host(
     if install_helper:
         install_helper(host, seen.images)
     kubelet = containers.get(layout.KUBELET)
-    host.root.may_borrow = bool(found.inventory is not None and kubelet and kubelet.spec)
+    host.root.may_use_kubelet = bool(found.inventory is not None and kubelet and kubelet.spec)
     try:
-        return _with_inventory(seen, host, paths, listed, found.inventory if host.root.may_borrow else None)
+        return _with_inventory(
+            seen, host, paths, listed, found.inventory if host.root.may_use_kubelet else None
+        )
     except NoHelperImageError as error:
         if not facts.identity:
             return seen
@@ -99,15 +105,16 @@ def observe_host(
 
 
 def image_names(listed: list[Json]) -> frozenset[str]:
+    """Return the full name of every tag and digest in Docker's list of images."""
     return frozenset(
-        _in_full(name)
+        _full_name(name)
         for image in listed
         for name in (*(image.get("RepoTags") or ()), *(image.get("RepoDigests") or ()))
     )
 
 
 @lru_cache(maxsize=1024)
-def _in_full(image: str) -> str:
+def _full_name(image: str) -> str:
     return str(ImageReference.parse(image))
 
 
@@ -124,6 +131,7 @@ def with_pod_images(host: Host, seen: HostSeen, paths: layout.DataPaths) -> Host
 
 
 def _facts(output: FactsOutput, host: Host, internal_address: str) -> Facts:
+    """Turn the script's output into facts. Raise an error for a host whose address or containerd is missing."""
     if not output.addresses:
         raise KdeployError(
             "cannot list the host's IPv4 addresses",
@@ -169,7 +177,7 @@ def _facts(output: FactsOutput, host: Host, internal_address: str) -> Facts:
 
 
 def _labelled_identity(containers: list[dict[str, Any]]) -> Identity | None:
-    """The containers carry the identity too, so that losing /etc/kdeploy does not make a node a stranger."""
+    """Read the host's identity from its containers' labels, so that it survives the loss of /etc/kdeploy."""
     for labels in (entry["Labels"] or {} for entry in containers):
         if layout.HOST_LABEL in labels:
             return Identity(labels[layout.CLUSTER_LABEL], labels[layout.HOST_LABEL])
@@ -177,7 +185,7 @@ def _labelled_identity(containers: list[dict[str, Any]]) -> Identity | None:
 
 
 def _etcd_mounts(containers: list[dict[str, Any]]) -> dict[str, str]:
-    """Where on the host `extra_binds` may have put its data, by the path inside."""
+    """Return the host paths of etcd's data by their path in its container. `extra_binds` can move them."""
     mounts = (
         mount
         for entry in containers
@@ -205,6 +213,10 @@ def _inventory_script(paths: layout.DataPaths, etcd_data: str) -> str:
 def _with_inventory(
     seen: HostSeen, host: Host, paths: layout.DataPaths, listed: list[dict[str, Any]], surveyed: str | None
 ) -> HostSeen:
+    """Add what only root can read: kdeploy's files, the set-ups and etcd's data.
+
+    `surveyed` is the inventory script's output, if the survey has run it already.
+    """
     mounts = _etcd_mounts(listed)
     etcd_data = mounts.get(DATA_DIR, paths.etcd)
     if surveyed is None or etcd_data != paths.etcd:
@@ -223,7 +235,7 @@ def _with_inventory(
         header = Header.model_validate_json(inventory.state_header)
     return replace(
         seen,
-        containers=_corrected(host, seen, listed, inventory.live_containers),
+        containers=_with_true_states(host, seen, listed, inventory.live_containers),
         facts=replace(
             seen.facts, docker_proxy=_docker_proxy(inventory), runtime_drop_ins=_drop_ins(inventory)
         ),
@@ -238,10 +250,13 @@ def _with_inventory(
     )
 
 
-def _corrected(
+def _with_true_states(
     host: Host, seen: HostSeen, listed: list[dict[str, Any]], alive: tuple[str, ...]
 ) -> dict[str, ContainerSeen]:
-    """Docker's list misses what happened while the disk was full. Where processes disagree, its own record decides."""
+    """Return the containers, asking Docker again about any whose listed state its processes contradict.
+
+    Docker's list misses what happened while the disk was full.
+    """
     containers = dict(seen.containers)
     for entry in listed:
         name = (entry["Names"] or [""])[0].lstrip("/")
@@ -257,6 +272,7 @@ def _corrected(
 
 
 def _docker_proxy(output: DockerProxyOutput) -> dict[str, str]:
+    """Return the Docker daemon's proxy variables. daemon.json outranks its environment."""
     settings = [row.partition("=")[::2] for row in output.proxy_variables]
     with suppress(KeyError, ValueError, AttributeError):
         settings += json.loads(output.daemon_json)["proxies"].items()
@@ -264,6 +280,7 @@ def _docker_proxy(output: DockerProxyOutput) -> dict[str, str]:
 
 
 def _drop_ins(inventory: InventoryOutput) -> dict[str, Json | str]:
+    """Parse containerd's drop-in files. One that is not valid TOML gives the parser's message instead."""
     found: dict[str, Json | str] = {}
     for content, path in inventory.runtime_drop_ins:
         try:

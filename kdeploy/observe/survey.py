@@ -18,11 +18,13 @@ from kdeploy.support.templating import render
 _MARK = "kdeploy-next-part"
 _COMPLETE = "kdeploy-complete"
 # After this, single questions find out which part of the host is slow.
-_PATIENCE = 15
+_MAX_SECONDS = 15
 
 
 @dataclass(frozen=True)
 class Survey:
+    """A host's raw answers: the output of both scripts, and Docker's lists."""
+
     facts: str
     containers: list[Json]
     images: list[Json]
@@ -39,20 +41,23 @@ def survey(
     host.ssh.open()
     with suppress(KdeployError, ValueError, http.client.HTTPException):
         if not keep_shell:
-            return _at_once(host, facts, None if host.root.has_helper else inventory, inspected)
-        of_root = parallel.started(lambda: host.root.read_in_kubelet(inventory, min(host.timeout, _PATIENCE)))
-        return replace(_at_once(host, facts, None, inspected), inventory=of_root.result())
+            return _in_one_command(host, facts, None if host.root.has_helper else inventory, inspected)
+        of_root = parallel.started(
+            lambda: host.root.read_in_kubelet(inventory, min(host.timeout, _MAX_SECONDS))
+        )
+        return replace(_in_one_command(host, facts, None, inspected), inventory=of_root.result())
     # These say what is wrong, if anything is.
     containers, images = host.docker.call(lambda client: (client.containers(all=True), client.images()))
     output = host.ssh.run("sh", stdin=facts.encode(), timeout=host.timeout).stdout
     return Survey(output.decode(errors="replace"), containers, images)
 
 
-def _at_once(host: Host, facts: str, inventory: str | None, inspected: Sequence[str]) -> Survey:
+def _in_one_command(host: Host, facts: str, inventory: str | None, inspected: Sequence[str]) -> Survey:
+    """Run both scripts and send Docker's requests in one SSH command."""
     script = render(
         "host/survey.sh.j2",
         facts=facts,
-        as_root=inventory and host.root.in_kubelet(inventory, _COMPLETE),
+        as_root=inventory and host.root.kubelet_command(inventory, _COMPLETE),
         docker=host.docker_cli,
         identity=layout.IDENTITY,
         mark=_MARK,
@@ -61,7 +66,7 @@ def _at_once(host: Host, facts: str, inventory: str | None, inspected: Sequence[
     requests = "\r\n".join(f"GET {path} HTTP/1.1\r\nHost: docker\r\n" for path in paths)
     output = bytearray()
     with host.ssh.start(script) as stream:
-        stream.settimeout(min(host.timeout, _PATIENCE))
+        stream.settimeout(min(host.timeout, _MAX_SECONDS))
         # The input stays open, as Docker would take its end for a cancellation.
         stream.sendall(f"{requests}Connection: close\r\n\r\n".encode())
         while data := stream.recv(1 << 20):
@@ -85,6 +90,7 @@ class _Replies(io.BytesIO):
     """HTTP replies, one after another. It stands where http.client expects a socket."""
 
     def document(self) -> Any:
+        """Read the next reply, and return its JSON body, or None if its status is not 200."""
         reply = http.client.HTTPResponse(self)  # type: ignore[arg-type]
         reply.begin()
         body = reply.read()
@@ -94,4 +100,4 @@ class _Replies(io.BytesIO):
         return self
 
     def close(self) -> None:
-        """Each reply would close it."""
+        """Do nothing, as http.client closes its file after each reply."""

@@ -1,4 +1,4 @@
-"""What a running step waits, retries and stops with."""
+"""Waits, retries, progress events and stopping, shared by all the steps of a run."""
 
 import threading
 import time
@@ -34,6 +34,8 @@ class StuckError(KdeployError):
 
 
 class Control:
+    """One run's signals to stop, and the waits and retries that obey them."""
+
     def __init__(self, config: ClusterConfig, listener: Listener) -> None:
         self._timeouts = config.timeouts
         self._listener = listener
@@ -51,6 +53,7 @@ class Control:
         """For a host that reboots, and so forgets the lock. It is locked again afterwards."""
 
     def emit(self, event: Event) -> None:
+        """Pass an event to the listener, from any thread."""
         with self._emitting:
             self._listener(event)
 
@@ -58,18 +61,23 @@ class Control:
         self.emit(Notice(message, node, warning=True))
 
     def abort(self, cause: KdeployError | None = None) -> None:
+        """Stop the run at once. The first cause given is the one reported."""
         self.abort_cause = self.abort_cause or cause
         self.aborted.set()
         self.stopping.set()
 
     def require_hold(self) -> None:
-        """Comes before each request to a host and each write of the state, so that no step outlives the lock."""
+        """Raise StoppedError if the run was aborted or has lost the hosts' lock.
+
+        It is called before each request to a host and each write of the state, so that no step outlives the
+        lock.
+        """
         self.check_lease()
         if self.aborted.is_set():
             raise StoppedError
 
     def retry(self, work: Callable[[], Value]) -> Value:
-        """Repeats work that failed in a way that can pass."""
+        """Run `work`, and repeat it with back-off after a transient error. A rate limit gets more tries."""
         deadline = time.monotonic() + self._timeouts.pull
 
         def again(error: TransientError, tries: int) -> bool:
@@ -92,9 +100,10 @@ class Control:
         insist: bool = False,
         watch: Watch | None = None,
     ) -> None:
-        """Checks until a condition holds: whenever the `watch` reports a change, or else by polling.
+        """Call `check` until the condition holds: whenever `watch` reports a change, or else by polling.
 
-        `limit` is its key under `timeouts`; `insist` outlasts another's failure.
+        The deadline is `seconds`, or the key `limit` under `timeouts`. With `insist`, the wait goes on after
+        another step has failed.
         """
         seconds = getattr(self._timeouts, limit) if seconds is None else seconds
         ended = self.aborted if insist else self.stopping
@@ -133,21 +142,24 @@ class Control:
     def obtain(
         self, condition: str, work: Callable[[], Value], node: str | None = None, *, limit: str = "component"
     ) -> Value:
-        """Like `retry`, for work that must wait for a component to come up."""
+        """Return the result of `work`, repeating it after transient errors until the deadline `limit`.
+
+        Use it in place of `retry` when a component may still be starting.
+        """
         results: list[Value] = []
         self.wait(condition, lambda: results.append(work()), node, limit=limit)
         return results[0]
 
 
 def _pause_after(seconds: float) -> float:
-    """Short at first, as a proxy starts within a twentieth of a second."""
+    """Return the polling interval after so many seconds. It starts short, as a proxy is up within 50 ms."""
     return min(max(seconds / 30, min(seconds / 2, 0.1), 0.025), 1.0)
 
 
 def _timed_out(
     message: str, node: str | None, failure: KdeployError | None, unchanged: float, limit: str
 ) -> KdeployError:
-    """More time is advised only where it may help."""
+    """Return the error for a wait that ran out. It advises a longer timeout only where that may help."""
     if known := remedies.for_cause(message):
         return KdeployError(message, code="timeout", node=node, remedy=known)
     if unchanged < _STUCK_AFTER or (failure and failure.code == "timeout"):

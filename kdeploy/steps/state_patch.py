@@ -17,7 +17,10 @@ Piece = range | bytes
 
 
 def script(old: bytes, new: bytes) -> str | None:
-    """It prints DIFFERS, and ends the shell, if the host lacks `old`. None where sending `new` costs no more."""
+    """Return a script that turns a host's copy from `old` into `new`, or None if sending `new` costs no more.
+
+    If the host's copy is not `old`, the script prints DIFFERS and ends the shell.
+    """
     if len(new) < _SMALL:
         return None
     found = pieces(old, new)
@@ -35,6 +38,7 @@ def script(old: bytes, new: bytes) -> str | None:
 
 
 def pieces(old: bytes, new: bytes) -> list[Piece]:
+    """Describe `new` as ranges of `old` and new bytes, comparing one node's record at a time."""
     before, after = _parts(old), _parts(new)
     starts = dict(zip(before, accumulate(map(len, before), initial=0), strict=False))
     found: list[Piece] = []

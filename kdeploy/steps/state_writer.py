@@ -19,6 +19,7 @@ from kdeploy.support.templating import render
 
 
 def copy_files(store: Store) -> tuple[File, File]:
+    """Return the two files of a host's copy of the state: its content and its header."""
     assert store.header
     return File(layout.STATE_COPY, store.content.decode()), File(
         layout.STATE_HEADER, store.header.model_dump_json()
@@ -26,6 +27,8 @@ def copy_files(store: Store) -> tuple[File, File]:
 
 
 class StateWriter:
+    """Saves the state for the steps of a run, from any thread. `holders` are the hosts that keep a copy."""
+
     def __init__(self, store: Store, command: str, holders: Mapping[str, Host], control: Control) -> None:
         self._store, self._command, self._holders, self._control = store, command, holders, control
         self._excused: set[str] = set()
@@ -52,15 +55,17 @@ class StateWriter:
             return self._store.content
 
     def save(self, state: State) -> None:
+        """Save the state locally, if it has changed, and send it to the hosts."""
         with self._lock:
             self._save(state)
 
     def update(self, change: Callable[[State], State]) -> None:
+        """Apply a change to the latest state, and save the result."""
         with self._lock:
             self._save(change(self.state))
 
     def note_change(self) -> None:
-        """Makes sure that this run has a generation of its own, so that older checkouts are stale."""
+        """Save a new generation unless this run has done so, which makes older checkouts stale."""
         with self._lock:
             if not self._has_advanced:
                 self._save(self.state, anyway=True)
@@ -71,6 +76,7 @@ class StateWriter:
             self._excused.add(node)
 
     def readmit(self, node: str) -> None:
+        """Send copies to an excused host again, starting with the present state."""
         with self._lock:
             if node in self._excused and node in self._holders:
                 self._send([node])
@@ -86,7 +92,10 @@ class StateWriter:
         self._has_advanced |= is_new
 
     def _send(self, nodes: list[str], before: bytes = b"") -> None:
-        """`before` is what the hosts are likely to have."""
+        """Write the state on these hosts, unless another run has written a later one there.
+
+        `before` is the content that they probably have, so that a patch may do.
+        """
         guard = render("host/state-guard.sh.j2", path=layout.STATE_HEADER, header=self._store.header)
         copy, header = copy_files(self._store)
         patch, making = state_patch.script(before, self._store.content), threading.Lock()

@@ -32,17 +32,17 @@ class CommandResult:
 
 
 class SshConnection:
-    """Connects on first use, and again on the first use after a drop."""
+    """One host's SSH connection. It logs in on first use, and again on the first use after a drop."""
 
     def __init__(self, target: SshTarget, timeout: float, dialer: Dialer, *, shared: bool = False) -> None:
-        """A `shared` connection is a bastion's: the hosts behind it do not each repeat its failed login."""
+        """A bastion's connection is `shared`: the hosts behind it do not each repeat its failed login."""
         self.target = target
         self.relaying = False
         """Whether sshd has refused to forward, so that `dial` uses up a session."""
         self.keeps_a_spare = False
         """For a host whose commands follow one another while the whole run waits."""
         self.is_one_of_many = False
-        """Such a host keeps few idle channels: with a thousand hosts, each kept one costs 8 MB."""
+        """Whether to keep few idle channels. With a thousand hosts, one more on each costs 8 MB."""
         self.fence: Callable[[], None] = lambda: None
         """Raises once the run may no longer use the host. `run` ignores it, so that a lock can be given up."""
         self._timeout = timeout
@@ -57,7 +57,7 @@ class SshConnection:
 
     @property
     def host_key(self) -> str:
-        """The verified key, as "type base64"."""
+        """The host's verified key, as "type base64". Logs in if that has not happened yet."""
         if self._dialer.host_key is None:
             self.open()
         assert self._dialer.host_key
@@ -65,7 +65,7 @@ class SshConnection:
 
     @property
     def bastion_host_key(self) -> str | None:
-        """The key of the target's own `bastion`, after `open`."""
+        """The verified key of the target's `bastion`, known after `open`."""
         return self._dialer.bastion_host_key
 
     @property
@@ -73,6 +73,7 @@ class SshConnection:
         return self._dialer.cancelled.is_set()
 
     def open(self) -> None:
+        """Log in, unless the connection is up."""
         self.fence()
         self._connected()
 
@@ -80,7 +81,10 @@ class SshConnection:
         return self._connected().link
 
     def run(self, command: str, *, stdin: bytes = b"", timeout: float) -> CommandResult:
-        """Runs a POSIX shell command. Logging in has its own deadline. A late command is not killed."""
+        """Run a POSIX shell command, and return its exit status and output.
+
+        `timeout` does not cover the login. A command that exceeds it is left running.
+        """
         sessions = self._connected()
         deadline = time.monotonic() + timeout
         try:
@@ -107,7 +111,7 @@ class SshConnection:
 
     @contextmanager
     def noticing_a_hang(self) -> Iterator[None]:
-        """For a host's first work. If that takes long and not even `true` runs, waiting on is of no use."""
+        """Fail with `ssh_hangs` if the enclosed work is slow and the host cannot even run `true`."""
         hangs = self._hangs
 
         def probe() -> None:
@@ -135,12 +139,12 @@ class SshConnection:
                 )
 
     def start(self, command: str, *, timeout: float | None = None) -> Stream:
-        """Starts a POSIX shell command. `timeout` limits only the wait for a free session."""
+        """Start a POSIX shell command, and return its stream. `timeout` limits only the wait for a session."""
         self.fence()
         return self._execute(Stream, self._connected(), command, timeout or 6 * self._timeout)
 
     def dial(self, host: str, port: int, timeout: float) -> Stream:
-        """A TCP connection as the host would make it. The stream has no timeout until one is set."""
+        """Open a TCP connection from the host. The stream has no timeout until one is set."""
         sessions = self._connected()
         place = endpoint(host, port)
         try:
@@ -156,23 +160,23 @@ class SshConnection:
             raise self._dial_failure(place, f"no answer within {timeout:.3g} s") from None
 
     def on_session_shortage(self, close_idle: Callable[[], None]) -> None:
-        """Registers a way to free sessions that are only being kept for later."""
+        """Register a function that closes idle sessions when sshd has none left to give."""
         self._reclaimers.append(close_idle)
 
     def disconnect(self) -> None:
-        """Makes the next call log in again, as is needed after the user joins a group."""
+        """Drop the connection, so that the next call logs in again, as is needed after joining a group."""
         if sessions := self._sessions:
             sessions.link.wire.close()
             sessions.link.close()
 
     def close(self) -> None:
-        """Final. Calls in other threads end at once, with the code `ssh_closed`."""
+        """Close the connection for good. Calls in other threads end at once, with the code `ssh_closed`."""
         self.mark_closed()
         self._dialer.cancel()
         self.disconnect()
 
     def mark_closed(self) -> None:
-        """The half of `close` that cannot block, so that a pool can do it everywhere first."""
+        """Do the part of `close` that cannot block, so that a pool can do it for every host first."""
         self._dialer.cancelled.set()
         if sessions := self._sessions:
             sessions.link.cancelled = True
@@ -223,6 +227,7 @@ class SshConnection:
         return stream
 
     def _relay(self, sessions: Sessions, host: str, port: int, timeout: float) -> Stream:
+        """Open a TCP connection through bash on the host, where sshd forbids forwarding."""
         deadline = time.monotonic() + timeout
         stream = self._execute(RelayStream, sessions, shell.relay_command(host, port), timeout)
         try:

@@ -27,13 +27,15 @@ class RelayEndedError(Exception):
 
 
 class _Turn(threading.local):
-    """One thread's SDK call."""
+    """The timeout and the unfinished replies of one thread's SDK call."""
 
     limit = 0.0
     streaming: list[tuple[Stream, Reply]] | None = None
 
 
 class DialStdioAdapter(HTTPAdapter):
+    """A transport for `requests` that reaches a host's Docker socket over SSH."""
+
     def __init__(self, connection: SshConnection, command: str) -> None:
         super().__init__()
         self._pool = HttpPool(
@@ -47,7 +49,7 @@ class DialStdioAdapter(HTTPAdapter):
 
     @contextmanager
     def turn(self, limit: float) -> Iterator[None]:
-        """Requests are made inside a turn. Streamed replies end with it, so none can leak its channel."""
+        """Reserve a channel for the enclosed requests. Streamed replies end with it, so none leaks a channel."""
         if self._turn.streaming is not None:
             yield
             return

@@ -1,4 +1,4 @@
-"""Reaches a host directly, through a ProxyCommand or through a bastion, and retries what can pass."""
+"""Reaches a host directly, through a ProxyCommand or through a bastion, and retries a reset handshake."""
 
 import threading
 from collections.abc import Callable
@@ -22,6 +22,8 @@ BastionLink = Callable[[SshTarget], tuple[Link, str]]
 
 
 class Dialer:
+    """Makes the SSH connections to one host, and remembers the host key that the first one verified."""
+
     def __init__(self, target: SshTarget, timeout: float, local: LocalSide, bastion: BastionLink) -> None:
         self.host_key: str | None = None
         self.bastion_host_key: str | None = None
@@ -34,6 +36,10 @@ class Dialer:
         self._wire: Wire | None = None
 
     def log_in(self) -> Link:
+        """Connect, verify the host key and log in.
+
+        A fingerprint does not name its key's type, so each of the host's keys is tried against it.
+        """
         target = self._target
         if self.host_key:  # a reconnection must find the same machine
             target = replace(target, host_key=None, pinned_key=self.host_key, trust_pin=True)
@@ -60,6 +66,7 @@ class Dialer:
                 return link
 
     def scan(self) -> str:
+        """Return the key that the host shows, without verifying it or logging in."""
         route = self._local.route(self._target)
         key_types = HostKeyCheck(self._target, self._local.known_keys(route)).preferred_types()
         handshake = Handshake(self._target.name, route, key_types, lambda _: None, None)
@@ -67,6 +74,7 @@ class Dialer:
         return handshake.host_key
 
     def cancel(self) -> None:
+        """Interrupt the attempt under way, and refuse any later one."""
         self.cancelled.set()
         if self._wire:
             self._wire.close()
@@ -132,7 +140,7 @@ class Dialer:
             raise self._bastion_failure(jump, error) from error
 
     def _bastion_failure(self, jump: SshTarget, error: KdeployError) -> KdeployError:
-        """Never an UnreachableError: a bastion's trouble says nothing about the node behind it."""
+        """Restate a bastion's error. It is never an UnreachableError, as it says nothing about the node."""
         transient = isinstance(error, TransientError)
         code = "ssh_bastion" if transient else {"ssh_auth": "ssh_bastion_auth"}.get(error.code, error.code)
         remedy = error.remedy

@@ -32,12 +32,12 @@ class ChannelRefusedError(Exception):
 
 
 def closed_error(node: str) -> KdeployError:
-    """Not transient, so that retry loops end when a run is being stopped."""
+    """Return the error for a connection that kdeploy closed. It is not transient, so retry loops end."""
     return KdeployError("the SSH connection was closed by kdeploy", code="ssh_closed", node=node)
 
 
 def unreachable(node: str, place: str, cause: str) -> UnreachableError:
-    """`cause` is the operating system's text, from this machine or from a bastion."""
+    """Explain a failed TCP connection. `cause` is the operating system's text, from here or from a bastion."""
     text = cause.lower()
     if "refused" in text:
         message = f"{place} refused the connection"
@@ -58,6 +58,6 @@ def unreachable(node: str, place: str, cause: str) -> UnreachableError:
 
 
 def last_words(text: str) -> str:
-    """The end of a program's output on one line, safe to show on a terminal."""
+    """Return the end of a program's output on one line, safe to show on a terminal."""
     printable = "".join(character if character.isprintable() else " " for character in text[-2000:])
     return " ".join(printable.split())[-400:]

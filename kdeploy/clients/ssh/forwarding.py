@@ -16,7 +16,7 @@ _CHUNK = 65536
 
 
 class LocalForwarder(ThreadingTCPServer):
-    """Joins each local connection to a new stream. Port 0 takes any free port."""
+    """Listens on a local port, and joins each connection to a new stream. Port 0 takes any free port."""
 
     daemon_threads = True
     allow_reuse_address = os.name == "posix"
@@ -25,7 +25,7 @@ class LocalForwarder(ThreadingTCPServer):
     def __init__(
         self, dial: Callable[[], Stream], port: int, on_error: Callable[[KdeployError], None] = lambda _: None
     ) -> None:
-        """`on_error` hears of each failed `dial`; that client is disconnected, and the port stays open."""
+        """`on_error` is called for each failed `dial`. That client is disconnected, and the port stays open."""
         try:
             super().__init__((LOOPBACK, port), BaseRequestHandler)
         except (OSError, OverflowError) as error:
@@ -65,6 +65,7 @@ class LocalForwarder(ThreadingTCPServer):
 
 
 def _pump(client: socket.socket, stream: Stream, upward: bool) -> None:
+    """Copy bytes in one direction, from the client if `upward`, until that side ends."""
     source, sink = (client, stream) if upward else (stream, client)
     try:
         while data := source.recv(_CHUNK):

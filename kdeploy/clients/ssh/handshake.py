@@ -1,4 +1,4 @@
-"""One attempt to turn a wire into a link: agree on keys, verify the host, then log in."""
+"""One attempt at an SSH handshake: agree on keys, verify the host, then log in."""
 
 import time
 from collections.abc import Callable
@@ -48,6 +48,7 @@ class Handshake(paramiko.MissingHostKeyPolicy):
         self._identities = identities
 
     def perform(self, wire: Wire, timeout: float) -> Link:
+        """Run the handshake over a connected wire, and return the SSH transport."""
         link = Link(wire, self._node)
         link.handshake_timeout = 2 * timeout  # only a backstop: the client's own deadline comes first
         options = link.get_security_options()
@@ -92,10 +93,12 @@ class Handshake(paramiko.MissingHostKeyPolicy):
         return link
 
     def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
+        """Verify the host's key. paramiko calls this for every key, as it is given no known hosts."""
         self.host_key = f"{key.get_name()} {key.get_base64()}"
         self._verify(self.host_key)
 
     def authenticate(self, transport: Link) -> None:
+        """Offer each identity in turn, until sshd accepts one."""
         if self._identities is None:
             return
         tried = []
@@ -136,6 +139,7 @@ class Handshake(paramiko.MissingHostKeyPolicy):
         return KdeployError(message, code="ssh_auth", remedy=remedy)
 
     def _explain(self, error: Exception, link: Link, waited: float | None) -> KdeployError:
+        """Turn paramiko's failure into an error with a remedy. `waited` is set if the handshake timed out."""
         place, proxy_output = self._route.place, link.wire.proxy_output
         if isinstance(error, paramiko.ssh_exception.IncompatiblePeer):
             return KdeployError(

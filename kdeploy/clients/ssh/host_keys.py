@@ -20,7 +20,7 @@ _KEY = re.compile(r"(?:^|\s)((?:ssh|ecdsa|sk)-\S+)\s+(AAAA[A-Za-z0-9+/]+=*)")
 
 
 def fingerprint(key_line: str) -> str:
-    """The SHA256 fingerprint as OpenSSH prints it. A fingerprint is returned as it is."""
+    """Return a key's SHA256 fingerprint as OpenSSH prints it. A fingerprint is returned as it is."""
     if key_line.strip().startswith("SHA256:"):
         return key_line.split()[0].rstrip("=")
     if key := _KEY.search(key_line):
@@ -35,6 +35,7 @@ def fingerprint(key_line: str) -> str:
 
 
 def key_type(key_line: str) -> str | None:
+    """Return a key line's type, such as `ssh-ed25519`, or None for a fingerprint."""
     key = _KEY.search(key_line)
     return key[1] if key else None
 
@@ -83,11 +84,13 @@ class KnownHosts:
 
 @dataclass(frozen=True)
 class HostKeyCheck:
+    """Checks a host's key against cluster.yml, the state's pinned key and known_hosts."""
+
     target: SshTarget
     known: list[KnownKey]
 
     def preferred_types(self) -> list[str]:
-        """Types of known keys come first: a host has several keys, and shows the one asked for."""
+        """Return the key types to ask the host for, with those of its known keys first."""
         wanted = self.target.host_key
         lines = [wanted, self.target.pinned_key, *(key.line for key in self.known if not key.revoked)]
         if wanted:
@@ -97,10 +100,11 @@ class HostKeyCheck:
 
     @property
     def type_unknown(self) -> bool:
-        """A fingerprint does not say which of the host's keys it stands for."""
+        """Whether cluster.yml gives only a fingerprint, which could be that of any of the host's keys."""
         return bool(self.target.host_key and key_type(self.target.host_key) is None)
 
     def verify(self, offered: str) -> None:
+        """Raise RefusedError if the key is revoked or differs from the expected one. Accept a first key."""
         target, shown = self.target, fingerprint(offered)
         for key in self.known:
             if key.revoked and fingerprint(key.line) == shown:

@@ -17,6 +17,8 @@ Limit = Callable[[], float]
 
 
 class Pipe(Protocol):
+    """A two-way stream of bytes: an SSH channel, or TLS over one."""
+
     @property
     def idle(self) -> bool: ...
     def settimeout(self, timeout: float | None) -> None: ...
@@ -61,6 +63,8 @@ class _Socket(io.RawIOBase):
 
 
 class Reply(http.client.HTTPResponse):
+    """An HTTP response that knows whether its connection can be used again."""
+
     _last_chunk_read = False
 
     @property
@@ -74,6 +78,8 @@ class Reply(http.client.HTTPResponse):
 
 
 class HttpPool(Generic[AnyPipe]):
+    """Sends requests to one server, on idle connections where it has any."""
+
     def __init__(
         self,
         connect: Callable[[Limit], AnyPipe],
@@ -90,7 +96,7 @@ class HttpPool(Generic[AnyPipe]):
     def send(
         self, method: str, path: str, body: Body, headers: Mapping[str, str], limit: Limit
     ) -> tuple[AnyPipe, Reply]:
-        """The reply with its body unread. The caller must hand both to `finish`."""
+        """Send a request, and return its connection and the reply with the body unread. Pass both to `finish`."""
         kept = self.take_idle()
         while True:
             pipe = kept or self._connect(limit)
@@ -108,6 +114,7 @@ class HttpPool(Generic[AnyPipe]):
             kept = None
 
     def finish(self, pipe: AnyPipe, reply: Reply) -> None:
+        """Keep the connection for a later request if the reply was read to its end, or else close it."""
         with self._lock:
             if reply.leaves_pipe_clean and len(self._idle) < self._keep():
                 self._idle.append(pipe)
@@ -121,6 +128,7 @@ class HttpPool(Generic[AnyPipe]):
             pipe.close()
 
     def take_idle(self) -> AnyPipe | None:
+        """Remove and return an idle connection that is still open, if there is one."""
         while True:
             with self._lock:
                 pipe = self._idle.pop() if self._idle else None

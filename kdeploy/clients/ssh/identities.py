@@ -30,6 +30,8 @@ class AgentError(Exception):
 
 @dataclass
 class Identities:
+    """The keys to offer to one host, and why any others could not be used."""
+
     keys: list[tuple[str, paramiko.PKey]] = field(default_factory=list)
     """In the order to try, each with a label for messages."""
     passed_over: list[str] = field(default_factory=list)
@@ -53,12 +55,15 @@ class _AgentKey(paramiko.AgentKey):
 
 
 class Keyring:
+    """Loads private keys and certificates from cluster.yml, from files and from the SSH agent."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._agent: SharedAgent | None = None
         self._held: dict[bytes, _AgentKey] = {}
 
     def identities(self, target: SshTarget, route: Route) -> Identities:
+        """Return the keys to offer to a host, certificates first. Raise InputError if there is none."""
         with self._lock:  # so that a key shared by many hosts is decrypted once
             found = Identities()
             named = bool(target.key or target.key_path)
@@ -115,7 +120,7 @@ class Keyring:
 
 @lru_cache(maxsize=2048)
 def _signer(data: bytes, passphrase: str | None) -> paramiko.PKey | str:
-    """The key, or what is wrong with it. It goes through cryptography, as paramiko cannot read PKCS#8."""
+    """Load a private key, or return what is wrong with it. cryptography reads it, as paramiko lacks PKCS#8."""
     try:
         key = ssh_keys.load_private_key(data, passphrase)
     except ssh_keys.KeyProblemError as error:
@@ -131,7 +136,10 @@ def _signer(data: bytes, passphrase: str | None) -> paramiko.PKey | str:
 
 
 def _public_blob(data: bytes, public: Path | None) -> bytes:
-    """Identifies a key that cannot be loaded. ssh also lets IdentityFile name an agent key's .pub file."""
+    """Return the public half of a key that cannot be loaded, to look for it in the agent.
+
+    ssh also lets IdentityFile name an agent key's .pub file.
+    """
     with suppress(OSError, ValueError, IndexError):
         line = public.read_bytes() if public and public.exists() else data
         return ssh_keys.public_half(data) or base64.b64decode(ssh_keys.tidy(line).split()[1])
@@ -141,7 +149,7 @@ def _public_blob(data: bytes, public: Path | None) -> bytes:
 def _certified(
     found: Identities, target: SshTarget, route: Route, key_files: list[Path]
 ) -> list[tuple[str, paramiko.PKey]]:
-    """A certificate that the user named must be usable. Others are taken if they are."""
+    """Return the keys that have a certificate. One that the user named must be usable; others are skipped."""
     try:
         if target.certificate:
             return [_attach(found, "ssh_cert", target.certificate.encode())]
@@ -162,6 +170,7 @@ def _certified(
 
 
 def _attach(found: Identities, label: str, data: bytes) -> tuple[str, paramiko.PKey]:
+    """Pair a certificate with its private key among those found."""
     remedy = "Give a current user certificate for this key as ssh_cert_path."
     if problem := ssh_keys.certificate_problem(data):
         raise InputError(f"{label}: {problem}", code="ssh_key", remedy=remedy)

@@ -26,7 +26,7 @@ logging.getLogger("paramiko").propagate = False
 
 
 class Link(paramiko.Transport):
-    """One SSH session with a host, fit for many threads. A lost link is replaced, never reopened."""
+    """paramiko's transport to one host, made safe for many threads. A lost one is replaced, never reopened."""
 
     def __init__(self, wire: Wire, node: str) -> None:
         super().__init__(wire)  # type: ignore[arg-type]
@@ -52,6 +52,7 @@ class Link(paramiko.Transport):
         return self.is_active() and self.wire.ended is None
 
     def loss(self) -> KdeployError:
+        """Return the error that says why the connection ended."""
         if self.cancelled:
             return closed_error(self.node)
         return TransientError(
@@ -69,7 +70,7 @@ class Link(paramiko.Transport):
             raise self.loss() from error
 
     def channel(self, timeout: float, destination: tuple[str, int] | None = None) -> paramiko.Channel:
-        """A session, or a forwarded connection to `destination`."""
+        """Open a session, or a forwarded connection to `destination`."""
         self._opening.number = None
         try:
             kind = "direct-tcpip" if destination else "session"
@@ -95,11 +96,15 @@ class Link(paramiko.Transport):
         return stderr
 
     def write_lock(self, channel: paramiko.Channel) -> threading.Lock:
-        """Held while a packet of input is made and sent."""
+        """Return the lock to hold while a packet of the channel's input is made and sent."""
         return self._writers.setdefault(channel, threading.Lock())
 
     def _answer_close(self, channel: Any, message: paramiko.Message) -> None:
-        """paramiko can let this answer overtake input. sshd hangs up on input for a channel that is gone."""
+        """Confirm a channel's close only after any write under way.
+
+        paramiko can let the confirmation overtake input, and sshd hangs up on input for a channel that is
+        gone.
+        """
         lock = self.write_lock(channel)
         # A writer may itself be waiting for this thread, for window or for new keys.
         is_held = lock.acquire(timeout=_WRITER_PATIENCE)
@@ -114,7 +119,7 @@ class Link(paramiko.Transport):
             self._send_user_message(_message(common.cMSG_GLOBAL_REQUEST, "keepalive@openssh.com", True))
 
     def _collect_stderr(self, channel: Any, message: paramiko.Message) -> None:
-        """Unread standard error would use up the window that it shares with standard output."""
+        """Move standard error to a buffer. Unread, it would use up the window that it shares with output."""
         channel._feed_extended(message)
         kept = self._stderr.get(channel, bytearray())
         while channel.recv_stderr_ready():
@@ -127,7 +132,7 @@ class Link(paramiko.Transport):
         return number
 
     def _parse_channel_open_failure(self, message: paramiko.Message) -> None:
-        """paramiko has one slot for the reasons of all channels, and drops sshd's text."""
+        """Record why sshd refused a channel. paramiko keeps one reason for all, and drops sshd's text."""
         number, code, reason = message.get_int(), message.get_int(), message.get_string()
         prohibited = code == common.OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED
         self._refusals[number] = ChannelRefusedError(prohibited, reason.decode(errors="replace"))
@@ -135,7 +140,7 @@ class Link(paramiko.Transport):
         _PARAMIKO._parse_channel_open_failure(self, message)
 
     def _parse_channel_open_success(self, message: paramiko.Message) -> None:
-        """A channel that opens after its deadline must not keep one of the host's few sessions."""
+        """Close a channel that opens after its deadline, or it would keep one of the host's few sessions."""
         number, remote_number = message.get_int(), message.get_int()
         message.rewind()
         awaited = self._channels.get(number)  # type: ignore[attr-defined]
@@ -150,7 +155,10 @@ class Link(paramiko.Transport):
         self.wire.close()
 
     def _send_user_message(self, message: paramiko.Message) -> None:
-        """While keys are renewed, the reading thread would wait here for a reply that only it can read."""
+        """Send a message, or defer it if this is the reading thread and keys are being renewed.
+
+        That thread would otherwise wait for a reply that only it can read.
+        """
         if threading.current_thread() is self and not self.clear_to_send.is_set():
             self._deferred.append(message)
         else:
@@ -164,7 +172,7 @@ class Link(paramiko.Transport):
 
 
 class SharedAgent(paramiko.Agent):
-    """One socket for all threads."""
+    """A connection to the SSH agent that threads take turns on."""
 
     def __init__(self) -> None:
         self._turn = threading.Lock()

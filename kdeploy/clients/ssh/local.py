@@ -13,6 +13,8 @@ _HANDSHAKES = 8  # sshd starts dropping connections at 10 that have not logged i
 
 
 class LocalSide:
+    """The operator's SSH configuration, keys and known_hosts files."""
+
     def __init__(self) -> None:
         self.keyring = Keyring()
         self._lock = threading.Lock()
@@ -21,11 +23,13 @@ class LocalSide:
         self._gates: dict[object, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(_HANDSHAKES))
 
     def route(self, target: SshTarget) -> Route:
+        """Complete a target from ~/.ssh/config."""
         with self._lock:
             self._config = config = self._config or SshConfig()
         return config.route(target)
 
     def known_keys(self, route: Route) -> list[KnownKey]:
+        """Return the keys that the known_hosts files list for a host."""
         with self._lock:
             for path in route.known_hosts_files:
                 if path not in self._known_hosts:
@@ -34,6 +38,9 @@ class LocalSide:
         return [key for file in files for key in file.lookup(route.known_as)]
 
     def handshake_gate(self, route: Route) -> threading.Semaphore:
-        """One per sshd. ProxyCommands share one, as they usually all log in to the same jump host."""
+        """Return the semaphore that keeps the handshakes with one sshd within its MaxStartups.
+
+        All ProxyCommands share one, as they usually log in to the same jump host.
+        """
         with self._lock:
             return self._gates[None if route.proxy_command else (route.jump, route.host, route.port)]

@@ -14,6 +14,8 @@ _FILES_WANTED = 8192
 
 
 class SshPool(AbstractContextManager["SshPool"]):
+    """Holds one connection for each host and bastion, and closes them together."""
+
     def __init__(self, timeout: float) -> None:
         """`timeout` limits connecting and logging in. A host that is silent six times as long is dropped."""
         self._timeout = timeout
@@ -28,10 +30,11 @@ class SshPool(AbstractContextManager["SshPool"]):
         self.close()
 
     def connection(self, target: SshTarget) -> SshConnection:
+        """Return the target's connection, which logs in on first use."""
         return self._cached(self._nodes, target)
 
     def scan_host_key(self, target: SshTarget) -> str:
-        """The key that the host shows now, unverified and without logging in. A bastion is still verified."""
+        """Return the key that a host shows, without verifying it or logging in. A bastion is still verified."""
         try:
             return self._dialer(target).scan()
         except KdeployError as error:
@@ -67,7 +70,7 @@ class SshPool(AbstractContextManager["SshPool"]):
 
 
 def _allow_many_sockets() -> None:
-    """The usual soft limit on open files, 256 or 1024, is too few for one socket per host."""
+    """Raise the soft limit on open files. The usual 256 or 1024 is too few for one socket per host."""
     with suppress(ImportError, ValueError, OSError):
         import resource
 

@@ -17,6 +17,8 @@ _REMEDY = "Set MaxSessions to 10, its default, in the host's sshd_config. kdeplo
 
 
 class Sessions:
+    """Opens the sessions of one SSH connection, and queues callers while sshd allows no more."""
+
     def __init__(self, link: Link, timeout: float, reclaim: Callable[[], None]) -> None:
         """`reclaim` closes sessions that are only kept open for later."""
         self.link = link
@@ -32,7 +34,7 @@ class Sessions:
         self._opening_spare = threading.Lock()
 
     def open(self, timeout: float) -> paramiko.Channel:
-        """The caller must call `release` after closing the channel."""
+        """Open a session, waiting for a free one if need be. Call `release` after closing its channel."""
         deadline = time.monotonic() + timeout
         if not self._queue.locked() and (channel := self._try(deadline)):
             return channel
@@ -62,6 +64,7 @@ class Sessions:
             threading.Thread(target=work, daemon=True).start()
 
     def release(self) -> None:
+        """Note that a session has been closed, and wake the next caller in the queue."""
         with self._changed:
             self._opened -= 1
             self._held -= 1
@@ -72,6 +75,7 @@ class Sessions:
         return self._refused and self._most_held < 2
 
     def _await_turn(self, deadline: float, timeout: float) -> paramiko.Channel:
+        """Ask for a session again and again, with back-off, until the deadline."""
         started, pause = time.monotonic(), 0.002
         while True:
             # The deadline can pass while sshd's answer is on its way. The cause is still the shortage.
@@ -99,6 +103,7 @@ class Sessions:
         return self._ask_sshd(deadline)
 
     def _ask_sshd(self, deadline: float) -> paramiko.Channel | None:
+        """Ask once for a new session. Return None if sshd refuses, or is expected to."""
         with self._changed:
             if self._held >= _DEFAULT_LIMIT:
                 return None

@@ -22,11 +22,15 @@ kill $!"""
 
 
 def for_any_shell(command: str) -> str:
-    """sh, csh and fish disagree about quoting, so every character that any of them reads goes in octal."""
+    """Wrap a command so that any login shell hands it unchanged to /bin/sh.
+
+    sh, csh and fish disagree about quoting, so every character that is special to any of them goes in octal.
+    """
     script = 'echo kdeploy-"begin"; echo kdeploy-"begin" >&2\n' + command
     encoded = "".join([_SPELLINGS[byte] for byte in script.encode(errors="surrogateescape")])
     return f"""exec /bin/sh -c 'eval "$(printf "{encoded}")"'"""
 
 
 def relay_command(host: str, port: int) -> str:
+    """Return a bash command that joins its input and output to a TCP connection."""
     return "LC_ALL=C exec " + shlex.join(["bash", "--norc", "-c", _RELAY, "relay", host, str(port)])

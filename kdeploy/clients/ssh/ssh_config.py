@@ -33,6 +33,8 @@ _Condition = tuple[str, list[str]]
 
 @dataclass(frozen=True)
 class Route:
+    """A target's settings, with ~/.ssh/config and OpenSSH's defaults applied."""
+
     host: str
     port: int
     user: str
@@ -57,7 +59,7 @@ class _Setting:
 
 
 def matches(patterns: list[str], name: str) -> bool:
-    """OpenSSH's pattern lists: `*`, `?` and `!`. Brackets are ordinary characters."""
+    """Whether a name matches an OpenSSH pattern list, with `*`, `?` and `!`. Brackets are ordinary characters."""
     found = False
     for pattern in patterns:
         if fnmatchcase(name.lower(), pattern.lower().removeprefix("!").replace("[", "[[]")):
@@ -72,6 +74,7 @@ class SshConfig:
         self._settings = list(_read(Path.home() / ".ssh/config", (), 0))
 
     def route(self, target: SshTarget) -> Route:
+        """Return a target's settings. Raise InputError if its ProxyJump hosts form a loop."""
         route = hop = self._resolve(target)
         for _ in range(_MAX_DEPTH):
             if hop.jump is None:
@@ -111,6 +114,7 @@ class SshConfig:
         )
 
     def _lookup(self, alias: str, user: str | None) -> dict[str, list[str]]:
+        """Return the settings that apply to a host. As in OpenSSH, the first value of a keyword wins."""
         found = {"user": [user]} if user else {}
         # A block's header is judged once, before the block's own settings can change the answer.
         verdicts: dict[int, bool] = {}
@@ -135,6 +139,7 @@ def expand_home(path: str | Path) -> Path:
 
 
 def _read(path: Path, outer: tuple[_Condition, ...], depth: int) -> Iterator[_Setting]:
+    """Yield the settings of a file and of those that it includes, each with the conditions above it."""
     if depth > _MAX_DEPTH:
         raise _config_error(f"{path} includes itself")
     try:
@@ -168,6 +173,7 @@ def _read(path: Path, outer: tuple[_Condition, ...], depth: int) -> Iterator[_Se
 
 
 def _holds(condition: _Condition, alias: str, found: dict[str, list[str]]) -> bool:
+    """Whether a Host or Match line applies. A criterion that kdeploy does not know never matches."""
     keyword, values = condition
     if keyword == "host":
         return matches(values, alias)
@@ -189,6 +195,7 @@ def _holds(condition: _Condition, alias: str, found: dict[str, list[str]]) -> bo
 
 
 def _jump(hops: str, own_names: tuple[str, str], own_port: int) -> SshTarget | None:
+    """Turn a ProxyJump value into its last hop, whose `bastion` is the hop before it."""
     jump = None
     for hop in [] if hops == "none" else hops.split(","):
         try:

@@ -17,10 +17,10 @@ _KILLED = 255
 
 
 class Stream(AbstractContextManager["Stream"]):
-    """One thread may read while another writes, and any thread may close it.
+    """An SSH channel. One thread may read while another writes, and any thread may close it.
 
-    A passed deadline raises StreamTimeoutError and a lost connection TransientError. `recv` returns
-    nothing only when the other end has really finished.
+    A passed deadline raises StreamTimeoutError and a lost connection TransientError. `recv` returns nothing
+    only when the other end has really finished.
     """
 
     def __init__(
@@ -40,17 +40,18 @@ class Stream(AbstractContextManager["Stream"]):
         self.close()
 
     def execute(self, command: str) -> None:
+        """Start a command. `recv` skips whatever the login shell prints before it."""
         self._awaited = shell.BEGIN
         self._stderr = self._link.execute(self._channel, shell.for_any_shell(command))
 
     @property
     def idle(self) -> bool:
-        """Open at both ends, with nothing waiting to be read."""
+        """Whether the channel is open at both ends, with nothing waiting to be read."""
         channel = self._channel
         return self._link.alive and not (channel.closed or channel.eof_received or channel.recv_ready())
 
     def settimeout(self, timeout: float | None) -> None:
-        """The longest that a read or write may go without progress."""
+        """Set how long a read or write may go without progress."""
         self._channel.settimeout(None if timeout is None else max(timeout, 0.001))
 
     def sendall(self, data: bytes) -> None:
@@ -68,7 +69,7 @@ class Stream(AbstractContextManager["Stream"]):
             offset += sent
 
     def feed(self, chunks: Iterable[bytes], timeout: float) -> None:
-        """Sends a command all of its input, and discards its output."""
+        """Send a command all of its input, and discard its output."""
         self.settimeout(timeout)
         with suppress(StreamClosedError):  # a command that fails stops reading, and says why
             for chunk in chunks:
@@ -88,7 +89,7 @@ class Stream(AbstractContextManager["Stream"]):
         return self._read(size)
 
     def skip_to(self, marker: bytes) -> bool:
-        """Discards output up to and including `marker`. False if the output ends first."""
+        """Discard output up to and including `marker`. Return False if the output ends first."""
         while marker not in self._unread:
             data = self._read(_PACKET)
             if not data:
@@ -103,12 +104,12 @@ class Stream(AbstractContextManager["Stream"]):
                 self._channel.shutdown_write()
 
     def stderr_text(self) -> str:
-        """The last megabyte of standard error so far; complete once `recv` has returned nothing."""
+        """Return the last megabyte of standard error. It is complete once `recv` has returned nothing."""
         noise, marker, text = bytes(self._stderr).partition(shell.BEGIN)
         return (text if marker else noise).decode(errors="replace")
 
     def exit_status(self, timeout: float) -> int:
-        """Like ssh, 255 for a command that a signal killed. Read the output first."""
+        """Wait for the command's exit status, which is 255 if a signal killed it. Read the output first."""
         if not self._channel.status_event.wait(max(timeout, 0)):
             raise StreamTimeoutError(f"the command did not end within {timeout:.3g} s", node=self._link.node)
         if self._channel.exit_status >= 0:
@@ -164,13 +165,14 @@ class RelayStream(Stream):
     _reads = 0
 
     def await_connection(self) -> bool:
+        """Wait until bash has connected. Return False if it could not."""
         if not self.skip_to(shell.BEGIN):
             raise self._never_started()
         self._awaited = None
         return self.skip_to(shell.CONNECTED)
 
     def shutdown_write(self) -> None:
-        """bash cannot half-close a socket, so the relay ends once the server has gone quiet."""
+        """End the relay once the server has gone quiet, as bash cannot half-close a socket."""
         timer = threading.Timer(self.quiet_period, self._end_if_quiet, [self._reads])
         timer.daemon = True
         timer.start()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class SshTarget:
-    """What is None here comes from ~/.ssh/config, and then from OpenSSH's defaults."""
+    """A host's SSH settings. Any that is None comes from ~/.ssh/config, and then from OpenSSH's defaults."""
 
     name: str
     address: str
@@ -32,4 +32,5 @@ class SshTarget:
 
 
 def endpoint(host: str, port: int) -> str:
+    """Format a host and port, with brackets around an IPv6 address."""
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -45,6 +45,7 @@ class Wire:
         """What the ProxyCommand wrote to standard error, once the wire is closed."""
 
     def connect(self, host: str, port: int, timeout: float) -> None:
+        """Open a TCP connection, trying each of the host's addresses."""
         addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         for position, (family, kind, protocol, _, address) in enumerate(addresses, 1):
             try:
@@ -62,6 +63,7 @@ class Wire:
                 return
 
     def spawn(self, command: str) -> None:
+        """Start a ProxyCommand, and use its input and output as the pipe."""
         ours, theirs = socket.socketpair()
         with theirs:
             self.attach(ours)
@@ -79,6 +81,7 @@ class Wire:
                     )
 
     def attach(self, pipe: socket.socket | paramiko.Channel) -> None:
+        """Use a socket or a bastion's channel as the pipe, in place of any earlier one."""
         pipe.settimeout(self._tick)
         with self._lock:
             previous, self._pipe = self._pipe, pipe

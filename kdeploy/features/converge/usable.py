@@ -1,4 +1,4 @@
-"""What has to hold after the last step, for a run to exit 0."""
+"""Waits after the last step until the cluster is usable, which is what exit 0 promises."""
 
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -30,6 +30,10 @@ _RESTART_NO_CONTAINER = (ApplySetup, SyncNode, SnapshotEtcd)
 def wait(
     context: Context, given: PlanInput, plan: Plan, failed: set[str], absent: Collection[str]
 ) -> tuple[str, ...]:
+    """Wait for healthy components, Ready nodes, leaders and add-ons. Return the add-ons that cannot run yet.
+
+    Nodes that `failed` in this run, and what the plan left for a later one, are not waited for.
+    """
     unchanged = {step.node for step in plan.left if step.node and not given.scope.covers(step.node)}
     # A node outside the limit may have yet to join, or be waiting for its repair.
     specs = [
@@ -85,7 +89,7 @@ def _then_addons(
 
 
 def _all_at_once(context: Context, *waits: Callable[[], Any]) -> list[Any]:
-    """The failure that is raised is the first in their order, which goes from causes to symptoms."""
+    """Run the waits in parallel. Raise the first failure in their order, which goes from causes to symptoms."""
     try:
         return parallel.together(*waits)
     except KdeployError:
@@ -111,6 +115,7 @@ def _just_seen(given: PlanInput) -> readiness.JustSeen:
 
 
 def _undisturbed_starts(given: PlanInput, plan: Plan) -> dict[tuple[str, str], str]:
+    """Return the observed start time of each container on the nodes where the plan restarts none."""
     disturbed = {step.node for step in plan.steps if not isinstance(step.action, _RESTART_NO_CONTAINER)}
     return {
         (node, name): container.started
@@ -121,7 +126,7 @@ def _undisturbed_starts(given: PlanInput, plan: Plan) -> dict[tuple[str, str], s
 
 
 def require_endpoint(session: Session, observations: HostObservations) -> None:
-    """A load balancer takes a few health checks to notice a new API server."""
+    """Wait until `api_endpoint` answers, as a load balancer takes a few checks to notice a new API server."""
     fault = None
 
     def check() -> str | None:

@@ -35,7 +35,7 @@ def borrowing(sshd, pool):
     """Here $WHERE is docker's command: `exec` for the kubelet's container, and `run` for a helper."""
     docker = """exec sh -c 'WHERE=$1 exec sh' docker"""
     shell = RootShell("n1", pool.connection(sshd.target()), docker, "/no.sock", ["helper"], 60)
-    shell.may_borrow = True
+    shell.may_use_kubelet = True
     yield shell
     shell.close()
 
@@ -56,11 +56,11 @@ def test_a_reading_that_fails_gives_nothing(borrowing, script):
 
 
 def test_a_kubelet_that_is_not_ours_runs_no_script_after_the_reading(borrowing):
-    borrowing.may_borrow = False
+    borrowing.may_use_kubelet = False
     assert borrowing.read_in_kubelet("echo $WHERE", 20) == "exec\n"
     assert borrowing.run("echo $WHERE", repeatable=True) == "run\n"
 
 
 def test_a_script_that_the_kubelets_end_cuts_short_runs_again_in_a_helper(borrowing):
     assert borrowing.run("[ $WHERE = run ] || { kill -9 $$; exit; }; echo $WHERE", repeatable=True) == "run\n"
-    assert not borrowing.may_borrow
+    assert not borrowing.may_use_kubelet
