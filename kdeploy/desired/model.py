@@ -57,6 +57,8 @@ class Probe:
     path: str
     authority: str | None = None
     """The authority that signs its certificate; None for plain HTTP."""
+    is_proxied: bool = False
+    """The port belongs to a TCP proxy, which passes connections on to a ready server on another host."""
 
 
 @dataclass(frozen=True)

@@ -121,7 +121,7 @@ def wait_watching(
 
 def probe(context: Context, node: str, spec: Container) -> str | None:
     problem = context.clients.probe(node, spec.probe)
-    if not problem and spec.name == layout.API_PROXY:
+    if not problem and spec.probe.is_proxied:
         # Or every worker would hold a TLS connection to an API server until the run ends.
         context.clients.hang_up(node, spec.probe)
     return problem

@@ -1,5 +1,7 @@
 """The api-proxy, which lets a node outlive any one API server."""
 
+from dataclasses import replace
+
 from kdeploy.config import Role
 from kdeploy.desired import layout
 from kdeploy.desired.components import api_server
@@ -21,7 +23,7 @@ def _container(node: NodeInputs, image: str) -> Container:
         name=layout.API_PROXY,
         image=image,
         command=("/usr/local/sbin/haproxy", "-W", "-db", "-f", _HAPROXY_CONFIG),
-        probe=api_server.PROBE,
+        probe=replace(api_server.PROBE, is_proxied=True),
         files=files.all(),
         binds=(files.bind, f"{_SERVERS_DIR}:{_SERVERS_DIR}:ro"),
         outranks_pods=True,

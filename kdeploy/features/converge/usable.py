@@ -8,7 +8,7 @@ from typing import Any
 
 from kdeploy.desired import layout
 from kdeploy.desired.components.registry import COMPONENTS
-from kdeploy.desired.model import Container, Probe
+from kdeploy.desired.model import Probe
 from kdeploy.engine.host_observations import HostObservations
 from kdeploy.engine.session import Session
 from kdeploy.model import findings
@@ -98,20 +98,22 @@ def _all_at_once(context: Context, *waits: Callable[[], Any]) -> list[Any]:
 
 
 def _just_seen(given: PlanInput) -> readiness.JustSeen:
-    def is_healthy(container: Container, answers: Mapping[int, int]) -> bool:
-        probe = container.probe
-        if container.name == layout.API_PROXY:
-            # It passes connections only to API servers that it has found ready, and these refuse plain HTTP.
-            return answers.get(probe.port) == HTTPStatus.BAD_REQUEST
-        return probe == Probe(probe.port, "/healthz") and answers.get(probe.port) == HTTPStatus.OK
-
+    """Return the Nodes and the healthy components that were observed, for a run without steps to rely on."""
     healthy = {
         (node, name)
         for node, spec in given.specs.items()
         for name, container in spec.containers.items()
-        if is_healthy(container, given.observed.hosts[node].answers)
+        if _shows_health(container.probe, given.observed.hosts[node].answers)
     }
     return readiness.JustSeen(healthy, given.observed.api.nodes if given.observed.api else {})
+
+
+def _shows_health(probe: Probe, answers: Mapping[int, int]) -> bool:
+    """Whether the status that a port gave to a plain `GET /healthz` can stand in for the probe."""
+    if probe.is_proxied:
+        # The proxy connects only to servers that it has found ready, and they answer plain HTTP with 400.
+        return answers.get(probe.port) == HTTPStatus.BAD_REQUEST
+    return probe == Probe(probe.port, "/healthz") and answers.get(probe.port) == HTTPStatus.OK
 
 
 def _undisturbed_starts(given: PlanInput, plan: Plan) -> dict[tuple[str, str], str]:

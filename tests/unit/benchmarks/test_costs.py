@@ -15,7 +15,6 @@ from kdeploy.clients.https import HttpClient, Response
 from kdeploy.clients.kubernetes import KubernetesClient
 from kdeploy.clients.ssh.wire import Wire
 from kdeploy.config import ClusterConfig, Role
-from kdeploy.desired import layout
 from kdeploy.desired.model import Container, Probe
 from kdeploy.model.observed import Json
 from kdeploy.observe.api import NODES, read_api
@@ -109,8 +108,8 @@ def test_the_hosts_that_keep_the_state_share_one_script(monkeypatch: pytest.Monk
     assert all(host.root.run.call_args.args[0].endswith("write") for host in hosts.values())
 
 
-@pytest.mark.parametrize(("name", "closes"), [(layout.API_PROXY, 2), (layout.API_SERVER, 0)])
-def test_no_connection_stays_open_through_a_healthy_api_proxy(name: str, closes: int) -> None:
+@pytest.mark.parametrize(("is_proxied", "closes"), [(True, 2), (False, 0)])
+def test_no_connection_stays_open_through_a_healthy_api_proxy(is_proxied: bool, closes: int) -> None:
     stream = Mock(idle=True, recv=lambda _: _OK)
     client = HttpClient(
         Mock(relaying=False, is_one_of_many=False, dial=lambda *_: stream), "127.0.0.1", 6443, None
@@ -118,5 +117,7 @@ def test_no_connection_stays_open_through_a_healthy_api_proxy(name: str, closes:
     clients = ClusterClients({"n1": Mock(http=lambda *_: client)}, MagicMock(rke=None), (), ())
     context = Mock(clients=clients, control=Control(Mock(timeouts=Mock(component=20)), Mock()))
     for _ in range(2):
-        health.wait_healthy(context, "n1", Container(name, "", (), Probe(6443, "/readyz")))
+        health.wait_healthy(
+            context, "n1", Container("c", "", (), Probe(6443, "/readyz", is_proxied=is_proxied))
+        )
     assert (stream.sendall.call_count, stream.close.call_count) == (2, closes)
