@@ -16,6 +16,8 @@ _VERSION = re.compile(r"v?(\d{1,3})\.(\d{1,3})(?:\.(\d{1,3})(?:-rancher\d+(?:-\d
 
 
 class Version(NamedTuple):
+    """A version of Kubernetes or of another program. Versions compare in release order."""
+
     major: int
     minor: int
     patch: int
@@ -25,12 +27,13 @@ class Version(NamedTuple):
 
     @property
     def series(self) -> str:
+        """The version without its patch, such as `1.34`."""
         return f"{self.major}.{self.minor}"
 
 
 @dataclass(frozen=True)
 class Release:
-    """One Kubernetes minor."""
+    """One minor version of Kubernetes that kdeploy can install."""
 
     minor: str
     version: str
@@ -40,6 +43,7 @@ class Release:
     """The last day of upstream's fixes, as YYYY-MM-DD."""
 
     def has_ended(self, today: date) -> bool:
+        """Return whether this minor version is past its end of life."""
         return self.end_of_life < today.isoformat()
 
 
@@ -61,6 +65,7 @@ def _data() -> dict[str, Any]:
 
 
 def releases() -> list[Release]:
+    """Return every Kubernetes minor version in the catalogue, oldest first."""
     return [
         Release(
             minor,
@@ -74,6 +79,7 @@ def releases() -> list[Release]:
 
 
 def default_version() -> Version:
+    """Return the Kubernetes version that a new cluster gets if its file names none."""
     return resolve(_data()["default"])
 
 
@@ -103,50 +109,55 @@ def resolve(text: str) -> Version:
     if series not in minors:
         oldest = next(iter(minors))
         if "-rancher" in text and [int(match[1]), int(match[2])] < [*map(int, oldest.split("."))]:
-            supported = _upgrades_with_rke(int(match[2]), int(oldest.partition(".")[2]))
+            supported = _rke_upgrade_advice(int(match[2]), int(oldest.partition(".")[2]))
         raise InputError(f"Kubernetes {series} is not supported", code="bad_version", remedy=supported)
     if match[3] is None:
         return resolve(minors[series]["version"])
     return Version(int(match[1]), int(match[2]), int(match[3]))
 
 
-def _upgrades_with_rke(minor: int, target: int) -> str:
-    legs = []
+def _rke_upgrade_advice(minor: int, target: int) -> str:
+    """Return advice on which RKE releases upgrade a cluster from 1.`minor` to 1.`target`."""
+    upgrades = []
     for series, newest in _data()["rke"].items():
         if minor < min(newest, target):
             minor = min(newest, target)
-            legs.append(f"to 1.{minor} with the last RKE v{series}")
-    return f"To take the cluster over, first upgrade it one minor at a time: {', then '.join(legs)}."
+            upgrades.append(f"to 1.{minor} with the last RKE v{series}")
+    return f"To take the cluster over, first upgrade it one minor at a time: {', then '.join(upgrades)}."
 
 
 def version_in(text: str) -> Version | None:
-    """The first version in a tag, or in what a program prints."""
+    """Return the first X.Y.Z version in an image tag or a program's output, or None."""
     match = re.search(r"(\d+)\.(\d+)\.(\d+)", text)
     return Version(*map(int, match.groups())) if match else None
 
 
 def images(version: Version, etcd: str | None = None) -> dict[str, str]:
-    """Upstream's images for a version, by their `system_images` key. `etcd` is a live cluster's etcd minor."""
+    """Return upstream's images for a version, by `system_images` key.
+
+    `etcd` is a live cluster's etcd minor.
+    """
     patterns = _data()["images"] | _data()["minors"][version.series]["images"]
     patch = _data()["etcd"].get(etcd) or _data()["etcd"][etcd_series(version)]
     return {key: pattern.format(version=version, etcd=patch) for key, pattern in patterns.items()}
 
 
 def etcd_series(version: Version) -> str:
+    """Return the minor version of etcd that goes with a Kubernetes version."""
     return str(_data()["minors"][version.series]["etcd"])
 
 
 def advised_containerd(version: Version) -> list[Version]:
-    """The oldest patch of each series, oldest first."""
+    """Return the oldest patch of each containerd series advised for this Kubernetes, oldest first."""
     return list(filter(None, map(version_in, _data()["minors"][version.series]["containerd"])))
 
 
 def manifests(addon: str) -> dict[str, str]:
-    """SHA-256 by URL."""
+    """Return the SHA-256 of each of an add-on's pinned manifests, by URL."""
     return dict(_data()["manifests"][addon])
 
 
 def network(plugin: str) -> NetworkRelease | None:
-    """None for a plugin that has no manifest."""
+    """Return a network plugin's pinned manifest, or None for a plugin that has none."""
     entry = _data()["networks"].get(plugin)
     return NetworkRelease(**entry) if entry else None

@@ -30,65 +30,72 @@ if TYPE_CHECKING:
     from kdeploy.clients.registry.client import Repository
 
 _CHART_LAYER = "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
-_LARGEST_INDEX = 200 * 10**6
+_MAX_INDEX_BYTES = 200 * 10**6
 
 
 def releases(config: ClusterConfig) -> tuple[HelmRelease, ...]:
-    """In the list's order, but the network first."""
+    """Fetch every chart, and return the releases in the cluster file's order, with the network plugin first."""
 
     def release(chart: Chart) -> HelmRelease:
         secrets: list[str] = []
-        values = _revealed(chart.values, secrets)
+        values = _reveal_secrets(chart.values, secrets)
         timeout, is_network = chart.timeout or config.timeouts.addons, chart.name == config.network.chart
-        package = _package(config, chart)
+        package = _load_package(config, chart)
         return HelmRelease(chart.namespace, chart.name, package, values, tuple(secrets), timeout, is_network)
 
     return tuple(sorted(parallel.each(release, config.charts, 4), key=lambda found: not found.is_network))
 
 
 def cache_name(chart: Chart) -> str:
-    """A published version does not change, so it is downloaded once."""
+    """Return a chart's file name in the download cache.
+
+    A published version does not change, so it is downloaded once.
+    """
     source = json.dumps([manifests.shown_url(chart.repository or ""), chart.chart, chart.version])
     return f"chart-{hashlib.sha256(source.encode()).hexdigest()}.tgz"
 
 
 def archive_of(config: ClusterConfig, chart: Chart) -> bytes:
+    """Return a remote chart's archive from the cache, or download, verify and cache it."""
     cached = manifests.cached(cache_name(chart))
     if cached and chart.sha256 in (None, hashlib.sha256(cached).hexdigest()):
         return cached
-    content = _from_repository(chart) if chart.repository else _from_registry(config, chart)
-    _unpacked(chart, content)
+    content = _download_from_repository(chart) if chart.repository else _download_from_registry(config, chart)
+    _from_archive(chart, content)
     with suppress(OSError):
         manifests.store(cache_name(chart), content)
     return content
 
 
-def _package(config: ClusterConfig, chart: Chart) -> Package:
+def _load_package(config: ClusterConfig, chart: Chart) -> Package:
+    """Load a chart from wherever it is, and check that it has the configured version."""
     try:
         if not chart.path:
-            package = _unpacked(chart, archive_of(config, chart))
+            package = _from_archive(chart, archive_of(config, chart))
         elif chart.path.is_dir():
             package = _from_folder(chart, chart.path)
         else:
-            package = _unpacked(chart, chart.path.read_bytes())
+            package = _from_archive(chart, chart.path.read_bytes())
     except OSError as error:
-        raise _bad(
+        raise _chart_error(
             chart, f"{error.filename}: {error.strerror}", "Correct `chart`; a name needs `repository`."
         ) from None
     if chart.version and chart.version.removeprefix("v") != package.version.removeprefix("v"):
-        raise _bad(chart, f"it has the version {package.version}, not {chart.version}", "Correct `version`.")
+        raise _chart_error(
+            chart, f"it has the version {package.version}, not {chart.version}", "Correct `version`."
+        )
     return package
 
 
 def _from_folder(chart: Chart, folder: Path) -> Package:
     if chart.sha256:
-        raise _bad(chart, f"{folder} is a folder, which has no checksum", "Remove `sha256`.")
+        raise _chart_error(chart, f"{folder} is a folder, which has no checksum", "Remove `sha256`.")
     description = (folder / "Chart.yaml").read_bytes()
-    return _described(chart, description, dict(_files_in(folder, "chart")))
+    return _build_package(chart, description, dict(_files_in(folder, "chart")))
 
 
 def _files_in(folder: Path, name: str) -> list[tuple[str, bytes]]:
-    """Through links, as Helm reads a folder."""
+    """Return each file below a folder, with its path under `name`. Symlinks are followed, as Helm does."""
     files = []
     for path in sorted(folder.iterdir()):
         if path.is_dir() and path.name != ".git":
@@ -98,72 +105,81 @@ def _files_in(folder: Path, name: str) -> list[tuple[str, bytes]]:
     return files
 
 
-def _unpacked(chart: Chart, content: bytes) -> Package:
+def _from_archive(chart: Chart, content: bytes) -> Package:
+    """Verify a chart archive's checksum, and return it as a package."""
     manifests.verified(content, chart.sha256, f"the chart of {chart.name}")
     try:
         with tarfile.open(fileobj=io.BytesIO(content), mode="r:gz") as archive:
             member = next(entry for entry in archive if entry.name.partition("/")[2] == "Chart.yaml")
             description = (archive.extractfile(member) or io.BytesIO()).read()
     except (tarfile.TarError, StopIteration, EOFError, OSError, zlib.error):
-        raise _bad(chart, "it is not a chart's archive", "Name what `helm package` has made.") from None
-    return _described(chart, description, {"chart.tgz": content})
+        raise _chart_error(
+            chart, "it is not a chart's archive", "Name what `helm package` has made."
+        ) from None
+    return _build_package(chart, description, {"chart.tgz": content})
 
 
-def _described(chart: Chart, description: bytes, files: dict[str, bytes]) -> Package:
+def _build_package(chart: Chart, description: bytes, files: dict[str, bytes]) -> Package:
+    """Build a package with the name and version from its Chart.yaml."""
     try:
         fields = load_as_text(description)
         return Package(str(fields["name"]), str(fields["version"]), files)
     except (UnreadableError, KeyError, TypeError):
-        raise _bad(chart, "its Chart.yaml does not give a name and a version", "Correct that file.") from None
+        raise _chart_error(
+            chart, "its Chart.yaml does not give a name and a version", "Correct that file."
+        ) from None
 
 
-def _from_repository(chart: Chart) -> bytes:
+def _download_from_repository(chart: Chart) -> bytes:
+    """Download a chart from a Helm repository, by way of its index."""
     base = f"{str(chart.repository).rstrip('/')}/"
     login = (chart.user or "", chart.password.get_secret_value()) if chart.password else None
-    index = manifests.download(f"{base}index.yaml", login=login, limit=_LARGEST_INDEX)
+    index = manifests.download(f"{base}index.yaml", login=login, limit=_MAX_INDEX_BYTES)
     try:
         offered = {
             str(e["version"]).removeprefix("v"): e for e in load_as_text(index)["entries"][chart.chart]
         }
         if not (entry := offered.get(str(chart.version).removeprefix("v"))):
             cause = f"its repository has no version {chart.version}, only {some(list(offered))}"
-            raise _bad(chart, cause, "Correct `version`.")
+            raise _chart_error(chart, cause, "Correct `version`.")
         url = urljoin(base, entry["urls"][0])
     except (UnreadableError, KeyError, TypeError, IndexError):
-        raise _bad(
+        raise _chart_error(
             chart, f"its repository lists no chart {chart.chart}", "Correct `chart` or `repository`."
         ) from None
     if url.startswith(OCI):
-        raise _bad(chart, f"its repository points to {url}", "Give that as `chart`, without its tag.")
+        raise _chart_error(chart, f"its repository points to {url}", "Give that as `chart`, without its tag.")
     # The login is the repository's, and an index may point to any server.
     content = manifests.download(url, login=login if urlsplit(url)[:2] == urlsplit(base)[:2] else None)
     return manifests.verified(content, entry.get("digest") or None, manifests.shown_url(url))
 
 
-def _from_registry(config: ClusterConfig, chart: Chart) -> bytes:
+def _download_from_registry(config: ClusterConfig, chart: Chart) -> bytes:
+    """Download a chart from an OCI registry, trying its mirrors first."""
     from kdeploy.clients.registry.client import Repository  # which loads requests
 
     # A tag cannot hold a plus, so Helm writes an underscore.
-    named = replace(
+    reference = replace(
         ImageReference.parse(chart.chart.removeprefix(OCI)), tag=str(chart.version).replace("+", "_")
     )
     failures = []
-    for source in sources.sources(config, named):
-        login, authority = sources.login(config, source), authorities(config).get(source.registry)
+    for source in sources.sources(config, reference):
+        login, ca_certificate = sources.login(config, source), authorities(config).get(source.registry)
         try:
-            with closing(Repository(source, login, authority, config.timeouts.pull)) as repository:
+            with closing(Repository(source, login, ca_certificate, config.timeouts.pull)) as repository:
                 return _chart_layer(chart, repository)
         except KdeployError as error:
             failures.append(error)
     failure = sources.every_source_failed(failures)
     if not isinstance(failure, TransientError) and "HTTP 404" in failure.message:
-        raise _bad(
+        raise _chart_error(
             chart, f"its registry has no version {chart.version} of it", "Correct `chart` or `version`."
         )
     raise failure
 
 
 def _chart_layer(chart: Chart, repository: "Repository") -> bytes:
+    """Download the layer of an OCI artifact that holds the chart."""
     try:
         [layer] = (
             layer
@@ -172,22 +188,23 @@ def _chart_layer(chart: Chart, repository: "Repository") -> bytes:
         )
         digest, size = layer["digest"], layer["size"]
     except (ValueError, KeyError, TypeError):
-        raise _bad(chart, f"{repository.image} is not a chart", "Correct `chart`.") from None
+        raise _chart_error(chart, f"{repository.image} is not a chart", "Correct `chart`.") from None
     with TemporaryDirectory() as folder:
         repository.download(digest, size, Path(folder, "chart"))
         return Path(folder, "chart").read_bytes()
 
 
-def _revealed(value: Any, secrets: list[str]) -> Any:
+def _reveal_secrets(value: Any, secrets: list[str]) -> Any:
+    """Return the values with each secret as plain text, and append those texts to `secrets`."""
     if isinstance(value, SecretStr):
         secrets.append(value.get_secret_value())
         return secrets[-1]
     if isinstance(value, dict):
-        return {key: _revealed(item, secrets) for key, item in value.items()}
-    return [_revealed(item, secrets) for item in value] if isinstance(value, list) else value
+        return {key: _reveal_secrets(item, secrets) for key, item in value.items()}
+    return [_reveal_secrets(item, secrets) for item in value] if isinstance(value, list) else value
 
 
-def _bad(chart: Chart, cause: str, remedy: str) -> InputError:
+def _chart_error(chart: Chart, cause: str, remedy: str) -> InputError:
     return InputError(
         f"the chart of {chart.name}: {cause}", code="bad_chart", remedy=f"{remedy} Nothing was changed."
     )

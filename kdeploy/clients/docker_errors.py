@@ -1,4 +1,4 @@
-"""Docker's answers that callers act on. Importing them does not load the SDK."""
+"""The Docker errors that callers act on. Importing them does not load the Docker SDK."""
 
 from kdeploy.support.errors import KdeployError
 

@@ -20,10 +20,12 @@ _FOLDER = f"{RUN_DIR}/helm"
 
 
 def files_for(release: HelmRelease) -> dict[str, bytes]:
+    """Return the files that Helm needs for a release, by name: the chart and its values."""
     return {**release.package.files, "values.json": json.dumps(release.values, ensure_ascii=False).encode()}
 
 
 def arguments_for(release: HelmRelease) -> list[str]:
+    """Return the Helm arguments that name a release, its chart, its namespace and its values."""
     return [
         release.name,
         f"./{release.package.entry}",
@@ -33,6 +35,7 @@ def arguments_for(release: HelmRelease) -> list[str]:
 
 
 def rendering(release: HelmRelease, kubernetes_version: str, api_versions: Sequence[str] = ()) -> list[str]:
+    """Return the arguments of the `helm template` call that renders a release."""
     served = [f"--api-versions={','.join(api_versions)}"] if api_versions else []
     return [
         "template",
@@ -51,7 +54,10 @@ def run(
     timeout: float,
     secrets: Sequence[str] = (),
 ) -> str:
-    """Helm finishes and tidies up even if kdeploy is killed."""
+    """Run Helm on a host with `words` as its arguments, and return its output.
+
+    Helm finishes and cleans up even if kdeploy is killed. `secrets` are removed from the message of an error.
+    """
     host.root.run(f"rm -rf {_FOLDER}; mkdir -p {RUN_DIR}; mkdir -m 700 {_FOLDER}")
     transfer.unpack(host, _FOLDER, Archive(Member.of(*file) for file in files.items()).chunks(), host.timeout)
     script = render("host/helm.sh.j2", folder=_FOLDER, container=CONTAINER, image=image, words=join(words))

@@ -17,7 +17,7 @@ _HOLDS_DATA = re.compile(
 
 
 def read_releases(api: KubernetesClient, wanted: Collection[Place]) -> dict[Place, ReleaseSeen]:
-    """Those that are wanted, and those that kdeploy has installed."""
+    """Read the latest revision of each wanted release, and of each that kdeploy has installed."""
     selector = "owner%3Dhelm" if wanted else f"owner%3Dhelm,{LABEL}"
     latest = {
         (entry["namespace"], entry["labels"]["name"]): entry
@@ -28,7 +28,7 @@ def read_releases(api: KubernetesClient, wanted: Collection[Place]) -> dict[Plac
     }
 
     def read(entry: Json) -> ReleaseSeen:
-        record, labels = _read(api, entry), entry["labels"]
+        record, labels = _read_record(api, entry), entry["labels"]
         chart = record.get("chart", {}).get("metadata", {})
         return ReleaseSeen(
             labels["status"],
@@ -42,19 +42,22 @@ def read_releases(api: KubernetesClient, wanted: Collection[Place]) -> dict[Plac
 
 
 def history(api: KubernetesClient, place: Place) -> list[Json]:
-    """The metadata of each revision, oldest first."""
+    """Return the metadata of each of a release's revisions, oldest first."""
     namespace, name = place
     path = f"/api/v1/namespaces/{namespace}/secrets?labelSelector=owner%3Dhelm,name%3D{name}"
     return _oldest_first(api.metadata(path))
 
 
 def disown_data(api: KubernetesClient, revision: Json) -> None:
-    """`helm uninstall` deletes what the record's manifest lists, so volumes and CRDs are taken out of that."""
-    record = _read(api, revision)
+    """Take volumes, claims, CRDs and Namespaces out of a revision's manifest.
+
+    `helm uninstall` deletes what that manifest lists, so these objects then survive it.
+    """
+    record = _read_record(api, revision)
     documents = re.split(r"^(?=---$)", record.get("manifest", ""), flags=re.M)
     if (kept := [text for text in documents if not _HOLDS_DATA.search(text)]) != documents:
         packed = base64.b64encode(gzip.compress(json.dumps(record | {"manifest": "".join(kept)}).encode()))
-        api.patch(_path(revision), {"data": {"release": base64.b64encode(packed).decode()}})
+        api.patch(_secret_path(revision), {"data": {"release": base64.b64encode(packed).decode()}})
 
 
 def _oldest_first(entries: list[Json]) -> list[Json]:
@@ -62,12 +65,13 @@ def _oldest_first(entries: list[Json]) -> list[Json]:
     return sorted(revisions, key=lambda entry: int(entry["labels"]["version"]))
 
 
-def _path(revision: Json) -> str:
+def _secret_path(revision: Json) -> str:
     return f"/api/v1/namespaces/{revision['namespace']}/secrets/{revision['name']}"
 
 
-def _read(api: KubernetesClient, revision: Json) -> Json:
-    if not (secret := api.get(_path(revision))):
+def _read_record(api: KubernetesClient, revision: Json) -> Json:
+    """Decode the release record in a revision's Secret. It is empty if the Secret has gone."""
+    if not (secret := api.get(_secret_path(revision))):
         return {}
     record: Json = json.loads(gzip.decompress(base64.b64decode(base64.b64decode(secret["data"]["release"]))))
     return record

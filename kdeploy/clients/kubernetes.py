@@ -14,7 +14,7 @@ from kdeploy.support.errors import KdeployError, TransientError
 
 Json = dict[str, Any]
 FIELD_MANAGER = "kdeploy"
-_LISTED_FOR_ONE_REQUEST = 16
+_LIST_ITEMS_PER_GET = 16
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 # An apply that does not fit the kind's schema gets a 500, though no other server or later try would take it.
@@ -32,6 +32,8 @@ _WELL_KNOWN = {
 
 
 class ApiError(KdeployError):
+    """The API server answered with an error status."""
+
     default_code = "api"
 
     def __init__(self, status: int, message: str) -> None:
@@ -40,21 +42,26 @@ class ApiError(KdeployError):
 
 
 class UnknownKindError(ApiError):
-    pass
+    """The API server does not serve this kind in this API version."""
 
 
 @dataclass(frozen=True)
 class Resource:
+    """Where the API serves one kind of object."""
+
     version: str
     plural: str
     namespaced: bool
 
     def path(self, namespace: str | None = None) -> str:
+        """Return the collection's path, within `namespace` if one is given and the kind is namespaced."""
         inside = f"/namespaces/{quote(namespace, safe='')}" if namespace and self.namespaced else ""
-        return f"{_base(self.version)}{inside}/{self.plural}"
+        return f"{_api_version_path(self.version)}{inside}/{self.plural}"
 
 
 class KubernetesClient:
+    """Calls the Kubernetes API, and fails over from one API server to the next."""
+
     def __init__(self, servers: Mapping[str, HttpClient], timeout: float = 30) -> None:
         self._servers = list(servers.items())
         self._timeout = timeout
@@ -77,7 +84,11 @@ class KubernetesClient:
         content_type: str = "application/json",
         accept: str = "application/json, */*",
     ) -> Response:
-        """Returns any reply but a 5xx, for which the next server is tried."""
+        """Send a request, and return the first reply that is not a 5xx.
+
+        The servers are tried in turn, starting with the one that answered last. Raises TransientError if all
+        fail.
+        """
         payload = None if body is None else json.dumps(body).encode()
         headers = {"Content-Type": content_type, "Accept": accept}
         failure = TransientError("no control-plane host answers")
@@ -100,21 +111,30 @@ class KubernetesClient:
         raise failure
 
     def get(self, path: str) -> Json | None:
+        """Return the object at a path, or None if it does not exist."""
         response = self.request("GET", path)
-        return None if response.status == 404 else _checked(response)
+        return None if response.status == 404 else _parse_or_raise(response)
 
     def items(self, path: str) -> list[Json]:
-        items: list[Json] = _checked(self.request("GET", path)).get("items") or []
+        """Return the objects of a collection."""
+        items: list[Json] = _parse_or_raise(self.request("GET", path)).get("items") or []
         return items
 
     def slim_items(self, path: str) -> list[Json]:
-        """For Nodes and Leases. Each loses its bulk while it is parsed, or a long list would set the peak memory."""
-        items: list[Json] = _checked(self.request("GET", path), _without_bulk).get("items") or []
+        """List Nodes or Leases without their managed fields and image lists.
+
+        Those are dropped during parsing, or a long list would set kdeploy's peak memory.
+        """
+        items: list[Json] = _parse_or_raise(self.request("GET", path), _drop_large_fields).get("items") or []
         return items
 
     def named(self, path: str, names: Collection[str], among: int) -> dict[str, Json]:
-        """Those that exist, of about `among` Nodes or Leases. A few of many are fetched singly."""
-        if len(names) * _LISTED_FOR_ONE_REQUEST >= among:
+        """Return the Nodes or Leases with these names that exist, by name.
+
+        `among` is about how many there are in all. A few out of many are fetched one by one instead of
+        listed.
+        """
+        if len(names) * _LIST_ITEMS_PER_GET >= among:
             found: list[Json | None] = [*self.slim_items(path)]
         else:
             found = parallel.each(lambda name: self.get(f"{path}/{name}"), names)
@@ -123,42 +143,46 @@ class KubernetesClient:
         }
 
     def metadata(self, path: str) -> list[Json]:
-        """Like `items`, without each object's content."""
-        listed = _checked(self.request("GET", path, accept=_METADATA_ONLY))
+        """Return only the metadata of a collection's objects."""
+        listed = _parse_or_raise(self.request("GET", path, accept=_METADATA_ONLY))
         return [item["metadata"] for item in listed.get("items") or ()]
 
     def text(self, path: str) -> str | None:
+        """Return a plain-text reply, such as a log, or None unless the status is 200."""
         response = self.request("GET", path)
         return response.text if response.status == 200 else None
 
     @property
     def preferred_server(self) -> HttpClient:
-        """The one that answered last."""
+        """The API server that answered last."""
         return self._servers[0][1]
 
     def create(self, path: str, body: Json) -> Json:
-        return _checked(self.request("POST", f"{path}?fieldManager={FIELD_MANAGER}", body))
+        """Create an object in the collection at `path`, and return it."""
+        return _parse_or_raise(self.request("POST", f"{path}?fieldManager={FIELD_MANAGER}", body))
 
     def patch(self, path: str, patch: Json) -> Json:
+        """Send a JSON merge patch, and return the changed object."""
         path = f"{path}?fieldManager={FIELD_MANAGER}"
-        return _checked(self.request("PATCH", path, patch, "application/merge-patch+json"))
+        return _parse_or_raise(self.request("PATCH", path, patch, "application/merge-patch+json"))
 
     def delete(self, path: str, options: Json | None = None) -> None:
+        """Delete an object. One that is already gone is no error."""
         response = self.request("DELETE", path, options)
         if response.status != 404:
-            _checked(response)
+            _parse_or_raise(response)
 
     def apply(self, body: Json, *, dry_run: bool = False) -> Json:
-        """Server-side apply."""
+        """Apply an object by server-side apply, taking over any conflicting fields, and return the result."""
         path = f"{self.path_of(body)}?fieldManager={FIELD_MANAGER}&force=true" + (
             "&dryRun=All" if dry_run else ""
         )
-        return _checked(self.request("PATCH", path, body, "application/apply-patch+yaml"))
+        return _parse_or_raise(self.request("PATCH", path, body, "application/apply-patch+yaml"))
 
     def resource(self, version: str, kind: str) -> Resource | None:
-        """None for a kind that the server does not serve now."""
+        """Look up where a kind is served. Return None if the server does not serve it now."""
         if (version, kind) not in self._resources:
-            for entry in (self.get(_base(version)) or {}).get("resources", []):
+            for entry in (self.get(_api_version_path(version)) or {}).get("resources", []):
                 if "/" not in entry["name"]:
                     self._resources[version, entry["kind"]] = Resource(
                         version, entry["name"], entry["namespaced"]
@@ -166,34 +190,38 @@ class KubernetesClient:
         return self._resources.get((version, kind))
 
     def path_of(self, body: Json) -> str:
+        """Return an object's path in the API. Raises UnknownKindError if its kind is not served."""
         version, kind, metadata = body["apiVersion"], body["kind"], body["metadata"]
         if not (resource := self.resource(version, kind)):
             raise UnknownKindError(404, f"it serves no {kind} in {version}")
         return f"{resource.path(metadata.get('namespace') or 'default')}/{quote(metadata['name'], safe='')}"
 
 
-def _base(version: str) -> str:
+def _api_version_path(version: str) -> str:
     return f"/apis/{quote(version)}" if "/" in version else f"/api/{quote(version)}"
 
 
 def reason(response: Response) -> str:
+    """Return the error message in an API server's reply."""
     try:
         return str(response.json()["message"])
     except (ValueError, KeyError, TypeError):
         return response.text.strip()[:300]
 
 
-def _without_bulk(part: Json) -> Json:
+def _drop_large_fields(part: Json) -> Json:
+    """Drop an object's managed fields and image list. This is a hook for the JSON parser."""
     if "metadata" in part and "spec" in part and isinstance(part["metadata"], dict):
         part["metadata"].pop("managedFields", None)
         part.get("status", {}).pop("images", None)
     return part
 
 
-def _checked(response: Response, each_part: Callable[[Json], Json] | None = None) -> Json:
+def _parse_or_raise(response: Response, object_hook: Callable[[Json], Json] | None = None) -> Json:
+    """Parse a successful reply, or raise. A conflict or a rate limit is raised as TransientError."""
     if response.status in (409, 429):
         raise TransientError(f"the API server answered {response.status}: {reason(response)}")
     if response.status >= 300:
         raise ApiError(response.status, reason(response))
-    document: Json = json.loads(response.body, object_hook=each_part)
+    document: Json = json.loads(response.body, object_hook=object_hook)
     return document

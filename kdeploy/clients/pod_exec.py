@@ -18,12 +18,15 @@ _STDOUT, _STDERR, _STATUS = 1, 2, 3
 
 @dataclass(frozen=True)
 class Execution:
+    """The result of a command that ran in a pod."""
+
     succeeded: bool
     output: str
     errors: str
 
 
 def execute(api: KubernetesClient, pod_path: str, command: list[str], timeout: float = 30) -> Execution:
+    """Run a command in a pod, as `kubectl exec` does. A failure to reach the pod is a TransientError."""
     query = urlencode({"command": command, "stdout": "true", "stderr": "true"}, doseq=True)
     pipe = api.preferred_server.open_stream(timeout)
     try:
@@ -41,7 +44,10 @@ def execute(api: KubernetesClient, pod_path: str, command: list[str], timeout: f
 
 
 def read_channels(pipe: Pipe, target: str) -> dict[int, bytes]:
-    """Each message starts with its channel's number."""
+    """Send the exec request, and return all that arrives, by channel number.
+
+    Each WebSocket message starts with its channel's number.
+    """
     channels: dict[int, bytes] = {}
     message, refusal = b"", ""
     for event in _events(pipe, target):
@@ -59,6 +65,7 @@ def read_channels(pipe: Pipe, target: str) -> dict[int, bytes]:
 
 
 def _events(pipe: Pipe, target: str) -> Iterator[Event]:
+    """Open a WebSocket over the pipe, and yield its events until the pipe closes."""
     socket = WSConnection(ConnectionType.CLIENT)
     pipe.sendall(socket.send(Request("kubernetes", target, subprotocols=["v4.channel.k8s.io"])))
     while data := pipe.recv(1 << 16):

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 _CHUNK = 1 << 20
-_KEYS = "Check `access_key` and `secret_key`, and that they may list, read and write the bucket."
+_CREDENTIALS_REMEDY = (
+    "Check `access_key` and `secret_key`, and that they may list, read and write the bucket."
+)
 _REMEDIES = {
     "NoSuchBucket": "Create the bucket, or correct `bucket_name`.",
     "AuthorizationHeaderMalformed": "Correct `region`.",
@@ -25,12 +27,14 @@ _REMEDIES = {
 
 
 class Bucket:
+    """Lists, uploads, downloads and deletes the objects in one folder of a bucket."""
+
     def __init__(self, client: "S3Client", place: S3Place) -> None:
         self._client, self.place = client, place
 
     def listing(self, start: str = "") -> list[tuple[str, int, datetime]]:
-        """The key, size and time of each object in the folder whose name starts so."""
-        with _explained(self.place, "list"):
+        """Return the key, size and time of each object in the folder whose name begins with `start`."""
+        with _translate_errors(self.place, "list"):
             pages = self._client.get_paginator("list_objects").paginate(
                 Bucket=self.place.bucket, Prefix=self.place.prefix + start, Delimiter="/"
             )
@@ -43,25 +47,28 @@ class Bucket:
     def upload(self, source: Path, key: str) -> None:
         from boto3.s3.transfer import TransferConfig
 
-        with _explained(self.place, "write to"):
+        with _translate_errors(self.place, "write to"):
             self._client.upload_file(
                 str(source), self.place.bucket, key, Config=TransferConfig(max_concurrency=4)
             )
 
     def download(self, key: str, target: Path) -> None:
-        with _explained(self.place, "read from"), target.open("wb") as file:
+        with _translate_errors(self.place, "read from"), target.open("wb") as file:
             file.writelines(
                 self._client.get_object(Bucket=self.place.bucket, Key=key)["Body"].iter_chunks(_CHUNK)
             )
 
     def delete(self, key: str) -> None:
-        with _explained(self.place, "delete from"):
+        with _translate_errors(self.place, "delete from"):
             self._client.delete_object(Bucket=self.place.bucket, Key=key)
 
 
 @contextmanager
 def opened(settings: S3Backup) -> Iterator[Bucket]:
-    """Without keys, boto3 looks for credentials in its usual places."""
+    """Yield a client for the configured bucket.
+
+    Without keys, boto3 looks for credentials in its usual places.
+    """
     try:
         import boto3
         from botocore.config import Config
@@ -81,16 +88,16 @@ def opened(settings: S3Backup) -> Iterator[Bucket]:
         response_checksum_validation="when_required",
     )
     with ExitStack() as stack:
-        authority = None
+        ca_file = None
         if settings.custom_ca:
-            authority = Path(stack.enter_context(tempfile.TemporaryDirectory()), "ca.pem")
-            authority.write_text(settings.custom_ca, encoding="utf-8")
-        with _explained(place, "reach"):
+            ca_file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "ca.pem")
+            ca_file.write_text(settings.custom_ca, encoding="utf-8")
+        with _translate_errors(place, "reach"):
             client = boto3.Session(place.access_key, place.secret_key).client(
                 "s3",
                 endpoint_url=place.url,
                 region_name=place.region,
-                verify=str(authority) if authority else None,
+                verify=str(ca_file) if ca_file else None,
                 config=options,
             )
         stack.callback(client.close)
@@ -98,7 +105,8 @@ def opened(settings: S3Backup) -> Iterator[Bucket]:
 
 
 @contextmanager
-def _explained(place: S3Place, verb: str) -> Iterator[None]:
+def _translate_errors(place: S3Place, verb: str) -> Iterator[None]:
+    """Turn boto3's errors inside the block into one that says what failed, with a remedy."""
     from boto3.exceptions import Boto3Error
     from botocore import exceptions
 
@@ -110,13 +118,13 @@ def _explained(place: S3Place, verb: str) -> Iterator[None]:
         if isinstance(cause, exceptions.ClientError):
             details = cause.response.get("Error", {})
             text = f"{details.get('Code')}: {details.get('Message')}"
-            remedy = _REMEDIES.get(details.get("Code", ""), _KEYS)
+            remedy = _REMEDIES.get(details.get("Code", ""), _CREDENTIALS_REMEDY)
         elif isinstance(cause, exceptions.SSLError):
             remedy = (
                 "Give the server's authority as `custom_ca`. For plain HTTP, start `endpoint` with http://."
             )
         elif isinstance(cause, exceptions.NoCredentialsError):
-            remedy = _KEYS
+            remedy = _CREDENTIALS_REMEDY
         elif isinstance(cause, exceptions.ParamValidationError):
             remedy = "Correct `bucket_name`."
         raise KdeployError(f"cannot {verb} {place}: {text[:300]}", code="s3", remedy=remedy) from error

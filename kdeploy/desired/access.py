@@ -12,6 +12,7 @@ RETIRED_POLICY = "kdeploy-retired-hosts"
 
 
 def kubelet_access() -> Addon:
+    """Return the role binding that lets the API servers call the kubelets, as for logs and exec."""
     group = "rbac.authorization.k8s.io"
     binding = {
         "apiVersion": f"{group}/v1",
@@ -24,7 +25,10 @@ def kubelet_access() -> Addon:
 
 
 def vip_access(is_wanted: bool) -> Addon:
-    """The lease is among its objects, so that it goes with them."""
+    """Return kube-vip's lease and the role that lets it hold that, or no objects if it is not wanted.
+
+    The lease is among the objects, so that it is deleted with them.
+    """
     group = "rbac.authorization.k8s.io"
     common = {"apiVersion": f"{group}/v1", "metadata": {"name": VIP_LEASE, "namespace": "kube-system"}}
     rule = {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "resourceNames": [VIP_LEASE]}
@@ -42,13 +46,17 @@ def vip_access(is_wanted: bool) -> Addon:
 
 
 def policy_version(kubernetes: Version) -> str:
+    """Return the API version in which this Kubernetes serves ValidatingAdmissionPolicy."""
     return f"admissionregistration.k8s.io/{'v1' if kubernetes.minor >= 30 else 'v1beta1'}"
 
 
 def retired_hosts(host_ids: Sequence[str], kubernetes: Version) -> Addon:
-    """Certificates cannot be revoked, so this refuses whatever a removed host's kubelet tries to write."""
+    """Return an admission policy that refuses writes from the kubelets of removed hosts.
+
+    It is needed because their certificates cannot be revoked.
+    """
     groups = ", ".join(f"'{host_group(host_id)}'" for host_id in host_ids)
-    written = {
+    resources_by_group = {
         "": ["nodes", "nodes/status", "pods", "pods/status", "pods/eviction", "serviceaccounts/token"],
         "coordination.k8s.io": ["leases"],
         "certificates.k8s.io": ["certificatesigningrequests"],
@@ -61,7 +69,7 @@ def retired_hosts(host_ids: Sequence[str], kubernetes: Version) -> Addon:
             "operations": ["CREATE", "UPDATE", "DELETE"],
             "resources": names,
         }
-        for group, names in written.items()
+        for group, names in resources_by_group.items()
     ]
     validation = {
         "expression": f"!has(request.userInfo.groups) || !request.userInfo.groups.exists(g, g in [{groups}])",

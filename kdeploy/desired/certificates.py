@@ -18,39 +18,53 @@ OPERATOR_REQUESTS = {
 
 
 def host_group(host_id: str) -> str:
-    """Names one installation of one host, so that its kubelet can be shut out once it is removed."""
+    """Return the group that a host's certificates carry.
+
+    It names one installation of one host, so that its kubelet can be shut out once the host is removed.
+    """
     return f"kdeploy:host:{host_id}"
 
 
 def front_proxy_client(state: State) -> str:
-    """Extension servers may have read RKE's name for it once and for all."""
+    """Return the common name of the front proxy's client certificate.
+
+    A cluster that was taken over keeps RKE's name, as extension API servers may have read it once and for
+    all.
+    """
     return (state.rke and state.rke.front_proxy_client) or _FRONT_PROXY_CLIENT
 
 
 def node_requests(cluster: ClusterInputs, node: NodeRecord) -> dict[str, Request]:
-    """A certificate names only its own node, so other nodes come and go without reissuing it."""
-    own = (node.name, node.ip)
+    """Return the certificates that a node's roles need, by name.
+
+    A certificate names only its own node, so other nodes come and go without reissuing it.
+    """
+    node_names = (node.name, node.ip)
     takeover = cluster.state.rke
-    served = (*own, *_LOOPBACK, takeover.addresses.get(node.name, node.ip) if takeover else node.ip)
+    server_names = (
+        *node_names,
+        *_LOOPBACK,
+        takeover.addresses.get(node.name, node.ip) if takeover else node.ip,
+    )
     group = host_group(node.host_id)
     requests = {
         "kubelet": Request("cluster", f"system:node:{node.name}", ("system:nodes", group)),
-        "kubelet-server": Request("cluster", "kubelet", hosts=own, client=False),
+        "kubelet-server": Request("cluster", "kubelet", hosts=node_names, client=False),
         "kube-proxy": Request("cluster", "system:kube-proxy", (group,)),
     }
     if Role.ETCD in node.roles:
-        requests["etcd"] = Request("etcd", "etcd", hosts=served)
+        requests["etcd"] = Request("etcd", "etcd", hosts=server_names)
     if Role.CONTROLPLANE not in node.roles:
         return requests | {"api-proxy": Request("cluster", "kdeploy:api-proxy", (group,))}
-    api_names = (*served, node.login.address, cluster.api_service_ip, *_api_names(cluster.config))
+    api_names = (*server_names, node.login.address, cluster.api_service_ip, *_api_names(cluster.config))
     requests |= {
         "kube-apiserver": Request("cluster", "kube-apiserver", hosts=api_names, client=False),
         "kubelet-client": Request("cluster", KUBELET_CLIENT),
         "front-proxy-client": Request("front-proxy", front_proxy_client(cluster.state)),
         "kube-controller-manager": Request(
-            "cluster", "system:kube-controller-manager", hosts=(*own, *_LOOPBACK)
+            "cluster", "system:kube-controller-manager", hosts=(*node_names, *_LOOPBACK)
         ),
-        "kube-scheduler": Request("cluster", "system:kube-scheduler", hosts=(*own, *_LOOPBACK)),
+        "kube-scheduler": Request("cluster", "system:kube-scheduler", hosts=(*node_names, *_LOOPBACK)),
     }
     if cluster.config.api_vip:
         requests["kube-vip"] = Request("cluster", VIP_USER, (group,))
@@ -60,6 +74,7 @@ def node_requests(cluster: ClusterInputs, node: NodeRecord) -> dict[str, Request
 
 
 def _api_names(config: ClusterConfig) -> tuple[str, ...]:
+    """Return the names and addresses that every API server's certificate has, beside its node's own."""
     service = "kubernetes.default.svc"
     names = (
         "kubernetes",

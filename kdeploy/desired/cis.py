@@ -13,17 +13,22 @@ _CIPHERS = [
 
 
 def api_flags(config: ClusterConfig) -> dict[str, object]:
+    """Return the API server flags that the CIS profile adds, or none without that profile."""
     flags = {"service-account-extend-token-expiration": False, "tls-cipher-suites": ",".join(_CIPHERS)}
     return flags if config.profile == "cis" else {}
 
 
 def kubelet_settings(config: ClusterConfig) -> dict[str, object]:
+    """Return the kubelet settings that the CIS profile adds, or none without that profile."""
     settings = {"seccompDefault": True, "podPidsLimit": 4096, "tlsCipherSuites": _CIPHERS}
     return settings if config.profile == "cis" else {}
 
 
 def etcd_account(config: ClusterConfig) -> Setup:
-    """The benchmark looks for the owner of etcd's data by name."""
+    """Return the set-up that creates the user `etcd` on a host.
+
+    The CIS benchmark checks the data's owner by name.
+    """
     uid, gid = config.services.etcd.uid, config.services.etcd.gid
     made_by_us = "getent passwd etcd | grep -q :kdeploy:"
     undo = f"if {made_by_us}; then userdel --force etcd; groupdel etcd 2>/dev/null || true; fi\n"

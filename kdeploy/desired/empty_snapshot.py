@@ -14,31 +14,35 @@ _BUCKETS = (b"key", b"meta")
 
 
 def content() -> bytes:
-    pages = (_meta(0), _meta(1), _header(_FREE_LIST_PAGE, _FREE_LIST), _root())
+    """Return the bytes of the empty snapshot."""
+    pages = (_meta_page(0), _meta_page(1), _page_header(_FREE_LIST_PAGE, _FREE_LIST), _root_page())
     database = b"".join(page.ljust(_PAGE_SIZE, b"\0") for page in pages)
     return database + hashlib.sha256(database).digest()
 
 
-def _header(number: int, kind: int, elements: int = 0) -> bytes:
+def _page_header(number: int, kind: int, elements: int = 0) -> bytes:
     return struct.pack("<QHHI", number, kind, elements, 0)
 
 
-def _meta(number: int) -> bytes:
+def _meta_page(number: int) -> bytes:
     fields = struct.pack(
         "<4I5Q", _MAGIC, _VERSION, _PAGE_SIZE, 0, _ROOT_PAGE, 0, _FREE_LIST_PAGE, _PAGES, number
     )
-    return _header(number, _META) + fields + struct.pack("<Q", _fnv1a(fields))
+    return _page_header(number, _META) + fields + struct.pack("<Q", _fnv1a(fields))
 
 
-def _root() -> bytes:
-    """A bucket whose own root is page 0 has its leaf inline."""
-    empty_bucket = struct.pack("<QQ", 0, 0) + _header(0, _LEAF)
+def _root_page() -> bytes:
+    """Build the root page, which lists the empty buckets.
+
+    A bucket whose own root is page 0 has its leaf inline.
+    """
+    empty_bucket = struct.pack("<QQ", 0, 0) + _page_header(0, _LEAF)
     elements = entries = b""
     for index, name in enumerate(_BUCKETS):
         distance = _ELEMENT_SIZE * (len(_BUCKETS) - index) + len(entries)
         elements += struct.pack("<4I", _IS_BUCKET, distance, len(name), len(empty_bucket))
         entries += name + empty_bucket
-    return _header(_ROOT_PAGE, _LEAF, len(_BUCKETS)) + elements + entries
+    return _page_header(_ROOT_PAGE, _LEAF, len(_BUCKETS)) + elements + entries
 
 
 def _fnv1a(data: bytes) -> int:

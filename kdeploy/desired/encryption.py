@@ -11,7 +11,10 @@ _PLAIN: list[Json] = [{"identity": {}}]
 
 
 def configuration(config: ClusterConfig, state: State) -> Json | None:
-    """Follows the state, which takes a change in the cluster file one stage at a time."""
+    """Return the API servers' EncryptionConfiguration, or None if encryption is off.
+
+    It follows the state, which takes a change in the cluster file one stage at a time.
+    """
     if state.encryption_config:
         return state.encryption_config
     if state.encryption == "off":
@@ -28,17 +31,21 @@ def configuration(config: ClusterConfig, state: State) -> Json | None:
 
 
 def united(writing: Json | None, other: Json | None) -> Json:
-    """Writes as the first does, and reads what either has written. None encrypts nothing."""
+    """Merge two configurations into one that writes as the first does and reads what either has written.
+
+    None stands for no encryption.
+    """
     first, second = providers_by_resource(writing), providers_by_resource(other)
     entries = []
     for resource in {**first, **second}:
-        own = first.get(resource, _PLAIN)
-        added = [provider for provider in second.get(resource, _PLAIN) if provider not in own]
-        entries.append({"resources": [resource], "providers": [*own, *added]})
+        writing_providers = first.get(resource, _PLAIN)
+        added = [provider for provider in second.get(resource, _PLAIN) if provider not in writing_providers]
+        entries.append({"resources": [resource], "providers": [*writing_providers, *added]})
     return _KIND | {"resources": entries}
 
 
 def providers_by_resource(document: Json | None) -> dict[str, list[Json]]:
+    """Return a configuration's providers for each resource. Raises InputError for a wildcard."""
     found: dict[str, list[Json]] = {}
     for entry in (document or {}).get("resources") or ():
         for resource in entry.get("resources") or ():

@@ -16,7 +16,11 @@ from kdeploy.support.errors import RefusedError
 
 
 def with_outside_authorities(state: State, supplied: CertDir, *, is_new: bool) -> State:
-    """An authority that the folder lacks stays kdeploy's own: one shared with etcd would open it to every client."""
+    """Return the state with the CAs that the user has supplied in a folder.
+
+    A CA that the folder lacks stays kdeploy's own, since sharing one with etcd would open etcd to every
+    client. A live cluster accepts only a renewal of its CA, with the same subject and key.
+    """
     found = {name: pair for name in certificates.AUTHORITIES if (pair := supplied.authority(name))}
     if "cluster" not in found:
         raise outside.bad_certificate(
@@ -37,6 +41,7 @@ def with_outside_authorities(state: State, supplied: CertDir, *, is_new: bool) -
 
 
 def check_authorities(state: State) -> None:
+    """Raise RefusedError if one of the cluster's CAs has expired."""
     for name, pair in state.authorities.items():
         if (end := pki.expiry(pair.cert)) <= datetime.now(UTC):
             raise RefusedError(
@@ -49,7 +54,11 @@ def check_authorities(state: State) -> None:
 
 
 def new_host_id(state: State | None, node: str, supplied: CertDir | None) -> str:
-    """A kubelet's certificate names its host, so one that is signed outside settles the ID beforehand."""
+    """Return an unused ID for a new host.
+
+    A kubelet's certificate names its host, so one from an external CA settles the ID. Otherwise the ID is
+    random.
+    """
     prefix = certificates.host_group("")
     groups = supplied.groups(outside.stem(node, "kubelet")) if supplied else []
     named = [group.removeprefix(prefix) for group in groups if group.startswith(prefix)]
@@ -60,38 +69,48 @@ def new_host_id(state: State | None, node: str, supplied: CertDir | None) -> str
 
 @dataclass(frozen=True)
 class Issuer:
+    """Provides the certificates for nodes and for the operator, and issues only those that it must."""
+
     config: ClusterConfig
     state: State
     supplied: CertDir | None = None
 
     def for_nodes(self, records: Sequence[NodeRecord], names: Collection[str]) -> list[NodeRecord]:
+        """Return the records, with up-to-date certificates for the nodes in `names`."""
         cluster = ClusterInputs(self.config, self.state, tuple(records))
         return [
-            r.but(certificates=self._all(r.name, certificates.node_requests(cluster, r), r.certificates))
-            if r.name in names
-            else r
-            for r in records
+            record.but(
+                certificates=self._certificates(
+                    record.name, certificates.node_requests(cluster, record), record.certificates
+                )
+            )
+            if record.name in names
+            else record
+            for record in records
         ]
 
     def for_operator(self) -> dict[str, pki.KeyPair]:
-        return self._all(None, certificates.OPERATOR_REQUESTS, self.state.certificates)
+        """Return the operator's client certificates for the API and for etcd, by name."""
+        return self._certificates(None, certificates.OPERATOR_REQUESTS, self.state.certificates)
 
     def issue(self, request: pki.Request, lifetime: timedelta) -> pki.KeyPair:
+        """Issue a new certificate, followed by its CA's cross-signed certificate if the state has one."""
         authority, chain = self.state.authorities[request.authority], self.state.cross_certificates
         algorithm = self.config.pki.key_algorithm
         return pki.issue(request, authority, algorithm, lifetime, chain.get(request.authority, ""))
 
-    def _all(
+    def _certificates(
         self, node: str | None, requests: Mapping[str, pki.Request], held: Mapping[str, pki.KeyPair]
     ) -> dict[str, pki.KeyPair]:
         return {
-            name: self._one(outside.stem(node, name), request, held.get(name))
+            name: self._certificate(outside.stem(node, name), request, held.get(name))
             for name, request in requests.items()
         }
 
-    def _one(self, name: str, request: pki.Request, held: pki.KeyPair | None) -> pki.KeyPair:
+    def _certificate(self, name: str, request: pki.Request, held: pki.KeyPair | None) -> pki.KeyPair:
+        """Return the supplied certificate, or else the `held` one if it is still good, or else a new one."""
         authority = self.state.authorities[request.authority]
-        if self.supplied and (pair := self._supplied(self.supplied, name, request)):
+        if self.supplied and (pair := self._from_folder(self.supplied, name, request)):
             return pair
         if authority.key:
             if held and pki.fits(held, request, authority, datetime.now(UTC)):
@@ -104,7 +123,8 @@ class Issuer:
             )
         return held
 
-    def _supplied(self, supplied: CertDir, name: str, request: pki.Request) -> pki.KeyPair | None:
+    def _from_folder(self, supplied: CertDir, name: str, request: pki.Request) -> pki.KeyPair | None:
+        """Return a certificate from the user's folder, or None if it is not there."""
         authority_file = supplied.file(outside.AUTHORITY_FILES[request.authority])
         if supplied.file(name).exists() and not authority_file.exists():
             raise outside.bad_certificate(

@@ -17,23 +17,24 @@ CLOUD_TAINT = {
     "effect": "NoSchedule",
 }
 
-_RESERVING = {Role.ETCD: "NoExecute", Role.CONTROLPLANE: "NoSchedule"}
+_TAINT_EFFECT_BY_ROLE = {Role.ETCD: "NoExecute", Role.CONTROLPLANE: "NoSchedule"}
 
 
 def describe(node: NodeInputs) -> NodeObject:
+    """Return what a node's Node object should have: its labels, taints, pod ranges and address."""
     roles = sorted(node.record.roles)
     kubelet, external = node.kubelet, node.config.cloud_provider.external
     chooses_ip = "node-ip" in (*kubelet.extra_args, *kubelet.extra_args_array)
     # The kubelet applies this flag only to a Node that it makes itself.
-    flagged = kubelet.extra_args.get("node-labels", "").split(",")
-    labels = dict(pair.strip().partition("=")[::2] for pair in flagged if pair.strip())
+    label_flag = kubelet.extra_args.get("node-labels", "").split(",")
+    labels = dict(pair.strip().partition("=")[::2] for pair in label_flag if pair.strip())
     labels |= {ROLE_LABEL + role: "true" for role in roles}
     if Role.CONTROLPLANE in roles:
         labels[ROLE_LABEL + "control-plane"] = "true"
-    reserving = [] if Role.WORKER in roles else roles
+    tainting_roles = [] if Role.WORKER in roles else roles
     taints = [
-        Taint.model_validate({"key": ROLE_LABEL + r, "value": "true", "effect": _RESERVING[r]})
-        for r in reserving
+        Taint.model_validate({"key": ROLE_LABEL + r, "value": "true", "effect": _TAINT_EFFECT_BY_ROLE[r]})
+        for r in tainting_roles
     ]
     unique = {
         (taint.key, taint.effect): taint for taint in (*taints, *(node.entry.taints if node.entry else ()))
@@ -49,19 +50,25 @@ def describe(node: NodeInputs) -> NodeObject:
 
 
 def new_node(wanted: NodeObject) -> Json:
-    """Made before the kubelet starts, so that no pod is scheduled ahead of the taints."""
+    """Return the Node object to create for a new node.
+
+    It is created before the kubelet starts, so that no pod is scheduled ahead of the taints.
+    """
     spec = {"taints": [CLOUD_TAINT]} if wanted.awaits_cloud_provider else {}
     changes = patch({"metadata": {}, "spec": spec}, wanted)
     metadata = changes["metadata"] | {"name": wanted.name}
-    made = {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": spec | changes["spec"]}
+    node = {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": spec | changes["spec"]}
     if wanted.ip:
         # kube-proxy does not start until its Node has an address, and looks only once a second.
-        made["status"] = {"addresses": [{"type": "InternalIP", "address": wanted.ip}]}
-    return made
+        node["status"] = {"addresses": [{"type": "InternalIP", "address": wanted.ip}]}
+    return node
 
 
 def patch(live: Json, wanted: NodeObject) -> Json:
-    """A JSON merge patch; empty if the Node is as wanted."""
+    """Return the JSON merge patch that makes a live Node as wanted, which is empty if it already is.
+
+    Only labels and taints that kdeploy set are removed. A cordon that kdeploy set is lifted.
+    """
     labels, annotations = (live["metadata"].get(key, {}) for key in ("labels", "annotations"))
     before = _managed(annotations)
     taint_ids = [[taint.key, taint.effect] for taint in wanted.taints]
@@ -93,10 +100,12 @@ def patch(live: Json, wanted: NodeObject) -> Json:
 
 
 def is_worker(live: Json) -> bool:
+    """Return whether kdeploy has given this live Node the worker role's label."""
     return ROLE_LABEL + Role.WORKER in _managed(live["metadata"].get("annotations", {}))["labels"]
 
 
 def _managed(annotations: Json) -> Json:
+    """Return the labels and taints that kdeploy has set, as recorded in a Node's annotation."""
     try:
         managed = json.loads(annotations[MANAGED])
         return {"labels": list(managed["labels"]), "taints": list(managed["taints"])}

@@ -29,6 +29,8 @@ class Variant(BaseModel, frozen=True, defer_build=True):
 
 
 class BundledImage(BaseModel, frozen=True, defer_build=True):
+    """One image in a bundle, with its platforms."""
+
     root: Digest
     """What the reference names: an index, or the only manifest."""
     media_type: str
@@ -38,6 +40,8 @@ class BundledImage(BaseModel, frozen=True, defer_build=True):
 
 
 class Catalogue(BaseModel, frozen=True, defer_build=True):
+    """A bundle's table of contents."""
+
     format: Literal[1] = 1
     kubernetes_version: str
     images: dict[str, BundledImage]
@@ -48,6 +52,7 @@ class Catalogue(BaseModel, frozen=True, defer_build=True):
 
     @property
     def digests(self) -> list[str]:
+        """The digest of every blob that the bundle must hold."""
         variants = [variant for image in self.images.values() for variant in image.variants.values()]
         parts = (digest for v in variants for digest in (v.manifest, v.config, *v.layers))
         return sorted(
@@ -56,15 +61,17 @@ class Catalogue(BaseModel, frozen=True, defer_build=True):
 
 
 def digest_of(content: bytes) -> str:
+    """Return a blob's digest, as `sha256:HEX`."""
     return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
 
 def architecture_of(machine: str) -> str:
-    """The registries' name for what `uname -m` prints."""
+    """Return the registries' name for the architecture that `uname -m` prints."""
     return _ARCHITECTURES.get(machine, machine)
 
 
 def pack(catalogue: Catalogue, blobs: Mapping[str, Path]) -> Archive:
+    """Make a bundle's archive from its catalogue and the file of each blob, by digest."""
     text = catalogue.model_dump_json(indent=2).encode()
     checksum = f"{hashlib.sha256(text).hexdigest()}  {CATALOGUE}\n"
     members = [
@@ -74,7 +81,7 @@ def pack(catalogue: Catalogue, blobs: Mapping[str, Path]) -> Archive:
 
 
 class Bundle:
-    """Safe to share between threads. A blob is checked before its first use."""
+    """Reads a bundle file. Each blob is verified before its first use, and threads can share one instance."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -82,36 +89,39 @@ class Bundle:
         self._lock = threading.Lock()
         try:
             with tarfile.open(path, "r:") as tar:
-                self._places = {info.name: (info.offset_data, info.size) for info in tar if info.isfile()}
+                self._spans = {info.name: (info.offset_data, info.size) for info in tar if info.isfile()}
         except OSError as error:
-            raise self._unusable(f"cannot be read: {error.strerror}") from None
+            raise self._unusable_error(f"cannot be read: {error.strerror}") from None
         except tarfile.TarError as error:
-            raise self._unusable(f"is cut short, compressed or not a bundle ({error})") from None
-        if not {CATALOGUE, CHECKSUM} <= self._places.keys():
-            raise self._unusable("is not a bundle")
+            raise self._unusable_error(f"is cut short, compressed or not a bundle ({error})") from None
+        if not {CATALOGUE, CHECKSUM} <= self._spans.keys():
+            raise self._unusable_error("is not a bundle")
         text, checksum = (b"".join(self._member(name).read()) for name in (CATALOGUE, CHECKSUM))
         if not checksum.startswith(hashlib.sha256(text).hexdigest().encode()):
-            raise self._unusable("is damaged: its catalogue does not match its checksum")
+            raise self._unusable_error("is damaged: its catalogue does not match its checksum")
         try:
             self.catalogue = Catalogue.model_validate_json(text)
         except ValidationError:
-            raise self._unusable("was made by a release of kdeploy that this one cannot read") from None
+            raise self._unusable_error("was made by a release of kdeploy that this one cannot read") from None
 
     def __contains__(self, reference: str) -> bool:
         return reference in self.catalogue.images
 
     @property
     def pod_images(self) -> list[str]:
+        """The references of the images that go to the pods' runtime."""
         return [reference for reference, image in self.catalogue.images.items() if image.for_pods]
 
     def manifests(self) -> list[bytes]:
+        """Return the content of each add-on manifest."""
         return [b"".join(self._blob(digest).read()) for digest in self.catalogue.manifests]
 
     def charts(self) -> dict[str, bytes]:
+        """Return each chart's archive, by its name in the cache."""
         return {name: b"".join(self._blob(digest).read()) for name, digest in self.catalogue.charts.items()}
 
     def for_docker(self, references: Iterable[str], architecture: str) -> Archive:
-        """What `docker load` reads."""
+        """Return an archive of these images that `docker load` reads."""
         entries, digests = [], []
         for reference in references:
             variant = self._variant(reference, architecture)
@@ -121,7 +131,10 @@ class Bundle:
         return Archive([Member.of("manifest.json", json.dumps(entries).encode()), *map(self._blob, digests)])
 
     def for_containerd(self, references: Iterable[str], architecture: str) -> Archive:
-        """An OCI layout. It keeps each index as it was, so that an image is found by its digest too."""
+        """Return an archive of these images in the OCI layout.
+
+        It keeps each index as it was, so that an image is found by its digest too.
+        """
         entries, digests = [], []
         for reference in references:
             image, variant = self.catalogue.images[reference], self._variant(reference, architecture)
@@ -142,29 +155,33 @@ class Bundle:
         return variant
 
     def _member(self, name: str) -> Member:
-        return _file_member(name, self.path, *self._places[name])
+        return _file_member(name, self.path, *self._spans[name])
 
     def _blob(self, digest: str) -> Member:
-        if _blob_name(digest) not in self._places:
-            raise self._unusable(f"is damaged: {digest} is missing")
+        """Return a blob as an archive member, and verify it if this is its first use."""
+        if _blob_name(digest) not in self._spans:
+            raise self._unusable_error(f"is damaged: {digest} is missing")
         member = self._member(_blob_name(digest))
         with self._lock:
             if digest not in self._verified:
-                found = hashlib.sha256()
+                hasher = hashlib.sha256()
                 for chunk in member.read():
-                    found.update(chunk)
-                if f"sha256:{found.hexdigest()}" != digest:
-                    raise self._unusable(f"is damaged: {digest} does not match its checksum")
+                    hasher.update(chunk)
+                if f"sha256:{hasher.hexdigest()}" != digest:
+                    raise self._unusable_error(f"is damaged: {digest} does not match its checksum")
                 self._verified.add(digest)
         return member
 
-    def _unusable(self, problem: str) -> InputError:
+    def _unusable_error(self, problem: str) -> InputError:
         remedy = "Copy it again, or make it with `kdeploy images save`."
         return InputError(f"{self.path} {problem}", code="bad_bundle", remedy=remedy)
 
 
 def runtime_name(reference: str) -> str:
-    """The pod runtime drops the tag of a reference that also has a digest."""
+    """Return the name under which the pods' runtime stores an image.
+
+    It drops a tag that comes with a digest.
+    """
     name, at, digest = reference.partition("@")
     folder, slash, last = name.rpartition("/")
     return f"{folder}{slash}{last.partition(':')[0]}@{digest}" if at else reference
@@ -175,6 +192,8 @@ def _blob_name(digest: str) -> str:
 
 
 def _file_member(name: str, path: Path, offset: int, size: int) -> Member:
+    """Make an archive member from `size` bytes of a file, starting at `offset`."""
+
     def read() -> Iterator[bytes]:
         with path.open("rb") as file:
             file.seek(offset)

@@ -23,10 +23,12 @@ class Package:
 
     @property
     def entry(self) -> str:
+        """The folder or archive that Helm is given as the chart."""
         return next(iter(self.files)).partition("/")[0]
 
     @cached_property
     def digest(self) -> str:
+        """A digest of the chart's file names and contents."""
         sums = (
             f"{hashlib.sha256(content).hexdigest()} {path}\n" for path, content in sorted(self.files.items())
         )
@@ -35,6 +37,8 @@ class Package:
 
 @dataclass(frozen=True)
 class HelmRelease:
+    """A release that should be installed: its chart, and its values with the secrets resolved."""
+
     namespace: str
     name: str
     package: Package

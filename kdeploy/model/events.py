@@ -8,6 +8,8 @@ from kdeploy.model.results import StepReport
 
 @dataclass(frozen=True)
 class Notice:
+    """A message for the user, which may be a warning and may concern one node."""
+
     message: str
     node: str | None = None
     warning: bool = False
@@ -15,17 +17,21 @@ class Notice:
 
 @dataclass(frozen=True)
 class Planned:
+    """A plan has been made, with these steps."""
+
     steps: tuple[StepReport, ...]
 
 
 @dataclass(frozen=True)
 class StepStarted:
+    """A step has begun."""
+
     step: StepReport
 
 
 @dataclass(frozen=True)
 class Waiting:
-    """A condition has not held for a while; `status` says what was last seen."""
+    """A step has been waiting for a condition for a while. `status` says what was last seen."""
 
     node: str | None
     condition: str
@@ -34,6 +40,8 @@ class Waiting:
 
 @dataclass(frozen=True)
 class StepFinished:
+    """A step has ended. Its report says how."""
+
     step: StepReport
 
 

@@ -1,4 +1,4 @@
-"""The checks' names, and what they report."""
+"""The names of the preflight checks, and what they report."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -45,6 +45,8 @@ MOUNT_HELPERS = "mount-helpers"
 
 @dataclass(frozen=True)
 class Finding:
+    """An error or a warning that one check reports about one node."""
+
     check: str
     node: str
     level: Literal["error", "warning"]
@@ -57,6 +59,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class CheckResult:
+    """The nodes that were checked, and all the findings."""
+
     nodes: tuple[str, ...]
     findings: tuple[Finding, ...]
 
@@ -65,17 +69,18 @@ class CheckResult:
         return tuple(finding for finding in self.findings if finding.level == "error")
 
     def excusing(self, *checks: str) -> "CheckResult":
-        """With the errors of these checks as warnings."""
+        """Return a copy in which the errors of these checks are only warnings."""
         found = (replace(f, level="warning") if f.check in checks else f for f in self.findings)
         return replace(self, findings=tuple(found))
 
     def require(self) -> None:
-        """Raises one error that lists every failed check."""
+        """Raise one error that lists every failed check, if there is any."""
         if errors := self.errors:
             raise failure(errors)
 
 
 def failure(errors: Sequence[Finding]) -> KdeployError:
+    """Build the error for these failed checks. A host with another tool's installation makes it a refusal."""
     lines = "\n".join(f"  {finding}" for finding in errors)
     if foreign := [finding for finding in errors if finding.check == FOREIGN]:
         return RefusedError(
@@ -95,18 +100,22 @@ def failure(errors: Sequence[Finding]) -> KdeployError:
 
 
 def skipped(names: Iterable[str], *, ignore_docker_version: bool = False) -> frozenset[str]:
-    """Each of `names` may be a comma-separated list."""
-    given = {name.strip() for text in names for name in text.split(",") if name.strip()}
-    if unknown := sorted(given - {*SKIPPABLE, "all"}):
+    """Validate the names of checks to skip, and return them as a set.
+
+    Each of `names` may be a comma-separated list, or `all`.
+    """
+    requested = {name.strip() for text in names for name in text.split(",") if name.strip()}
+    if unknown := sorted(requested - {*SKIPPABLE, "all"}):
         raise InputError(
             f"{unknown[0]!r} is not a check that can be skipped",
             remedy=f"Use `all`, or one of {', '.join(SKIPPABLE)}.",
         )
     if ignore_docker_version:
-        given.add("docker-version")
-    return frozenset(SKIPPABLE if "all" in given else given)
+        requested.add("docker-version")
+    return frozenset(SKIPPABLE if "all" in requested else requested)
 
 
 def without(findings: Iterable[Finding], skip: Collection[str]) -> tuple[Finding, ...]:
+    """Return the findings of the checks that are not skipped, sorted by node with errors first."""
     kept = (finding for finding in findings if finding.check not in skip)
     return tuple(sorted(kept, key=lambda finding: (finding.node, finding.level)))

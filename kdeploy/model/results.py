@@ -10,6 +10,8 @@ from kdeploy.support.errors import KdeployError
 
 
 class Status(StrEnum):
+    """How far a step has come."""
+
     PLANNED = "planned"
     RUNNING = "running"
     DONE = "done"
@@ -31,6 +33,8 @@ class Difference:
 
 @dataclass(frozen=True)
 class Impact:
+    """What a step disrupts: what it restarts, what it drains, and whether the API pauses."""
+
     restarts: tuple[str, ...] = ()
     drains: tuple[str, ...] = ()
     pauses_api: bool = False
@@ -38,6 +42,8 @@ class Impact:
 
 @dataclass(frozen=True)
 class StepReport:
+    """One step of an operation, as plans and results show it."""
+
     node: str | None
     """None for a step that concerns the whole cluster."""
     action: str
@@ -67,6 +73,7 @@ class Result:
 
     @property
     def changed(self) -> bool:
+        """Whether any step ran, even one that failed."""
         return any(step.status in (Status.DONE, Status.FAILED) for step in self.steps)
 
     @property
@@ -75,12 +82,13 @@ class Result:
         return tuple(sorted((step for step in self.steps if step.critical), key=lambda step: step.started))
 
     def failing(self, error: KdeployError) -> KdeployError:
+        """Attach this result to an error, and return the error."""
         error.result = self
         return error
 
     @contextmanager
     def on_errors(self) -> Iterator[None]:
-        """An error that is raised inside carries this result."""
+        """Attach this result to any KdeployError that is raised inside the block."""
         try:
             yield
         except KdeployError as error:

@@ -5,7 +5,7 @@ SSL_DIR = "/etc/kubernetes/ssl"
 ETCD_DATA = "/var/lib/rancher/etcd"
 FRONT_PROXY_CLIENT = "kube-apiserver-proxy-client"
 STATE_OBJECT = "full-cluster-state"
-_PAIRS = (
+_CERTIFICATE_NAMES = (
     "apiserver",
     "apiserver-proxy-client",
     "apiserver-requestheader-ca",
@@ -17,7 +17,7 @@ _PAIRS = (
 )
 # As shell patterns. The user's own files may lie beside them, and name the public kube-ca.pem.
 KEY_FILES = (
-    *(f"kube-{name}{ending}" for name in _PAIRS for ending in (".pem", "-key.pem")),
+    *(f"kube-{name}{ending}" for name in _CERTIFICATE_NAMES for ending in (".pem", "-key.pem")),
     "kube-ca-key.pem",
     "kube-etcd-*.pem",
     "kube-kubelet-*.pem",
@@ -26,11 +26,11 @@ KEY_FILES = (
 )
 
 _COUNTERPARTS = {"etcd": ("etcd-rolling-snapshots", "etcd"), "api-proxy": ("nginx-proxy",)}
-_ASIDE = "rke-old-"
+_RENAMED_PREFIX = "rke-old-"
 # RKE can leave these unlabelled, and some have keys in their environment.
 HELPERS = (
     "service-sidekick",
-    f"{_ASIDE}etcd-rolling-snapshots",
+    f"{_RENAMED_PREFIX}etcd-rolling-snapshots",
     "cert-deployer",
     "cert-fetcher",
     "file-deployer",
@@ -53,10 +53,10 @@ USER_ADDONS = ("rke-user-addon", "rke-user-includes-addons")
 
 
 def counterparts(container: str) -> tuple[str, ...]:
-    """RKE's containers that give way to one of kdeploy's. The last one does the same job."""
+    """Return the names of RKE's containers that one of kdeploy's replaces. The last one does the same job."""
     return _COUNTERPARTS.get(container, (container,))
 
 
 def aside(container: str) -> str:
-    """What RKE's container is called from its node's conversion until the takeover ends."""
-    return _ASIDE + container
+    """Return the name that one of RKE's containers has from its node's conversion until the takeover ends."""
+    return _RENAMED_PREFIX + container

@@ -24,31 +24,39 @@ def read_api(
     only: Collection[str] | None = None,
     among: int = 0,
 ) -> ApiSeen:
-    """Without `charts`, no release is read. `only` names the nodes to read, of about `among`."""
+    """Read the Nodes and their leases, and how add-ons and Helm releases differ from what is wanted.
+
+    Without `charts`, no release is read. `only` limits the read to those nodes. `among` is the cluster's
+    approximate size, which decides whether they are listed or fetched one by one.
+    """
 
     def read(path: str) -> Collection[Json]:
         return api.slim_items(path) if only is None else api.named(path, only, among).values()
 
-    of_addons = parallel.started(lambda: describe_changes(api, addons))
+    addon_changes = parallel.started(lambda: describe_changes(api, addons))
     nodes = {node["metadata"]["name"]: node for node in read(NODES)}
-    live = frozenset(lease["metadata"]["name"] for lease in read(NODE_LEASES) if is_held(lease, api))
+    nodes_with_lease = frozenset(
+        lease["metadata"]["name"] for lease in read(NODE_LEASES) if is_held(lease, api)
+    )
     releases = {} if charts is None else read_releases(api, {release.place for release in charts})
-    return ApiSeen(nodes, live, *of_addons.result(), releases)
+    return ApiSeen(nodes, nodes_with_lease, *addon_changes.result(), releases)
 
 
 def renewed(lease: Json | None) -> datetime | None:
+    """Return when the lease was last renewed, or None if it never was."""
     text = lease["spec"].get("renewTime") if lease else None
     return datetime.fromisoformat(text) if text else None
 
 
 def is_held(lease: Json | None, api: KubernetesClient) -> bool:
-    if not lease or not (moment := renewed(lease)):
+    """Return whether the lease is still valid, by the API server's clock."""
+    if not lease or not (renewed_at := renewed(lease)):
         return False
-    return api.server_time < moment + timedelta(seconds=lease["spec"].get("leaseDurationSeconds", 0))
+    return api.server_time < renewed_at + timedelta(seconds=lease["spec"].get("leaseDurationSeconds", 0))
 
 
 def not_ready(node: Json | None) -> str | None:
-    """Why a Node is not Ready, or None if it is."""
+    """Return why a Node is not Ready, or None if it is."""
     if not node:
         return "it has no Node object"
     for condition in node.get("status", {}).get("conditions", ()):
@@ -60,7 +68,10 @@ def not_ready(node: Json | None) -> str | None:
 
 
 def nodes_with_stuck_pods(api: KubernetesClient) -> set[str]:
-    """Where a pod has been refused its sandbox, and is still without one. The fault may be the pod's own."""
+    """Return the nodes on which a pod's sandbox could not be created, and that pod still does not run.
+
+    The fault may be the pod's own, not the node's.
+    """
     events = api.items("/api/v1/events?fieldSelector=reason%3DFailedCreatePodSandBox")
     newest: dict[str, Json] = {}
     for event in sorted(events, key=lambda event: event.get("lastTimestamp") or ""):

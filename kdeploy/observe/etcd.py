@@ -12,7 +12,7 @@ from kdeploy.support.errors import KdeployError, TransientError
 
 UNKNOWN = "whether etcd has a quorum is not known"
 # How a member behaves that is down, or that has started and is still waiting for its peers.
-_SILENCE = ("timeout", "connection_refused", "connection_closed")
+_DOWN_ERROR_CODES = ("timeout", "connection_refused", "connection_closed")
 
 
 class EtcdUnknownError(TransientError):
@@ -23,6 +23,8 @@ class EtcdUnknownError(TransientError):
 
 @dataclass(frozen=True)
 class EtcdView:
+    """etcd's members, leader and alarms, as reported by a member that has quorum."""
+
     members: tuple[Member, ...]
     nodes: dict[str, str]
     """Member ID to node, for the healthy members that SSH reaches."""
@@ -33,7 +35,11 @@ class EtcdView:
 def read_etcd(
     clients: ClusterClients, cluster_id: str | None, nodes: Collection[str] | None = None
 ) -> EtcdView:
-    """Raises TransientError unless some member has a quorum."""
+    """Ask the etcd nodes for the member list and each member's health.
+
+    Members of a cluster other than `cluster_id` are ignored. Raises TransientError unless some member has
+    quorum, and EtcdUnknownError if a member could not be asked.
+    """
     nodes = clients.etcd_nodes if nodes is None else nodes
 
     def status(node: str) -> dict[str, Any]:
@@ -50,7 +56,7 @@ def read_etcd(
     }
     if not statuses:
         for node, reply in replies.items():
-            if isinstance(reply, KdeployError) and reply.code not in _SILENCE:
+            if isinstance(reply, KdeployError) and reply.code not in _DOWN_ERROR_CODES:
                 message = f"{UNKNOWN}: {reply.message}"
                 raise EtcdUnknownError(message, node=node, remedy=reply.remedy)
         raise TransientError(f"no etcd member on {', '.join(nodes) or 'any host'} has a quorum")
@@ -61,10 +67,12 @@ def read_etcd(
         learner = entry.get("isLearner", False)
         # SSH may fail to a member that its peers still reach.
         addresses = [] if learner else [urlsplit(url).hostname for url in entry.get("clientURLs", ())]
-        up = entry["ID"] in healthy or any(
-            _answers_as(clients, witness, a, entry["ID"]) for a in addresses if a
+        is_up = entry["ID"] in healthy or any(
+            _is_healthy_member_at(clients, witness, address, entry["ID"]) for address in addresses if address
         )
-        return Member(entry["ID"], entry.get("name", ""), entry["peerURLs"][0], learner, up and not learner)
+        return Member(
+            entry["ID"], entry.get("name", ""), entry["peerURLs"][0], learner, is_up and not learner
+        )
 
     members = parallel.each(member, clients.etcd(witness).member_list()["members"])
     alarms = clients.etcd(witness).alarms() if statuses[witness].get("errors") else ()
@@ -72,7 +80,8 @@ def read_etcd(
     return EtcdView(tuple(sorted(members, key=lambda m: m.name)), healthy, leader, alarms)
 
 
-def _answers_as(clients: ClusterClients, witness: str, address: str, member_id: str) -> bool:
+def _is_healthy_member_at(clients: ClusterClients, witness: str, address: str, member_id: str) -> bool:
+    """Return whether a healthy member with this ID answers at `address`, when asked from the node `witness`."""
     client = clients.etcd(witness, address)
     try:
         return client.is_healthy() and client.status()["header"]["member_id"] == member_id

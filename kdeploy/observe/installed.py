@@ -13,6 +13,8 @@ from kdeploy.support.script_output import ScriptOutput
 
 @dataclass(frozen=True)
 class Installed:
+    """The settings of a container that exists on a host."""
+
     image: str
     command: tuple[str, ...]
     binds: tuple[str, ...]
@@ -23,6 +25,8 @@ class Installed:
 
 
 def read_container(host: Host, name: str) -> Installed:
+    """Read a container's settings from the host's Docker."""
+
     def read(client: Any) -> Installed:
         details = client.inspect_container(name)
         config, image = details["Config"], client.inspect_image(details["Image"])
@@ -40,6 +44,8 @@ def read_container(host: Host, name: str) -> Installed:
 
 @dataclass(frozen=True)
 class FileContentsOutput(ScriptOutput):
+    """The contents of the files that were asked for."""
+
     TEMPLATE = "host/file-contents.sh.j2"
 
     contents: tuple[str, ...] = field(repr=False)
@@ -48,6 +54,8 @@ class FileContentsOutput(ScriptOutput):
 
 @dataclass(frozen=True)
 class FilesDriftOutput(ScriptOutput):
+    """The paths of the user's `files` that no longer have the content that kdeploy wrote."""
+
     TEMPLATE = "host/files-drift.sh.j2"
 
     drifted: tuple[str, ...]

@@ -52,19 +52,19 @@ def requested(pod: Json, resource: str) -> Fraction:
     def largest(lists: Iterable[Json | None]) -> Fraction:
         return max(parse_quantity((amounts or {}).get(resource, 0)) for amounts in lists)
 
-    def of(part: Json, found: Json) -> Fraction:
+    def request_of(part: Json, found: Json) -> Fraction:
         # While a pod is resized in place, the larger of its old and new requests counts.
         requests = (source.get("resources", {}).get("requests") for source in (part, found))
         return largest((*requests, found.get("allocatedResources")))
 
     sidecars = peak_of_init = Fraction(0)
     for container in spec.get("initContainers", ()):
-        amount = of(container, statuses.get(container["name"], {}))
+        amount = request_of(container, statuses.get(container["name"], {}))
         peak_of_init = max(peak_of_init, sidecars + amount)
         if container.get("restartPolicy") == "Always":
             sidecars += amount
-    running = sidecars + sum(of(main, statuses.get(main["name"], {})) for main in spec["containers"])
-    return max(running, peak_of_init, of(spec, {})) + largest([spec.get("overhead")])
+    running = sidecars + sum(request_of(main, statuses.get(main["name"], {})) for main in spec["containers"])
+    return max(running, peak_of_init, request_of(spec, {})) + largest([spec.get("overhead")])
 
 
 def _memory_in_use(api: KubernetesClient, node: str) -> int:

@@ -1,4 +1,8 @@
-"""Whether an API server passes requests on to the APIs that add-ons bring. Ready pods do not yet mean that it does."""
+"""Checks that add-ons and charts really serve: aggregated APIs, metrics, load balancer addresses and
+releases.
+
+Ready pods do not yet mean that an API server passes requests on to an add-on's API.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -12,19 +16,22 @@ from kdeploy.model.observed import Json
 from kdeploy.observe import rollout
 
 METRICS = "metrics.k8s.io"
-_DISCOVERY = ",".join(
+_DISCOVERY_MEDIA_TYPES = ",".join(
     f"application/json;g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList"
     for version in ("v2", "v2beta1")
 )
 
 
 def not_served(api: KubernetesClient, service: Json) -> str | None:
-    """`service` is an APIService. kubectl looks an API up in the server's list before it calls it."""
+    """Return why the API of the APIService `service` cannot be used yet, or None.
+
+    It must also be in the server's discovery list, where kubectl looks an API up before it calls it.
+    """
     group, version = service["spec"].get("group", ""), service["spec"]["version"]
     reply = api.request("GET", f"/apis/{group}/{version}")
     if reply.status != 200:
         return f"{group} answered {reply.status}: {reason(reply)}"
-    listed = api.request("GET", "/apis", accept=f"{_DISCOVERY},application/json").json()
+    listed = api.request("GET", "/apis", accept=f"{_DISCOVERY_MEDIA_TYPES},application/json").json()
     if "items" not in listed:
         return None  # the user has turned the combined list off
     versions = (v for item in listed["items"] if item["metadata"]["name"] == group for v in item["versions"])
@@ -33,7 +40,7 @@ def not_served(api: KubernetesClient, service: Json) -> str | None:
 
 
 def missing_metrics(api: KubernetesClient, monitoring: Monitoring, nodes: Collection[str]) -> str | None:
-    """What `kubectl top` would lack."""
+    """Return what `kubectl top` would lack, or None."""
     measured = {item["metadata"]["name"] for item in api.items(f"/apis/{METRICS}/v1beta1/nodes")}
     if "node-selector" not in monitoring.options and (missing := sorted(set(nodes) - measured)):
         return f"there are no metrics of {', '.join(missing[:5])}; see metrics-server's log"
@@ -45,19 +52,20 @@ def missing_metrics(api: KubernetesClient, monitoring: Monitoring, nodes: Collec
 
 
 def addresses_of(api: KubernetesClient, service: Json) -> list[str]:
-    """Those that a load balancer has given it."""
+    """Return the IP addresses that a load balancer has given a Service."""
     status = (api.get(api.path_of(service)) or {}).get("status", {})
     return [entry["ip"] for entry in status.get("loadBalancer", {}).get("ingress", ()) if "ip" in entry]
 
 
 def without_address(api: KubernetesClient, service: Json) -> str | None:
+    """Return why a Service has no load balancer address, or None if it has one."""
     if addresses_of(api, service):
         return None
     return " ".join(line.strip() for line in rollout.events(api, service)[-1:]) or "it has none"
 
 
 def release_problems(api: KubernetesClient, charts: Sequence[Chart]) -> dict[str, str | None]:
-    """By release: what is wrong with it or with its pods, or None."""
+    """Return, by release name, what is wrong with the Helm release or its pods, or None."""
     if not charts:
         return {}
     live, usable = (
@@ -65,7 +73,7 @@ def release_problems(api: KubernetesClient, charts: Sequence[Chart]) -> dict[str
         rollout.usable_nodes(api.items("/api/v1/nodes")),
     )
     problems: dict[Place, str | None] = {}
-    for place, workload in _helms_workloads(api):
+    for place, workload in _helm_workloads(api):
         problems[place] = problems.get(place) or rollout.not_rolled_out(workload, usable)
 
     def problem(place: Place) -> str | None:
@@ -77,15 +85,21 @@ def release_problems(api: KubernetesClient, charts: Sequence[Chart]) -> dict[str
 
 
 def explain_release(api: KubernetesClient, place: Place) -> str:
-    """Lines on the first of its workloads that is not ready."""
-    late = (w for owner, w in _helms_workloads(api) if owner == place and rollout.not_rolled_out(w, usable=1))
-    return next((rollout.explain(api, workload) for workload in late), "")
+    """Describe the first of a release's workloads that is not ready."""
+    unready = (
+        w for owner, w in _helm_workloads(api) if owner == place and rollout.not_rolled_out(w, usable=1)
+    )
+    return next((rollout.explain(api, workload) for workload in unready), "")
 
 
-def _helms_workloads(api: KubernetesClient) -> Iterator[tuple[Place, Json]]:
+def _helm_workloads(api: KubernetesClient) -> Iterator[tuple[Place, Json]]:
+    """Yield each workload that Helm manages, with its release's namespace and name."""
     for kind in placement.WORKLOADS:
         path = f"/apis/apps/v1/{kind.lower()}s?labelSelector=app.kubernetes.io/managed-by%3DHelm"
         for workload in api.items(path):
-            notes = workload["metadata"].get("annotations", {})
-            place = (notes.get("meta.helm.sh/release-namespace"), notes.get("meta.helm.sh/release-name"))
+            annotations = workload["metadata"].get("annotations", {})
+            place = (
+                annotations.get("meta.helm.sh/release-namespace"),
+                annotations.get("meta.helm.sh/release-name"),
+            )
             yield place, workload | {"kind": kind}

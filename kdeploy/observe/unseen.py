@@ -1,4 +1,4 @@
-"""What hosts that do not answer have contributed to the add-ons, as the cluster still shows it."""
+"""Reads from the cluster the facts that add-ons need about hosts that do not answer."""
 
 from collections.abc import Collection
 
@@ -9,6 +9,8 @@ from kdeploy.observe.api import NODES
 
 
 def read_unseen(api: KubernetesClient, nodes: Collection[str]) -> Unseen:
+    """Read these nodes' CPU counts, and the pod MTU and DNS forwarding that the add-ons have now."""
+
     def cores(node: str) -> int:
         text = str((api.get(f"{NODES}/{node}") or {}).get("status", {}).get("capacity", {}).get("cpu"))
         return int(text) if text.isdecimal() else 0

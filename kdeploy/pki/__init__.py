@@ -1,1 +1,1 @@
-"""Authorities, certificates and kubeconfigs."""
+"""Certificate authorities (CAs), certificates and kubeconfigs."""

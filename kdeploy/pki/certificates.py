@@ -25,7 +25,10 @@ _SERIAL_ZERO = re.compile(rb"(?:\x30(?:\x82..|\x81.)){2}\xa0\x03\x02\x01\x02\x02
 
 @dataclass(frozen=True, repr=False)
 class KeyPair:
-    """A certificate, perhaps followed by its chain, and its private key, as PEM. An outside authority has no key."""
+    """A certificate, perhaps followed by its chain, and its private key, as PEM.
+
+    An external CA has no key.
+    """
 
     cert: str
     key: str
@@ -33,6 +36,8 @@ class KeyPair:
 
 @dataclass(frozen=True)
 class Request:
+    """What a certificate must say, and the name of the CA that is to sign it."""
+
     authority: str
     common_name: str
     groups: tuple[str, ...] = ()
@@ -42,6 +47,7 @@ class Request:
 
 
 def new_key(algorithm: str) -> str:
+    """Generate a private key as PEM: RSA 2048 for `rsa`, and otherwise ECDSA P-256."""
     key = (
         rsa.generate_private_key(65537, 2048)
         if algorithm == "rsa"
@@ -51,6 +57,7 @@ def new_key(algorithm: str) -> str:
 
 
 def key_text(key: PrivateKey) -> str:
+    """Serialize a private key as unencrypted PKCS#8 PEM."""
     return key.private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     ).decode()
@@ -58,29 +65,33 @@ def key_text(key: PrivateKey) -> str:
 
 @lru_cache(maxsize=16)
 def load_key(pem: str) -> PrivateKey:
+    """Parse an unencrypted PEM private key. Raises ValueError unless it is ECDSA or RSA."""
     key = serialization.load_pem_private_key(pem.encode(), None)
     if not isinstance(key, PrivateKey):
         raise ValueError("only ECDSA and RSA keys are supported")
     return key
 
 
-@lru_cache(maxsize=16)  # each check of a certificate reads it, and its authority, several times
+@lru_cache(maxsize=16)  # each check of a certificate reads it, and its CA, several times
 def load_certificate(pem: str) -> x509.Certificate:
-    """RKE's authorities have the serial number 0, which cryptography is to refuse. It is shown a 1 instead.
+    """Parse the first certificate in a PEM text.
 
-    Only this reading changes: whatever is stored or sent is the text as it came.
+    RKE's CAs have the serial number 0, which the cryptography library plans to refuse, so it is shown a 1
+    instead. Only this reading changes: whatever is stored or sent is the text as it came.
     """
-    der = _each_der(pem)[0]
+    der = _der_certificates(pem)[0]
     if zero := _SERIAL_ZERO.match(der):
         der = der[: zero.end() - 1] + b"\x01" + der[zero.end() :]
     return x509.load_der_x509_certificate(der)
 
 
 def is_key_of(key: str, certificate: str) -> bool:
+    """Return whether a private key belongs to a certificate."""
     return load_certificate(certificate).public_key() == load_key(key).public_key()
 
 
 def public_key(private_pem: str) -> str:
+    """Return a private key's public key, as PEM."""
     key = load_key(private_pem).public_key()
     return key.public_bytes(
         serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
@@ -88,45 +99,54 @@ def public_key(private_pem: str) -> str:
 
 
 def new_authority(name: str, algorithm: str, lifetime: timedelta) -> KeyPair:
+    """Create a self-signed CA with a new key."""
     pem = new_key(algorithm)
     key, subject = load_key(pem), _subject(name, ())
-    builder = _builder(subject, subject, key, datetime.now(UTC) + lifetime, authority=True)
-    return KeyPair(_text(builder.sign(key, hashes.SHA256())), pem)
+    builder = _certificate_builder(subject, subject, key, datetime.now(UTC) + lifetime, authority=True)
+    return KeyPair(_to_pem(builder.sign(key, hashes.SHA256())), pem)
 
 
 def cross_signed(new: KeyPair, old: KeyPair) -> str:
-    """The new authority as an intermediate of the old, so that whoever trusts only the old accepts it."""
+    """Sign the new CA as an intermediate of the old, so that whoever trusts only the old one accepts it."""
     subject, issuer = load_certificate(new.cert), load_certificate(old.cert)
     end = min(subject.not_valid_after_utc, issuer.not_valid_after_utc)
-    return _signed(_builder(subject.subject, issuer.subject, load_key(new.key), end, authority=True), old)
+    return _sign(
+        _certificate_builder(subject.subject, issuer.subject, load_key(new.key), end, authority=True), old
+    )
 
 
 def issue(
     request: Request, authority: KeyPair, algorithm: str, lifetime: timedelta, chain: str = ""
 ) -> KeyPair:
+    """Create a key and a certificate that the CA signs, followed by `chain`. It never outlives the CA."""
     pem = new_key(algorithm)
     issuer = load_certificate(authority.cert)
     end = min(datetime.now(UTC) + lifetime, issuer.not_valid_after_utc)
     subject = _subject(request.common_name, request.groups)
-    builder = _builder(subject, issuer.subject, load_key(pem), end, authority=False)
+    builder = _certificate_builder(subject, issuer.subject, load_key(pem), end, authority=False)
     if request.hosts:
         builder = builder.add_extension(x509.SubjectAlternativeName(names_of(request.hosts)), critical=False)
     builder = builder.add_extension(x509.ExtendedKeyUsage(usages_of(request)), critical=False)
-    return KeyPair(_signed(builder, authority) + chain, pem)
+    return KeyPair(_sign(builder, authority) + chain, pem)
 
 
 def signing_request(request: Request, key: str) -> str:
+    """Return a certificate signing request (CSR) for this key, as PEM."""
     builder = x509.CertificateSigningRequestBuilder().subject_name(
         _subject(request.common_name, request.groups)
     )
     if request.hosts:
         builder = builder.add_extension(x509.SubjectAlternativeName(names_of(request.hosts)), critical=False)
     builder = builder.add_extension(x509.ExtendedKeyUsage(usages_of(request)), critical=False)
-    return _text(builder.sign(load_key(key), hashes.SHA256()))
+    return _to_pem(builder.sign(load_key(key), hashes.SHA256()))
 
 
 def fits(pair: KeyPair, request: Request, authority: KeyPair, now: datetime) -> bool:
-    """False if the names or the issuer differ, or if renewing in the last third of life would help."""
+    """Return whether a certificate can be kept for this request.
+
+    It cannot if its subject, names or issuer differ, or if it is in the last third of its life and a renewed
+    one would last longer.
+    """
     certificate = load_certificate(pair.cert)
     due = in_last_third(pair.cert, now) and expiry(pair.cert) < expiry(authority.cert)
     same_subject = certificate.subject == _subject(request.common_name, request.groups)
@@ -135,11 +155,12 @@ def fits(pair: KeyPair, request: Request, authority: KeyPair, now: datetime) -> 
 
 
 def issued_by(pem: str, issuer_pem: str) -> bool:
+    """Return whether a certificate was signed directly by this issuer."""
     try:
-        der = _each_der(pem)[0]
+        der = _der_certificates(pem)[0]
         if _SERIAL_ZERO.match(der):  # its signature does not cover the serial number that it is read with
             certificate = load_certificate(pem)
-            return der == _each_der(issuer_pem)[0] and certificate.issuer == certificate.subject
+            return der == _der_certificates(issuer_pem)[0] and certificate.issuer == certificate.subject
         load_certificate(pem).verify_directly_issued_by(load_certificate(issuer_pem))
     except (ValueError, TypeError, InvalidSignature):
         return False
@@ -147,30 +168,36 @@ def issued_by(pem: str, issuer_pem: str) -> bool:
 
 
 def expiry(pem: str) -> datetime:
+    """Return when a certificate expires."""
     return load_certificate(pem).not_valid_after_utc
 
 
 def in_last_third(pem: str, now: datetime) -> bool:
+    """Return whether a certificate has expired, or is in the last third of its life."""
     start, end = load_certificate(pem).not_valid_before_utc + BACKDATE, expiry(pem)
     return now > min(end, end - (end - start) / 3)
 
 
 def split(pem: str) -> list[str]:
-    """Each certificate of a chain or a bundle."""
-    texts = [ssl.DER_cert_to_PEM_cert(der) for der in _each_der(pem)]
+    """Return each certificate of a chain or a bundle.
+
+    Raises ValueError if there is none, or one is malformed.
+    """
+    texts = [ssl.DER_cert_to_PEM_cert(der) for der in _der_certificates(pem)]
     for text in texts:
         load_certificate(text)
     return texts
 
 
 def outline(pem: str) -> dict[str, str]:
-    """What a reviewer would want to know of a certificate. A renewal changes none of it."""
+    """Return a certificate's subject and alternative names, for a plan to show. A renewal changes neither."""
     certificate = load_certificate(pem)
     names = sorted(str(name.value) for name in names_in(certificate))
     return {"subject": certificate.subject.rfc4514_string(), "names": ", ".join(names)}
 
 
 def names_in(certificate: x509.Certificate) -> set[x509.GeneralName]:
+    """Return a certificate's subject alternative names (SANs)."""
     try:
         return set(certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value)
     except x509.ExtensionNotFound:
@@ -178,11 +205,13 @@ def names_in(certificate: x509.Certificate) -> set[x509.GeneralName]:
 
 
 def usages_of(request: Request) -> list[x509.ObjectIdentifier]:
+    """Return the extended key usages that a request needs: client authentication, server or both."""
     client = [ExtendedKeyUsageOID.CLIENT_AUTH] if request.client else []
     return client + ([ExtendedKeyUsageOID.SERVER_AUTH] if request.hosts else [])
 
 
-def _each_der(pem: str) -> list[bytes]:
+def _der_certificates(pem: str) -> list[bytes]:
+    """Decode each certificate in a PEM text. Raises ValueError if there is none."""
     if not (bodies := _PEM.findall(pem)):
         raise ValueError("it holds no certificate")
     return [base64.b64decode(body) for body in bodies]
@@ -195,6 +224,7 @@ def _subject(common_name: str, groups: tuple[str, ...]) -> x509.Name:
 
 
 def names_of(hosts: tuple[str, ...]) -> list[x509.GeneralName]:
+    """Turn host names and IP addresses into subject alternative names (SANs)."""
     names: list[x509.GeneralName] = []
     for host in dict.fromkeys(hosts):
         try:
@@ -204,9 +234,10 @@ def names_of(hosts: tuple[str, ...]) -> list[x509.GeneralName]:
     return names
 
 
-def _builder(
+def _certificate_builder(
     subject: x509.Name, issuer: x509.Name, key: PrivateKey, end: datetime, *, authority: bool
 ) -> x509.CertificateBuilder:
+    """Start a certificate with the fields that all share. `authority` makes it a CA."""
     usage = x509.KeyUsage(
         digital_signature=True,
         content_commitment=False,
@@ -232,14 +263,15 @@ def _builder(
     )
 
 
-def _signed(builder: x509.CertificateBuilder, authority: KeyPair) -> str:
+def _sign(builder: x509.CertificateBuilder, authority: KeyPair) -> str:
+    """Sign a certificate with the CA's key, and return it as PEM."""
     # OpenSSL rejects an identifier that differs from the issuer's own, however that was computed.
     for extension in load_certificate(authority.cert).extensions:
         if isinstance(extension.value, x509.SubjectKeyIdentifier):
             identifier = x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(extension.value)
             builder = builder.add_extension(identifier, critical=False)
-    return _text(builder.sign(load_key(authority.key), hashes.SHA256()))
+    return _to_pem(builder.sign(load_key(authority.key), hashes.SHA256()))
 
 
-def _text(document: x509.Certificate | x509.CertificateSigningRequest) -> str:
+def _to_pem(document: x509.Certificate | x509.CertificateSigningRequest) -> str:
     return document.public_bytes(serialization.Encoding.PEM).decode()

@@ -8,21 +8,25 @@ from kdeploy.support.templating import render
 
 
 def server_url(host: str, port: int) -> str:
+    """Return an API server's URL, with brackets around an IPv6 address."""
     return f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
 
 
 def kubeconfig(servers: Mapping[str, str], current: str, authority: str, user: str, pair: KeyPair) -> str:
-    """A context for each of `servers` (name to URL), all with one user."""
+    """Render a kubeconfig with one user, and a context for each of `servers` (name to URL).
+
+    `authority` is the CA certificate, and `current` names the context to use.
+    """
     return render(
         "kubeconfig.yml.j2",
         servers=servers,
         current=current,
         user=user,
-        authority=_encoded(authority),
-        cert=_encoded(pair.cert),
-        key=_encoded(pair.key),
+        authority=_to_base64(authority),
+        cert=_to_base64(pair.cert),
+        key=_to_base64(pair.key),
     )
 
 
-def _encoded(pem: str) -> str:
+def _to_base64(pem: str) -> str:
     return base64.b64encode(pem.encode()).decode()

@@ -1,4 +1,4 @@
-"""A folder of signing requests, and of the certificates that an outside authority made from them."""
+"""A folder of certificate signing requests, and of the certificates that an external CA made from them."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -12,7 +12,7 @@ from kdeploy.pki import certificates as pki
 from kdeploy.support.atomic import write_private
 from kdeploy.support.errors import InputError
 
-# RKE's names, where it has the authority.
+# Each CA's file name. They are RKE's names, where it has that CA.
 AUTHORITY_FILES = {
     "cluster": "kube-ca",
     "etcd": "kube-etcd-ca",
@@ -24,44 +24,57 @@ SIGN = (
 
 
 def stem(node: str | None, name: str) -> str:
+    """Return the base name of a certificate's files, which includes its node's name if it has one."""
     return f"{name}_{node}" if node else name
 
 
 def bad_certificate(message: str, remedy: str = SIGN) -> InputError:
+    """Build the error for a supplied certificate or key that cannot be used."""
     return InputError(message, code="bad_certificate", remedy=remedy)
 
 
 @dataclass(frozen=True)
 class CertDir:
+    """The folder in which kdeploy writes signing requests and the user puts the signed certificates."""
+
     path: Path
 
     def file(self, name: str) -> Path:
         return self.path / f"{name}.pem"
 
     def write_request(self, name: str, request: pki.Request, algorithm: str) -> Path:
-        """A key that is there is kept: a certificate may have been issued for it."""
+        """Write a signing request and its key, and return the request's path.
+
+        An existing key is kept, as a certificate may have been issued for it.
+        """
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not (key := self._key(name)):
+        if not (key := self._read_key(name)):
             key = pki.new_key(algorithm)
             write_private(self.file(f"{name}-key"), key.encode())
         write_private(self.file(f"{name}-csr"), pki.signing_request(request, key).encode())
         return self.file(f"{name}-csr")
 
     def groups(self, name: str) -> list[str]:
-        """Of a certificate, or else of its request."""
-        if chain := self._chain(name):
-            return _values(pki.load_certificate(chain[0]).subject, NameOID.ORGANIZATION_NAME)
+        """Return the organizations, which Kubernetes reads as groups, of a certificate or else of its
+        request.
+        """
+        if chain := self._read_chain(name):
+            return _attribute_values(pki.load_certificate(chain[0]).subject, NameOID.ORGANIZATION_NAME)
         try:
-            request = x509.load_pem_x509_csr(_read(self.file(f"{name}-csr")) or b"")
+            request = x509.load_pem_x509_csr(_read_ascii(self.file(f"{name}-csr")) or b"")
         except ValueError:
             return []
-        return _values(request.subject, NameOID.ORGANIZATION_NAME)
+        return _attribute_values(request.subject, NameOID.ORGANIZATION_NAME)
 
     def authority(self, name: str) -> pki.KeyPair | None:
+        """Read and validate a CA's chain and its key, if it has one.
+
+        Return None if the folder lacks that CA.
+        """
         file_name = AUTHORITY_FILES[name]
-        if not (chain := self._chain(file_name)):
+        if not (chain := self._read_chain(file_name)):
             return None
-        path, key = self.file(file_name), self._key(file_name)
+        path, key = self.file(file_name), self._read_key(file_name)
         extensions = [extension.value for extension in pki.load_certificate(chain[0]).extensions]
         if not any(isinstance(value, x509.BasicConstraints) and value.ca for value in extensions):
             raise bad_certificate(
@@ -78,25 +91,31 @@ class CertDir:
         return pki.KeyPair("".join(chain), key or "")
 
     def leaf(self, name: str, request: pki.Request, authority: pki.KeyPair) -> pki.KeyPair | None:
-        if not (chain := self._chain(name)):
+        """Read a certificate and its key, and check them against the request.
+
+        Return None if the folder lacks it.
+        """
+        if not (chain := self._read_chain(name)):
             return None
-        key = self._key(name)
+        key = self._read_key(name)
         if not key or not pki.is_key_of(key, chain[0]):
             raise bad_certificate(f"{self.file(f'{name}-key')} is missing, or is not its certificate's key")
         if problem := objection(chain[0], request, authority):
             raise bad_certificate(f"{self.file(name)} {problem}")
         return pki.KeyPair(chain[0], key)
 
-    def _chain(self, name: str) -> list[str]:
-        if (content := _read(self.file(name))) is None:
+    def _read_chain(self, name: str) -> list[str]:
+        """Read the certificates in a file. A missing file has none."""
+        if (content := _read_ascii(self.file(name))) is None:
             return []
         try:
             return pki.split(content.decode())
         except ValueError:
             raise bad_certificate(f"{self.file(name)} holds no PEM certificate") from None
 
-    def _key(self, name: str) -> str | None:
-        if (content := _read(path := self.file(f"{name}-key"))) is None:
+    def _read_key(self, name: str) -> str | None:
+        """Read the private key that goes with a certificate, or return None if there is no such file."""
+        if (content := _read_ascii(path := self.file(f"{name}-key"))) is None:
             return None
         try:
             return pki.key_text(pki.load_key(content.decode()))
@@ -106,16 +125,21 @@ class CertDir:
 
 
 def objection(pem: str, request: pki.Request, authority: pki.KeyPair) -> str | None:
-    """An outside authority may add names and attributes, but must keep what was asked for."""
+    """Return why a certificate does not satisfy the request, or None.
+
+    An external CA may add names and attributes, but must keep what was asked for.
+    """
     certificate = pki.load_certificate(pem)
     if not pki.issued_by(pem, authority.cert):
         return f"was not issued by the first certificate in {AUTHORITY_FILES[request.authority]}.pem"
     start, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
     if not start <= datetime.now(UTC) < end:
         return f"is valid only from {start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M} UTC"
-    if _values(certificate.subject, NameOID.COMMON_NAME) != [request.common_name]:
+    if _attribute_values(certificate.subject, NameOID.COMMON_NAME) != [request.common_name]:
         return f"must have the common name {request.common_name}"
-    if missing := set(request.groups) - set(_values(certificate.subject, NameOID.ORGANIZATION_NAME)):
+    if missing := set(request.groups) - set(
+        _attribute_values(certificate.subject, NameOID.ORGANIZATION_NAME)
+    ):
         return f"lacks the organization {', '.join(sorted(missing))}"
     if names := set(pki.names_of(request.hosts)) - pki.names_in(certificate):
         return f"lacks the name {', '.join(sorted(str(name.value) for name in names))}"
@@ -126,8 +150,8 @@ def objection(pem: str, request: pki.Request, authority: pki.KeyPair) -> str | N
     return None
 
 
-def _read(path: Path) -> bytes | None:
-    """As plain ASCII, however an editor saved it."""
+def _read_ascii(path: Path) -> bytes | None:
+    """Read a file as plain ASCII, however an editor saved it. Return None if it does not exist."""
     try:
         content = path.read_bytes()
     except FileNotFoundError:
@@ -136,5 +160,5 @@ def _read(path: Path) -> bytes | None:
     return content.decode(encoding, errors="ignore").encode("ascii", errors="ignore")
 
 
-def _values(subject: x509.Name, kind: x509.ObjectIdentifier) -> list[str]:
+def _attribute_values(subject: x509.Name, kind: x509.ObjectIdentifier) -> list[str]:
     return [str(attribute.value) for attribute in subject.get_attributes_for_oid(kind)]

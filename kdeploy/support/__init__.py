@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing of clusters."""
+"""Errors and small helpers that know nothing of clusters."""

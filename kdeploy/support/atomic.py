@@ -9,12 +9,17 @@ from typing import BinaryIO
 
 
 def write_private(path: Path, content: bytes) -> None:
+    """Replace a file atomically with one that only its owner can read."""
     with open_private(path) as file:
         file.write(content)
 
 
 @contextmanager
 def open_private(path: Path) -> Iterator[BinaryIO]:
+    """Yield a temporary file that only its owner can read, and move it to `path` if the block succeeds.
+
+    If `path` is a symlink, its target is replaced.
+    """
     target = path.resolve()
     descriptor, temporary = tempfile.mkstemp(dir=target.parent, prefix=f"{target.name}.", suffix=".tmp")
     try:

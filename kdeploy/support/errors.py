@@ -38,6 +38,7 @@ class KdeployError(Exception):
         return f"{text}\n{self.remedy}" if self.remedy else text
 
     def to_json(self) -> dict[str, str | None]:
+        """Return the error as `--output json` shows it."""
         return {
             "code": self.code,
             "message": self.message,
@@ -54,7 +55,7 @@ class TransientError(KdeployError):
 
 
 class RateLimitedError(TransientError):
-    """A registry has asked for a pause, which may have to be a long one."""
+    """A registry has answered with a rate limit, which may last a long time."""
 
     default_code = "image_pull"
     default_remedy = (
@@ -84,7 +85,7 @@ class InterruptedRunError(KdeployError):
 
 
 def combine(errors: Sequence[KdeployError]) -> KdeployError:
-    """One error for many: the first, with a line for the other nodes that failed."""
+    """Return the first error, with lines added to its message for the other nodes that failed."""
     first = errors[0]
     others = [error for error in errors[1:] if error.node and error.node != first.node]
     if alike := sorted({str(error.node) for error in others if error.code == first.code}):
@@ -95,9 +96,10 @@ def combine(errors: Sequence[KdeployError]) -> KdeployError:
 
 
 def counted(number: int, noun: str) -> str:
+    """Return the number with its noun, such as `1 node` or `3 nodes`."""
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def some(names: Sequence[str]) -> str:
-    """For a message that could otherwise list a thousand nodes."""
+    """Join the first five names and count the rest, so that a message never lists a thousand nodes."""
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

@@ -8,6 +8,8 @@ DOCKER_HUB = "docker.io"
 
 @dataclass(frozen=True)
 class ImageReference:
+    """An image's name, split into registry, repository, tag and digest."""
+
     registry: str
     repository: str
     tag: str = ""
@@ -15,6 +17,7 @@ class ImageReference:
 
     @classmethod
     def parse(cls, text: str) -> "ImageReference":
+        """Parse an image's name, and fill in Docker's defaults: Docker Hub, `library/` and `latest`."""
         name, _, digest = text.partition("@")
         first, slash, rest = name.partition("/")
         has_registry = bool(slash) and ("." in first or ":" in first or first == "localhost")
@@ -28,19 +31,20 @@ class ImageReference:
 
     @property
     def name(self) -> str:
+        """The registry and repository, without tag or digest."""
         return f"{self.registry}/{self.repository}"
 
     def __str__(self) -> str:
         return self.name + (f":{self.tag}" if self.tag else "") + (f"@{self.digest}" if self.digest else "")
 
     def moved_to(self, location: str) -> "ImageReference":
-        """The same image under another registry, given as `host[:port][/path]`."""
+        """Return the same image under another registry, given as `host[:port][/path]`."""
         registry, _, prefix = location.strip("/").partition("/")
         repository = f"{prefix}/{self.repository}" if prefix else self.repository
         return ImageReference(registry, repository, self.tag, self.digest)
 
 
 def is_listed(reference: str, listed: Container[str]) -> bool:
-    """Whether an image is among a store's full names. Stores list a digest without the tag beside it."""
+    """Return whether an image is among an image store's full names. Stores list a digest without its tag."""
     image = ImageReference.parse(reference)
     return str(image) in listed or (bool(image.digest) and str(replace(image, tag="")) in listed)

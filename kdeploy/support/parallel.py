@@ -11,7 +11,10 @@ Value = TypeVar("Value")
 
 
 def each(function: Callable[[Item], Value], items: Iterable[Item], limit: int = 32) -> list[Value]:
-    """The results in order. The first failure in that order is raised."""
+    """Call the function on each item, at most `limit` at once, and return the results in order.
+
+    The results in order. The first failure in that order is raised.
+    """
     pool = ThreadPoolExecutor(limit)
     try:
         return list(pool.map(function, items))
@@ -21,7 +24,7 @@ def each(function: Callable[[Item], Value], items: Iterable[Item], limit: int = 
 
 
 def started(task: Callable[[], Value]) -> Future[Value]:
-    """In the background. Its failure is raised by `result`, or never."""
+    """Start a task in the background. Its failure is raised only if `result` is called."""
     pool = ThreadPoolExecutor(1)
     future = pool.submit(task)
     pool.shutdown(wait=False)
@@ -29,14 +32,14 @@ def started(task: Callable[[], Value]) -> Future[Value]:
 
 
 def together(*tasks: Callable[[], Any]) -> list[Any]:
-    """Like `each`, for tasks of different kinds."""
+    """Run different tasks at once, and return their results in order."""
     return each(lambda task: task(), tasks, max(len(tasks), 1))
 
 
 def attempt_each(
     function: Callable[[Item], Value], items: Iterable[Item], limit: int = 32
 ) -> list[Value | KdeployError]:
-    """Like `each`, with an item's failure in place of its result."""
+    """Work like `each`, but return an item's KdeployError in place of its result."""
 
     def attempt(item: Item) -> Value | KdeployError:
         try:
@@ -50,4 +53,5 @@ def attempt_each(
 def outcomes(
     function: Callable[[Item], Value], items: Collection[Item], limit: int = 32
 ) -> list[tuple[Item, Value | KdeployError]]:
+    """Work like `attempt_each`, but return each item paired with its result or error."""
     return list(zip(items, attempt_each(function, items, limit), strict=True))

@@ -1,10 +1,10 @@
-"""Causes that show in any message, and that neither time nor a retry will cure."""
+"""Remedies for causes that can show in any error message, and that neither time nor a retry will cure."""
 
 import re
 
 # Left by a container that stopped while Docker could not write. It blocks the name until Docker restarts.
 STALE_ENDPOINT = r"endpoint with name \S+ already exists in network host"
-_KNOWN = (
+_REMEDIES_BY_PATTERN = (
     (
         r"database space exceeded|alarm:NOSPACE",
         "etcd is full. Run `kdeploy up`, which makes room or says what it needs.",
@@ -37,4 +37,8 @@ _KNOWN = (
 
 
 def for_cause(message: str) -> str | None:
-    return next((remedy for pattern, remedy in _KNOWN if re.search(pattern, message, re.IGNORECASE)), None)
+    """Return the remedy for a known cause that the message names, or None."""
+    return next(
+        (remedy for pattern, remedy in _REMEDIES_BY_PATTERN if re.search(pattern, message, re.IGNORECASE)),
+        None,
+    )

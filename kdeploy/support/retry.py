@@ -8,7 +8,7 @@ from typing import TypeVar
 from kdeploy.support.errors import TransientError
 
 Value = TypeVar("Value")
-_LONGEST_PAUSE = 32
+_MAX_PAUSE_SECONDS = 32
 
 
 def retry(
@@ -17,14 +17,18 @@ def retry(
     pause: float,
     stop: threading.Event | None = None,
 ) -> Value:
-    """`again` gets the failure and the number of tries so far. `pause` doubles each time, and `stop` cuts it short."""
+    """Call `work` until it succeeds, retrying after a TransientError for as long as `again` returns true.
+
+    `again` gets the error and the number of tries so far. `pause` is in seconds and doubles each time.
+    Setting `stop` ends the pause and raises the last error.
+    """
     tries = 0
     while True:
         try:
             return work()
         except TransientError as error:
             tries += 1
-            # Uneven, so that many threads do not all come back at once.
+            # The jitter keeps many threads from all retrying at once.
             if not again(error, tries) or (stop or threading.Event()).wait(pause * random.uniform(1, 1.5)):
                 raise
-            pause = min(2 * pause, _LONGEST_PAUSE)
+            pause = min(2 * pause, _MAX_PAUSE_SECONDS)

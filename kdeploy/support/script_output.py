@@ -80,6 +80,7 @@ def _by_key(output: str) -> dict[str, _Printed]:
 
 @cache
 def _reader_of(kind: type) -> tuple[TypeAdapter[Any], dict[str, Callable[[_Printed], object]]]:
+    """Return the validator of an output class, and for each field the function that splits its text."""
     return TypeAdapter(kind), {field.name: _shaper(field.type) for field in fields(kind)}
 
 

@@ -28,7 +28,7 @@ class KeyProblemError(ValueError):
 
 
 def key_problem(data: bytes, passphrase: str | None) -> str | None:
-    """Why this private key cannot be used, if it cannot."""
+    """Return why this private key cannot be used, or None if it can."""
     try:
         load_private_key(data, passphrase)
     except KeyProblemError as error:
@@ -37,6 +37,7 @@ def key_problem(data: bytes, passphrase: str | None) -> str | None:
 
 
 def is_encrypted(data: bytes) -> bool:
+    """Return whether a private key needs a passphrase."""
     text = tidy(data)
     if body := _openssh_body(text):
         return not body.startswith(b"\0\0\0\4none")
@@ -44,7 +45,7 @@ def is_encrypted(data: bytes) -> bool:
 
 
 def certificate_problem(data: bytes) -> str | None:
-    """Why this OpenSSH user certificate cannot be used now, if it cannot."""
+    """Return why this OpenSSH user certificate cannot be used now, or None if it can."""
     text = tidy(data)
     if b"PRIVATE KEY" in text:
         return "this is a private key, not an SSH certificate; give the file that ends in -cert.pub"
@@ -59,21 +60,22 @@ def certificate_problem(data: bytes) -> str | None:
     if certificate.type is not serialization.SSHCertificateType.USER:
         return "this is a host certificate; logging in needs a user certificate"
     if certificate.valid_before <= time.time():
-        return (
-            f"the SSH certificate expired on {_moment(certificate.valid_before)}; have the key signed again"
-        )
+        return f"the SSH certificate expired on {_format_time(certificate.valid_before)}; have the key signed again"
     if certificate.valid_after > time.time():
-        return f"the SSH certificate is not valid until {_moment(certificate.valid_after)}"
+        return f"the SSH certificate is not valid until {_format_time(certificate.valid_after)}"
     return None
 
 
 @lru_cache(maxsize=2048)
 def load_private_key(data: bytes, passphrase: str | None) -> PrivateKey:
-    """Cached, because decrypting is slow by design and many nodes share one key."""
+    """Parse and decrypt a private key, or raise KeyProblemError.
+
+    The result is cached, because decrypting is slow by design and many nodes share one key.
+    """
     text = tidy(data)
     block = _PRIVATE_BLOCK.search(text)
     if block is None:
-        raise KeyProblemError(_what_it_is(text))
+        raise KeyProblemError(_describe_non_key(text))
     if not block[2].startswith(b"\n"):
         raise KeyProblemError(
             "the key's line breaks are lost; in YAML, write it as a block (`ssh_key: |`), not in quotes"
@@ -103,7 +105,10 @@ def load_private_key(data: bytes, passphrase: str | None) -> PrivateKey:
 
 
 def public_half(data: bytes) -> bytes | None:
-    """The public key in wire format. OpenSSH's format leaves it readable without the passphrase."""
+    """Return an OpenSSH private key's public key in wire format, or None for a key in another format.
+
+    OpenSSH's format leaves it readable without the passphrase.
+    """
     body, offset, field = _openssh_body(tidy(data)), 0, b""
     for skipped in (0, 0, 0, 4):  # cipher, KDF, KDF options, then the key after a count
         start = offset + skipped + 4
@@ -113,7 +118,7 @@ def public_half(data: bytes) -> bytes | None:
 
 
 def tidy(data: bytes) -> bytes:
-    """The text without what editors add: a byte order mark, UTF-16, CRLF and indentation."""
+    """Return a key's text without what editors add: a byte order mark, UTF-16, CRLF and indentation."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = data.decode("utf-16", errors="replace").encode()
     lines = data.removeprefix(codecs.BOM_UTF8).strip().splitlines()
@@ -128,7 +133,8 @@ def _parse(block: bytes, password: bytes | None) -> object:
         return serialization.load_pem_private_key(block, password)
 
 
-def _what_it_is(text: bytes) -> str:
+def _describe_non_key(text: bytes) -> str:
+    """Say what the user gave instead of a private key, and what to do about it."""
     if not text:
         return "the key is empty"
     if text.startswith(b"PuTTY-User-Key-File"):
@@ -143,6 +149,7 @@ def _what_it_is(text: bytes) -> str:
 
 
 def _openssh_body(text: bytes) -> bytes:
+    """Return the decoded bytes after an OpenSSH private key's magic, or nothing for any other text."""
     block = _PRIVATE_BLOCK.search(text)
     if block is None or block[1] != b"OPENSSH ":
         return b""
@@ -153,6 +160,6 @@ def _openssh_body(text: bytes) -> bytes:
     return body[len(_OPENSSH_MAGIC) :] if body.startswith(_OPENSSH_MAGIC) else b""
 
 
-def _moment(seconds: int) -> str:
+def _format_time(seconds: int) -> str:
     last_printable = 253402300799
     return f"{datetime.fromtimestamp(min(seconds, last_printable), UTC):%Y-%m-%d %H:%M} UTC"

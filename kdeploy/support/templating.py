@@ -16,11 +16,14 @@ _PACKAGE = Path(__file__).parents[1]
 TEMPLATES = _PACKAGE / "_templates" if (_PACKAGE / "_templates").is_dir() else _PACKAGE.parent / "templates"
 
 
-_compiling = threading.Lock()
+_compile_lock = threading.Lock()
 
 
 class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
-    """Compiling them takes a tenth of a second. An entry holds its source's checksum, so none goes stale."""
+    """A cache of compiled templates on disk, whose failures are ignored.
+
+    Compiling takes a tenth of a second. An entry holds its source's checksum, so none goes stale.
+    """
 
     def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
         with suppress(OSError):  # a home that cannot be written costs only time
@@ -50,7 +53,10 @@ def _environment() -> jinja2.Environment:
 
 
 def render(template: str, /, **values: object) -> str:
-    """Pass users' text through the `sh` or `json` filter, so that it stays text."""
-    with _compiling:  # or each host's thread would compile it
+    """Render a template with these values.
+
+    Templates must pass users' text through the `sh` or `json` filter, so that it stays text.
+    """
+    with _compile_lock:  # or each host's thread would compile it
         compiled = _environment().get_template(template)
     return compiled.render(**values)

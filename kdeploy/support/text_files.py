@@ -21,11 +21,14 @@ class UnreadableError(ValueError):
 
     @property
     def is_absent(self) -> bool:
-        """Whether another machine or user might well be able to read it."""
+        """Whether the file is missing or forbidden here, so that another machine or user might be able to
+        read it.
+        """
         return isinstance(self.__cause__, FileNotFoundError | PermissionError)
 
 
 def read_bytes(path: Path) -> bytes:
+    """Read a file. Raises UnreadableError if that fails or the file is larger than MAX_BYTES."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -37,7 +40,10 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode(content: bytes) -> str:
-    """UTF-8, 16 or 32. Bytes that are not UTF-8 are kept, since in a comment they do no harm."""
+    """Decode UTF-8, UTF-16 or UTF-32.
+
+    Bytes that are not UTF-8 are kept, since in a comment they do no harm.
+    """
     try:
         return content.decode(json.detect_encoding(content), "surrogateescape")
     except UnicodeDecodeError as failure:
@@ -53,4 +59,5 @@ def encode_like(original: bytes, text: str) -> bytes:
 
 
 def read_text_file(path: Path) -> str:
+    """Read and decode a text file, or raise UnreadableError."""
     return decode(read_bytes(path))

@@ -10,9 +10,9 @@ from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, TransientError
 
 # Always there and all but empty, so it can stand in for a namespace that the add-on has yet to make.
-_STAND_IN = "kube-node-lease"
-# What the server admits can depend on these.
-_ADMITS = (
+_PLACEHOLDER_NAMESPACE = "kube-node-lease"
+# Kinds that can change what the server admits.
+_ADMISSION_KINDS = (
     *kinds.GATEKEEPERS,
     *kinds.FOUNDATIONS,
     "LimitRange",
@@ -24,6 +24,8 @@ _ADMITS = (
 
 
 class RejectedError(KdeployError):
+    """The API server refused one of an add-on's objects."""
+
     default_code = "addon_rejected"
 
     def __init__(self, ref: Ref, error: ApiError) -> None:
@@ -41,12 +43,15 @@ class RejectedError(KdeployError):
 def require_accepted(
     api: KubernetesClient, todo: Mapping[Ref, Json], dropped: list[Ref], known: list[Json]
 ) -> None:
-    """Only a refusal that nothing else in the run can cure counts. `known` has every object of the add-on."""
-    namespaces = {body["metadata"]["name"] for body in placement.of_kind(known, "Namespace")}
-    new_schemas = placement.of_kind(todo.values(), kinds.CRD)
-    may_be_admitted = bool(dropped) or any(ref.kind in _ADMITS for ref in todo)
+    """Apply the objects in `todo` as a dry run, and raise RejectedError if the server refuses one.
 
-    def attempt(ref: Ref, body: Json) -> None:
+    A refusal counts only if nothing else in the run can cure it. `known` has every object of the add-on.
+    """
+    namespaces = {body["metadata"]["name"] for body in placement.of_kind(known, "Namespace")}
+    new_crds = placement.of_kind(todo.values(), kinds.CRD)
+    may_be_admitted = bool(dropped) or any(ref.kind in _ADMISSION_KINDS for ref in todo)
+
+    def dry_run(ref: Ref, body: Json) -> None:
         try:
             api.apply(body, dry_run=True)
         except UnknownKindError as error:
@@ -56,8 +61,10 @@ def require_accepted(
             if f'namespaces "{ref.namespace}" not found' in error.message:
                 if ref.namespace not in (*namespaces, "default") and not ref.namespace.startswith("kube-"):
                     raise RejectedError(ref, error) from None
-                if body["metadata"].get("namespace") != _STAND_IN:
-                    attempt(ref, body | {"metadata": body["metadata"] | {"namespace": _STAND_IN}})
+                if body["metadata"].get("namespace") != _PLACEHOLDER_NAMESPACE:
+                    dry_run(
+                        ref, body | {"metadata": body["metadata"] | {"namespace": _PLACEHOLDER_NAMESPACE}}
+                    )
                 return
             is_denial = "denied" in error.message or error.status == 403
             is_malformed = not is_denial and (error.status in (400, 422) or BAD_APPLY in error.message)
@@ -66,5 +73,5 @@ def require_accepted(
         except TransientError:
             return  # such as a webhook that is down; the real apply waits for it
 
-    refs = [ref for ref in todo if not any(kinds.defines(crd, ref.stub()) for crd in new_schemas)]
-    parallel.each(lambda ref: attempt(ref, todo[ref]), refs, kinds.AT_ONCE)
+    refs = [ref for ref in todo if not any(kinds.defines(crd, ref.stub()) for crd in new_crds)]
+    parallel.each(lambda ref: dry_run(ref, todo[ref]), refs, kinds.AT_ONCE)

@@ -23,17 +23,19 @@ from kdeploy.support import parallel
 from kdeploy.support.errors import TransientError
 
 _DIGEST = "kdeploy.io/digest"
-_BOOKKEEPING = (_DIGEST, LABEL, "deprecated.daemonset.template.generation")
+_INTERNAL_METADATA_KEYS = (_DIGEST, LABEL, "deprecated.daemonset.template.generation")
 # Deleting one of these would take users' data, or their pods' addresses, with it.
-_KEPT = (*kinds.FOUNDATIONS, "PersistentVolume", "PersistentVolumeClaim", "IPPool")
+_NEVER_DELETED_KINDS = (*kinds.FOUNDATIONS, "PersistentVolume", "PersistentVolumeClaim", "IPPool")
 # Kinds in which a program only reports on itself.
-_REPORTS = re.compile(r"^\w+(statuses|states)\.")
+_STATUS_CRD_NAME = re.compile(r"^\w+(statuses|states)\.")
 # The API servers learn of a changed webhook or policy a moment later.
-_GATES_OPEN_WITHIN = 10
+_ADMISSION_DELAY_SECONDS = 10
 
 
 @dataclass(frozen=True)
 class _Difference:
+    """How an add-on's objects differ from those in the cluster."""
+
     wanted: Mapping[Ref, Json]
     missing: list[Ref]
     changed: list[Ref]
@@ -43,7 +45,10 @@ class _Difference:
 
 
 def describe_changes(api: KubernetesClient, addons: Sequence[Addon]) -> tuple[dict[str, str], dict[str, str]]:
-    """For each add-on that differs from the cluster, how; and for each that would lose objects, which."""
+    """Compare add-ons with the cluster, and return two sets of descriptions by add-on name.
+
+    The first says how each add-on differs. The second lists the objects that would be deleted.
+    """
     objects = (body for addon in addons for body in addon.objects)
     recorded, live = parallel.together(lambda: records.read_all(api), lambda: _read_live(api, objects))
     changes, deletions = {}, {}
@@ -55,15 +60,15 @@ def describe_changes(api: KubernetesClient, addons: Sequence[Addon]) -> tuple[di
             "delete": [ref for ref in found.dropped if ref not in found.kept],
             "stop managing": found.kept,
         }
-        if text := "; ".join(f"{verb} {_listed(refs)}" for verb, refs in parts.items() if refs):
+        if text := "; ".join(f"{verb} {_short_list(refs)}" for verb, refs in parts.items() if refs):
             changes[addon.name] = text
         if parts["delete"]:
-            deletions[addon.name] = _listed(parts["delete"])
+            deletions[addon.name] = _short_list(parts["delete"])
     return changes, deletions
 
 
 def preview(api: KubernetesClient, addon: Addon) -> dict[Ref, tuple[Json | None, Json | None]]:
-    """Each object that would change, as it is and as it would be."""
+    """Return each object that would change, as it is and as it would be. None stands for no object."""
     found = _compare(api, addon, records.read(api, addon.name), _read_live(api, addon.objects))
 
     def versions(ref: Ref) -> tuple[Json | None, Json | None]:
@@ -72,50 +77,57 @@ def preview(api: KubernetesClient, addon: Addon) -> dict[Ref, tuple[Json | None,
             return None, wanted
         try:
             # Only the server knows its defaults, and which fields a new manifest gives up.
-            applied = api.apply(_stamped(wanted, addon.name), dry_run=True)
+            applied = api.apply(_with_label_and_digest(wanted, addon.name), dry_run=True)
         except (ApiError, TransientError):
             applied = merged(live, wanted)
-        return _as_written(live), _as_written(applied)
+        return _without_generated_fields(live), _without_generated_fields(applied)
 
     refs = [*found.missing, *found.changed]
     deleted = {ref: (ref.stub(), None) for ref in found.dropped if ref not in found.kept}
     return {**dict(zip(refs, parallel.each(versions, refs, kinds.AT_ONCE), strict=True)), **deleted}
 
 
-def _as_written(live: Json) -> Json:
-    """Without what the server and kdeploy add for their own use."""
+def _without_generated_fields(live: Json) -> Json:
+    """Return an object without the fields that the server and kdeploy add for their own use."""
     metadata = {
-        part: {key: value for key, value in live["metadata"].get(part, {}).items() if key not in _BOOKKEEPING}
+        part: {
+            key: value
+            for key, value in live["metadata"].get(part, {}).items()
+            if key not in _INTERNAL_METADATA_KEYS
+        }
         for part in ("labels", "annotations")
     }
     return {key: value for key, value in live.items() if key != "status"} | {"metadata": metadata}
 
 
 class Application:
-    """Brings one add-on into effect. After a TransientError, `run` goes on from where it was."""
+    """Applies one add-on. After a TransientError, `run` resumes where it stopped."""
 
     def __init__(self, api: KubernetesClient, addon: Addon) -> None:
         self._api, self._addon = api, addon
         self._record: Record = {}
         self._todo: dict[Ref, Json] = {}
-        self._found: _Difference | None = None
-        self._gates_changed_at: float | None = None
-        self._awaited = _relevant(addon.objects, [*addon.awaits, *addon.objects])
+        self._difference: _Difference | None = None
+        self._admission_changed_at: float | None = None
+        self._awaited = _prerequisites(addon.objects, [*addon.awaits, *addon.objects])
 
     def run(self) -> list[Ref]:
-        """Returns what left the add-on and was not deleted."""
-        found = self._found = self._found or self._begin()
+        """Apply the changed objects stage by stage, and prune those that the add-on no longer has.
+
+        Return the objects that left the add-on and were not deleted.
+        """
+        found = self._difference = self._difference or self._begin()
         # A webhook that is on its way out would otherwise judge the very change that drops it.
         for ref in found.dropped:
             if ref.kind in kinds.GATEKEEPERS:
                 self._prune(ref)
-                self._gates_changed_at = self._gates_changed_at or time.monotonic()
+                self._admission_changed_at = self._admission_changed_at or time.monotonic()
         for stage, refs in groupby(sorted(self._todo, key=kinds.stage), key=kinds.stage):
             if stage:
-                self._require_foundations()
+                self._require_prerequisites()
             failures = [error for error in parallel.attempt_each(self._apply, refs, kinds.AT_ONCE) if error]
-            if any(_is_stopped_at_a_gate(error.message) for error in failures):
-                self._open_gates(found, failures[0].message)
+            if any(_is_admission_failure(error.message) for error in failures):
+                self._update_admission_first(found, failures[0].message)
             if failures:
                 raise min(failures, key=lambda error: isinstance(error, TransientError))
         for ref in sorted(found.dropped, key=kinds.stage, reverse=True):
@@ -125,26 +137,36 @@ class Application:
         return found.kept
 
     def rehearse(self) -> tuple[Record, _Difference]:
-        """Changes nothing. Raises RejectedError for the first of the user's objects that the server would refuse."""
+        """Compare the add-on with the cluster, and return its record and the difference. Nothing is changed.
+
+        Raises RejectedError for the first of the user's objects that the server would refuse.
+        """
         api, addon = self._api, self._addon
         record = records.read(api, addon.name)
         found = _compare(api, addon, record, _read_live(api, addon.objects) if record else {})
         self._todo = {ref: found.wanted[ref] for ref in (*found.missing, *found.changed)}
         if addon.is_users:
-            stamped = {ref: _stamped(body, addon.name) for ref, body in self._todo.items()}
+            stamped = {ref: _with_label_and_digest(body, addon.name) for ref, body in self._todo.items()}
             require_accepted(api, stamped, found.dropped, [*addon.awaits, *addon.objects])
         return record, found
 
-    def _open_gates(self, found: _Difference, refusal: str) -> None:
-        """Changed webhooks come last, unless their old settings are in the way."""
+    def _update_admission_first(self, found: _Difference, refusal: str) -> None:
+        """Apply changed admission webhooks and policies now, as their old settings have refused an object.
+
+        They normally come last. Raises TransientError while the API servers may not have seen the change.
+        """
         for ref in found.changed:
             if ref.kind in kinds.GATEKEEPERS and ref in self._todo:
                 self._apply(ref)
-                self._gates_changed_at = time.monotonic()
-        if self._gates_changed_at and time.monotonic() - self._gates_changed_at < _GATES_OPEN_WITHIN:
+                self._admission_changed_at = time.monotonic()
+        if (
+            self._admission_changed_at
+            and time.monotonic() - self._admission_changed_at < _ADMISSION_DELAY_SECONDS
+        ):
             raise TransientError(refusal)
 
     def _begin(self) -> _Difference:
+        """Do the dry run, and record the objects that are about to be applied."""
         api, addon = self._api, self._addon
         record, found = self.rehearse()
         self._record = record | dict.fromkeys(self._todo, "")
@@ -153,7 +175,8 @@ class Application:
             records.write(api, addon.name, self._record)
         return found
 
-    def _require_foundations(self) -> None:
+    def _require_prerequisites(self) -> None:
+        """Raise TransientError until the Namespaces and CRDs that the objects need are ready for use."""
         while self._awaited:
             body = self._awaited[-1]
             status = (self._api.get(self._api.path_of(body)) or {}).get("status", {})
@@ -164,22 +187,24 @@ class Application:
 
     def _apply(self, ref: Ref) -> None:
         try:
-            live = self._api.apply(_stamped(self._todo[ref], self._addon.name))
+            live = self._api.apply(_with_label_and_digest(self._todo[ref], self._addon.name))
         except TransientError as error:
             raise TransientError(f"{ref}: {error.message}") from error
         except ApiError as error:
             if kinds.is_too_early(error.message) or self._may_be_served_soon(ref, error):
                 raise TransientError(f"{ref}: {error.message}") from error
             raise RejectedError(ref, error) from error
-        self._record[ref] = _owned_fields(live["metadata"]) + _run_mark(self._todo[ref])
+        self._record[ref] = _owned_fields_digest(live["metadata"]) + _run_mark(self._todo[ref])
         del self._todo[ref]
 
     def _may_be_served_soon(self, ref: Ref, error: ApiError) -> bool:
+        """Return whether the error only means that the server does not serve the object's kind yet."""
         if not isinstance(error, UnknownKindError):
             return error.status == 404 and "could not find the requested resource" in error.message
         return kinds.may_be_served_soon(ref, [*self._addon.awaits, *self._addon.objects])
 
     def _prune(self, ref: Ref) -> None:
+        """Delete an object that has left the add-on, if it still has the add-on's label."""
         try:
             path = self._api.path_of(ref.stub())
         except UnknownKindError:
@@ -192,6 +217,7 @@ class Application:
 
 
 def _compare(api: KubernetesClient, addon: Addon, record: Record, live: Mapping[Ref, Json]) -> _Difference:
+    """Work out which of an add-on's objects are missing, changed or dropped. `live` has their metadata."""
     scopes = {
         (crd["spec"].get("group"), crd["spec"]["names"].get("kind")): crd["spec"].get("scope")
         for crd in placement.of_kind([*addon.awaits, *addon.objects], kinds.CRD)
@@ -212,7 +238,7 @@ def _compare(api: KubernetesClient, addon: Addon, record: Record, live: Mapping[
         return (
             metadata.get("annotations", {}).get(_DIGEST) != digest(wanted[ref])
             or metadata["labels"][LABEL] != addon.name
-            or record.get(ref, "").partition(" ")[0] != _owned_fields(metadata)
+            or record.get(ref, "").partition(" ")[0] != _owned_fields_digest(metadata)
         )
 
     def has_run(ref: Ref) -> bool:
@@ -224,7 +250,7 @@ def _compare(api: KubernetesClient, addon: Addon, record: Record, live: Mapping[
     known = {*wanted, *(ref.without_namespace() for ref in wanted if ref.namespace == "default")}
     unscoped = {ref.without_namespace() for ref in wanted if not ref.namespace}
     dropped = [ref for ref in record if ref not in known and ref.without_namespace() not in unscoped]
-    kept = [ref for ref in dropped if ref.kind in _KEPT]
+    kept = [ref for ref in dropped if ref.kind in _NEVER_DELETED_KINDS]
     if kept and addon.leaves_nothing and not any(_is_in_use(api, ref, record) for ref in kept):
         kept = []
     return _Difference(
@@ -237,8 +263,12 @@ def _compare(api: KubernetesClient, addon: Addon, record: Record, live: Mapping[
 
 
 def _is_in_use(api: KubernetesClient, ref: Ref, record: Record) -> bool:
-    """Whether a CRD has objects that neither the add-on nor its programs have made."""
-    if ref.kind != kinds.CRD or _REPORTS.search(ref.name) or not (crd := api.get(api.path_of(ref.stub()))):
+    """Return whether a CRD has objects that neither the add-on nor its controllers have made."""
+    if (
+        ref.kind != kinds.CRD
+        or _STATUS_CRD_NAME.search(ref.name)
+        or not (crd := api.get(api.path_of(ref.stub())))
+    ):
         return False
     spec = crd["spec"]
     version = f"{spec['group']}/{next(v['name'] for v in spec['versions'] if v['storage'])}"
@@ -249,7 +279,7 @@ def _is_in_use(api: KubernetesClient, ref: Ref, record: Record) -> bool:
 
 
 def _read_live(api: KubernetesClient, objects: Iterable[Json]) -> dict[Ref, Json]:
-    """The metadata of our objects, with one request for each kind."""
+    """Read the metadata of kdeploy's objects of these kinds, with one request for each kind."""
 
     def read(pair: tuple[str, str]) -> dict[Ref, Json]:
         resource = api.resource(*pair)
@@ -260,8 +290,8 @@ def _read_live(api: KubernetesClient, objects: Iterable[Json]) -> dict[Ref, Json
     return {ref: item for found in parallel.each(read, pairs, kinds.AT_ONCE) for ref, item in found.items()}
 
 
-def _relevant(objects: Sequence[Json], candidates: Iterable[Json]) -> list[Json]:
-    """The Namespaces and CRDs that the objects cannot be made without."""
+def _prerequisites(objects: Sequence[Json], candidates: Iterable[Json]) -> list[Json]:
+    """Return the Namespaces and CRDs among `candidates` that the objects cannot be created without."""
     namespaces = {body["metadata"].get("namespace") for body in objects}
     return [
         candidate
@@ -272,15 +302,19 @@ def _relevant(objects: Sequence[Json], candidates: Iterable[Json]) -> list[Json]
 
 
 def _run_mark(body: Json) -> str:
-    """A Job that deletes itself takes its digest with it, so the record keeps that."""
+    """Return the suffix that records that a self-deleting Job has run, or empty text for other objects.
+
+    Such a Job takes its digest annotation with it, so the record keeps the digest.
+    """
     return f" {digest(body)}" if kinds.deletes_itself(body) else ""
 
 
-def _is_stopped_at_a_gate(message: str) -> bool:
+def _is_admission_failure(message: str) -> bool:
     return any(text in message for text in ("failed calling webhook", "denied the request", "denied request"))
 
 
-def _stamped(body: Json, addon: str) -> Json:
+def _with_label_and_digest(body: Json, addon: str) -> Json:
+    """Return the object with the add-on's label and its manifest's digest added."""
     metadata = body["metadata"]
     marks = {
         "labels": metadata.get("labels", {}) | {LABEL: addon},
@@ -289,14 +323,15 @@ def _stamped(body: Json, addon: str) -> Json:
     return body | {"metadata": metadata | marks}
 
 
-def _owned_fields(metadata: Json) -> str:
+def _owned_fields_digest(metadata: Json) -> str:
+    """Return a digest of the set of fields that kdeploy owns by server-side apply."""
     ours = (entry for entry in metadata.get("managedFields", ()) if entry["manager"] == FIELD_MANAGER)
-    return digest(sorted(_paths(next((e["fieldsV1"] for e in ours if e["operation"] == "Apply"), {}))))
+    return digest(sorted(_field_paths(next((e["fieldsV1"] for e in ours if e["operation"] == "Apply"), {}))))
 
 
-def _paths(fields: Json) -> list[str]:
-    return [f"{name}/{path}" for name, inner in fields.items() for path in _paths(inner)] or [""]
+def _field_paths(fields: Json) -> list[str]:
+    return [f"{name}/{path}" for name, children in fields.items() for path in _field_paths(children)] or [""]
 
 
-def _listed(refs: list[Ref]) -> str:
+def _short_list(refs: list[Ref]) -> str:
     return ", ".join(map(str, refs[:4])) + (f" and {len(refs) - 4} more" if len(refs) > 4 else "")

@@ -26,8 +26,8 @@ MANIFESTS = (
     "application/vnd.oci.image.manifest.v1+json",
     "application/vnd.docker.distribution.manifest.v2+json",
 )
-_LARGEST_MANIFEST = 4 << 20
-_MOST_REQUESTS = 20
+_MAX_MANIFEST_BYTES = 4 << 20
+_MAX_REQUESTS = 20
 _REPOSITORY = re.compile(r"/v2/(.+)/(?:manifests|blobs)/")
 _REMEDIES = {
     401: tokens.LOGIN_REMEDY,
@@ -37,10 +37,10 @@ _REMEDIES = {
 
 
 @cache
-def _context(authority: str | None) -> ssl.SSLContext:
-    """Trusts the system's authorities, those that requests brings, and the registry's own."""
+def _ssl_context(authority: str | None) -> ssl.SSLContext:
+    """Build a TLS context that trusts the system's CAs, those that requests brings, and the registry's own."""
     context = ssl.create_default_context()
-    # Authorities made by hand often lack the extensions that Python 3.13 insists on and Docker does not.
+    # CAs made by hand often lack the extensions that Python 3.13 insists on and Docker does not.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     context.load_verify_locations(DEFAULT_CA_BUNDLE_PATH, cadata=authority)
     return context
@@ -51,23 +51,28 @@ def _origin(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc}"
 
 
-class _Trusting(HTTPAdapter):
+class _TlsAdapter(HTTPAdapter):
+    """A requests adapter that verifies servers with one shared TLS context."""
+
     def __init__(self, authority: str | None) -> None:
-        self._context = _context(authority)
+        self._ssl_context = _ssl_context(authority)
         super().__init__()
 
     def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
-        """The context verifies. requests would read its authorities into it again for every connection."""
+        """Do nothing, as the context verifies.
+
+        requests would load its CAs into it again for every connection.
+        """
 
     def init_poolmanager(self, *arguments: Any, **options: Any) -> None:
-        super().init_poolmanager(*arguments, **options, ssl_context=self._context)
+        super().init_poolmanager(*arguments, **options, ssl_context=self._ssl_context)
 
     def proxy_manager_for(self, proxy: str, **options: Any) -> Any:
-        return super().proxy_manager_for(proxy, **options, ssl_context=self._context)
+        return super().proxy_manager_for(proxy, **options, ssl_context=self._ssl_context)
 
 
 class Repository:
-    """One image's place in one registry."""
+    """Reads one image's manifests and blobs from one registry."""
 
     def __init__(
         self,
@@ -77,56 +82,62 @@ class Repository:
         timeout: float,
         login_for: Callable[[ImageReference], tokens.Login | None] | None = None,
     ) -> None:
-        """`login_for` looks up the login of a place that the registry redirects to."""
+        """Set up the session. `authority` is a CA certificate to trust beside the public ones.
+
+        `login_for` looks up the login of a host that the registry redirects to.
+        """
         self.image = image
         self._login, self._login_for, self._timeout = login, login_for, timeout
         self._base = tokens.repository_url(image)
         self._session = requests.Session()
-        self._session.mount("https://", _Trusting(authority))
+        self._session.mount("https://", _TlsAdapter(authority))
         self._authorizations: dict[str, str | None] = {}
 
     def manifest(self, digest: str | None = None) -> bytes:
-        """The manifest or index that the image's reference names, or the one with this digest."""
+        """Fetch the manifest or index that the image's reference names, or the one with this digest."""
         digest = digest or self.image.digest
         with self._get(f"manifests/{digest or self.image.tag}", ", ".join(INDEXES + MANIFESTS)) as response:
             content = b""
             for chunk in response.iter_content(1 << 16):
-                if len(content := content + chunk) > _LARGEST_MANIFEST:
+                if len(content := content + chunk) > _MAX_MANIFEST_BYTES:
                     raise self.failure("its manifest is too large", "Check the registry's address.")
         if digest and digest != f"sha256:{hashlib.sha256(content).hexdigest()}":
             raise self.failure(f"its manifest does not match {digest}", "Check the registry and any proxy.")
         return content
 
     def download(self, digest: str, size: int, path: Path) -> None:
-        found, written = hashlib.sha256(), 0
+        """Write a blob to `path`, and verify its size and digest."""
+        hasher, written = hashlib.sha256(), 0
         with self._get(f"blobs/{digest}", "*/*") as response, path.open("wb") as file:
             for chunk in response.iter_content(1 << 20):
-                found.update(chunk)
+                hasher.update(chunk)
                 if (written := written + file.write(chunk)) > size:
                     break
-        if (f"sha256:{found.hexdigest()}", written) != (digest, size):
+        if (f"sha256:{hasher.hexdigest()}", written) != (digest, size):
             raise self.failure(f"{digest} arrived damaged", "Check the registry and any proxy.", passing=True)
 
     def close(self) -> None:
         self._session.close()
 
     def failure(self, cause: str, remedy: str, *, passing: bool = False) -> KdeployError:
+        """Build the error for a failed fetch of this image. With `passing`, it is a TransientError."""
         kind = TransientError if passing else KdeployError
         return kind(f"cannot fetch {self.image}: {cause}", code="image_pull", remedy=remedy)
 
     @contextmanager
     def _get(self, path: str, accept: str) -> Iterator[requests.Response]:
+        """Request a path under the repository, and yield the successful response as a stream."""
         try:
             with self._follow(f"{self._base}/{path}", accept) as response:
                 self._require_success(response)
                 yield response
         except requests.RequestException as error:
-            raise self._broken(error) from None
+            raise self._connection_error(error) from None
 
     def _follow(self, url: str, accept: str) -> requests.Response:
         """Follow redirects and answer demands for a login. Each server gets only what it has asked for."""
         challenged = set()
-        for _ in range(_MOST_REQUESTS):
+        for _ in range(_MAX_REQUESTS):
             response = self._request(url, self._authorizations.get(_origin(url)), accept, redirects=False)
             if response.is_redirect:
                 response.close()
@@ -143,6 +154,8 @@ class Repository:
     def _request(
         self, url: str, authorization: str | None, accept: str, *, redirects: bool
     ) -> requests.Response:
+        """Send one GET request, with this `Authorization` header if there is one."""
+
         # Given as `auth`, the header stays behind on a redirect to another host, and ~/.netrc has no say.
         def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
             if authorization:
@@ -188,15 +201,16 @@ class Repository:
                 remedy = f"It redirects to {place.netloc}; give that host's login under `private_registries`."
             raise self.failure(f"HTTP {status} {response.reason}", remedy, passing=status >= 500)
 
-    def _broken(self, error: requests.RequestException) -> KdeployError:
+    def _connection_error(self, error: requests.RequestException) -> KdeployError:
+        """Turn a connection failure into an error with a remedy."""
         # Only the innermost cause: the outer ones quote URLs, which may hold a password or a signature.
         cause: BaseException = error
         while inner := cause.__cause__ or cause.__context__:
             cause = inner
-        said = re.sub(r"\w+://\S+", "", str(cause))[:200]
+        message = re.sub(r"\w+://\S+", "", str(cause))[:200]
         if isinstance(error, requests.exceptions.SSLError):
-            return self.failure(said, "Give its authority as `ca_cert` under `private_registries`.")
+            return self.failure(message, "Give its authority as `ca_cert` under `private_registries`.")
         through = "the proxy failed: " if isinstance(error, requests.exceptions.ProxyError) else ""
-        passing = not re.search(r"refused|not known|failed: 4\d\d", said)
+        is_transient = not re.search(r"refused|not known|failed: 4\d\d", message)
         remedy = "Check the registry's name, and HTTPS_PROXY and NO_PROXY on this machine."
-        return self.failure(through + said, remedy, passing=passing)
+        return self.failure(through + message, remedy, passing=is_transient)

@@ -16,7 +16,7 @@ from kdeploy.clients.registry import tokens
 from kdeploy.support.errors import KdeployError, RateLimitedError, TransientError
 from kdeploy.support.image_reference import ImageReference
 
-_NO_WAY_REMEDY = (
+_DOCKER_TRUST_REMEDY = (
     "Upgrade the host's Docker to 29.5, or add the CA of the registry's token service to the host's own "
     "trust store and restart Docker."
 )
@@ -24,7 +24,10 @@ _CA_REMEDY = "Add the CA of the registry's token service to its `ca_cert` under 
 
 
 def fetch_token(host: Host, image: ImageReference, login: tokens.Login | None, authority: str) -> str:
-    """Return a token that pulls the image. `authority` is trusted beside the public CAs."""
+    """Return a token that pulls the image.
+
+    `authority` is a CA certificate to trust beside the public ones.
+    """
     trusted = TlsIdentity(f"{Path(DEFAULT_CA_BUNDLE_PATH).read_text(encoding='utf-8')}\n{authority}")
 
     def failure(cause: str, remedy: str, kind: type[KdeployError] = KdeployError) -> KdeployError:
@@ -40,16 +43,16 @@ def fetch_token(host: Host, image: ImageReference, login: tokens.Login | None, a
                 "GET", path, headers={"Host": parts.netloc, **headers}, timeout=host.timeout
             )
         except ValueError:
-            raise failure("the registry gives no valid address for it", _NO_WAY_REMEDY) from None
+            raise failure("the registry gives no valid address for it", _DOCKER_TRUST_REMEDY) from None
         except KdeployError as error:
             if error.code == "tls":
                 raise failure(error.message, _CA_REMEDY) from None
-            raise failure(error.message, _NO_WAY_REMEDY, type(error)) from None
+            raise failure(error.message, _DOCKER_TRUST_REMEDY, type(error)) from None
 
     manifest = f"{tokens.repository_url(image)}/manifests/{image.digest or image.tag}"
     url = tokens.token_url(get(manifest, {}).headers.get("www-authenticate", ""), image.repository)
     if not (url and url.startswith("https://")):
-        raise failure("the registry does not name one to kdeploy", _NO_WAY_REMEDY)
+        raise failure("the registry does not name one to kdeploy", _DOCKER_TRUST_REMEDY)
     answer = get(url, {"Authorization": tokens.basic_authorization(login)} if login else {})
     if answer.status == 429:
         raise RateLimitedError(f"cannot pull {image}: its token service answers HTTP 429", node=host.name)

@@ -14,11 +14,13 @@ LOGIN_REMEDY = "Check the image's name, the login under `private_registries`, an
 
 
 def repository_url(image: ImageReference) -> str:
+    """Return the base URL of an image's repository in the registry API."""
     host = "registry-1.docker.io" if image.registry == DOCKER_HUB else image.registry
     return f"https://{host}/v2/{image.repository}"
 
 
 def basic_authorization(login: Login) -> str:
+    """Return the `Authorization` header for HTTP basic authentication."""
     return f"Basic {base64.b64encode(':'.join(login).encode()).decode()}"
 
 

@@ -20,7 +20,7 @@ from kdeploy.support.errors import RefusedError
 
 MANIFEST, STATE, DATABASE = "manifest.json", "cluster.kdstate", "etcd.db"
 CHUNK = 1 << 20
-_DIGEST = 32
+_DIGEST_BYTES = 32
 # bbolt's mark, after the first page's header.
 _BOLT_MAGIC, _BOLT_OFFSET = bytes.fromhex("edda0ced"), 16
 # zipfile raises RuntimeError for a feature that it lacks, which a changed byte can ask for.
@@ -34,7 +34,7 @@ class _Versioned(BaseModel):
 
 
 class Manifest(_Versioned):
-    """Later releases may add keys without raising the format."""
+    """A snapshot's manifest.json. Later releases may add keys without raising the format."""
 
     created: str
     kubernetes: str
@@ -55,22 +55,27 @@ class Contents:
 def read(
     path: Path, label: str, passphrase: str | None, scratch: Path, sink: Sink = lambda _: None
 ) -> Contents:
-    """Checks every byte, and hands the database to `sink` on the way."""
+    """Verify every byte of a snapshot file, and return what it holds beside the database.
+
+    The database is passed to `sink` piece by piece. `label` names the file in errors, and `scratch` is a
+    directory for the decrypted copy.
+    """
     with path.open("rb") as file:
         try:
             return _read_any(file, label, passphrase, scratch, sink)
         except _MALFORMED as error:
-            raise _damaged(label, "it was cut short or altered") from error
+            raise _damaged_error(label, "it was cut short or altered") from error
         except OSError as error:
             # A damaged zip can make the reader seek to before its start. A full disk is another matter.
             if error.errno not in (None, errno.EINVAL):
                 raise
-            raise _damaged(label, "it was cut short or altered") from error
+            raise _damaged_error(label, "it was cut short or altered") from error
         except ValueError as error:
-            raise _damaged(label, str(error)) from error
+            raise _damaged_error(label, str(error)) from error
 
 
 def _read_any(file: IO[bytes], label: str, passphrase: str | None, scratch: Path, sink: Sink) -> Contents:
+    """Tell the format from the file's first bytes, and read it."""
     start = file.read(64)
     file.seek(0)
     if start.startswith(sealing.FAMILY):
@@ -89,6 +94,7 @@ def _read_any(file: IO[bytes], label: str, passphrase: str | None, scratch: Path
 
 
 def _read_tar(file: IO[bytes], label: str, sink: Sink) -> Contents:
+    """Read kdeploy's own format, and check its parts against its manifest."""
     manifest, state, digest = None, None, None
     with gzip.GzipFile(fileobj=file, mode="rb") as plain, tarfile.open(fileobj=plain, mode="r:") as members:
         for member in members:
@@ -115,6 +121,7 @@ def _read_tar(file: IO[bytes], label: str, sink: Sink) -> Contents:
 
 
 def _read_zip(file: IO[bytes], sink: Sink) -> Contents:
+    """Read one of RKE's snapshots."""
     with zipfile.ZipFile(file) as members:
         # RKE starts each name with a slash; a file that was zipped again has none.
         entries = [entry for entry in members.infolist() if not entry.is_dir()]
@@ -131,19 +138,22 @@ def _read_zip(file: IO[bytes], sink: Sink) -> Contents:
 
 
 def _read_database(source: IO[bytes], sink: Sink) -> str:
-    """etcd ends a snapshot with the SHA-256 of all that precedes it."""
+    """Pass an etcd snapshot to `sink`, verify it and return its SHA-256.
+
+    etcd ends a snapshot with the SHA-256 of all that precedes it.
+    """
     digest, tail = hashlib.sha256(), b""
     while chunk := source.read(CHUNK):
         sink(chunk)
         joined = tail + chunk
-        digest.update(joined[:-_DIGEST])
-        tail = joined[-_DIGEST:]
+        digest.update(joined[:-_DIGEST_BYTES])
+        tail = joined[-_DIGEST_BYTES:]
     if tail != digest.digest():
         raise ValueError("the database does not match its checksum")
     return digest.hexdigest()
 
 
-def _damaged(label: str, reason: str) -> RefusedError:
+def _damaged_error(label: str, reason: str) -> RefusedError:
     return RefusedError(
         f"{label} cannot be used: {reason}",
         code="snapshot_damaged",

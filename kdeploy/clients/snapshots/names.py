@@ -29,14 +29,17 @@ class Copy:
 
     @property
     def name(self) -> str:
+        """The snapshot's name: the file's name without its suffix."""
         return without_suffix(self.path.rpartition("/")[2])
 
     @property
     def place(self) -> str:
+        """The name of the node that has the file, or `s3`."""
         return self.node or S3
 
     @property
     def kind(self) -> str:
+        """How the snapshot came about: by RKE, on the schedule, before a change, or by hand."""
         if self.path.endswith(RKE_SUFFIX):
             return "rke"
         return next(
@@ -48,15 +51,17 @@ class Copy:
 
 
 def without_suffix(text: str) -> str:
+    """Return a file name without its snapshot suffix."""
     return next((text.removesuffix(suffix) for suffix in SUFFIXES if text.endswith(suffix)), text)
 
 
 def stamped(kind: str) -> str:
-    """Names of one kind sort by age."""
+    """Return a name made of `kind` and the current time. Names of one kind sort by age."""
     return f"{kind}-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}"[:-3] + "Z"
 
 
 def for_new(text: str | None) -> str:
+    """Validate the name that the user gave for a new snapshot, or make one up if there is none."""
     if text is None:
         return stamped("manual")
     name = without_suffix(text.strip())

@@ -23,6 +23,8 @@ RKE_DIRECTORY = "/opt/rke/etcd-snapshots"
 
 
 class SnapshotFile(NamedTuple):
+    """One snapshot file, as the listing script prints it."""
+
     size: int
     modified: float
     path: str
@@ -30,6 +32,8 @@ class SnapshotFile(NamedTuple):
 
 @dataclass(frozen=True)
 class SnapshotListOutput(ScriptOutput):
+    """A host's snapshot files, and the error of its last recurring snapshot."""
+
     TEMPLATE = "host/snapshot-list.sh.j2"
 
     files: tuple[SnapshotFile, ...]
@@ -37,6 +41,7 @@ class SnapshotListOutput(ScriptOutput):
 
 
 def path_of(paths: DataPaths, name: str) -> str:
+    """Return where a host keeps the snapshot of this name."""
     return f"{paths.snapshots}/{name}{snapshots.SUFFIX}"
 
 
@@ -49,7 +54,10 @@ def take(
     kept: int = 0,
     tools: str | None = None,
 ) -> None:
-    """With `kept`, only that many snapshots from before changes remain."""
+    """Take a snapshot of etcd on a host, and store `state` in it.
+
+    With `kept`, only that many of the automatic snapshots from before changes remain.
+    """
     script = snapshots.once(paths, name, state, timeout, kept, tools)
     remedy = (
         f"Check etcd's health and the free space in {paths.snapshots}, or raise `{snapshots.TIMEOUT_KEY}`."
@@ -58,7 +66,7 @@ def take(
 
 
 def listing(host: Host, paths: DataPaths) -> tuple[list[Copy], str]:
-    """The copies, and why the last recurring snapshot failed, if it did."""
+    """Return a host's snapshot files, and why its last recurring snapshot failed, if it did."""
     output = ask_as_root(
         host,
         SnapshotListOutput,
@@ -75,30 +83,35 @@ def listing(host: Host, paths: DataPaths) -> tuple[list[Copy], str]:
 
 
 def download(host: Host, path: str, target: Path) -> None:
+    """Copy a file from the host to `target` on this machine."""
     with host.root.start(f"exec cat {quote(path)}") as stream, target.open("wb") as file:
         stream.settimeout(host.timeout)
         while chunk := stream.recv(CHUNK):
             file.write(chunk)
-        _finish(host, stream, f"cannot read {path}")
+        _require_success(host, stream, f"cannot read {path}")
 
 
 def upload(host: Host, source: Path, path: str, expected: str | None = None) -> None:
-    """The file appears whole or not at all. `expected` is its SHA-256, if that is known from elsewhere."""
+    """Copy a file to the host, where it appears whole or not at all.
+
+    `expected` is its SHA-256, if that is known from elsewhere.
+    """
     with source.open("rb") as file:
         digest = expected or hashlib.file_digest(file, "sha256").hexdigest()
         file.seek(0)
         script = render("host/receive.sh.j2", directory=posixpath.dirname(path), path=path, digest=digest)
         with host.root.start(script) as stream:
             stream.feed(iter(lambda: file.read(CHUNK), b""), host.timeout)
-            _finish(host, stream, f"cannot write {path}")
+            _require_success(host, stream, f"cannot write {path}")
 
 
-def _finish(host: Host, stream: Stream, failure: str) -> None:
+def _require_success(host: Host, stream: Stream, failure: str) -> None:
+    """Wait for the copying command to end, and raise if it failed."""
     if status := stream.exit_status(host.timeout):
-        said = stream.stderr_text().strip().splitlines()
-        kind = KdeployError if said else TransientError
-        raise kind(
-            f"{failure}: {said[-1] if said else f'the copy ended with status {status}'}",
+        stderr_lines = stream.stderr_text().strip().splitlines()
+        error_class = KdeployError if stderr_lines else TransientError
+        raise error_class(
+            f"{failure}: {stderr_lines[-1] if stderr_lines else f'the copy ended with status {status}'}",
             code="snapshot_copy",
             node=host.name,
             remedy="Check the host's disk and its free space, then run the command again.",

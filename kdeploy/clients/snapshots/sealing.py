@@ -14,11 +14,12 @@ from kdeploy.support.errors import RefusedError
 FAMILY = b"kdeploy-encrypted-snapshot "
 MAGIC = FAMILY + b"1\n"
 PIECE = 1 << 20
-_SALT, _TAG = 16, 16
+_SALT_BYTES, _TAG_BYTES = 16, 16
 
 
 def seal(source: IO[bytes], passphrase: str) -> Iterator[bytes]:
-    salt = os.urandom(_SALT)
+    """Encrypt a file with AES-GCM, and yield the header and then each encrypted piece."""
+    salt = os.urandom(_SALT_BYTES)
     cipher = _cipher(passphrase, salt)
     # An empty first piece tells a wrong passphrase from a damaged file.
     yield MAGIC + salt + cipher.encrypt(_nonce(0, last=False), b"", None)
@@ -31,9 +32,13 @@ def seal(source: IO[bytes], passphrase: str) -> Iterator[bytes]:
 
 
 def unseal(source: IO[bytes], passphrase: str | None, label: str) -> Iterator[bytes]:
-    """Raises ValueError for a file that was cut short or altered."""
-    magic, salt, proof = source.read(len(MAGIC)), source.read(_SALT), source.read(_TAG)
-    if len(proof) < _TAG:
+    """Decrypt a file, and yield each piece.
+
+    Raises RefusedError for a missing or wrong passphrase, and ValueError for a file that was cut short or
+    altered.
+    """
+    magic, salt, proof = source.read(len(MAGIC)), source.read(_SALT_BYTES), source.read(_TAG_BYTES)
+    if len(proof) < _TAG_BYTES:
         raise ValueError("it ends early")
     if magic != MAGIC:
         raise too_new(label)
@@ -47,8 +52,8 @@ def unseal(source: IO[bytes], passphrase: str | None, label: str) -> Iterator[by
         message = f"the passphrase does not open {label}"
         raise RefusedError(message, code="state_passphrase", remedy=remedy) from None
     for number in count(1):
-        piece = source.read(PIECE + _TAG)
-        last = len(piece) < PIECE + _TAG
+        piece = source.read(PIECE + _TAG_BYTES)
+        last = len(piece) < PIECE + _TAG_BYTES
         try:
             yield cipher.decrypt(_nonce(number, last=last), piece, None)
         except InvalidTag:
@@ -58,6 +63,7 @@ def unseal(source: IO[bytes], passphrase: str | None, label: str) -> Iterator[by
 
 
 def too_new(label: str) -> RefusedError:
+    """Build the error for a snapshot in a later release's format."""
     return RefusedError(
         f"{label} has a newer format than this kdeploy reads",
         code="snapshot_too_new",
@@ -70,4 +76,8 @@ def _cipher(passphrase: str, salt: bytes) -> AESGCM:
 
 
 def _nonce(number: int, *, last: bool) -> bytes:
+    """Return a piece's nonce.
+
+    It holds the number and marks the last piece, so reordering and truncation show.
+    """
     return number.to_bytes(11, "big") + bytes([last])

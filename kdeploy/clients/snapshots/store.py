@@ -20,13 +20,18 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class SnapshotStore:
+    """Lists and fetches snapshots on the hosts and in S3. `warn` takes a message and a node's name."""
+
     hosts: Mapping[str, Host]
     paths: DataPaths
     bucket: Bucket | None
     warn: Callable[[str, str | None], None]
 
     def on_hosts(self) -> tuple[list[Copy], dict[str, str]]:
-        """The copies, and by node why its last recurring snapshot failed."""
+        """Return the hosts' copies, and by node why its last recurring snapshot failed.
+
+        A host that cannot be listed causes only a warning.
+        """
         copies: list[Copy] = []
         failures: dict[str, str] = {}
         for node, outcome in parallel.outcomes(
@@ -40,11 +45,15 @@ class SnapshotStore:
         return copies, failures
 
     def in_s3(self, start: str = "") -> list[Copy]:
+        """Return the copies in S3 whose names begin with `start`."""
         objects = self.bucket.listing(start) if self.bucket else []
         return [Copy(None, *entry) for entry in objects if entry[0].endswith(names.SUFFIXES)]
 
     def fetch(self, name: str, target: Path, verify: Callable[[str], Value]) -> Value:
-        """Downloads one copy after another until `verify`, given its description, accepts one."""
+        """Download one copy of a snapshot after another until `verify` accepts one, and return its result.
+
+        `verify` is given the copy's description, and raises to reject it.
+        """
         failure: KdeployError | None = None
         for copy in self._copies_of(name):
             if failure:
@@ -67,7 +76,10 @@ class SnapshotStore:
         )
 
     def _copies_of(self, name: str) -> Iterator[Copy]:
-        """S3 is asked only once the hosts' copies have failed, so that its outage does not stand in the way."""
+        """Yield a snapshot's copies, the hosts' first.
+
+        S3 is asked only once the hosts' copies have failed, so that its outage does not stand in the way.
+        """
         yield from _newest_first(self.on_hosts()[0], name)
         yield from _newest_first(self.in_s3(name), name)
 
@@ -80,7 +92,10 @@ def _newest_first(copies: list[Copy], name: str) -> list[Copy]:
 
 @contextmanager
 def scratch_beside(state: Path) -> Iterator[Path]:
-    """On the state's disk, as /tmp may be memory. The caller holds the lock, so what is there is a killed run's."""
+    """Yield an empty temporary directory beside the state file, as /tmp may be in memory.
+
+    The caller holds the state's lock, so anything already there was left by a killed run and is deleted.
+    """
     directory = state.with_name(f"{state.name}.scratch")
     rmtree(directory, ignore_errors=True)
     directory.mkdir(mode=0o700)

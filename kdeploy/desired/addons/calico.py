@@ -7,27 +7,29 @@ from kdeploy.desired.objects import placement
 from kdeploy.model.observed import Json
 
 
-def patch(config: ClusterConfig, settings: Json, daemons: Json) -> None:
-    network, node = config.network, placement.container(daemons, "calico-node")
+def patch(config: ClusterConfig, settings: Json, daemon_set: Json) -> None:
+    """Adapt Calico's ConfigMap data (`settings`) and DaemonSet to the cluster, in place."""
+    network, calico_node = config.network, placement.container(daemon_set, "calico-node")
     # Otherwise Calico makes a pool of 192.168.0.0/16, and masquerades whatever comes from there.
-    placement.set_variable(node, "CALICO_IPV4POOL_CIDR", value=str(config.services.pods_ipv4))
+    placement.set_variable(calico_node, "CALICO_IPV4POOL_CIDR", value=str(config.services.pods_ipv4))
     if config.services.is_dual_stack:
-        _add_ipv6(config, settings, node)
+        _add_ipv6(config, settings, calico_node)
     if network.plugin == "canal":
         return
     # Calico's default takes the first interface that it finds, which may be Docker's or a public one.
-    placement.set_variable(node, "IP_AUTODETECTION_METHOD", value="kubernetes-internal-ip")
+    placement.set_variable(calico_node, "IP_AUTODETECTION_METHOD", value="kubernetes-internal-ip")
     if network.mtu:
         settings["veth_mtu"] = str(network.mtu)
     if network.options.get("calico_backend") == "vxlan":
         settings["calico_backend"] = "vxlan"
-        placement.set_variable(node, "CALICO_IPV4POOL_IPIP", value="Never")
-        placement.set_variable(node, "CALICO_IPV4POOL_VXLAN", value="Always")
-        for probe in (node["livenessProbe"]["exec"], node["readinessProbe"]["exec"]):
+        placement.set_variable(calico_node, "CALICO_IPV4POOL_IPIP", value="Never")
+        placement.set_variable(calico_node, "CALICO_IPV4POOL_VXLAN", value="Always")
+        for probe in (calico_node["livenessProbe"]["exec"], calico_node["readinessProbe"]["exec"]):
             probe["command"] = [word for word in probe["command"] if not word.startswith("-bird")]
 
 
-def _add_ipv6(config: ClusterConfig, settings: Json, node: Json) -> None:
+def _add_ipv6(config: ClusterConfig, settings: Json, calico_node: Json) -> None:
+    """Turn on IPv6 in the calico-node container and in the CNI configuration."""
     variables = {"FELIX_IPV6SUPPORT": "true", "CALICO_IPV6POOL_CIDR": str(config.services.pods_ipv6)}
     variables["CALICO_IPV6POOL_NAT_OUTGOING"] = "true"
     if config.network.plugin == "canal":
@@ -43,11 +45,14 @@ def _add_ipv6(config: ClusterConfig, settings: Json, node: Json) -> None:
     before, after = settings["cni_network_config"].split(old)
     settings["cni_network_config"] = before + new + after
     for name, value in variables.items():
-        placement.set_variable(node, name, value=value)
+        placement.set_variable(calico_node, name, value=value)
 
 
 def pools(config: ClusterConfig) -> list[Json]:
-    """Calico reads its variables only while it has no pool, so a live cluster's is set as an object."""
+    """Return Calico's default IPPool, if kdeploy manages it.
+
+    Calico reads its environment variables only while it has no pool, so a live cluster's is set as an object.
+    """
     tunnel = config.network.options.get("calico_backend") if config.network.plugin == "calico" else "none"
     if not tunnel:
         return []  # the pool stays as the manifest or its user made it

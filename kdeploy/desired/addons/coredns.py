@@ -1,4 +1,4 @@
-"""CoreDNS."""
+"""The CoreDNS add-on, whose number of replicas follows the cluster's size."""
 
 import math
 
@@ -36,7 +36,10 @@ def _objects(inputs: AddonInputs) -> list[Json]:
 
 
 def replica_count(scaling: LinearAutoscaler, nodes: int, cores: int) -> int:
-    """The linear rule of the cluster-proportional autoscaler, which RKE runs as a pod."""
+    """Return how many CoreDNS pods a cluster of this size gets.
+
+    This is the linear rule of the cluster-proportional autoscaler, which RKE runs as a pod.
+    """
     count = max(math.ceil(nodes / scaling.nodes_per_replica), math.ceil(cores / scaling.cores_per_replica))
     count = max(count, scaling.min, 2 if scaling.prevent_single_point_failure and nodes > 1 else 1)
     return min(count, scaling.max or count)

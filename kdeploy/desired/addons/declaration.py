@@ -11,6 +11,8 @@ from kdeploy.model.observed import HostSeen, Json, Unseen
 
 @dataclass(frozen=True)
 class AddonInputs:
+    """What an add-on's objects are made from. `unseen` stands in for the hosts that do not answer."""
+
     cluster: ClusterInputs
     hosts: Mapping[str, HostSeen]
     unseen: Unseen
@@ -18,6 +20,8 @@ class AddonInputs:
 
 @dataclass(frozen=True)
 class BuiltinAddon:
+    """Declares a built-in add-on: when it is wanted, and its objects, images and ports."""
+
     name: str
     is_wanted: Callable[[ClusterConfig], bool]
     objects: Callable[[AddonInputs], list[Json]]

@@ -16,14 +16,18 @@ _OVERHEAD = {"vxlan": 50, "host-gw": 0, "wireguard": 80, "ipip": 20, "udp": 28}
 _FIRST_WITH_READINESS = Version(0, 28, 9)
 
 
-def patch(config: ClusterConfig, settings: Json, daemons: Json, host_mtu: int, helper: str) -> None:
+def patch(config: ClusterConfig, settings: Json, daemon_set: Json, host_mtu: int, helper: str) -> None:
+    """Adapt flannel's ConfigMap data (`settings`) and DaemonSet to the cluster, in place.
+
+    `host_mtu` is the smallest MTU of the hosts' interfaces, and `helper` is the helper's image.
+    """
     network, backend = config.network, _backend(config.network)
-    ranges: Json = {"Network": str(config.services.pods_ipv4), "Backend": backend}
+    net_conf: Json = {"Network": str(config.services.pods_ipv4), "Backend": backend}
     if config.services.is_dual_stack:
-        ranges |= {"EnableIPv6": True, "IPv6Network": str(config.services.pods_ipv6)}
+        net_conf |= {"EnableIPv6": True, "IPv6Network": str(config.services.pods_ipv6)}
     mtu = network.mtu or host_mtu - _overhead(config)
-    settings["net-conf.json"] = json.dumps(json.loads(settings["net-conf.json"]) | ranges, indent=2)
-    flanneld = placement.container(daemons, "kube-flannel")
+    settings["net-conf.json"] = json.dumps(json.loads(settings["net-conf.json"]) | net_conf, indent=2)
+    flanneld = placement.container(daemon_set, "kube-flannel")
     if network.interface:
         placement.set_variable(flanneld, "FLANNELD_IFACE", value=network.interface)
     else:
@@ -31,7 +35,9 @@ def patch(config: ClusterConfig, settings: Json, daemons: Json, host_mtu: int, h
         placement.set_variable(
             flanneld, "FLANNELD_IFACE", valueFrom={"fieldRef": {"fieldPath": "status.hostIP"}}
         )
-    placement.pod_spec(daemons).setdefault("initContainers", []).append(_old_tunnel_remover(network, helper))
+    placement.pod_spec(daemon_set).setdefault("initContainers", []).append(
+        _old_tunnel_remover(network, helper)
+    )
     if network.plugin == "canal":
         # Calico's own detection knows nothing of flannel's tunnel.
         settings["veth_mtu"] = str(mtu)
@@ -43,16 +49,21 @@ def patch(config: ClusterConfig, settings: Json, daemons: Json, host_mtu: int, h
 
 
 def link_mtu(config: ClusterConfig, pod_mtu: int) -> int:
+    """Return the MTU that a host's interface needs to carry pod packets of this size."""
     return pod_mtu + _overhead(config)
 
 
 def _overhead(config: ClusterConfig) -> int:
-    """flannel carries IPv6 inside IPv6, whose header is longer, and does not allow for that itself."""
+    """Return how many bytes flannel adds to each packet.
+
+    flannel carries IPv6 inside IPv6, whose header is longer, and does not allow for that itself.
+    """
     backend = config.network.flannel_backend
     return _OVERHEAD[backend] + (20 if config.services.is_dual_stack and backend == "vxlan" else 0)
 
 
 def _backend(network: Network) -> Json:
+    """Return the `Backend` section of flannel's net-conf.json."""
     kind = network.flannel_backend
     backend: Json = {"Type": kind}
     if (port := network.flannel_option("port")) and kind in ("vxlan", "udp", "wireguard"):
@@ -65,7 +76,10 @@ def _backend(network: Network) -> Json:
 
 
 def _old_tunnel_remover(network: Network, helper: str) -> Json:
-    """flanneld makes a new link for another VNI or back end, and leaves the old one with its routes."""
+    """Return an init container that deletes flannel's outdated tunnel interfaces.
+
+    flanneld makes a new interface for another VNI or back end, and leaves the old one with its routes.
+    """
     return {
         "name": "remove-old-tunnels",
         "image": helper,
@@ -76,7 +90,10 @@ def _old_tunnel_remover(network: Network, helper: str) -> Json:
 
 
 def _add_probe(flanneld: Json) -> None:
-    """Canal's manifest has none, so a flanneld that cannot start would count as ready between its crashes."""
+    """Give flanneld a readiness probe, if its version has the endpoint.
+
+    Canal's manifest has none, so a flanneld that cannot start would count as ready between its crashes.
+    """
     version = version_in(ImageReference.parse(flanneld["image"]).tag)
     if "readinessProbe" in flanneld or not version or version < _FIRST_WITH_READINESS:
         return

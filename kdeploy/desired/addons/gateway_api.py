@@ -1,4 +1,4 @@
-"""The Gateway API's kinds, and a Gateway that Traefik serves."""
+"""The Gateway API's CRDs, and a Gateway that Traefik serves."""
 
 from kdeploy.desired.addons.declaration import AddonInputs, BuiltinAddon
 from kdeploy.desired.addons.ingress import listening_ports
@@ -17,10 +17,10 @@ def _objects(inputs: AddonInputs) -> list[Json]:
         raise InputError(
             f"`ingress.gateway_api` needs Kubernetes 1.{_OLDEST_MINOR} or later", remedy="Upgrade first."
         )
-    own = placement.from_template(
+    gateway_objects = placement.from_template(
         "gateway", served=_WITH_STATUS, port=listening_ports(config.ingress)["http"]
     )
-    return [*manifests.release_objects(config, "gateway_api"), *own]
+    return [*manifests.release_objects(config, "gateway_api"), *gateway_objects]
 
 
 ADDONS = [

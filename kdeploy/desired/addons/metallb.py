@@ -12,22 +12,22 @@ from kdeploy.model.observed import Json
 from kdeploy.support.errors import InputError
 
 _NAMESPACE = "metallb-system"
-_MEMBERLIST = 7946
+_MEMBERLIST_PORT = 7946
 
 
 def _objects(inputs: AddonInputs) -> list[Json]:
     config = inputs.cluster.config
     assert config.load_balancer
-    found = manifests.release_objects(config, "metallb")
+    objects = manifests.release_objects(config, "metallb")
     try:
-        found = _without_webhook(found)
-        for workload in placement.of_kind(found, *placement.WORKLOADS):
+        objects = _without_webhook(objects)
+        for workload in placement.of_kind(objects, *placement.WORKLOADS):
             [container] = placement.pod_spec(workload)["containers"]
             container["image"] = inputs.cluster.images[f"metallb_{container['name']}"]
             container["readinessProbe"] |= {"initialDelaySeconds": 0, "periodSeconds": 2, "timeoutSeconds": 5}
             container["livenessProbe"] |= {"timeoutSeconds": 5}
             placement.prioritise(workload, "system-cluster-critical")
-        [speakers] = placement.of_kind(found, "DaemonSet")
+        [speakers] = placement.of_kind(objects, "DaemonSet")
     except (KeyError, TypeError, ValueError):
         raise InputError(
             "`load_balancer.manifest` does not have the layout of MetalLB's metallb-native.yaml",
@@ -37,34 +37,39 @@ def _objects(inputs: AddonInputs) -> list[Json]:
     # Traffic enters the cluster at the node that announces its address.
     placement.select_nodes(speakers, {ROLE_LABEL + Role.WORKER: "true"})
     placement.tolerate(speakers, placement.EVERY_TAINT)
-    return [*found, *_settings(config.load_balancer)]
+    return [*objects, *_pool_objects(config.load_balancer)]
 
 
-def _without_webhook(found: list[Json]) -> list[Json]:
-    """While its pod was down, it would refuse the very change that mends it. kdeploy checks the ranges itself."""
-    for crd in placement.of_kind(found, kinds.CRD):
+def _without_webhook(objects: list[Json]) -> list[Json]:
+    """Remove MetalLB's admission webhook from its manifest.
+
+    While its pod was down, it would refuse the very change that mends it. kdeploy checks the ranges itself.
+    """
+    for crd in placement.of_kind(objects, kinds.CRD):
         crd["spec"].pop("conversion", None)
-    [controller] = placement.of_kind(found, "Deployment")
+    [controller] = placement.of_kind(objects, "Deployment")
     spec = placement.pod_spec(controller)
     [container] = spec["containers"]
     container["args"].append("--webhook-mode=disabled")
     del spec["volumes"], container["volumeMounts"]
-    return [body for body in found if "webhook" not in body["metadata"]["name"]]
+    return [body for body in objects if "webhook" not in body["metadata"]["name"]]
 
 
-def _settings(balancer: LoadBalancer) -> list[Json]:
-    announcement = "BGPAdvertisement" if balancer.peers else "L2Advertisement"
+def _pool_objects(load_balancer: LoadBalancer) -> list[Json]:
+    """Return the address pool, its advertisement and the BGP peers for `load_balancer`."""
+    advertisement_kind = "BGPAdvertisement" if load_balancer.peers else "L2Advertisement"
     return [
         # Some equipment drops addresses that end in .0 or .255.
         _resource(
-            "v1beta1", "IPAddressPool", "default", addresses=list(balancer.addresses), avoidBuggyIPs=True
+            "v1beta1", "IPAddressPool", "default", addresses=list(load_balancer.addresses), avoidBuggyIPs=True
         ),
-        _resource("v1beta1", announcement, "default", ipAddressPools=["default"]),
-        *(body for peer in balancer.peers for body in _peer(peer)),
+        _resource("v1beta1", advertisement_kind, "default", ipAddressPools=["default"]),
+        *(body for peer in load_balancer.peers for body in _peer_objects(peer)),
     ]
 
 
-def _peer(peer: BgpPeer) -> list[Json]:
+def _peer_objects(peer: BgpPeer) -> list[Json]:
+    """Return a BGPPeer, with a Secret for its password if it has one."""
     name = f"peer-{digest(peer.address)[:8]}"
     spec: Json = {
         "peerAddress": peer.address,
@@ -96,7 +101,8 @@ ADDONS = [
         objects=_objects,
         images=lambda _, images: [images["metallb_controller"], images["metallb_speaker"]],
         ports=[
-            Port(_MEMBERLIST, "MetalLB's speakers", frozenset(Role), p, mesh=True) for p in ("tcp", "udp")
+            Port(_MEMBERLIST_PORT, "MetalLB's speakers", frozenset(Role), p, mesh=True)
+            for p in ("tcp", "udp")
         ],
         keys="load_balancer",
         leaves_nothing=True,

@@ -1,4 +1,4 @@
-"""metrics-server."""
+"""The metrics-server add-on, which serves `kubectl top` and autoscaling."""
 
 from kdeploy.desired.addons.declaration import AddonInputs, BuiltinAddon
 from kdeploy.desired.objects import placement
@@ -14,7 +14,7 @@ def _objects(inputs: AddonInputs) -> list[Json]:
         "kubelet-preferred-address-types": "InternalIP",
         "kubelet-use-node-status-port": "true",
     }
-    # It refuses to be given both an authority and leave to skip the check.
+    # It refuses to be given both a CA and the flag that skips verification.
     if monitoring.options.get("kubelet-insecure-tls", "false") == "false":
         flags["kubelet-certificate-authority"] = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt"
     objects = placement.from_template(

@@ -18,12 +18,12 @@ def _objects(inputs: AddonInputs) -> list[Json]:
         # The cache puts the address of its -upstreamsvc in place of this word.
         upstream=server if direct else "__PILLAR__CLUSTER__DNS__",
     )
-    [daemons] = placement.of_kind(objects, "DaemonSet")
-    placement.roll_only_while_steady(daemons)
-    placement.tolerate(daemons, placement.EVERY_TAINT)
-    placement.select_nodes(daemons, cache.node_selector)
-    placement.set_strategy(daemons, cache.update_strategy)
-    placement.prioritise(daemons, cache.node_local_dns_priority_class_name)
+    [daemon_set] = placement.of_kind(objects, "DaemonSet")
+    placement.roll_only_while_steady(daemon_set)
+    placement.tolerate(daemon_set, placement.EVERY_TAINT)
+    placement.select_nodes(daemon_set, cache.node_selector)
+    placement.set_strategy(daemon_set, cache.update_strategy)
+    placement.prioritise(daemon_set, cache.node_local_dns_priority_class_name)
     return objects
 
 

@@ -16,11 +16,11 @@ GATEKEEPERS = (
     "ValidatingAdmissionPolicy",
     "ValidatingAdmissionPolicyBinding",
 )
-_MAKES_PODS = (*placement.WORKLOADS, "Pod", "ReplicaSet", "Job", "CronJob")
+_POD_CREATING_KINDS = (*placement.WORKLOADS, "Pod", "ReplicaSet", "Job", "CronJob")
 # These put a pod in the path of API requests, so they would block whatever came after them.
 _INTERCEPTORS = ("APIService", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 _GATEWAY_API = "gateway.networking.k8s.io"
-_NOT_YET = (
+_TRANSIENT_REFUSALS = (
     "error looking up service account",
     "is being terminated",
     'namespaces "kube-system" not found',
@@ -29,45 +29,60 @@ _NOT_YET = (
 
 
 def stage(ref: Ref) -> int:
+    """Return an object's position in the order of applying.
+
+    Namespaces and CRDs are first. Then come other built-in kinds, workloads, custom resources, and last
+    webhooks and APIServices.
+    """
     if ref.kind in FOUNDATIONS:
         return 0
     if ref.kind in _INTERCEPTORS:
         return 4
-    return 3 if _is_custom(ref) else 2 if ref.kind in _MAKES_PODS else 1
+    return 3 if _is_custom(ref) else 2 if ref.kind in _POD_CREATING_KINDS else 1
 
 
 def defines(crd: Json, body: Json) -> bool:
+    """Return whether a CRD defines this object's kind."""
     defined = (crd["spec"].get("group"), crd["spec"]["names"].get("kind"))
     return bool(defined == (body["apiVersion"].rpartition("/")[0], body["kind"]))
 
 
 def defined_by(objects: Sequence[Json]) -> list[str]:
-    """What their CRDs serve, as a chart asks for it: `group/version` and `group/version/Kind`."""
+    """Return the APIs that the CRDs among these objects serve, as `group/version` and `group/version/Kind`.
+
+    Those are the forms in which a chart asks for them.
+    """
     specs = [crd["spec"] for crd in placement.of_kind(objects, CRD)]
     versions = (
-        (f"{s.get('group')}/{v.get('name')}", s["names"].get("kind"))
-        for s in specs
-        for v in s.get("versions", ())
+        (f"{spec.get('group')}/{v.get('name')}", spec["names"].get("kind"))
+        for spec in specs
+        for v in spec.get("versions", ())
     )
     return [name for version, kind in versions for name in (version, f"{version}/{kind}")]
 
 
 def may_be_served_soon(ref: Ref, objects: Sequence[Json]) -> bool:
-    """Discovery lags behind a new CRD, and an operator may register its kinds once it runs."""
+    """Return whether applying `objects` may make the API server serve this object's kind.
+
+    Discovery lags behind a new CRD, and an operator may register its kinds once it runs.
+    """
     if defined := [crd for crd in placement.of_kind(objects, CRD) if defines(crd, ref.stub())]:
         served = [v.get("name") for v in defined[0]["spec"].get("versions", ()) if v.get("served")]
         return ref.version.rpartition("/")[2] in served
-    return _is_custom(ref) and bool(placement.of_kind(objects, *_MAKES_PODS))
+    return _is_custom(ref) and bool(placement.of_kind(objects, *_POD_CREATING_KINDS))
 
 
 def is_too_early(refusal: str) -> bool:
-    return any(text in refusal for text in _NOT_YET)
+    """Return whether the API server's error message is one that passes by itself after a moment."""
+    return any(text in refusal for text in _TRANSIENT_REFUSALS)
 
 
 def deletes_itself(body: Json) -> bool:
+    """Return whether the object is a Job that Kubernetes deletes once it has finished."""
     spec = body.get("spec") if (body["apiVersion"], body["kind"]) == ("batch/v1", "Job") else None
     return isinstance(spec, dict) and spec.get("ttlSecondsAfterFinished") is not None
 
 
 def _is_custom(ref: Ref) -> bool:
+    """Return whether the object's API group comes from a CRD, and not from Kubernetes itself."""
     return "." in ref.group and (not ref.group.endswith(".k8s.io") or ref.group == _GATEWAY_API)

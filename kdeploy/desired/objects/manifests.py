@@ -26,18 +26,19 @@ _DOWNLOAD_SECONDS = 30
 
 
 def needed(config: ClusterConfig) -> dict[str, bytes]:
-    """The pinned downloads that a cluster needs, by SHA-256."""
+    """Fetch the pinned manifests that a cluster needs, and return their contents by SHA-256."""
     releases = (source for name in ("metallb", "gateway_api") for source in _release_sources(config, name))
     sources = filter(None, (_network_source(config), *releases, *config.addons_include))
     return {s.sha256: _fetch(s.url, s.sha256) for s in sources if s.url and s.sha256}
 
 
 def remember(content: bytes) -> None:
-    """Afterwards, a download that is pinned to this content needs no network."""
+    """Put a manifest in the cache, so that a download that is pinned to its SHA-256 needs no network."""
     store(hashlib.sha256(content).hexdigest(), content)
 
 
 def network_objects(config: ClusterConfig) -> list[Json]:
+    """Load the network plugin's manifest. A plugin without one has no objects."""
     source = _network_source(config)
     try:
         return load(source) if source else []
@@ -50,7 +51,7 @@ def network_objects(config: ClusterConfig) -> list[Json]:
 
 
 def release_objects(config: ClusterConfig, name: str) -> list[Json]:
-    """An add-on's pinned manifests."""
+    """Load the pinned upstream manifests of a built-in add-on."""
     try:
         return [body for found in parallel.each(load, _release_sources(config, name), 4) for body in found]
     except KdeployError as error:
@@ -62,10 +63,11 @@ def release_objects(config: ClusterConfig, name: str) -> list[Json]:
 
 
 def _release_sources(config: ClusterConfig, name: str) -> list[AddonSource]:
-    balancer = config.load_balancer
-    if name == "metallb" and balancer and balancer.manifest:
-        return [balancer.manifest]
-    is_wanted = bool(balancer) if name == "metallb" else config.ingress.gateway_api
+    """Return where the manifests of `metallb` or `gateway_api` come from; nowhere if it is turned off."""
+    load_balancer = config.load_balancer
+    if name == "metallb" and load_balancer and load_balancer.manifest:
+        return [load_balancer.manifest]
+    is_wanted = bool(load_balancer) if name == "metallb" else config.ingress.gateway_api
     return [
         AddonSource(url=url, sha256=sha256) for url, sha256 in catalogue.manifests(name).items() if is_wanted
     ]
@@ -78,26 +80,31 @@ def _network_source(config: ClusterConfig) -> AddonSource | None:
 
 
 def user_objects(config: ClusterConfig) -> list[Json]:
+    """Load the user's own objects: those in `addons`, then those of `addons_include`."""
     included = parallel.each(load, config.addons_include, 4)
-    inline = _objects(config.addons.encode(), _INLINE) if config.addons else []
+    inline = _parse_objects(config.addons.encode(), _INLINE) if config.addons else []
     return [*inline, *(body for objects in included for body in objects)]
 
 
 def in_namespace(body: Json, namespace: str) -> Json:
-    """Unless it names its own. The API server drops the name from a kind that has no namespaces."""
+    """Put an object in this namespace, unless it names its own.
+
+    The API server drops the namespace from a kind that has none.
+    """
     return (
         body if namespace == "default" else body | {"metadata": {"namespace": namespace} | body["metadata"]}
     )
 
 
 def load(source: AddonSource) -> list[Json]:
-    return [body for content, origin in _contents(source) for body in _objects(content, origin)]
+    """Read or download a source, and parse its objects."""
+    return [body for content, origin in _contents(source) for body in _parse_objects(content, origin)]
 
 
 def offline_problems(config: ClusterConfig) -> Iterator[Problem]:
-    """What is wrong with the manifests that need no download."""
+    """Yield what is wrong with the manifests that need no download."""
     try:
-        _objects(config.addons.encode(), _INLINE)
+        _parse_objects(config.addons.encode(), _INLINE)
     except InputError as error:
         yield Problem("error", "addons", None, error.message)
     for index, source in enumerate(config.addons_include):
@@ -109,45 +116,57 @@ def offline_problems(config: ClusterConfig) -> Iterator[Problem]:
 
 
 def empty_files(config: ClusterConfig) -> list[str]:
+    """Return the paths of the local manifests that have no content."""
     local = (source for source in config.addons_include if source.path)
     return [origin for source in local for content, origin in _contents(source) if not content.strip()]
 
 
 def place_of(config: ClusterConfig, ref: Ref, namespace: str) -> str | None:
-    """The file and line of an object's last copy. Only an error needs it, so the manifests are read again."""
+    """Return the file and line of an object's last definition, or None.
+
+    The file and line of an object's last copy. Only an error needs it, so the manifests are read again.
+    """
     place = None
     with suppress(KdeployError):
         included = [item for source in config.addons_include for item in _contents(source)]
         for content, origin in ((config.addons.encode(), _INLINE), *included):
-            for line, body in with_lines(_text(content, origin), origin):
+            for line, body in with_lines(_decode(content, origin), origin):
                 if Ref.of(in_namespace(body, namespace), bool(ref.namespace)) == ref:
                     place = f"{origin}, line {line}"
     return place
 
 
 def _contents(source: AddonSource) -> list[tuple[bytes, str]]:
+    """Return the content of each of a source's files, with its name for messages."""
     if source.url:
         return [(_fetch(source.url, source.sha256), shown_url(source.url))]
     assert source.path
     if not source.path.is_dir():
-        return [(_read(source.path, source.sha256), str(source.path))]
+        return [(_read_file(source.path, source.sha256), str(source.path))]
     if source.sha256:
-        raise _bad(f"{source.path} is a folder, which has no checksum", "Remove `sha256`, or list the files.")
-    return [(_read(path, None), str(path)) for path in _files_in(source.path)]
+        raise _manifest_error(
+            f"{source.path} is a folder, which has no checksum", "Remove `sha256`, or list the files."
+        )
+    return [(_read_file(path, None), str(path)) for path in _files_in(source.path)]
 
 
 def shown_url(url: str) -> str:
-    """Without the login and the query, where tokens go."""
+    """Return a URL that is safe to print: without its login and query, which may hold tokens."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
 def _files_in(folder: Path) -> list[Path]:
-    """An unreadable folder is an error: skipping it would prune its objects."""
+    """List the manifests below a folder, leaving out hidden files.
+
+    An unreadable folder is an error: skipping it would prune its objects.
+    """
     try:
         entries = sorted(folder.iterdir())
     except OSError as failure:
-        raise _bad(f"{folder} cannot be read: {failure.strerror}", "Check its permissions.") from None
+        raise _manifest_error(
+            f"{folder} cannot be read: {failure.strerror}", "Check its permissions."
+        ) from None
     files = []
     for path in entries:
         if path.name.startswith("."):
@@ -159,16 +178,20 @@ def _files_in(folder: Path) -> list[Path]:
     return files
 
 
-def _read(path: Path, sha256: str | None) -> bytes:
+def _read_file(path: Path, sha256: str | None) -> bytes:
     try:
         return verified(text_files.read_bytes(path), sha256, str(path))
     except text_files.UnreadableError as failure:
-        raise _bad(f"{path} {failure}", "Correct the path in the cluster file.") from None
+        raise _manifest_error(f"{path} {failure}", "Correct the path in the cluster file.") from None
 
 
 def _fetch(url: str, sha256: str | None) -> bytes:
-    if sha256 and (kept := cached(sha256)) and hashlib.sha256(kept).hexdigest() == sha256:
-        return kept
+    """Return a URL's content, from the cache if it is pinned and there.
+
+    A pinned download is verified and cached.
+    """
+    if sha256 and (from_cache := cached(sha256)) and hashlib.sha256(from_cache).hexdigest() == sha256:
+        return from_cache
     content = download(url)
     verified(content, sha256, shown_url(url))
     if sha256:
@@ -178,10 +201,11 @@ def _fetch(url: str, sha256: str | None) -> bytes:
 
 
 def download(url: str, *, login: tuple[str, str] | None = None, limit: int = text_files.MAX_BYTES) -> bytes:
-    return retry(lambda: _download(url, login, limit), lambda _, tries: tries < _TRIES, 0.25)
+    """Download a URL of at most `limit` bytes, and retry failures that can pass."""
+    return retry(lambda: _download_once(url, login, limit), lambda _, tries: tries < _TRIES, 0.25)
 
 
-def _download(url: str, login: tuple[str, str] | None, limit: int) -> bytes:
+def _download_once(url: str, login: tuple[str, str] | None, limit: int) -> bytes:
     import requests
 
     def failure(kind: type[KdeployError], cause: str) -> KdeployError:
@@ -193,8 +217,10 @@ def _download(url: str, login: tuple[str, str] | None, limit: int) -> bytes:
     try:
         with requests.get(url, auth=login, timeout=_DOWNLOAD_SECONDS, stream=True) as response:
             if (status := response.status_code) != 200:
-                passing = status >= 500 or status == 429
-                raise failure(TransientError if passing else KdeployError, f"the server answered {status}")
+                is_transient = status >= 500 or status == 429
+                raise failure(
+                    TransientError if is_transient else KdeployError, f"the server answered {status}"
+                )
             for chunk in response.iter_content(1 << 16):
                 content += chunk
                 if len(content) > limit:
@@ -209,6 +235,7 @@ def _download(url: str, login: tuple[str, str] | None, limit: int) -> bytes:
 
 
 def verified(content: bytes, sha256: str | None, origin: str) -> bytes:
+    """Return the content, or raise InputError if it does not have the expected SHA-256."""
     if sha256 and (found := hashlib.sha256(content).hexdigest()) != sha256:
         raise InputError(
             f"{origin} has the SHA-256 {found}, and not {sha256}",
@@ -218,32 +245,34 @@ def verified(content: bytes, sha256: str | None, origin: str) -> bytes:
     return content
 
 
-def _objects(content: bytes, origin: str) -> list[Json]:
-    return parse(_text(content, origin), origin)
+def _parse_objects(content: bytes, origin: str) -> list[Json]:
+    return parse(_decode(content, origin), origin)
 
 
-def _text(content: bytes, origin: str) -> str:
+def _decode(content: bytes, origin: str) -> str:
     try:
         return text_files.decode(content)
     except text_files.UnreadableError as failure:
-        raise _bad(f"{origin} {failure}", "Name a YAML or JSON manifest.") from None
+        raise _manifest_error(f"{origin} {failure}", "Name a YAML or JSON manifest.") from None
 
 
-def _bad(message: str, remedy: str) -> InputError:
+def _manifest_error(message: str, remedy: str) -> InputError:
     return InputError(message, code="bad_manifest", remedy=remedy)
 
 
-def _cache() -> Path:
+def _cache_directory() -> Path:
     return platformdirs.user_cache_path("kdeploy") / "manifests"
 
 
 def cached(name: str) -> bytes | None:
+    """Return a file from the download cache, or None."""
     try:
-        return (_cache() / name).read_bytes()
+        return (_cache_directory() / name).read_bytes()
     except OSError:
         return None
 
 
 def store(name: str, content: bytes) -> None:
-    _cache().mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_private(_cache() / name, content)
+    """Write a file to the download cache."""
+    _cache_directory().mkdir(mode=0o700, parents=True, exist_ok=True)
+    write_private(_cache_directory() / name, content)

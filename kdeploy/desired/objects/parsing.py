@@ -10,14 +10,24 @@ from kdeploy.support.errors import InputError
 from kdeploy.support.text_files import UnreadableError
 from kdeploy.support.yaml_reader import tree, values
 
-_HOOKS_FOR_LATER = {"pre-delete", "post-delete", "pre-rollback", "post-rollback"}
+_DELETE_AND_ROLLBACK_HOOKS = {"pre-delete", "post-delete", "pre-rollback", "post-rollback"}
 # A manifest exported from a cluster has these, and the API server refuses them in an apply.
-_SERVER_SET = ("resourceVersion", "uid", "selfLink", "generation", "creationTimestamp", "managedFields")
+_SERVER_SET_METADATA = (
+    "resourceVersion",
+    "uid",
+    "selfLink",
+    "generation",
+    "creationTimestamp",
+    "managedFields",
+)
 
 
 def parse(text: str, origin: str, *, as_rendered: bool = False) -> list[Json]:
-    """`as_rendered` is for Helm's output, which is only read and never applied."""
-    return [body for _, body in with_lines(text, origin, _any_object if as_rendered else _objects)]
+    """Parse a manifest into its objects. `origin` names it in errors.
+
+    `as_rendered` skips validation. It is for Helm's output, which is only read and never applied.
+    """
+    return [body for _, body in with_lines(text, origin, _any_object if as_rendered else _validated_objects)]
 
 
 def with_lines(
@@ -29,15 +39,19 @@ def with_lines(
     try:
         for root in tree.documents(text, values.GENEROUS):
             line = root.line
-            objects += [(line, body) for body in (found_in or _objects)(values.as_kubectl_reads(root))]
+            objects += [
+                (line, body) for body in (found_in or _validated_objects)(values.as_kubectl_reads(root))
+            ]
     except UnreadableError as error:
-        raise _unusable(origin, error.line or line, re.sub("^(?=has |is )", "it ", str(error))) from None
+        raise _manifest_error(
+            origin, error.line or line, re.sub("^(?=has |is )", "it ", str(error))
+        ) from None
     except ValueError as error:
-        raise _unusable(origin, line, str(error)) from None
+        raise _manifest_error(origin, line, str(error)) from None
     return objects
 
 
-def _unusable(origin: str, line: int, problem: str) -> InputError:
+def _manifest_error(origin: str, line: int, problem: str) -> InputError:
     return InputError(
         f"{origin}, line {line}: {problem}",
         code="bad_manifest",
@@ -46,18 +60,20 @@ def _unusable(origin: str, line: int, problem: str) -> InputError:
 
 
 def _any_object(document: Any) -> Iterator[Json]:
+    """Yield a document as it is, if it has a kind."""
     if isinstance(document, dict) and "kind" in document:
         yield document
 
 
-def _objects(document: Any) -> Iterator[Json]:
+def _validated_objects(document: Any) -> Iterator[Json]:
+    """Validate a document, and yield its object, or each item of a List, ready to be applied."""
     if document is None:
         return
     if not isinstance(document, dict):
         raise ValueError("this is not a Kubernetes object")
     if str(document.get("kind")).endswith("List") and isinstance(document.get("items", 0), list | None):
         for item in document["items"] or ():
-            yield from _objects(item)
+            yield from _validated_objects(item)
         return
     metadata = document.get("metadata")
     metadata = metadata if isinstance(metadata, dict) else {}
@@ -68,9 +84,9 @@ def _objects(document: Any) -> Iterator[Json]:
     for key, kind in (("labels", dict), ("annotations", dict), ("namespace", str)):
         if not isinstance(metadata.get(key), kind | None):
             raise ValueError(f"`metadata.{key}` must be {'text' if kind is str else 'a mapping'}")
-    metadata = {key: value for key, value in metadata.items() if value and key not in _SERVER_SET}
+    metadata = {key: value for key, value in metadata.items() if value and key not in _SERVER_SET_METADATA}
     hooks = set(re.findall(r"[\w-]+", str(metadata.get("annotations", {}).get("helm.sh/hook") or "")))
-    if hooks and hooks <= _HOOKS_FOR_LATER:
+    if hooks and hooks <= _DELETE_AND_ROLLBACK_HOOKS:
         raise ValueError(
             f"this is a Helm {min(hooks)} hook, which would run at once; render with `helm template --no-hooks`"
         )
@@ -78,7 +94,10 @@ def _objects(document: Any) -> Iterator[Json]:
 
 
 def _normalised(body: Json) -> Json:
-    """Without the fields that server-side apply could not keep hold of."""
+    """Rewrite or drop the fields whose ownership server-side apply could not keep.
+
+    Those are an aggregated ClusterRole's rules, a CRD's status and a Secret's `stringData`.
+    """
     if body["kind"] == "ClusterRole" and body.get("aggregationRule"):
         body.pop("rules", None)
     if body["kind"] == "CustomResourceDefinition":

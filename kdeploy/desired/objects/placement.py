@@ -14,28 +14,34 @@ EVERY_TAINT = ({"operator": "Exists", "effect": "NoSchedule"}, {"operator": "Exi
 
 
 def from_template(name: str, /, **values: object) -> list[Json]:
+    """Render an add-on's template, and parse its objects."""
     return parse(render(f"addons/{name}.yml.j2", **values), f"the template {name}")
 
 
 def of_kind(objects: Iterable[Json], *kinds: str) -> list[Json]:
+    """Return the objects that have one of these kinds."""
     return [body for body in objects if body["kind"] in kinds]
 
 
 def pod_spec(workload: Json) -> Json:
+    """Return the spec of a workload's pod template."""
     spec: Json = workload["spec"]["template"]["spec"]
     return spec
 
 
 def containers(spec: Json) -> list[Json]:
+    """Return a pod spec's init containers, and then its main ones."""
     return [*(spec.get("initContainers") or ()), *spec["containers"]]
 
 
 def container(workload: Json, name: str) -> Json:
+    """Return a workload's main container of this name."""
     by_name: dict[str, Json] = {entry["name"]: entry for entry in pod_spec(workload)["containers"]}
     return by_name[name]
 
 
 def place(workload: Json, settings: Workload, priority_class: str | None = None) -> None:
+    """Apply an add-on's node selector, tolerations, update strategy and priority class to a workload."""
     select_nodes(workload, settings.node_selector)
     tolerate(workload, [toleration.manifest() for toleration in settings.tolerations])
     set_strategy(workload, settings.update_strategy)
@@ -43,53 +49,69 @@ def place(workload: Json, settings: Workload, priority_class: str | None = None)
 
 
 def select_nodes(workload: Json, labels: Mapping[str, str]) -> None:
+    """Add labels to a workload's node selector."""
     if labels:
         pod_spec(workload).setdefault("nodeSelector", {}).update(labels)
 
 
 def tolerate(workload: Json, tolerations: Iterable[Mapping[str, object]]) -> None:
+    """Add the tolerations that a workload does not have yet."""
     present = pod_spec(workload).get("tolerations") or []
     if added := [dict(toleration) for toleration in tolerations if toleration not in present]:
         pod_spec(workload)["tolerations"] = present + added
 
 
 def prioritise(workload: Json, priority_class: str | None) -> None:
+    """Set a workload's priority class, if one is given."""
     if priority_class:
         pod_spec(workload)["priorityClassName"] = priority_class
 
 
 def set_strategy(workload: Json, wanted: UpdateStrategy) -> None:
+    """Set a workload's update strategy. Default settings leave the manifest's own in place."""
     key = "strategy" if workload["kind"] == "Deployment" else "updateStrategy"
-    pace = wanted.rolling_update.model_dump(by_alias=True, exclude_none=True)
+    rolling_update = wanted.rolling_update.model_dump(by_alias=True, exclude_none=True)
     if wanted.strategy != "RollingUpdate":
         workload["spec"][key] = {"type": wanted.strategy}
-    elif pace:
-        shares = {name: share if share.endswith("%") else int(share) for name, share in pace.items()}
+    elif rolling_update:
+        limits = {
+            name: limit if limit.endswith("%") else int(limit) for name, limit in rolling_update.items()
+        }
         # A DaemonSet either surges or stops pods first; its default for the other share would clash.
-        if workload["kind"] == "DaemonSet" and shares.get("maxSurge") not in (None, 0, "0%"):
-            shares.setdefault("maxUnavailable", 0)
-        workload["spec"][key] = {"type": "RollingUpdate", "rollingUpdate": shares}
+        if workload["kind"] == "DaemonSet" and limits.get("maxSurge") not in (None, 0, "0%"):
+            limits.setdefault("maxUnavailable", 0)
+        workload["spec"][key] = {"type": "RollingUpdate", "rollingUpdate": limits}
 
 
 def restart_on_change(workload: Json, objects: Iterable[Json]) -> None:
-    """Pods read their ConfigMaps when they start, so a changed one must replace them."""
+    """Annotate a workload's pods with a digest of the ConfigMaps among `objects`.
+
+    Pods read their ConfigMaps when they start, so a changed one must replace them.
+    """
     settings = [body.get("data") for body in of_kind(objects, "ConfigMap")]
     metadata = workload["spec"]["template"]["metadata"]
     metadata["annotations"] = (metadata.get("annotations") or {}) | {"kdeploy.io/settings": digest(settings)}
 
 
-def roll_only_while_steady(daemons: Json) -> None:
-    """A pod that is ready only between its crashes then holds the rollout at its node."""
-    daemons["spec"]["minReadySeconds"] = STEADY_SECONDS
+def roll_only_while_steady(daemon_set: Json) -> None:
+    """Make a DaemonSet's rollout wait until each new pod has stayed ready for a few seconds.
+
+    A pod that is ready only between its crashes then holds the rollout at its node.
+    """
+    daemon_set["spec"]["minReadySeconds"] = STEADY_SECONDS
 
 
 def set_variable(container: Json, name: str, **source: object) -> None:
+    """Set a container's environment variable. `source` is its `value` or `valueFrom`."""
     others = [entry for entry in container.get("env") or () if entry["name"] != name]
     container["env"] = [*others, {"name": name, **source}]
 
 
 def arguments(defaults: Mapping[str, object], extra: Mapping[str, str]) -> list[str]:
-    """A flag without a value stands alone. Traefik reads names in any case, so they are matched that way."""
+    """Merge the user's flags over the defaults, and return them as command-line arguments.
+
+    A flag without a value stands alone. Traefik reads names in any case, so they are matched that way.
+    """
     replaced = {name.lower() for name in extra}
     flags = {name: value for name, value in defaults.items() if name not in replaced} | dict(extra)
     return [f"--{name}={value}" if value != "" else f"--{name}" for name, value in flags.items()]

@@ -7,7 +7,7 @@ from kdeploy.model.observed import Json
 
 @dataclass(frozen=True, eq=False)
 class Ref:
-    """Two versions of one API group name the same object."""
+    """Identifies an object. Two refs that differ only in the version of their API group are equal."""
 
     version: str
     kind: str
@@ -16,6 +16,7 @@ class Ref:
 
     @classmethod
     def of(cls, body: Json, namespaced: bool) -> "Ref":
+        """Make an object's ref. A namespaced object that names no namespace is in `default`."""
         namespace = body["metadata"].get("namespace", "default") if namespaced else ""
         return cls(body["apiVersion"], body["kind"], namespace, body["metadata"]["name"])
 
@@ -27,6 +28,7 @@ class Ref:
         return replace(self, namespace="")
 
     def stub(self) -> Json:
+        """Return the smallest object that has this identity."""
         metadata = {"name": self.name, "namespace": self.namespace}
         return {"apiVersion": self.version, "kind": self.kind, "metadata": metadata}
 

@@ -1,1 +1,1 @@
-"""Judges whether a host is fit to become a node."""
+"""Preflight checks: whether a host is fit to become a node."""

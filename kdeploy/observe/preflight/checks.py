@@ -1,4 +1,4 @@
-"""The checks that judge a host by what it reported."""
+"""The preflight checks that need only the facts that a host reported."""
 
 import statistics
 from collections.abc import Iterator, Mapping
@@ -23,14 +23,14 @@ from kdeploy.support.errors import KdeployError
 
 STAGED_UPGRADE = "/run/kdeploy-upgrade-docker"
 """The script that `prepare --stage-upgrade` leaves on a node, for `reboot --run`."""
-_PREPARE = "Run `kdeploy prepare`."
+_PREPARE_REMEDY = "Run `kdeploy prepare`."
 _GIB = 1 << 20  # in df's blocks
 _CONTROLLERS = ("cpu", "cpuset", "memory", "pids")
 _SKEW_WARNING, _SKEW_ERROR = 2, 30
-_BACKDATED = 3600
+_CERTIFICATE_BACKDATE_SECONDS = 3600
 _LAST_MINOR_FOR_CGROUP_V1 = 34
 # x86-64-v2, as /proc/cpuinfo names its parts.
-_SECOND_LEVEL = ("cx16", "lahf_lm", "popcnt", "pni", "ssse3", "sse4_1", "sse4_2")
+_X86_64_V2_FLAGS = ("cx16", "lahf_lm", "popcnt", "pni", "ssse3", "sse4_1", "sse4_2")
 
 Verdict = tuple[Literal["error", "warning"], str, str]
 """The level, the message and the remedy."""
@@ -38,6 +38,8 @@ Verdict = tuple[Literal["error", "warning"], str, str]
 
 @dataclass(frozen=True)
 class Subject:
+    """The input of a check: one host's facts, its node entry, and the cluster that it is meant for."""
+
     config: ClusterConfig
     version: Version
     node: Node
@@ -54,6 +56,7 @@ class Subject:
 
     @property
     def addresses(self) -> dict[str, str]:
+        """Each node's internal IP by name: as its host reported it, or else as configured."""
         return {
             node.name: (self.peers[node.name].ip if node.name in self.peers else "") or node.internal_address
             for node in self.config.nodes
@@ -61,13 +64,15 @@ class Subject:
 
     @property
     def missing_modules(self) -> list[str]:
+        """The kernel modules that this configuration needs and the host lacks."""
         ignored = () if ports.overlay(self.config) == "vxlan" else ("vxlan",)
         # Other kernels have these with the rest, or built in, where they cannot be seen.
-        unseen = () if self.facts.extra_modules_package else IPTABLES_MODULES
-        return [name for name in self.facts.missing_modules if name not in (*ignored, *unseen)]
+        undetectable = () if self.facts.extra_modules_package else IPTABLES_MODULES
+        return [name for name in self.facts.missing_modules if name not in (*ignored, *undetectable)]
 
     @property
     def lacks_extra_modules(self) -> bool:
+        """Whether installing the kernel's `modules-extra` package would supply a missing module."""
         in_package = {"br_netfilter", *IPTABLES_MODULES}
         return bool(self.facts.extra_modules_package and in_package & set(self.missing_modules))
 
@@ -77,6 +82,7 @@ class Subject:
 
     @property
     def containerd_faults(self) -> list[str]:
+        """What is wrong with the host's version of containerd, the most serious first."""
         if not self.containerd:
             return []
         return containerd_support.faults(
@@ -96,6 +102,7 @@ class Subject:
 
     @property
     def lacks_proxy(self) -> bool:
+        """Whether the cluster file sets a proxy and the host's Docker has none."""
         proxy, docker = self.config.proxy, self.host.docker
         return (
             bool(proxy and (proxy.http or proxy.https))
@@ -105,12 +112,14 @@ class Subject:
 
     @property
     def refuses_its_swap(self) -> bool:
+        """Whether the kubelet would refuse to start because the host has swap, now or after a reboot."""
         kubelet = self.config.services.kubelet
         refuses = kubelet.extra_args.get("fail-swap-on", str(kubelet.fail_swap_on)).lower() == "true"
         return refuses and bool(self.facts.swap or self.facts.boot_swap)
 
 
 def judge(subject: Subject) -> list[Finding]:
+    """Run every check on one host, and return all errors and warnings."""
     return [
         Finding(name, subject.node.name, *verdict)
         for name, check in _CHECKS.items()
@@ -118,20 +127,21 @@ def judge(subject: Subject) -> list[Finding]:
     ]
 
 
-def _foreign(s: Subject) -> Iterator[Verdict]:
-    host = s.host
+def _check_foreign_installation(subject: Subject) -> Iterator[Verdict]:
+    """Check for a Kubernetes or etcd that another tool installed."""
+    host = subject.host
     if host.is_ours:
         return
     # A listening port tells the host's own from one inside a container, such as kind's.
     signs = [
         f"a running {name}"
         for name, port in (("kubelet", 10250), ("etcd", 2379), ("etcd", 2380))
-        if name in s.facts.processes and host.listener("tcp", port) is not None
+        if name in subject.facts.processes and host.listener("tcp", port) is not None
     ]
-    signs += [f"the service {unit}" for unit in s.facts.foreign_units]
+    signs += [f"the service {unit}" for unit in subject.facts.foreign_units]
     if isinstance(host.docker, DockerSeen):
         signs += [f"the container {name}" for name in host.docker.strangers]
-    if s.config.services.etcd.external_urls:
+    if subject.config.services.etcd.external_urls:
         signs = [sign for sign in signs if "etcd" not in sign]
     if signs:
         yield (
@@ -142,65 +152,70 @@ def _foreign(s: Subject) -> Iterator[Verdict]:
         )
 
 
-def _systemd(s: Subject) -> Iterator[Verdict]:
-    if not s.facts.systemd:
+def _check_systemd(subject: Subject) -> Iterator[Verdict]:
+    if not subject.facts.systemd:
         yield "error", "it was not booted with systemd", "Use a system that is."
 
 
-def _tools(s: Subject) -> Iterator[Verdict]:
-    if missing := s.facts.missing_tools:
-        yield "error", f"it lacks {', '.join(missing)}", _PREPARE
-    elif not s.facts.device or s.host.ip.startswith("127."):
+def _check_tools(subject: Subject) -> Iterator[Verdict]:
+    """Check that the host has the required programs, and that the node's internal address is its own."""
+    if missing := subject.facts.missing_tools:
+        yield "error", f"it lacks {', '.join(missing)}", _PREPARE_REMEDY
+    elif not subject.facts.device or subject.host.ip.startswith("127."):
         yield (
             "error",
-            f"{s.node.internal_address} is not one of its addresses ({' '.join(s.facts.addresses)})",
+            f"{subject.node.internal_address} is not one of its addresses ({' '.join(subject.facts.addresses)})",
             "Set `internal_address` to the one that the other nodes reach it at.",
         )
 
 
-def _docker(s: Subject) -> Iterator[Verdict]:
-    docker = s.host.docker
+def _check_docker(subject: Subject) -> Iterator[Verdict]:
+    """Check that Docker answers, runs as root and does not remap user IDs."""
+    docker = subject.host.docker
     if isinstance(docker, KdeployError):
-        yield "error", docker.message, docker.remedy or _PREPARE
+        yield "error", docker.message, docker.remedy or _PREPARE_REMEDY
     elif docker.rootless:
         yield "error", "its Docker is rootless", "Point `docker_socket` at a Docker that runs as root."
     elif docker.remaps_users:
         yield "error", "its Docker remaps user IDs", "Take `userns-remap` out of Docker's settings."
 
 
-def _docker_version(s: Subject) -> Iterator[Verdict]:
-    docker = s.host.docker
+def _check_docker_version(subject: Subject) -> Iterator[Verdict]:
+    docker = subject.host.docker
     if isinstance(docker, DockerSeen) and (version_of(docker.version) or (0,)) < (20, 10):
         yield "error", f"Docker {docker.version} is too old", "Install Docker 20.10 or newer."
 
 
-def _containerd_version(s: Subject) -> Iterator[Verdict]:
-    if not s.containerd:
-        if isinstance(s.host.docker, DockerSeen):
+def _check_containerd_version(subject: Subject) -> Iterator[Verdict]:
+    if not subject.containerd:
+        if isinstance(subject.host.docker, DockerSeen):
             yield "error", "it has no containerd on the PATH", "Install the system's or Docker's packages."
-    elif faults := s.containerd_faults:
+    elif faults := subject.containerd_faults:
         # An error would keep a cluster from being repaired or upgraded, and its distribution may have no better.
         yield (
-            "error" if s.containerd < containerd_support.OLDEST_USABLE else "warning",
-            f"containerd {s.containerd} {' and '.join(faults)}",
-            _containerd_remedy(s),
+            "error" if subject.containerd < containerd_support.OLDEST_USABLE else "warning",
+            f"containerd {subject.containerd} {' and '.join(faults)}",
+            _containerd_remedy(subject),
         )
 
 
-def _containerd_remedy(s: Subject) -> str:
-    if not s.has_upgradable_containerd:
-        return f"Replace {s.facts.containerd} with containerd {containerd_support.RECOMMENDED} or newer."
-    if s.host.is_ours:
+def _containerd_remedy(subject: Subject) -> str:
+    """Return the advice on how to upgrade this host's containerd."""
+    if not subject.has_upgradable_containerd:
+        return (
+            f"Replace {subject.facts.containerd} with containerd {containerd_support.RECOMMENDED} or newer."
+        )
+    if subject.host.is_ours:
         return (
             "To get Docker's current packages, run `kdeploy prepare --stage-upgrade` "
-            f"and then `kdeploy reboot {s.node.name} --run 'sh {STAGED_UPGRADE}'`."
+            f"and then `kdeploy reboot {subject.node.name} --run 'sh {STAGED_UPGRADE}'`."
         )
-    when = "" if s.may_restart_docker else ", once Docker answers and runs no container"
+    when = "" if subject.may_restart_docker else ", once Docker answers and runs no container"
     return f"Before the host becomes a node, `kdeploy prepare` installs Docker's current packages{when}."
 
 
-def _snap_docker(s: Subject) -> Iterator[Verdict]:
-    if s.facts.has_only_snap_docker:
+def _check_snap_docker(subject: Subject) -> Iterator[Verdict]:
+    if subject.facts.has_only_snap_docker:
         yield (
             "error",
             "its Docker is a snap, which cannot reach the host's files",
@@ -208,41 +223,44 @@ def _snap_docker(s: Subject) -> Iterator[Verdict]:
         )
 
 
-def _cgroups(s: Subject) -> Iterator[Verdict]:
-    if missing := [name for name in _CONTROLLERS if name not in s.facts.controllers]:
+def _check_cgroups(subject: Subject) -> Iterator[Verdict]:
+    """Check that the host has the cgroup controllers and the cgroup version that Kubernetes needs."""
+    if missing := [name for name in _CONTROLLERS if name not in subject.facts.controllers]:
         options = " ".join(f"cgroup_enable={name}" for name in missing)
         yield "error", f"it lacks the cgroup controllers {', '.join(missing)}", f"Boot it with `{options}`."
-    if s.version.minor <= _LAST_MINOR_FOR_CGROUP_V1 or s.facts.cgroup == "cgroup2fs":
+    if subject.version.minor <= _LAST_MINOR_FOR_CGROUP_V1 or subject.facts.cgroup == "cgroup2fs":
         return
-    message = f"it uses cgroup v1, and Kubernetes {s.version.series} expects v2"
+    message = f"it uses cgroup v1, and Kubernetes {subject.version.series} expects v2"
     boot = "Boot it with cgroup v2 (the kernel option `systemd.unified_cgroup_hierarchy=1`)"
-    if not s.running:
+    if not subject.running:
         older = f'`kubernetes_version: "1.{_LAST_MINOR_FOR_CGROUP_V1}"`'
         yield "error", message, f"{boot}, or set {older}, which is past its end of life."
-    elif s.running.minor <= _LAST_MINOR_FOR_CGROUP_V1:
-        own = f'`kubernetes_version: "{s.running.series}"`'
-        yield "error", message, f"{boot}, or stay on the cluster's version with {own}."
+    elif subject.running.minor <= _LAST_MINOR_FOR_CGROUP_V1:
+        current = f'`kubernetes_version: "{subject.running.series}"`'
+        yield "error", message, f"{boot}, or stay on the cluster's version with {current}."
     else:
         # kdeploy lets the kubelet start all the same, so a cluster that has come this far may go on.
         yield "warning", message, f"{boot}."
 
 
-def _processor(s: Subject) -> Iterator[Verdict]:
-    flags, plugin = s.facts.cpu_flags, s.config.network.plugin
-    if plugin not in ("canal", "calico") or s.facts.architecture != "x86_64" or not flags:
+def _check_processor(subject: Subject) -> Iterator[Verdict]:
+    """Check that an x86 processor has the instructions that Calico needs."""
+    flags, plugin = subject.facts.cpu_flags, subject.config.network.plugin
+    if plugin not in ("canal", "calico") or subject.facts.architecture != "x86_64" or not flags:
         return
-    if missing := [flag for flag in _SECOND_LEVEL if flag not in flags]:
+    if missing := [flag for flag in _X86_64_V2_FLAGS if flag not in flags]:
         yield (
             "error",
-            f"Calico needs x86-64-v2, and its processor, {s.facts.cpu_model}, lacks {', '.join(missing)}",
+            f"Calico needs x86-64-v2, and its processor, {subject.facts.cpu_model}, lacks {', '.join(missing)}",
             "Give the virtual machine the processor type `host` or `x86-64-v2`, or use `network.plugin: flannel`.",
         )
 
 
-def _interface(s: Subject) -> Iterator[Verdict]:
-    network, links = s.config.network, dict(s.facts.addressed_links)
-    if network.interface and network.interface not in (*links, *s.facts.addresses):
-        problem = "has no IPv4 address" if network.interface in s.facts.links else "does not exist"
+def _check_interface(subject: Subject) -> Iterator[Verdict]:
+    """Check that the interface chosen for pod traffic exists and has an IPv4 address."""
+    network, links = subject.config.network, dict(subject.facts.addressed_links)
+    if network.interface and network.interface not in (*links, *subject.facts.addresses):
+        problem = "has no IPv4 address" if network.interface in subject.facts.links else "does not exist"
         yield (
             "error",
             f"the link {network.interface}, which `{network.plugin}_iface` names, {problem}",
@@ -250,22 +268,22 @@ def _interface(s: Subject) -> Iterator[Verdict]:
         )
 
 
-def _modules(s: Subject) -> Iterator[Verdict]:
-    if missing := s.missing_modules:
+def _check_kernel_modules(subject: Subject) -> Iterator[Verdict]:
+    if missing := subject.missing_modules:
         remedy = "Install the running kernel's modules, or reboot it if the kernel has been upgraded."
-        if s.lacks_extra_modules:
-            remedy = f"Run `kdeploy prepare`, which installs {s.facts.extra_modules_package}."
+        if subject.lacks_extra_modules:
+            remedy = f"Run `kdeploy prepare`, which installs {subject.facts.extra_modules_package}."
         yield "error", f"its kernel has no module {', '.join(missing)}", remedy
 
 
-def _swap(s: Subject) -> Iterator[Verdict]:
-    if s.refuses_its_swap:
-        when = "is on" if s.facts.swap else "comes back at the next boot"
-        yield "error", f"swap {when}, and `fail_swap_on` is set", _PREPARE
+def _check_swap(subject: Subject) -> Iterator[Verdict]:
+    if subject.refuses_its_swap:
+        when = "is on" if subject.facts.swap else "comes back at the next boot"
+        yield "error", f"swap {when}, and `fail_swap_on` is set", _PREPARE_REMEDY
 
 
-def _disk(s: Subject) -> Iterator[Verdict]:
-    for free, mount in s.facts.disks:
+def _check_disk_space(subject: Subject) -> Iterator[Verdict]:
+    for free, mount in subject.facts.disks:
         if free < 5 * _GIB:
             yield (
                 "error" if free < 2 * _GIB else "warning",
@@ -274,31 +292,33 @@ def _disk(s: Subject) -> Iterator[Verdict]:
             )
 
 
-def _clock(s: Subject) -> Iterator[Verdict]:
+def _check_clock(subject: Subject) -> Iterator[Verdict]:
+    """Check the host's clock against the other hosts' median, and against this machine's."""
     # Where the hosts are evenly split, those nearer to the operator's clock are taken to be right.
-    middles = [sum(host.clock) / 2 for host in s.peers.values()]
-    agreed = min(statistics.median_low(middles), statistics.median_high(middles), key=abs)
-    least, most = s.host.clock
-    skew = max(least - agreed, agreed - most)
+    offsets = [sum(host.clock) / 2 for host in subject.peers.values()]
+    median_offset = min(statistics.median_low(offsets), statistics.median_high(offsets), key=abs)
+    least, most = subject.host.clock
+    skew = max(least - median_offset, median_offset - most)
     remedy = "Set its clock, and keep it set: `timedatectl set-ntp true`."
     if skew > _SKEW_WARNING:
-        side = "ahead of" if least > agreed else "behind"
+        side = "ahead of" if least > median_offset else "behind"
         message = f"its clock is {skew:.0f} s {side} the others"
         yield "error" if skew > _SKEW_ERROR else "warning", message, remedy
-    elif most < -_BACKDATED:
+    elif most < -_CERTIFICATE_BACKDATE_SECONDS:
         message = f"its clock is {-most:.0f} s behind this machine's, so it would reject new certificates"
         yield "error", message, "Set whichever clock is wrong."
 
 
-def _ports_free(s: Subject) -> Iterator[Verdict]:
-    if s.host.is_ours:
+def _check_ports_free(subject: Subject) -> Iterator[Verdict]:
+    """Check that no program on a new host listens on a port that the node will need."""
+    if subject.host.is_ours:
         return
-    ingress, network = ports.ingress_ports(s.config, s.node), s.config.network
+    ingress, network = ports.ingress_ports(subject.config, subject.node), subject.config.network
     tunnel = {"static": TUNNEL, "calico": "vxlan.calico"}.get(network.plugin, network.flannel_tunnel)
-    for port in (*ports.ports_of(s.config, s.node), *ingress):
-        if port.protocol == "udp" and tunnel in s.facts.links:
+    for port in (*ports.ports_of(subject.config, subject.node), *ingress):
+        if port.protocol == "udp" and tunnel in subject.facts.links:
             continue  # the network takes its own old device over
-        if (program := s.host.listener(port.protocol, port.number)) is not None:
+        if (program := subject.host.listener(port.protocol, port.number)) is not None:
             yield (
                 "warning" if port in ingress else "error",
                 f"port {port} is in use" + (f" by {program}" if program else ""),
@@ -306,13 +326,14 @@ def _ports_free(s: Subject) -> Iterator[Verdict]:
             )
 
 
-def _resolv_conf(s: Subject) -> Iterator[Verdict]:
-    servers, path = s.facts.nameservers, s.facts.resolv_conf
-    dns = s.config.dns
+def _check_resolv_conf(subject: Subject) -> Iterator[Verdict]:
+    """Check that the host's resolv.conf names servers to which the cluster's DNS can forward."""
+    servers, path = subject.facts.nameservers, subject.facts.resolv_conf
+    dns = subject.config.dns
     if (
         dns.provider == "none"
         or dns.upstreamnameservers
-        or "resolv-conf" in s.config.services.kubelet.extra_args
+        or "resolv-conf" in subject.config.services.kubelet.extra_args
     ):
         return
     remedy = "Set `dns.upstreamnameservers`, or point the kubelet's `resolv-conf` at a file of real servers."
@@ -322,24 +343,27 @@ def _resolv_conf(s: Subject) -> Iterator[Verdict]:
         yield "warning", f"{path} names no server, so pods will resolve only the cluster's names", remedy
 
 
-def _leftovers(s: Subject) -> Iterator[Verdict]:
-    found = [] if s.host.is_ours else list(s.facts.leftovers)
-    if s.config.services.etcd.external_urls:
+def _check_leftovers(subject: Subject) -> Iterator[Verdict]:
+    """Check a new host for files that an earlier Kubernetes installation left."""
+    found = [] if subject.host.is_ours else list(subject.facts.leftovers)
+    if subject.config.services.etcd.external_urls:
         found = [path for path in found if not path.endswith("/member")]
-    if s.config.network.plugin == "none":
+    if subject.config.network.plugin == "none":
         found = [path for path in found if not path.startswith("/etc/cni/")]
     # The runtime takes the first network that it finds, so another plugin's file breaks every pod.
-    own = "kdeploy" if s.config.network.plugin == "static" else s.config.network.plugin
+    plugin_name = "kdeploy" if subject.config.network.plugin == "static" else subject.config.network.plugin
     if found:
         yield (
-            "error" if any(path.startswith("/etc/cni/") and own not in path for path in found) else "warning",
+            "error"
+            if any(path.startswith("/etc/cni/") and plugin_name not in path for path in found)
+            else "warning",
             f"an earlier installation left {', '.join(found)}",
             "Move these away and reboot the host, unless that cluster is still wanted.",
         )
 
 
-def _selinux(s: Subject) -> Iterator[Verdict]:
-    if s.facts.selinux_enforcing:
+def _check_selinux(subject: Subject) -> Iterator[Verdict]:
+    if subject.facts.selinux_enforcing:
         yield (
             "warning",
             "SELinux is enforcing; kdeploy labels no files and has not been run under it",
@@ -347,42 +371,47 @@ def _selinux(s: Subject) -> Iterator[Verdict]:
         )
 
 
-def _firewall(s: Subject) -> Iterator[Verdict]:
-    if kind := s.facts.firewall:
-        commands = "".join(f"\n    {line}" for line in firewall.opening(kind, s.config, s.node, s.addresses))
+def _check_firewall(subject: Subject) -> Iterator[Verdict]:
+    """Report an active firewall: as an error if it blocks pods, and otherwise as a warning."""
+    if kind := subject.facts.firewall:
+        commands = "".join(
+            f"\n    {line}"
+            for line in firewall.opening(kind, subject.config, subject.node, subject.addresses)
+        )
         remedy = f"`kdeploy prepare --firewall` opens what is needed:{commands}"
-        if s.host.firewall_rules and (
-            port := firewall.closed_to_pods(s.host.firewall_rules, s.config, s.node)
+        if subject.host.firewall_rules and (
+            port := firewall.closed_to_pods(subject.host.firewall_rules, subject.config, subject.node)
         ):
             yield "error", f"{kind} is on, and keeps pods from port {port}", remedy
         else:
             yield "warning", f"{kind} is on", remedy
 
 
-def _proxy(s: Subject) -> Iterator[Verdict]:
-    if s.lacks_proxy:
-        yield "warning", "`proxy` is set, but Docker, which pulls kdeploy's images, has none", _PREPARE
+def _check_proxy(subject: Subject) -> Iterator[Verdict]:
+    """Check that Docker has a proxy if the cluster file sets one."""
+    if subject.lacks_proxy:
+        yield "warning", "`proxy` is set, but Docker, which pulls kdeploy's images, has none", _PREPARE_REMEDY
 
 
 _CHECKS = {
-    FOREIGN: _foreign,
-    "systemd": _systemd,
-    "tools": _tools,
-    "docker": _docker,
-    "docker-version": _docker_version,
-    "containerd-version": _containerd_version,
-    "snap-docker": _snap_docker,
-    "cgroups": _cgroups,
-    "processor": _processor,
-    "modules": _modules,
-    "interface": _interface,
-    "swap": _swap,
-    "disk": _disk,
-    "clock": _clock,
-    "ports-free": _ports_free,
-    "resolv-conf": _resolv_conf,
-    "leftovers": _leftovers,
-    "selinux": _selinux,
-    "firewall": _firewall,
-    "proxy": _proxy,
+    FOREIGN: _check_foreign_installation,
+    "systemd": _check_systemd,
+    "tools": _check_tools,
+    "docker": _check_docker,
+    "docker-version": _check_docker_version,
+    "containerd-version": _check_containerd_version,
+    "snap-docker": _check_snap_docker,
+    "cgroups": _check_cgroups,
+    "processor": _check_processor,
+    "modules": _check_kernel_modules,
+    "interface": _check_interface,
+    "swap": _check_swap,
+    "disk": _check_disk_space,
+    "clock": _check_clock,
+    "ports-free": _check_ports_free,
+    "resolv-conf": _check_resolv_conf,
+    "leftovers": _check_leftovers,
+    "selinux": _check_selinux,
+    "firewall": _check_firewall,
+    "proxy": _check_proxy,
 }

@@ -25,7 +25,10 @@ _FIRST_TO_PIN_IMAGES = Version(1, 6, 22)
 
 
 def is_vulnerable(found: Version, backports: Collection[str]) -> bool:
-    """Whether it is open to ADVISORY. `backports` are the advisories that its package's changelog names."""
+    """Return whether this version has the vulnerability ADVISORY.
+
+    `backports` are the advisories that its package's changelog names as fixed.
+    """
     return found.patch < _FIXED_IN.get(found.series, 0) and ADVISORY not in backports
 
 

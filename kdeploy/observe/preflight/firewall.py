@@ -12,31 +12,33 @@ from kdeploy.desired import layout
 from kdeploy.observe.preflight import ports
 from kdeploy.support.script_output import ScriptOutput
 
-_ADMITS_ALL = re.compile(r"^default zone trusted$|target: ACCEPT|allow \(incoming\)|^Status: inactive", re.M)
+_ALLOWS_ALL = re.compile(r"^default zone trusted$|target: ACCEPT|allow \(incoming\)|^Status: inactive", re.M)
 _NAMED_PORTS = {layout.API_PORT: r"kube-(api|control-plane)", 10250: r"kubelet|kube-worker"}
 
 
 @dataclass(frozen=True)
 class FirewallOutput(ScriptOutput):
+    """The lines in which firewalld or ufw lists its rules."""
+
     TEMPLATE = "host/firewall-rules.sh.j2"
 
     rules: tuple[str, ...]
 
 
 def closed_to_pods(rules: str, config: ClusterConfig, node: Node) -> int | None:
-    """The port that pods must reach on their own host, if nothing in the firewall's rules lets them."""
+    """Return the port that pods must reach on their own host if the firewall blocks it, or else None."""
     port = layout.API_PORT if Role.CONTROLPLANE in node.roles else 10250
     pods = config.services.pods_ipv4
     rules = re.sub(r"(?m)^.*\b(DENY|REJECT|FWD)\b.*$", "", rules)
     sources = (
         ipaddress.IPv4Network(text, strict=False) for text in re.findall(r"\d+(?:\.\d+){3}/\d+", rules)
     )
-    spans = re.findall(r"(?<![\d.])(\d+)(?:[-:](\d+))?(?![\d.])", rules)
-    is_open = any(int(first) <= port <= int(last or first) for first, last in spans)
+    port_ranges = re.findall(r"(?<![\d.])(\d+)(?:[-:](\d+))?(?![\d.])", rules)
+    is_open = any(int(first) <= port <= int(last or first) for first, last in port_ranges)
     if (
         is_open
         or any(map(pods.subnet_of, sources))
-        or _ADMITS_ALL.search(rules)
+        or _ALLOWS_ALL.search(rules)
         or re.search(_NAMED_PORTS[port], rules)
     ):
         return None
@@ -44,7 +46,11 @@ def closed_to_pods(rules: str, config: ClusterConfig, node: Node) -> int | None:
 
 
 def opening(firewall: str, config: ClusterConfig, node: Node, addresses: Mapping[str, str]) -> list[str]:
-    """The API, ingress and NodePorts open to everyone; the rest only to the peers, given by name."""
+    """Return the firewall commands that open a node's ports.
+
+    The API, ingress and NodePorts are opened to everyone, and the rest only to the other nodes. `addresses`
+    has those by node name.
+    """
     services = config.services
     public = [(str(port.number), "tcp") for port in ports.ingress_ports(config, node)]
     if Role.CONTROLPLANE in node.roles:
@@ -61,10 +67,12 @@ def opening(firewall: str, config: ClusterConfig, node: Node, addresses: Mapping
             if peer.roles & callers and (str(port.number), port.protocol) not in public:
                 private[addresses[peer.name], port.protocol].append(str(port.number))
     ipip = [addresses[peer.name] for peer in peers if ports.overlay(config) == "ipip"]
-    return (_ufw if firewall == "ufw" else _firewalld)(public, private, ipip, services.ranges)
+    return (_ufw_commands if firewall == "ufw" else _firewalld_commands)(
+        public, private, ipip, services.ranges
+    )
 
 
-def _ufw(
+def _ufw_commands(
     public: list[tuple[str, str]],
     private: Mapping[tuple[str, str], list[str]],
     ipip: list[str],
@@ -80,7 +88,7 @@ def _ufw(
     return [*commands, f"ufw route allow from {ranges[0]}", f"ufw route allow to {ranges[0]}"]
 
 
-def _firewalld(
+def _firewalld_commands(
     public: list[tuple[str, str]],
     private: Mapping[tuple[str, str], list[str]],
     ipip: list[str],

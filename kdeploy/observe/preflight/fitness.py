@@ -1,4 +1,4 @@
-"""What the checks know about one host."""
+"""The facts about one host that the preflight checks work from."""
 
 import re
 from dataclasses import dataclass
@@ -11,13 +11,15 @@ from kdeploy.support.errors import KdeployError
 
 IPTABLES_MODULES = ("nft_compat", "xt_addrtype", "xt_comment", "xt_conntrack", "xt_MASQUERADE")
 """Docker's and kube-proxy's rules need these. RHEL 10 has them, and br_netfilter, in a package of their own."""
-# What holds the ports for a probe, whose leftovers from a broken connection end by themselves.
+# The programs that listen during a port probe. Any that a broken connection left behind end by themselves.
 _PROBE_PROGRAMS = {"tcp": ("systemd-socket-",), "udp": ("systemd-socket-", "cat")}
 # Only GNU's `date` knows %N.
 _Seconds = Annotated[float, BeforeValidator(lambda text: text.removesuffix(".%N"))]
 
 
 class Listener(NamedTuple):
+    """A listening socket on a host."""
+
     place: str
     """ADDRESS:PORT"""
     program: str
@@ -33,12 +35,16 @@ class Unit(NamedTuple):
 
 
 class Disk(NamedTuple):
+    """A file system's free space and its mount point."""
+
     free_kib: int
     mount: str
 
 
 @dataclass(frozen=True)
 class PeerOutput(AddressOutput):
+    """A host's address and listening sockets, and its clock at the start and end of the script."""
+
     TEMPLATE = "host/peer.sh.j2"
 
     started: _Seconds
@@ -49,6 +55,8 @@ class PeerOutput(AddressOutput):
 
 @dataclass(frozen=True)
 class FitnessOutput(FactsOutput, PeerOutput):
+    """Everything that the preflight script reports about a host."""
+
     TEMPLATE = "host/fitness.sh.j2"
 
     uid: int
@@ -87,6 +95,7 @@ class FitnessOutput(FactsOutput, PeerOutput):
     leftovers: tuple[str, ...]
 
     def unit(self, name: str) -> Unit | None:
+        """Return the systemd service of this name, or None if it is not installed."""
         return next((unit for unit in self.units if unit.name == name), None)
 
     @property
@@ -109,7 +118,7 @@ class FitnessOutput(FactsOutput, PeerOutput):
 
     @property
     def package_manager(self) -> Literal["apt", "dnf"] | None:
-        """None on a system for which Docker has no repository."""
+        """The host's package manager, or None on a system for which Docker has no repository."""
         if {"debian", "ubuntu"} & set(self.os):
             return "apt"
         return "dnf" if {"rhel", "centos", "fedora"} & set(self.os) and self.os[0] != "amzn" else None
@@ -121,6 +130,7 @@ class FitnessOutput(FactsOutput, PeerOutput):
 
     @property
     def containerd_backports(self) -> tuple[str, ...]:
+        """The CVEs that the distribution has fixed in the containerd that the host uses."""
         return self.containerd_advisories if self.has_packaged_containerd else ()
 
     @property
@@ -138,6 +148,8 @@ class FitnessOutput(FactsOutput, PeerOutput):
 
 @dataclass(frozen=True)
 class DockerSeen:
+    """What a host's Docker reports about itself, its containers and its images."""
+
     version: str
     rootless: bool = False
     remaps_users: bool = False
@@ -163,16 +175,19 @@ class Peer:
         return self.facts.ip
 
     def listener(self, protocol: str, port: int) -> str | None:
-        """The program that holds a port: empty text if the SSH user may not know, None if it is free."""
-        for place, program in self.facts.tcp if protocol == "tcp" else self.facts.udp:
-            if place.endswith(f":{port}") and program not in _PROBE_PROGRAMS[protocol]:
+        """Return the program that listens on a port.
+
+        That is empty text if the SSH user may not see its name, and None if the port is free.
+        """
+        for address, program in self.facts.tcp if protocol == "tcp" else self.facts.udp:
+            if address.endswith(f":{port}") and program not in _PROBE_PROGRAMS[protocol]:
                 return program
         return None
 
     def serves(self, port: int) -> bool:
-        """Whether something takes TCP connections at the address that peers use."""
-        places = {listener.place for listener in self.facts.tcp}
-        return any(f"{address}:{port}" in places for address in (self.ip, "*", "0.0.0.0", "[::]"))
+        """Return whether a program accepts TCP connections on this port at the address that peers use."""
+        listening = {listener.place for listener in self.facts.tcp}
+        return any(f"{address}:{port}" in listening for address in (self.ip, "*", "0.0.0.0", "[::]"))
 
 
 @dataclass(frozen=True)
@@ -186,5 +201,6 @@ class Fitness(Peer):
 
 
 def version_of(text: str) -> tuple[int, ...] | None:
+    """Return the first major and minor version in the text, or None."""
     found = re.search(r"(?:^|[ v])(\d+)\.(\d+)", text)
     return (int(found[1]), int(found[2])) if found else None

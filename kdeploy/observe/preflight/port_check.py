@@ -19,33 +19,44 @@ _REMEDY = "Open it in the host's firewall and in any between the hosts."
 
 
 class PortCheck:
+    """Tests the connections between hosts, with temporary listeners where no component runs yet."""
+
     def __init__(self, config: ClusterConfig, hosts: Mapping[str, Host], fitness: Mapping[str, Peer]) -> None:
         self._config, self._hosts, self._fitness = config, hosts, fitness
         self._listeners: dict[str, reach.Listeners] = {}
 
     def run(self, flows: Sequence[Flow], subjects: Collection[str]) -> list[Finding]:
+        """Test the flows, and return a finding for each port that is blocked or could not be tested.
+
+        Control-plane nodes among `subjects` also test their connection to an external etcd.
+        """
         usable = {name for name, host in self._fitness.items() if host.facts.device}
         flows = [flow for flow in flows if flow.source in usable and flow.target in usable]
         served = [flow for flow in flows if self._is_served(flow)]
-        vacant = [flow for flow in flows if self._can_stand_in(flow)]
+        unserved = [flow for flow in flows if self._can_listen_temporarily(flow)]
         try:
-            findings = self._listen(vacant)
-            tried = served + [flow for flow in vacant if flow.target in self._listeners]
-            return [*findings, *self._try(tried, usable & set(subjects)), *self._hear(tried)]
+            findings = self._start_listeners(unserved)
+            tried = served + [flow for flow in unserved if flow.target in self._listeners]
+            return [*findings, *self._probe(tried, usable & set(subjects)), *self._check_datagrams(tried)]
         finally:
             parallel.each(reach.Listeners.close, self._listeners.values(), self._config.concurrency)
 
     def _is_served(self, flow: Flow) -> bool:
+        """Return whether the target is a node that already listens on the flow's TCP port."""
         host, port = self._fitness[flow.target], flow.port
         return host.is_ours and port.protocol == "tcp" and host.serves(port.number)
 
-    def _can_stand_in(self, flow: Flow) -> bool:
-        """Never on a node, where a component that is restarting needs its port."""
+    def _can_listen_temporarily(self, flow: Flow) -> bool:
+        """Return whether a temporary listener may take the flow's port.
+
+        It never may on an existing node, where a component that is restarting needs its port.
+        """
         host, port = self._fitness[flow.target], flow.port
         is_free = host.listener(port.protocol, port.number) is None
         return not host.is_ours and is_free and port.number >= _FIRST_UNPRIVILEGED
 
-    def _listen(self, flows: Sequence[Flow]) -> list[Finding]:
+    def _start_listeners(self, flows: Sequence[Flow]) -> list[Finding]:
+        """Start the temporary listeners, and return a warning for each host where that failed."""
         wanted: dict[str, set[Port]] = defaultdict(set)
         for flow in flows:
             wanted[flow.target].add(flow.port)
@@ -56,31 +67,36 @@ class PortCheck:
             self._listeners[name] = reach.Listeners(self._hosts[name], ip, wanted[name], lifetime)
 
         outcomes = parallel.outcomes(start, wanted, self._config.concurrency)
-        return [_untried(name, outcome.message) for name, outcome in outcomes if outcome]
+        return [_untested_warning(name, outcome.message) for name, outcome in outcomes if outcome]
 
-    def _try(self, flows: Sequence[Flow], subjects: Collection[str]) -> Iterator[Finding]:
+    def _probe(self, flows: Sequence[Flow], subjects: Collection[str]) -> Iterator[Finding]:
+        """Open the TCP connections and send the UDP datagrams, and yield a finding for each failed
+        connection.
+        """
         external = ports.external_etcd(self._config)
         callers = {n.name for n in self._config.nodes if Role.CONTROLPLANE in n.roles and n.name in subjects}
         by_source: dict[str, list[Flow]] = defaultdict(list, {name: [] for name in callers if external})
         for flow in flows:
             by_source[flow.source].append(flow)
 
-        def try_from(name: str) -> dict[tuple[str, int], str]:
-            connections = [self._place(flow) for flow in by_source[name] if flow.port.protocol == "tcp"]
-            datagrams = [(*self._place(f), _token(f)) for f in by_source[name] if f.port.protocol == "udp"]
+        def probe_from(name: str) -> dict[tuple[str, int], str]:
+            connections = [self._destination(flow) for flow in by_source[name] if flow.port.protocol == "tcp"]
+            datagrams = [
+                (*self._destination(f), _token(f)) for f in by_source[name] if f.port.protocol == "udp"
+            ]
             return reach.probe(self._hosts[name], connections + external * (name in callers), datagrams)
 
         blocked: dict[tuple[str, Port, str], list[str]] = defaultdict(list)
-        for source, outcome in parallel.outcomes(try_from, by_source, self._config.concurrency):
+        for source, outcome in parallel.outcomes(probe_from, by_source, self._config.concurrency):
             if isinstance(outcome, KdeployError):
-                yield _untried(source, outcome.message)
+                yield _untested_warning(source, outcome.message)
                 continue
             connections = [flow for flow in by_source[source] if flow.port.protocol == "tcp"]
             if connections and not outcome:
-                yield _untried(source, "it has no bash")
+                yield _untested_warning(source, "it has no bash")
                 continue
             for flow in connections:
-                if (result := outcome.get(self._place(flow), "no result")) != reach.OPEN:
+                if (result := outcome.get(self._destination(flow), "no result")) != reach.OPEN:
                     blocked[flow.target, flow.port, result].append(source)
             down = [place for place in external if outcome.get(place, reach.OPEN) != reach.OPEN]
             for address, number in down:
@@ -95,7 +111,8 @@ class PortCheck:
             message = f"port {port} cannot be reached from {some(sorted(sources))}: {result}"
             yield Finding(_CHECK, target, "error", message, _REMEDY)
 
-    def _hear(self, flows: Sequence[Flow]) -> Iterator[Finding]:
+    def _check_datagrams(self, flows: Sequence[Flow]) -> Iterator[Finding]:
+        """Yield a warning for each host that did not receive all the UDP datagrams sent to it."""
         sent: dict[str, dict[str, Flow]] = defaultdict(dict)
         for flow in flows:
             if flow.port.protocol == "udp":
@@ -105,19 +122,20 @@ class PortCheck:
         )
         for name, outcome in outcomes:
             if isinstance(outcome, KdeployError):
-                yield _untried(name, outcome.message)
-            elif silent := [sent[name][token] for token in sorted(outcome)]:
-                sources = some(sorted(flow.source for flow in silent))
-                message = f"nothing from {sources} arrived on port {silent[0].port}, so it may be blocked"
+                yield _untested_warning(name, outcome.message)
+            elif lost := [sent[name][token] for token in sorted(outcome)]:
+                sources = some(sorted(flow.source for flow in lost))
+                message = f"nothing from {sources} arrived on port {lost[0].port}, so it may be blocked"
                 yield Finding(_CHECK, name, "warning", message, _REMEDY)
 
-    def _place(self, flow: Flow) -> tuple[str, int]:
+    def _destination(self, flow: Flow) -> tuple[str, int]:
         return self._fitness[flow.target].ip, flow.port.number
 
 
 def _token(flow: Flow) -> str:
+    """Return the text of a flow's UDP datagram, by which the listener tells who sent it."""
     return f"<kdeploy from {flow.source}>"
 
 
-def _untried(node: str, cause: str) -> Finding:
+def _untested_warning(node: str, cause: str) -> Finding:
     return Finding(_CHECK, node, "warning", f"some ports were not tried: {cause}", "Check them by hand.")

@@ -10,24 +10,28 @@ from kdeploy.desired.addons.builtin import BUILTIN
 from kdeploy.desired.components.registry import components_of
 from kdeploy.desired.model import Port
 
-_EVERYONE = frozenset(Role)
-_NEIGHBOURS = 2
+_ALL_ROLES = frozenset(Role)
+_MESH_SAMPLE_SIZE = 2
 
 
 @dataclass(frozen=True)
 class Flow:
+    """A connection that one node must be able to make to a port of another."""
+
     source: str
     target: str
     port: Port
 
 
 def ports_of(config: ClusterConfig, node: Node) -> list[Port]:
+    """Return the ports of a node's components, add-ons and pod network. Ingress is not included."""
     ports = [port for component in components_of(config, node.roles) for port in component.ports(config)]
     ports += [port for addon in BUILTIN if addon.is_wanted(config) for port in addon.ports]
-    return [*ports, *_pod_network(config)]
+    return [*ports, *_pod_network_ports(config)]
 
 
 def ingress_ports(config: ClusterConfig, node: Node) -> list[Port]:
+    """Return the host ports on which the ingress controller listens on this node."""
     ingress = config.ingress
     if ingress.provider == "none" or ingress.network_mode == "none" or Role.WORKER not in node.roles:
         return []
@@ -35,7 +39,7 @@ def ingress_ports(config: ClusterConfig, node: Node) -> list[Port]:
 
 
 def overlay(config: ClusterConfig) -> str | None:
-    """How pod traffic is wrapped between hosts: a flannel back end's name, or None."""
+    """Return how pod traffic is encapsulated between hosts, such as `vxlan` or `ipip`, or None."""
     network = config.network
     if network.uses_flannel:
         return None if network.flannel_backend == "host-gw" else network.flannel_backend
@@ -45,12 +49,16 @@ def overlay(config: ClusterConfig) -> str | None:
 
 
 def flows(config: ClusterConfig, nodes: Sequence[Node]) -> Iterator[Flow]:
-    """A mesh is sampled: each node hears from the next ones in the list, so the count grows with the nodes."""
+    """Yield the connections between these nodes that are to be tested.
+
+    A full mesh is only sampled: each node is tested from the next ones in the list, so the count grows
+    linearly with the nodes.
+    """
     critical = [node for node in nodes if node.is_critical]
     for index, target in enumerate(nodes):
         for port in ports_of(config, target):
             if port.mesh:
-                sources = [nodes[(index + step) % len(nodes)] for step in range(1, _NEIGHBOURS + 1)]
+                sources = [nodes[(index + step) % len(nodes)] for step in range(1, _MESH_SAMPLE_SIZE + 1)]
             else:
                 candidates = nodes if Role.WORKER in port.callers else critical
                 sources = [node for node in candidates if node.roles & port.callers]
@@ -59,16 +67,17 @@ def flows(config: ClusterConfig, nodes: Sequence[Node]) -> Iterator[Flow]:
 
 
 def external_etcd(config: ClusterConfig) -> list[tuple[str, int]]:
+    """Return the host and port of each external etcd endpoint."""
     urls = map(urlsplit, config.services.etcd.external_urls)
     return [(url.hostname or "", url.port or layout.ETCD_PORT) for url in urls]
 
 
-def _pod_network(config: ClusterConfig) -> list[Port]:
+def _pod_network_ports(config: ClusterConfig) -> list[Port]:
     network, kind = config.network, overlay(config)
     if network.plugin == "calico" and kind == "ipip":
-        return [Port(179, "Calico's BGP", _EVERYONE, mesh=True)]
+        return [Port(179, "Calico's BGP", _ALL_ROLES, mesh=True)]
     if not (default := {"vxlan": 8472, "wireguard": 51820, "udp": 8285}.get(kind or "")):
         return []
-    own = {"static": network.static_vxlan_port, "calico": 4789}
-    number = own.get(network.plugin) or int(network.flannel_option("port") or default)
-    return [Port(number, "pod traffic", _EVERYONE, "udp", mesh=True)]
+    port_by_plugin = {"static": network.static_vxlan_port, "calico": 4789}
+    number = port_by_plugin.get(network.plugin) or int(network.flannel_option("port") or default)
+    return [Port(number, "pod traffic", _ALL_ROLES, "udp", mesh=True)]

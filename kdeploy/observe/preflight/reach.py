@@ -17,11 +17,13 @@ from kdeploy.support.templating import render
 
 OPEN = "open"
 # Outlasts two lost SYNs.
-_PATIENCE = 4
-_DATAGRAM_PATIENCE = 1.5
+_CONNECT_TIMEOUT = 4
+_DATAGRAM_TIMEOUT = 1.5
 
 
 class Connection(NamedTuple):
+    """The result of one attempt at a TCP connection."""
+
     address: str
     port: int
     outcome: str
@@ -29,13 +31,18 @@ class Connection(NamedTuple):
 
 @dataclass(frozen=True)
 class ProbeOutput(ScriptOutput):
+    """The result of each connection that the probe script tried."""
+
     TEMPLATE = "host/probe.sh.j2"
 
     connections: tuple[Connection, ...]
 
 
 class Listeners:
-    """Stand-ins for the components. They end with their SSH channel, or else after `lifetime` seconds."""
+    """Temporary listeners on the ports that a host's components will use.
+
+    They end with their SSH channel, or else after `lifetime` seconds.
+    """
 
     def __init__(self, host: Host, ip: str, ports: Collection[Port], lifetime: int) -> None:
         numbers = {kind: sorted({p.number for p in ports if p.protocol == kind}) for kind in ("tcp", "udp")}
@@ -52,20 +59,21 @@ class Listeners:
             raise
 
     def unheard(self, tokens: Collection[str]) -> set[str]:
-        """Those of `tokens` that no datagram has brought."""
-        self._stream.settimeout(_DATAGRAM_PATIENCE)
+        """Wait briefly for datagrams, and return those of `tokens` that did not arrive."""
+        self._stream.settimeout(_DATAGRAM_TIMEOUT)
         with suppress(StreamTimeoutError):
             while any(token not in self._output for token in tokens) and self._read():
                 pass
         return {token for token in tokens if token not in self._output}
 
     def close(self) -> None:
-        """Returns once the ports are free again."""
+        """Stop the listeners, and wait until the ports are free again."""
         with self._stream, suppress(KdeployError):
             self._stream.shutdown_write()
-            self._stream.exit_status(_PATIENCE)
+            self._stream.exit_status(_CONNECT_TIMEOUT)
 
     def _read(self) -> bool:
+        """Collect more of the listeners' output. Return False once it has ended."""
         data = self._stream.recv(65536)
         self._output += data.decode(errors="replace")
         return bool(data)
@@ -74,13 +82,16 @@ class Listeners:
 def probe(
     host: Host, connections: Sequence[tuple[str, int]], datagrams: Sequence[tuple[str, int, str]]
 ) -> dict[tuple[str, int], str]:
-    """OPEN, or what went wrong, for each connection. Empty if the host has no bash to try with."""
+    """Try TCP connections and send UDP datagrams from a host.
+
+    Return OPEN or the error for each connection. The result is empty if the host has no bash to try with.
+    """
     output = ask_as_user(
         host,
         ProbeOutput,
-        timeout=host.timeout + _PATIENCE * (len(connections) // 128 + 1),
+        timeout=host.timeout + _CONNECT_TIMEOUT * (len(connections) // 128 + 1),
         path=HOST_PATH,
-        patience=_PATIENCE,
+        patience=_CONNECT_TIMEOUT,
         connections=connections,
         datagrams=datagrams,
     )

@@ -83,6 +83,7 @@ def _ask_timed(host: Host, kind: type[_Timed], values: dict[str, Any]) -> tuple[
 
 
 def _ask_docker(host: Host) -> tuple[DockerSeen, bool]:
+    """Read Docker's facts, and whether any container has kdeploy's host label."""
     info = host.docker.info()
     listed, images = host.docker.call(lambda client: (client.containers(all=True), client.images()))
     labels = {name.lstrip("/"): entry["Labels"] or {} for entry in listed for name in entry["Names"] or ()}

@@ -21,7 +21,7 @@ _INDENTED_TEXT = re.compile(r"\n( *)\t*\S")
 def events(text: str) -> Iterator[Any]:
     """Yield libyaml's events. A scalar's value may hold the masks of `masking`."""
     if reserved := masking.MASKS.search(text):
-        raise _control_character(text[: reserved.start()])
+        raise _control_character_error(text[: reserved.start()])
     parsable = masking.masked(text)
     try:
         yield from _parse(_without_idle_tabs(parsable))
@@ -29,7 +29,9 @@ def events(text: str) -> Iterator[Any]:
         raise _explain(failure, LINE_BREAK.split(text)) from None
     except yaml.reader.ReaderError as failure:
         # This one position counts bytes.
-        raise _control_character(parsable.encode()[: failure.position].decode(errors="ignore")) from None
+        raise _control_character_error(
+            parsable.encode()[: failure.position].decode(errors="ignore")
+        ) from None
 
 
 def _parse(text: str) -> Iterator[Any]:
@@ -56,19 +58,20 @@ def _without_idle_tabs(text: str) -> str:
     return masking.TAB_BEFORE_NOTHING.sub(replacement, text)
 
 
-def _control_character(text_before: str) -> UnreadableError:
+def _control_character_error(text_before: str) -> UnreadableError:
     return UnreadableError(
         "has a control character; is this a text file?", len(LINE_BREAK.split(text_before))
     )
 
 
 def _explain(failure: yaml.MarkedYAMLError, lines: list[str]) -> UnreadableError:
+    """Turn libyaml's error into one that names the line and the likely mistake."""
     marks = [mark for mark in (failure.problem_mark, failure.context_mark) if mark]
     numbers = [min(mark.line, len(lines) - 1) for mark in marks] or [0]
     # The parser often notices a mistake only on the next line with content.
     above = (number for number in reversed(range(numbers[0])) if lines[number].partition("#")[0].strip())
     for number in (*numbers, next(above, numbers[0])):
-        if advice := _cause(lines[number]):
+        if advice := _advice_for_line(lines[number]):
             return UnreadableError(advice, number + 1)
     message = f"is not valid YAML: {failure.problem}"
     if failure.context and numbers[-1] != numbers[0]:
@@ -77,7 +80,8 @@ def _explain(failure: yaml.MarkedYAMLError, lines: list[str]) -> UnreadableError
     return UnreadableError(f"{message}; {advice}", numbers[0] + 1)
 
 
-def _cause(line: str) -> str | None:
+def _advice_for_line(line: str) -> str | None:
+    """Return advice if the line shows a common mistake, such as a tab or a curly quote."""
     content = line.partition("#")[0]
     if "\t" in content.rstrip():
         return "has a tab; YAML is indented with spaces, so replace the tabs"

@@ -22,13 +22,17 @@ TAB_BEFORE_NOTHING = re.compile(r"^ *\t[ \t]*(?=#|\r?$)", re.MULTILINE)
 
 
 def masked(text: str) -> str:
+    """Replace the characters that libyaml would refuse with placeholders."""
     text = _END_OF_FILE_MARK.sub(" ", UNDECODED.sub("\ufffd", text))
     text = _TRAILING_COLON.sub(_COLON, _LEADING_COLON.sub(rf"\1{_COLON}", text))
     return _SURROGATE_ESCAPE.sub(lambda found: found[1] or _BACKSLASH, text)
 
 
 def unmasked(value: str, *, double_quoted: bool) -> str:
-    """Give a scalar back what `masked` took. Raises UnicodeError for half of a surrogate pair."""
+    """Restore the characters that `masked` replaced in a scalar.
+
+    Raises UnicodeError for half a surrogate pair.
+    """
     if double_quoted:
         halves = _MASKED_SURROGATE.sub(lambda found: chr(int(found[1], 16)), value)
         value = halves.encode("utf-16", "surrogatepass").decode("utf-16")

@@ -80,12 +80,15 @@ def merged_mappings(key: Element, value: Element) -> list[Element]:
 
 
 def require_scalar_key(key: Element) -> None:
+    """Raise UnreadableError if a mapping's key is itself a list or a mapping."""
     if isinstance(key.content, list):
         advice = "render the template first, or quote a value that starts with {{"
         raise UnreadableError(f"has a list or mapping as a key; {advice}", key.line)
 
 
 class _Composer:
+    """Builds one document's elements from libyaml's events, within the limits."""
+
     def __init__(self, stream: Iterator[Any], text: str, limits: Limits) -> None:
         self.stream = stream
         self.text = text
@@ -93,9 +96,10 @@ class _Composer:
         self.anchors: dict[str, Element] = {}
 
     def compose(self, event: Any, depth: int) -> Element:
+        """Build the element that starts with this event, reading its children from the stream."""
         element = Element(None, event.start_mark.line + 1, event.start_mark.index, event.end_mark.index)
         if isinstance(event, yaml.AliasEvent):
-            self._follow(event, element)
+            self._resolve_alias(event, element)
         else:
             element.tag = event.tag
             if isinstance(event, yaml.ScalarEvent):
@@ -108,7 +112,7 @@ class _Composer:
             raise UnreadableError(f"is nested more than {self.limits.depth} levels deep", element.line)
         return element
 
-    def _follow(self, event: Any, element: Element) -> None:
+    def _resolve_alias(self, event: Any, element: Element) -> None:
         target = self.anchors.get(event.anchor)
         if target is None:
             advice = "define the &anchor above it, or quote a value that starts with *"
@@ -120,14 +124,14 @@ class _Composer:
     def _read_scalar(self, event: Any, element: Element) -> None:
         value = event.value
         if not value.isascii() and _SUSPECT_CHARACTER.search(value):
-            value = self._restored(value, element, double_quoted=event.style == '"')
+            value = self._unmask(value, element, double_quoted=event.style == '"')
         element.characters = len(value)
         if event.tag not in _TAGS_OF_TYPED_SCALARS and (event.style or event.tag):
             element.content = value
         elif value not in _NULLS:
             element.content = Unquoted(value)
 
-    def _restored(self, value: str, element: Element, *, double_quoted: bool) -> str:
+    def _unmask(self, value: str, element: Element, *, double_quoted: bool) -> str:
         """Undo the masking of a scalar, and refuse one that held bytes which are not text."""
         if UNDECODED.search(self.text, element.start, element.end):
             quoted = self.text[element.start] in "\udc91\udc92\udc93\udc94"  # Windows-1252's curly quotes

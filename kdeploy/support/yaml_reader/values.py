@@ -41,7 +41,7 @@ def as_kubectl_reads(element: Element) -> Any:
     if isinstance(content, Unquoted):
         return _typed_scalar(content)
     if isinstance(content, str):
-        return _decoded(element) if element.tag == f"{tree.STANDARD_TAGS}binary" else content
+        return _decode_binary(element) if element.tag == f"{tree.STANDARD_TAGS}binary" else content
     if not element.is_mapping:
         return content and [as_kubectl_reads(item) for item in element.children]
     mapping: dict[str, Any] = {}
@@ -73,6 +73,7 @@ def load_as_text(content: bytes | str) -> Any:
 
 
 def _typed_scalar(text: str) -> bool | int | float | str:
+    """Read an unquoted scalar as a boolean or a number where kubectl would, and otherwise as text."""
     if text in _BOOLEANS:
         return _BOOLEANS[text]
     if text[0] not in "0123456789+-." or len(text) > _LONGEST_NUMBER:
@@ -88,7 +89,7 @@ def _typed_scalar(text: str) -> bool | int | float | str:
     return str(text)
 
 
-def _decoded(element: Element) -> str:
+def _decode_binary(element: Element) -> str:
     try:
         return base64.b64decode(str(element.content)).decode(errors="replace")
     except binascii.Error:

@@ -73,7 +73,7 @@ def patched(lab, plugin):
     file = {"nodes": [lab.node("n1")], "network": settings(plugin)}
     file["private_registries"] = [{"url": lab.registry, "is_default": True}]
     config = read_text(json.dumps(file)).require("cluster.yml")
-    found = networks._patched(config, images_for(config, choose_version(None)), [1500])
+    found = networks._patched_manifest(config, images_for(config, choose_version(None)), [1500])
     return [body for body in found if body["kind"] != "IPPool"]  # kubectl would not wait for its CRD
 
 

@@ -36,7 +36,7 @@ def test_each_change_ends_a_pause_and_the_end_of_the_wait_ends_the_watch():
     "outcome", [TransientError("refused"), None, Mock(recv=lambda _: b"HTTP/1.1 403 Forbidden\r\n\r\n")]
 )
 def test_without_a_watch_the_wait_polls(monkeypatch, outcome):
-    monkeypatch.setattr(watching, "_LONGEST_SILENCE", FOR_EVER)
+    monkeypatch.setattr(watching, "_POLL_SECONDS_WHILE_WATCHING", FOR_EVER)
     with watch_of(subscribe := Mock(side_effect=[outcome])) as watch:
         for _ in range(20):
             watch.pause(0.005)
