@@ -27,7 +27,7 @@ class Goal:
 
 
 def wait_until_usable(address: str, kubeconfig: str, goal: Goal) -> None:
-    """Asks over one connection: starting kubectl ten times a second would take a core from the cluster."""
+    """Poll the API until the goal holds. It uses one connection, as kubectl would take a core from the cluster."""
     connection = HTTPSConnection(address, 6443, timeout=10, context=_identity(kubeconfig))
     deadline = time.monotonic() + PATIENCE
     while problem := _problem(connection, goal):

@@ -29,7 +29,7 @@ _TEMPLATES = jinja2.Environment(
 
 
 def link_programs(host: Host, build: Build) -> None:
-    """Linked like the images, so that the hosts share one warm copy of each program."""
+    """Link Kubernetes' programs onto a host, so that the hosts share one cached copy of each."""
     programs = host.disk / PROGRAMS.removeprefix("/var/")
     programs.mkdir(exist_ok=True)
     sources = (build.kubernetes / name for name in ("kubeadm", "kubelet"))
@@ -37,7 +37,7 @@ def link_programs(host: Host, build: Build) -> None:
 
 
 def stock_images(hosts: Sequence[Host], builds: Sequence[Build]) -> None:
-    """containerd rewrites only its databases, so the hosts share the rest, as they do for kdeploy."""
+    """Give each host's containerd the images. The hosts share all but its databases, as they do for kdeploy."""
     images = list(dict.fromkeys(build.images[key] for build in builds for key in _IMAGES))
     empty = "systemctl stop docker.socket docker containerd\nrm -rf /var/lib/containerd\n"
 

@@ -21,6 +21,8 @@ Timings = list[dict[str, Any]] | None
 
 @dataclass(frozen=True)
 class Run:
+    """One timed run of one tool, with how busy the machine was."""
+
     case: str
     tool: str
     seconds: float
@@ -42,6 +44,7 @@ class Run:
 
 
 def timed(case: str, tool: str, work: Callable[[], Timings], lab: Lab | None = None) -> Run:
+    """Run `work`, and measure its wall time and who used the processors meanwhile."""
     components, own = _ticks_of_components(), sum(os.times()[2:4])
     others, before, start = _ticks_of_others(lab), _Ticks.now(), time.monotonic()
     critical_path = work()
@@ -58,7 +61,7 @@ def timed(case: str, tool: str, work: Callable[[], Timings], lab: Lab | None = N
 
 
 def settle(patience: float = 20) -> None:
-    """Waits until the work that a boot or an installation set off is over: half a second mostly idle."""
+    """Wait until the machine has been mostly idle for half a second, as it is not after a boot or an install."""
     deadline = time.monotonic() + patience
     while time.monotonic() < deadline:
         before = _Ticks.now()
@@ -89,7 +92,10 @@ class _Ticks:
 
 
 def _ticks_of_components() -> dict[str, int]:
-    """By process, with its children's. One that has ended is left out, so in an upgrade the sum is too low."""
+    """Return each component's processor time, with its children's, by process ID.
+
+    One that has ended is left out, so in an upgrade the sum is too low.
+    """
     ticks = {}
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
@@ -100,7 +106,7 @@ def _ticks_of_components() -> dict[str, int]:
 
 
 def _ticks_of_others(lab: Lab | None) -> int:
-    """Of every program but this one and its lab's. One that ends leaves its time to its parent."""
+    """Return the processor time of every program but this one and its lab's."""
     cgroup, ticks = lab.host("n1").workspace.name if lab else None, 0
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):

@@ -98,7 +98,7 @@ BESIDE_KUBEADM = (three_nodes, one_node_and_workers, bare_worker, cold_hosts, up
 
 
 def beside_rke(tool: str, cases: Collection[str], supply: RkeSupply) -> Iterator[Run]:
-    """Both tools install the version of Kubernetes that RKE's images have."""
+    """Run RKE's cases. Both tools install the version of Kubernetes that RKE's images have."""
     if not set(RKE_CASES) & set(cases):
         return
     layout = Layout(nodes=3, workers=1)
@@ -120,7 +120,7 @@ def beside_rke(tool: str, cases: Collection[str], supply: RkeSupply) -> Iterator
 
 
 def _import_libraries() -> None:
-    """The least that any run takes."""
+    """Import kdeploy's libraries in a new process, which is the least that any run takes."""
     libraries = "cryptography.x509, fabric, filelock, jinja2, pydantic.main, ruamel.yaml, typer"
     subprocess.run(
         [sys.executable, "-c", f"import gc, os; gc.disable(); import {libraries}; os._exit(0)"], check=True
@@ -132,7 +132,7 @@ def _silently(*words: str) -> None:
 
 
 def _whole(tool: str, nodes: Collection[str], version: str = "") -> Goal:
-    """kdeploy waits for kube-proxy itself."""
+    """Return a goal that includes kube-proxy. Only kubeadm needs the check, as kdeploy waits for it itself."""
     return Goal(nodes, version, kube_proxy_pods=tool == "kubeadm")
 
 
@@ -177,5 +177,5 @@ def _lab() -> Iterator[Lab]:
 
 
 def _flush_disks() -> None:
-    """Writing out the new disks would otherwise fall into the measurement, and slow etcd."""
+    """Write out the new disks now, or that would fall into the measurement and slow etcd."""
     subprocess.run(["sync"], check=True)

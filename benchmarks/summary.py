@@ -24,6 +24,7 @@ RATIOS: dict[str, tuple[str, str, float | None]] = {
 
 
 def summarise(runs: Sequence[Run]) -> dict[str, Any]:
+    """Return the medians and ratios. Disturbed runs count only where a case has no others."""
     grouped: dict[tuple[str, str], list[Run]] = defaultdict(list)
     for run in runs:
         grouped[run.case, run.tool].append(run)

@@ -33,7 +33,7 @@ class Kubeadm:
         self._wanted = set(nodes)
 
     def up(self) -> None:
-        """A bare host is set up while the first one runs `init`."""
+        """Run `kubeadm init` and the joins. A bare host is set up while the first one runs `init`."""
         new = [self.lab.host(name) for name in sorted(self._wanted - self._installed)]
         with ThreadPoolExecutor() as pool:
             set_up: dict[str, Future[None]] = {
@@ -58,7 +58,7 @@ class Kubeadm:
             kubeadm_hosts.link_programs(host, self._later)
 
     def upgrade(self) -> None:
-        """kubeadm takes control-plane nodes one at a time. The kubelets restart together."""
+        """Upgrade the control-plane nodes one at a time, then restart the kubelets together."""
         assert self._later
         hosts = list(self.lab.hosts.values())
         apply = ("apply", f"v{self._later.version}", "--yes")

@@ -71,7 +71,7 @@ class Simulation:
             self._settings["bastion_host"] = bastion | {"user": _USER, "ssh_key_path": "key"}
 
     def up(self, hosts: int, *, only_last: bool = False) -> Run:
-        """With the first `hosts` hosts in cluster.yml."""
+        """Run and measure `kdeploy up` with the first `hosts` hosts. `only_last` limits it to the last of them."""
         limit = ["--limit", self._nodes[hosts - 1]["hostname_override"]] if only_last else []
         directory = self.directory
         YAML().dump({"nodes": self._nodes[:hosts], **self._settings}, directory / "cluster.yml")
@@ -130,6 +130,7 @@ class Simulation:
 def simulation(
     hosts: int, *, round_trip: float = ROUND_TRIP, bastion: bool = False, concurrency: int | None = None
 ) -> Iterator[Simulation]:
+    """Start the simulator with this many hosts, and stop it afterwards."""
     key = Ed25519PrivateKey.generate()
     public = key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
     # asyncssh imports algorithms that cryptography has deprecated.
@@ -152,13 +153,13 @@ def simulation(
 
 
 def _environment(home: Path) -> dict[str, str]:
-    """Without the caller's SSH settings, agent or passphrase."""
+    """Return an environment without the caller's SSH settings, agent or passphrase."""
     path = os.pathsep.join(filter(None, (str(_CHECKOUT), os.environ.get("PYTHONPATH"))))
     return {"HOME": str(home), "PYTHONPATH": path}
 
 
 def _watch(process: "subprocess.Popen[bytes]") -> tuple[resource.struct_rusage, int, int]:
-    """Waits for its end. Returns what it used, and the most threads and open files that were seen."""
+    """Wait for a process to end. Return what it used, and the most threads and open files that were seen."""
     most, ended = {"task": 0, "fd": 0}, threading.Event()
 
     def sample() -> None:

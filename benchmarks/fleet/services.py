@@ -28,7 +28,7 @@ class Services:
         self._world, self._api = world, Api(world)
 
     def connect(self, host: Host, port: int, send: Send) -> Program | None:
-        """None if nothing listens."""
+        """Connect to a port on a host. Return None if nothing listens there."""
         name = next((name for name, number in SERVED if number == port and host.runs(name)), None)
         if name is None:
             return None
@@ -87,7 +87,7 @@ class Services:
 
 @cache
 def _context(pem: bytes, authority: bytes) -> ssl.SSLContext:
-    """With the certificate that kdeploy put on the host. The client must show one too."""
+    """Return a TLS server context with the certificate that kdeploy installed. It requires a client's too."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.verify_mode = ssl.CERT_REQUIRED
     context.load_verify_locations(cadata=authority.decode())

@@ -22,7 +22,7 @@ class CommandError(Exception):
 
 
 def start(world: World, host: Host, command: str, send: Send) -> Program | None:
-    """None for a command that has ended already."""
+    """Start the simulated program for a command. Return None if the command has ended already."""
     if command == "sh":
         return _UserShell(world, host, send)
     if command == "id -u":
@@ -178,13 +178,13 @@ class _RootShell(Program):
 
 
 def _unescaped(text: str) -> bytes:
-    """As `printf %b` does. Its octal escapes have a digit more than Python's."""
+    """Decode text as `printf %b` does. Its octal escapes have a digit more than Python's."""
     parts = (part.replace("\\0", "\\") for part in text.split("\\\\"))
     return "\\\\".join(parts).encode().decode("unicode_escape").encode("latin-1")
 
 
 def _take_lock(world: World, host: Host, script: str) -> str | None:
-    """Returns what holds the lock, if anything does. None for any other script."""
+    """Run a script that takes the lock, and return the lock's earlier content. Return None for any other script."""
     if not (holder := re.search(rf"flock 9\n.*printf %s '(.*)' >{LOCK}", script, re.DOTALL)):
         return None
     if not (held := host.files.get(LOCK, File(b"")).content):

@@ -21,7 +21,7 @@ _BEGIN = b"kdeploy-begin\n"
 
 @contextmanager
 def _loudly() -> Iterator[None]:
-    """asyncssh would only drop the connection, and kdeploy would try again."""
+    """End the simulator on any error. asyncssh would only drop the connection, and kdeploy would try again."""
     try:
         yield
     except Exception:

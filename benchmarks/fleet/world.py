@@ -76,7 +76,10 @@ class Tally:
         self._recent: deque[tuple[float, str]] = deque()
 
     def count_request(self, host: Host) -> None:
-        """Each request is held for a round trip, so all that are answered within one were under way together."""
+        """Count a request, and the workers that have one under way.
+
+        Each request is held for a round trip, so all that are answered within one were under way together.
+        """
         self.requests += 1
         if host.is_worker:
             moment = time.monotonic()
