@@ -36,6 +36,7 @@ Ratio = Annotated[float, Field(gt=0, allow_inf_nan=False), ZeroIsUnset]
 
 
 def _reverse_zone(text: str) -> str:
+    """Validate a zone for reverse lookups, given as a range or as a DNS name."""
     address, slash, length = text.partition("/")
     if not slash:
         return syntax.domain(text)
@@ -113,6 +114,7 @@ class Monitoring(Workload):
 
 
 def _checksum(text: str) -> str:
+    """Validate a SHA-256, and return it in lower case without `sha256:`."""
     digest = text.lower().removeprefix("sha256:")
     if not re.fullmatch("[0-9a-f]{64}", digest):
         raise ValueError("must be 64 hexadecimal digits, as sha256sum prints them")

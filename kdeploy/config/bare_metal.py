@@ -15,7 +15,7 @@ SystemNumber = Annotated[int, Field(ge=1, lt=2**32)]
 
 
 def ends_of(span: str) -> tuple[Address, Address]:
-    """The first and the last address of `A-B`, of `A/N`, or of a lone address."""
+    """Return the first and the last address of `A-B`, of `A/N`, or of a lone address."""
     first, dash, last = span.partition("-")
     if dash:
         return ipaddress.ip_address(first.strip()), ipaddress.ip_address(last.strip())
@@ -23,7 +23,8 @@ def ends_of(span: str) -> tuple[Address, Address]:
     return network[0], network[-1]
 
 
-def _span(text: str) -> str:
+def _address_range(text: str) -> str:
+    """Validate a range of addresses, and return it in its normal form."""
     try:
         first, last = ends_of(text)
     except ValueError:
@@ -58,7 +59,7 @@ class BgpPeer(Block):
 
 
 class LoadBalancer(Block):
-    addresses: Annotated[Items[Annotated[str, spelled(_span)]], Field(min_length=1)] = setting(
+    addresses: Annotated[Items[Annotated[str, spelled(_address_range)]], Field(min_length=1)] = setting(
         ..., "The addresses for Services, each as `FIRST-LAST` or `ADDRESS/LENGTH`."
     )
     peers: Items[BgpPeer] = setting((), "Routers to announce them to. Unset: they are announced on the link.")

@@ -42,10 +42,13 @@ def _version(text: str) -> str:
     return text
 
 
-def _with_references(value: Any, info: ValidationInfo) -> Any:
-    """`{env: prod}` is a common value, so only a name in capitals refers to a variable."""
+def _resolve_references(value: Any, info: ValidationInfo) -> Any:
+    """Resolve `{env: NAME}`, `{file: PATH}` and `{literal: VALUE}` anywhere in a chart's values.
+
+    `{env: prod}` is a common value, so only a name in capitals refers to a variable.
+    """
     if isinstance(value, list | tuple):
-        return [_with_references(item, info) for item in value]
+        return [_resolve_references(item, info) for item in value]
     if not isinstance(value, dict):
         return typed(value)
     match value:
@@ -55,7 +58,7 @@ def _with_references(value: Any, info: ValidationInfo) -> Any:
             return SecretStr(referenced_text(value, info))
         case {"file": str(name)} if len(value) == 1 and name:
             return SecretStr(referenced_text(value, info))
-    return {key: _with_references(item, info) for key, item in value.items()}
+    return {key: _resolve_references(item, info) for key, item in value.items()}
 
 
 class Chart(Block):
@@ -71,7 +74,7 @@ class Chart(Block):
     sha256: Checksum | None = setting(None, "The checksum that its archive must have.")
     user: Content | None = setting(None, "The repository's login. For `oci://`, see `private_registries`.")
     password: Secret | None = setting(None, "That login's password.")
-    values: Annotated[dict[str, Any], BeforeValidator(_with_references)] = setting(
+    values: Annotated[dict[str, Any], BeforeValidator(_resolve_references)] = setting(
         dict, "Its values. `{env: NAME}` and `{file: PATH}` refer to secrets.", repr=False
     )
     timeout: Seconds | None = setting(None, "How long it may take to become ready. Unset: `timeouts.addons`.")
@@ -79,6 +82,7 @@ class Chart(Block):
 
     @model_validator(mode="after")
     def _locate(self, info: ValidationInfo) -> Self:
+        """Check that `chart`, `repository` and `version` go together, and resolve a local chart's path."""
         if self.chart.startswith(OCI):
             syntax.image(self.chart.removeprefix(OCI))
             if self.repository or re.search(r"[:@][^/]*$", self.chart):
@@ -98,4 +102,5 @@ class Chart(Block):
 
     @property
     def path(self) -> Path | None:
+        """The chart's folder or archive on this machine, or None for a remote chart."""
         return self._path

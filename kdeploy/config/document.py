@@ -19,19 +19,21 @@ _STANDARD_TAG = re.compile(rf"!|{re.escape(tree.STANDARD_TAGS)}(str|int|float|bo
 
 @dataclass
 class Document:
+    """A parsed YAML file: its elements, its data, the line of each dotted key, and the problems found."""
+
     root: Element | None = None
     data: Any = None
     lines: dict[str, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
 
     def line_of(self, key: str) -> int | None:
-        """The line of a dotted key, or of its nearest parent that is written."""
+        """Return the line of a dotted key, or of its nearest parent that is written."""
         while key and key not in self.lines:
             key = key.rpartition(".")[0]
         return self.lines.get(key)
 
     def anchor_holders(self) -> set[str]:
-        """Top-level keys whose value is there to be reused."""
+        """Return the top-level keys whose value, or a part of it, is reused through an alias."""
         pairs = self.root.children if self.root and self.root.is_mapping else []
         return {key.content for key, value in pairs if _is_reused(value)}
 
@@ -53,6 +55,8 @@ def _is_reused(element: Element) -> bool:
 
 
 class _Builder:
+    """Turns elements into plain data, and records lines and problems in the document."""
+
     def __init__(self, document: Document, text: str, allow_tags: bool) -> None:
         self.document = document
         self.text = text
@@ -60,6 +64,7 @@ class _Builder:
         self.reported: set[tuple[int, str]] = set()
 
     def build(self, element: Element, key: str) -> Any:
+        """Return the data of the element at a dotted key."""
         self._check_usable(element)
         if element.is_mapping:
             return self._mapping(element, key)
@@ -71,10 +76,11 @@ class _Builder:
                 items.append(self.build(item, item_key))
             return items
         if isinstance(element.content, Unquoted):
-            self._check_typing(element, element.content, key)
+            self._check_pasted_characters(element, element.content, key)
         return element.content
 
     def _mapping(self, element: Element, parent: str) -> dict[str, Any]:
+        """Build a mapping, with the keys that `<<` merges in. A duplicate key gets a warning."""
         if element.is_flow:
             self._check_commas(element)
         inherited: dict[str, Any] = {}
@@ -90,7 +96,7 @@ class _Builder:
             self._check_usable(name)
             text = str(name.content or "")
             key = f"{parent}.{text}" if parent else text
-            self._check_typing(name, text, key)
+            self._check_pasted_characters(name, text, key)
             self.document.lines[key] = name.line
             built = self.build(value, key)
             if text in own:
@@ -104,6 +110,7 @@ class _Builder:
         return inherited | own
 
     def _check_usable(self, element: Element) -> None:
+        """Refuse a value that has a custom YAML tag or a NUL character."""
         if element.tag and not self.allow_tags and not _STANDARD_TAG.fullmatch(element.tag):
             raise UnreadableError("a value that starts with ! is a YAML tag; quote it", element.line)
         if isinstance(element.content, str) and "\0" in element.content:
@@ -116,8 +123,8 @@ class _Builder:
             if isinstance(before.content, Unquoted) and value.content is None and not has_colon:
                 raise UnreadableError("a value inside { } has a comma; put that value in quotes", key.line)
 
-    def _check_typing(self, element: Element, text: str, key: str) -> None:
-        """Catch what word processors and web pages do to pasted text."""
+    def _check_pasted_characters(self, element: Element, text: str, key: str) -> None:
+        """Catch the curly quotes and odd spaces that word processors and web pages put in pasted text."""
         if text.isascii():
             return
         if text[0] in CURLY_QUOTES:
@@ -126,13 +133,17 @@ class _Builder:
             raise UnreadableError(SPACE_ADVICE, element.line)
 
     def _report(self, element: Element, problem: Problem) -> None:
+        """Record a problem once for each place in the text, however many aliases lead there."""
         if (element.start, problem.kind) not in self.reported:
             self.reported.add((element.start, problem.kind))
             self.document.problems.append(problem)
 
 
 def _overlay(earlier: Any, later: Any) -> Any:
-    """RKE reads a repeated block into the same structure, so both blocks count."""
+    """Merge a repeated key's later value over its earlier one.
+
+    RKE reads a repeated block into the same structure, so both blocks count.
+    """
     if isinstance(earlier, dict) and isinstance(later, dict):
         return earlier | {key: _overlay(earlier.get(key), value) for key, value in later.items()}
     return later

@@ -26,12 +26,15 @@ _COMMA = re.compile(r"(?:\s|#[^\r\n]*[\r\n])*(,[ \t]*)")
 
 def check_removable(path: Path, names: Collection[str]) -> None:
     """Raise what `remove_nodes` would, without writing."""
-    _edited(path, names)
+    _content_without(path, names)
 
 
 def remove_nodes(path: Path, names: Collection[str]) -> None:
-    """A name that the file does not list is already removed."""
-    content = _edited(path, names)
+    """Delete these nodes' entries from a cluster file, keeping its owner and mode.
+
+    A name that the file does not list is ignored.
+    """
+    content = _content_without(path, names)
     if content is None:
         return
     before = path.stat()
@@ -42,7 +45,12 @@ def remove_nodes(path: Path, names: Collection[str]) -> None:
     path.chmod(stat.S_IMODE(before.st_mode))
 
 
-def _edited(path: Path, names: Collection[str]) -> bytes | None:
+def _content_without(path: Path, names: Collection[str]) -> bytes | None:
+    """Return the file's content without these nodes, or None if it lists none of them.
+
+    Raises InputError if the file cannot be edited, or if anything else in it would change.
+    """
+
     def refusal(reason: str) -> InputError:
         return InputError(
             f"{path}: cannot take out {', '.join(sorted(names))}: {reason}",
@@ -59,7 +67,7 @@ def _edited(path: Path, names: Collection[str]) -> bytes | None:
     if not isinstance(nodes, list) or parsed.root is None:
         raise refusal("the file has no list of nodes")
     wanted = {name.lower() for name in names}
-    leaving = {index for index, entry in enumerate(nodes) if _name(entry) in wanted}
+    leaving = {index for index, entry in enumerate(nodes) if _node_name(entry) in wanted}
     if not leaving:
         return None
     if not (path.is_file() and os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK)):
@@ -78,7 +86,8 @@ def _edited(path: Path, names: Collection[str]) -> bytes | None:
     raise refusal("other settings would change with it, as when its entry defines an anchor that they use")
 
 
-def _name(entry: Any) -> str | None:
+def _node_name(entry: Any) -> str | None:
+    """Return the name that a node's entry gives it, or None if the entry is not valid."""
     if isinstance(entry, dict):
         naming = {key: entry.get(key) for key in ("address", "hostname_override")}
         with suppress(ValidationError):
@@ -91,7 +100,10 @@ def _line_start(text: str, index: int) -> int:
 
 
 def _block_spans(text: str, entries: list[Element], leaving: set[int]) -> list[Span]:
-    """Whole lines, from the entry's dash to its last value. Comments above and below it stay."""
+    """Return the spans to cut from a block list: whole lines, from an entry's dash to its last value.
+
+    Comments above and below the entry stay.
+    """
     spans = []
     for entry in (entries[index] for index in leaving):
         start = _line_start(text, entry.start)
@@ -104,6 +116,7 @@ def _block_spans(text: str, entries: list[Element], leaving: set[int]) -> list[S
 
 
 def _flow_spans(text: str, entries: list[Element], leaving: set[int]) -> list[Span]:
+    """Return the spans to cut from a list in brackets: the entries and their commas."""
     commas = [_COMMA.match(text, entry.end) for entry in entries]
     spans = []
     for index in leaving:
@@ -125,6 +138,7 @@ def _flow_spans(text: str, entries: list[Element], leaving: set[int]) -> list[Sp
 
 
 def _cut(text: str, spans: list[Span]) -> str:
+    """Return the text without these spans, which may overlap."""
     pieces, position = [], 0
     for start, end in sorted(spans):
         pieces.append(text[position:start])

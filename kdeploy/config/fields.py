@@ -42,7 +42,7 @@ class Block(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _drop_blanks(cls, data: Any) -> Any:
-        """Generated files spell "unset" as null, "", [] or {}."""
+        """Drop the keys with blank values, since generated files spell "unset" as null, "", [] or {}."""
         if not isinstance(data, dict):
             return data
         blanks = [key for key, value in data.items() if value in (None, "", [], {})]
@@ -52,14 +52,15 @@ class Block(BaseModel):
 
     @classmethod
     def attributes(cls) -> dict[str, str]:
-        """Attribute names by their YAML key."""
+        """Return the block's attribute names, by their YAML key."""
         return {field.alias or name: name for name, field in cls.model_fields.items()}
 
     def is_set(self, name: str) -> bool:
-        """Whether the user gave this attribute, as opposed to leaving its default."""
+        """Return whether the user gave this attribute, as opposed to leaving its default."""
         return name in self.model_fields_set
 
     def with_defaults(self, **values: object) -> Self:
+        """Return a copy that has these values wherever the user gave none."""
         copy = self.model_copy()
         copy._settle(**{name: value for name, value in values.items() if not self.is_set(name)})
         return copy
@@ -70,7 +71,10 @@ class Block(BaseModel):
 
 
 def setting(default: Any, description: str, **options: Any) -> Any:
-    """A field. The default is `...` when required, and a class for a nested block or an empty mapping."""
+    """Declare a key of the cluster file, with the description that the manual and the schema show.
+
+    The default is `...` for a required key, and a class for a nested block or an empty mapping.
+    """
     if isinstance(default, type) and issubclass(default, Block):
         # Calling the class would build a second validator for it.
         return Field(default_factory=dict, validate_default=True, description=description, **options)
@@ -80,13 +84,14 @@ def setting(default: Any, description: str, **options: Any) -> Any:
 
 
 def is_blank(value: Any) -> bool:
-    """Whether a value, however nested, holds only what `rke config` writes for "unset"."""
+    """Return whether a value, however nested, holds only what `rke config` writes for "unset"."""
     if isinstance(value, dict):
         return all(is_blank(item) for item in value.values())
     return not typed(value)
 
 
-def _text(value: Any) -> str:
+def _to_text(value: Any) -> str:
+    """Convert a scalar to text. Raises ValueError for a list or a mapping."""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, str | int | float | Path):
@@ -96,21 +101,26 @@ def _text(value: Any) -> str:
     raise ValueError("must be a single value, not a list or mapping; quote text that holds ': ' or brackets")
 
 
-def _word(value: Any) -> str:
-    if word := _text(value).strip():
+def _to_trimmed_text(value: Any) -> str:
+    """Convert a scalar to text without surrounding space. Raises ValueError if nothing is left."""
+    if word := _to_text(value).strip():
         return word
     raise ValueError("is empty")
 
 
 def spelled(rule: Callable[[str], object]) -> BeforeValidator:
-    return BeforeValidator(lambda value: rule(_word(value)))
+    """Make a validator that passes a scalar's trimmed text to `rule`, such as a function of `syntax`."""
+    return BeforeValidator(lambda value: rule(_to_trimmed_text(value)))
 
 
 def any_case(instead: Mapping[str, str] | None = None) -> GetPydanticSchema:
-    """For a Literal or an enum. `instead` explains values that people know from other tools."""
+    """Make a Literal or an enum accept its values in any case.
+
+    `instead` has an error message for each value that people know from other tools.
+    """
 
     def choose(choices: Sequence[str], value: Any) -> str:
-        word = _word(value)
+        word = _to_trimmed_text(value)
         for choice in choices:
             if word.lower() == choice.lower():
                 return choice
@@ -134,23 +144,26 @@ def _zero_is_unset(value: Any) -> Any:
 
 
 def _seconds(value: Any) -> float:
-    if seconds := syntax.seconds(_word(value)):
+    """Parse a duration into seconds. Zero means the default."""
+    if seconds := syntax.seconds(_to_trimmed_text(value)):
         return seconds
     raise PydanticUseDefault
 
 
 def _duration(value: Any) -> str:
-    """Keep the text where Go can read it; Go knows neither days nor bare numbers."""
-    seconds, text = syntax.seconds(_word(value)), _word(value)
+    """Validate a duration, and return it in a form that Go reads. Go knows neither days nor bare numbers."""
+    seconds, text = syntax.seconds(_to_trimmed_text(value)), _to_trimmed_text(value)
     return f"{seconds:.0f}s" if "d" in text or text[-1].isdigit() else text
 
 
 def as_list(value: Any) -> Any:
+    """Wrap a lone string in a list, and leave any other value as it is."""
     return [value] if isinstance(value, str) else value
 
 
 def local_path(value: Any, info: ValidationInfo) -> Path:
-    text = _word(value)
+    """Resolve a path on this machine: from the working directory, or else from the cluster file's folder."""
+    text = _to_trimmed_text(value)
     if re.search(r"[\x00-\x1f]", text) or text.startswith("-----") or len(text) > 1024:
         raise ValueError("must be a file's path, not its content")
     path = Path(os.path.expanduser(text))  # noqa: PTH111 - Path.expanduser raises for an unknown user
@@ -163,13 +176,16 @@ def local_path(value: Any, info: ValidationInfo) -> Path:
 
 
 def referenced_text(value: Any, info: ValidationInfo) -> str:
-    """Text given in place, or as `{env: NAME}` or `{file: PATH}`."""
+    """Return text that is given in place, or as `{env: NAME}` or `{file: PATH}`.
+
+    Raises AbsentSecretError if this machine lacks the variable or the file, or it is empty.
+    """
     if isinstance(value, SecretStr):
         return value.get_secret_value()
     if not isinstance(value, dict):
-        return _text(value)
+        return _to_text(value)
     if value.keys() == {"env"}:
-        name = _word(value["env"])
+        name = _to_trimmed_text(value["env"])
         source, text = f"the environment variable {shown(name)}", os.environ.get(name)
     elif value.keys() == {"file"}:
         path = local_path(value["file"], info)
@@ -189,6 +205,7 @@ def referenced_text(value: Any, info: ValidationInfo) -> str:
 
 
 def _distinct_flags(value: Any) -> Any:
+    """Refuse a flag that is given both with and without leading dashes."""
     names = [str(key).lstrip("-") for key in value] if isinstance(value, dict) else []
     if len(set(names)) < len(names):
         repeated = next(name for name in names if names.count(name) > 1)
@@ -202,7 +219,7 @@ ZeroIsUnset = BeforeValidator(_zero_is_unset)
 
 Choice = Annotated[T, any_case()]
 Items = Annotated[tuple[T, ...], BeforeValidator(as_list)]
-Text = Annotated[str, BeforeValidator(_text)]
+Text = Annotated[str, BeforeValidator(_to_text)]
 Word = Annotated[str, spelled(syntax.one_line)]
 TextMap = dict[Word, Text]
 Count = Annotated[int, Field(ge=0, lt=2**31), ZeroIsUnset]

@@ -27,42 +27,52 @@ from kdeploy.config.fields import (
 from kdeploy.config.nodes import Node, PoolName, RoleName
 from kdeploy.config.problems import shown
 
-_LARGEST = 2**20
-_OURS = "kdeploy manages it"
+_MAX_FILE_BYTES = 2**20
+_MANAGED_BY_KDEPLOY = "kdeploy manages it"
 # Each also stands for everything below it, and holds under any `prefix_path`.
-_REFUSED = {
-    **dict.fromkeys(("/etc/kdeploy", "/opt/kdeploy", "/opt/cni/bin", "/etc/crictl.yaml"), _OURS),
-    **dict.fromkeys(("*/var/lib/kdeploy", "*/var/lib/etcd", "*/var/lib/etcd-snapshots"), _OURS),
-    **dict.fromkeys(("/etc/systemd/system/kdeploy-*", "/etc/*/kdeploy.*", "/etc/*/*-kdeploy.*"), _OURS),
+_REFUSED_PATHS = {
+    **dict.fromkeys(
+        ("/etc/kdeploy", "/opt/kdeploy", "/opt/cni/bin", "/etc/crictl.yaml"), _MANAGED_BY_KDEPLOY
+    ),
+    **dict.fromkeys(("*/var/lib/kdeploy", "*/var/lib/etcd", "*/var/lib/etcd-snapshots"), _MANAGED_BY_KDEPLOY),
+    **dict.fromkeys(
+        ("/etc/systemd/system/kdeploy-*", "/etc/*/kdeploy.*", "/etc/*/*-kdeploy.*"), _MANAGED_BY_KDEPLOY
+    ),
     "*/var/lib/kubelet": "the kubelet manages it, but for seccomp/ and config.json",
     "/etc/containerd/conf.d": "use a pool's `runtime_handlers`",
     **dict.fromkeys(("/run", "/var/run", "/proc", "/sys", "/dev"), "it does not outlast a reboot"),
 }
-_ALLOWED = ("*/var/lib/kubelet/seccomp/*", "*/var/lib/kubelet/config.json")
+_ALLOWED_PATHS = ("*/var/lib/kubelet/seccomp/*", "*/var/lib/kubelet/config.json")
 Reader = Choice[
     Literal["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy"]
 ]
 
 
 def _path(text: str) -> str:
+    """Validate a file's path on the hosts, and refuse the places that kdeploy or the system manages."""
     parts = text.split("/")
     if parts[0] or any(part in ("", ".", "..") or len(part.encode()) > 200 for part in parts[1:]):
         raise ValueError(f"{shown(text)} must be a file's absolute path, without . or .. in it")
     if not text.isprintable() or "\\" in text or text != text.strip():
         raise ValueError(f"{shown(text)} must not hold a line break, a tab or a backslash, or end in a space")
-    for pattern, cause in () if any(fnmatchcase(text, allowed) for allowed in _ALLOWED) else _REFUSED.items():
+    for pattern, cause in (
+        () if any(fnmatchcase(text, allowed) for allowed in _ALLOWED_PATHS) else _REFUSED_PATHS.items()
+    ):
         if fnmatchcase(f"{text}/", f"{pattern}/*"):
             raise ValueError(f"kdeploy puts no file of yours at {shown(text)}: {cause}")
     return text
 
 
 def _content(value: Any, info: ValidationInfo) -> str:
-    """Unlike a password, a file keeps its line ends."""
+    """Return a file's content, given in place or by reference.
+
+    Unlike a password, a file keeps its line ends.
+    """
     if isinstance(value, dict) and value.keys() == {"file"}:
         path = local_path(value["file"], info)
         try:
             with path.open("rb") as source:
-                text = source.read(_LARGEST + 4).decode()
+                text = source.read(_MAX_FILE_BYTES + 4).decode()
         except OSError as error:
             kind = AbsentSecretError if isinstance(error, FileNotFoundError) else ValueError
             raise kind(f"{path} cannot be read: {error.strerror}") from None
@@ -70,7 +80,7 @@ def _content(value: Any, info: ValidationInfo) -> str:
             raise ValueError(f"{path} is not UTF-8 text of at most 1 MiB") from None
     else:
         text = referenced_text(value, info)
-    if len(text.encode()) > _LARGEST:
+    if len(text.encode()) > _MAX_FILE_BYTES:
         raise ValueError("is larger than 1 MiB")
     return text
 
@@ -108,6 +118,7 @@ class HostFile(Block):
     @model_validator(mode="wrap")
     @classmethod
     def _resolve(cls, data: Any, build: ModelWrapValidatorHandler[Self]) -> Self:
+        """Work out `secret` and `mode` where the user left them unset."""
         file = build(data)
         if file.secret is None:
             is_private = bool(file.mode) and not int(file.mode, 8) & 0o004
@@ -118,5 +129,6 @@ class HostFile(Block):
         return file
 
     def goes_to(self, node: Node) -> bool:
+        """Return whether a node gets this file, going by its roles and its pool."""
         has_role = not self.roles or bool(node.roles.intersection(self.roles))
         return has_role and (not self.pools or node.pool in self.pools)

@@ -51,7 +51,10 @@ Days = Annotated[int, Field(ge=1, le=36500), ZeroIsUnset]
 
 
 def supported_version(text: str) -> str:
-    """`v1.32.6-rancher1-1` becomes 1.32.6; a bare minor stays one."""
+    """Normalize a Kubernetes version, or raise ValueError if it is not supported.
+
+    `v1.32.6-rancher1-1` becomes 1.32.6; a bare minor stays one.
+    """
     try:
         version = catalogue.resolve(text)
     except InputError as failure:
@@ -127,6 +130,7 @@ class CloudProvider(Block):
 
     @property
     def external(self) -> bool:
+        """Whether a cloud controller manager initializes the nodes."""
         return self.name != "none"
 
 
@@ -186,6 +190,9 @@ class ClusterConfig(SshCredentials):
 
     @model_validator(mode="after")
     def _resolve(self) -> Self:
+        """Fill in the values that follow from others, such as what nodes inherit from the top level and
+        pools.
+        """
         # Behind a bastion, the proxy command is the way to the bastion.
         inherited = ["sudo"] if self.bastion_host else ["sudo", "ssh_proxy_command"]
         self._settle(nodes=tuple(node.inheriting(self, *inherited) for node in self.nodes))
@@ -210,6 +217,7 @@ class ClusterConfig(SshCredentials):
     @model_validator(mode="wrap")
     @classmethod
     def _read_mirrors_schemes(cls, data: Any, build: ModelWrapValidatorHandler[Self]) -> Self:
+        """Mark each mirror that is written with `http://` as an insecure registry."""
         config = build(data)
         written = (data.get("registry_mirrors") if isinstance(data, dict) else None) or {}
         if plain := [url for urls in written.values() for url in as_list(urls or ()) if is_plain(url)]:
@@ -217,13 +225,15 @@ class ClusterConfig(SshCredentials):
         return config
 
     def pool_of(self, node: Node | None) -> Pool | None:
+        """Return a node's pool, or None."""
         return self.pools.get(node.pool or "") if node else None
 
     def files_of(self, node: Node) -> list[HostFile]:
+        """Return the user's files for a node, sorted by path. A pool's file wins over a top-level one."""
         pool = self.pool_of(node)
-        given = (*self.files, *(pool.files if pool else ()))
+        candidates = (*self.files, *(pool.files if pool else ()))
         return sorted(
-            {file.path: file for file in given if file.goes_to(node)}.values(), key=lambda f: f.path
+            {file.path: file for file in candidates if file.goes_to(node)}.values(), key=lambda f: f.path
         )
 
     @property

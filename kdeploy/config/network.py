@@ -19,7 +19,9 @@ _RETIRED_PLUGINS = {
 }
 
 
-def _among(*choices: str) -> Callable[[str], str]:
+def _one_of(*choices: str) -> Callable[[str], str]:
+    """Make a rule that accepts only these values."""
+
     def rule(text: str) -> str:
         if text not in choices:
             raise ValueError(f"{shown(text)} is not one of {', '.join(choices)}")
@@ -28,7 +30,9 @@ def _among(*choices: str) -> Callable[[str], str]:
     return rule
 
 
-def _up_to(limit: int) -> Callable[[str], str]:
+def _number_up_to(limit: int) -> Callable[[str], str]:
+    """Make a rule that accepts a number from 1 to `limit`."""
+
     def rule(text: str) -> str:
         if not (text.isascii() and text.isdigit() and len(text) < 10 and 0 < int(text) <= limit):
             raise ValueError(f"{shown(text)} is not a number from 1 to {limit}")
@@ -39,9 +43,9 @@ def _up_to(limit: int) -> Callable[[str], str]:
 
 def _flannel_options(prefix: str) -> dict[str, Callable[[str], str]]:
     return {
-        f"{prefix}_backend_type": _among("vxlan", "host-gw", "wireguard", "ipip", "udp"),
-        f"{prefix}_backend_port": _up_to(65535),
-        f"{prefix}_backend_vni": _up_to(2**24 - 1),
+        f"{prefix}_backend_type": _one_of("vxlan", "host-gw", "wireguard", "ipip", "udp"),
+        f"{prefix}_backend_port": _number_up_to(65535),
+        f"{prefix}_backend_vni": _number_up_to(2**24 - 1),
     }
 
 
@@ -55,8 +59,8 @@ OPTIONS: dict[str, dict[str, Callable[[str], str]]] = {
         "calico_kube_controllers_priority_class_name": syntax.domain,
     },
     "calico": {
-        "calico_backend": _among("ipip", "vxlan"),
-        "calico_cloud_provider": _among("none", "aws", "gce"),
+        "calico_backend": _one_of("ipip", "vxlan"),
+        "calico_cloud_provider": _one_of("none", "aws", "gce"),
         "calico_flex_volume_plugin_dir": syntax.host_path,
         "calico_node_priority_class_name": syntax.domain,
         "calico_kube_controllers_priority_class_name": syntax.domain,
@@ -68,9 +72,9 @@ OPTIONS: dict[str, dict[str, Callable[[str], str]]] = {
     },
     "none": {},
     "static": {
-        "static_backend": _among("vxlan", "direct"),
-        "static_vxlan_port": _up_to(65535),
-        "static_vxlan_vni": _up_to(2**24 - 1),
+        "static_backend": _one_of("vxlan", "direct"),
+        "static_vxlan_port": _number_up_to(65535),
+        "static_vxlan_vni": _number_up_to(2**24 - 1),
     },
 }
 
@@ -106,13 +110,13 @@ class Network(Workload):
             "flannel_iface": self.flannel_network_provider.iface,
             "calico_cloud_provider": self.calico_network_provider.cloudprovider,
         }
-        given = [*providers.items(), *self.options.items()]
-        self._settle(options={name: value for name, value in given if value})
+        pairs = [*providers.items(), *self.options.items()]
+        self._settle(options={name: value for name, value in pairs if value})
         return self
 
     @property
     def is_installed(self) -> bool:
-        """By kdeploy, so that nodes are to become Ready."""
+        """Whether kdeploy installs a network, so that the nodes are expected to become Ready."""
         return self.plugin != "none" or bool(self.chart)
 
     @property
@@ -121,10 +125,11 @@ class Network(Workload):
 
     @property
     def interface(self) -> str:
-        """The link that carries pod traffic; empty for the one that has the node's address."""
+        """The interface that carries pod traffic; empty for the one that has the node's address."""
         return self.options.get(f"{self.plugin}_iface", "") if self.uses_flannel else ""
 
     def flannel_option(self, name: str) -> str | None:
+        """Return an option of flannel's back end, such as `port`, under flannel's or Canal's name for it."""
         return self.options.get(f"{'canal_' if self.plugin == 'canal' else ''}flannel_backend_{name}")
 
     @property
@@ -133,10 +138,10 @@ class Network(Workload):
 
     @property
     def flannel_tunnel(self) -> str:
-        """The link that flanneld makes; empty for a back end without one."""
+        """The tunnel interface that flanneld makes; empty for a back end without one."""
         vxlan = f"flannel.{int(self.flannel_option('vni') or 1)}"
-        links = {"vxlan": vxlan, "wireguard": "flannel-wg", "ipip": "flannel.ipip", "udp": "flannel0"}
-        return links.get(self.flannel_backend, "")
+        interfaces = {"vxlan": vxlan, "wireguard": "flannel-wg", "ipip": "flannel.ipip", "udp": "flannel0"}
+        return interfaces.get(self.flannel_backend, "")
 
     @property
     def calico_backend(self) -> str:

@@ -44,6 +44,7 @@ Effect = Choice[Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]]
 
 
 def _host_key(text: str) -> str:
+    """Validate a host key, and return its fingerprint or its type and key, without host name or comment."""
     if re.fullmatch(r"SHA256:[A-Za-z0-9+/]{43}=?", text):
         return text.rstrip("=")
     # ssh-keyscan and known_hosts put the host's name first.
@@ -91,7 +92,9 @@ class SshLogin(SshCredentials):
     )
 
     def inheriting(self, cluster: SshCredentials, *names: str) -> Self:
-        """A copy with the cluster's key and certificate, and the named settings, where it has none."""
+        """Return a copy that takes the cluster's key and certificate, and the named settings, where it has
+        none.
+        """
         wanted = ["ssh_key_passphrase", *names]
         if not (self.ssh_key or self.ssh_key_path):
             wanted += ["ssh_key", "ssh_key_path"]
@@ -127,10 +130,12 @@ class Node(SshLogin):
 
     @property
     def name(self) -> str:
+        """The node's name in Kubernetes."""
         return (self.hostname_override or self.address).lower().removesuffix(".")
 
     @property
     def is_critical(self) -> bool:
+        """Whether the node runs etcd or the control plane."""
         return bool(self.roles - {Role.WORKER})
 
     def __hash__(self) -> int:

@@ -1,4 +1,4 @@
-"""`authentication.oidc`: logins with a company's identity provider."""
+"""`authentication.oidc`: logins with an OpenID Connect provider."""
 
 from typing import Annotated
 

@@ -23,7 +23,7 @@ _SYNONYMS = {
 
 @cache
 def blocks() -> dict[str, type[Block]]:
-    """Every block by its dotted key, with `*` for a list's entries."""
+    """Return every block's class by its dotted key, with `*` for the entries of a list or a mapping."""
     return dict(_blocks_in(ClusterConfig, ""))
 
 
@@ -38,21 +38,21 @@ def _blocks_in(annotation: object, key: str) -> Iterator[tuple[str, type[Block]]
 
 @cache
 def suggestion(parent: str, word: str) -> tuple[str, tuple[str, ...]]:
-    """What the writer of an unknown key may have meant: as advice, and as dotted keys."""
+    """Return what the writer of an unknown key may have meant: as advice, and as dotted keys."""
     siblings = blocks()[parent].attributes() if parent in blocks() else {}
     if parent == "nodes.*" and word in ("services", *blocks()["services"].attributes()):
         return "a node has no settings of its own for a component; give its kubelet's in one of `pools`", ()
-    homes = [key for key, block in blocks().items() if word in block.attributes()]
+    owning_blocks = [key for key, block in blocks().items() if word in block.attributes()]
     guess = _SYNONYMS[word] if _SYNONYMS.get(word) in siblings else closest(word, siblings)
-    if homes and not (guess and (guess == _SYNONYMS.get(word) or abs(len(guess) - len(word)) <= 1)):
-        places = " or ".join(home.replace(".*", "[]") or "the top level" for home in homes[:3])
+    if owning_blocks and not (guess and (guess == _SYNONYMS.get(word) or abs(len(guess) - len(word)) <= 1)):
+        places = " or ".join(owner.replace(".*", "[]") or "the top level" for owner in owning_blocks[:3])
         return f"check its indentation: it belongs under {places}", tuple(
-            _under(home, word) for home in homes
+            _dotted_key(owner, word) for owner in owning_blocks
         )
     if guess:
-        return f"did you mean `{guess}`?", (_under(parent, guess),)
+        return f"did you mean `{guess}`?", (_dotted_key(parent, guess),)
     return "docs/configuration.md lists the keys", ()
 
 
-def _under(parent: str, word: str) -> str:
+def _dotted_key(parent: str, word: str) -> str:
     return f"{parent}.{word}".lstrip(".")

@@ -44,11 +44,14 @@ class Pool(Block):
     runtime_handlers: Items[RuntimeHandler] = setting((), "More runtimes for its pods.")
 
     def applied_to(self, node: Node) -> Node:
-        own = {(taint.key, taint.effect) for taint in node.taints}
-        marks = {POOL_LABEL: node.pool} | {HANDLER_LABEL + h.name: "true" for h in self.runtime_handlers}
+        """Return a copy of a node with this pool's labels and taints added. The node's own win."""
+        own_taints = {(taint.key, taint.effect) for taint in node.taints}
+        pool_labels = {POOL_LABEL: node.pool} | {
+            HANDLER_LABEL + h.name: "true" for h in self.runtime_handlers
+        }
         member = node.model_copy()
         member._settle(
-            labels=self.labels | node.labels | marks,
-            taints=(*node.taints, *(t for t in self.taints if (t.key, t.effect) not in own)),
+            labels=self.labels | node.labels | pool_labels,
+            taints=(*node.taints, *(t for t in self.taints if (t.key, t.effect) not in own_taints)),
         )
         return member

@@ -8,6 +8,8 @@ from typing import Literal
 
 
 class Kind(StrEnum):
+    """What sort of problem it is."""
+
     SYNTAX = "syntax"
     INVALID = "invalid"
     UNKNOWN = "unknown"
@@ -20,6 +22,8 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Problem:
+    """An error or a warning about one dotted key of the cluster file."""
+
     level: Literal["error", "warning"]
     key: str
     line: int | None
@@ -31,10 +35,12 @@ class Problem:
     """The user may well mean it, so only `validate` and the run that puts it into effect say so."""
 
     def describe(self, file: object) -> str:
+        """Return the problem as `file:line: key: message`."""
         place = f"{file}:{self.line}" if self.line else str(file)
         return ": ".join(part for part in (place, self.key, self.message) if part)
 
     def to_json(self) -> dict[str, str | int | None]:
+        """Return the problem as `--output json` shows it."""
         return {
             "level": self.level,
             "key": self.key,
@@ -45,24 +51,28 @@ class Problem:
 
 
 def error(key: str, message: str, kind: Kind = Kind.INVALID) -> Problem:
+    """Make an error about a dotted key, without a line yet."""
     return Problem("error", key, None, message, kind)
 
 
 def warning(key: str, message: str, kind: Kind = Kind.ADVICE) -> Problem:
+    """Make a warning about a dotted key, without a line yet."""
     return Problem("warning", key, None, message, kind)
 
 
 def choice(key: str, message: str) -> Problem:
+    """Make a warning about a setting that the user may well have chosen on purpose."""
     return Problem("warning", key, None, message, Kind.ADVICE, is_choice=True)
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:
-    by_spelling = {_bare(choice): choice for choice in choices}
-    matches = difflib.get_close_matches(_bare(word)[:80], by_spelling, n=1, cutoff=0.65)
+    """Return the choice that a misspelled word most resembles, or None. Case, `-` and `_` are ignored."""
+    by_spelling = {_normalized(choice): choice for choice in choices}
+    matches = difflib.get_close_matches(_normalized(word)[:80], by_spelling, n=1, cutoff=0.65)
     return by_spelling[matches[0]] if matches else None
 
 
-def _bare(word: str) -> str:
+def _normalized(word: str) -> str:
     return word.lower().replace("-", "").replace("_", "")
 
 

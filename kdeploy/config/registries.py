@@ -47,14 +47,17 @@ class PrivateRegistry(Block):
     @model_validator(mode="before")
     @classmethod
     def _read_scheme(cls, data: Any) -> Any:
+        """Let `insecure` default to true for a URL that is written with `http://`."""
         return {"insecure": True} | data if isinstance(data, dict) and is_plain(data.get("url")) else data
 
 
 def is_plain(registry: object) -> bool:
+    """Return whether a registry is written with `http://`."""
     return str(registry).strip().startswith("http://")
 
 
 def with_insecure(registries: Iterable[PrivateRegistry], urls: Iterable[str]) -> tuple[PrivateRegistry, ...]:
+    """Return the registries with these URLs marked insecure, adding an entry for each that has none."""
     listed, named = tuple(registries), [syntax.registry(url.strip()) for url in urls]
     marked = (r.model_copy(update={"insecure": True}) if r.url in named else r for r in listed)
     unlisted = dict.fromkeys(url for url in named if all(registry.url != url for registry in listed))
@@ -62,6 +65,7 @@ def with_insecure(registries: Iterable[PrivateRegistry], urls: Iterable[str]) ->
 
 
 def _proxy_url(text: str) -> str:
+    """Validate a proxy's URL, adding `http://` if it has no scheme."""
     return syntax.url(text.strip() if "://" in text else f"http://{text.strip()}")
 
 
@@ -69,7 +73,7 @@ def _comma_separated(value: Any) -> Any:
     return re.findall(r"[^,\s]+", value) if isinstance(value, str) else value
 
 
-def _proxy_exception(text: str) -> str:
+def _no_proxy_entry(text: str) -> str:
     if not re.fullmatch(r"[\w.*:/\[\]-]+", text, re.ASCII):
         raise ValueError("must be one host, domain or range")
     return text
@@ -82,12 +86,12 @@ class Proxy(Block):
     http: ProxyUrl | None = setting(None, "The proxy for HTTP.", repr=False)
     https: ProxyUrl | None = setting(None, "The proxy for HTTPS.", repr=False)
     no_proxy: Annotated[
-        tuple[Annotated[str, spelled(_proxy_exception)], ...], BeforeValidator(_comma_separated)
+        tuple[Annotated[str, spelled(_no_proxy_entry)], ...], BeforeValidator(_comma_separated)
     ] = setting((), "Hosts, domains and ranges to reach directly.")
 
 
 def image_keys() -> list[str]:
-    """The images that kdeploy runs, by their `system_images` key."""
+    """Return the `system_images` key of each image that kdeploy runs."""
     return list(catalogue.images(catalogue.default_version()))
 
 
@@ -103,12 +107,15 @@ class SystemImages(RootModel[dict[Word, Image]]):
         return data
 
     def overrides(self) -> dict[str, str]:
-        """The images that replace the catalogue's."""
-        used = image_keys() if self.root else []
-        return {key: image for key, image in self.root.items() if key in used and not self._is_rkes(key)}
+        """Return the images that replace the catalogue's, by key.
 
-    def _is_rkes(self, key: str) -> bool:
-        """RKE's own builds, also where they were copied to another registry."""
+        Unknown keys and RKE's images are left out.
+        """
+        used = image_keys() if self.root else []
+        return {key: image for key, image in self.root.items() if key in used and not self._is_rke_image(key)}
+
+    def _is_rke_image(self, key: str) -> bool:
+        """Return whether an image is one of RKE's own builds, even if it was copied to another registry."""
         folders = ImageReference.parse(self.root[key]).repository.split("/")[:-1]
         return key in RKE_IMAGE_KEYS and "rancher" in folders
 

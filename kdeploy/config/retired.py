@@ -8,6 +8,11 @@ from kdeploy.config.problems import Kind, Problem, error, warning
 
 
 class Retired(NamedTuple):
+    """Some of RKE's keys, whether setting one is an error, and the advice.
+
+    `*` matches any one part of a key.
+    """
+
     keys: tuple[str, ...]
     is_error: bool
     message: str
@@ -93,7 +98,10 @@ RETIRED = (
 
 
 def explain(key: str, value: Any) -> list[Problem] | None:
-    """The problems with a retired key: none while it is unset. None for any other key."""
+    """Return the problems with a retired key, which are none while it is unset.
+
+    Return None for any other key.
+    """
     entry = next((entry for entry in RETIRED if any(_matches(key, known) for known in entry.keys)), None)
     if entry is None:
         return None
@@ -113,6 +121,6 @@ def _matches(key: str, pattern: str) -> bool:
 
 
 def under(parent: str) -> list[tuple[str, str]]:
-    """The retired keys of one block, each with its message."""
+    """Return the retired keys of one block, each with its message."""
     names = [(key, key.rpartition(".")[2], entry.message) for entry in RETIRED for key in entry.keys]
     return [(name, text) for key, name, text in names if _matches(f"{parent}.{name}".lstrip("."), key)]

@@ -22,12 +22,14 @@ from kdeploy.config.problems import shown
 
 
 def _share(text: str) -> str:
+    """Validate a count or a percentage."""
     if not re.fullmatch(r"[0-9]{1,6}|(100|[0-9]{1,2})%", text):
         raise ValueError(f"{shown(text)} is not a number or a percentage such as 10%")
     return text
 
 
 def _batch(text: str) -> str:
+    """Validate a count or a percentage that is more than zero."""
     if int(_share(text).rstrip("%")) == 0:
         raise ValueError("must be more than 0, or no node could be upgraded")
     return text
@@ -53,7 +55,7 @@ class Toleration(Block):
         return data
 
     def manifest(self) -> dict[str, str | int]:
-        """The toleration as a pod's spec holds it."""
+        """Return the toleration as a pod's spec holds it."""
         values = self.model_dump(exclude_none=True)
         names = {"tolerationseconds": "tolerationSeconds"}
         return {names.get(name, name): value for name, value in values.items() if value != ""}

@@ -23,13 +23,14 @@ _SHORT_FORMS = ("AddonSource", "CloudProvider")
 
 
 def strict_schema() -> dict[str, Any]:
-    """The model's own schema, with the top level among the definitions."""
+    """Return the definitions of the model's own schema, with the top level among them."""
     schema = ClusterConfig.model_json_schema()
     definitions: dict[str, Any] = schema.pop("$defs")
     return definitions | {ClusterConfig.__name__: schema}
 
 
 def json_schema() -> dict[str, Any]:
+    """Return the JSON Schema for editors, which accepts the other spellings that the reader does."""
     definitions = {name: _loosen(body) for name, body in strict_schema().items()}
     for key, block in outline.blocks().items():
         properties = definitions[block.__name__]["properties"]
@@ -53,6 +54,7 @@ def json_schema() -> dict[str, Any]:
 
 
 def _loosen(schema: dict[str, Any]) -> dict[str, Any]:
+    """Widen a schema to what the reader accepts, such as a quoted number or one value in place of a list."""
     notes = {key: schema[key] for key in ("description", "default") if schema.get(key) not in (None, "")}
     rules = {key: value for key, value in schema.items() if key not in ("title", "description", "default")}
     kind = rules.get("type")
@@ -81,6 +83,7 @@ def _loosen(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def _or_blank(schema: dict[str, Any]) -> dict[str, Any]:
+    """Widen a schema to accept the blank values that mean "unset"."""
     notes = {key: schema[key] for key in ("description", "default") if key in schema}
     rules = {key: value for key, value in schema.items() if key not in notes}
     return notes | {"anyOf": [*rules.get("anyOf", [rules]), _BLANK]}

@@ -86,6 +86,7 @@ class Etcd(Service):
 
     @property
     def recurring_snapshots(self) -> bool:
+        """Whether kdeploy takes snapshots of etcd on a schedule."""
         return self.snapshot and self.backup_config.enabled and not self.external_urls
 
     @property
@@ -97,12 +98,14 @@ class Etcd(Service):
 
     @property
     def snapshots_kept(self) -> int:
+        """How many recurring snapshots to keep, from whichever keys the file uses."""
         if self.is_set("backup_config"):
             return self.backup_config.retention
         return max(1, int((syntax.seconds(self.retention) or 72 * 3600) // self.snapshot_interval))
 
 
 def _with_secrets(value: Any, info: ValidationInfo) -> Any:
+    """Resolve the reference in each `secret` field of an EncryptionConfiguration."""
     if isinstance(value, list):
         return [_with_secrets(item, info) for item in value]
     if not isinstance(value, dict):
@@ -169,7 +172,7 @@ class KubeController(Service):
     service_cluster_ip_range: ClusterRange = setting("", "Follows `kube-api`'s range, and must equal it.")
 
     def node_range_size(self, family: int) -> str:
-        """The prefix length of each node's share of the pod range."""
+        """Return the prefix length of each node's share of the pod range, for IP version 4 or 6."""
         general = self.extra_args.get("node-cidr-mask-size", "24") if family == 4 else "64"
         return self.extra_args.get(f"node-cidr-mask-size-ipv{family}", general)
 
@@ -201,7 +204,7 @@ class Services(Block):
 
     @property
     def ranges(self) -> list[str]:
-        """Those of pods and of Services."""
+        """The address ranges of pods and of Services."""
         return f"{self.kube_controller.cluster_cidr},{self.kube_api.service_cluster_ip_range}".split(",")
 
     @property
@@ -217,7 +220,7 @@ class Services(Block):
         return self.pods_ipv6 is not None
 
     def hardened(self) -> Self:
-        """With the defaults of `profile: cis`, where the file gives no value."""
+        """Return a copy with the defaults of `profile: cis`, where the file gives no value."""
         limit = self.kube_api.event_rate_limit.with_defaults(enabled=True)
         api = self.kube_api.with_defaults(pod_security_configuration="restricted")
         api._settle(event_rate_limit=limit)
@@ -228,6 +231,7 @@ class Services(Block):
 
     @model_validator(mode="after")
     def _resolve(self) -> Self:
+        """Derive the controller manager's Service range and the DNS address from the API server's range."""
         controller, kubelet = self.kube_controller.model_copy(), self.kubelet.model_copy()
         if not controller.is_set("service_cluster_ip_range"):
             controller._settle(service_cluster_ip_range=self.kube_api.service_cluster_ip_range)

@@ -41,6 +41,7 @@ def parse_login(text: str) -> dict[str, Any]:
 
 
 def parse_roles(text: str) -> list[str]:
+    """Read a list of roles, separated by commas or spaces. Empty text means all three."""
     roles = text.lower().replace(",", " ").split() or list(ALL_ROLES)
     if unknown := [role for role in roles if role not in ALL_ROLES]:
         raise InputError(f"{unknown[0]!r} is not a role", remedy=f"The roles are {', '.join(ALL_ROLES)}.")
@@ -58,6 +59,7 @@ def parse_node(text: str) -> dict[str, Any]:
 
 
 def write(path: Path, text: str) -> None:
+    """Write a cluster file that only its owner can read, creating its folder if need be."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.exists() and not path.is_file():
@@ -68,7 +70,10 @@ def write(path: Path, text: str) -> None:
 
 
 def finish(draft: Draft, folder: Path) -> tuple[str, list[Problem]]:
-    """The file's text and its warnings. Raises InputError unless it is valid."""
+    """Render and validate a draft, and return the file's text and its warnings.
+
+    Raises InputError if it is invalid.
+    """
     text = render_draft(draft)
     reading = read_text(text, folder=folder).noting_end_of_life()
     if reading.errors:
@@ -82,7 +87,7 @@ def finish(draft: Draft, folder: Path) -> tuple[str, list[Problem]]:
 
 
 def _describe_key(key: str, draft: Draft) -> str:
-    """Name a node, since its position is in a file that was never written."""
+    """Return a dotted key with the node's name in place of its position, as the file was never written."""
     first, _, rest = key.partition(".")
     index, _, rest = rest.partition(".")
     if first != "nodes" or not index:
@@ -92,6 +97,7 @@ def _describe_key(key: str, draft: Draft) -> str:
 
 
 def render_draft(draft: Draft) -> str:
+    """Return a draft as the text of a cluster file, without validating it."""
     settings = nested(draft.settings)
     blocks = {key: to_yaml({key: settings[key]}) for key in ClusterConfig.attributes() if key in settings}
     return render(
@@ -104,6 +110,7 @@ def render_draft(draft: Draft) -> str:
 
 
 def nested(settings: dict[str, Any]) -> dict[str, Any]:
+    """Turn settings by dotted key into nested mappings. The texts `true` and `false` become booleans."""
     tree: dict[str, Any] = {}
     for key, value in settings.items():
         *parents, name = key.split(".")
@@ -121,6 +128,7 @@ def _on_one_line(items: list[str]) -> CommentedSeq:
 
 
 def to_yaml(data: dict[str, Any]) -> str:
+    """Write data as block YAML, without aliases or a document header."""
     yaml = YAML()
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.width = 4096

@@ -18,6 +18,7 @@ _BIND_OPTIONS = frozenset(("ro", "rw", "z", "Z", "nocopy", "consistent", "cached
 
 
 def ip_or_none(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    """Parse an IP address, or return None if the text is not one."""
     try:
         return ipaddress.ip_address(text)
     except ValueError:
@@ -25,11 +26,12 @@ def ip_or_none(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | Non
 
 
 def is_dns_name(text: str) -> bool:
+    """Return whether the text is a lower-case DNS name, as Kubernetes requires."""
     return len(text) <= 253 and bool(_DNS_NAME.fullmatch(text))
 
 
 def host(text: str) -> str:
-    """An IP address, a DNS name or a name from ~/.ssh/config."""
+    """Validate an IP address, a DNS name or a name from ~/.ssh/config."""
     bare = text[1:-1] if text.startswith("[") and text.endswith("]") else text
     if (address := ip_or_none(bare)) and re.fullmatch(r"[\w:.%-]+", bare, re.ASCII):
         return str(address)
@@ -44,18 +46,21 @@ def host(text: str) -> str:
 
 
 def ip(text: str) -> str:
+    """Validate an IP address, and return it in its normal form."""
     if address := ip_or_none(text):
         return str(address)
     raise ValueError(f"{shown(text)} is not an IP address")
 
 
 def ipv4(text: str) -> str:
+    """Validate an IPv4 address."""
     if ":" in ip(text):
         raise ValueError(f"{shown(text)} is IPv6, and this address has to be IPv4")
     return text
 
 
 def domain(text: str) -> str:
+    """Validate a DNS name, and return it in lower case without a final dot."""
     name = text.lower().removesuffix(".")
     if not is_dns_name(name):
         raise ValueError(f"{shown(text)} is not a DNS name: use letters, digits, '-' and '.'")
@@ -63,18 +68,21 @@ def domain(text: str) -> str:
 
 
 def dns_label(text: str) -> str:
+    """Validate one lower-case DNS label."""
     if not re.fullmatch(_DNS_LABEL, text):
         raise ValueError(f"{shown(text)} is not a name of up to 63 lower-case letters, digits and '-'")
     return text
 
 
 def certificate_name(text: str) -> str:
+    """Validate a certificate's alternative name: a host, an IP address or a wildcard."""
     if text.startswith("*."):
         return "*." + domain(text[2:])
     return host(text).lower().removesuffix(".")
 
 
 def split_port(text: str) -> tuple[str, int | None]:
+    """Split `host[:port]` into a validated host and its port, or None."""
     match = re.fullmatch(r"(\[.*\]|[^:]*):([0-9]{1,9})", text)
     if not match:
         return host(text), None
@@ -84,20 +92,23 @@ def split_port(text: str) -> tuple[str, int | None]:
 
 
 def join_port(name: str, port: int | None) -> str:
+    """Return `host[:port]`, with brackets around an IPv6 address."""
     return (f"[{name}]" if ":" in name else name) + (f":{port}" if port else "")
 
 
 def endpoint(text: str) -> str:
+    """Validate `host[:port]`, and return it without `https://` or a final slash."""
     return join_port(*split_port(text.lower().removeprefix("https://").removesuffix("/")))
 
 
 def name_server(text: str) -> str:
+    """Validate an IP address with an optional port."""
     name, port = split_port(text)
     return join_port(ip(name), port) if port else ip(name)
 
 
 def url(text: str) -> str:
-    """The message leaves the text out, since a URL can hold a password."""
+    """Validate an HTTP or HTTPS URL. The message leaves the text out, since a URL can hold a password."""
     try:
         parts = urlsplit(text)
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -109,6 +120,10 @@ def url(text: str) -> str:
 
 
 def registry(text: str) -> str:
+    """Validate a registry, and return it as `host[:port][/path]`.
+
+    Docker Hub's other names become docker.io.
+    """
     server, _, path = re.sub(r"^https?://", "", text).rstrip("/").partition("/")
     if "@" in text or not re.fullmatch(r"([a-z0-9][a-z0-9._-]*(/[a-z0-9][a-z0-9._-]*)*)?", path):
         raise ValueError("must be a registry as host[:port][/path], with a lower-case path and no login")
@@ -119,6 +134,7 @@ def registry(text: str) -> str:
 
 
 def image(text: str) -> str:
+    """Validate a container image's name."""
     repository = r"([A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]+)?/)?[a-z0-9][a-z0-9._-]*(/[a-z0-9][a-z0-9._-]*)*"
     if not re.fullmatch(repository + r"(:\w[\w.-]{0,127})?(@sha256:[0-9a-f]{64})?", text, re.ASCII):
         raise ValueError(f"{shown(text)} is not an image name such as registry.example.com/team/image:tag")
@@ -126,7 +142,7 @@ def image(text: str) -> str:
 
 
 def cluster_range(text: str) -> str:
-    """An IPv4 range, which an IPv6 one may follow after a comma."""
+    """Validate an IPv4 range, which an IPv6 one may follow after a comma."""
     parts = [part.strip() for part in text.split(",")]
     try:
         networks = [ipaddress.ip_network(part, strict=False) for part in parts if "/" in part]
@@ -142,14 +158,17 @@ def cluster_range(text: str) -> str:
 
 
 def ipv4_part(ranges: str) -> ipaddress.IPv4Network:
+    """Return the IPv4 network of a validated `cluster_range`."""
     return ipaddress.IPv4Network(ranges.partition(",")[0])
 
 
 def ipv6_part(ranges: str) -> ipaddress.IPv6Network | None:
+    """Return the IPv6 network of a validated `cluster_range`, or None."""
     return ipaddress.IPv6Network(text) if (text := ranges.partition(",")[2]) else None
 
 
 def port_range(text: str) -> str:
+    """Validate a range of ports, such as `30000-32767`."""
     match = re.fullmatch(r"([0-9]{1,5}) *- *([0-9]{1,5})", text)
     if not match or not 0 < int(match[1]) <= int(match[2]) < 65536:
         raise ValueError(f"{shown(text)} is not a port range such as 30000-32767")
@@ -157,6 +176,7 @@ def port_range(text: str) -> str:
 
 
 def seconds(text: str) -> float:
+    """Parse a duration such as `90`, `5m` or `1h30m` into seconds."""
     spelled = text + "s" if text[-1:].isdigit() and not re.search("[a-z]", text) else text
     if not spelled or _DURATION_PART.sub("", spelled):
         raise ValueError(f"{shown(text)} is not a duration such as 90, 90s, 5m or 1h30m")
@@ -164,6 +184,7 @@ def seconds(text: str) -> float:
 
 
 def label_key(text: str) -> str:
+    """Validate the key of a Kubernetes label or taint."""
     prefix, slash, name = text.rpartition("/")
     if not _LABEL_WORD.fullmatch(name) or (slash and not is_dns_name(prefix)):
         raise ValueError(f"{shown(text)} is not a valid key: use an optional dns.prefix/ and {_LABEL_RULE}")
@@ -171,12 +192,14 @@ def label_key(text: str) -> str:
 
 
 def label_value(text: str) -> str:
+    """Validate the value of a Kubernetes label or taint, which may be empty."""
     if text and not _LABEL_WORD.fullmatch(text):
         raise ValueError(f"{shown(text)} is not a value that Kubernetes accepts: use {_LABEL_RULE}")
     return text
 
 
 def flag_name(text: str) -> str:
+    """Validate a flag's name, and return it without leading dashes."""
     name = text.lstrip("-")
     if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
         raise ValueError("is not a flag name; write `name: value`, with no spaces or '=' in the name")
@@ -184,13 +207,14 @@ def flag_name(text: str) -> str:
 
 
 def variable(text: str) -> str:
+    """Validate an environment variable, written as `NAME=value`."""
     if not re.match(r"[A-Za-z_][\w.-]*=", text, re.ASCII):
         raise ValueError("must be written NAME=value")
     return text
 
 
 def bind(text: str) -> str:
-    """A lone path is Docker's anonymous volume."""
+    """Validate a Docker bind mount. A lone path is Docker's anonymous volume."""
     parts = text.split(":")
     source, target = parts[0], parts[min(1, len(parts) - 1)]
     is_volume = re.fullmatch(r"[A-Za-z0-9][\w.-]+", source, re.ASCII)
@@ -202,25 +226,31 @@ def bind(text: str) -> str:
 
 
 def host_path(text: str) -> str:
-    """A path that goes into unit files and Docker binds, where other characters have a meaning."""
+    """Validate and normalize an absolute path on a host.
+
+    It goes into unit files and Docker binds, so characters that have a meaning there are refused.
+    """
     if not re.fullmatch(r"/[\w./+@~-]*", text, re.ASCII) or ".." in text.split("/"):
         raise ValueError(f"{shown(text)} must be an absolute path of letters, digits and . _ - + @ ~ /")
     return "/" + "/".join(part for part in text.split("/") if part not in ("", "."))
 
 
 def interface(text: str) -> str:
+    """Validate a network interface's name."""
     if not re.fullmatch(r"\w[\w.@:-]{0,14}", text, re.ASCII):
         raise ValueError(f"{shown(text)} is not a network interface's name")
     return text
 
 
 def one_line(text: str) -> str:
+    """Validate that the text is one line, without control characters."""
     if re.search(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", text):
         raise ValueError("must be one line of printable text")
     return text
 
 
 def user(text: str) -> str:
+    """Validate an SSH user's name."""
     if not re.fullmatch(r"\w[\w.@\\+:$-]*", text):
         raise ValueError(f"{shown(text)} is not a user name")
     return text

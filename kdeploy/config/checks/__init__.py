@@ -18,7 +18,7 @@ from kdeploy.config.checks import (
 from kdeploy.config.model import ClusterConfig
 from kdeploy.config.problems import Problem
 
-_RANGES = r"services(\.kube-(api|controller)(\.(cluster_cidr|service_cluster_ip_range))?)?"
+_RANGE_KEYS = r"services(\.kube-(api|controller)(\.(cluster_cidr|service_cluster_ip_range))?)?"
 # Each check, and the keys without which its findings would be false.
 _CHECKS: tuple[tuple[Callable[[ClusterConfig], Iterable[Problem]], str | None], ...] = (
     (nodes.check_roles, r"nodes(\.\d+(\.role.*)?)?|services(\.etcd(\.external_urls.*)?)?"),
@@ -26,7 +26,7 @@ _CHECKS: tuple[tuple[Callable[[ClusterConfig], Iterable[Problem]], str | None], 
     (nodes.check_addresses, None),
     (nodes.check_logins, None),
     (nodes.check_taints, None),
-    (ranges.check_ranges, _RANGES),
+    (ranges.check_ranges, _RANGE_KEYS),
     (max_pods.check_max_pods, r"network\.plugin"),
     (services.check_etcd, r"services\.etcd\.external_urls.*"),
     (services.check_webhook, r"authentication\.(strategy|webhook.*)"),
@@ -43,7 +43,7 @@ _CHECKS: tuple[tuple[Callable[[ClusterConfig], Iterable[Problem]], str | None], 
     (images.check_system_images, None),
     (images.check_registries, None),
     (addons.check_network, r"network\.plugin"),
-    (bare_metal.check_addresses, _RANGES),
+    (bare_metal.check_addresses, _RANGE_KEYS),
     (bare_metal.check_charts, None),
     (bare_metal.check_own_network, r"network\.plugin|charts.*"),
     (addons.check_dns, None),
@@ -53,10 +53,14 @@ _CHECKS: tuple[tuple[Callable[[ClusterConfig], Iterable[Problem]], str | None], 
 
 
 def check(config: ClusterConfig, *, rejected: Collection[str] = ()) -> list[Problem]:
-    """`rejected` names keys whose written values were invalid and are missing from the model."""
+    """Run every check on a configuration, and return the problems.
+
+    `rejected` names keys whose written values were invalid and are missing from the model. A check that
+    depends on one of them is skipped.
+    """
     return [
         problem
-        for run, needs in _CHECKS
-        if not (needs and any(re.fullmatch(needs, key) for key in rejected))
-        for problem in run(config)
+        for run_check, needed_keys in _CHECKS
+        if not (needed_keys and any(re.fullmatch(needed_keys, key) for key in rejected))
+        for problem in run_check(config)
     ]

@@ -16,6 +16,7 @@ _WITHOUT_EFFECT = {
 
 
 def check_network(config: ClusterConfig) -> Iterator[Problem]:
+    """Check `network.options` against the plugin, and warn of keys that the plugin ignores."""
     network = config.network
     rules = OPTIONS[network.plugin]
     for name, value in network.options.items():
@@ -45,6 +46,7 @@ def check_network(config: ClusterConfig) -> Iterator[Problem]:
 
 
 def check_dns(config: ClusterConfig) -> Iterator[Problem]:
+    """Check the DNS options and the autoscaler's bounds."""
     for name in config.dns.options:
         if name.startswith("kube_dns_"):
             yield warning(f"dns.options.{name}", "ignored: kube-dns is not used", Kind.IGNORED)
@@ -61,6 +63,7 @@ def check_dns(config: ClusterConfig) -> Iterator[Problem]:
 
 
 def check_ingress(config: ClusterConfig) -> Iterator[Problem]:
+    """Check that the ingress settings suit the provider and each other."""
     ingress = config.ingress
     if ingress.provider == "nginx":
         yield choice(
@@ -85,6 +88,7 @@ def check_ingress(config: ClusterConfig) -> Iterator[Problem]:
 
 
 def check_strategies(config: ClusterConfig) -> Iterator[Problem]:
+    """Check that each add-on's update strategy is one that its kind of workload has."""
     daemon_sets = {
         "network": config.network,
         "ingress": config.ingress,

@@ -9,42 +9,46 @@ from kdeploy.config.problems import Problem, choice
 
 
 class Rule(NamedTuple):
+    """A warning about some flags: their names, their effect, and the values for which it applies."""
+
     flags: str
     """A pattern for their names."""
     effect: str
     applies: Callable[[str], bool] = lambda _: True
 
 
-def _true(value: str) -> bool:
+def _is_true(value: str) -> bool:
     return value.lower() in ("true", "t", "1")
 
 
-def _false(value: str) -> bool:
-    return not _true(value)
+def _is_false(value: str) -> bool:
+    return not _is_true(value)
 
 
-def _key(flags: str, key: str) -> Rule:
+def _overrides_key(flags: str, key: str) -> Rule:
+    """Make the rule for flags that override what a key of the cluster file sets."""
     return Rule(flags, f"it takes the place of `{key}`; use that key")
 
 
-def _trust(flags: str) -> Rule:
+def _replaces_certificate(flags: str) -> Rule:
+    """Make the rule for flags that replace one of kdeploy's certificates or keys."""
     return Rule(
-        flags, "it replaces a certificate or key that kdeploy issues, renews and rotates", _is_not_rkes
+        flags, "it replaces a certificate or key that kdeploy issues, renews and rotates", _is_not_rke_ca_path
     )
 
 
-def _is_not_rkes(value: str) -> bool:
-    """RKE's paths of the cluster's authority stand for kdeploy's own files."""
+def _is_not_rke_ca_path(value: str) -> bool:
+    """Return whether a value is anything but RKE's path of the cluster's CA, which stands for kdeploy's own."""
     return not re.fullmatch(r"/etc/kubernetes/ssl/kube-ca(-key)?\.pem", value)
 
 
-_ANONYMOUS = Rule("anonymous-auth", "anonymous requests are no longer refused", _true)
+_ANONYMOUS = Rule("anonymous-auth", "anonymous requests are no longer refused", _is_true)
 _TLS = "client-ca-file|tls-cert-file|tls-private-key-file|requestheader-client-ca-file"
 RULES = {
     "etcd": (
-        Rule("(peer-)?client-cert-auth", "etcd no longer insists on a certificate", _false),
+        Rule("(peer-)?client-cert-auth", "etcd no longer insists on a certificate", _is_false),
         Rule("listen-(client|peer)-urls", "etcd answers without TLS there", lambda value: "http://" in value),
-        _trust("(peer-)?(trusted-ca|cert|key)-file"),
+        _replaces_certificate("(peer-)?(trusted-ca|cert|key)-file"),
     ),
     "kube-api": (
         _ANONYMOUS,
@@ -70,30 +74,32 @@ RULES = {
                 re.search(r"(ValidatingAdmissionPolicy|admissionregistration\.k8s\.io/v1)=false", value)
             ),
         ),
-        _key("admission-control-config-file", "services.kube-api.admission_configuration"),
-        _key("encryption-provider-config", "services.kube-api.secrets_encryption_config"),
-        _key(
+        _overrides_key("admission-control-config-file", "services.kube-api.admission_configuration"),
+        _overrides_key("encryption-provider-config", "services.kube-api.secrets_encryption_config"),
+        _overrides_key(
             "audit-policy-file|audit-log-(path|format|maxage|maxbackup|maxsize)",
             "services.kube-api.audit_log",
         ),
-        _key("service-cluster-ip-range", "services.kube-api.service_cluster_ip_range"),
-        _key("service-node-port-range", "services.kube-api.service_node_port_range"),
-        _key("authentication-token-webhook-(config-file|cache-ttl)", "authentication.webhook"),
-        _key("etcd-prefix", "services.etcd.path"),
-        _key("advertise-address", "internal_address"),
-        _trust(
+        _overrides_key("service-cluster-ip-range", "services.kube-api.service_cluster_ip_range"),
+        _overrides_key("service-node-port-range", "services.kube-api.service_node_port_range"),
+        _overrides_key("authentication-token-webhook-(config-file|cache-ttl)", "authentication.webhook"),
+        _overrides_key("etcd-prefix", "services.etcd.path"),
+        _overrides_key("advertise-address", "internal_address"),
+        _replaces_certificate(
             f"{_TLS}|kubelet-(certificate-authority|client-certificate|client-key)|proxy-client-(cert|key)-file"
         ),
-        _trust("etcd-(ca|cert|key)file|service-account-(signing-)?key-file"),
+        _replaces_certificate("etcd-(ca|cert|key)file|service-account-(signing-)?key-file"),
     ),
     "kube-controller": (
-        _key("cluster-cidr", "services.kube-controller.cluster_cidr"),
-        _key("service-cluster-ip-range", "services.kube-api.service_cluster_ip_range"),
-        _key("allocate-node-cidrs", "network.plugin"),
-        _key("cloud-provider", "cloud_provider"),
-        _trust(f"{_TLS}|root-ca-file|service-account-private-key-file|cluster-signing-(cert|key)-file"),
+        _overrides_key("cluster-cidr", "services.kube-controller.cluster_cidr"),
+        _overrides_key("service-cluster-ip-range", "services.kube-api.service_cluster_ip_range"),
+        _overrides_key("allocate-node-cidrs", "network.plugin"),
+        _overrides_key("cloud-provider", "cloud_provider"),
+        _replaces_certificate(
+            f"{_TLS}|root-ca-file|service-account-private-key-file|cluster-signing-(cert|key)-file"
+        ),
     ),
-    "scheduler": (_trust(_TLS),),
+    "scheduler": (_replaces_certificate(_TLS),),
     "kubelet": (
         _ANONYMOUS,
         Rule(
@@ -102,18 +108,18 @@ RULES = {
             lambda value: value != "Webhook",
         ),
         Rule("read-only-port", "anyone may list a node's pods, without a login", lambda value: value != "0"),
-        _key("cluster-dns", "services.kubelet.cluster_dns_server"),
-        _key("cluster-domain", "services.kubelet.cluster_domain"),
-        _key("node-ip", "internal_address"),
-        _key("cloud-provider", "cloud_provider"),
-        _trust(_TLS),
+        _overrides_key("cluster-dns", "services.kubelet.cluster_dns_server"),
+        _overrides_key("cluster-domain", "services.kubelet.cluster_domain"),
+        _overrides_key("node-ip", "internal_address"),
+        _overrides_key("cloud-provider", "cloud_provider"),
+        _replaces_certificate(_TLS),
     ),
-    "kubeproxy": (_key("cluster-cidr", "services.kube-controller.cluster_cidr"),),
+    "kubeproxy": (_overrides_key("cluster-cidr", "services.kube-controller.cluster_cidr"),),
 }
 
 
 def given_flags(config: ClusterConfig, name: str) -> Iterator[tuple[str, str, str]]:
-    """Of one service: each flag with its block's dotted key and its value."""
+    """Yield each flag that the user gave one service, as its block's dotted key, its name and its value."""
     service = getattr(config.services, name.replace("-", "_"))
     blocks = {
         f"services.{name}.extra_args": service.extra_args,
@@ -127,6 +133,7 @@ def given_flags(config: ClusterConfig, name: str) -> Iterator[tuple[str, str, st
 
 
 def check_arguments(config: ClusterConfig) -> Iterator[Problem]:
+    """Warn of each extra argument that weakens security or overrides another key."""
     for name, rules in RULES.items():
         for block, flag, value in given_flags(config, name):
             # Kubernetes' programs take _ for - in a flag's name.
@@ -134,12 +141,12 @@ def check_arguments(config: ClusterConfig) -> Iterator[Problem]:
             if (
                 rule
                 and rule.applies(value)
-                and not (block.endswith("_array") and _adds_up(name, flag, value))
+                and not (block.endswith("_array") and _is_additive(name, flag, value))
             ):
                 yield choice(f"{block}.{flag}", rule.effect)
 
 
-def _adds_up(service: str, flag: str, value: str) -> bool:
-    """Repeated, these keep kdeploy's own value."""
+def _is_additive(service: str, flag: str, value: str) -> bool:
+    """Return whether repeating this flag adds to kdeploy's own value instead of replacing it."""
     is_mode = (service, flag) == ("kube-api", "authorization-mode")
     return flag == "service-account-key-file" or (is_mode and "AlwaysAllow" not in value)

@@ -10,29 +10,31 @@ from kdeploy.config.problems import Kind, Problem, error, warning
 
 
 def check_addresses(config: ClusterConfig) -> Iterator[Problem]:
-    services, balancer = config.services, config.load_balancer
+    """Check that the API's virtual IP and the load balancer's ranges are usable and overlap nothing."""
+    services, load_balancer = config.services, config.load_balancer
     taken = [(f"the pod range {r}", r) for r in services.kube_controller.cluster_cidr.split(",")]
     taken += [(f"the Service range {r}", r) for r in services.kube_api.service_cluster_ip_range.split(",")]
     hosts = {text: node.name for node in config.nodes for text in (node.address, node.internal_address)}
-    hosts |= {peer.address: "a BGP peer" for peer in (balancer.peers if balancer else ())}
+    hosts |= {peer.address: "a BGP peer" for peer in (load_balancer.peers if load_balancer else ())}
     taken += [(f"{name}'s address, {text}", text) for text, name in hosts.items() if syntax.ip_or_none(text)]
     claims = {"api_vip.address": config.api_vip.address} if config.api_vip else {}
     claims |= {
-        f"load_balancer.addresses.{i}": span for i, span in enumerate(balancer.addresses if balancer else ())
+        f"load_balancer.addresses.{i}": span
+        for i, span in enumerate(load_balancer.addresses if load_balancer else ())
     }
     for key, span in claims.items():
         if clash := next((name for name, other in taken if _overlap(span, other)), None):
             yield error(key, f"{span} overlaps {clash}; choose addresses that nothing else uses")
         if ":" in span and not services.is_dual_stack:
             yield error(key, f"{span} is IPv6, and the cluster is not dual stack")
-        elif ":" in span and balancer and balancer.peers:
+        elif ":" in span and load_balancer and load_balancer.peers:
             yield error(
                 key, f"{span} is IPv6, which MetalLB's native BGP cannot announce; drop it or `peers`"
             )
         taken.append((f"`{key}`, {span}", span))
     if (
-        balancer
-        and balancer.peers
+        load_balancer
+        and load_balancer.peers
         and config.network.plugin == "calico"
         and config.network.calico_backend == "ipip"
     ):
@@ -42,6 +44,7 @@ def check_addresses(config: ClusterConfig) -> Iterator[Problem]:
 
 
 def check_charts(config: ClusterConfig) -> Iterator[Problem]:
+    """Check for a release that is listed twice, a missing local chart, and a login that is not used."""
     seen = set()
     for index, chart in enumerate(config.charts):
         if (chart.namespace, chart.name) in seen:
@@ -58,6 +61,7 @@ def check_charts(config: ClusterConfig) -> Iterator[Problem]:
 
 
 def check_own_network(config: ClusterConfig) -> Iterator[Problem]:
+    """Check that `network.chart` and turning kube-proxy off come with `network.plugin: none`."""
     network = config.network
     if network.chart and network.plugin != "none":
         yield error("network.chart", "needs `plugin: none`")

@@ -1,4 +1,4 @@
-"""Keys, certificates and manifests that the configuration holds or names on this machine."""
+"""Checks the keys, certificates and manifests that the configuration holds or names on this machine."""
 
 import os
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from kdeploy.support.text_files import UnreadableError, read_bytes
 
 
 def check_files(config: ClusterConfig) -> list[Problem]:
+    """Check the SSH credentials, the PEM texts, and that the local manifests exist."""
     problems = [*_check_logins(config), *_check_pem(config)]
     for index, source in enumerate(config.addons_include):
         if source.path and not os.path.exists(source.path):  # noqa: PTH110 - never raises
@@ -21,6 +22,7 @@ def check_files(config: ClusterConfig) -> list[Problem]:
 
 
 def _check_logins(config: ClusterConfig) -> Iterator[Problem]:
+    """Check each distinct SSH key and SSH certificate once."""
     logins: dict[str, SshLogin] = {f"nodes.{index}.": node for index, node in enumerate(config.nodes)}
     if config.bastion_host:
         logins["bastion_host."] = config.bastion_host
@@ -38,6 +40,7 @@ def _check_logins(config: ClusterConfig) -> Iterator[Problem]:
 
 
 def _check_credential(key: str, source: Path | SecretStr, login: SshLogin, is_key: bool) -> Iterator[Problem]:
+    """Check that one SSH key or SSH certificate can be read and used."""
     subject = f"{source}: " if isinstance(source, Path) else ""
     try:
         data = read_bytes(source) if isinstance(source, Path) else source.get_secret_value().encode()
@@ -57,6 +60,7 @@ def _check_credential(key: str, source: Path | SecretStr, login: SshLogin, is_ke
 
 
 def _check_pem(config: ClusterConfig) -> Iterator[Problem]:
+    """Check that the CAs, and the external etcd's certificate and key, are valid PEM."""
     etcd = config.services.etcd
     texts = {f"private_registries.{i}.ca_cert": r.ca_cert for i, r in enumerate(config.private_registries)}
     if etcd.external_urls:

@@ -1,4 +1,4 @@
-"""Company login, and settings that go against `profile`."""
+"""Checks of the OIDC settings, and of settings that go against `profile`."""
 
 from collections.abc import Iterator
 
@@ -8,6 +8,7 @@ from kdeploy.config.problems import Problem, choice, error
 
 
 def check_oidc(config: ClusterConfig) -> Iterator[Problem]:
+    """Refuse API server flags that conflict with `authentication.oidc`."""
     if not config.authentication.oidc:
         return
     for block, flag, _ in given_flags(config, "kube-api"):
@@ -16,6 +17,7 @@ def check_oidc(config: ClusterConfig) -> Iterator[Problem]:
 
 
 def check_profile(config: ClusterConfig) -> Iterator[Problem]:
+    """Warn of each setting that breaks a check of the CIS benchmark under `profile: cis`."""
     if config.profile != "cis":
         return
     api, etcd = config.services.kube_api, config.services.etcd

@@ -10,6 +10,7 @@ from kdeploy.config.registries import RKE_IMAGE_KEYS, image_keys
 
 
 def check_version(config: ClusterConfig) -> Iterator[Problem]:
+    """Check that the tag of RKE's `system_images.kubernetes` is a supported version and the configured one."""
     tagged, wanted = config.system_images.hyperkube_version, config.kubernetes_version
     if not tagged:
         return
@@ -24,7 +25,10 @@ def check_version(config: ClusterConfig) -> Iterator[Problem]:
 
 
 def end_of_life(config: ClusterConfig, today: date) -> list[Problem]:
-    """Only `init` and `validate` say this, so it is not among the checks that every command makes."""
+    """Warn if the Kubernetes version is past its end of life.
+
+    Only `init` and `validate` say this, so it is not among the checks that every command makes.
+    """
     chosen = config.kubernetes_version
     series = (catalogue.resolve(chosen) if chosen else catalogue.default_version()).series
     releases = {release.minor: release for release in catalogue.releases()}
@@ -38,6 +42,7 @@ def end_of_life(config: ClusterConfig, today: date) -> list[Problem]:
 
 
 def check_system_images(config: ClusterConfig) -> Iterator[Problem]:
+    """Warn of `system_images` keys that are unknown, and of RKE's images, which are ignored."""
     images = config.system_images
     used = images.overrides()
     unused = [key for key in images.root if key not in used]
@@ -53,6 +58,7 @@ def check_system_images(config: ClusterConfig) -> Iterator[Problem]:
 
 
 def check_registries(config: ClusterConfig) -> Iterator[Problem]:
+    """Check `private_registries` for duplicates, a second default, and half a login."""
     seen = set()
     has_default = False
     for index, registry in enumerate(config.private_registries):

@@ -14,6 +14,8 @@ _PLUGINS_WITH_OWN_IPAM = ("calico", "none")
 
 
 class _NodeRange(NamedTuple):
+    """The size of one node's share of a pod range."""
+
     addresses: int
     prefix_length: int
     flag: str

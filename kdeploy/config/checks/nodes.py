@@ -9,6 +9,7 @@ from kdeploy.config.problems import Kind, Problem, choice, error, shown, warning
 
 
 def check_roles(config: ClusterConfig) -> Iterator[Problem]:
+    """Check that the cluster has nodes for each role, and an odd number of etcd members."""
     if not config.nodes:
         yield error("nodes", "is required: list at least one node with its `address` and `role`")
         return
@@ -29,6 +30,7 @@ def check_roles(config: ClusterConfig) -> Iterator[Problem]:
 
 
 def check_names(config: ClusterConfig) -> Iterator[Problem]:
+    """Check that each node's name is valid in Kubernetes, and unique."""
     seen: dict[str, Node] = {}
     for index, node in enumerate(config.nodes):
         key = f"nodes.{index}.{'hostname_override' if node.hostname_override else 'address'}"
@@ -37,31 +39,34 @@ def check_names(config: ClusterConfig) -> Iterator[Problem]:
         elif not syntax.is_dns_name(node.name) or len(node.name) > 63:
             rule = "at most 63 letters, digits, '-' and '.', with a letter or digit at each end"
             yield error(key, f"{shown(node.name)} cannot be a node's name; set `hostname_override` to {rule}")
-        elif (first := seen.setdefault(node.name, node)) is not node and _door(first) != _door(node):
+        elif (first := seen.setdefault(node.name, node)) is not node and _ssh_endpoint(
+            first
+        ) != _ssh_endpoint(node):
             yield error(key, f"duplicate node name {node.name}; give each node its own `hostname_override`")
 
 
-def _door(node: Node) -> tuple[str, int]:
+def _ssh_endpoint(node: Node) -> tuple[str, int]:
     return node.address.lower().removesuffix("."), node.port or 22
 
 
 def check_addresses(config: ClusterConfig) -> Iterator[Problem]:
-    doors: dict[tuple[str, int], Node] = {}
-    insides: dict[str, Node] = {}
+    """Check that the nodes' SSH and internal addresses are unique, and that nodes can use the internal ones."""
+    by_ssh_endpoint: dict[tuple[str, int], Node] = {}
+    by_internal_address: dict[str, Node] = {}
     for index, node in enumerate(config.nodes):
         key = _internal_address_key(index, node)
-        inside = syntax.ip_or_none(node.internal_address)
-        if (first := doors.setdefault(_door(node), node)) is not node:
+        internal_ip = syntax.ip_or_none(node.internal_address)
+        if (first := by_ssh_endpoint.setdefault(_ssh_endpoint(node), node)) is not node:
             message = f"duplicate address {node.address}, also that of node {first.name}; list a host once"
             yield error(f"nodes.{index}.address", message)
-        elif (first := insides.setdefault(node.internal_address.lower(), node)) is not node:
+        elif (first := by_internal_address.setdefault(node.internal_address.lower(), node)) is not node:
             message = f"duplicate internal address {node.internal_address}, also that of node {first.name}"
             yield error(key, f"{message}; give each node its own `internal_address`")
-        elif inside and inside.version == 6:
+        elif internal_ip and internal_ip.version == 6:
             yield error(key, "nodes talk to each other over IPv4; give an IPv4 `internal_address`")
-        elif inside and (inside.is_unspecified or inside.is_multicast):
-            yield error(key, f"{inside} is not the address of one host")
-        elif node.internal_address == "localhost" or (inside and inside.is_loopback):
+        elif internal_ip and (internal_ip.is_unspecified or internal_ip.is_multicast):
+            yield error(key, f"{internal_ip} is not the address of one host")
+        elif node.internal_address == "localhost" or (internal_ip and internal_ip.is_loopback):
             yield warning(key, "pods and other nodes cannot reach a loopback address; set `internal_address`")
 
 
@@ -70,16 +75,18 @@ def _internal_address_key(index: int, node: Node) -> str:
 
 
 def check_logins(config: ClusterConfig) -> Iterator[Problem]:
-    nameless = [index for index, node in enumerate(config.nodes) if node.user is None]
-    if nameless:
-        others = f" here and on {len(nameless) - 1} more" if len(nameless) > 1 else ""
+    """Warn of nodes without an SSH user, and of `sudo` on the bastion."""
+    without_user = [index for index, node in enumerate(config.nodes) if node.user is None]
+    if without_user:
+        others = f" here and on {len(without_user) - 1} more" if len(without_user) > 1 else ""
         message = f"is not set{others}, so ~/.ssh/config decides, else your own user name"
-        yield warning(f"nodes.{nameless[0]}.user", message)
+        yield warning(f"nodes.{without_user[0]}.user", message)
     if config.bastion_host and config.bastion_host.sudo:
         yield warning("bastion_host.sudo", "ignored: no command runs on the bastion", Kind.IGNORED)
 
 
 def check_taints(config: ClusterConfig) -> Iterator[Problem]:
+    """Refuse a taint that one node lists twice."""
     for index, node in enumerate(config.nodes):
         seen = set()
         for position, taint in enumerate(node.taints):

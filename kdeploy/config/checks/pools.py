@@ -21,12 +21,13 @@ _RESERVED_FIELDS = {
         ("tlsCertFile", "tlsPrivateKeyFile", "serverTLSBootstrap", "rotateCertificates"), _ISSUED
     ),
 }
-_GUARDED_FIELDS = ("authentication", "authorization", "readOnlyPort")
+_SECURITY_FIELDS = ("authentication", "authorization", "readOnlyPort")
 
 
 def check_pools(config: ClusterConfig) -> Iterator[Problem]:
+    """Check that each pool that is named exists, and that pools' names and kubelet ports cause no clash."""
     uses = [(f"nodes.{index}.pool", node.pool) for index, node in enumerate(config.nodes) if node.pool]
-    uses += [(f"{key}.pools", name) for key, file in _files(config) for name in file.pools]
+    uses += [(f"{key}.pools", name) for key, file in _all_files(config) for name in file.pools]
     known = f"the pools are {', '.join(config.pools)}" if config.pools else "define it under `pools`"
     for key, name in uses:
         if name not in config.pools:
@@ -42,11 +43,12 @@ def check_pools(config: ClusterConfig) -> Iterator[Problem]:
 
 
 def check_files(config: ClusterConfig) -> Iterator[Problem]:
-    kinds_of_node = {(node.roles, node.pool): node for node in config.nodes}.values()
+    """Check that no node gets two files at one path, or one file below another."""
+    sample_nodes = {(node.roles, node.pool): node for node in config.nodes}.values()
     earlier: list[tuple[str, HostFile, set[str]]] = []
-    for key, file in _files(config):
+    for key, file in _all_files(config):
         block = key.rpartition("files.")[0]
-        nodes = {n.name for n in kinds_of_node if file.goes_to(n) and block in ("", f"pools.{n.pool}.")}
+        nodes = {n.name for n in sample_nodes if file.goes_to(n) and block in ("", f"pools.{n.pool}.")}
         for other_block, other, its_nodes in earlier:
             is_twice = other.path == file.path and other_block == block
             is_nested = file.path.startswith(f"{other.path}/") or other.path.startswith(f"{file.path}/")
@@ -56,18 +58,20 @@ def check_files(config: ClusterConfig) -> Iterator[Problem]:
 
 
 def check_kubelet_fields(config: ClusterConfig) -> Iterator[Problem]:
-    yield from _fields("services.kubelet.config", config.services.kubelet.config)
+    """Check the KubeletConfiguration fields of the cluster and of each pool."""
+    yield from _check_fields("services.kubelet.config", config.services.kubelet.config)
     for name, pool in config.pools.items():
-        yield from _fields(f"pools.{name}.kubelet.config", pool.kubelet.config)
+        yield from _check_fields(f"pools.{name}.kubelet.config", pool.kubelet.config)
 
 
-def _fields(block: str, settings: Mapping[str, Any]) -> Iterator[Problem]:
+def _check_fields(block: str, settings: Mapping[str, Any]) -> Iterator[Problem]:
+    """Report the reserved, risky, misspelled and unknown fields of one `config` block."""
     by_spelling = {field.lower(): field for field in FIELDS}
     for field, value in settings.items():
         key = f"{block}.{field}"
         if field in _RESERVED_FIELDS and value is not False:
             yield error(key, f"kdeploy depends on its own value: {_RESERVED_FIELDS[field]}", Kind.UNSUPPORTED)
-        elif field in _GUARDED_FIELDS and value:
+        elif field in _SECURITY_FIELDS and value:
             yield choice(key, "it may open the kubelet to callers that kdeploy shuts out")
         elif field not in FIELDS:
             bare = field.lower().replace("-", "").replace("_", "")
@@ -79,7 +83,8 @@ def _fields(block: str, settings: Mapping[str, Any]) -> Iterator[Problem]:
                 yield warning(key, "is no field that kdeploy knows; `up` asks the kubelet before it is used")
 
 
-def _files(config: ClusterConfig) -> Iterator[tuple[str, HostFile]]:
+def _all_files(config: ClusterConfig) -> Iterator[tuple[str, HostFile]]:
+    """Yield every entry of `files`, the pools' too, with its dotted key."""
     yield from ((f"files.{index}", file) for index, file in enumerate(config.files))
     for name, pool in config.pools.items():
         yield from ((f"pools.{name}.files.{index}", file) for index, file in enumerate(pool.files))

@@ -7,29 +7,31 @@ from kdeploy.config import syntax
 from kdeploy.config.model import ClusterConfig
 from kdeploy.config.problems import Problem, error, warning
 
-_PODS = "services.kube-controller.cluster_cidr"
-_SERVICES = "services.kube-api.service_cluster_ip_range"
+_POD_RANGE_KEY = "services.kube-controller.cluster_cidr"
+_SERVICE_RANGE_KEY = "services.kube-api.service_cluster_ip_range"
 
 
 def check_ranges(config: ClusterConfig) -> Iterator[Problem]:
+    """Check the pod and Service ranges: their sizes, and that they overlap neither each other nor a node."""
     controller = config.services.kube_controller
     written = config.services.kube_api.service_cluster_ip_range
     pods, services = syntax.ipv4_part(controller.cluster_cidr), syntax.ipv4_part(written)
     if controller.service_cluster_ip_range != written:
         yield error(
             "services.kube-controller.service_cluster_ip_range",
-            f"{controller.service_cluster_ip_range} differs from {_SERVICES}, {written}; make them equal",
+            f"{controller.service_cluster_ip_range} differs from {_SERVICE_RANGE_KEY}, {written}; make them equal",
         )
     if pods.overlaps(services):
-        key = _PODS if controller.is_set("cluster_cidr") else _SERVICES
+        key = _POD_RANGE_KEY if controller.is_set("cluster_cidr") else _SERVICE_RANGE_KEY
         yield error(key, f"the pod range {pods} overlaps the Service range {services}; move one of them")
     yield from check_dual_stack(config)
     yield from _check_service_range(config, services)
     yield from _check_room_for_nodes(config, pods)
-    yield from _check_nodes_outside(config, {_PODS: pods, _SERVICES: services})
+    yield from _check_nodes_outside(config, {_POD_RANGE_KEY: pods, _SERVICE_RANGE_KEY: services})
 
 
 def check_dual_stack(config: ClusterConfig) -> Iterator[Problem]:
+    """Check that both ranges or neither have an IPv6 part, and that those parts are usable."""
     controller = config.services.kube_controller
     pods, services = (
         config.services.pods_ipv6,
@@ -38,31 +40,40 @@ def check_dual_stack(config: ClusterConfig) -> Iterator[Problem]:
     if not (pods and services):
         if pods or services:
             lacking, example = (
-                (_SERVICES, "10.43.0.0/16,fd00:43::/112") if pods else (_PODS, "10.42.0.0/16,fd00:42::/56")
+                (_SERVICE_RANGE_KEY, "10.43.0.0/16,fd00:43::/112")
+                if pods
+                else (_POD_RANGE_KEY, "10.42.0.0/16,fd00:42::/56")
             )
             yield error(
-                _PODS if pods else _SERVICES, f"for dual stack, {lacking} needs IPv6 too, as in {example}"
+                _POD_RANGE_KEY if pods else _SERVICE_RANGE_KEY,
+                f"for dual stack, {lacking} needs IPv6 too, as in {example}",
             )
         return
     if pods.overlaps(services):
-        yield error(_PODS, f"the pod range {pods} overlaps the Service range {services}; move one of them")
+        yield error(
+            _POD_RANGE_KEY, f"the pod range {pods} overlaps the Service range {services}; move one of them"
+        )
     if not 108 <= services.prefixlen <= 124:
-        yield error(_SERVICES, f"{services} must be from a /108 to a /124, such as a /112")
+        yield error(_SERVICE_RANGE_KEY, f"{services} must be from a /108 to a /124, such as a /112")
     if "node-cidr-mask-size" in controller.extra_args:
         key = "services.kube-controller.extra_args.node-cidr-mask-size"
         yield error(key, "with dual stack, this flag is called node-cidr-mask-size-ipv4")
     size = controller.node_range_size(6)
     if not (size.isdecimal() and 0 <= int(size) - pods.prefixlen <= 16 and int(size) <= 124):
-        yield error(_PODS, f"{pods} must hold from 1 to 65,536 nodes' /{size}s, as a /56 holds 256 /64s")
+        yield error(
+            _POD_RANGE_KEY, f"{pods} must hold from 1 to 65,536 nodes' /{size}s, as a /56 holds 256 /64s"
+        )
     elif 2 ** (int(size) - pods.prefixlen) < len(config.nodes):
         yield error(
-            _PODS, f"{pods} has no /{size} for each of the {len(config.nodes)} nodes; use a larger range"
+            _POD_RANGE_KEY,
+            f"{pods} has no /{size} for each of the {len(config.nodes)} nodes; use a larger range",
         )
 
 
 def _check_service_range(config: ClusterConfig, services: IPv4Network) -> Iterator[Problem]:
+    """Check that the Service range is large enough, and has the DNS server's address."""
     if services.prefixlen > 28:
-        yield error(_SERVICES, f"{services} is too small; use a /28 or larger, such as a /16")
+        yield error(_SERVICE_RANGE_KEY, f"{services} is too small; use a /28 or larger, such as a /16")
         return
     server = IPv4Address(config.services.kubelet.cluster_dns_server)
     if config.dns.provider == "none":
@@ -75,6 +86,7 @@ def _check_service_range(config: ClusterConfig, services: IPv4Network) -> Iterat
 
 
 def _check_room_for_nodes(config: ClusterConfig, pods: IPv4Network) -> Iterator[Problem]:
+    """Check that the pod range can be split into a share for each node."""
     flags = config.services.kube_controller.extra_args
     name = "node-cidr-mask-size-ipv4" if "node-cidr-mask-size-ipv4" in flags else "node-cidr-mask-size"
     size = flags.get(name, "24")
@@ -84,15 +96,18 @@ def _check_room_for_nodes(config: ClusterConfig, pods: IPv4Network) -> Iterator[
     spare_bits = int(size) - pods.prefixlen
     room = 2**spare_bits if spare_bits >= 0 else 0
     if spare_bits > 16:
-        yield error(_PODS, f"{pods} is too large: Kubernetes splits a range into at most 65,536 /{size}s")
+        yield error(
+            _POD_RANGE_KEY, f"{pods} is too large: Kubernetes splits a range into at most 65,536 /{size}s"
+        )
     elif room < len(config.nodes):
         message = f"{pods} has a /{size} for {room} nodes, and there are {len(config.nodes)}"
         # Calico hands out its own, smaller blocks, and a network of the user's choice may too.
         report = warning if config.network.plugin in ("calico", "none") else error
-        yield report(_PODS, f"{message}; use a larger range")
+        yield report(_POD_RANGE_KEY, f"{message}; use a larger range")
 
 
 def _check_nodes_outside(config: ClusterConfig, ranges: dict[str, IPv4Network]) -> Iterator[Problem]:
+    """Check that no node's address lies in one of these ranges."""
     for index, node in enumerate(config.nodes):
         addresses = {node.internal_address: "internal_address", node.address: "address"}
         for text, name in addresses.items():

@@ -6,17 +6,19 @@ from kdeploy.config.checks.arguments import given_flags
 from kdeploy.config.model import ClusterConfig
 from kdeploy.config.problems import Kind, Problem, choice, error, warning
 
-_REMOVE = "remove it"
-_MOVE = "move the directory with `prefix_path`"
-_NAME = "use the node's `hostname_override`"
+_REMOVE_ADVICE = "remove it"
+_MOVE_ADVICE = "move the directory with `prefix_path`"
+_NAME_ADVICE = "use the node's `hostname_override`"
 # For each service, the flags that kdeploy cannot follow, and what to do instead.
 _RESERVED_FLAGS = {
     "etcd": {
-        "name": _NAME,
-        "data-dir": _MOVE,
+        "name": _NAME_ADVICE,
+        "data-dir": _MOVE_ADVICE,
         "wal-dir": "mount the faster disk at /var/lib/etcd",
         "config-file": "give its settings as flags",
-        **dict.fromkeys(("initial-cluster", "initial-cluster-state", "initial-cluster-token"), _REMOVE),
+        **dict.fromkeys(
+            ("initial-cluster", "initial-cluster-state", "initial-cluster-token"), _REMOVE_ADVICE
+        ),
         **dict.fromkeys(("initial-advertise-peer-urls", "advertise-client-urls"), "use `internal_address`"),
         "force-new-cluster": "use `kdeploy etcd recover`",
     },
@@ -24,21 +26,22 @@ _RESERVED_FLAGS = {
         "secure-port": "put a load balancer in front, and name it in `api_endpoint`",
         "etcd-servers": "use `services.etcd.external_urls`",
     },
-    "kube-controller": {"kubeconfig": _REMOVE},
-    "scheduler": {"kubeconfig": _REMOVE},
+    "kube-controller": {"kubeconfig": _REMOVE_ADVICE},
+    "scheduler": {"kubeconfig": _REMOVE_ADVICE},
     "kubelet": {
-        "root-dir": _MOVE,
-        "hostname-override": _NAME,
+        "root-dir": _MOVE_ADVICE,
+        "hostname-override": _NAME_ADVICE,
         "config": "give its settings under `services.kubelet.config`",
-        "kubeconfig": _REMOVE,
+        "kubeconfig": _REMOVE_ADVICE,
         "container-runtime-endpoint": "pods run on kdeploy's own containerd, so remove it",
     },
-    "kubeproxy": {"hostname-override": _NAME, "kubeconfig": _REMOVE},
+    "kubeproxy": {"hostname-override": _NAME_ADVICE, "kubeconfig": _REMOVE_ADVICE},
 }
 _RESERVED_VALUES = {("kube-api", "secure-port"): "6443", ("etcd", "data-dir"): "/var/lib/etcd"}
 
 
 def check_etcd(config: ClusterConfig) -> Iterator[Problem]:
+    """Check that etcd's keys suit an own or an external etcd, and that S3's two keys come together."""
     etcd = config.services.etcd
     for name in ("ca_cert", "cert", "key", "path"):
         key = f"services.etcd.{name}"
@@ -68,6 +71,7 @@ def check_etcd(config: ClusterConfig) -> Iterator[Problem]:
 
 
 def check_webhook(config: ClusterConfig) -> Iterator[Problem]:
+    """Check that the token webhook and the authentication strategy go together."""
     authentication = config.authentication
     if "webhook" in authentication.strategy and not authentication.webhook:
         yield error("authentication.webhook", "needs `config_file` when the strategy is x509|webhook")
@@ -79,6 +83,7 @@ def check_webhook(config: ClusterConfig) -> Iterator[Problem]:
 
 
 def check_api_server(config: ClusterConfig) -> Iterator[Problem]:
+    """Check the authorization mode, the certificates' lifetime, and the API server's embedded documents."""
     api = config.services.kube_api
     if config.authorization.mode == "none":
         yield choice("authorization.mode", "every pod's token and every node may do anything; prefer rbac")
@@ -104,6 +109,7 @@ def check_api_server(config: ClusterConfig) -> Iterator[Problem]:
 
 
 def check_kubelet(config: ClusterConfig) -> Iterator[Problem]:
+    """Warn of kubelet flags and binds that have no effect, or that newer kubelets refuse."""
     for flag, instead in (
         ("register-with-taints", "use each node's `taints`"),
         ("provider-id", "let the cloud's controller set it"),
@@ -126,6 +132,7 @@ def check_kubelet(config: ClusterConfig) -> Iterator[Problem]:
 
 
 def check_reserved_flags(config: ClusterConfig) -> Iterator[Problem]:
+    """Refuse flags that would change a value on which kdeploy depends."""
     for name, reserved in _RESERVED_FLAGS.items():
         if name == "etcd" and config.services.etcd.external_urls:
             continue

@@ -14,7 +14,10 @@ _SUFFIXES = ("", ".ini", ".yml", ".yaml")
 
 
 def import_inventory(path: Path, *, user: str | None = None) -> Draft:
-    """As with Ansible's --user, `user` is for hosts that name none."""
+    """Read an Ansible inventory, a file or its folder, into a draft of a cluster file.
+
+    As with Ansible's --user, `user` is for hosts that name none.
+    """
     draft = Draft()
     if path.is_dir():
         path = _file_in(path)
@@ -39,6 +42,7 @@ def import_inventory(path: Path, *, user: str | None = None) -> Draft:
 
 
 def _file_in(folder: Path) -> Path:
+    """Return the one inventory file in a folder. Raises InputError if there is none, or several."""
     found = [
         path
         for stem in ("hosts", "inventory")
@@ -58,7 +62,7 @@ def _file_in(folder: Path) -> Path:
 
 
 def _is_yaml(text: str) -> bool:
-    """By the first line with content, since inventories are often named just `hosts`."""
+    """Guess from its first line with content whether an inventory is YAML, as many are named just `hosts`."""
     lines = (line.strip() for line in text.splitlines())
     first = next((line for line in lines if line and line[0] not in "#;"), "")
     return bool(re.match(r"---|%YAML|\{|[^\s=\[]+\s*:(\s|$)", first))

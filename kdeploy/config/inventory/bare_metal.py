@@ -1,4 +1,4 @@
-"""kubespray's kube-vip, MetalLB and local-path variables as settings."""
+"""Imports kubespray's kube-vip, MetalLB and local-path variables as settings."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ VARIABLES = (
 
 
 def import_vip(host: Variables, draft: Draft) -> str | None:
-    """Returns the address."""
+    """Import kube-vip's variables as `api_vip`. Return the address, or None if kube-vip is off."""
     if not (
         is_on(host.get("kube_vip_enabled")) and (address := plain_value(host, draft, "kube_vip_address"))
     ):
@@ -30,6 +30,7 @@ def import_vip(host: Variables, draft: Draft) -> str | None:
 
 
 def import_addons(host: Variables, draft: Draft) -> None:
+    """Import the variables of the local-path provisioner, MetalLB and kube-proxy's strict ARP."""
     if is_on(host.get("local_path_provisioner_enabled")):
         draft.settings["storage.provider"] = "local-path"
         if root := plain_value(host, draft, "local_path_provisioner_claim_root"):
@@ -42,22 +43,25 @@ def import_addons(host: Variables, draft: Draft) -> None:
 
 
 def _import_metallb(host: Variables, draft: Draft) -> None:
-    """Releases before 2.22 had flat variables, and later ones have `metallb_config`."""
+    """Import MetalLB's addresses and BGP peers.
+
+    kubespray before 2.22 had flat variables, and later releases have `metallb_config`.
+    """
     settings = structured_value(host, draft, "metallb_config", dict)
-    pools = [_mapping(pool) for pool in _mapping(settings.get("address_pools")).values()]
-    spans = [span for pool in pools for span in _listed(pool.get("ip_range"))]
-    spans = spans or _listed(plain_value(host, draft, "metallb_ip_range"))
+    pools = [_as_mapping(pool) for pool in _as_mapping(settings.get("address_pools")).values()]
+    spans = [span for pool in pools for span in _as_list(pool.get("ip_range"))]
+    spans = spans or _as_list(plain_value(host, draft, "metallb_ip_range"))
     if not spans:
         draft.notes.append("MetalLB is on, but has no addresses; give them as load_balancer.addresses.")
         return
     draft.settings["load_balancer.addresses"] = spans
-    layer3 = _mapping(settings.get("layer3"))
-    peers = list(_mapping(layer3.get("metallb_peers")).values())
+    layer3 = _as_mapping(settings.get("layer3"))
+    peers = list(_as_mapping(layer3.get("metallb_peers")).values())
     if host.get("metallb_protocol") == "bgp":
         peers += structured_value(host, draft, "metallb_peers", list)
     if peers:
-        defaults = _mapping(layer3.get("defaults"))
-        draft.settings["load_balancer.peers"] = [_peer(defaults | _mapping(peer), draft) for peer in peers]
+        defaults = _as_mapping(layer3.get("defaults"))
+        draft.settings["load_balancer.peers"] = [_peer(defaults | _as_mapping(peer), draft) for peer in peers]
     if len(pools) > 1:
         draft.notes.append("MetalLB's pools became one. To keep them apart, add IPAddressPools under addons.")
 
@@ -72,11 +76,12 @@ def _peer(peer: dict[str, Any], draft: Draft) -> dict[str, Any]:
     return {key: int(text) if text.isdecimal() else text for key, text in found.items()}
 
 
-def _mapping(value: object) -> dict[str, Any]:
+def _as_mapping(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _listed(value: object) -> list[Any]:
+def _as_list(value: object) -> list[Any]:
+    """Return a value as a list, splitting text at its commas."""
     if isinstance(value, str):
         return [part.strip(" \"'") for part in value.strip("[]").split(",")]
     return value if isinstance(value, list) else []

@@ -1,4 +1,4 @@
-"""An inventory's cluster-wide variables as settings."""
+"""Imports an inventory's cluster-wide variables as settings."""
 
 import re
 
@@ -38,6 +38,7 @@ _IMPORTED = {
 
 
 def import_settings(inventory: Inventory, host: Variables, draft: Draft) -> None:
+    """Add the cluster-wide settings to the draft, from one host's variables, and note those that are skipped."""
     for key, names in SETTING_VARIABLES.items():
         if value := plain_value(host, draft, *names):
             draft.settings[key] = value.removesuffix(".") if isinstance(value, str) else value
@@ -56,6 +57,7 @@ def import_settings(inventory: Inventory, host: Variables, draft: Draft) -> None
 
 
 def _note_other_case(host: Variables, draft: Draft) -> None:
+    """Add a note for each variable that would have been imported but for its case."""
     # kubeasz's CLUSTER_NAME is not kubespray's cluster_name.
     known = {name for names in SETTING_VARIABLES.values() for name in names} - {"cluster_name"}
     known |= {name for names in LOGIN_VARIABLES.values() for name in names}
@@ -96,21 +98,22 @@ def _import_dual_stack(host: Variables, draft: Draft) -> None:
             "fd00:43::/112",
         ),
     ):
-        given = str(plain_value(host, draft, name) or ipv6)
-        draft.settings[key] = f"{draft.settings.get(key, ipv4)},{given}"
+        ipv6_range = str(plain_value(host, draft, name) or ipv6)
+        draft.settings[key] = f"{draft.settings.get(key, ipv4)},{ipv6_range}"
         # kubespray's own default is a /112, which it splits into /120s.
-        if "pods" in name and re.search(r"/(6[5-9]|[7-9]\d|1\d\d)$", given):
+        if "pods" in name and re.search(r"/(6[5-9]|[7-9]\d|1\d\d)$", ipv6_range):
             draft.settings["services.kube-controller.extra_args.node-cidr-mask-size-ipv6"] = "120"
 
 
 def _import_load_balancer(inventory: Inventory, host: Variables, draft: Draft) -> None:
+    """Import the API's load balancer or virtual IP, and the extra names for its certificate."""
     names = structured_value(host, draft, "supplementary_addresses_in_ssl_keys", list)
-    balancer = structured_value(host, draft, "loadbalancer_apiserver", dict)
+    load_balancer = structured_value(host, draft, "loadbalancer_apiserver", dict)
     name = plain_value(host, draft, "apiserver_loadbalancer_domain_name")
     vip = bare_metal.import_vip(host, draft)
     names += structured_value(host, draft, "MASTER_CERT_HOSTS", list)
-    if (address := balancer.get("address")) and address != vip:
-        draft.settings["api_endpoint"] = f"{name or address}:{balancer.get('port') or 6443}"
+    if (address := load_balancer.get("address")) and address != vip:
+        draft.settings["api_endpoint"] = f"{name or address}:{load_balancer.get('port') or 6443}"
         names += [address] if name and name != address else []
     elif name:
         # Nothing answers there until the user has set that up, and `up` insists on a working `api_endpoint`.

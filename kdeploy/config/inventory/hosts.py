@@ -1,4 +1,4 @@
-"""An inventory's hosts as nodes and a bastion."""
+"""Imports an inventory's hosts as nodes and a bastion."""
 
 import re
 import shlex
@@ -26,7 +26,10 @@ LOGIN_VARIABLES = {
 
 
 def import_hosts(inventory: Inventory, draft: Draft, user: str | None) -> Variables:
-    """Returns the variables of the first control-plane host, which stand for the cluster's."""
+    """Add the nodes, their pools and the bastion to the draft.
+
+    Return the variables of the first control-plane host, which stand for the cluster's.
+    """
     members = {role: inventory.members(*groups) for role, groups in ROLE_GROUPS.items()}
     for role in ("controlplane", "etcd"):
         if not members[role]:
@@ -45,36 +48,43 @@ def import_hosts(inventory: Inventory, draft: Draft, user: str | None) -> Variab
     import_pools(inventory, variables, draft, entries)
     if left_out:
         draft.notes.append(f"Left out, since they have no Kubernetes role: {', '.join(left_out)}.")
-    _hoist(draft, "ssh_key_path")
-    _hoist(draft, "ssh_proxy_command")
+    _move_to_top_level(draft, "ssh_key_path")
+    _move_to_top_level(draft, "ssh_proxy_command")
     _adopt_jump_host(draft)
     return next(host for name, host in variables.items() if name in members["controlplane"])
 
 
 def plain_value(host: Variables, draft: Draft, *names: str) -> Any:
-    """A variable's value, unless only Ansible can work it out."""
+    """Return the value of the first of these variables that is set.
+
+    If only Ansible can work it out, add a note to the draft and return None.
+    """
     value = host.get(*names)
     if is_template(value):
         name = next(name for name in names if host.get(name) == value)
         draft.notes.append(f"{name} is a template or encrypted, and was not imported.")
         return None
-    return _untagged(value)
+    return _with_plain_strings(value)
 
 
-def _untagged(value: Any) -> Any:
+def _with_plain_strings(value: Any) -> Any:
+    """Return a value with each scalar as an ordinary string."""
     if isinstance(value, dict):
-        return {key: _untagged(item) for key, item in value.items()}
+        return {key: _with_plain_strings(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_untagged(item) for item in value]
+        return [_with_plain_strings(item) for item in value]
     return None if value is None else str(value)
 
 
 def structured_value(host: Variables, draft: Draft, name: str, kind: type) -> Any:
-    """A list or mapping. An INI file holds one as a Python literal, which reads as YAML."""
+    """Return a variable that must be a list or a mapping, as `kind` says.
+
+    An INI file holds one as a Python literal, which reads as YAML.
+    """
     value = plain_value(host, draft, name)
     if isinstance(value, str):
         try:
-            value = _untagged(document.parse(value).data)
+            value = _with_plain_strings(document.parse(value).data)
         except UnreadableError:
             value = "unreadable"
     if value and not isinstance(value, kind):
@@ -83,6 +93,7 @@ def structured_value(host: Variables, draft: Draft, name: str, kind: type) -> An
 
 
 def _login(host: Variables, draft: Draft, user: str | None) -> dict[str, Any]:
+    """Return a host's SSH keys of the cluster file: address, port, user and key path."""
     if is_template(host.get(*LOGIN_VARIABLES["address"])):
         raise UnreadableError(f"ansible_host of {host.host} is a template; write the address itself")
     login = {key: plain_value(host, draft, *names) for key, names in LOGIN_VARIABLES.items()}
@@ -97,17 +108,20 @@ def _login(host: Variables, draft: Draft, user: str | None) -> dict[str, Any]:
 
 
 def _node(host: Variables, roles: list[str], draft: Draft, user: str | None) -> dict[str, Any]:
+    """Return a host's entry for `nodes`."""
     login = _login(host, draft, user)
     address = login.pop("address")
     internal = plain_value(host, draft, "ip", "access_ip")
     if host.get("ip") and host.get("access_ip") not in (None, host.get("ip")):
         draft.notes.append("access_ip was not imported: nodes reach each other at `ip`.")
-    given = str(plain_value(host, draft, "kube_override_hostname", "k8s_nodename") or host.host)
-    name = re.sub("[_:]+", "-", given.lower())
-    if name != given.lower():
-        draft.notes.append(f"{given} is named {name}, since Kubernetes allows no '_' or ':' in a name.")
-    if syntax.ip_or_none(given) is None and not syntax.is_dns_name(name.removesuffix(".")):
-        raise UnreadableError(f"{given!r} cannot be a node's name: use letters, digits, '-' and '.'")
+    written_name = str(plain_value(host, draft, "kube_override_hostname", "k8s_nodename") or host.host)
+    name = re.sub("[_:]+", "-", written_name.lower())
+    if name != written_name.lower():
+        draft.notes.append(
+            f"{written_name} is named {name}, since Kubernetes allows no '_' or ':' in a name."
+        )
+    if syntax.ip_or_none(written_name) is None and not syntax.is_dns_name(name.removesuffix(".")):
+        raise UnreadableError(f"{written_name!r} cannot be a node's name: use letters, digits, '-' and '.'")
     node = {
         "address": address,
         "internal_address": internal if internal != address else None,
@@ -116,7 +130,7 @@ def _node(host: Variables, roles: list[str], draft: Draft, user: str | None) -> 
         "role": roles,
         "labels": structured_value(host, draft, "node_labels", dict),
         "taints": [_taint(text, host) for text in structured_value(host, draft, "node_taints", list)],
-        **_route(host, draft),
+        **_ssh_route(host, draft),
     }
     return {key: value for key, value in node.items() if value}
 
@@ -128,8 +142,8 @@ def _taint(text: object, host: Variables) -> dict[str, str]:
     return {key: value for key, value in match.groupdict().items() if value}
 
 
-def _route(host: Variables, draft: Draft) -> dict[str, str]:
-    """The ProxyCommand or jump host among Ansible's extra SSH arguments."""
+def _ssh_route(host: Variables, draft: Draft) -> dict[str, str]:
+    """Return the ProxyCommand or the jump host among Ansible's extra SSH arguments."""
     names = ("ansible_ssh_common_args", "ansible_ssh_extra_args")
     try:
         words = [word for name in names for word in shlex.split(str(plain_value(host, draft, name) or ""))]
@@ -145,8 +159,8 @@ def _route(host: Variables, draft: Draft) -> dict[str, str]:
     return {}
 
 
-def _hoist(draft: Draft, key: str) -> None:
-    """Write once what every node shares."""
+def _move_to_top_level(draft: Draft, key: str) -> None:
+    """Move a key to the top level if every node has the same value for it."""
     shared = draft.nodes[0].get(key)
     if shared and all(node.get(key) == shared for node in draft.nodes):
         draft.settings[key] = shared
@@ -155,6 +169,7 @@ def _hoist(draft: Draft, key: str) -> None:
 
 
 def _adopt_jump_host(draft: Draft) -> None:
+    """Make the nodes' jump host the `bastion_host`, if they all share one and there is no bastion yet."""
     jumps = {node.pop("jump", None) for node in draft.nodes}
     if "bastion_host" in draft.settings:
         # With a bastion, the proxy command was Ansible's way to go through it.

@@ -13,6 +13,7 @@ _COMMENT = r"\s+[#;].*"
 
 
 def parse(text: str) -> Inventory:
+    """Parse an INI inventory. Raises UnreadableError with the line of a mistake."""
     inventory = Inventory()
     group, kind = "ungrouped", "hosts"
     for number, written in enumerate(LINE_BREAK.split(text), start=1):
@@ -43,6 +44,7 @@ def parse(text: str) -> Inventory:
 
 
 def _words(line: str, number: int) -> list[str]:
+    """Split a line as a shell would, up to any comment."""
     # Jinja has spaces of its own: `ip={{ ansible_host }}`.
     lexer = shlex.shlex(re.sub(r"\{\{[^{}]*\}\}", lambda m: m[0].replace(" ", ""), line), posix=True)
     lexer.whitespace_split = True
@@ -53,21 +55,23 @@ def _words(line: str, number: int) -> list[str]:
     if not words or not words[0]:
         raise UnreadableError("expected a name", number)
     for word in words:
-        _check_typing(word.partition("=")[2] or word, number)
+        _check_characters(word.partition("=")[2] or word, number)
     return words
 
 
 def _variable(line: str, number: int) -> tuple[str, str]:
+    """Parse a `name=value` line of a `:vars` section."""
     name, equals, value = (part.strip() for part in line.partition("="))
     if not equals:
         raise UnreadableError("in a :vars section, write name=value", number)
     quoted = re.fullmatch(rf"""(["'])((?:\\.|(?!\1)[^\\])*)\1(?:{_COMMENT})?""", value)
     value = re.sub(rf"\\([\\{quoted[1]}])", r"\1", quoted[2]) if quoted else re.split(r"\s[#;]", value)[0]
-    _check_typing(value, number)
+    _check_characters(value, number)
     return name, value.strip()
 
 
-def _check_typing(value: str, number: int) -> None:
+def _check_characters(value: str, number: int) -> None:
+    """Refuse a value that starts with a curly quote, or that is not UTF-8 text."""
     if value.startswith(tuple(CURLY_QUOTES)):
         raise UnreadableError("has curly quotes; retype them as straight ones (\" or ')", number)
     if UNDECODED.search(value) or "\0" in value:

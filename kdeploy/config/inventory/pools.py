@@ -1,4 +1,4 @@
-"""An inventory's own groups, and its hosts' kubelet settings, as pools."""
+"""Imports an inventory's own groups, and its hosts' kubelet settings, as pools."""
 
 import json
 import re
@@ -41,19 +41,27 @@ _INSTALLERS_GROUPS = re.compile(
 def import_pools(
     inventory: Inventory, variables: dict[str, Variables], draft: Draft, entries: dict[str, Settings]
 ) -> None:
-    """`entries` are the draft's nodes, by their hosts' names."""
-    own = {host: _kubelet_config(variables[host], entry, draft) for host, entry in entries.items()}
-    if shared := _shared(list(own.values())):
+    """Add pools to the draft: one for each of the user's groups, and one for each other set of kubelet
+    settings.
+
+    Settings that all hosts share go to `services.kubelet.config`. `entries` are the draft's nodes, by their
+    hosts' names.
+    """
+    config_by_host = {host: _kubelet_config(variables[host], entry, draft) for host, entry in entries.items()}
+    if shared := _shared(list(config_by_host.values())):
         draft.settings["services.kubelet.config"] = shared
-    rest = {host: {k: v for k, v in settings.items() if k not in shared} for host, settings in own.items()}
+    unshared = {
+        host: {k: v for k, v in settings.items() if k not in shared}
+        for host, settings in config_by_host.items()
+    }
     taken = {str(entry.get("hostname_override") or entry["address"]).lower() for entry in entries.values()}
 
-    def add(wanted: str, hosts: list[str]) -> None:
+    def add_pool(wanted: str, hosts: list[str]) -> None:
         name = re.sub(r"[^a-z0-9]+", "-", wanted.lower()).strip("-")[:40].strip("-") or "pool"
         while name in taken:
             name += "-pool"
         taken.add(name)
-        pool = {"kubelet": {"config": rest[hosts[0]]}} if rest[hosts[0]] else {}
+        pool = {"kubelet": {"config": unshared[hosts[0]]}} if unshared[hosts[0]] else {}
         draft.settings.setdefault("pools", {})[name] = pool
         for host in hosts:
             entries[host]["pool"] = name
@@ -65,30 +73,33 @@ def import_pools(
     }
     # A node has one pool, so its smallest group wins.
     for name, hosts in sorted(groups.items(), key=lambda group: (len(group[1]), group[0])):
-        if free := {host: _text(rest[host]) for host in hosts if "pool" not in entries[host]}:
-            [(usual, _)] = Counter(free.values()).most_common(1)
-            add(name, [host for host, settings in free.items() if settings == usual])
+        if unpooled := {
+            host: _canonical_json(unshared[host]) for host in hosts if "pool" not in entries[host]
+        }:
+            [(most_common, _)] = Counter(unpooled.values()).most_common(1)
+            add_pool(name, [host for host, settings in unpooled.items() if settings == most_common])
     alike: dict[str, list[str]] = {}
     for host, entry in entries.items():
-        if rest[host] and "pool" not in entry:
-            alike.setdefault(_text(rest[host]), []).append(host)
+        if unshared[host] and "pool" not in entry:
+            alike.setdefault(_canonical_json(unshared[host]), []).append(host)
     for hosts in alike.values():
-        add(f"like-{hosts[0]}", hosts)
+        add_pool(f"like-{hosts[0]}", hosts)
 
 
 def _kubelet_config(host: Variables, entry: Settings, draft: Draft) -> Settings:
-    settings = {field: value for name, field in _FIELDS.items() if (value := _value(host, name, draft))}
+    """Return a host's kubelet variables as KubeletConfiguration fields."""
+    settings = {field: value for name, field in _FIELDS.items() if (value := _typed_value(host, name, draft))}
     for name, (field, resource) in _RESERVED.items():
-        if amount := _value(host, name, draft):
+        if amount := _typed_value(host, name, draft):
             settings.setdefault(field, {})[resource] = str(amount)
     for name in _FREE_FORM[: 1 if "controlplane" in entry["role"] else None]:
-        if isinstance(more := _value(host, name, draft), dict):
+        if isinstance(more := _typed_value(host, name, draft), dict):
             settings |= more
     return settings
 
 
-def _value(host: Variables, name: str, draft: Draft) -> Any:
-    """With its type, which an INI file leaves to the reader."""
+def _typed_value(host: Variables, name: str, draft: Draft) -> Any:
+    """Return a variable's value with its type, which an INI file leaves to the reader."""
     if is_template(value := host.get(name)):
         draft.notes.append(f"{name} is a template or encrypted, and was not imported.")
         return None
@@ -98,9 +109,10 @@ def _value(host: Variables, name: str, draft: Draft) -> Any:
     return typed(value)
 
 
-def _shared(everyones: list[Settings]) -> Settings:
-    return {key: value for key, value in everyones[0].items() if all(s.get(key) == value for s in everyones)}
+def _shared(per_host: list[Settings]) -> Settings:
+    """Return the settings that have the same value for every host."""
+    return {key: value for key, value in per_host[0].items() if all(s.get(key) == value for s in per_host)}
 
 
-def _text(settings: Settings) -> str:
+def _canonical_json(settings: Settings) -> str:
     return json.dumps(settings, sort_keys=True)

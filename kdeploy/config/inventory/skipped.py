@@ -8,7 +8,7 @@ from kdeploy.config.inventory.model import Inventory
 from kdeploy.config.starter import Draft
 
 # Patterns for variables of kubespray and kubeasz, and where their subject goes in a cluster file.
-_HOMES = {
+_RELATED_KEYS = {
     r"kube_oidc_.*": "authentication.oidc",
     r"kube_kubeadm_apiserver_extra_args|\w+_admission_plugins": "services.kube-api.extra_args",
     r"kubelet_.*|(kube|system)_(\w+_)?reserved|(KUBE|SYS)_RESERVED_ENABLED": "services.kubelet",
@@ -20,15 +20,19 @@ _HOMES = {
     r"(cert_manager|local_\w+|\w+_csi|argocd|dashboard)_(enabled|install)": "addons_include",
 }
 _ANSIBLES_OWN = re.compile(r"ansible_.*|inventory_hostname")
-_MOST_NAMED = 300
+_MAX_NAMES_SHOWN = 300
 
 
 def is_on(value: object) -> bool:
+    """Return whether Ansible would read a value as true."""
     return str(value).lower() in ("true", "yes", "on", "1")
 
 
 def note_skipped(inventory: Inventory, draft: Draft, imported: Collection[str]) -> None:
-    """Only names are shown, since a value may be a password."""
+    """Add notes to the draft on the variables that were not imported.
+
+    Only names are shown, since a value may be a password.
+    """
     holders = (*(group.variables for group in inventory.groups.values()), *inventory.hosts.values())
     skipped = {
         name
@@ -40,14 +44,16 @@ def note_skipped(inventory: Inventory, draft: Draft, imported: Collection[str]) 
         # A feature that is off needs nothing.
         and not (name.lower().endswith(("_enabled", "_install")) and not is_on(value))
     }
-    for pattern, home in _HOMES.items():
+    for pattern, related_key in _RELATED_KEYS.items():
         if names := {name for name in skipped if re.fullmatch(pattern, name)}:
-            draft.notes.append(f"Not imported, so see {home}: {_listed(names)}.")
+            draft.notes.append(f"Not imported, so see {related_key}: {_join_names(names)}.")
             skipped -= names
     if skipped:
-        draft.notes.append(f"Not imported: {_listed(skipped)}.")
+        draft.notes.append(f"Not imported: {_join_names(skipped)}.")
 
 
-def _listed(names: set[str]) -> str:
-    shown = [textwrap.shorten(name, 80) for name in sorted(names)[:_MOST_NAMED]]
-    return ", ".join(shown) + (f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else "")
+def _join_names(names: set[str]) -> str:
+    shown = [textwrap.shorten(name, 80) for name in sorted(names)[:_MAX_NAMES_SHOWN]]
+    return ", ".join(shown) + (
+        f" and {len(names) - _MAX_NAMES_SHOWN} more" if len(names) > _MAX_NAMES_SHOWN else ""
+    )

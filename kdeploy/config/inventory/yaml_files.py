@@ -12,6 +12,7 @@ _SUFFIXES = ("", ".yml", ".yaml", ".json")
 
 
 def parse(text: str) -> Inventory:
+    """Parse a YAML inventory. Raises UnreadableError with the line of a mistake."""
     parsed = _parse_yaml(text)
     if isinstance(parsed.data, dict) and isinstance(parsed.data.get("nodes"), list):
         raise UnreadableError("is a cluster file already; use it with --config")
@@ -30,12 +31,14 @@ def _parse_yaml(text: str) -> document.Document:
 
 
 def _mapping(value: Any, parsed: document.Document, key: str) -> dict[str, Any]:
+    """Return a value that must be a mapping, or raise with its line. A blank value is an empty mapping."""
     if value and not isinstance(value, dict):
         raise UnreadableError(f"{key or 'the file'} must be a mapping of names", parsed.line_of(key))
     return value or {}
 
 
 def _add_group(inventory: Inventory, name: str, body: Any, parsed: document.Document, key: str) -> None:
+    """Add a group to the inventory, with its hosts, its variables and its children."""
     group = inventory.group(name)
     for section, content in _mapping(body, parsed, key).items():
         place = f"{key}.{section}"
@@ -55,7 +58,10 @@ def _add_group(inventory: Inventory, name: str, body: Any, parsed: document.Docu
 
 
 def add_variable_folders(inventory: Inventory, folder: Path) -> list[str]:
-    """These files win over the inventory's own variables. Returns notes on those that were skipped."""
+    """Add the variables from group_vars and host_vars, which win over the inventory's own.
+
+    Return notes on the files that were skipped.
+    """
     notes = []
     groups = {name: group.variables for name, group in inventory.groups.items()}
     for kind, targets in (("group_vars", groups), ("host_vars", inventory.hosts)):
@@ -80,7 +86,10 @@ def add_variable_folders(inventory: Inventory, folder: Path) -> list[str]:
 
 
 def add_kubeasz_settings(inventory: Inventory, folder: Path) -> list[str]:
-    """kubeasz gives Ansible this file as extra variables, which win over all others."""
+    """Add the variables of kubeasz's config.yml to every host, and return a note if it is unreadable.
+
+    kubeasz gives Ansible this file as extra variables, which win over all others.
+    """
     file = folder / "config.yml"
     if "kube_master" not in inventory.groups or not file.is_file():
         return []
