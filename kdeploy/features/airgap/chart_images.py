@@ -24,6 +24,10 @@ from kdeploy.support.redaction import Redactor
 def rendered_images(
     config: ClusterConfig, releases: Sequence[HelmRelease], image: str, version: str, blobs: Path
 ) -> list[str]:
+    """Render the releases with the Helm program from `image`, and return the images that their pods run.
+
+    That works only on Linux. Elsewhere, each chart must list its `images`.
+    """
     if sys.platform != "linux":
         for chart in (chart for chart in config.charts if not chart.images):
             raise InputError(
@@ -41,6 +45,7 @@ def rendered_images(
 
 
 def _extract_helm(config: ClusterConfig, image: str, blobs: Path, folder: Path) -> Path:
+    """Download Helm's image for this machine, and extract the program into `folder`."""
     architecture, program = architecture_of(platform.machine()), folder / "helm"
     downloader = Downloader(config, [f"linux/{architecture}"], blobs)
     for layer in reversed(downloader.fetch(image, for_pods=False).variants[architecture].layers):
@@ -56,6 +61,10 @@ def _extract_helm(config: ClusterConfig, image: str, blobs: Path, folder: Path) 
 
 
 def _render(program: Path, release: HelmRelease, version: str, served: list[str]) -> list[Json]:
+    """Run `helm template` on a release, and return its objects.
+
+    `served` has the APIs of earlier charts' CRDs.
+    """
     with TemporaryDirectory() as folder:
         for name, content in helm.files_for(release).items():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
@@ -71,7 +80,7 @@ def _render(program: Path, release: HelmRelease, version: str, served: list[str]
 
 
 def _images_in(value: object) -> Iterator[str]:
-    """Of every list of containers, in whatever kind."""
+    """Yield the image of every container that is listed anywhere in a value, whatever the object's kind."""
     if isinstance(value, dict):
         for key in ("containers", "initContainers"):
             listed = found if isinstance(found := value.get(key), list) else []

@@ -21,7 +21,7 @@ _TOOL_PACKAGES = {
 }
 _APT = "patiently apt-get -q -y -o DPkg::Lock::Timeout=300"
 # That timeout covers dpkg's lock alone. A host that has just booted often holds those of the lists and downloads.
-_PATIENTLY = (
+_RETRY_WHILE_LOCKED = (
     'patiently() { end=$(($(date +%s) + 600)); until said=$(DEBIAN_FRONTEND=noninteractive "$@" 2>&1); do '
     "echo \"$said\" | grep -qE 'Could not get lock|lock was locked|locked by another' && "
     '[ "$(date +%s)" -lt "$end" ] || { echo "$said"; return 1; }; sleep 1; done; }'
@@ -50,41 +50,49 @@ def docker_repository(url: str | None, *, system_packages: bool) -> str | None:
 
 @dataclass(frozen=True)
 class Apt:
+    """Builds the shell commands that install packages on Debian and Ubuntu."""
+
     node: str
     facts: FitnessOutput
     repository: str | None
 
     def install_tools(self, tools: Collection[str]) -> list[str]:
-        return [*self._start(), f"{_APT} install {' '.join(sorted({_TOOL_PACKAGES[t][0] for t in tools}))}"]
+        """Install the packages that have these programs."""
+        return [
+            *self._preamble(),
+            f"{_APT} install {' '.join(sorted({_TOOL_PACKAGES[t][0] for t in tools}))}",
+        ]
 
     def install_client(self) -> list[str]:
         """Install the client that goes with the daemon that is there."""
         client = "docker-ce-cli" if "docker-ce" in self.facts.debian_packages else "docker-cli"
-        return [*self._start(), f"{_APT} install {client}"]
+        return [*self._preamble(), f"{_APT} install {client}"]
 
     def install_docker(self, *, download_only: bool = False) -> list[str]:
         """Install or upgrade Docker and containerd. Nothing is purged, as that would delete Docker's data."""
         install = f"{_APT} {'--download-only' if download_only else _KEEP_EDITED_FILES} install"
         if not self.repository:
             if "docker-ce" in self.facts.debian_packages:
-                return [*self._start(), f"{install} {_DOCKERS_PACKAGES}"]
+                return [*self._preamble(), f"{install} {_DOCKERS_PACKAGES}"]
             # From Debian 13 the client is a package of its own.
             client = "$(apt-cache pkgnames docker-cli | grep -x docker-cli)"
-            return [*self._start(), f"{install} docker.io containerd {client}"]
+            return [*self._preamble(), f"{install} docker.io containerd {client}"]
         removals = "".join(
             f" {name}-" for name in _UNDECLARED_CONFLICTS if name in self.facts.debian_packages
         )
-        commands = [*self._start(), *self._add_source(), f"{install} {_DOCKERS_PACKAGES}{removals}"]
+        commands = [*self._preamble(), *self._add_source(), f"{install} {_DOCKERS_PACKAGES}{removals}"]
         if "docker.io" in self.facts.debian_packages and not download_only:
             # docker.io leaves this behind. A later `apt purge` would run it, and delete the new Docker's data.
             commands.append("rm -f /var/lib/docker/nuke-graph-directory.sh")
         return commands
 
-    def _start(self) -> list[str]:
+    def _preamble(self) -> list[str]:
+        """Return the commands that every use of apt begins with."""
         # dpkg first finishes what an interrupted run left; apt reports it if that was needed and failed.
-        return [_PATIENTLY, "patiently dpkg --configure -a || true", f"{_APT} update"]
+        return [_RETRY_WHILE_LOCKED, "patiently dpkg --configure -a || true", f"{_APT} update"]
 
     def _add_source(self) -> list[str]:
+        """Return the commands that add Docker's repository."""
         if not self.facts.os_codename:
             raise KdeployError(
                 "its /etc/os-release has no codename, so Docker's repository has no packages for it",
@@ -100,10 +108,13 @@ class Apt:
 
 @dataclass(frozen=True)
 class Dnf:
+    """Builds the shell commands that install packages on RHEL, its clones and Fedora."""
+
     facts: FitnessOutput
     repository: str | None
 
     def install_tools(self, tools: Collection[str]) -> list[str]:
+        """Install the packages that have these programs."""
         return [f"{_DNF} install {' '.join(sorted({_TOOL_PACKAGES[tool][1] for tool in tools}))}"]
 
     def install_client(self) -> list[str]:
@@ -120,6 +131,7 @@ class Dnf:
         return [*self._add_source(), f"{_DNF} install --allowerasing {names}", f"{_DNF} upgrade {names}"]
 
     def _add_source(self) -> list[str]:
+        """Return the command that adds Docker's repository, unless the host has one with Docker already."""
         if not self.repository:
             return []
         system = self.facts.os[0]

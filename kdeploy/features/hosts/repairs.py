@@ -21,7 +21,7 @@ _REQUIRE_IDLE_DOCKER = (
     f"if docker ps --format '{{{{.ID}}}} {{{{.Labels}}}}' | grep -qvF {HELPER_LABEL}; "
     "then echo 'Docker has started to run containers'; exit 1; fi"
 )
-_OTHER_SOURCES = (
+_OTHER_SOURCES_ADVICE = (
     "If the host cannot use Docker's repository, pass `--docker-repository URL` or `--system-packages`."
 )
 _PROXY_DROP_IN = "/etc/systemd/system/docker.service.d/kdeploy-proxy.conf"
@@ -40,6 +40,8 @@ class Choices:
 
 @dataclass(frozen=True)
 class Repair:
+    """One thing that `prepare` does on a host: the reason that it shows, and the shell commands."""
+
     reason: str
     commands: tuple[str, ...]
     private: str = field(default="", repr=False)
@@ -51,12 +53,12 @@ class Repair:
 def repairs(subject: Subject, choices: Choices) -> list[Repair]:
     """Return what the host needs, in the order in which it has to be done."""
     host = subject.host
-    found = [
-        *_modules(subject),
-        *_tools(subject),
-        *_runtime(subject, choices),
-        *_docker(subject),
-        *_proxy(subject),
+    needed = [
+        *_module_repairs(subject),
+        *_tool_repairs(subject),
+        *_runtime_repairs(subject, choices),
+        *_docker_access_repairs(subject),
+        *_proxy_repairs(subject),
     ]
     if subject.refuses_its_swap:
         commands = (
@@ -64,14 +66,14 @@ def repairs(subject: Subject, choices: Choices) -> list[Repair]:
             r"sed -i -E 's/^[^#[:space:]]+[[:space:]]+[^[:space:]]+[[:space:]]+swap[[:space:]]/#&/' /etc/fstab",
             *(join(["systemctl", "mask", unit]) for unit in host.facts.boot_swap if unit.endswith(".swap")),
         )
-        found.append(Repair("turn swap off", commands))
+        needed.append(Repair("turn swap off", commands))
     if choices.open_firewall and (kind := host.facts.firewall):
         opening = firewall.opening(kind, subject.config, subject.node, subject.addresses)
-        found.append(Repair(f"open ports in {kind}", tuple(opening)))
-    return found
+        needed.append(Repair(f"open ports in {kind}", tuple(opening)))
+    return needed
 
 
-def _modules(subject: Subject) -> list[Repair]:
+def _module_repairs(subject: Subject) -> list[Repair]:
     """Install RHEL 10's extra kernel modules, without which Docker does not start."""
     if not (subject.lacks_extra_modules and (package := subject.facts.extra_modules_package)):
         return []
@@ -79,21 +81,21 @@ def _modules(subject: Subject) -> list[Repair]:
     return [_installation(subject, f"install {package}", packages.install_extra_modules(package), advice)]
 
 
-def _tools(subject: Subject) -> list[Repair]:
+def _tool_repairs(subject: Subject) -> list[Repair]:
     if not (tools := subject.facts.missing_tools):
         return []
     manager = packages.package_manager(subject.node.name, subject.facts, None, ", ".join(tools))
     return [_installation(subject, f"install {', '.join(tools)}", manager.install_tools(tools))]
 
 
-def _runtime(subject: Subject, choices: Choices) -> list[Repair]:
+def _runtime_repairs(subject: Subject, choices: Choices) -> list[Repair]:
     """Install Docker where it is missing, and upgrade an unsupported one where that stops no container."""
     facts = subject.facts
     is_missing = not (facts.dockerd and facts.docker_cli) and not isinstance(subject.host.docker, DockerSeen)
     if facts.has_only_snap_docker or not (is_missing or _needs_upgrade(subject, choices)):
         return []
     manager = packages.package_manager(subject.node.name, facts, choices.repository, "Docker")
-    advice = _OTHER_SOURCES if choices.repository else ""
+    advice = _OTHER_SOURCES_ADVICE if choices.repository else ""
     if is_missing and facts.dockerd:
         return [_installation(subject, "install Docker's client", manager.install_client())]
     if is_missing:
@@ -116,6 +118,7 @@ def _runtime(subject: Subject, choices: Choices) -> list[Repair]:
 
 
 def _needs_upgrade(subject: Subject, choices: Choices) -> bool:
+    """Return whether the host's containerd has a fault that an upgrade of its packages can cure."""
     if not (subject.containerd and subject.has_upgradable_containerd):
         return False
     if choices.repository:
@@ -127,28 +130,32 @@ def _needs_upgrade(subject: Subject, choices: Choices) -> bool:
 def _installation(subject: Subject, reason: str, commands: list[str], advice: str = "") -> Repair:
     """Return a repair whose package manager goes through the cluster file's proxy."""
     exports = "".join(
-        f"export {name.lower()}={quote(value)}\n" for name, value in _variables(subject).items()
+        f"export {name.lower()}={quote(value)}\n" for name, value in _proxy_variables(subject).items()
     )
     return Repair(reason, tuple(commands), exports, advice)
 
 
-def _docker(subject: Subject) -> list[Repair]:
-    host, found = subject.host, []
+def _docker_access_repairs(subject: Subject) -> list[Repair]:
+    """Start and enable Docker, and let the SSH user use it, where that is needed."""
+    host, needed = subject.host, []
     if host.facts.has_only_snap_docker:
         return []
     answers = isinstance(host.docker, DockerSeen)
     unit = host.facts.unit("docker")
     if (unit.file_state, unit.active_state) != ("enabled", "active") if unit else not answers:
-        found.append(Repair("start Docker, now and at boot", ("systemctl enable --now docker",)))
+        needed.append(Repair("start Docker, now and at boot", ("systemctl enable --now docker",)))
     if not (answers or subject.node.sudo or host.facts.uid == 0 or "docker" in host.facts.groups):
         commands = ("groupadd -f -r docker", join(["usermod", "-aG", "docker", host.facts.user]))
-        found.append(Repair(f"let {host.facts.user} use Docker", commands))
-    return found
+        needed.append(Repair(f"let {host.facts.user} use Docker", commands))
+    return needed
 
 
-def _proxy(subject: Subject) -> list[Repair]:
-    """A Docker that has a proxy keeps it. One that runs containers takes the new one at its next start."""
-    docker, variables = subject.host.docker, _variables(subject)
+def _proxy_repairs(subject: Subject) -> list[Repair]:
+    """Give Docker the cluster file's proxy, unless it has one.
+
+    A Docker that runs containers is not restarted, and takes the proxy at its next start.
+    """
+    docker, variables = subject.host.docker, _proxy_variables(subject)
     if not variables or (isinstance(docker, DockerSeen) and docker.has_proxy):
         return []
     commands = [
@@ -162,5 +169,5 @@ def _proxy(subject: Subject) -> list[Repair]:
     return [Repair("give Docker the proxy", tuple(commands), private)]
 
 
-def _variables(subject: Subject) -> dict[str, str]:
+def _proxy_variables(subject: Subject) -> dict[str, str]:
     return http_proxy.variables(subject.config, {}, subject.addresses.values())

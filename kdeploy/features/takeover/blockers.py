@@ -9,6 +9,8 @@ from kdeploy.support.errors import RefusedError
 
 @dataclass(frozen=True)
 class Blocker:
+    """One reason why RKE's cluster cannot be taken over, with its remedy."""
+
     message: str
     remedy: str
     node: str | None = None

@@ -1,6 +1,6 @@
-"""What was ready before a node's conversion must be ready after it.
+"""Makes sure that the pods and workloads that were ready before a node's conversion are ready after it.
 
-The list is kept on the Node, so that a run that was killed still knows it.
+The list is kept in an annotation on the Node, so that a run that was killed still knows it.
 """
 
 import json
@@ -20,21 +20,25 @@ from kdeploy.steps.context import Context
 from kdeploy.steps.control import Check
 from kdeploy.support.errors import KdeployError
 
-_READY = "kdeploy.io/ready-before-takeover"
+_READY_ANNOTATION = "kdeploy.io/ready-before-takeover"
 
 
 def remember(api: KubernetesClient, node: str) -> None:
-    """Before the cordon. One that is still there means that pods may have left already."""
-    if {CORDONED, _READY} <= _annotations(api, node).keys():
+    """Record on the Node which of its pods are ready, and how many ready pods their controllers have.
+
+    Call it before the cordon. If kdeploy's cordon is still there, pods may have left already, so an existing
+    record is kept.
+    """
+    if {CORDONED, _READY_ANNOTATION} <= _annotations(api, node).keys():
         return
-    ready = [pod for pod in drain.pods_on(api, node) if _is_lasting_and_ready(api, pod)]
+    ready = [pod for pod in drain.pods_on(api, node) if _is_long_running_and_ready(api, pod)]
     owners = {rollout.first_owner(pod)["uid"]: pod for pod in ready if workloads.may_move(pod)}
     namespaces = {pod["metadata"]["namespace"] for pod in owners.values()}
     counts = Counter(
         rollout.first_owner(pod).get("uid")
         for name in namespaces
         for pod in _pods_in(api, name)
-        if _is_lasting_and_ready(api, pod)
+        if _is_long_running_and_ready(api, pod)
     )
     record = {
         "pods": [pod["metadata"]["uid"] for pod in ready],
@@ -44,18 +48,23 @@ def remember(api: KubernetesClient, node: str) -> None:
             for uid, pod in owners.items()
         ],
     }
-    api.patch(f"{NODES}/{node}", {"metadata": {"annotations": {_READY: json.dumps(record)}}})
+    api.patch(f"{NODES}/{node}", {"metadata": {"annotations": {_READY_ANNOTATION: json.dumps(record)}}})
 
 
 def forget(api: KubernetesClient, node: str) -> None:
-    api.patch(f"{NODES}/{node}", {"metadata": {"annotations": {_READY: None}}})
+    """Remove the record of ready pods from the Node."""
+    api.patch(f"{NODES}/{node}", {"metadata": {"annotations": {_READY_ANNOTATION: None}}})
 
 
 def wait_for_pods(context: Context, node: str, before: list[Json], *, restarted: bool = True) -> None:
-    """Those that stayed, by the word of the new kubelet. The network plugin's and the ingress's are among them."""
+    """Wait until the pods that stayed on the node are ready again, the network plugin's and the ingress's
+    too.
+
+    With `restarted`, a pod counts only if it has started since the new kubelet did.
+    """
     api, start = context.api, health.started_at(context, node, layout.KUBELET)
-    waiting = {pod["metadata"]["uid"] for pod in before if _is_lasting_and_ready(api, pod)}
-    waiting.update(_recall(context, node)["pods"])
+    waiting = {pod["metadata"]["uid"] for pod in before if _is_long_running_and_ready(api, pod)}
+    waiting.update(_read_record(context, node)["pods"])
     stuck: list[Json] = []
 
     def check() -> str | None:
@@ -69,8 +78,11 @@ def wait_for_pods(context: Context, node: str, before: list[Json], *, restarted:
 
 
 def wait_for_owners(context: Context, node: str) -> None:
-    """After the uncordon, because some pods can run nowhere else."""
-    api, owners = context.api, _recall(context, node)["owners"]
+    """Wait until each recorded controller has as many ready pods as before.
+
+    Call it after the uncordon, because some pods can run nowhere else.
+    """
+    api, owners = context.api, _read_record(context, node)["owners"]
     stuck: list[Json] = []
 
     def check() -> str | None:
@@ -82,8 +94,8 @@ def wait_for_owners(context: Context, node: str) -> None:
                 if rollout.first_owner(pod).get("uid") == owner["uid"]
             ]
             stuck[:] = [pod for pod in pods if _problem(api, pod)]
-            ready = sum(_is_lasting_and_ready(api, pod) for pod in pods)
-            if ready < (wanted := _still_wanted(api, owner)):
+            ready = sum(_is_long_running_and_ready(api, pod) for pod in pods)
+            if ready < (wanted := _expected_ready(api, owner)):
                 name = (
                     workloads.name_of(pods[0])
                     if pods
@@ -98,6 +110,7 @@ def wait_for_owners(context: Context, node: str) -> None:
 
 
 def _wait(context: Context, node: str, condition: str, check: Check, stuck: list[Json]) -> None:
+    """Wait for a condition. On failure, add the first stuck pod's events and log to the error."""
     try:
         context.control.wait(condition, check, node, limit="addons", insist=True)
     except KdeployError as error:
@@ -107,8 +120,11 @@ def _wait(context: Context, node: str, condition: str, check: Check, stuck: list
         raise
 
 
-def _still_wanted(api: KubernetesClient, owner: Json) -> int:
-    """It may have been scaled down or deleted meanwhile."""
+def _expected_ready(api: KubernetesClient, owner: Json) -> int:
+    """Return how many ready pods to expect of a controller.
+
+    It may have been scaled down or deleted meanwhile.
+    """
     with suppress(UnknownKindError):
         live = api.get(api.path_of(owner | {"metadata": owner}))
         if live and live["metadata"]["uid"] == owner["uid"]:
@@ -117,11 +133,16 @@ def _still_wanted(api: KubernetesClient, owner: Json) -> int:
     return 0
 
 
-def _recall(context: Context, node: str) -> Json:
+def _read_record(context: Context, node: str) -> Json:
+    """Read the record that `remember` wrote, or an empty one."""
     annotations = context.control.obtain(
         "the API to show the Node", lambda: _annotations(context.api, node), node
     )
-    record: Json = json.loads(annotations[_READY]) if _READY in annotations else {"pods": [], "owners": []}
+    record: Json = (
+        json.loads(annotations[_READY_ANNOTATION])
+        if _READY_ANNOTATION in annotations
+        else {"pods": [], "owners": []}
+    )
     return record
 
 
@@ -138,12 +159,16 @@ def _problem(api: KubernetesClient, pod: Json) -> str | None:
     return rollout.pod_problem(pod) or rollout.unsteady_pod(api, pod)
 
 
-def _is_lasting_and_ready(api: KubernetesClient, pod: Json) -> bool:
-    is_lasting = pod["spec"].get("restartPolicy") == "Always" and "deletionTimestamp" not in pod["metadata"]
-    return is_lasting and not _problem(api, pod)
+def _is_long_running_and_ready(api: KubernetesClient, pod: Json) -> bool:
+    """Return whether a pod is meant to keep running, and is ready and stable."""
+    is_long_running = (
+        pod["spec"].get("restartPolicy") == "Always" and "deletionTimestamp" not in pod["metadata"]
+    )
+    return is_long_running and not _problem(api, pod)
 
 
 def _started_since(pod: Json, start: datetime | None) -> bool:
+    """Return whether all of a pod's containers are running, and started at or after `start`."""
     states = (status["state"].get("running") for status in pod["status"].get("containerStatuses", ()))
     return start is not None and all(
         state and datetime.fromisoformat(state["startedAt"]) >= start.replace(microsecond=0)

@@ -15,32 +15,39 @@ from kdeploy.state.model import ENCRYPTION, NodeRecord, State
 from kdeploy.state.rke_file import AUTHORITIES, Encryption, RkeState
 from kdeploy.support.errors import InputError
 
-_OTHER_COPY = "Import the state of this cluster's last `rke up`, or use `kdeploy import-rke --from cluster`."
-_AS_DEPLOYED = "Make the cluster file say what RKE deployed, and change it after the takeover."
+_WRONG_STATE_REMEDY = (
+    "Import the state of this cluster's last `rke up`, or use `kdeploy import-rke --from cluster`."
+)
+_MATCH_RKE_REMEDY = "Make the cluster file say what RKE deployed, and change it after the takeover."
 _ROLES = {"etcd": Role.ETCD, "kube-apiserver": Role.CONTROLPLANE}
 
 
 @dataclass(frozen=True)
 class RkeContainer:
+    """The arguments, mounts and user of one of RKE's containers."""
+
     arguments: tuple[str, ...] = ()
     mounts: Mapping[str, str] = field(default_factory=dict)
     """The host's path for each path inside."""
     user: str = ""
 
     def flag(self, name: str) -> str:
+        """Return the value of `--name=value` among the arguments, or empty text."""
         prefix = f"--{name}="
         return next((word.removeprefix(prefix) for word in self.arguments if word.startswith(prefix)), "")
 
 
 @dataclass(frozen=True)
 class RkeHost:
+    """RKE's containers on one host, by name, and its files."""
+
     containers: Mapping[str, RkeContainer]
     files: Mapping[str, str] = field(repr=False)
     """RKE's certificates and keys, by file name."""
 
 
 def with_file(rke: RkeState, config: ClusterConfig, fixed: Mapping[str, str]) -> Iterator[Blocker]:
-    """Needs no host."""
+    """Compare RKE's state with the cluster file, and yield each mismatch. This needs no host."""
     if unusable := rke.unusable_keys():
         yield Blocker(
             f"these keys are missing from the state, or were removed from it: {', '.join(unusable)}",
@@ -54,32 +61,41 @@ def with_file(rke: RkeState, config: ClusterConfig, fixed: Mapping[str, str]) ->
     else:
         if config.kubernetes_version not in (None, version.series, str(version)):
             message = f"it runs Kubernetes {version}, and the cluster file says {config.kubernetes_version}"
-            yield Blocker(message, _AS_DEPLOYED)
+            yield Blocker(message, _MATCH_RKE_REMEDY)
     if config.services.is_dual_stack:
         yield Blocker(
             "kdeploy cannot take over a dual-stack cluster", "Build a new one, and move the workloads."
         )
     for key, value in rke.settings.items():
         if fixed[key] != value:
-            yield Blocker(f"{key} is {value} in the state and {fixed[key]} in the cluster file", _AS_DEPLOYED)
+            yield Blocker(
+                f"{key} is {value} in the state and {fixed[key]} in the cluster file", _MATCH_RKE_REMEDY
+            )
     if fixed[ENCRYPTION] == "custom" and rke.encryption != _custom_encryption(config):
-        yield Blocker(f"`{ENCRYPTION}.custom_config` is not the one in the state", _AS_DEPLOYED)
+        yield Blocker(f"`{ENCRYPTION}.custom_config` is not the one in the state", _MATCH_RKE_REMEDY)
     elif fixed[ENCRYPTION] != "custom" and rke.encryption.mode == "custom":
         remedy = f"Put the state's `encryptionConfig` under `{ENCRYPTION}.custom_config`."
         yield Blocker("its Secrets are encrypted with settings that RKE did not generate", remedy)
 
 
 def with_host(config: ClusterConfig, state: State, record: NodeRecord, host: RkeHost) -> Iterator[Blocker]:
+    """Compare what RKE runs on a host with the cluster file and the state, and yield each mismatch."""
     if "kubelet" not in host.containers:
         remedy = "Take it out of the cluster file, and add it after the takeover."
         yield Blocker("it has no kubelet of RKE's", remedy, record.name)
         return
-    for message, remedy in (*_layout(config, state, record, host), *_keys(config, state, host)):
+    for message, remedy in (
+        *_layout_mismatches(config, state, record, host),
+        *_key_mismatches(config, state, host),
+    ):
         yield Blocker(message, remedy, record.name)
 
 
 def with_members(state: State, members: Sequence[Member]) -> Iterator[Blocker]:
-    """RKE's state leaves out hosts that were down in its last run, so only the live list counts."""
+    """Compare etcd's members with the nodes, and yield each that is unlisted, down or missing.
+
+    RKE's state leaves out hosts that were down in its last run, so only the live list counts.
+    """
     listed = {member_name(record.name): record.name for record in state.nodes if Role.ETCD in record.roles}
     for member in members:
         if member.name not in listed:
@@ -93,6 +109,7 @@ def with_members(state: State, members: Sequence[Member]) -> Iterator[Blocker]:
 
 
 def with_nodes(state: State, nodes: Sequence[Json]) -> Iterator[Blocker]:
+    """Compare the live Nodes with the state, and yield each that is unlisted, missing or on another version."""
     live = {node["metadata"]["name"]: node for node in nodes}
     for name in sorted(live.keys() - {record.name for record in state.nodes}):
         remedy = f"List its host. If that is gone, run `kubectl delete node {name}`."
@@ -107,13 +124,17 @@ def with_nodes(state: State, nodes: Sequence[Json]) -> Iterator[Blocker]:
             yield Blocker(message, "Let `rke up` finish its upgrade, and import again.", record.name)
 
 
-def _layout(
+def _layout_mismatches(
     config: ClusterConfig, state: State, record: NodeRecord, host: RkeHost
 ) -> Iterator[tuple[str, str]]:
+    """Yield a message and a remedy for each role, name, path or range that differs on the host."""
     for name, role in _ROLES.items():
         if (name in host.containers) != (role in record.roles):
             has = "has" if name in host.containers else "lacks"
-            yield f"it {has} RKE's {name}, which does not fit its roles in the cluster file", _AS_DEPLOYED
+            yield (
+                f"it {has} RKE's {name}, which does not fit its roles in the cluster file",
+                _MATCH_RKE_REMEDY,
+            )
     kubelet, prefix = host.containers["kubelet"], state.fixed["prefix_path"].rstrip("/")
     if (name := kubelet.flag("hostname-override").lower()) not in ("", record.name):
         yield f"its Node is called {name}", f"Set `hostname_override: {name}`."
@@ -125,10 +146,13 @@ def _layout(
     if (cloud := kubelet.flag("cloud-provider")) != config.services.kubelet.extra_args.get(
         "cloud-provider", ours
     ):
-        ways = {"": "Drop `cloud_provider` for now.", "external": "Set `cloud_provider: {name: external}`."}
+        remedies = {
+            "": "Drop `cloud_provider` for now.",
+            "external": "Set `cloud_provider: {name: external}`.",
+        }
         yield (
             f"its kubelet's cloud provider is {cloud or 'none'}, unlike the cluster file's",
-            ways.get(cloud, "Move the cluster to an external cloud provider with RKE first."),
+            remedies.get(cloud, "Move the cluster to an external cloud provider with RKE first."),
         )
     if etcd := host.containers.get("etcd"):
         if (data := etcd.mounts.get(rke.ETCD_DATA)) != f"{prefix}/var/lib/etcd":
@@ -144,10 +168,11 @@ def _layout(
         ("kubelet", "cluster-domain", "services.kubelet.cluster_domain"),
     ):
         if (value := host.containers.get(name, RkeContainer()).flag(flag)) not in ("", state.fixed[key]):
-            yield f"its {name} has --{flag}={value}, and {key} is {state.fixed[key]}", _OTHER_COPY
+            yield f"its {name} has --{flag}={value}, and {key} is {state.fixed[key]}", _WRONG_STATE_REMEDY
 
 
-def _keys(config: ClusterConfig, state: State, host: RkeHost) -> Iterator[tuple[str, str]]:
+def _key_mismatches(config: ClusterConfig, state: State, host: RkeHost) -> Iterator[tuple[str, str]]:
+    """Yield a message and a remedy for each CA or key on the host that is not the one in the state."""
     server = host.containers.get("kube-apiserver")
     expected = {f"{AUTHORITIES['cluster']}.pem": state.authorities["cluster"].key}
     if server:
@@ -157,21 +182,22 @@ def _keys(config: ClusterConfig, state: State, host: RkeHost) -> Iterator[tuple[
             state.service_account_key
         )
     for name, key in expected.items():
-        if not _holds(host.files.get(name, ""), key):
-            yield f"its {rke.SSL_DIR}/{name} is not the one in the state", _OTHER_COPY
-    if server and not _encrypts_alike(config, state, host, server):
-        yield "its API server's encryption keys are not those in the state", _OTHER_COPY
+        if not _matches_key(host.files.get(name, ""), key):
+            yield f"its {rke.SSL_DIR}/{name} is not the one in the state", _WRONG_STATE_REMEDY
+    if server and not _has_same_encryption(config, state, host, server):
+        yield "its API server's encryption keys are not those in the state", _WRONG_STATE_REMEDY
 
 
-def _holds(pem: str, key: str) -> bool:
-    """Whether a file is that key, or a certificate for it."""
+def _matches_key(pem: str, key: str) -> bool:
+    """Return whether a PEM file is that key, or a certificate for it."""
     try:
         return pki.is_key_of(key, pem) if "CERTIFICATE" in pem else pki.public_key(pem) == pki.public_key(key)
     except (ValueError, TypeError, UnsupportedAlgorithm):
         return False
 
 
-def _encrypts_alike(config: ClusterConfig, state: State, host: RkeHost, server: RkeContainer) -> bool:
+def _has_same_encryption(config: ClusterConfig, state: State, host: RkeHost, server: RkeContainer) -> bool:
+    """Return whether RKE's API server encrypts Secrets as the state says."""
     path = server.flag("encryption-provider-config")
     if path and path == config.services.kube_api.extra_args.get("encryption-provider-config"):
         return True  # the user's own file, which stays in use

@@ -15,6 +15,8 @@ _RUNC = ("runc", "io.containerd.runc.v2")
 
 @dataclass(frozen=True)
 class DockerSettings:
+    """The settings of a host's Docker that affect pods. `info` is what `docker info` reports."""
+
     info: Json
     certificates: Collection[str] = ()
     """The files under certs.d, as HOST/NAME."""
@@ -25,8 +27,8 @@ class DockerSettings:
 
 
 def lost(config: ClusterConfig, docker: DockerSettings, pods_images: str) -> Iterator[tuple[str, str]]:
-    """Each with its remedy."""
-    yield from _registries(config, docker.info.get("RegistryConfig") or {})
+    """Yield a message and a remedy for each Docker setting that pods would lose on containerd."""
+    yield from _lost_registry_settings(config, docker.info.get("RegistryConfig") or {})
     for file in map(PurePosixPath, sorted(docker.certificates)):
         host, path = str(file.parent), f"{runtime.DOCKER_AUTHORITIES}/{file}"
         if file.suffix == ".cert":
@@ -50,7 +52,8 @@ def lost(config: ClusterConfig, docker: DockerSettings, pods_images: str) -> Ite
         )
 
 
-def _registries(config: ClusterConfig, settings: Json) -> Iterator[tuple[str, str]]:
+def _lost_registry_settings(config: ClusterConfig, settings: Json) -> Iterator[tuple[str, str]]:
+    """Yield a message and a remedy for Docker's mirrors and insecure registries that the cluster file lacks."""
     mirrors = [url.rstrip("/") for url in settings.get("Mirrors") or ()]
     if not {url.partition("://")[2].lower() for url in mirrors} <= set(
         config.registry_mirrors.get("docker.io", ())
@@ -64,8 +67,8 @@ def _registries(config: ClusterConfig, settings: Json) -> Iterator[tuple[str, st
                 f"Add `- {{url: '{host}', insecure: true}}` to `private_registries`.",
             )
     ranges = map(ipaddress.ip_network, settings.get("InsecureRegistryCIDRs") or ())
-    if not insecure and (wide := [str(found) for found in ranges if not found.is_loopback]):
+    if not insecure and (insecure_ranges := [str(network) for network in ranges if not network.is_loopback]):
         yield (
-            f"Docker takes every registry in {', '.join(wide)} as insecure",
+            f"Docker takes every registry in {', '.join(insecure_ranges)} as insecure",
             "Add `- {url: HOST, insecure: true}` to `private_registries` for each that pods use.",
         )

@@ -12,11 +12,13 @@ from kdeploy.model.observed import Json
 from kdeploy.steps.context import Context
 from kdeploy.support.templating import render
 
-_POD, _CONTAINER = "io.kubernetes.pod.uid", "io.kubernetes.container.name"
+_POD_UID_LABEL, _CONTAINER_NAME_LABEL = "io.kubernetes.pod.uid", "io.kubernetes.container.name"
 
 
 @dataclass(frozen=True)
 class Stop:
+    """A container to stop, with its grace period in seconds and its `preStop` hook."""
+
     container: str
     grace: int
     hook: str
@@ -24,10 +26,16 @@ class Stop:
 
 
 def stop_pods(context: Context, node: str, pods: Sequence[Json]) -> None:
-    """As the SSH user: this may take minutes, and the root shell renews the lock."""
+    """Stop these pods' containers in a node's Docker, gracefully.
+
+    It runs as the SSH user, because it may take minutes and the root shell has to renew the lock.
+    """
     host = context.host(node)
-    listed = host.docker.call(lambda client: client.containers(filters={"label": _POD}))
-    running = {(entry["Labels"][_POD], entry["Labels"].get(_CONTAINER)): entry["Id"] for entry in listed}
+    listed = host.docker.call(lambda client: client.containers(filters={"label": _POD_UID_LABEL}))
+    running = {
+        (entry["Labels"][_POD_UID_LABEL], entry["Labels"].get(_CONTAINER_NAME_LABEL)): entry["Id"]
+        for entry in listed
+    }
     helper = images_for(context.config, context.version)["helper"]
     for stops in rounds(pods, running, split(host.docker_cli), helper):
         script = render("host/rke-stop-pods.sh.j2", stops=stops, docker=host.docker_cli, layout=layout)
@@ -38,31 +46,39 @@ def stop_pods(context: Context, node: str, pods: Sequence[Json]) -> None:
 def rounds(
     pods: Sequence[Json], running: Mapping[tuple[str, str], str], docker: Sequence[str], helper: str
 ) -> list[list[Stop]]:
-    """Sidecars outlast their pods' other containers, and the host's network, with the plugin's pods, goes last."""
-    found: dict[tuple[bool, bool], list[Stop]] = defaultdict(list)
+    """Group the running containers into the rounds in which they are stopped.
+
+    Sidecars outlast their pods' other containers, and the host's network, with the plugin's pods, goes last.
+    """
+    by_order: dict[tuple[bool, bool], list[Stop]] = defaultdict(list)
     for pod in pods:
         spec = pod["spec"]
         for container in placement.containers(spec):
-            if identity := running.get((pod["metadata"]["uid"], container["name"])):
-                hook = join(_hook(pod, container, identity, docker, helper))
-                turn = bool(spec.get("hostNetwork")), container.get("restartPolicy") == "Always"
-                found[turn].append(Stop(identity, spec.get("terminationGracePeriodSeconds", 30), hook))
-    return [found[turn] for turn in sorted(found)]
+            if container_id := running.get((pod["metadata"]["uid"], container["name"])):
+                hook = join(_pre_stop_command(pod, container, container_id, docker, helper))
+                order = bool(spec.get("hostNetwork")), container.get("restartPolicy") == "Always"
+                by_order[order].append(
+                    Stop(container_id, spec.get("terminationGracePeriodSeconds", 30), hook)
+                )
+    return [by_order[order] for order in sorted(by_order)]
 
 
-def _hook(pod: Json, container: Json, identity: str, docker: Sequence[str], helper: str) -> Iterator[str]:
+def _pre_stop_command(
+    pod: Json, container: Json, container_id: str, docker: Sequence[str], helper: str
+) -> Iterator[str]:
+    """Yield the words of the host command that does a container's `preStop` hook."""
     hook = container.get("lifecycle", {}).get("preStop", {})
     if "exec" in hook:
-        yield from (*docker, "exec", identity, *hook["exec"].get("command", ()))
+        yield from (*docker, "exec", container_id, *hook["exec"].get("command", ()))
     elif "sleep" in hook:
         yield from ("sleep", str(hook["sleep"]["seconds"]))
     elif request := hook.get("httpGet"):
         ports = {port.get("name"): port["containerPort"] for port in container.get("ports", ())}
         address = request.get("host") or pod["status"].get("podIP", "")
-        place = (
+        endpoint = (
             f"{f'[{address}]' if ':' in address else address}:{ports.get(request['port'], request['port'])}"
         )
         yield from (*docker, "run", "--rm", "--pull=never", "--network=host", "--entrypoint=wget", helper)
         yield from ("-q", "-O/dev/null", "-Yoff", "--no-check-certificate")
         yield from (f"--header={h['name']}: {h['value']}" for h in request.get("httpHeaders", ()))
-        yield f"{request.get('scheme', 'HTTP').lower()}://{place}/{request.get('path', '').removeprefix('/')}"
+        yield f"{request.get('scheme', 'HTTP').lower()}://{endpoint}/{request.get('path', '').removeprefix('/')}"

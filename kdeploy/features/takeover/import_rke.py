@@ -42,15 +42,19 @@ COMMAND = "import-rke"
 def import_rke(
     options: RunOptions, source: Path | None, skip_checks: Collection[str], *, dry_run: bool
 ) -> RkeImport:
-    """Without a `source`, RKE's state is the copy in the cluster."""
+    """Check RKE's cluster against its state and the cluster file, and save kdeploy's state unless `dry_run`.
+
+    Without a `source`, RKE's state is the copy in the cluster. Raises TakeoverBlockedError if anything stands
+    in the way.
+    """
     with (
         local_lock(options.files.state, COMMAND, options.lock_timeout),
         reading(options, COMMAND) as session,
     ):
         config, before = session.config, session.store.state
         if before and not before.is_converting:
-            raise _already_managed(session)
-        rke = _from_file(source) if source else _from_cluster(session)
+            raise _already_managed_error(session)
+        rke = _read_state_file(source) if source else _read_state_from_cluster(session)
         subject = f"RKE's cluster {rke.name} ({rke.version or 'of no known version'})"
         if not rke.has_run:
             session.control.warn("RKE's state records no finished `rke up`; going by what that was to deploy")
@@ -58,7 +62,7 @@ def import_rke(
             raise TakeoverBlockedError(subject, blockers)
 
         listings, hosts = _observe(session)
-        state = _with_nodes(session, _state_of(config, rke, hosts), listings)
+        state = _with_nodes(session, _convert_state(config, rke, hosts), listings)
         blockers = [b for r in state.nodes for b in comparison.with_host(config, state, r, hosts[r.name])]
         if blockers:  # with other keys, etcd and the API would only refuse the connection
             raise TakeoverBlockedError(subject, blockers)
@@ -66,20 +70,20 @@ def import_rke(
         clients = _clients(session, state)
         state, blockers = _with_live_cluster(session, state, clients)
         ready = readiness.assess(session, state, clients.api, clients.hosts, skip_checks)
-        if blockers := [*blockers, *_unfit_hosts(session, skip_checks), *ready.blockers]:
+        if blockers := [*blockers, *_preflight_blockers(session, skip_checks), *ready.blockers]:
             raise TakeoverBlockedError(subject, blockers, ready.moves)
         if not dry_run:
             session.store.save(state, COMMAND)
         return RkeImport(
             kubernetes_version=state.kubernetes_version,
             nodes=tuple(record.name for record in state.nodes),
-            changes=tuple(_changes(config, state, rke)),
+            changes=tuple(_describe_changes(config, state, rke)),
             state=None if dry_run else session.files.state.absolute(),
             workloads=ready.moves,
         )
 
 
-def _already_managed(session: Session) -> RefusedError:
+def _already_managed_error(session: Session) -> RefusedError:
     return RefusedError(
         f"kdeploy already runs the cluster in {session.files.state}",
         code="already_imported",
@@ -87,7 +91,8 @@ def _already_managed(session: Session) -> RefusedError:
     )
 
 
-def _from_file(path: Path) -> RkeState:
+def _read_state_file(path: Path) -> RkeState:
+    """Read RKE's state from a state file, or from one of RKE's snapshots."""
     remedy = "Name RKE's state or one of its snapshots with --from, or use `--from cluster`."
     with suppress(OSError), path.open("rb") as file:
         if file.read(2) == b"PK":
@@ -100,8 +105,11 @@ def _from_file(path: Path) -> RkeState:
         raise InputError(f"{path} {error}", code="bad_rke_state", remedy=remedy) from None
 
 
-def _from_cluster(session: Session) -> RkeState:
-    """RKE lets any kubelet read it, so a control-plane host has the credentials."""
+def _read_state_from_cluster(session: Session) -> RkeState:
+    """Read the copy of RKE's state that the cluster keeps.
+
+    RKE lets any kubelet read it, so a control-plane host has the credentials.
+    """
     listings, hosts = _observe(session)
     names, servers = ("kube-ca.pem", "kube-node.pem", "kube-node-key.pem"), {}
     for listing in listings:
@@ -127,6 +135,7 @@ def _from_cluster(session: Session) -> RkeState:
 
 
 def _observe(session: Session) -> tuple[list[Listing], dict[str, RkeHost]]:
+    """Observe every listed host, and read RKE's containers and keys there. Raises if one does not answer."""
     pool, entries = session.pool, session.config.nodes
     pool.allows_nat = True
     sightings = pool.observe(entries)
@@ -137,7 +146,7 @@ def _observe(session: Session) -> tuple[list[Listing], dict[str, RkeHost]]:
         raise failure
     seen = {e.name: s for e, s in zip(entries, sightings, strict=True) if isinstance(s, HostSeen)}
     if session.store.state and any(host.facts.identity for host in seen.values()):
-        raise _already_managed(session)
+        raise _already_managed_error(session)
     listings = match(entries, sightings, None)
     hosts = parallel.each(
         lambda entry: session.control.retry(lambda: read_rke_host(pool.host(entry), seen[entry.name])),
@@ -147,14 +156,15 @@ def _observe(session: Session) -> tuple[list[Listing], dict[str, RkeHost]]:
     return listings, dict(zip(seen, hosts, strict=True))
 
 
-def _state_of(config: ClusterConfig, rke: RkeState, hosts: Mapping[str, RkeHost]) -> State:
+def _convert_state(config: ClusterConfig, rke: RkeState, hosts: Mapping[str, RkeHost]) -> State:
+    """Build kdeploy's state from RKE's, without any nodes yet."""
     servers = (host.containers.get(layout.API_SERVER) for host in hosts.values())
     server = next(filter(None, servers), comparison.RkeContainer())
     fresh = next_state.with_settings(config, None)
     state = fresh.but(
         kubernetes_version=str(catalogue.resolve(rke.version)),
         etcd_series="3.5",
-        # RKE's etcd trusts the cluster's authority; `cert rotate --rotate-ca` gives it its own.
+        # RKE's etcd trusts the cluster's CA; `cert rotate --rotate-ca` gives it its own.
         authorities={"etcd": rke.authorities["cluster"], **rke.authorities},
         service_account_key=rke.service_account_key,
         rke=Takeover(
@@ -174,6 +184,7 @@ def _state_of(config: ClusterConfig, rke: RkeState, hosts: Mapping[str, RkeHost]
 
 
 def _with_nodes(session: Session, state: State, listings: list[Listing]) -> State:
+    """Return the state with a record for each node, marked as joined."""
     state = next_state.with_nodes(session.config, state, listings)[0]
     nodes = tuple(record.but(joined=True) for record in state.nodes)
     return state.but(nodes=nodes, bastion_host_keys=session.pool.bastion_keys())
@@ -189,6 +200,7 @@ def _clients(session: Session, state: State) -> ClusterClients:
 def _with_live_cluster(
     session: Session, state: State, clients: ClusterClients
 ) -> tuple[State, list[Blocker]]:
+    """Compare the state with etcd and the Nodes. Return it with etcd's cluster ID, and the blockers."""
     config, retry = session.config, session.control.retry
     blockers: list[Blocker] = []
     if etcd_nodes := names_with(Role.ETCD, state.nodes):
@@ -204,7 +216,8 @@ def _with_live_cluster(
     return state, [*blockers, *comparison.with_nodes(state, retry(lambda: clients.api.items(NODES)))]
 
 
-def _unfit_hosts(session: Session, skip: Collection[str]) -> list[Blocker]:
+def _preflight_blockers(session: Session, skip: Collection[str]) -> list[Blocker]:
+    """Run the preflight checks, report their warnings, and return their errors as blockers."""
     nodes = session.config.nodes
     result = preflight.examine(session, nodes, {node.name for node in nodes}, skip, under_rke=True)
     preflight.announce_warnings(session, result)
@@ -214,7 +227,8 @@ def _unfit_hosts(session: Session, skip: Collection[str]) -> list[Blocker]:
     ]
 
 
-def _changes(config: ClusterConfig, state: State, rke: RkeState) -> Iterator[str]:
+def _describe_changes(config: ClusterConfig, state: State, rke: RkeState) -> Iterator[str]:
+    """Yield a sentence for each thing that the takeover will change."""
     count = {role: sum(role in record.roles for record in state.nodes) for role in Role}
     if count[Role.ETCD]:
         yield "A snapshot of etcd is taken first."

@@ -16,14 +16,19 @@ _RKE_MANAGERS = ("kubectl-client-side-apply", "kubectl", "before-first-apply")
 
 
 def mark_workloads(api: KubernetesClient, addon: str) -> None:
-    """With this label `up` and `status` look after them. It restarts no pod."""
+    """Give RKE's workloads of an add-on kdeploy's label, so that `up` and `status` watch them.
+
+    No pod restarts.
+    """
     for path, live in _live_objects(api, addon):
         if live["kind"] in placement.WORKLOADS:
             api.patch(path, {"metadata": {"labels": {LABEL: addon}}})
 
 
 def hand_over(api: KubernetesClient, addon: str) -> None:
-    """Makes RKE's objects and their fields ours, so that the next apply drops what our manifest lacks."""
+    """Make kdeploy the owner of RKE's objects and their fields, so that the next apply drops what its
+    manifest lacks.
+    """
     record = records.read(api, addon)
     for path, live in _live_objects(api, addon):
         metadata = live["metadata"]
@@ -31,18 +36,21 @@ def hand_over(api: KubernetesClient, addon: str) -> None:
             continue  # RKE made them empty, so whatever they hold is the user's
         changes = {"labels": {LABEL: addon}, "resourceVersion": metadata["resourceVersion"]}
         api.patch(
-            path, {"metadata": changes | {"managedFields": _as_ours(metadata.get("managedFields", []))}}
+            path,
+            {"metadata": changes | {"managedFields": _take_over_fields(metadata.get("managedFields", []))}},
         )
         record[Ref.of(live, "namespace" in metadata)] = ""
     records.write(api, addon, record)
 
 
 def forget(api: KubernetesClient, addon: str) -> None:
+    """Delete the ConfigMaps in which RKE keeps an add-on's manifests."""
     for name in ADDONS[addon][1]:
         api.delete(f"{CONFIG_MAPS}/{name}")
 
 
 def _live_objects(api: KubernetesClient, addon: str) -> Iterator[tuple[str, Json]]:
+    """Yield the path and the live version of each object in RKE's manifests for an add-on."""
     for name in ADDONS[addon][1]:
         manifest = (api.get(f"{CONFIG_MAPS}/{name}") or {}).get("data", {}).get(name, "")
         for body in parse(manifest, f"the ConfigMap kube-system/{name}"):
@@ -51,7 +59,9 @@ def _live_objects(api: KubernetesClient, addon: str) -> Iterator[tuple[str, Json
                     yield path, live
 
 
-def _as_ours(entries: list[Json]) -> list[Json]:
+def _take_over_fields(entries: list[Json]) -> list[Json]:
+    """Return `managedFields` with the fields of RKE's managers merged into kdeploy's entry."""
+
     def is_taken(entry: Json) -> bool:
         is_ours = (entry["manager"], entry["operation"]) == (FIELD_MANAGER, "Apply")
         return not entry.get("subresource") and (is_ours or entry["manager"] in _RKE_MANAGERS)

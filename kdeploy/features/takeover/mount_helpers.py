@@ -23,7 +23,10 @@ PACKAGES = {
 
 
 def needed(found: workloads.Workloads, workers: Collection[str]) -> dict[str, dict[str, str]]:
-    """For each node, the programs that its pods or those that may move there need, and one workload for each."""
+    """Return, by node, the mount programs that it needs, each with one workload that needs it.
+
+    Pods that may move to a node count as well as those that are there.
+    """
     needs: dict[str, dict[str, str]] = defaultdict(dict)
     for pod in found.pods:
         nodes = {pod["spec"]["nodeName"], *(workers if workloads.may_move(pod) else ())}

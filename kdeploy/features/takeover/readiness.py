@@ -20,7 +20,7 @@ from kdeploy.support.errors import KdeployError
 from kdeploy.support.script_output import ScriptOutput
 
 _NODE_AGENT = "/apis/apps/v1/namespaces/cattle-system/daemonsets/cattle-node-agent"
-_RANCHERS = Blocker(
+_RANCHER_BLOCKER = Blocker(
     "Rancher provisioned it, and its node agent would start RKE's containers again",
     "Cut the cluster off from Rancher, but do not delete it there, which would destroy it. Then run "
     "`kubectl -n cattle-system delete daemonset/cattle-node-agent deployment/cattle-cluster-agent`.",
@@ -29,6 +29,8 @@ _RANCHERS = Blocker(
 
 @dataclass(frozen=True)
 class RkeHostOutput(ScriptOutput):
+    """A host's mount helpers, and the facts for `DockerSettings`."""
+
     TEMPLATE = "host/rke-readiness.sh.j2"
 
     programs: tuple[str, ...]
@@ -40,6 +42,8 @@ class RkeHostOutput(ScriptOutput):
 
 @dataclass(frozen=True)
 class Readiness:
+    """What the takeover does to each workload, and what would break one."""
+
     moves: tuple[WorkloadMove, ...]
     blockers: list[Blocker]
 
@@ -47,13 +51,16 @@ class Readiness:
 def assess(
     session: Session, state: State, api: KubernetesClient, hosts: Mapping[str, Host], skip: Collection[str]
 ) -> Readiness:
+    """Check that no workload would lose data, a Docker setting or a mount helper, and that Rancher's agent is
+    gone.
+    """
     retry, workers = session.control.retry, names_with(Role.WORKER, state.nodes)
-    found = retry(lambda: workloads.read(api))
-    needs, pods_images = mount_helpers.needed(found, workers), session.pool.paths.runtime
+    running = retry(lambda: workloads.read(api))
+    needs, pods_images = mount_helpers.needed(running, workers), session.pool.paths.runtime
 
-    def of_host(node: str) -> Iterator[Blocker]:
+    def host_blockers(node: str) -> Iterator[Blocker]:
         written = stranded.written_in(hosts[node], layout.KUBELET)
-        yield from (stranded.blocker(node, folder) for folder in stranded.folders(written, found))
+        yield from (stranded.blocker(node, folder) for folder in stranded.folders(written, running))
         if {DOCKER_SETTINGS, MOUNT_HELPERS} <= set(skip):
             return
         docker, programs = _read_host(hosts[node], pods_images)
@@ -65,15 +72,16 @@ def assess(
                 message = f"[{MOUNT_HELPERS}] it lacks {program}, which a volume of {workload} needs"
                 yield Blocker(message, f"Install {mount_helpers.PACKAGES[program]}.", node)
 
-    blockers = [_RANCHERS] if retry(lambda: api.get(_NODE_AGENT)) else []
+    blockers = [_RANCHER_BLOCKER] if retry(lambda: api.get(_NODE_AGENT)) else []
     for more in parallel.each(
-        lambda node: retry(lambda: list(of_host(node))), hosts, session.config.concurrency
+        lambda node: retry(lambda: list(host_blockers(node))), hosts, session.config.concurrency
     ):
         blockers += more
-    return Readiness(workloads.moves(found, workers), blockers)
+    return Readiness(workloads.moves(running, workers), blockers)
 
 
 def _read_host(host: Host, pods_images: str) -> tuple[DockerSettings, tuple[str, ...]]:
+    """Read a host's Docker settings, and which mount helpers it has."""
     info = host.docker.call(lambda client: client.info())
     script = RkeHostOutput.script(
         layout=layout,

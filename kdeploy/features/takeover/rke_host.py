@@ -15,6 +15,8 @@ _WITH_FILES = ("kube-apiserver", "etcd", "kube-proxy")
 
 
 def read_rke_host(host: Host, seen: HostSeen) -> RkeHost:
+    """Inspect RKE's containers on a host, and copy its certificates and keys out of one of them."""
+
     def inspect(name: str) -> RkeContainer:
         details: Json = host.docker.call(lambda client: client.inspect_container(name))
         mounts = {
@@ -25,10 +27,11 @@ def read_rke_host(host: Host, seen: HostSeen) -> RkeHost:
     wanted = (*_WITH_FILES, "kube-controller-manager", "kubelet")
     names = [name for name in wanted if name in seen.containers and seen.containers[name].by_rke]
     source = next((name for name in _WITH_FILES if name in names), None)
-    return RkeHost({name: inspect(name) for name in names}, _files(host, source) if source else {})
+    return RkeHost({name: inspect(name) for name in names}, _read_ssl_files(host, source) if source else {})
 
 
-def _files(host: Host, container: str) -> dict[str, str]:
+def _read_ssl_files(host: Host, container: str) -> dict[str, str]:
+    """Return the files in RKE's certificate folder, by name, as this container sees them."""
     with suppress(DockerNotFoundError):
         packed = host.docker.call(lambda client: b"".join(client.get_archive(container, rke.SSL_DIR)[0]))
         with tarfile.open(fileobj=io.BytesIO(packed)) as members:

@@ -24,24 +24,29 @@ from kdeploy.steps.context import Context
 from kdeploy.support.errors import InputError
 from kdeploy.support.templating import render
 
-_RUN = "docker run --rm --pull never --network host --userns host --user 0 --security-opt label=disable"
+_DOCKER_RUN = (
+    "docker run --rm --pull never --network host --userns host --user 0 --security-opt label=disable"
+)
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"
-_SYSTEM = "/api/v1/namespaces/kube-system"
+_KUBE_SYSTEM = "/api/v1/namespaces/kube-system"
 _NODE_BINDING = f"{_RBAC}/clusterrolebindings/system:node"
-_LEFT_OPEN = (
+_RKE_LEFTOVERS = (
     f"{_RBAC}/clusterrolebindings/job-deployer",
-    f"{_SYSTEM}/serviceaccounts/rke-job-deployer",
+    f"{_KUBE_SYSTEM}/serviceaccounts/rke-job-deployer",
     f"{_RBAC}/clusterrolebindings/proxy-role-binding-kubernetes-master",
     f"{_RBAC}/clusterroles/proxy-clusterrole-kubeapiserver",
-    f"{_SYSTEM}/secrets/{rke.STATE_OBJECT}",
-    f"{_SYSTEM}/configmaps/{rke.STATE_OBJECT}",
+    f"{_KUBE_SYSTEM}/secrets/{rke.STATE_OBJECT}",
+    f"{_KUBE_SYSTEM}/configmaps/{rke.STATE_OBJECT}",
     # Copies of the user's manifests, with any Secrets in them.
-    *(f"{_SYSTEM}/configmaps/{name}" for name in rke.USER_ADDONS),
+    *(f"{_KUBE_SYSTEM}/configmaps/{name}" for name in rke.USER_ADDONS),
 )
 
 
 def snapshot_rke_etcd(context: Context, node: str, action: SnapshotRkeEtcd) -> None:
-    """RKE's container has no folder for a snapshot, so etcd's tools run in a container of their own."""
+    """Take a snapshot of RKE's etcd.
+
+    RKE's container has no folder for a snapshot, so etcd's tools run in a container of their own.
+    """
     host, paths = context.host(node), context.paths
     variables = {
         "ENDPOINTS": etcd.client_url(context.clients.etcd_address(node)),
@@ -52,13 +57,14 @@ def snapshot_rke_etcd(context: Context, node: str, action: SnapshotRkeEtcd) -> N
     options = [f"--env=ETCDCTL_{name}={value}" for name, value in variables.items()]
     options += [f"--volume={paths.snapshots}:{etcd.SNAPSHOT_DIR}"]
     options += [f"--volume={paths.under(rke.SSL_DIR)}:{rke.SSL_DIR}:ro", "--entrypoint=", action.image]
-    tools = f"{_RUN} {join(options)}"
+    tools = f"{_DOCKER_RUN} {join(options)}"
     host.root.run(join(["mkdir", "-p", "-m", "700", paths.snapshots]))
     timeout = context.config.services.etcd.backup_config.timeout
     on_host.take(host, paths, names.stamped("before-takeover"), context.writer.content, timeout, tools=tools)
 
 
 def replace_rke_addon(context: Context, node: str, action: ReplaceRkeAddon) -> None:
+    """Take over the objects of one of RKE's add-ons, and apply kdeploy's manifest in their place."""
     context.control.retry(lambda: inheritance.hand_over(context.api, action.addon.name))
     context.control.obtain(
         "RKE's objects to make room",
@@ -70,7 +76,8 @@ def replace_rke_addon(context: Context, node: str, action: ReplaceRkeAddon) -> N
 
 
 def close_rke_access(context: Context, _: str, action: CloseRkeAccess) -> None:
-    context.control.obtain("the API to take the changes", partial(_close, context.api))
+    """Delete the accounts and secrets that RKE left in the API, and start to watch the add-ons that are kept."""
+    context.control.obtain("the API to take the changes", partial(_delete_rke_access, context.api))
     for addon in action.kept:
         try:
             context.control.retry(partial(inheritance.mark_workloads, context.api, addon.name))
@@ -79,6 +86,11 @@ def close_rke_access(context: Context, _: str, action: CloseRkeAccess) -> None:
 
 
 def remove_rke(context: Context, node: str, action: RemoveRke) -> None:
+    """Delete RKE's containers and keys from a host.
+
+    Its kubelet container is kept if it has the only copy of a volume's data, and so are files that the
+    cluster file names.
+    """
     kubelet, kept = rke.aside(layout.KUBELET), ""
     if written := stranded.written_in(context.host(node), kubelet):
         found = context.control.obtain(
@@ -100,6 +112,7 @@ def remove_rke(context: Context, node: str, action: RemoveRke) -> None:
 
 
 def release_host(context: Context, node: str, _: ReleaseHost) -> None:
+    """Take kdeploy's installation off a host that goes back to RKE."""
     context.writer.excuse(node)
     units = {"runtime_unit": runtime.UNIT, "host_unit": host_settings.UNIT}
     script = render("host/rke-release.sh.j2", layout=layout, paths=context.paths, **units)
@@ -107,16 +120,20 @@ def release_host(context: Context, node: str, _: ReleaseHost) -> None:
 
 
 def record_takeover(context: Context, _: str, action: RecordTakeover) -> None:
+    """Save the takeover's progress in the state."""
     context.writer.update(lambda state: state.but(rke=action.takeover))
 
 
-def _close(api: KubernetesClient) -> None:
+def _delete_rke_access(api: KubernetesClient) -> None:
+    """Take the nodes' group out of the `system:node` binding, and delete RKE's accounts, Jobs and copies of
+    its state.
+    """
     if binding := api.get(_NODE_BINDING):
         subjects = [
             s for s in binding.get("subjects") or () if (s["kind"], s["name"]) != ("Group", "system:nodes")
         ]
         api.patch(_NODE_BINDING, {"subjects": subjects})
-    for path in _LEFT_OPEN:
+    for path in _RKE_LEFTOVERS:
         api.delete(path)
     for name in {*rke.USER_ADDONS, *(name for _, maps in rke.ADDONS.values() for name in maps)}:
         api.delete(

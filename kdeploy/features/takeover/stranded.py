@@ -18,7 +18,7 @@ _DELETED = 2
 
 
 def written_in(host: Host, container: str) -> list[str]:
-    """The paths that a container has added to its image, or changed. Its mounts are not among them."""
+    """Return the paths that a container has added to its image, or changed. Its mounts are not among them."""
     try:
         changes = host.docker.call(lambda client: client.diff(container))
     except DockerNotFoundError:
@@ -27,7 +27,7 @@ def written_in(host: Host, container: str) -> list[str]:
 
 
 def folders(written: Collection[str], found: Workloads) -> list[str]:
-    """Those that a pod may mount by `subPath`, and that have something in them."""
+    """Return the folders that hold one of the `written` paths, and that a pod may mount by `subPath`."""
     named, volumes = set(), set()
     for volume, sub_path in _sub_paths(found):
         if sub_path:
@@ -39,6 +39,7 @@ def folders(written: Collection[str], found: Workloads) -> list[str]:
 
 
 def blocker(node: str, folder: str) -> Blocker:
+    """Build the blocker for such a folder, with the commands that copy its data out."""
     path = PurePosixPath(folder)
     parent, name = quote(str(path.parent)), quote(f"./{path.name}")
     return Blocker(
@@ -52,7 +53,7 @@ def blocker(node: str, folder: str) -> Blocker:
 
 
 def _sub_paths(found: Workloads) -> Iterator[tuple[str, str]]:
-    """A volume's path and a `subPath` in it, which is empty where it could be any."""
+    """Yield each hostPath volume's path with a `subPath` in it, which is empty where it could be any."""
     yield from ((spec["hostPath"]["path"], "") for spec in found.volumes.values() if "hostPath" in spec)
     for spec in (*found.templates, *(pod["spec"] for pod in found.pods)):
         paths = {v["name"]: v["hostPath"]["path"] for v in spec.get("volumes", ()) if "hostPath" in v}

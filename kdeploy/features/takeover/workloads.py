@@ -12,11 +12,13 @@ from kdeploy.model.reports import WorkloadMove
 from kdeploy.observe import rollout
 from kdeploy.steps import drain
 
-_DOCKERS_OWN = ("/var/run/docker.sock", "/run/docker.sock", "/var/lib/docker")
+_DOCKER_PATHS = ("/var/run/docker.sock", "/run/docker.sock", "/var/lib/docker")
 
 
 @dataclass(frozen=True)
 class Workloads:
+    """The cluster's pods, pod templates, volumes and disruption budgets."""
+
     pods: Sequence[Json] = ()
     """Those that have a node, and have not ended."""
     templates: Sequence[Json] = ()
@@ -27,12 +29,14 @@ class Workloads:
     """By pod UID, the disruption budget that allows no eviction now."""
 
     def volumes_of(self, pod: Json) -> Iterator[Json]:
+        """Yield a pod's volumes, with the PersistentVolume's spec in place of each bound claim."""
         for volume in pod["spec"].get("volumes", ()):
             claim = volume.get("persistentVolumeClaim", {}).get("claimName")
             yield self.volumes.get((pod["metadata"]["namespace"], claim), volume)
 
 
 def read(api: KubernetesClient) -> Workloads:
+    """Read the cluster's workloads from the API."""
     controllers = [*api.items("/apis/apps/v1/deployments"), *api.items("/apis/apps/v1/statefulsets")]
     controllers += [job["spec"]["jobTemplate"] for job in api.items("/apis/batch/v1/cronjobs")]
     volumes = {}
@@ -53,15 +57,20 @@ def read(api: KubernetesClient) -> Workloads:
 
 
 def may_move(pod: Json) -> bool:
-    """A pod without a controller would be lost, so it stays and starts again in place."""
+    """Return whether a drain may evict this pod.
+
+    A pod without a controller would be lost, so it stays and starts again in place.
+    """
     return drain.must_move(pod) and bool(rollout.owners(pod))
 
 
 def is_evicted(pod: Json, workers: Collection[str]) -> bool:
+    """Return whether a pod will be evicted: it may move, and there is another worker."""
     return may_move(pod) and any(worker != pod["spec"]["nodeName"] for worker in workers)
 
 
 def moves(found: Workloads, workers: Collection[str]) -> tuple[WorkloadMove, ...]:
+    """Describe, for each node and workload, whether its pods move, restart or end, and at what risk."""
     groups: dict[tuple[str, str], list[Json]] = defaultdict(list)
     nodes: dict[str, set[str]] = defaultdict(set)
     for pod in found.pods:
@@ -80,6 +89,7 @@ def moves(found: Workloads, workers: Collection[str]) -> tuple[WorkloadMove, ...
 
 
 def name_of(pod: Json) -> str:
+    """Return `Kind namespace/name` of a pod's controller, or of the pod if it has none."""
     metadata = pod["metadata"]
     owner = rollout.first_owner(pod) or {"kind": "Pod", "name": metadata["name"]}
     kind, name = owner["kind"], owner["name"]
@@ -89,11 +99,12 @@ def name_of(pod: Json) -> str:
 
 
 def _notes(found: Workloads, pod: Json, *, evicted: bool) -> Iterator[str]:
+    """Yield each way in which the conversion may disturb this pod, such as lost local data."""
     if evicted and (budget := found.spent_budgets.get(pod["metadata"]["uid"])):
         yield f"the budget {budget} allows no eviction now, and the drain will wait for it"
     for volume in found.volumes_of(pod):
         path = volume.get("hostPath", {}).get("path")
-        if path and any(map(PurePosixPath(path).is_relative_to, _DOCKERS_OWN)):
+        if path and any(map(PurePosixPath(path).is_relative_to, _DOCKER_PATHS)):
             yield f"it mounts {path}, where it will find no pods"
         elif evicted and "nodeAffinity" in volume and (path or "local" in volume):
             yield "its volume is on this node, so it waits for the node"

@@ -58,7 +58,7 @@ def seen(name, **containers):
 @pytest.fixture(scope="module")
 def state():
     rke = rke_file.parse(json.dumps(files.document()).encode(), "it")
-    state = import_rke._state_of(config(), rke, {"n4": rke_host()})
+    state = import_rke._convert_state(config(), rke, {"n4": rke_host()})
     listings = [Listing(entry, seen(entry.name), None) for entry in config().nodes]
     state = next_state.with_nodes(config(), state, listings)[0]
     return state.but(nodes=tuple(record.but(joined=True) for record in state.nodes), etcd_cluster_id="1")
@@ -238,7 +238,7 @@ def test_only_kubectls_fields_become_ours():
         {"manager": "kubectl-edit", "operation": "Update", "fieldsV1": {"f:spec": {"f:c": {}}}},
     ]
     ours = {"manager": "kdeploy", "operation": "Apply", "fieldsV1": {"f:spec": {"f:a": {}, "f:b": {}}}}
-    assert inheritance._as_ours(entries) == [ours, entries[2]]
+    assert inheritance._take_over_fields(entries) == [ours, entries[2]]
 
 
 @pytest.mark.parametrize(
@@ -257,7 +257,7 @@ def test_the_image_that_rke_ran_outranks_its_default_version(image, version):
 def test_a_node_keeps_answering_at_the_address_that_rke_gave_its_peers():
     nodes = [{"address": "203.0.113.4", "hostnameOverride": "N4"}]
     rke = rke_file.parse(json.dumps(files.document(nodes=nodes)).encode(), "it")
-    addresses = import_rke._state_of(config(), rke, {"n4": rke_host()}).rke.addresses
+    addresses = import_rke._convert_state(config(), rke, {"n4": rke_host()}).rke.addresses
     assert (addresses["n4"], addresses["n1"]) == ("203.0.113.4", address("n1"))
 
 
