@@ -13,7 +13,10 @@ from kdeploy.lab.machine import run
 
 
 def root() -> Path:
-    """Machine-wide, so that sudo and a root shell find the same labs."""
+    """Return the lab's cache directory.
+
+    It is machine-wide, so that sudo and a root shell find the same labs.
+    """
     path = (
         Path(os.environ.get("KDEPLOY_LAB_CACHE") or platformdirs.site_cache_path("kdeploy")).resolve() / "lab"
     )
@@ -23,15 +26,20 @@ def root() -> Path:
 
 
 def fingerprint(recipe: object) -> str:
+    """Return a short digest of any value that can be written as JSON."""
     return hashlib.sha256(json.dumps(recipe, sort_keys=True, default=str).encode()).hexdigest()[:12]
 
 
 def lock(name: str) -> BaseFileLock:
+    """Return the machine-wide lock of this name."""
     return FileLock(root() / f"{name}.lock")
 
 
 def cached(name: str, recipe: object, build: Callable[[Path], None]) -> Path:
-    """The directory that `build` fills. It gets its name only once it is complete."""
+    """Return the cache's directory for a recipe, calling `build` to fill it if it does not exist.
+
+    The directory gets its name only once it is complete.
+    """
     entry = root() / f"{name}-{fingerprint(recipe)}"
     if entry.is_dir():
         return entry
@@ -46,4 +54,5 @@ def cached(name: str, recipe: object, build: Callable[[Path], None]) -> Path:
 
 
 def delete(path: Path) -> None:
+    """Delete a tree, without crossing a mount point."""
     run("rm", "-rf", "--one-file-system", "--", path)

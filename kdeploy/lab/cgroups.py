@@ -16,6 +16,8 @@ _CALLER = "kdeploy-caller"
 
 @dataclass(frozen=True)
 class Hierarchy:
+    """One mounted cgroup hierarchy, of version 1 or 2."""
+
     mount_point: str
     kind: str
     options: str
@@ -24,7 +26,7 @@ class Hierarchy:
 
 
 def parse_hierarchies(mountinfo: str, membership: str) -> list[Hierarchy]:
-    """Read /proc/self/mountinfo and /proc/self/cgroup."""
+    """Parse the texts of /proc/self/mountinfo and /proc/self/cgroup."""
     paths = {names: path for _, names, path in (line.split(":", 2) for line in membership.splitlines())}
     found = {}
     for line in mountinfo.splitlines():
@@ -43,11 +45,12 @@ def parse_hierarchies(mountinfo: str, membership: str) -> list[Hierarchy]:
 
 
 def hierarchies() -> list[Hierarchy]:
+    """Return the cgroup hierarchies that this process is in."""
     return parse_hierarchies(Path("/proc/self/mountinfo").read_text(), Path("/proc/self/cgroup").read_text())
 
 
 def parents() -> list[Path]:
-    """The caller's own cgroups, ready to take children."""
+    """Return the caller's own cgroups, after making them ready to take children."""
     if not (_MOUNT / "cgroup.controllers").exists():
         return [hierarchy.current for hierarchy in hierarchies()]
     current = hierarchies()[0].current
@@ -71,7 +74,10 @@ def parents() -> list[Path]:
 
 
 def _delegated_scope() -> Path:
-    """systemd owns a login's cgroup and withholds controllers from it, so ask it for one to manage."""
+    """Move this process into a systemd scope whose cgroup it may manage, and return that cgroup.
+
+    systemd owns a login's cgroup, and withholds controllers from it.
+    """
     scope = f"kdeploy-{os.getpid()}.scope"
     manager = ("org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager")
     properties = f"3 PIDs au 1 {os.getpid()} Delegate b true TasksMax t {2**64 - 1}".split()
@@ -81,6 +87,7 @@ def _delegated_scope() -> Path:
 
 
 def create(group: Path) -> None:
+    """Create a cgroup and its missing parents, each with its parent's controllers and CPU set."""
     if group.is_dir():
         return
     create(group.parent)
@@ -99,7 +106,7 @@ def create(group: Path) -> None:
 def destroy(groups: list[Path]) -> None:
     """Kill every process in and below the cgroups, and remove them."""
 
-    def gone() -> bool:
+    def kill_and_remove() -> bool:
         members = [Path(path) for group in groups for path, _, _ in os.walk(group, topdown=False)]
         for member in members:
             with suppress(OSError):
@@ -116,4 +123,4 @@ def destroy(groups: list[Path]) -> None:
                 member.rmdir()
         return not any(group.exists() for group in groups)
 
-    wait_for(gone, "the lab's processes to end")
+    wait_for(kill_and_remove, "the lab's processes to end")

@@ -16,35 +16,38 @@ VAULT_VERSION = "2.0.1"
 
 
 def kubernetes(version: str, progress: Progress) -> Path:
-    """The directory that holds kubectl, kubeadm, the kubelet and the control plane's programs."""
+    """Fetch Kubernetes, and return the directory with kubectl, kubeadm, the kubelet and the control plane."""
     specs = [f"kubernetes-server=={version}", f"kubernetes-client=={version}"]
     return _programs(f"kubernetes-{version}", specs, progress)
 
 
 def coredns(progress: Progress) -> Path:
+    """Fetch CoreDNS, and return the program's path."""
     return _programs(f"coredns-{COREDNS_VERSION}", [f"coredns=={COREDNS_VERSION}"], progress) / "coredns"
 
 
 def traefik(progress: Progress) -> Path:
+    """Fetch Traefik, and return the program's path."""
     return _programs(f"traefik-{TRAEFIK_VERSION}", [f"traefik=={TRAEFIK_VERSION}"], progress) / "traefik"
 
 
 def helm(progress: Progress) -> Path:
+    """Fetch Helm, and return the program's path."""
     return _programs(f"helm-{HELM_VERSION}", [f"kubernetes-helm=={HELM_VERSION}"], progress) / "helm"
 
 
 def seaweedfs(progress: Progress) -> Path:
-    """An S3 server, for the tests of backups."""
+    """Fetch SeaweedFS, an S3 server for the tests of backups, and return the program's path."""
     return _programs(f"seaweedfs-{SEAWEEDFS_VERSION}", [f"seaweedfs=={SEAWEEDFS_VERSION}"], progress) / "weed"
 
 
 def vault(progress: Progress) -> Path:
-    """For the tests of an outside authority."""
+    """Fetch Vault, for the tests of an external CA, and return the program's path."""
     return _programs(f"vault-{VAULT_VERSION}", [f"vault=={VAULT_VERSION}"], progress) / "vault"
 
 
 def actionlint(progress: Progress) -> Path:
-    """For the test of the manual's workflow."""
+    """Fetch actionlint, for the test of the manual's workflow, and return the program's path."""
     return (
         _programs(f"actionlint-{ACTIONLINT_VERSION}", [f"actionlint=={ACTIONLINT_VERSION}"], progress)
         / "actionlint"
@@ -52,6 +55,8 @@ def actionlint(progress: Progress) -> Path:
 
 
 def _programs(name: str, specs: list[str], progress: Progress) -> Path:
+    """Install conda packages into the cache unless they are there, and return their `bin` directory."""
+
     def build(target: Path) -> None:
         progress(f"Fetching {name}")
         asyncio.run(_install(specs, target))

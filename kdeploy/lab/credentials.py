@@ -13,6 +13,7 @@ _LIFETIME = timedelta(days=3650)
 
 
 def write_ssh_key(path: Path) -> None:
+    """Write a new Ed25519 private key to `path`, and its public key beside it."""
     key = ed25519.Ed25519PrivateKey.generate()
     write_private(path, key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()))
     public = key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
@@ -20,7 +21,7 @@ def write_ssh_key(path: Path) -> None:
 
 
 def write_registry_certificate(directory: Path, address: str) -> None:
-    """Write ca.crt, registry.crt and registry.key. The authority's own key is thrown away."""
+    """Write ca.crt, registry.crt and registry.key. The CA's own key is thrown away."""
     authority = pki.new_authority("kdeploy lab", "ecdsa", _LIFETIME)
     request = pki.Request("lab", "kdeploy lab registry", hosts=(address,), client=False)
     server = pki.issue(request, authority, "ecdsa", _LIFETIME)

@@ -15,6 +15,8 @@ from kdeploy.support.templating import render
 
 
 class Daemon:
+    """A background process in cgroups of its own, with a PID file and a log in the lab's workspace."""
+
     def __init__(self, workspace: Path, name: str) -> None:
         self.name = name
         self.workspace = workspace
@@ -23,7 +25,10 @@ class Daemon:
 
     @property
     def pid(self) -> int | None:
-        """None unless it runs. Its cgroup tells it from a later process with the same number."""
+        """The process ID, or None unless it runs.
+
+        Its cgroup tells it from a later process with the same number.
+        """
         with suppress(OSError, ValueError):
             pid = int(self.pid_file.read_text())
             membership = Path(f"/proc/{pid}/cgroup").read_text().replace("\n", "/")
@@ -35,6 +40,7 @@ class Daemon:
     def start(
         self, command: Sequence[str | Path], ready: Callable[[], object], namespaces: Sequence[str] = ()
     ) -> None:
+        """Kill any earlier instance, start the command in new `namespaces`, and wait until `ready` is true."""
         self.kill()
         groups = [group / self.name for group in lab_cgroups(self.workspace)]
         for group in groups:
@@ -64,6 +70,7 @@ class Daemon:
         wait_for(started, f"{self.name} to start (its log is {self.log})")
 
     def kill(self) -> None:
+        """Kill the process and all its descendants, and remove its cgroups."""
         # A host's PID 1 goes first, so that it restarts nothing.
         if pid := self.pid:
             with suppress(ProcessLookupError):
@@ -80,5 +87,6 @@ def claim_cgroups(workspace: Path) -> None:
 
 
 def lab_cgroups(workspace: Path) -> list[Path]:
+    """Return the cgroups that `claim_cgroups` recorded for a lab."""
     record = workspace / "cgroups.json"
     return [Path(group) for group in json.loads(record.read_text())] if record.exists() else []

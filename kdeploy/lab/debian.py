@@ -29,7 +29,10 @@ _ISOLATED = ("unshare", "--mount", "--pid", "--kill-child", "--mount-proc")
 
 
 def host_system(progress: Progress, more_packages: str = "") -> Path:
-    """A directory of `bare` and `docker` root trees, and `apt`, the packages that turn one into the other."""
+    """Build the hosts' Debian system, and return its directory.
+
+    That has the root trees `bare` and `docker`, and `apt`, the packages that turn one into the other.
+    """
     packages = f"{_HOST_PACKAGES} {more_packages}".strip()
     script = render("lab/finish-host.sh.j2", users=USER_IDS, ssh_user=SSH_USER, sudo_user=SUDO_USER)
 
@@ -88,18 +91,22 @@ def modern_packages(progress: Progress) -> Path:
 
 
 def programs(progress: Progress) -> Path:
+    """Return a tree of the Debian packages that the lab's images and servers are made from."""
     return unpacked(
         "programs", _PROGRAM_PACKAGES, "etcd, haproxy, the CNI plugins and the registry", progress
     )
 
 
 def tool(package: str, progress: Progress) -> Path:
-    """One package that a test needs, with its libraries."""
+    """Return a tree of one package that a test needs, with its libraries."""
     return unpacked(package, package, package, progress)
 
 
 def unpacked(name: str, packages: str, description: str, progress: Progress) -> Path:
-    """Unpacked packages. Their control files are in `control/`."""
+    """Download and unpack packages into the cache, and return the tree.
+
+    Their control files are in `control/`.
+    """
 
     def build(target: Path) -> None:
         progress(f"Fetching {description}")
@@ -116,13 +123,14 @@ def unpacked(name: str, packages: str, description: str, progress: Progress) -> 
 
 
 def package_version(tree: Path, package: str) -> str:
-    """The program's own version: 1.37.0 for Debian's 1:1.37.0-6+b3."""
+    """Return a packaged program's own version: 1.37.0 for Debian's 1:1.37.0-6+b3."""
     fields = (tree / "control" / package).read_text().splitlines()
     version = next(line for line in fields if line.startswith("Version:")).split()[1]
     return version.split(":")[-1].split("-")[0].split("+")[0].split("~")[0]
 
 
 def _bootstrap(target: Path, progress: Progress, *options: str, suite: str = SUITE) -> None:
+    """Run mmdebstrap with these options, to make a Debian tree at `target`."""
     install_missing(_BUILD_TOOLS, progress)
     if suite != SUITE:
         # Debian testing's index expires within a week, sooner than a mirror may refresh. Its signature still counts.
@@ -131,6 +139,7 @@ def _bootstrap(target: Path, progress: Progress, *options: str, suite: str = SUI
 
 
 def _keyring() -> Path:
+    """Return a keyring that can verify the archive of `SUITE`."""
     if any(Path("/usr/share/keyrings").glob(f"debian-archive-{SUITE}-*")):
         return Path("/", _KEYRING)
 
@@ -143,6 +152,7 @@ def _keyring() -> Path:
 
 
 def _index_packages(directory: Path) -> None:
+    """Write the `Packages` index that makes a directory of .deb files an apt repository."""
     entries = []
     for download in sorted(directory.glob("*.deb")):
         # apt writes an epoch's colon as %3a, which a web server would decode.

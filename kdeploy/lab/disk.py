@@ -37,11 +37,12 @@ _IMMUTABLE = (
 
 
 def create(host: Host, preloaded: Path | None) -> None:
+    """Make a host's disk with its identity, keys and /var/lib, and with any pre-loaded images."""
     disk, name, image, workspace = host.disk, host.name, host.image, host.workspace
     draft = disk.with_suffix(".partial")
     cache.delete(draft)
     upper = draft / "upper"
-    authority = (workspace / "ca.crt").read_text()
+    ca_certificate = (workspace / "ca.crt").read_text()
     bundle = "etc/ssl/certs/ca-certificates.crt"
     files = {
         "etc/hostname": f"{name}\n",
@@ -51,8 +52,8 @@ def create(host: Host, preloaded: Path | None) -> None:
         "etc/resolv.conf": f"nameserver {HUB_ADDRESS}\n",
         "etc/apt/sources.list": f"deb [trusted=yes] http://{HUB_ADDRESS}:{APT_PORT}/ ./\n",
         "etc/ssh/sshd_config.d/lab.conf": "HostKey /etc/ssh/ssh_host_ed25519_key\n",
-        "usr/local/share/ca-certificates/kdeploy-lab.crt": authority,
-        bundle: (image / bundle).read_text() + authority,
+        "usr/local/share/ca-certificates/kdeploy-lab.crt": ca_certificate,
+        bundle: (image / bundle).read_text() + ca_certificate,
     }
     # Only a host without Docker lets the user with sudo in: `prepare` needs one.
     users = list(debian.USER_IDS) if image.name == "bare" else [debian.SSH_USER]
@@ -79,13 +80,16 @@ def create(host: Host, preloaded: Path | None) -> None:
 
 
 def _choose_legacy_iptables(upper: Path) -> None:
-    """Make the links that `update-alternatives` would."""
+    """Select the legacy iptables, with the symlinks that `update-alternatives` would make."""
     (alternatives := upper / "etc/alternatives").mkdir()
     for command in IPTABLES_COMMANDS:
         (alternatives / command).symlink_to(f"/usr/sbin/{command.replace('tables', 'tables-legacy')}")
 
 
 def _add_images(preloaded: Path, lib: Path) -> None:
+    """Add pre-loaded image stores to a host's /var/lib: hard links for immutable files, and copies of the
+    rest.
+    """
     run("cp", "-a", "--link", *preloaded.iterdir(), lib)
     shared = {path for pattern in _IMMUTABLE for path in lib.glob(pattern)}
     for parent, directories, names in os.walk(lib):

@@ -25,6 +25,8 @@ _KUBELET_SYSCTLS = {
 
 @dataclass(frozen=True)
 class Host:
+    """One lab host, which can be booted, powered off and entered."""
+
     workspace: Path
     number: int
     image: Path
@@ -44,6 +46,7 @@ class Host:
 
     @property
     def disk(self) -> Path:
+        """The directory that holds the host's own files."""
         return self.workspace / self.name
 
     @property
@@ -61,15 +64,16 @@ class Host:
 
     @property
     def _firmware(self) -> Daemon:
+        """The process that boots the host again after it has rebooted itself."""
         return Daemon(self.workspace, f"{self.name}-firmware")
 
     @property
-    def _reset_line(self) -> Path:
+    def _reboot_pipe(self) -> Path:
         """A pipe, which the host writes to on its way into a reboot."""
         return self.disk / "reset"
 
     def command(self, *command: str) -> list[str]:
-        """What runs a command as root on the host, without its network."""
+        """Return the command line that runs a command as root on the host, without using the network."""
         if not (pid := self._daemon.pid):
             raise KdeployError(
                 "the host is off",
@@ -88,22 +92,24 @@ class Host:
         return ["nsenter", f"--target={pid}", *_NAMESPACES, "--", *environment, *command]
 
     def require_running(self) -> None:
+        """Raise if the host is off."""
         self.command()
 
     def boot(self) -> None:
-        """Returns once systemd has started every service, or given up on it."""
+        """Boot the host unless it runs, and wait until systemd has started every service or given up on it."""
         if self.running:
             return
         self.power_off()
-        self._reset_line.unlink(missing_ok=True)
-        os.mkfifo(self._reset_line)
+        self._reboot_pipe.unlink(missing_ok=True)
+        os.mkfifo(self._reboot_pipe)
         self._start()
         program = (sys.executable, "-m", "kdeploy.lab.firmware", self.workspace, str(self.number), self.image)
         script = 'while read -r _ <"$0"; do env "$@"; done'
         modules = f"PYTHONPATH={os.pathsep.join(sys.path)}"
-        self._firmware.start(["sh", "-c", script, self._reset_line, modules, *program], lambda: True)
+        self._firmware.start(["sh", "-c", script, self._reboot_pipe, modules, *program], lambda: True)
 
     def finish_reboot(self) -> None:
+        """Wait for a rebooting host to shut down, and boot it again."""
         wait_for(lambda: not self.running, f"{self.name} to shut down")
         self._cut_power()
         self._start()
@@ -129,6 +135,7 @@ class Host:
         return state.strip() in ("running", "degraded")
 
     def power_off(self) -> None:
+        """Kill the host at once, as a power cut would. It stays off."""
         self._firmware.kill()
         self._cut_power()
 

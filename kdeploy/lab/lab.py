@@ -50,6 +50,7 @@ class _Record:
     modern_system: str | None = None
 
     def host(self, workspace: Path, number: int) -> Host:
+        """Return the host of this number, with the system image that the layout gives it."""
         name = f"n{number}"
         if self.modern_system and name in self.layout.modern:
             image = Path(self.modern_system)
@@ -59,6 +60,8 @@ class _Record:
 
 
 class Lab:
+    """Creates, boots and removes the lab that belongs to a directory, and injects faults into it."""
+
     def __init__(self, directory: Path | str, progress: machine.Progress = lambda _: None) -> None:
         machine.require_usable()
         self.directory = Path(directory).resolve()
@@ -80,7 +83,10 @@ class Lab:
         defaults: bool = False,
         modern: bool = False,
     ) -> Build:
-        """Fill the cache. Nothing else downloads. An existing lab goes on serving its folder of images."""
+        """Download and build what a lab needs into the cache. Nothing else downloads.
+
+        An existing lab goes on serving its folder of images.
+        """
         version = images.choose_version(kubernetes)
         machine.install_missing(_TOOLS, self._progress)
         build = extras.with_rclone(images.build(version, self._progress), self._progress)
@@ -134,8 +140,8 @@ class Lab:
             build = self.build(kubernetes or _LAST_RKE_MINOR)
             stand_ins = rke_images.build(build, self._progress)
             # RKE's other images are too small to be worth pre-loading.
-            stocked = replace(build, rkes_images=(stand_ins.hyperkube,))
-            record = self._create(layout or Layout(), stocked, preload)
+            with_hyperkube = replace(build, rkes_images=(stand_ins.hyperkube,))
+            record = self._create(layout or Layout(), with_hyperkube, preload)
             self._power_on(record)
             self._write_files(record, build, as_rke=True)
         deploy(
@@ -175,6 +181,7 @@ class Lab:
         return build
 
     def deploy_with_rke(self, program: Path) -> None:
+        """Run `rke up` on the lab's cluster.yml, with RKE's own program."""
         self._progress("Running `rke up`")
         rke_program.deploy(program.absolute(), self.config_path)
 
@@ -192,35 +199,39 @@ class Lab:
 
     @property
     def hosts(self) -> dict[str, Host]:
+        """Every host of the lab, by name, whether it runs or not."""
         record = self._record()
         hosts = (record.host(self._site.workspace, n) for n in range(1, record.layout.size + 1))
         return {host.name: host for host in hosts}
 
     def host(self, name: str) -> Host:
+        """Return the host of this name, or raise InputError."""
         hosts = self.hosts
         if name not in hosts:
             raise InputError(f"the lab has no host {name!r}", remedy=f"Use one of {', '.join(hosts)}.")
         return hosts[name]
 
     def stop(self, name: str) -> None:
-        """Cut the power."""
+        """Cut a host's power."""
         self.host(name).power_off()
 
     def start(self, name: str) -> None:
-        """Boot from cold, with the disk as it was left."""
+        """Boot a host from cold, with its disk as it was left."""
         self._boot(self.host(name))
 
     def rebuild(self, name: str) -> None:
-        """Put a new machine, with a new host key, at the same address."""
+        """Replace a host with a new machine at the same address, with a new host key."""
         self.stop(name)
         cache.delete(self.host(name).disk)
         self.start(name)
 
     def cut(self, name: str) -> None:
+        """Disconnect a running host from the network."""
         self.host(name).require_running()
         self._site.hub.set_cable(name, connected=False)
 
     def heal(self, name: str) -> None:
+        """Reconnect a host that `cut` has disconnected."""
         self.host(name).require_running()
         self._site.hub.set_cable(name, connected=True)
 
@@ -232,10 +243,14 @@ class Lab:
         self._site.start_registry(Path(record.programs), Path(record.store))
 
     def hub_command(self, *command: str | Path) -> list[str]:
-        """What runs one of this machine's programs in the hub's network. The caller ends it."""
+        """Return the command line that runs one of this machine's programs in the hub's network.
+
+        The caller ends it.
+        """
         return self._site.hub.command(*command)
 
     def _power_on(self, record: _Record) -> None:
+        """Start the hub, its servers and every host."""
         self._site.start_hub()
         self._site.hub.connect_caller()
         self.start_registry()
@@ -249,6 +264,7 @@ class Lab:
         self._site.boot(hosts, Path(preloaded) if preloaded else None)
 
     def _record(self) -> _Record:
+        """Read what the lab was made from, or raise if there is no lab."""
         if not self._record_path.exists():
             raise KdeployError(
                 f"there is no lab in {self.directory}",
@@ -259,6 +275,7 @@ class Lab:
         return replace(record, layout=Layout(**fields["layout"]))
 
     def _create(self, layout: Layout, build: Build, preload: bool, defaults: bool = False) -> _Record:
+        """Make an empty workspace for a new lab, in place of any leftovers, and save its record."""
         preloaded = str(image_stores(build, self._progress)) if preload else None
         record = _Record(
             layout,
@@ -286,6 +303,7 @@ class Lab:
     def _require_same(
         self, record: _Record, layout: Layout | None, kubernetes: str | None, defaults: bool
     ) -> None:
+        """Refuse options that differ from those that the existing lab was made with."""
         version = str(images.choose_version(kubernetes)) if kubernetes else record.kubernetes
         if (layout or record.layout, version) != (
             record.layout,
@@ -299,6 +317,7 @@ class Lab:
             )
 
     def _is_lab_directory(self) -> bool:
+        """Return whether the directory has a lab.json that a lab wrote."""
         with suppress(OSError, ValueError, TypeError, KeyError):
             return bool(json.loads((self.directory / "lab.json").read_text())["registry"] == network.REGISTRY)
         return False
@@ -313,6 +332,7 @@ class Lab:
         self._require_own_directory()
 
     def _require_own_directory(self) -> None:
+        """Refuse a directory in which the lab would overwrite files that no lab wrote."""
         taken = [name for name in (*_FILES, "lab.json") if (self.directory / name).exists()]
         if taken and not self._is_lab_directory():
             raise RefusedError(
@@ -324,6 +344,7 @@ class Lab:
     def _write_files(
         self, record: _Record, build: Build, *, as_rke: bool = False, rke: rke_program.Release | None = None
     ) -> None:
+        """Write lab.json, the SSH key, the CA and kubectl, and cluster.yml unless it exists."""
         self._require_own_directory()
         self.kubectl_path.parent.mkdir(parents=True, exist_ok=True)
         # lab.json goes first: it marks the others as the lab's.

@@ -15,6 +15,8 @@ from kdeploy.support.templating import render
 
 @dataclass(frozen=True)
 class Layout:
+    """How many hosts of each kind a lab has, and how they differ."""
+
     nodes: int = 3
     """Hosts with every role."""
     workers: int = 0
@@ -54,9 +56,11 @@ class Layout:
 
     @property
     def size(self) -> int:
+        """The number of hosts."""
         return self.nodes + self.workers + self.spare + self.bare
 
     def has_docker(self, number: int) -> bool:
+        """Return whether the host of this number, counted from 1, comes with Docker."""
         return number <= self.size - self.bare
 
 
@@ -69,6 +73,7 @@ def cluster_file(
     defaults: bool = False,
     rke: Release | None = None,
 ) -> str:
+    """Return the text of the lab's cluster.yml."""
     nodes = [
         {
             "name": f"n{number}",
@@ -100,7 +105,7 @@ def cluster_file(
 
 
 def description(layout: Layout, build: Build) -> str:
-    """The text of lab.json."""
+    """Return the text of lab.json, which lists the hosts, the registry and an image for tests."""
     document = {
         "hosts": {f"n{n}": {"address": network.host_address(n)} for n in range(1, layout.size + 1)},
         "images": {"busybox": build.real_name("helper") if layout.real_names else build.images["helper"]},

@@ -21,7 +21,7 @@ Progress = Callable[[str], None]
 
 
 def obstacle() -> str | None:
-    """Why the lab cannot run here, or None if it can."""
+    """Return why the lab cannot run on this machine, or None if it can."""
     if platform.system() != "Linux":
         return f"the lab needs Linux namespaces, and this system is {platform.system() or sys.platform}"
     if platform.machine() not in _ARCHITECTURES:
@@ -36,6 +36,7 @@ def obstacle() -> str | None:
 
 
 def may_lower_oom_scores() -> bool:
+    """Return whether this process has the capability that lowering an OOM score needs."""
     return _has_capability(_CAP_SYS_RESOURCE)
 
 
@@ -45,6 +46,7 @@ def _has_capability(bit: int) -> bool:
 
 
 def require_usable() -> None:
+    """Raise if the lab cannot run on this machine."""
     if reason := obstacle():
         raise KdeployError(
             reason, code="lab_unavailable", remedy="Run it as root on a Debian or Ubuntu machine or VM."
@@ -52,6 +54,7 @@ def require_usable() -> None:
 
 
 def architecture() -> str:
+    """Return this machine's architecture, as images name it."""
     return _ARCHITECTURES[platform.machine()]
 
 
@@ -71,6 +74,7 @@ def run(*command: str | Path, stdin: str = "", check: bool = True) -> str:
 
 
 def tail(text: str) -> str:
+    """Return the last lines of a log, for an error message."""
     return "\n".join(text.strip().splitlines()[-15:])
 
 
@@ -98,6 +102,7 @@ def install_missing(packages: Mapping[str, str], progress: Progress) -> None:
 def wait_for(
     condition: Callable[[], object], what: str, timeout: float = 180, interval: float = 0.05
 ) -> None:
+    """Poll until the condition is true. After `timeout` seconds, raise an error that names `what`."""
     deadline = time.monotonic() + timeout
     while not condition():
         if time.monotonic() > deadline:

@@ -25,23 +25,29 @@ CALLER_LINK = "kdeploy-lab"
 
 
 def host_address(number: int) -> str:
+    """Return the IPv4 address of the host of this number."""
     return str(SUBNET[10 + number])
 
 
 class Hub:
+    """The network namespace with the bridge that connects the hosts, the lab's servers and the caller."""
+
     def __init__(self, workspace: Path) -> None:
         self.daemon = Daemon(workspace, "hub")
 
     @property
     def namespace(self) -> str:
+        """The path of the hub's network namespace. Raises if the lab is not running."""
         if not (pid := self.daemon.pid):
             raise KdeployError("the lab is not running", code="lab_down", remedy="Run `kdeploy lab up`.")
         return f"/proc/{pid}/ns/net"
 
     def command(self, *command: str | Path) -> list[str]:
+        """Return the command line that runs a command in the hub's network."""
         return ["nsenter", f"--net={self.namespace}", "--", *map(str, command)]
 
     def start(self) -> None:
+        """Create the namespace and its bridge."""
         script = render(
             "lab/hub.sh.j2", bridge=BRIDGE, address=f"{HUB_ADDRESS}/{SUBNET.prefixlen}", ipv6_address=HUB_IPV6
         )
@@ -73,14 +79,19 @@ class Hub:
         run("ip", "link", "set", CALLER_LINK, "up", "alias", self.daemon.workspace.name)
 
     def unplug(self, link: str) -> None:
-        """The kernel removes a dead namespace's links too, but only some time later."""
+        """Delete one of the hub's interfaces.
+
+        The kernel removes a dead namespace's too, but only some time later.
+        """
         if self.daemon.pid:
             run(*self.command("ip", "link", "delete", link), check=False)
 
     def set_cable(self, link: str, *, connected: bool) -> None:
+        """Bring one of the hub's interfaces up or down, as if a cable were plugged in or pulled."""
         run(*self.command("ip", "link", "set", link, "up" if connected else "down"))
 
     def stop(self) -> None:
+        """End the hub, and remove the caller's interface to it."""
         self.unplug("caller")
         self.daemon.kill()
         if _caller_link_owner() == self.daemon.workspace.name:
@@ -88,15 +99,18 @@ class Hub:
             wait_for(lambda: _caller_link_owner() is None, f"the link {CALLER_LINK} to go")
 
     def listens(self, port: int) -> bool:
+        """Return whether a server in the hub's network listens on this TCP port."""
         return bool(run(*self.command("ss", "--no-header", "--listening", "--tcp", f"sport = :{port}")))
 
 
 def _caller_link_owner() -> str | None:
+    """Return the name of the workspace whose lab the caller's interface leads to, or None if there is none."""
     links = json.loads(run("ip", "-json", "link", "show"))
     return next((link.get("ifalias", "") for link in links if link["ifname"] == CALLER_LINK), None)
 
 
 def require_free_subnet() -> None:
+    """Raise RefusedError if another lab, or anything else on this machine, uses the lab's addresses."""
     if owner := _caller_link_owner():
         note = cache.root() / owner / "directory"
         directory = shlex.quote(note.read_text(encoding="utf-8")) if note.exists() else "ITS_DIRECTORY"

@@ -17,7 +17,7 @@ _FOR_DOCKER = ("kube", "etcd", "api_proxy", "cni_plugins", "helper", "pod_infra_
 
 
 def image_stores(build: Build, progress: Progress) -> Path:
-    """A directory of `docker` and `kdeploy`, to be copied into a host's /var/lib."""
+    """Build the pre-loaded stores, and return a directory of `docker` and `kdeploy` for a host's /var/lib."""
     script = render(
         "lab/preload.sh.j2",
         images=sorted(
@@ -57,7 +57,10 @@ def image_stores(build: Build, progress: Progress) -> Path:
 
 
 def remove_abandoned_hosts() -> None:
-    """A killed build leaves its throwaway host running. A live one holds its lock."""
+    """Destroy the throwaway hosts that killed builds left running.
+
+    A live build holds its lock, and is spared.
+    """
     for workspace in cache.root().glob("kdeploy-lab-preload-*"):
         with suppress(Timeout), cache.lock(workspace.name.removeprefix("kdeploy-lab-")).acquire(timeout=0):
             Site(workspace).destroy()

@@ -21,6 +21,7 @@ DEFAULT_ADDONS = (
 
 
 def archives_in(folder: Path) -> list[Path]:
+    """Return the image archives in a folder."""
     if not folder.is_dir():
         raise InputError(
             f"{folder} is not a folder", remedy="Give --images the folder that holds the archives."
@@ -29,6 +30,7 @@ def archives_in(folder: Path) -> list[Path]:
 
 
 def images_in(folder: Path, progress: Progress) -> list[ImageReference]:
+    """Return the tagged images in a folder's archives, named as the lab's registry serves them."""
     return _as_served([archives.unpack(path, progress) for path in archives_in(folder)])
 
 
@@ -37,6 +39,7 @@ def _as_served(unpacked: Sequence[archives.Unpacked]) -> list[ImageReference]:
 
 
 def added_to(build: Build, folder: Path, progress: Progress) -> Build:
+    """Return a build that also serves a folder's images, and prefers them to the lab's own."""
     unpacked = [archives.unpack(path, progress) for path in archives_in(folder)]
     stores = [build.store, *(archive.store for archive in unpacked)]
     served = cache.cached("served", stores, lambda _: None)
@@ -54,6 +57,7 @@ def added_to(build: Build, folder: Path, progress: Progress) -> Build:
 
 
 def require_defaults(build: Build) -> None:
+    """Raise InputError unless the build has the images of all default add-ons."""
     pinned = catalogue.images(build.version)
     if missing := [pinned[key] for key in DEFAULT_ADDONS if key not in build.images]:
         raise InputError(
@@ -64,12 +68,18 @@ def require_defaults(build: Build) -> None:
 
 
 def _is_archive(path: Path) -> bool:
-    """One that is named like an archive counts even if it is damaged, so that the damage is reported."""
+    """Return whether a file is an archive.
+
+    One that is named like an archive counts even if it is damaged, so that the damage is reported.
+    """
     return path.name.endswith((".tar", ".tgz", ".tar.gz", ".tar.zst")) or tarfile.is_tarfile(path)
 
 
 def _choose(key: str, pin: str, offered: Sequence[ImageReference]) -> ImageReference | None:
-    """The pinned tag, or else the newest. Kubernetes' own programs follow `kubernetes_version` alone."""
+    """Return the offered image with the pinned tag, or else the newest, or None.
+
+    Kubernetes' own programs follow `kubernetes_version` alone, so they need the pinned tag.
+    """
     wanted = ImageReference.parse(pin).moved_to(REGISTRY)
     tags = {image.tag for image in offered if image.repository == wanted.repository}
     if wanted.tag in tags:

@@ -171,6 +171,7 @@ def first_owner(pod: Json) -> Json:
 
 
 def has_ended(pod: Json) -> bool:
+    """Return whether a pod has succeeded or failed, and will not run again."""
     return pod["status"].get("phase") in ("Succeeded", "Failed")
 
 

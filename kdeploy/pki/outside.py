@@ -40,6 +40,7 @@ class CertDir:
     path: Path
 
     def file(self, name: str) -> Path:
+        """Return the path of the PEM file with this base name."""
         return self.path / f"{name}.pem"
 
     def write_request(self, name: str, request: pki.Request, algorithm: str) -> Path:

@@ -26,6 +26,8 @@ _BEFORE_SERIAL = bytes.fromhex("a0030201020201")
 
 @dataclass(frozen=True)
 class Pair:
+    """A certificate and its private key, as PEM."""
+
     certificate: str
     key: str
 
@@ -34,13 +36,19 @@ Bundle = dict[str, Pair]
 
 
 class _Authority:
+    """A CA that signs as RKE's do."""
+
     def __init__(self, name: str) -> None:
         self._name = _subject(name)
         self._key = _new_key()
         self._start = datetime.now(UTC)
 
     def own_pair(self) -> Pair:
-        """cryptography neither writes nor will go on reading serial number 0, so the DER is patched."""
+        """Return the CA's self-signed certificate, with RKE's serial number 0, and its key.
+
+        The cryptography library will not write that number, and plans to stop reading it, so the DER is
+        patched.
+        """
         draft = (
             self._draft(self._name, self._key, serial=1, signs_certificates=True)
             .add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
@@ -60,6 +68,7 @@ class _Authority:
         serves: Sequence[x509.GeneralName] | None = None,
         key: rsa.RSAPrivateKey | None = None,
     ) -> Pair:
+        """Issue a client certificate. With `serves`, it is also a server's, for those names."""
         key = key or _new_key()
         usages = [ExtendedKeyUsageOID.CLIENT_AUTH]
         if serves is not None:
@@ -91,6 +100,7 @@ class _Authority:
 
 
 def generate(cluster: Cluster) -> Bundle:
+    """Create the CAs and every certificate of a cluster, by RKE's names for them."""
     authority, proxy_authority = _Authority(CA), _Authority(PROXY_CA)
     api_server = authority.issue("kube-apiserver", serves=_names(cluster.having("controlplane")))
     # RKE gives kube-node the key of kube-proxy, and signs tokens with the API server's.
@@ -114,6 +124,7 @@ def generate(cluster: Cluster) -> Bundle:
 
 
 def _names(nodes: Sequence[Node]) -> list[x509.GeneralName]:
+    """Return the alternative names that RKE puts in a certificate for these nodes."""
     service = "kubernetes.default.svc"
     common = ("localhost", "kubernetes", "kubernetes.default", service, f"{service}.{model.DOMAIN}")
     addresses = (*(node.address for node in nodes), "127.0.0.1", model.API_ADDRESS)

@@ -37,6 +37,8 @@ _PRIVILEGED = {"Privileged": True, "PidMode": "host"}
 
 @dataclass(frozen=True)
 class Container:
+    """A container's name, and the request that creates it."""
+
     name: str
     request: Mapping[str, object]
     health: str = ""
@@ -44,6 +46,7 @@ class Container:
 
 
 def sidekick(cluster: Cluster) -> Container:
+    """Return the container that never runs, and only lends its volume of tools to the components."""
     return _container(SIDEKICK, cluster.images.tools, {"NetworkMode": "none", "RestartPolicy": {}})
 
 
@@ -65,7 +68,10 @@ def etcd(cluster: Cluster, node: Node) -> Container:
 
 
 def rolling_snapshots(cluster: Cluster) -> Container:
-    """It has no label of RKE's. The real one waits twelve hours for its first snapshot; this one only waits."""
+    """Return a stand-in for RKE's snapshot container, which has no label of RKE's.
+
+    The real one waits twelve hours for its first snapshot; this one only waits.
+    """
     request = {
         "Image": cluster.images.tools,
         "Cmd": ["sh", "-c", "trap exit TERM; sleep 43200 & wait"],
@@ -89,6 +95,7 @@ def api_server(cluster: Cluster, node: Node) -> Container:
 
 
 def controllers(cluster: Cluster) -> list[Container]:
+    """Return the controller manager and the scheduler."""
     return [
         _component(cluster, "kube-controller-manager", flags.controller_manager()),
         _component(cluster, "kube-scheduler", flags.scheduler()),
@@ -96,6 +103,7 @@ def controllers(cluster: Cluster) -> list[Container]:
 
 
 def nginx_proxy(cluster: Cluster) -> Container:
+    """Return the load balancer through which a node without the control plane reaches the API servers."""
     servers = "CP_HOSTS=" + ",".join(node.address for node in cluster.having("controlplane"))
     return _container(
         "nginx-proxy", cluster.images.tools, {}, Entrypoint=["nginx-proxy"], Cmd=[servers], Env=[servers]
@@ -103,6 +111,7 @@ def nginx_proxy(cluster: Cluster) -> Container:
 
 
 def node_services(cluster: Cluster, node: Node) -> list[Container]:
+    """Return the kubelet and kube-proxy."""
     return [
         _component(
             cluster,
@@ -125,7 +134,9 @@ def node_services(cluster: Cluster, node: Node) -> list[Container]:
 
 
 def pod(cluster: Cluster, node: Node) -> Container:
-    """What cri-dockerd would leave in Docker: a pod's container, which outlives the kubelet and holds a port."""
+    """Return what cri-dockerd would leave in Docker: a pod's container, which outlives the kubelet and holds
+    a port.
+    """
     name, identity = f"web-{node.name}", uuid.uuid4()
     serve = f"trap exit TERM; echo {name} > /tmp/index.html; httpd -f -p {_POD_PORT} -h /tmp & wait"
     request = {
@@ -153,6 +164,7 @@ def _component(
     host: Mapping[str, object] | None = None,
     env: Sequence[str] = (),
 ) -> Container:
+    """Return a Kubernetes component's container, which runs from the hyperkube image."""
     return _container(
         name,
         cluster.images.hyperkube,

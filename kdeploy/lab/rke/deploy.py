@@ -19,6 +19,7 @@ def deploy(
     state_path: Path,
     progress: Progress,
 ) -> None:
+    """Build the cluster on the hosts in the order of `rke up`, and write RKE's state and kubeconfig."""
     bundle, encryption = certificates.generate(cluster), files.new_encryption_config()
     write_private(state_path, files.state(cluster, bundle, encryption).encode())
     write_private(kubectl.kubeconfig, files.admin_kubeconfig(cluster, bundle).encode())

@@ -21,11 +21,13 @@ _STATED_SUBJECTS = {
 
 
 def new_encryption_config() -> str:
+    """Return an EncryptionConfiguration with a new key, in the form that RKE generates."""
     secret = _base64(secrets.token_hex(16).upper())
     return render("lab/rke/encryption.yml.j2", name=f"key-{secrets.token_hex(3)[:5]}", secret=secret)
 
 
 def admin_kubeconfig(cluster: Cluster, bundle: Bundle) -> str:
+    """Return the text of kube_config_cluster.yml."""
     return _kubeconfig(
         "kube-admin",
         cluster.having("controlplane")[0].address,
@@ -38,7 +40,7 @@ def admin_kubeconfig(cluster: Cluster, bundle: Bundle) -> str:
 
 
 def on_host(cluster: Cluster, node: Node, bundle: Bundle, encryption: str) -> dict[str, str]:
-    """Each file's text, by its path."""
+    """Return the text of each file that RKE puts on this node, by path."""
     files = {model.certificate_path(CA): bundle[CA].certificate}
     names = list[str](_ON_EVERY_HOST)
     if "controlplane" in node.roles:
@@ -57,11 +59,12 @@ def on_host(cluster: Cluster, node: Node, bundle: Bundle, encryption: str) -> di
 
 
 def registry_logins() -> dict[str, str]:
+    """Return the kubelet's file of registry logins, by its path."""
     return {model.REGISTRY_LOGINS: json.dumps({"auths": {REGISTRY: {}}})}
 
 
 def state(cluster: Cluster, bundle: Bundle, encryption: str) -> str:
-    """The text of cluster.rkestate after a successful `rke up`."""
+    """Return the text of cluster.rkestate after a successful `rke up`."""
     reached = {
         "rkeConfig": _config(cluster),
         "certificatesBundle": {name: _entry(name, bundle[name]) for name in sorted(bundle)},
@@ -71,6 +74,7 @@ def state(cluster: Cluster, bundle: Bundle, encryption: str) -> str:
 
 
 def _entry(name: str, pair: Pair) -> dict[str, str]:
+    """Return one certificate's entry in the state's `certificatesBundle`."""
     variable = name.upper().replace("-", "_")
     common_name, group = _STATED_SUBJECTS.get(name, (f"system:{name}", ""))
     names_config = name in (*_WITH_KUBECONFIG, "kube-admin")
@@ -91,6 +95,7 @@ def _entry(name: str, pair: Pair) -> dict[str, str]:
 
 
 def _config(cluster: Cluster) -> dict[str, object]:
+    """Return the state's `rkeConfig`: the cluster file with RKE's defaults filled in."""
     images = cluster.images
     nodes = [
         {

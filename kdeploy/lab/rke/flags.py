@@ -60,7 +60,7 @@ def api_server(cluster: Cluster, node: Node) -> Flags:
         "authorization-mode": "Node,RBAC",
         "bind-address": "0.0.0.0",
         "client-ca-file": certificate_path(CA),
-        **_until(cluster, 32, {"cloud-provider": ""}),
+        **_up_to_minor(cluster, 32, {"cloud-provider": ""}),
         "enable-admission-plugins": _ADMISSION_PLUGINS,
         "encryption-provider-config": f"{model.SSL}/encryption.yaml",
         "etcd-cafile": certificate_path(CA),
@@ -96,7 +96,7 @@ def api_server(cluster: Cluster, node: Node) -> Flags:
 
 def controller_manager() -> Flags:
     return {
-        **_elected("kube-controller-manager"),
+        **_leader_elected_flags("kube-controller-manager"),
         "allocate-node-cidrs": "true",
         "allow-untagged-cloud": "true",
         "cloud-provider": "",
@@ -113,7 +113,7 @@ def controller_manager() -> Flags:
 
 
 def scheduler() -> Flags:
-    return _elected("kube-scheduler")
+    return _leader_elected_flags("kube-scheduler")
 
 
 def kubelet(cluster: Cluster, node: Node) -> Flags:
@@ -133,7 +133,7 @@ def kubelet(cluster: Cluster, node: Node) -> Flags:
         "hostname-override": node.name,
         "kubeconfig": kubeconfig_path("kube-node"),
         "make-iptables-util-chains": "true",
-        **_until(cluster, 34, {"pod-infra-container-image": cluster.images.pause}),
+        **_up_to_minor(cluster, 34, {"pod-infra-container-image": cluster.images.pause}),
         "read-only-port": "0",
         "resolv-conf": "/etc/resolv.conf",
         "root-dir": "/var/lib/kubelet",
@@ -156,7 +156,8 @@ def proxy(cluster: Cluster, node: Node) -> Flags:
     }
 
 
-def _elected(name: str) -> Flags:
+def _leader_elected_flags(name: str) -> Flags:
+    """Return the flags that the controller manager and the scheduler share."""
     kubeconfigs = ("kubeconfig", "authentication-kubeconfig", "authorization-kubeconfig")
     return {
         **dict.fromkeys(kubeconfigs, kubeconfig_path(name)),
@@ -166,6 +167,9 @@ def _elected(name: str) -> Flags:
     }
 
 
-def _until(cluster: Cluster, last_minor: int, flags: Flags) -> Flags:
-    """RKE ended at 1.32. Later versions have dropped some of its flags."""
+def _up_to_minor(cluster: Cluster, last_minor: int, flags: Flags) -> Flags:
+    """Return the flags only up to Kubernetes 1.`last_minor`.
+
+    RKE ended at 1.32. Later versions have dropped some of its flags.
+    """
     return flags if cluster.version.minor <= last_minor else {}

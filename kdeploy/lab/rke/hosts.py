@@ -13,12 +13,14 @@ from kdeploy.support.templating import render
 
 
 def write(host: Host, files: Mapping[str, str]) -> None:
+    """Write files on a host, for root alone. `files` has each one's text by its path."""
     run(*host.command("mkdir", "-p", model.SSL, "/var/lib/kubelet"))
     for path, text in files.items():
         run(*host.command("sh", "-c", 'umask 077; cat > "$0"', path), stdin=text)
 
 
 def create(host: Host, container: Container, *, start: bool = True) -> None:
+    """Create a container in a host's Docker, and start it unless told not to."""
     script = render(
         "lab/rke/create.sh.j2", name=container.name, image=container.request["Image"], start=start
     )
@@ -26,7 +28,7 @@ def create(host: Host, container: Container, *, start: bool = True) -> None:
 
 
 def start(host: Host, *containers: Container) -> None:
-    """Returns once each answers its health check."""
+    """Create and start containers, and wait until each answers its health check."""
     for container in containers:
         create(host, container)
     for container in containers:

@@ -31,6 +31,7 @@ class Node:
 
     @property
     def etcd_certificate(self) -> str:
+        """RKE's name for this node's etcd certificate."""
         return f"kube-etcd-{self.address.replace('.', '-')}"
 
 
@@ -46,10 +47,12 @@ class Cluster:
     proxy_args: Mapping[str, str]
 
     def having(self, role: str) -> list[Node]:
+        """Return the nodes that have this role."""
         return [node for node in self.nodes if role in node.roles]
 
 
 def read(path: Path, version: Version, images: Images) -> Cluster:
+    """Read the lab's cluster.yml, as RKE would."""
     config = load_as_text(path.read_bytes())
     return Cluster(
         nodes=tuple(

@@ -15,14 +15,14 @@ from kdeploy.support.templating import render
 _REMEDY = "Give --rke the path of RKE's program for this machine."
 _TOOLS = "rancher/rke-tools"
 # What RKE runs for a file that names only nodes: each repository, and its `system_images` keys.
-_OF_NODES = {
+_NODE_REPOSITORIES = {
     "rancher/hyperkube": ("kubernetes",),
     "rancher/mirrored-coreos-etcd": ("etcd",),
     _TOOLS: ("alpine", "nginx_proxy", "cert_downloader", "kubernetes_services_sidecar"),
     "rancher/mirrored-pause": ("pod_infra_container",),
 }
 REPOSITORIES = {
-    **_OF_NODES,
+    **_NODE_REPOSITORIES,
     "rancher/mirrored-calico-node": ("canal_node",),
     "rancher/calico-cni": ("canal_cni",),
     "rancher/mirrored-calico-kube-controllers": ("canal_controllers",),
@@ -49,8 +49,11 @@ class Release:
 def choose(
     program: Path, offered: Sequence[ImageReference], kubernetes: str | None, *, addons: bool = True
 ) -> Release:
-    """Each image with the tag that RKE names, or else the newest that is offered."""
-    listed = _ask(program, "--list-version", *(["--all"] if kubernetes else []))
+    """Choose the Kubernetes version and the images that RKE is to deploy, from those that are offered.
+
+    Each image has the tag that RKE names, or else the newest. Raises InputError if one is missing.
+    """
+    listed = _query_rke(program, "--list-version", *(["--all"] if kubernetes else []))
     minor = ".".join((kubernetes or listed[0]).removeprefix("v").split(".")[:2])
     if not (name := next((name for name in listed if name.startswith(f"v{minor}.")), None)):
         raise InputError(
@@ -59,13 +62,22 @@ def choose(
             remedy=f"Use the minor of one of {', '.join(sorted(listed))}.",
         )
     named = {
-        image.repository: image for image in map(ImageReference.parse, _ask(program, "-s", "--version", name))
+        image.repository: image
+        for image in map(ImageReference.parse, _query_rke(program, "-s", "--version", name))
     }
-    usable = [i for i in offered if i.repository != "rancher/hyperkube" or i.tag.startswith(f"v{minor}.")]
+    usable = [
+        candidate
+        for candidate in offered
+        if candidate.repository != "rancher/hyperkube" or candidate.tag.startswith(f"v{minor}.")
+    ]
     # For its snapshots, RKE takes its own tag of the tools whatever the file says.
-    usable = [i for i in usable if i.repository != _TOOLS or (_TOOLS in named and i.tag == named[_TOOLS].tag)]
-    needed = REPOSITORIES if addons else _OF_NODES
-    chosen = {repository: _nearest(named.get(repository), repository, usable) for repository in needed}
+    usable = [
+        candidate
+        for candidate in usable
+        if candidate.repository != _TOOLS or (_TOOLS in named and candidate.tag == named[_TOOLS].tag)
+    ]
+    needed = REPOSITORIES if addons else _NODE_REPOSITORIES
+    chosen = {repository: _best_match(named.get(repository), repository, usable) for repository in needed}
     if missing := [
         str(named.get(repository, repository)) for repository, image in chosen.items() if not image
     ]:
@@ -81,11 +93,13 @@ def choose(
 
 
 def fit_for_pods_in_docker(host: Host) -> None:
+    """Install a wrapper around runc, which lets Docker run pods on a lab host."""
     wrapper = render("lab/rke/runc.sh.j2", may_lower_oom_scores=may_lower_oom_scores())
     run(*host.command("sh", "-c", 'cat >"$0" && chmod 755 "$0"', "/usr/local/sbin/runc"), stdin=wrapper)
 
 
 def deploy(program: Path, config: Path) -> None:
+    """Run `rke up`, with its output in rke.log beside the cluster file."""
     log = config.with_name("rke.log")
     with log.open("w") as output:
         status = subprocess.call([program, "up", "--config", config], stdout=output, stderr=output)
@@ -97,7 +111,8 @@ def deploy(program: Path, config: Path) -> None:
         )
 
 
-def _ask(program: Path, *flags: str) -> list[str]:
+def _query_rke(program: Path, *flags: str) -> list[str]:
+    """Run `rke config` with these flags, and return the words that it prints."""
     try:
         words = run(program, "--quiet", "config", *flags).split()
     except OSError as error:
@@ -107,9 +122,11 @@ def _ask(program: Path, *flags: str) -> list[str]:
     return words
 
 
-def _nearest(
+def _best_match(
     named: ImageReference | None, repository: str, offered: Sequence[ImageReference]
 ) -> ImageReference | None:
+    """Return the offered image of a repository that has the named tag, or else the newest."""
+
     def rank(image: ImageReference) -> tuple[object, ...]:
         return bool(named and image.tag == named.tag), catalogue.version_in(image.tag) or (), image.tag
 
