@@ -30,7 +30,7 @@ class Problem:
     message: str
     kind: Kind = Kind.INVALID
     meant: tuple[str, ...] = ()
-    """For an unknown key, the keys that it may be a slip for."""
+    """For an unknown key, the keys that it may be a typo for."""
     is_choice: bool = False
     """The user may well mean it, so only `validate` and the run that puts it into effect say so."""
 

@@ -32,7 +32,7 @@ class BuiltinAddon:
     follows_nodes: Callable[[ClusterConfig], bool] = lambda _: False
     """Its objects depend on the node list, so removing a node applies it again."""
     keys: str | None = None
-    """A pattern for the keys whose absence deletes its objects, so that a slip in one is refused."""
+    """A pattern for the keys whose absence deletes its objects, so that a typo in one is refused."""
     is_fixed: bool = False
     """A live cluster can neither gain nor lose it, so there is never anything to prune."""
     leaves_nothing: bool = False
