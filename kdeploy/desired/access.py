@@ -89,4 +89,4 @@ def retired_hosts(host_ids: Sequence[str], kubernetes: Version) -> Addon:
         "kind": "ValidatingAdmissionPolicyBinding",
         "spec": {"policyName": RETIRED_POLICY, "validationActions": ["Deny"]},
     }
-    return Addon(RETIRED_HOSTS, (policy, binding))
+    return Addon(RETIRED_HOSTS, (policy, binding), lists_retired_hosts=True)

@@ -1,8 +1,9 @@
 """What `profile: cis` adds to the components and the hosts. The cluster file's model holds the rest."""
 
 from kdeploy.config import ClusterConfig
+from kdeploy.desired import layout
 from kdeploy.desired.model import Setup
-from kdeploy.support.templating import render
+from kdeploy.support.templating import render_for_digest
 
 ETCD_ACCOUNT = "etcd-account"
 _CIPHERS = [
@@ -35,8 +36,9 @@ def etcd_account(config: ClusterConfig) -> Setup:
     return Setup(
         name=ETCD_ACCOUNT,
         purpose="the user etcd",
-        apply=undo + render("host/etcd-account.sh.j2", uid=uid, gid=gid),
+        apply=undo + render_for_digest("host/etcd-account.sh.j2", uid=uid, gid=gid),
         check=f'test "$(id -u etcd):$(id -g etcd)" = {uid}:{gid}\n',
         remedy="If the host has a user etcd, give its numbers as `services.etcd.uid` and `gid`.",
         undo=undo,
+        needs=(layout.ETCD,),
     )

@@ -32,7 +32,8 @@ CANAL_FLANNEL_HEALTH_PORT = 10244
 
 CONFIG_DIR = "/etc/kdeploy"
 IDENTITY = f"{CONFIG_DIR}/identity"
-STATE_DIR = f"{CONFIG_DIR}/state"
+STATE = "state"
+STATE_DIR = f"{CONFIG_DIR}/{STATE}"
 STATE_COPY = f"{STATE_DIR}/cluster.kdstate"
 STATE_HEADER = f"{STATE_DIR}/header.json"
 BIN_DIR = "/opt/kdeploy/bin"
@@ -73,9 +74,14 @@ def directory(name: str) -> str:
     return f"{CONFIG_DIR}/{name}"
 
 
-def previous(container: str) -> str:
-    """What a replaced container is called until its successor is healthy."""
-    return f"{container}-previous"
+def previous(name: str) -> str:
+    """Return the name of a container's or a set-up's rollback copy, which lasts until its transaction's commit."""
+    return f"{name}-previous"
+
+
+def rollback_script(setup: str) -> str:
+    """Return the path of the script that puts a set-up's rollback copy back."""
+    return f"{directory(previous(setup))}/rollback"
 
 
 @dataclass(frozen=True)

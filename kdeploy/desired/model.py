@@ -76,7 +76,20 @@ class Port:
 
 
 @dataclass(frozen=True)
+class PodTest:
+    """How a new pod proves a change on its node."""
+
+    suspect: str
+    """What to correct if the pod works only without the change."""
+    needs_new_service: bool = False
+    """The rules for existing Services outlast the change, so only a new Service proves it."""
+    resolves_names: bool = True
+
+
+@dataclass(frozen=True)
 class Container:
+    """A component as it runs on one node."""
+
     name: str
     image: str
     command: tuple[str, ...]
@@ -101,14 +114,8 @@ class Container:
     @cached_property
     def digest(self) -> str:
         files = [(file.path, file.fingerprint) for file in self.files]
-        privileges = (
-            self.user,
-            self.privileged,
-            self.host_namespaces,
-            *([True] if self.outranks_pods else []),
-            *self.capabilities,
-        )
-        return digest(self.image, self.command, self.binds, self.env, privileges, files, *self.reads)
+        privileges = (self.user, self.privileged, self.host_namespaces, self.outranks_pods, self.capabilities)
+        return digest(self.image, self.command, self.binds, self.env, privileges, files, self.reads)
 
 
 @dataclass(frozen=True)
@@ -126,7 +133,21 @@ class Setup:
     undo: str = ""
     """Left on the host, and run when the set-up is no longer wanted or the host is cleaned."""
     reload: str = ""
-    """Puts into effect whichever of its files are on the host, so that older ones can be put back."""
+    """Puts into effect whichever of its files are on the host. A rollback runs it on the older ones."""
+    also_changes: tuple[str, ...] = ()
+    """What `apply` writes apart from its files. These paths go into its rollback copy too."""
+    needs: tuple[str, ...] = ()
+    """The set-ups of its node that must be applied first, and `etcd` if that must work."""
+    pod_trial: PodTest | None = None
+    """A change is rolled back unless a new pod then works on the node."""
+    runs_pods: bool = False
+    """Applying it restarts the program that runs the node's pods."""
+    is_heavy: bool = False
+    """It keeps the host's disk busy."""
+    follows_nodes: bool = False
+    """It is applied on every node when another joins or leaves. That is brief, and safe to repeat."""
+    has_own_phase: bool = False
+    """The planner has a phase that decides when it is applied."""
     is_current: str = ""
     """A script that fails once a package upgrade has replaced a program that still runs."""
     revision: int = field(default=0, compare=False)
@@ -161,6 +182,8 @@ class NodeObject:
 
 @dataclass(frozen=True)
 class NodeSpec:
+    """All that one node should have."""
+
     record: NodeRecord
     containers: Mapping[str, Container]
     setups: Mapping[str, Setup]
@@ -176,6 +199,8 @@ class NodeSpec:
 
 @dataclass(frozen=True)
 class Addon:
+    """A set of Kubernetes objects that kdeploy applies and prunes together."""
+
     name: str
     objects: tuple[Json, ...] = field(repr=False)
     follows_nodes: bool = False
@@ -188,5 +213,9 @@ class Addon:
     """RKE's version stays, and nothing is applied or pruned."""
     is_users: bool = False
     """Its objects come from the user's manifests, so the server is asked about them first."""
+    is_network: bool = False
+    """It is the pod network, so one node tries a change before the others get it."""
+    lists_retired_hosts: bool = False
+    """It is made again from the state each time that it is applied."""
     leaves_nothing: bool = False
     """Once it is turned off, its Namespaces and CRDs go too, unless the user has objects of its kinds."""

@@ -7,9 +7,11 @@ from dataclasses import replace
 from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.engine.graph_run import GraphRun, Outcome
 from kdeploy.engine.host_observations import HostObservations
+from kdeploy.engine.open_transactions import roll_back_open_transactions
 from kdeploy.engine.session import Session
 from kdeploy.model.results import Result, StepReport
 from kdeploy.plan.graph import Plan, Step
+from kdeploy.steps.behaviours.registry import BEHAVIOURS
 from kdeploy.steps.context import Context, DrainOptions, HostContext
 from kdeploy.steps.dispatch import Performers, perform
 from kdeploy.steps.state_writer import StateWriter
@@ -19,6 +21,7 @@ from kdeploy.support.errors import KdeployError
 def context_for(
     session: Session, observations: HostObservations, drain: DrainOptions | None = None
 ) -> Context:
+    """Gather what steps need to work on the observed cluster."""
     holders = {name: observations.hosts[name] for name in observations.state_holders}
     return Context(
         config=session.config,
@@ -29,6 +32,7 @@ def context_for(
         writer=StateWriter(session.store, session.command, holders, session.control),
         host_ids={record.name: record.host_id for record in observations.staying},
         facts={name: seen.facts for name, seen in observations.seen.items()},
+        behaviours=BEHAVIOURS,
         drain=drain or DrainOptions(),
         vacant={
             (node, name)
@@ -46,12 +50,16 @@ def run_plan(
     *,
     before_change: Callable[[], None] = lambda: None,
 ) -> Outcome:
+    """Run a plan's steps. `before_change` is called ahead of each step that changes something that runs."""
+
     def work(step: Step) -> None:
         if step.action and not step.action.is_preparation:
             before_change()
         perform(context, step, performers or {})
 
     outcome = GraphRun(plan, work, context.control, context.config.concurrency, context.critical).run()
+    if outcome.errors and isinstance(context, Context):
+        roll_back_open_transactions(context, plan, outcome)
     if cause := context.control.abort_cause:
         return Outcome(outcome.steps, (cause, *outcome.errors))
     return outcome

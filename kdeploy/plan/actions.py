@@ -1,6 +1,6 @@
 """What a step does, as data. `steps` has the code for each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, dataclass_transform
 
 from kdeploy.desired.layout import DataPaths
@@ -10,13 +10,15 @@ from kdeploy.state.model import NodeRecord, State
 from kdeploy.support.tar_stream import Archive
 
 
-@dataclass_transform(frozen_default=True)
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class Action:
-    """Every subclass is a frozen dataclass."""
+    """What a step does. Every subclass is a frozen dataclass."""
 
     verb: ClassVar[str]
     is_preparation: ClassVar[bool] = False
     """It changes nothing that runs."""
+    ignores_limit: ClassVar[bool] = False
+    """It may run on a node outside `--limit`."""
 
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True)(cls)
@@ -72,7 +74,39 @@ class ClaimHost(Action):
     host_id: str
 
 
-class ApplySetup(Action):
+class ChangesPart(Action):
+    """Changes one container or set-up of a node."""
+
+    transaction: NodeSpec | None = field(default=None, kw_only=True, repr=False, compare=False)
+    """The node, if the part keeps a rollback copy until a `Commit`. A failure then rolls the whole node back."""
+
+
+class Commit(Action):
+    """Ends a node's transaction, by deleting the rollback copies of its parts."""
+
+    verb = "commit"
+    spec: NodeSpec = field(repr=False)
+    parts: tuple[str, ...]
+    resumes: bool = False
+    """An earlier run opened the transaction."""
+
+
+class RecordsStage(Action):
+    """Records in the state that every node has reached a stage."""
+
+
+class PlaceFiles(ChangesPart):
+    """Writes the user's files, and removes those that are no longer listed."""
+
+    setup: Setup | None
+    """None once the node is to have no files."""
+
+    @property
+    def title(self) -> str:
+        return "configure files" if self.setup else "remove files"
+
+
+class ApplySetup(ChangesPart):
     setup: Setup
     trial: bool = False
     """It is put back unless a new pod then works on the node."""
@@ -100,7 +134,7 @@ class StartsContainer(Action):
         return (self.container.image,)
 
 
-class RunContainer(StartsContainer):
+class RunContainer(StartsContainer, ChangesPart):
     replaces: bool
     peers: tuple[str, ...] = ()
     """Nodes where the same component must be healthy before a healthy one stops here."""
@@ -147,6 +181,7 @@ class JoinEtcd(StartsContainer):
 
 class SnapshotEtcd(Action):
     verb = "snapshot etcd"
+    ignores_limit = True
 
 
 class LeaveEtcd(Action):

@@ -1,16 +1,11 @@
-"""Plans Helm releases: checked before anything changes, and installed once all else is in place."""
+"""The phases for Helm releases: checked before anything changes, and installed once all else is in place."""
 
-from typing import Any
-
-from kdeploy.config import Role
-from kdeploy.desired import layout
 from kdeploy.desired.model import Addon
 from kdeploy.desired.objects import kinds
-from kdeploy.model.charts import HelmRelease, Place, ReleaseSeen
+from kdeploy.model.charts import HelmRelease, Place
 from kdeploy.plan import actions
-from kdeploy.plan.graph import Graph, Step
-from kdeploy.plan.inputs import PlanInput
-from kdeploy.plan.stages import Stages
+from kdeploy.plan.graph import ByNode, Step
+from kdeploy.plan.run import Run
 
 
 class RunsHelm(actions.Action):
@@ -49,66 +44,49 @@ class RemoveChart(RunsHelm):
         return f"remove chart {self.place[1]}"
 
 
-def plan_charts(graph: Graph, stages: Stages, given: PlanInput) -> None:
-    """Call it once the nodes and the add-ons are planned."""
-    desired, api = given.desired, given.observed.api
-    hosts = [record.name for record in given.staying(Role.CONTROLPLANE) if record.name in given.specs]
-    if desired.charts is None or not hosts:
-        return
-    node, image, live = hosts[0], desired.helm_image, api.releases if api else {}
-    changing = [(r, reason) for r in desired.charts if (reason := _reason(r, live.get(r.place)))]
-    wanted = {release.place for release in desired.charts}
-    dropped = sorted(place for place, seen in live.items() if seen.digest and place not in wanted)
-    add = graph.add if given.scope.only is None else graph.leave
-    if changing and given.scope.only is None:
-        releases = tuple(release for release, _ in changing)
-        check = CheckCharts(image, releases, given.state.kubernetes_version, _defined_by_addons(given))
-        stages.checked.after(graph.add(node, check, ", ".join(r.name for r in releases), stages.pulled))
-
-    earlier, last = list(graph.steps), stages.apis_restarted
-    for place in dropped:
-        last = add(node, RemoveChart(image, place), "its volumes and CRDs stay", last)
-    # What a release needs of an add-on, such as storage, is still there while the release goes.
-    for step in earlier if dropped else ():
-        if isinstance(step.action, actions.ApplyAddon) and not step.action.addon.objects:
-            step.after(last)
-    is_whole = all(record.name in given.specs for record in given.membership.staying)
-    builtin = tuple(addon for addon in desired.addons if is_whole and not addon.is_users)
-    first = next((release for release, _ in changing if not release.is_network), None)
-    for release, reason in changing:
-        action = InstallChart(image, release, release.place in live, builtin if release is first else ())
-        needs = [step for step in earlier if _starts_a_kubelet(step)] if release.is_network else earlier
-        last = add(node, action, reason, last, *needs)
-        for step in earlier if release.is_network else ():
-            if isinstance(step.action, actions.Uninstall) and step.action.names == (layout.KUBE_PROXY,):
-                step.after(last)
+def check_charts(run: Run, after: Step) -> Step:
+    """Render the charts that change, so that a broken one stops the run before it changes anything."""
+    plan_input, releases = run.plan_input, tuple(release for release, _ in run.charts.changing)
+    if not releases or plan_input.scope.only is not None:
+        return after
+    served = tuple(name for addon in plan_input.desired.addons for name in kinds.defined_by(addon.objects))
+    action = CheckCharts(plan_input.desired.helm_image, releases, plan_input.state.kubernetes_version, served)
+    return run.graph.add(run.charts.node, action, ", ".join(release.name for release in releases), after)
 
 
-def _reason(wanted: HelmRelease, seen: ReleaseSeen | None) -> str | None:
-    package = wanted.package
-    if not seen:
-        return f"{package.name} {package.version}"
-    if seen.status != "deployed":
-        return f"its last revision is {seen.status}"
-    if (seen.chart, seen.version) != (package.name, package.version):
-        return f"from {seen.chart} {seen.version} to {package.name} {package.version}"
-    if _without_nulls(seen.values) != _without_nulls(wanted.values):
-        return "its values differ"
-    if seen.digest != package.digest:
-        return "the chart's files differ" if seen.digest else "kdeploy takes it over"
-    return None
+def uninstall_charts(run: Run, last: Step) -> Step:
+    """Uninstall the releases that are no longer listed, one after another."""
+    for place in run.charts.dropped:
+        last = _add(
+            run, RemoveChart(run.plan_input.desired.helm_image, place), "its volumes and CRDs stay", last
+        )
+    return last
 
 
-def _without_nulls(value: Any) -> Any:
-    """Helm uses a null to drop a chart's default, and may not keep it."""
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return value
+def install_charts(run: Run, last: Step, restarted: Step, started: ByNode) -> Step | None:
+    """Install and upgrade releases in their order. Return the network's step, if there is one.
+
+    The network needs only the kubelets. The other releases wait for every earlier phase.
+    """
+    if not run.charts.changing:
+        return None
+    plan_input, everything = run.plan_input, run.graph.everything_so_far()
+    desired, live = plan_input.desired, plan_input.observed.api.releases if plan_input.observed.api else {}
+    is_whole = all(record.name in plan_input.specs for record in plan_input.membership.staying)
+    to_await = tuple(addon for addon in desired.addons if is_whole and not addon.is_users)
+    network = None
+    for release, reason in run.charts.changing:
+        upgrades = release.place in live
+        if release.is_network:
+            action = InstallChart(desired.helm_image, release, upgrades)
+            last = network = _add(run, action, reason, last, restarted, *started.values())
+        else:
+            action = InstallChart(desired.helm_image, release, upgrades, to_await)
+            last, to_await = _add(run, action, reason, last, everything), ()
+    return network
 
 
-def _starts_a_kubelet(step: Step) -> bool:
-    return isinstance(step.action, actions.RunContainer) and step.action.container.name == layout.KUBELET
-
-
-def _defined_by_addons(given: PlanInput) -> tuple[str, ...]:
-    return tuple(name for addon in given.desired.addons for name in kinds.defined_by(addon.objects))
+def _add(run: Run, action: RunsHelm, reason: str, *needs: Step) -> Step:
+    """Releases belong to no node, so `--limit` leaves them."""
+    add = run.graph.add if run.plan_input.scope.only is None else run.graph.leave
+    return add(run.charts.node, action, reason, *needs)

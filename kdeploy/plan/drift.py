@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 
 from kdeploy.desired import layout
+from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.model import Container, File, Setup
 from kdeploy.model.observed import HostSeen
 
 
 @dataclass(frozen=True)
 class Drift:
+    """How a container or a set-up on a host differs from what is wanted."""
+
     reason: str
     exists: bool
     running: bool = False
@@ -19,8 +22,9 @@ class Drift:
 
 
 def of_container(wanted: Container, host: HostSeen) -> Drift | None:
+    """Say how a host's container differs from the wanted one, if it does."""
     found = host.containers.get(wanted.name)
-    interrupted = layout.previous(wanted.name) in host.containers
+    interrupted = has_rollback(wanted.name, host)
     if not found:
         return Drift("it has no container", exists=False, untried=interrupted)
     if not found.running:
@@ -40,8 +44,9 @@ def of_container(wanted: Container, host: HostSeen) -> Drift | None:
 
 
 def of_setup(wanted: Setup, host: HostSeen) -> Drift | None:
+    """Say how a host's set-up differs from the wanted one, if it does."""
     applied = host.setups.get(wanted.name)
-    if was_interrupted(wanted, host):
+    if has_rollback(wanted.name, host):
         reason = f"the change of {wanted.purpose} was interrupted"
         return Drift(reason, exists=True, running=True, damaged=True, untried=True)
     if applied is None:
@@ -56,11 +61,23 @@ def of_setup(wanted: Setup, host: HostSeen) -> Drift | None:
     return None
 
 
-def was_interrupted(wanted: Setup, host: HostSeen) -> bool:
-    """The copy of its previous files is still there."""
-    return (
-        f"{layout.directory(layout.previous(wanted.name))}{layout.directory(wanted.name)}/check" in host.files
-    )
+def has_rollback(name: str, host: HostSeen) -> bool:
+    """Whether a container or a set-up has a rollback copy, which an interrupted run has left."""
+    return layout.previous(name) in host.containers or layout.rollback_script(name) in host.files
+
+
+def has_open_transaction(host: HostSeen) -> bool:
+    """Whether any part of a host has a rollback copy."""
+    return any(has_rollback(name, host) for name in (*COMPONENTS, *host.setups, layout.FILES))
+
+
+def drops_files(wanted: Setup | None, host: HostSeen) -> bool:
+    """Whether the host has one of the user's files that `wanted` lacks, or has dropped it in an open transaction."""
+    directory, copy = layout.directory(layout.FILES), layout.directory(layout.previous(layout.FILES))
+    kept = {f"{directory}/{name}" for name in layout.WRITTEN_BY_SCRIPTS}
+    kept |= {file.path for file in (wanted.files if wanted else ())}
+    paths = (path.removeprefix(copy) for path in host.files)
+    return any(path.startswith(f"{directory}/") and path not in kept for path in paths)
 
 
 def installed(name: str, host: HostSeen) -> bool:
@@ -77,6 +94,7 @@ def intact_files(files: tuple[File, ...], host: HostSeen) -> tuple[str, ...]:
 
 
 def differing_files(files: tuple[File, ...], host: HostSeen) -> str:
+    """Return the names of the files that the host lacks or has otherwise, as one text."""
     return ", ".join(file.path.rpartition("/")[2] for file in files if not _is_intact(file, host))
 
 

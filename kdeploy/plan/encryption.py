@@ -1,16 +1,18 @@
 """Changes how Secrets are encrypted, in stages: no API server writes with a key until all can read it."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 
-from kdeploy.config import ClusterConfig, Role
+from kdeploy.config import ClusterConfig
 from kdeploy.desired import layout
 from kdeploy.desired.encryption import configuration, providers_by_resource, united
+from kdeploy.desired.model import NodeSpec
 from kdeploy.model.observed import Json
-from kdeploy.plan import actions, guards, rolling
+from kdeploy.plan import actions, guards, transactions
 from kdeploy.plan.drift import Drift
-from kdeploy.plan.graph import Graph
-from kdeploy.plan.inputs import PlanInput
+from kdeploy.plan.graph import Step
+from kdeploy.plan.part_changes import api_server_replacement
+from kdeploy.plan.rollout import roll_out
+from kdeploy.plan.run import Run
 from kdeploy.state.model import ENCRYPTION, MOVING, EncryptionKey, State
 
 _REASONS = {
@@ -29,7 +31,7 @@ class RewriteSecrets(actions.Action):
     """As an EncryptionConfiguration names them."""
 
 
-class RecordEncryption(actions.Action):
+class RecordEncryption(actions.RecordsStage):
     verb = "record encryption"
     mode: str
     keys: tuple[EncryptionKey, ...]
@@ -40,7 +42,7 @@ class RecordEncryption(actions.Action):
 
 
 def stages_to(config: ClusterConfig, state: State) -> Iterator[State]:
-    """The states between the recorded one and the file's. Each may follow once every API server has the last."""
+    """Yield the states between the recorded one and the file's. Each may follow once every API server has the last."""
     wanted = guards.fixed_settings(config)[ENCRYPTION]
     if state.encryption != wanted and {"custom", MOVING} & {state.encryption, wanted}:
         yield from _moves(config, state, state.encrypting(wanted, state.encryption_keys[:1]))
@@ -63,7 +65,7 @@ def stages_to(config: ClusterConfig, state: State) -> Iterator[State]:
 
 
 def _moves(config: ClusterConfig, state: State, end: State) -> Iterator[State]:
-    """To or from a `custom_config`. A move that was interrupted, or is reversed, starts from where it is."""
+    """Yield the stages to or from a `custom_config`. An interrupted or reversed move starts from where it is."""
     now, then = configuration(config, state), configuration(config, end)
     for document in (united(now, then), united(then, now)):
         if document != state.encryption_config:
@@ -71,29 +73,40 @@ def _moves(config: ClusterConfig, state: State, end: State) -> Iterator[State]:
     yield end
 
 
-def plan_encryption(graph: Graph, given: PlanInput) -> None:
-    """Comes last: the other steps bring every API server to the recorded stage."""
-    if not given.desired.encryption_stages:
+def change_encryption(run: Run) -> None:
+    """Take the API servers through the remaining stages, once the other phases have brought them to the present."""
+    graph, plan_input = run.graph, run.plan_input
+    if not plan_input.desired.encryption_stages:
         return
-    if given.scope.down or graph.held:
+    if plan_input.scope.down or graph.held:
         graph.held.append(f"changing {ENCRYPTION}")
         return
-    last = graph.milestone("ready for the next encryption stage", *graph.steps)
-    nodes = [record.name for record in given.staying(Role.CONTROLPLANE)]
-    running, before = given.specs, given.state
-    for state, specs in given.desired.encryption_stages:
+    last = graph.everything_so_far()
+    running, before = plan_input.specs, plan_input.state
+    for state, specs in plan_input.desired.encryption_stages:
         reason = _REASONS[state.encryption]
         if not state.encryption_stage:
             form = "unencrypted" if state.encryption == "off" else "with the new key"
             rewrite = RewriteSecrets(tuple(providers_by_resource(before.encryption_config)) or ("secrets",))
             last = graph.add(None, rewrite, f"store them {form}", last)
         changed = {
-            node: Drift(reason, exists=True, running=True)
-            for node in nodes
-            if specs[node].containers[layout.API_SERVER] != running[node].containers[layout.API_SERVER]
+            node: spec
+            for node, spec in specs.items()
+            if spec.containers[layout.API_SERVER] != running[node].containers[layout.API_SERVER]
         }
         record = RecordEncryption(state.encryption, state.encryption_keys, state.encryption_config)
         last = graph.add(None, record, reason if changed else "every Secret is encrypted", last)
-        staged = replace(given, desired=replace(given.desired, specs=specs))
-        last = rolling.restart_in_turn(graph, staged, layout.API_SERVER, changed, nodes, last)
+        last = _restart_api_servers(run, changed, Drift(reason, exists=True, running=True), last)
         running, before = specs, state
+
+
+def _restart_api_servers(run: Run, specs: Mapping[str, NodeSpec], change: Drift, after: Step) -> Step:
+    graph, plan_input = run.graph, run.plan_input
+
+    def turn(node: str, last: Step | None) -> Step:
+        part = api_server_replacement(plan_input, node, specs[node].containers[layout.API_SERVER], change)
+        if plan_input.scope.spares_control_plane:
+            return graph.leave(node, part.action, part.reason, last)
+        return transactions.change_node(graph, plan_input, specs[node], [part], last)
+
+    return roll_out(graph, [spec.record for spec in specs.values()], turn, after)

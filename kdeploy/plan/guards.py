@@ -1,14 +1,18 @@
 """Changes that are refused outright."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from kdeploy.catalogue import version_in
 from kdeploy.config import ClusterConfig, Role
+from kdeploy.desired import layout
 from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.model.observed import HostSeen, member_name
+from kdeploy.plan import drift, versions
 from kdeploy.plan.inputs import PlanInput
 from kdeploy.plan.membership import Membership
 from kdeploy.state.model import ENCRYPTION, Header
 from kdeploy.support.errors import KdeployError, RefusedError
+from kdeploy.support.image_reference import ImageReference
 
 
 def fixed_settings(config: ClusterConfig) -> dict[str, str]:
@@ -62,19 +66,62 @@ def last_of_role(role: str) -> RefusedError:
     )
 
 
-def check_membership(given: PlanInput) -> None:
-    for role in (Role.CONTROLPLANE, *(() if given.desired.external_etcd else (Role.ETCD,))):
-        staying = given.staying(role)
+def check_membership(plan_input: PlanInput) -> None:
+    for role in (Role.CONTROLPLANE, *(() if plan_input.desired.external_etcd else (Role.ETCD,))):
+        staying = plan_input.staying(role)
         if not staying:
             raise last_of_role(role)
-        if any(role in record.roles for record in given.membership.leaving) and all(
-            record.name in given.scope.down for record in staying
+        if any(role in record.roles for record in plan_input.membership.leaving) and all(
+            record.name in plan_input.scope.down for record in staying
         ):
             raise last_of_role(f"working {role}")
-    for name, spec in given.specs.items():
-        for old in given.membership.replaced:
+    for name, spec in plan_input.specs.items():
+        for old in plan_input.membership.replaced:
             if old.name == name and old.ip != spec.record.ip:
-                _check_gone(name, old.login.address, given)
+                _check_gone(name, old.login.address, plan_input)
+
+
+def check_upgrade(plan_input: PlanInput) -> None:
+    """Refuse a step of etcd's version that is too large, and an upgrade that could not finish."""
+    for spec in plan_input.specs.values():
+        etcd = spec.containers.get(layout.ETCD)
+        if etcd and (target := version_in(ImageReference.parse(etcd.image).tag)):
+            versions.check_etcd_step(plan_input.observed.etcd_versions, target)
+    if not plan_input.upgrading:
+        return
+    assert plan_input.state.upgrade
+    back = f"set `kubernetes_version: v{plan_input.state.upgrade.api_servers}`"
+    if plan_input.scope.down:
+        name = plan_input.scope.down[0]
+        raise RefusedError(
+            f"Kubernetes cannot be upgraded while {name} is down",
+            code="host_down",
+            node=name,
+            remedy=f"Bring it back, or {back} and run `kdeploy remove-node {name}`.",
+        )
+    joining = any(not spec.record.joined for spec in plan_input.specs.values())
+    if joining and any(record.joined for record in plan_input.membership.leaving):
+        # The newcomers would have to wait for the API servers, and those for the drain that needs the newcomers.
+        raise RefusedError(
+            "one run cannot add nodes, remove nodes and upgrade Kubernetes",
+            code="mixed_change",
+            remedy=f"First {back} and change the nodes; then upgrade.",
+        )
+
+
+def check_etcd_leavers(plan_input: PlanInput, live_leavers: Sequence[str]) -> None:
+    """Refuse to remove a working etcd member while a host is down, as the API servers would have to restart."""
+    if not (live_leavers and plan_input.scope.down):
+        return
+    for spec in plan_input.specs_with(Role.CONTROLPLANE):
+        host, down = plan_input.observed.hosts[spec.record.name], plan_input.scope.down[0]
+        if host.api_ready and drift.of_container(spec.containers[layout.API_SERVER], host):
+            raise RefusedError(
+                f"removing a live etcd member restarts the API servers, which is unsafe while {down} is down",
+                code="host_down",
+                node=live_leavers[0],
+                remedy=f"Bring {down} back, or run `kdeploy remove-node {down}` first.",
+            )
 
 
 def check_removal_size(membership: Membership) -> None:
@@ -106,8 +153,8 @@ def check_not_occupied(name: str, host: HostSeen) -> None:
         )
 
 
-def _check_gone(name: str, address: str, given: PlanInput) -> None:
-    observed = given.observed
+def _check_gone(name: str, address: str, plan_input: PlanInput) -> None:
+    observed = plan_input.observed
     # Once the successor has data, the member of that name is the successor's.
     member_up = not observed.hosts[name].has_etcd_data and any(
         member.healthy and member.name == member_name(name) for member in observed.members

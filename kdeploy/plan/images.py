@@ -1,48 +1,52 @@
 """Plans how images reach the hosts: from a bundle where it has them, and otherwise from their registries."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from kdeploy.desired import layout
 from kdeploy.model.bundle import Bundle, architecture_of, runtime_name
 from kdeploy.model.observed import HostSeen
 from kdeploy.plan import actions
-from kdeploy.plan.graph import Graph, Step
+from kdeploy.plan.graph import ByNode, Graph, Step
 from kdeploy.plan.inputs import PlanInput
-from kdeploy.plan.stages import Stages
 from kdeploy.support.image_reference import is_listed
 
 
-def plan_images(graph: Graph, given: PlanInput, stages: Stages) -> None:
-    """Call it last. Nothing starts before the images are there, or in a new cluster, each of them on one host."""
-    hosts, bundle, pulled = given.observed.hosts, given.desired.bundle, stages.pulled
-    needed: dict[str, list[str]] = defaultdict(list)
-    for step in graph.steps:
-        if step.node and step.action and step.action.images:
-            needed[step.node] += step.action.images
+@dataclass(frozen=True)
+class Pulled:
+    """The steps after which the hosts have their images."""
+
+    done: Step
+    by_late_worker: ByNode = field(default_factory=dict)
+    """The pulls that `done` does not wait for."""
+
+
+def pull_images(graph: Graph, plan_input: PlanInput, needed: Mapping[str, Sequence[str]]) -> Pulled:
+    """Bring each node the images that it needs and lacks.
+
+    Nothing starts before they are there. In a new cluster one host's copy of each is proof enough, and the other
+    workers pull while the control plane starts.
+    """
+    hosts, bundle = plan_input.observed.hosts, plan_input.desired.bundle
+    is_new = not (plan_input.state.etcd_cluster_id or any(record.joined for record in plan_input.state.nodes))
+    awaited: list[Step | None] = []
+    late: dict[str, Step] = {}
     proven: set[str] = set()
     for node, references in needed.items():
         loaded = load(graph, node, hosts[node], references, bundle) if bundle else None
-        wanted = _missing(
-            hosts[node], (reference for reference in references if reference not in (bundle or ()))
-        )
-        claim = _new_workers_claim(given, stages, node) if proven.issuperset(wanted) else None
-        (claim or pulled).after(pull(graph, node, hosts[node], wanted, loaded, isolated=bool(claim)))
-        pulled.after(loaded)
+        wanted = _missing(hosts[node], (image for image in references if image not in (bundle or ())))
+        is_late = is_new and not plan_input.specs[node].record.is_critical and proven.issuperset(wanted)
+        pulled = pull(graph, node, hosts[node], wanted, loaded, isolated=is_late)
+        if pulled and is_late:
+            late[node] = pulled
+        awaited += [loaded, None if is_late else pulled]
         proven.update(wanted)
-    if bundle and not given.scope.membership_only:
-        paths = layout.DataPaths(given.state.fixed["prefix_path"])
-        for node, spec in given.specs.items():
+    if bundle and not plan_input.scope.membership_only:
+        paths = layout.DataPaths(plan_input.state.fixed["prefix_path"])
+        for node, spec in plan_input.specs.items():
             through_docker = spec.setups[layout.POD_IMAGES].images
-            pulled.after(load_for_pods(graph, node, hosts[node], through_docker, bundle, paths))
-
-
-def _new_workers_claim(given: PlanInput, stages: Stages, node: str) -> Step | None:
-    """A new cluster's control plane has no need of a worker's images, and starts while they come."""
-    is_new = not (given.state.etcd_cluster_id or any(record.joined for record in given.state.nodes))
-    claim = stages.claimed.get(node) if is_new else None
-    is_worker = claim and not given.specs[node].record.is_critical
-    return claim if claim and is_worker and isinstance(claim.action, actions.ClaimHost) else None
+            awaited.append(load_for_pods(graph, node, hosts[node], through_docker, bundle, paths))
+    return Pulled(graph.milestone("images pulled", *awaited), late)
 
 
 def pull(
@@ -54,6 +58,7 @@ def pull(
     *,
     isolated: bool = False,
 ) -> Step | None:
+    """Add a step that pulls those of the images that the host lacks, if it lacks any."""
     if not (missing := _missing(host, references)):
         return None
     return graph.add(node, actions.PullImages(missing), _short_names(missing), after, isolated=isolated)
@@ -68,6 +73,7 @@ def load(
     *,
     isolated: bool = False,
 ) -> Step | None:
+    """Add a step that sends the host's Docker the bundle's images that it lacks, if it lacks any."""
     if not (missing := [reference for reference in _missing(host, references) if reference in bundle]):
         return None
     action = actions.LoadImages(bundle.for_docker(missing, architecture_of(host.facts.architecture)))
@@ -84,6 +90,7 @@ def load_for_pods(
     *,
     isolated: bool = False,
 ) -> Step | None:
+    """Add a step that sends the pod runtime the bundle's images that it lacks, and will not get from Docker."""
     missing = tuple(
         r for r in bundle.pod_images if r not in through_docker and runtime_name(r) not in host.pod_images
     )

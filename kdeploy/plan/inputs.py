@@ -65,13 +65,26 @@ class PlanInput:
     def state(self) -> State:
         return self.desired.state
 
-    @property
+    @cached_property
     def upgrading(self) -> bool:
         """This run brings the API servers to a new version."""
         return versions.awaits_api_servers(self.state) and not self.scope.membership_only
 
     def staying(self, role: Role) -> list[NodeRecord]:
         return [record for record in self.membership.staying if role in record.roles]
+
+    def specs_with(self, role: Role) -> list[NodeSpec]:
+        """Return the specs of the staying nodes that have a role, and answer."""
+        return [self.specs[record.name] for record in self.staying(role) if record.name in self.specs]
+
+    @property
+    def drains_for_restarts(self) -> bool:
+        return self.desired.drain_for_restarts and self.scope.may_drain
+
+    @cached_property
+    def has_ready_api_server(self) -> bool:
+        """Some API server that stays is ready."""
+        return any(self.observed.hosts[s.record.name].api_ready for s in self.specs_with(Role.CONTROLPLANE))
 
     @cached_property
     def founders_must_agree(self) -> bool:

@@ -1,40 +1,52 @@
-"""Refuses a `--limit` that would leave the cluster worse than no run at all."""
+"""Refuses a `--limit` or `--update-only` that would leave the cluster worse than no run at all."""
 
 from collections.abc import Iterator
 
 from kdeploy.config import Role
 from kdeploy.desired import layout
+from kdeploy.desired.components.declaration import Tier
+from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.setups.host import NETWORK_FILES, PEERS_FILE
 from kdeploy.plan import actions, drift
 from kdeploy.plan.graph import Graph, Step
 from kdeploy.plan.inputs import PlanInput
-from kdeploy.support.errors import RefusedError, some
+from kdeploy.support.errors import InputError, RefusedError, some
 
 
 def unsafe(cause: str, needed: list[str] | None = None) -> RefusedError:
+    """Return the refusal of a limit. `needed` are the nodes that would make it safe."""
     remedy = f"Add {some(needed)} to it, or leave it out." if needed else "Run the command without it."
     return RefusedError(f"--limit is not safe here: {cause}", code="unsafe_limit", remedy=remedy)
 
 
-def check(graph: Graph, given: PlanInput) -> None:
-    """Call it once every step is planned."""
-    if given.scope.only is None:
-        return
-    if not given.observed.api:
+def refuse_unsafe_scope(graph: Graph, plan_input: PlanInput) -> None:
+    """Refuse a finished graph if its steps depend on some that `--limit` or `--update-only` has left out."""
+    if plan_input.scope.only is not None:
+        _check_limit(graph, plan_input)
+    records_stage = any(isinstance(step.action, actions.RecordsStage) for step in graph.steps)
+    if plan_input.scope.spares_control_plane and graph.left and (plan_input.state.upgrade or records_stage):
+        raise InputError(
+            "--update-only would leave out restarts that an upgrade or a change of encryption depends on",
+            remedy="Run `kdeploy up` without it.",
+        )
+
+
+def _check_limit(graph: Graph, plan_input: PlanInput) -> None:
+    if not plan_input.observed.api:
         raise unsafe("the cluster has no API that answers")
-    if given.observed.alarms:
+    if plan_input.observed.alarms:
         raise unsafe("etcd has an alarm, which concerns all of its members")
-    outside = [r.name for r in given.staying(Role.CONTROLPLANE) if not given.scope.covers(r.name)]
-    if outside and given.desired.encryption_stages:
+    outside = [r.name for r in plan_input.staying(Role.CONTROLPLANE) if not plan_input.scope.covers(r.name)]
+    if outside and plan_input.desired.encryption_stages:
         raise unsafe("every API server has to follow a change of encryption", outside)
-    for cause, steps in _needs(graph.left, given):
+    for cause, steps in _needs(graph.left, plan_input):
         if needed := sorted({step.node for step in steps if step.node}):
             raise unsafe(cause, needed)
 
 
-def _needs(left: list[Step], given: PlanInput) -> Iterator[tuple[str, list[Step]]]:
-    """Each with the steps that it would need, of those that were left."""
-    if _changes_members(given):
+def _needs(left: list[Step], plan_input: PlanInput) -> Iterator[tuple[str, list[Step]]]:
+    """Yield each cause for a refusal, with the steps that were left and that the run would need."""
+    if _changes_members(plan_input):
         yield (
             "every node has to follow when a node leaves, or when etcd or the control plane changes hosts",
             left,
@@ -42,38 +54,38 @@ def _needs(left: list[Step], given: PlanInput) -> Iterator[tuple[str, list[Step]
     starts = [
         (step, step.action.container.name) for step in left if isinstance(step.action, actions.RunContainer)
     ]
-    if given.upgrading:
+    if plan_input.upgrading:
         yield (
             "in an upgrade, every API server goes first",
-            [s for s, name in starts if name == layout.API_SERVER],
+            [s for s, name in starts if COMPONENTS[name].tier is Tier.API],
         )
     yield (
         "an etcd member or an API server has stopped, and has to start first",
         [
             step
             for step, name in starts
-            if name in (layout.ETCD, layout.API_SERVER)
-            and not given.observed.hosts[step.node or ""].runs(name)
+            if COMPONENTS[name].tier in (Tier.DATASTORE, Tier.API)
+            and not plan_input.observed.hosts[step.node or ""].runs(name)
         ],
     )
     yield (
         "on the static network, pods could not reach each other until every node has the new routes and settings",
-        [step for step in left if _changes_static_network(step, given)],
+        [step for step in left if _changes_static_network(step, plan_input)],
     )
 
 
-def _changes_members(given: PlanInput) -> bool:
-    membership, hosts = given.membership, given.observed.hosts
+def _changes_members(plan_input: PlanInput) -> bool:
+    membership, hosts = plan_input.membership, plan_input.observed.hosts
     return bool(membership.leaving or membership.replaced) or any(
         drift.installed(name, hosts[node]) != (name in spec.containers)
-        for node, spec in given.specs.items()
+        for node, spec in plan_input.specs.items()
         for name in (layout.ETCD, layout.API_SERVER)
     )
 
 
-def _changes_static_network(step: Step, given: PlanInput) -> bool:
+def _changes_static_network(step: Step, plan_input: PlanInput) -> bool:
     if not (isinstance(step.action, actions.ApplySetup) and step.node):
         return False
-    host = given.observed.hosts[step.node]
+    host = plan_input.observed.hosts[step.node]
     files = tuple(file for file in step.action.setup.files if file.path in (*NETWORK_FILES, PEERS_FILE))
     return layout.KUBELET in host.containers and bool(drift.differing_files(files, host))

@@ -1,112 +1,102 @@
-"""The one planner: what to do so that what is observed becomes what is desired, within a scope."""
+"""The planner, and the order of a run.
+
+Each phase adds its steps and returns what later phases wait for. Phases are no barriers: a step starts as soon
+as the steps that it needs are done. The order keeps a cluster serving: add and repair, move pods, restart, and
+only then take away.
+"""
 
 from collections.abc import Callable
-from dataclasses import replace
 
-from kdeploy.config import Role
-from kdeploy.desired import layout
-from kdeploy.model.observed import HostSeen, Observed
-from kdeploy.plan import actions, guards, limit, removal, upgrade
-from kdeploy.plan.charts import plan_charts
-from kdeploy.plan.control_plane import plan_control_plane
-from kdeploy.plan.encryption import RecordEncryption, plan_encryption
-from kdeploy.plan.etcd import EtcdPlanner
-from kdeploy.plan.graph import Graph, Plan
-from kdeploy.plan.images import plan_images
+from kdeploy.model.observed import Observed
+from kdeploy.plan import (
+    addons,
+    charts,
+    control_plane,
+    encryption,
+    etcd,
+    hosts,
+    images,
+    limit,
+    nodes,
+    removal,
+    routes,
+    transactions,
+    upgrade,
+)
+from kdeploy.plan.graph import Graph, Plan, Step
 from kdeploy.plan.inputs import Desired, PlanInput
-from kdeploy.plan.nodes import plan_nodes
+from kdeploy.plan.node_changes import Round
+from kdeploy.plan.run import Run
 from kdeploy.plan.scope import EVERYTHING, Scope
-from kdeploy.plan.stages import Stages
-from kdeploy.plan.user_files import plan_files
-from kdeploy.support.errors import InputError
 
-Part = Callable[[Graph, Stages, PlanInput], None]
+Closing = Callable[[Graph, PlanInput, Step], None]
+"""A takeover's own phase. It is given the step after which the control plane has its new settings."""
 
 
-def plan(desired: Desired, observed: Observed, scope: Scope = EVERYTHING, extra: Part | None = None) -> Plan:
-    """`extra` adds a feature's own steps, once those for the nodes and the add-ons are in the graph."""
-    graph = Graph(scope)
-    stages = Stages(graph)
-    given = add_steps(graph, stages, PlanInput(desired, observed, scope), extra)
-    plan_images(graph, given, stages)
-    return graph.finish()
+def plan(
+    desired: Desired, observed: Observed, scope: Scope = EVERYTHING, closing: Closing | None = None
+) -> Plan:
+    """Return the steps that turn what is observed into what is desired, within a scope."""
+    run = Run.of(Graph(scope), PlanInput(desired, observed, scope))
+    pulled = images.pull_images(run.graph, run.plan_input, run.images)
+    add_phases(run, pulled, closing)
+    return run.graph.finish()
 
 
-def add_steps(graph: Graph, stages: Stages, given: PlanInput, extra: Part | None) -> PlanInput:
-    """All but the supply of images. Returns the input as the steps take it to be."""
-    guards.check_membership(given)
-    upgrade.check(given)
-    save_state(graph, stages, given.desired)
-    given = _claim_hosts(graph, stages, given)
+def add_phases(run: Run, pulled: images.Pulled, closing: Closing | None = None) -> None:
+    """Add every phase that follows the pulls."""
+    # Prepare. Nothing that runs is touched.
+    checked = charts.check_charts(run, pulled.done)
+    saved = hosts.save_state(run.graph, run.plan_input.desired, checked)
+    claimed = hosts.claim_hosts(run, saved, pulled.by_late_worker)
+    ready = hosts.place_files_for_starts(run, claimed)
 
-    upgrade.plan_api_version(graph, stages, given)
-    etcd = EtcdPlanner(graph, stages, given)
-    etcd.plan()
-    plan_control_plane(graph, stages, given, etcd)
-    hosts = given.observed.hosts
-    serving = any(hosts[r.name].api_ready for r in given.staying(Role.CONTROLPLANE) if r.name in hosts)
-    api_up = stages.saved if serving and not stages.writable else stages.apis_started
+    # Bring etcd to its full strength.
+    ready, founded = etcd.found_cluster(run, saved, ready)
+    repaired = etcd.repair_members(run, founded, ready)
+    grown = etcd.add_members(run, repaired, ready)
+    snapshot = etcd.snapshot_before_restarts(run, grown, ready)
+    etcd_ready = etcd.make_writable(run, snapshot, ready)
 
-    vacated = removal.plan_dropped_roles(graph, stages, given)
-    plan_nodes(graph, stages, given, api_up, removal.plan_replacements(graph, given, api_up), vacated)
-    removal.plan_drain(graph, stages, given)
-    removal.plan_departures(graph, stages, given)
-    _apply_addons(graph, stages, given)
-    if extra:
-        extra(graph, stages, given)
-    plan_charts(graph, stages, given)
-    upgrade.plan_end(graph, given)
-    plan_encryption(graph, given)
-    upgrade.plan_snapshot(graph, stages, given)
-    plan_files(graph, stages, given)
-    limit.check(graph, given)
-    if given.scope.spares_control_plane:
-        _refuse_half_a_stage(graph, given)
-    return given
+    # Start whatever is new or has stopped.
+    api = control_plane.start_api_servers(run, saved, etcd_ready, ready)
+    controllers = control_plane.start_controllers(run, api, ready)
+    names_freed = removal.retire_replaced_nodes(run, api.answers)
+    api_lists = routes.list_api_servers_for_starts(run, api, ready)
+    connected = routes.connect_nodes(run, ready)
+    registered = nodes.register_nodes(run, api, names_freed, ready)
+    started = nodes.start_nodes(run, nodes.Needs(ready, etcd_ready, api, api_lists, connected, registered))
 
+    # Move pods and traffic away from what leaves.
+    drained = removal.drain_nodes(run, saved, api.started, connected, started)
+    settled = routes.drop_leaving_routes(run, drained, nodes.demote_nodes(run, drained, started))
+    redirected = routes.update_api_lists(run, drained, ready)
 
-def save_state(graph: Graph, stages: Stages, desired: Desired) -> None:
-    if desired.state_change:
-        stages.saved.after(
-            graph.add(None, actions.SaveState(desired.state), desired.state_change, stages.checked)
-        )
+    # Change what runs, in one transaction for each node. Only an upgrade takes a node more than once.
+    restarted = transactions.restart_nodes(run, Round.CONTROL_PLANE, settled, redirected, controllers)
+    old_stopped, ports_freed = removal.stop_dropped_control_plane(run, restarted, ready)
+    upgraded = upgrade.record_api_version(run, old_stopped)
+    controllers = control_plane.start_upgraded_controllers(run, upgraded or restarted, ready)
+    controllers = transactions.restart_nodes(run, Round.CONTROLLERS, ready, controllers)
+    settled = nodes.start_waiting_parts(run, upgraded, ports_freed, settled)
+    running = transactions.restart_nodes(run, Round.NODES, settled, controllers)
+    transactions.restart_nodes(run, Round.FILES, settled, running)
 
+    # Take away.
+    shrunk = etcd.remove_members(run, old_stopped)
+    removal.uninstall_dropped_etcd(run, shrunk, ready)
+    removal.remove_nodes(run, shrunk)
 
-def _claim_hosts(graph: Graph, stages: Stages, given: PlanInput) -> PlanInput:
-    """Returns the input as it is once removed hosts that were listed again have been wiped."""
-    hosts = dict(given.observed.hosts)
-    for name, spec in given.specs.items():
-        host, host_id, last = hosts[name], spec.record.host_id, stages.saved
-        identity = host.facts.identity
-        if identity and identity.host_id != host_id:
-            last = graph.add(name, actions.CleanHost(identity.host_id), "it still holds a removed node", last)
-            hosts[name] = HostSeen(replace(host.facts, identity=None), host.host_key, images=host.images)
-        if layout.IDENTITY not in hosts[name].files:
-            reason = "its identity file is missing" if spec.record.joined else "new host"
-            last = graph.add(
-                name, actions.ClaimHost(host_id), reason, last, isolated=not spec.record.is_critical
-            )
-        stages.claimed[name] = last
-    return replace(given, observed=replace(given.observed, hosts=hosts))
+    # Bring the API's objects up to date.
+    uninstalled = charts.uninstall_charts(run, restarted)
+    addons.apply_addons(run, restarted, uninstalled)
+    if closing:
+        closing(run.graph, run.plan_input, restarted)
+    network = charts.install_charts(run, uninstalled, running, settled)
+    nodes.uninstall_unwanted_parts(run, network, ready)
 
+    # Finish what takes stages.
+    upgrade.record_end(run)
+    encryption.change_encryption(run)
 
-def _apply_addons(graph: Graph, stages: Stages, given: PlanInput) -> None:
-    api = given.observed.api
-    for addon in given.desired.addons:
-        reason = (
-            api.addon_changes.get(addon.name) if api else "not known to be applied" if addon.objects else None
-        )
-        if reason and not addon.rke_block and (addon.follows_nodes or not given.scope.membership_only):
-            add = graph.add if given.scope.only is None else graph.leave
-            add(None, actions.ApplyAddon(addon), reason, stages.apis_restarted)
-
-
-def _refuse_half_a_stage(graph: Graph, given: PlanInput) -> None:
-    if graph.left and (
-        given.state.upgrade
-        or any(isinstance(s.action, RecordEncryption | upgrade.RecordUpgrade) for s in graph.steps)
-    ):
-        raise InputError(
-            "--update-only would leave out restarts that an upgrade or a change of encryption depends on",
-            remedy="Run `kdeploy up` without it.",
-        )
+    limit.refuse_unsafe_scope(run.graph, run.plan_input)

@@ -1,94 +1,96 @@
-"""Plans what leaves: whole nodes, and the roles that a staying node gives up."""
+"""The phases for what leaves: whole nodes, and the roles that a staying node gives up."""
 
 from kdeploy.config import Role
 from kdeploy.desired import layout
+from kdeploy.desired.components.declaration import Tier
+from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.plan import actions, drift
-from kdeploy.plan.control_plane import ELECTED
-from kdeploy.plan.graph import Graph, Step
-from kdeploy.plan.inputs import PlanInput
+from kdeploy.plan.graph import ByNode, Step
 from kdeploy.plan.nodes import is_demoted
-from kdeploy.plan.stages import Stages
+from kdeploy.plan.run import Run
 
 
-def plan_dropped_roles(graph: Graph, stages: Stages, given: PlanInput) -> dict[str, Step]:
-    """Returns, by node, the step that frees the API server's port."""
-    vacated = {}
-    for name, host in given.observed.hosts.items():
-        spec = given.specs.get(name)
-        roles = spec.record.roles if spec else frozenset()
-        reason = "it gave up the role" if spec else "the node is leaving"
-        # The API server last, so that the others can give up their leases.
-        parts = (
-            *ELECTED[::-1],
-            layout.API_SERVER,
-            *(("state",) if spec and not spec.record.is_critical else ()),
-        )
-        kept = spec.containers if spec else {}
-        unwanted = tuple(part for part in parts if part not in kept and drift.installed(part, host))
-        if unwanted:
-            why = "it is no longer configured" if Role.CONTROLPLANE in roles else reason
-            step = graph.add(
-                name, actions.Uninstall(unwanted), why, stages.apis_restarted, stages.claimed.get(name)
-            )
-            stages.apis_stopped.after(step)
-            if set(unwanted) & set(layout.CONTROL_PLANE):
-                vacated[name] = step
-        formed = given.state.etcd_cluster_id is not None
-        if spec and formed and Role.ETCD not in roles and drift.installed(layout.ETCD, host):
-            last = _move_snapshots(graph, given, name, stages.etcd_shrunk)
-            graph.add(name, actions.Uninstall((layout.ETCD,)), reason, last, stages.claimed[name])
-    return vacated
-
-
-def plan_replacements(graph: Graph, given: PlanInput, api_up: Step) -> dict[str, Step]:
-    """Returns, by name, the step after which a new host may take that name."""
+def retire_replaced_nodes(run: Run, api_answers: Step) -> ByNode:
+    """Delete the nodes whose name a new host takes. Return, by name, the step after which it is free."""
+    graph, reason = run.graph, "another host takes its name"
     freed: dict[str, Step] = {}
-    for record in given.membership.replaced:
-        reason = "another host takes its name"
-        retired = graph.add(record.name, actions.RetireNode(record), reason, api_up, freed.get(record.name))
+    for record in run.plan_input.membership.replaced:
+        name = record.name
+        retired = graph.add(name, actions.RetireNode(record), reason, api_answers, freed.get(name))
         # Forgotten before the successor registers, or a second attempt would delete the successor's Node.
-        freed[record.name] = graph.add(record.name, actions.ForgetNode(record, cleaned=True), reason, retired)
+        freed[name] = graph.add(name, actions.ForgetNode(record, cleaned=True), reason, retired)
     return freed
 
 
-def plan_drain(graph: Graph, stages: Stages, given: PlanInput) -> None:
-    hosts, api = given.observed.hosts, given.observed.api
-    leaving = [record.name for record in given.membership.leaving if not api or record.name in api.nodes]
-    demoted = [name for name in given.specs if is_demoted(given, name)]
-    if not (names := (*leaving, *demoted)):
-        return
+def drain_nodes(run: Run, saved: Step, apis_started: Step, connected: ByNode, started: ByNode) -> Step:
+    """Move the pods off the nodes that leave or stop being workers, once the new nodes can take them."""
+    graph, plan_input = run.graph, run.plan_input
+    hosts, api = plan_input.observed.hosts, plan_input.observed.api
+    leaving = [record.name for record in plan_input.membership.leaving if not api or record.name in api.nodes]
+    if not (names := (*leaving, *(name for name in run.nodes if is_demoted(plan_input, name)))):
+        return apis_started
     routed = [
-        graph.add(name, actions.ApplySetup(setup), "reach the joining nodes", stages.saved)
-        for name, setup in given.desired.interim_routes.items()
+        graph.add(name, actions.ApplySetup(setup), "reach the joining nodes", saved)
+        for name, setup in plan_input.desired.interim_routes.items()
         if name in leaving and drift.of_setup(setup, hosts[name])
     ]
+    newcomers = [started[name] for name, node in run.nodes.items() if node.is_new]
     action = actions.Drain(names, frozenset(names) - hosts.keys())
     node, reason = (
         (names[0], "move its pods") if len(names) == 1 else (None, f"move the pods of {', '.join(names)}")
     )
-    stages.drained.after(graph.add(node, action, reason, stages.apis_started, *stages.newcomers, *routed))
+    return graph.add(node, action, reason, apis_started, *connected.values(), *newcomers, *routed)
 
 
-def plan_departures(graph: Graph, stages: Stages, given: PlanInput) -> None:
-    for record in given.membership.leaving:
+def stop_dropped_control_plane(run: Run, after: Step, ready: ByNode) -> tuple[Step, ByNode]:
+    """Remove the control-plane components that are no longer wanted. Return the end, and each node's step."""
+    # The API server goes last, so that the others can give up their leases.
+    components = [name for name, c in reversed(COMPONENTS.items()) if c.tier in (Tier.API, Tier.CONTROLLER)]
+    stopped = {}
+    for name, host in run.plan_input.observed.hosts.items():
+        spec = run.plan_input.specs.get(name)
+        parts = [part for part in components if not (spec and part in spec.containers)]
+        parts += [layout.STATE] if spec and not spec.record.is_critical else []
+        if not (unwanted := tuple(part for part in parts if drift.installed(part, host))):
+            continue
+        reason = "it gave up the role" if spec else "the node is leaving"
+        if spec and Role.CONTROLPLANE in spec.record.roles:
+            reason = "it is no longer configured"
+        stopped[name] = run.graph.add(name, actions.Uninstall(unwanted), reason, after, ready.get(name))
+    return run.graph.milestone("old control plane stopped", after, *stopped.values()), stopped
+
+
+def uninstall_dropped_etcd(run: Run, shrunk: Step, ready: ByNode) -> None:
+    """Remove etcd from the staying nodes that have given up the role."""
+    if run.plan_input.state.etcd_cluster_id is None:
+        return
+    for name, node in run.nodes.items():
+        if Role.ETCD not in node.spec.record.roles and drift.installed(layout.ETCD, node.host):
+            moved = _move_snapshots(run, name, shrunk)
+            run.graph.add(name, actions.Uninstall((layout.ETCD,)), "it gave up the role", moved, ready[name])
+
+
+def remove_nodes(run: Run, shrunk: Step) -> None:
+    """Delete each leaving node from the API, clean its host, and forget it."""
+    graph, membership, hosts = run.graph, run.plan_input.membership, run.plan_input.observed.hosts
+    for record in membership.leaving:
         name, reason = record.name, "it is leaving the cluster"
-        last = graph.add(name, actions.RetireNode(record), reason, stages.etcd_shrunk)
-        if name in given.observed.hosts:
-            last = _move_snapshots(graph, given, name, last)
-            last = graph.add(name, actions.CleanHost(record.host_id), reason, last)
-        elif name not in given.membership.blank:
+        last = graph.add(name, actions.RetireNode(record), reason, shrunk)
+        if name in hosts:
+            last = graph.add(
+                name, actions.CleanHost(record.host_id), reason, _move_snapshots(run, name, last)
+            )
+        elif name not in membership.blank:
             reason = "its host did not answer and stays uncleaned"
-        cleaned = name in given.observed.hosts or name in given.membership.blank
-        graph.add(name, actions.ForgetNode(record, cleaned), reason, last)
+        graph.add(name, actions.ForgetNode(record, name in hosts or name in membership.blank), reason, last)
 
 
-def _move_snapshots(graph: Graph, given: PlanInput, name: str, last: Step) -> Step:
-    """Call it once etcd's changes are planned, as they take snapshots too."""
-    hosts = given.observed.hosts
-    gets_one = any(
-        step.node == name and isinstance(step.action, actions.SnapshotEtcd) for step in graph.steps
-    )
-    target = next((record.name for record in given.staying(Role.ETCD) if record.name in hosts), None)
+def _move_snapshots(run: Run, name: str, after: Step) -> Step:
+    """Move a host's snapshots, also those that this run takes there, to an etcd node that stays."""
+    hosts = run.plan_input.observed.hosts
+    gets_one = any(s.node == name and isinstance(s.action, actions.SnapshotEtcd) for s in run.graph.steps)
+    target = next((r.name for r in run.plan_input.staying(Role.ETCD) if r.name in hosts), None)
     if not (target and (hosts[name].has_snapshots or gets_one)):
-        return last
-    return graph.add(name, actions.MoveSnapshots(target), f"to {target}: they hold the cluster's keys", last)
+        return after
+    reason = f"to {target}: they hold the cluster's keys"
+    return run.graph.add(name, actions.MoveSnapshots(target), reason, after)

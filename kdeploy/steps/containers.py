@@ -30,6 +30,7 @@ _ERROR = re.compile(r'^E\d{4} |"error"')
 
 
 def inspect(host: Host, name: str) -> dict[str, Any] | None:
+    """Return Docker's record of a container, or None if there is none of that name."""
     try:
         details: dict[str, Any] = host.docker.call(lambda client: client.inspect_container(name))
     except DockerNotFoundError:
@@ -43,7 +44,7 @@ def is_running(details: dict[str, Any] | None) -> bool:
 
 
 def launch(context: Context, node: str, spec: Container, *, restart: str = "always") -> None:
-    """Writes a container's files, then creates and starts it. No container of its name may exist."""
+    """Write a container's files, then create and start it. No container of its name may exist."""
     host = context.host(node)
     script = replace_script(spec.name, spec.files)
     for directory in map(quote, spec.data_directories):
@@ -86,7 +87,7 @@ def launch(context: Context, node: str, spec: Container, *, restart: str = "alwa
         if not re.search(remedies.STALE_ENDPOINT, error.message):
             raise
         # Docker gives up such an endpoint only while no container has its name.
-        kill(host, spec.name)
+        force_remove(host, spec.name)
         host.docker.call(
             lambda client: client.disconnect_container_from_network(spec.name, "host", force=True)
         )
@@ -99,7 +100,10 @@ def _create_and_start(host: Host, name: str, config: dict[str, Any]) -> None:
 
 
 def priority(docker: Mapping[str, Any], facts: Facts) -> dict[str, Any]:
-    """A weight counts only among a cgroup's siblings, so the container goes to the top, beside that of all pods."""
+    """Return the Docker settings that rank a container above pods for the processor and for memory.
+
+    A weight counts only among a cgroup's siblings, so the container goes to the top, beside that of all pods.
+    """
     return {
         "CgroupParent": "-.slice" if docker.get("CgroupDriver") == "systemd" else "/",
         "CpuShares": min(2 * _POD_SHARES_A_CORE * facts.cores, _MOST_SHARES),
@@ -108,6 +112,7 @@ def priority(docker: Mapping[str, Any], facts: Facts) -> dict[str, Any]:
 
 
 def short_name(node: str) -> str:
+    """Return the host name that a node's containers get."""
     return node[:63]
 
 
@@ -120,20 +125,22 @@ def stop(host: Host, name: str, seconds: int = STOP_SECONDS) -> None:
         host.docker.call(lambda client: client.stop(name, timeout=seconds))
 
 
-def remove(host: Host, name: str) -> None:
-    stop(host, name)
-    kill(host, name)
+def remove(host: Host, name: str, seconds: int = STOP_SECONDS) -> None:
+    """Stop a container gently, and delete it."""
+    stop(host, name, seconds)
+    force_remove(host, name)
 
 
-def kill(host: Host, name: str) -> None:
-    """It is removed too."""
+def force_remove(host: Host, name: str) -> None:
+    """Stop a container at once, and delete it."""
     with suppress(DockerNotFoundError):
         host.docker.call(lambda client: client.remove_container(name, v=True, force=True))
 
 
-def remove_with_previous(host: Host, name: str) -> None:
-    remove(host, name)
-    remove(host, layout.previous(name))
+def remove_with_previous(host: Host, name: str, seconds: int = STOP_SECONDS) -> None:
+    """Remove a container and its rollback copy."""
+    remove(host, name, seconds)
+    remove(host, layout.previous(name), seconds)
 
 
 def rename(host: Host, name: str, new_name: str, restart: str) -> None:
@@ -146,7 +153,7 @@ def set_restart(host: Host, name: str, policy: Any) -> None:
 
 
 def log_excerpt(host: Host, name: str) -> tuple[str, str]:
-    """The line most likely to say why a container fails, and the end of its log."""
+    """Return the line most likely to say why a container fails, and the end of its log."""
     log: bytes = host.docker.call(lambda client: client.logs(name, tail=600))
     lines = [line[:400] for line in log.decode(errors="replace").splitlines() if line.strip()]
     matches = (line for pattern in (_FATAL, _ERROR) for line in reversed(lines) if pattern.search(line))

@@ -12,6 +12,7 @@ from kdeploy.config import ClusterConfig
 from kdeploy.desired.layout import DataPaths
 from kdeploy.model.observed import Facts
 from kdeploy.state.model import State
+from kdeploy.steps.behaviour import Behaviour
 from kdeploy.steps.control import Control
 from kdeploy.steps.state_writer import StateWriter
 
@@ -24,7 +25,7 @@ class DrainOptions:
 
 @dataclass(frozen=True)
 class HostContext:
-    """Enough for steps that need no cluster."""
+    """What a step that needs no cluster works with."""
 
     config: ClusterConfig
     control: Control
@@ -38,20 +39,27 @@ class HostContext:
 
 @dataclass(frozen=True)
 class Context(HostContext):
+    """What a step on a cluster works with."""
+
     clients: ClusterClients
     writer: StateWriter
     host_ids: Mapping[str, str]
     facts: Mapping[str, Facts]
+    behaviours: Mapping[str, Behaviour]
+    """By component."""
     drain: DrainOptions = DrainOptions()
     applying: threading.Lock = field(default_factory=threading.Lock)
     untried: set[str] = field(default_factory=set)
     """Nodes that changed while they were not Ready, and so still have to prove that they run pods."""
-    with_new_files: set[str] = field(default_factory=set)
-    """Nodes where this run has changed the user's files."""
     vacant: set[tuple[str, str]] = field(default_factory=set)
     """On hosts that had no container: the components that the run has yet to start, by node and name."""
     starts: dict[tuple[str, str], str] = field(default_factory=dict)
     """When containers started that the run is known to have left alone, by node and name."""
+    _rollback_locks: dict[str, threading.Lock] = field(default_factory=dict)
+
+    def rollback_lock(self, node: str) -> threading.Lock:
+        """Return the lock that keeps two failing steps from rolling one node back at the same time."""
+        return self._rollback_locks.setdefault(node, threading.Lock())
 
     @property
     def api(self) -> KubernetesClient:

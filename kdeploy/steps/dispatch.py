@@ -8,7 +8,6 @@ from kdeploy.plan.charts import CheckCharts, InstallChart, RemoveChart
 from kdeploy.plan.encryption import RecordEncryption, RewriteSecrets
 from kdeploy.plan.graph import Step
 from kdeploy.plan.upgrade import RecordUpgrade
-from kdeploy.plan.user_files import PlaceFiles
 from kdeploy.steps import (
     charts,
     components,
@@ -21,8 +20,8 @@ from kdeploy.steps import (
     objects,
     setups,
     snapshots,
+    transaction,
     upgrade,
-    user_files,
 )
 from kdeploy.steps.context import HostContext
 
@@ -57,7 +56,8 @@ SHARED: Performers = {
     actions.ForgetNode: objects.forget_node,
     actions.Vacate: upgrade.vacate,
     actions.Uncordon: upgrade.uncordon,
-    PlaceFiles: user_files.place_files,
+    actions.PlaceFiles: setups.place_files,
+    actions.Commit: transaction.commit,
     CheckCharts: charts.check_charts,
     InstallChart: charts.install_chart,
     RemoveChart: charts.remove_chart,
@@ -68,7 +68,7 @@ SHARED: Performers = {
 
 
 def perform(context: HostContext, step: Step, own: Performers) -> None:
-    """`own` has the performers of the actions that only the calling feature plans."""
+    """Do a step. `own` has the performers of the actions that only the calling feature plans."""
     assert step.action
     kind = type(step.action)
     (own.get(kind) or SHARED[kind])(context, step.node or "", step.action)

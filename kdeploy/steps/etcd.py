@@ -14,7 +14,7 @@ from kdeploy.desired.setups.snapshots import BEFORE_CHANGE
 from kdeploy.model.observed import Json, Member, has_quorum, member_name, peer_url
 from kdeploy.observe.etcd import UNKNOWN, EtcdView, read_etcd
 from kdeploy.plan import actions
-from kdeploy.plan.etcd import RECOVER
+from kdeploy.plan.etcd_changes import RECOVER
 from kdeploy.steps import containers, health
 from kdeploy.steps.context import Context
 from kdeploy.steps.control import StoppedError

@@ -5,68 +5,35 @@ from collections.abc import Iterable
 from shlex import join, quote
 from typing import Any
 
-from kdeploy.catalogue import Version, version_in
 from kdeploy.clients.host import Host
-from kdeploy.desired import layout
-from kdeploy.desired.components import kubelet
 from kdeploy.desired.components.declaration import FlagTrial
 from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.model import Container
-from kdeploy.plan import versions
 from kdeploy.steps import containers, images
 from kdeploy.steps.context import Context
 from kdeploy.support import parallel
-from kdeploy.support.errors import InputError, KdeployError, RefusedError
+from kdeploy.support.errors import KdeployError, RefusedError
 
-_BAD_SETTINGS = re.compile(
-    r"(?:strict decoding error|failed to decode|failed to validate kubelet configuration|setting defaults)"
-    r"[:,] (?:error: )?(.*?)(?:, path: |\"?$)",
-    re.M,
-)
 _UNKNOWN = re.compile(r"(unknown flag|flag provided but not defined|unrecognized feature gate): [^\s\"]+")
 _CAUSE = re.compile(r'^(Error:|error:|docker:|invalid |panic:|exec )|command failed|"(fatal|panic)"')
 
 
 def try_restarts(context: Context, replacements: Iterable[tuple[str, Container]]) -> None:
-    """One trial speaks for a component on every node, and for the kubelet in a pool."""
-    pools = {node.name: node.pool for node in context.config.nodes}
+    """Try each component that is to be replaced, on one of the nodes that share its settings."""
     first: dict[tuple[str, str | None], tuple[str, Container]] = {}
     for node, container in replacements:
-        pool = pools.get(node) if container.name == layout.KUBELET else None
-        first.setdefault((container.name, pool), (node, container))
+        group = context.behaviours[container.name].settings_group(context.config, node)
+        first.setdefault((container.name, group), (node, container))
 
     def attempt(node: str, container: Container) -> None:
         _try(context, node, container)
-        try_kubelet_config(context, node, container)
+        context.behaviours[container.name].check_settings(context, node, container)
 
     parallel.each(lambda pair: context.control.retry(lambda: attempt(*pair)), first.values())
 
 
-def try_kubelet_config(context: Context, node: str, spec: Container) -> None:
-    """A kubelet only logs a field that it does not know, and runs without it."""
-    config, host, trial = context.config, context.host(node), COMPONENTS[spec.name].flag_trial
-    has_own = config.services.kubelet.config or any(pool.kubelet.config for pool in config.pools.values())
-    if spec.name != layout.KUBELET or not (has_own and trial):
-        return
-    images.fetch_if_missing(host, spec.image, context.config)
-    settings = next(file.content for file in spec.files if file.path.endswith(kubelet.CONFIG_FILE))
-    flags = (word for word in _command(spec, trial)[:-1] if not word.startswith("--config-dir"))
-    # It goes on until it misses its certificates.
-    _, output = _run(host, spec.image, (*flags, "--config=/dev/stdin"), settings)
-    if complaint := _BAD_SETTINGS.search(output):
-        raise InputError(
-            "the kubelet does not accept its `config`: " + complaint[1].replace('\\"', "'")[:600],
-            code="bad_config",
-            node=node,
-            remedy="Correct `config` under `services.kubelet`, or in the node's pool. Nothing was stopped.",
-        )
-
-
-def etcd_version(host: Host, image: str) -> Version | None:
-    return version_in(_run(host, image, ("/usr/local/bin/etcd", "--version"))[1])
-
-
 def judge(name: str, status: int, output: str, node: str) -> None:
+    """Raise an error that names the cause, unless a trial's exit status and output show that it passed."""
     service, trial = COMPONENTS[name].service, COMPONENTS[name].flag_trial
     if status == 0 or (trial and trial.far_enough and trial.far_enough in output):
         return
@@ -93,11 +60,9 @@ def _try(context: Context, node: str, spec: Container) -> None:
     if not trial or _runs_already(containers.inspect(host, spec.name), spec):
         return
     images.fetch_if_missing(host, spec.image, context.config)
-    status, output = _run(host, spec.image, _command(spec, trial))
+    status, output = run_isolated(host, spec.image, (*command_without_files(spec, trial), trial.exit_flag))
     judge(spec.name, status, output, node)
-    if spec.name == layout.ETCD and (target := version_in(output)):
-        # The plan could judge only the image's tag.
-        versions.check_etcd_step(context.clients.etcd_versions(), target)
+    context.behaviours[spec.name].check_trial_output(context, output)
 
 
 def _runs_already(details: dict[str, Any] | None, spec: Container) -> bool:
@@ -109,14 +74,14 @@ def _runs_already(details: dict[str, Any] | None, spec: Container) -> bool:
     return running == wanted
 
 
-def _command(spec: Container, trial: FlagTrial) -> tuple[str, ...]:
-    """Without `--config`, as a trial has none of the component's files."""
+def command_without_files(spec: Container, trial: FlagTrial) -> tuple[str, ...]:
+    """Return a container's program and flags, but for `--config`, as a trial has none of its files."""
     flags = [word for word in spec.command if re.match("--(?!config=).", word)]
-    return trial.program or spec.command[0], *flags, trial.exit_flag
+    return trial.program or spec.command[0], *flags
 
 
-def _run(host: Host, image: str, command: tuple[str, ...], stdin: str = "") -> tuple[int, str]:
-    """Without a network or any of the host's files, it cannot disturb what runs."""
+def run_isolated(host: Host, image: str, command: tuple[str, ...], stdin: str = "") -> tuple[int, str]:
+    """Run a command in a container with no network and no host files. Return its exit status and output."""
     options = "--rm --pull never --network none --log-driver none --user 0"
     start = f"printf %s {quote(stdin)} | docker run --interactive" if stdin else "docker run"
     run = f"{start} {options} --entrypoint {join((command[0], image, *command[1:]))}"

@@ -13,7 +13,6 @@ from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.model import Container
 from kdeploy.model.observed import Json
 from kdeploy.observe.api import NODE_LEASES, NODES, not_ready, renewed
-from kdeploy.observe.etcd_damage import read_damage
 from kdeploy.observe.rollout import NetworkWatch, pod_path
 from kdeploy.steps import containers
 from kdeploy.steps.context import Context
@@ -36,6 +35,7 @@ class CrashWatch:
         self._last_look = 0.0
 
     def look(self) -> None:
+        """Raise an error if a container has stopped or keeps crashing. It looks at most once a second."""
         if time.monotonic() - self._last_look < _LOOK_EVERY:
             return
         self._last_look = time.monotonic()
@@ -64,13 +64,8 @@ class CrashWatch:
 
     def _failure(self, node: str, name: str, what: str, exists: bool = True) -> KdeployError:
         message = f"{name} {what}"
-        if name == layout.ETCD and (damage := read_damage(self._context.host(node))):
-            message += f", because its data is damaged: {damage}"
-            remedy = "If the other members have a quorum, `kdeploy up` replaces this one. Otherwise run "
-            remedy += (
-                "`kdeploy etcd recover --from NAME` for an intact member, or `kdeploy etcd snapshot-restore`."
-            )
-            return KdeployError(message, code="etcd_damaged", node=node, remedy=remedy)
+        if explained := self._context.behaviours[name].explain_crash(self._context, node, message):
+            return explained
         if exists:
             cause, tail = containers.log_excerpt(self._context.host(node), name)
             message += f": {cause}" + (f"\nThe end of its log:\n{tail}" if cause not in tail else "")
@@ -96,7 +91,7 @@ def wait_watching(
     insist: bool = False,
     changes: Sequence[str] = (),
 ) -> None:
-    """`changes` are the API's objects that the condition depends on."""
+    """Wait for a condition, and fail early if a `watched` container crashes. `changes` are objects to wake on."""
     watch = CrashWatch(context, watched)
 
     def check_and_look() -> str | None:
@@ -120,6 +115,7 @@ def wait_watching(
 
 
 def probe(context: Context, node: str, spec: Container) -> str | None:
+    """Ask a component's health endpoint once. Return what is wrong, or None."""
     problem = context.clients.probe(node, spec.probe)
     if not problem and spec.probe.is_proxied:
         # Or every worker would hold a TLS connection to an API server until the run ends.
@@ -127,7 +123,16 @@ def probe(context: Context, node: str, spec: Container) -> str | None:
     return problem
 
 
+def wait_working(
+    context: Context, node: str, spec: Container, *, insist: bool = False, after_charts: bool = True
+) -> None:
+    """Wait until a component is healthy, and has shown whatever else its behaviour asks for."""
+    wait_healthy(context, node, spec, insist=insist)
+    context.behaviours[spec.name].wait_working(context, node, insist=insist, after_charts=after_charts)
+
+
 def wait_healthy(context: Context, node: str, spec: Container, *, insist: bool = False) -> None:
+    """Wait until a component's health endpoint answers."""
     check = partial(probe, context, node, spec)
     try:
         wait_watching(context, f"{spec.name} to be healthy", check, [(node, spec.name)], node, insist=insist)
@@ -137,7 +142,7 @@ def wait_healthy(context: Context, node: str, spec: Container, *, insist: bool =
 
 
 def started_at(context: Context, node: str, name: str) -> datetime | None:
-    """By the host's clock, which also stamps the leases that the container renews."""
+    """Return when a running container started, by the host's clock, which also stamps its leases."""
     if observed := context.starts.get((node, name)):
         return datetime.fromisoformat(observed)
     details = containers.inspect(context.host(node), name)
@@ -149,7 +154,7 @@ def started_at(context: Context, node: str, name: str) -> datetime | None:
 
 
 def wait_node_ready(context: Context, node: str, *, insist: bool = False, after_charts: bool = True) -> None:
-    """Ready by the word of the kubelet that runs now, not of an earlier one. The network may be a chart."""
+    """Wait until the kubelet that runs now says that its node is Ready, or without a network has registered it."""
     settings = context.config.network
     needs_network = settings.is_installed if after_charts else settings.plugin != "none"
     network = NetworkWatch(context.api, context.config.network.plugin, node)
@@ -179,7 +184,7 @@ def lease_problem(context: Context, node: str, lease: Json | None) -> str | None
 
 
 def wait_pods_adopted(context: Context, node: str, *, insist: bool = False) -> None:
-    """A restarted kubelet is Ready a moment before it knows its pods, and until then `logs` and `exec` fail."""
+    """Wait until a restarted kubelet knows its pods. It is Ready a moment earlier, while `logs` and `exec` fail."""
     check = partial(unadopted_pods, context.api, node)
     condition = "its kubelet to know its pods"
     wait_watching(context, condition, check, [(node, layout.KUBELET)], node, insist=insist)

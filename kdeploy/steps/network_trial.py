@@ -7,10 +7,11 @@ from functools import partial
 
 from kdeploy.desired.model import Addon
 from kdeploy.desired.objects import placement
+from kdeploy.desired.setups.host import NETWORK_TEST
 from kdeploy.model.observed import Json
 from kdeploy.observe import rollout
 from kdeploy.steps.context import Context
-from kdeploy.steps.pod_trial import NETWORK, PodTrial
+from kdeploy.steps.pod_trial import PodTrial
 
 # In the cluster, so that the run after a kill still knows what worked.
 _WAY_BACK = {
@@ -40,7 +41,7 @@ def try_on_one_node(context: Context, addon: Addon, apply: Callable[[Addon], Non
         _renew_pod(context, daemons, node)
         retry(lambda: api.delete(api.path_of(_WAY_BACK)))
 
-    PodTrial(context, node, NETWORK).guard(change, put_back)
+    PodTrial(context, node, NETWORK_TEST).guard(change, put_back)
     retry(lambda: api.delete(api.path_of(_WAY_BACK)))
 
 
@@ -60,7 +61,7 @@ def _record(context: Context, addon: Addon, daemons: Json) -> tuple[str, list[Js
         pod["spec"].get("nodeName") for pod in rollout.pods_of(api, live) if not rollout.pod_problem(pod)
     }
     nodes = sorted(working & context.host_ids.keys() & context.facts.keys())
-    if not (nodes and PodTrial(context, nodes[0], NETWORK).can_judge_a_change()):
+    if not (nodes and PodTrial(context, nodes[0], NETWORK_TEST).can_judge_a_change()):
         return None
     settings = (api.get(api.path_of(body)) for body in placement.of_kind(addon.objects, "ConfigMap"))
     previous = [_as_manifest(body) for body in (*settings, live) if body]

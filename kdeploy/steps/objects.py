@@ -7,6 +7,8 @@ from kdeploy.clients.addons.engine import Application
 from kdeploy.clients.https import TlsIdentity
 from kdeploy.clients.kubernetes import KubernetesClient, reason
 from kdeploy.desired import access, layout, node_object
+from kdeploy.desired.components.declaration import Tier
+from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.model import Addon
 from kdeploy.desired.objects import manifests
 from kdeploy.observe.api import NODE_LEASES, NODES
@@ -21,6 +23,8 @@ from kdeploy.support.errors import InputError, TransientError
 
 
 def sync_node(context: Context, node: str, action: SyncNode) -> None:
+    """Create a Node object, or bring its labels, taints and cordon up to date."""
+
     def sync() -> None:
         if not (live := context.api.get(f"{NODES}/{node}")):
             context.api.create(NODES, node_object.new_node(action.wanted))
@@ -45,22 +49,24 @@ def apply_addon(context: Context, _: str, action: ApplyAddon) -> None:
             context.control.warn(f"no longer in {addon.name}, and left for you to delete: {names}")
 
     addon = action.addon
-    if addon.name == access.RETIRED_HOSTS:
+    if addon.lists_retired_hosts:
         with context.applying:
             # Other steps of this run may have retired more hosts since the plan was made.
             apply(access.retired_hosts(context.state.retired_hosts, context.version))
     else:
-        if addon.name == context.config.network.plugin:
+        if addon.is_network:
             network_trial.try_on_one_node(context, addon, apply)
         apply(addon)
 
 
 def rehearse_addons(context: Context, plan: Plan) -> None:
-    """Before the first step. API servers that have yet to start or restart may take what these would not."""
+    """Dry-run the user's manifests before the first step, and refuse what the API would.
+
+    That is skipped if an API server starts or restarts, as it may take what the present ones would not.
+    """
     planned = [step.action for step in plan.steps]
-    if any(
-        isinstance(action, RunContainer) and action.container.name == layout.API_SERVER for action in planned
-    ):
+    started = (COMPONENTS[action.container.name] for action in planned if isinstance(action, RunContainer))
+    if any(component.tier is Tier.API for component in started):
         return
     for action in planned:
         if isinstance(action, ApplyAddon) and action.addon.is_users:
@@ -78,10 +84,10 @@ def _placed(context: Context, error: RejectedError) -> str:
 
 
 def retire_node(context: Context, node: str, action: RetireNode) -> None:
-    """Shuts the host's kubelet out first, so that the Node stays deleted."""
+    """Delete a Node and its pods, after shutting its kubelet out so that it stays deleted."""
     record, api = action.record, context.api
     context.writer.update(lambda state: state.retiring([record.host_id]))
-    apply_addon(context, node, ApplyAddon(Addon(access.RETIRED_HOSTS, ())))
+    apply_addon(context, node, ApplyAddon(access.retired_hosts(context.state.retired_hosts, context.version)))
     context.control.wait("its kubelet to be shut out", lambda: _still_admitted(context, record), node)
 
     def delete() -> None:
@@ -95,6 +101,7 @@ def retire_node(context: Context, node: str, action: RetireNode) -> None:
 
 
 def forget_node(context: Context, _: str, action: ForgetNode) -> None:
+    """Take a node out of the state. A host that was not cleaned is remembered as a leftover."""
     record = action.record
 
     def without(state: State) -> State:
@@ -108,7 +115,7 @@ def forget_node(context: Context, _: str, action: ForgetNode) -> None:
 
 
 def _still_admitted(context: Context, record: NodeRecord) -> str | None:
-    """Tries, as a dry run and with the retired kubelet's own certificate, to register on each API server."""
+    """Name an API server on which the retired kubelet's certificate could still register, by a dry run."""
     pair = record.certificates["kubelet"]
     identity = TlsIdentity(context.state.authorities["cluster"].cert, pair.cert, pair.key)
     body = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": record.name}}

@@ -5,10 +5,8 @@ from contextlib import suppress
 
 from kdeploy.clients.kubernetes import ApiError
 from kdeploy.clients.watch import Watch, of_object
-from kdeploy.desired import layout
-from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.inputs import images_for
-from kdeploy.desired.model import digest
+from kdeploy.desired.model import PodTest, digest
 from kdeploy.desired.objects import placement
 from kdeploy.model.observed import Json
 from kdeploy.observe import rollout
@@ -20,16 +18,11 @@ from kdeploy.steps.images import offer_to_pods
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, TransientError
 
-NETWORK = "network"
 SWITCH = "upgrade_strategy.pod_trial"
 _PODS = "/api/v1/namespaces/kube-system/pods"
 _SERVICES = "/api/v1/namespaces/kube-system/services"
 _SLICES = "/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices"
-_SUSPECTS = {
-    **{name: f"`services.{c.service}`" if c.service else name for name, c in COMPONENTS.items()},
-    layout.RUNTIME: f"the pod runtime's settings, or its drop-ins in {layout.RUNTIME_DROP_INS}",
-    NETWORK: "`network`",
-}
+_OF_A_NODE = PodTest("the node")
 
 
 class PodTrialError(KdeployError):
@@ -41,14 +34,22 @@ class PodTrialError(KdeployError):
 
 
 class PodTrial:
-    def __init__(self, context: Context, node: str, subject: str = "node") -> None:
-        self._context, self._api, self._node, self._subject = context, context.api, node, subject
-        self._name = f"kdeploy-trial-{digest(node, subject)[:10]}"
+    """A short-lived pod on one node, which reaches a Service and resolves a name."""
+
+    def __init__(self, context: Context, node: str, test: PodTest = _OF_A_NODE) -> None:
+        self._context, self._api, self._node, self._test = context, context.api, node, test
+        self._name = f"kdeploy-trial-{digest(node, test.suspect)[:10]}"
         self._image = images_for(context.config, context.version)["helper"]
         self._pod: Json | None = None
 
+    @classmethod
+    def before_change(cls, context: Context, node: str, test: PodTest | None) -> "PodTrial | None":
+        """Return the trial to run after a change, or None if there is no test or it could not judge the change."""
+        trial = cls(context, node, test) if test else None
+        return trial if trial and trial.can_judge_a_change() else None
+
     def can_judge_a_change(self) -> bool:
-        """Asked before the change. A node that is not Ready by then is tried at the end of the run."""
+        """Whether a pod can run before the change. A node that is not Ready by then is tried at the end of the run."""
         if not self._context.config.upgrade_strategy.pod_trial:
             return False
         with suppress(KdeployError):
@@ -58,15 +59,16 @@ class PodTrial:
         return False
 
     def is_possible(self) -> bool:
+        """Whether the API and the node would take the pod. If not, warn."""
         if obstacle := self._obstacle():
             self._context.control.warn(f"not tried with a pod, because {obstacle}", self._node)
         return not obstacle
 
     def run(self, seconds: float | None = None) -> None:
-        """Raises PodTrialError if the pod fails. Any other error says nothing about the node."""
+        """Run the pod, and raise PodTrialError if it fails. Any other error says nothing about the node."""
         offer_to_pods(self._context.clients.hosts.get(self._node), self._image)
         # A kube-proxy that is set to update rarely may still take up its first new Service at once.
-        for _ in range(2 if self._subject == layout.KUBE_PROXY else 1):
+        for _ in range(2 if self._test.needs_new_service else 1):
             self._try(seconds)
 
     def _try(self, seconds: float | None) -> None:
@@ -100,7 +102,7 @@ class PodTrial:
                 self._clear()
 
     def blame(self, error: KdeployError) -> None:
-        """Once the change is put back, a second trial shows whether it was the cause."""
+        """Try again once the change is rolled back, and add to the error whether the change was its cause."""
         if not isinstance(error, PodTrialError):
             return
         try:
@@ -112,10 +114,10 @@ class PodTrial:
             return
         else:
             error.message += "\nWithout the change, a new pod works there."
-            error.remedy = f"Correct {_SUSPECTS[self._subject]}, then run the command again."
+            error.remedy = f"Correct {self._test.suspect}, then run the command again."
 
     def guard(self, change: Callable[[], None], put_back: Callable[[], None]) -> None:
-        """Makes a change and tries it. After a passing fault it stays, for the step to be repeated."""
+        """Make a change, try it, and put it back if the pod fails. After a passing fault, it stays."""
         try:
             change()
             self.run()
@@ -185,13 +187,13 @@ class PodTrial:
         return pod
 
     def _service(self) -> Json:
-        """The API servers stand behind it, so the trial needs no other pod and no controller."""
+        """Return the Service to reach. The API servers stand behind it, so it needs no other pod or controller."""
         api = self._api
         service = api.get("/api/v1/namespaces/default/services/kubernetes")
         servers = api.get(f"{_SLICES.format('default')}/kubernetes")
         if not (service and servers and servers.get("endpoints")):
             raise TransientError("the Service `kubernetes` has no endpoints")
-        if self._subject != layout.KUBE_PROXY:
+        if not self._test.needs_new_service:
             return service
         # The old kube-proxy's rules stay in the kernel, so only a new Service proves the new one.
         ports = [{"name": "https", "port": 443}]
@@ -202,8 +204,8 @@ class PodTrial:
         return service
 
     def _expects_dns(self) -> bool:
-        """A new network may not reach CoreDNS until its nodes have the change too."""
-        if self._subject == NETWORK or self._context.config.dns.provider == "none":
+        """Whether the pod should be able to resolve a name."""
+        if not self._test.resolves_names or self._context.config.dns.provider == "none":
             return False
         selector = "labelSelector=kubernetes.io/service-name%3Dkube-dns"
         slices = self._api.items(f"{_SLICES.format('kube-system')}?{selector}")
@@ -219,7 +221,7 @@ class PodTrial:
 
     def _clear(self) -> None:
         self._api.delete(f"{_PODS}/{self._name}", {"gracePeriodSeconds": 0})
-        if self._subject == layout.KUBE_PROXY:
+        if self._test.needs_new_service:
             self._api.delete(f"{_SLICES.format('kube-system')}/{self._name}")
             self._api.delete(f"{_SERVICES}/{self._name}")
 
@@ -227,7 +229,7 @@ class PodTrial:
 def try_doubtful_nodes(
     context: Context, nodes: Collection[str], seconds: float | None = None
 ) -> list[KdeployError]:
-    """Tries those of `nodes` that are Ready, and that have stuck pods or a change that is still untried."""
+    """Try a pod on those of `nodes` that are Ready, and that have stuck pods or a change that is still untried."""
     if not context.config.upgrade_strategy.pod_trial:
         return []
     api, retry = context.api, context.control.retry

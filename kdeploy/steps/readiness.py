@@ -50,9 +50,7 @@ def wait_components(
     for name in (name for name in COMPONENTS if name in names):
 
         def wait(spec: NodeSpec, name: str = name) -> None:
-            health.wait_healthy(context, spec.record.name, spec.containers[name])
-            if name == layout.KUBELET:
-                health.wait_node_ready(context, spec.record.name)
+            health.wait_working(context, spec.record.name, spec.containers[name])
 
         parallel.each(
             wait, [s for s in specs if (s.record.name, name) in doubtful], context.config.concurrency

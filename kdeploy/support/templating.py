@@ -2,8 +2,10 @@
 
 import json
 import pickle
+import re
 import shlex
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -16,6 +18,7 @@ _PACKAGE = Path(__file__).parents[1]
 TEMPLATES = _PACKAGE / "_templates" if (_PACKAGE / "_templates").is_dir() else _PACKAGE.parent / "templates"
 
 
+_COMMENT_LINE = re.compile(r"^[ \t]*#(?!!).*\n", re.MULTILINE)
 _compile_lock = threading.Lock()
 
 
@@ -35,10 +38,21 @@ class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
             super().load_bytecode(bucket)
 
 
+class _WithoutComments(jinja2.FileSystemLoader):
+    """Drops a template's comment lines before it is compiled, so that users' text keeps its own."""
+
+    def get_source(
+        self, environment: jinja2.Environment, template: str
+    ) -> tuple[str, str, Callable[[], bool]]:
+        source, path, is_current = super().get_source(environment, template)
+        # The path is the key of the compiled template, which must differ from that of the whole one.
+        return _COMMENT_LINE.sub("", source), f"{path} (without comments)", is_current
+
+
 @cache
-def _environment() -> jinja2.Environment:
+def _environment(loader: type[jinja2.FileSystemLoader] = jinja2.FileSystemLoader) -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES),
+        loader=loader(TEMPLATES),
         undefined=jinja2.StrictUndefined,
         keep_trailing_newline=True,
         trim_blocks=True,
@@ -59,4 +73,11 @@ def render(template: str, /, **values: object) -> str:
     """
     with _compile_lock:  # or each host's thread would compile it
         compiled = _environment().get_template(template)
+    return compiled.render(**values)
+
+
+def render_for_digest(template: str, /, **values: object) -> str:
+    """Render a container's or a set-up's file without its comments, so that a new comment restarts nothing."""
+    with _compile_lock:
+        compiled = _environment(_WithoutComments).get_template(template)
     return compiled.render(**values)

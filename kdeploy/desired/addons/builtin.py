@@ -84,6 +84,7 @@ def _addon(declared: BuiltinAddon, inputs: AddonInputs) -> Addon:
         objects,
         follows_nodes,
         rke_block=block if is_rkes else "",
+        is_network=name == config.network.plugin,
         leaves_nothing=declared.leaves_nothing,
     )
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 from kdeploy.config import Role
 from kdeploy.desired import layout
 from kdeploy.desired.components import api_server
-from kdeploy.desired.components.declaration import Component, FlagTrial, Restart
+from kdeploy.desired.components.declaration import Component, FlagTrial
 from kdeploy.desired.inputs import ComponentFiles, NodeInputs
 from kdeploy.desired.model import Container, File, Port, Setup
-from kdeploy.support.templating import render
+from kdeploy.support.templating import render_for_digest
 
 _SERVERS_DIR = layout.directory(layout.API_SERVERS)
 _HAPROXY_CONFIG = f"{_SERVERS_DIR}/haproxy.cfg"
@@ -32,7 +32,7 @@ def _container(node: NodeInputs, image: str) -> Container:
 
 def api_servers(node: NodeInputs) -> Setup:
     """Apart from the container, so that a new list is a reload and drops no connection."""
-    config = render(
+    config = render_for_digest(
         "host/haproxy.cfg.j2",
         servers=node.cluster.by_role[Role.CONTROLPLANE],
         port=layout.API_PORT,
@@ -41,10 +41,12 @@ def api_servers(node: NodeInputs) -> Setup:
     return Setup(
         name=layout.API_SERVERS,
         purpose="the api-proxy's list of API servers",
-        apply=render("host/reload-proxy.sh.j2", container=layout.API_PROXY),
+        apply=render_for_digest("host/reload-proxy.sh.j2", container=layout.API_PROXY),
         check="true\n",
         contents=(File(_HAPROXY_CONFIG, config),),
         remedy=f"See `docker logs {layout.API_PROXY}` on the host.",
+        follows_nodes=True,
+        has_own_phase=True,
     )
 
 
@@ -54,6 +56,7 @@ COMPONENT = Component(
     container=_container,
     runs_on=lambda _, roles: Role.CONTROLPLANE not in roles,
     ports=lambda _: [Port(layout.API_PORT, "the api-proxy")],
-    restart=Restart.OWN_PLANNER,
+    needs=(layout.API_SERVERS,),
+    serves_api=True,
     flag_trial=FlagTrial("-v"),
 )

@@ -8,7 +8,7 @@ from kdeploy.config import Role
 from kdeploy.desired import access, cis, encryption, layout
 from kdeploy.desired.certificates import front_proxy_client
 from kdeploy.desired.components import etcd, oidc
-from kdeploy.desired.components.declaration import Component, FlagTrial, Restart, with_role
+from kdeploy.desired.components.declaration import Component, FlagTrial, Tier, with_role
 from kdeploy.desired.inputs import ComponentFiles, NodeInputs, shared_files_bind, with_extra_binds
 from kdeploy.desired.model import Container, Port, Probe
 from kdeploy.model.observed import Json
@@ -231,7 +231,8 @@ COMPONENT = Component(
     container=_container,
     runs_on=with_role(Role.CONTROLPLANE),
     ports=lambda _: [Port(layout.API_PORT, "the API server", frozenset(Role))],
-    restart=Restart.OWN_PLANNER,
+    tier=Tier.API,
+    serves_api=True,
     copies_for_no_outage=2,
     service="kube-api",
     flag_trial=FlagTrial(),

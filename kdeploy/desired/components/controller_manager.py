@@ -4,7 +4,7 @@ from kdeploy.config import Role
 from kdeploy.desired import layout
 from kdeploy.desired.components import elected
 from kdeploy.desired.components.api_server import Flags
-from kdeploy.desired.components.declaration import Component, FlagTrial, Restart, scrapers, with_role
+from kdeploy.desired.components.declaration import Component, FlagTrial, Tier, scrapers, with_role
 from kdeploy.desired.inputs import ComponentFiles, NodeInputs, port_of
 from kdeploy.desired.model import Container, Port
 from kdeploy.pki import certificates as pki
@@ -49,7 +49,7 @@ COMPONENT = Component(
             scrapers(config),
         )
     ],
-    restart=Restart.ELECTED,
+    tier=Tier.CONTROLLER,
     service="kube-controller",
     flag_trial=FlagTrial(),
 )

@@ -6,18 +6,22 @@ from enum import Enum, auto
 
 from kdeploy.config import ClusterConfig, Role
 from kdeploy.desired.inputs import NodeInputs, in_default_registry
-from kdeploy.desired.model import Container, Port
+from kdeploy.desired.model import Container, PodTest, Port
 
 API = "api"
 """As a need: the node is registered, and reaches an API server on its own loopback."""
 
 
-class Restart(Enum):
-    WITH_NODE = auto()
-    """In its node's turn: etcd and control-plane nodes singly, then workers in batches."""
-    ELECTED = auto()
-    """One node at a time, after the API servers."""
-    OWN_PLANNER = auto()
+class Tier(Enum):
+    """Where a component stands in the order of starts and upgrades."""
+
+    DATASTORE = auto()
+    """It needs a quorum, and everything else needs it."""
+    API = auto()
+    CONTROLLER = auto()
+    """It elects a leader through its own node's API server."""
+    NODE = auto()
+    """It serves its node's pods."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class FlagTrial:
 
 @dataclass(frozen=True)
 class Component:
+    """A container that kdeploy runs. What it does when it stops or starts is in `steps/behaviours`."""
+
     name: str
     image: str
     """A key of the catalogue's images, or an image's full name."""
@@ -42,15 +48,20 @@ class Component:
     ports: Callable[[ClusterConfig], Sequence[Port]] = lambda _: ()
     needs: tuple[str, ...] = ()
     """What must be ready on its node first: `API`, set-ups, and components that are registered before it."""
-    restart: Restart = Restart.WITH_NODE
+    tier: Tier = Tier.NODE
     copies_for_no_outage: int = 0
+    """With fewer copies than this, the API stops while one restarts."""
+    serves_api: bool = False
+    """It is what its node reaches the API through."""
+    runs_pods: bool = False
+    """It registers its node and runs its pods, so the node is cordoned or drained while it restarts."""
     service: str | None = None
     """Its key under `services`, which remedies name."""
+    enabled_by: str | None = None
+    """The key of cluster.yml without which it is removed, so that a misspelling of that key is refused."""
     flag_trial: FlagTrial | None = None
-    pod_trial: bool = False
-    """A change is put back unless a new pod then works on the node."""
-    clean_up: tuple[str, ...] = ()
-    """A command in its image that takes its traces out of the host's network, once it is no longer wanted."""
+    pod_trial: PodTest | None = None
+    """A change is rolled back unless a new pod then works on the node."""
 
     def image_in(self, config: ClusterConfig, images: Mapping[str, str]) -> str:
         return images.get(self.image) or in_default_registry(config, self.image)

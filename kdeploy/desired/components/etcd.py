@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from kdeploy.config import Role
 from kdeploy.desired import layout
-from kdeploy.desired.components.declaration import Component, FlagTrial, Restart, scrapers, with_role
+from kdeploy.desired.components.declaration import Component, FlagTrial, Tier, scrapers, with_role
 from kdeploy.desired.inputs import ComponentFiles, NodeInputs, with_extra_binds
 from kdeploy.desired.model import Container, Port, Probe
 from kdeploy.model.observed import member_name, peer_url
@@ -99,7 +99,7 @@ COMPONENT = Component(
         Port(2380, "etcd peers", frozenset({Role.ETCD})),
         *([Port(_METRICS_PORT, "etcd's metrics", scrapers(config))] if scrapers(config) else []),
     ),
-    restart=Restart.OWN_PLANNER,
+    tier=Tier.DATASTORE,
     copies_for_no_outage=3,
     service="etcd",
     flag_trial=FlagTrial(),

@@ -4,10 +4,10 @@ from kdeploy.config import ClusterConfig
 from kdeploy.desired import layout
 from kdeploy.desired.components.declaration import API, Component, FlagTrial, scrapers
 from kdeploy.desired.inputs import ComponentFiles, NodeInputs, port_of, with_extra_binds
-from kdeploy.desired.model import Container, Port, Probe
-from kdeploy.support.templating import render
+from kdeploy.desired.model import Container, PodTest, Port, Probe
+from kdeploy.support.templating import render_for_digest
 
-_PROGRAM = "/usr/local/bin/kube-proxy"
+PROGRAM = "/usr/local/bin/kube-proxy"
 
 
 def _container(node: NodeInputs, image: str) -> Container:
@@ -28,12 +28,14 @@ def _container(node: NodeInputs, image: str) -> Container:
         flags["ipvs-strict-arp"] = "true"
     backend = node.facts.iptables_backend
     other = "legacy" if backend == "nft" else "nft"
-    start = files.add("start.sh", render("host/kube-proxy-start.sh.j2", backend=backend, other=other))
+    start = files.add(
+        "start.sh", render_for_digest("host/kube-proxy-start.sh.j2", backend=backend, other=other)
+    )
     binds = (files.bind, "/lib/modules:/lib/modules:ro", "/run/xtables.lock:/run/xtables.lock")
     return Container(
         name=layout.KUBE_PROXY,
         image=image,
-        command=("/bin/sh", start, _PROGRAM, *files.arguments(flags, service)),
+        command=("/bin/sh", start, PROGRAM, *files.arguments(flags, service)),
         probe=Probe(port_of(service, "healthz-bind-address", layout.KUBE_PROXY_HEALTH_PORT), "/healthz"),
         files=files.all(),
         binds=with_extra_binds(binds, service),
@@ -65,7 +67,6 @@ COMPONENT = Component(
     needs=(layout.HOST_SETTINGS, API),
     service="kubeproxy",
     # Asked to write its settings, it fills in fewer defaults.
-    flag_trial=FlagTrial("--write-config-to=/dev/null", _PROGRAM, far_enough="failed validate"),
-    pod_trial=True,
-    clean_up=(_PROGRAM, "--cleanup"),
+    flag_trial=FlagTrial("--write-config-to=/dev/null", PROGRAM, far_enough="failed validate"),
+    pod_trial=PodTest("`services.kubeproxy`", needs_new_service=True),
 )

@@ -4,7 +4,7 @@ from shlex import quote
 
 from kdeploy.config import Role
 from kdeploy.desired import access, layout
-from kdeploy.desired.components.declaration import Component, Restart
+from kdeploy.desired.components.declaration import Component, Tier
 from kdeploy.desired.inputs import ComponentFiles, NodeInputs
 from kdeploy.desired.model import Container, Port, Probe
 
@@ -48,5 +48,6 @@ COMPONENT = Component(
     container=_container,
     runs_on=lambda config, roles: config.api_vip is not None and Role.CONTROLPLANE in roles,
     ports=lambda _: [Port(_PORT, "kube-vip's metrics")],
-    restart=Restart.ELECTED,
+    tier=Tier.CONTROLLER,
+    enabled_by="api_vip",
 )

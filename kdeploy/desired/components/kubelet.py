@@ -8,9 +8,9 @@ from kdeploy.config import ClusterConfig, Role
 from kdeploy.desired import cis, graceful_shutdown, layout, node_object, reservations
 from kdeploy.desired.components.declaration import API, Component, FlagTrial
 from kdeploy.desired.inputs import ComponentFiles, NodeInputs, port_of
-from kdeploy.desired.model import Container, Port, Probe, Setup, digest, merged
+from kdeploy.desired.model import Container, PodTest, Port, Probe, Setup, digest, merged
 from kdeploy.state.model import Resources
-from kdeploy.support.templating import render
+from kdeploy.support.templating import render_for_digest
 
 CONFIG_FILE = "config.json"
 
@@ -25,9 +25,12 @@ def binary(node: NodeInputs) -> Setup:
     return Setup(
         name=layout.KUBELET_BINARY,
         purpose="the kubelet's binary",
-        apply=render("host/kubelet-binary.sh.j2", image=image, path=path, directory=layout.BIN_DIR),
+        apply=render_for_digest(
+            "host/kubelet-binary.sh.j2", image=image, path=path, directory=layout.BIN_DIR
+        ),
         check=f"test -x {quote(path)}\n",
         images=(image,),
+        is_heavy=True,
     )
 
 
@@ -97,7 +100,7 @@ def _container(node: NodeInputs, image: str) -> Container:
     }
     if node.config.cloud_provider.external:
         flags["cloud-provider"] = "external"
-    start = files.add("start.sh", render("host/kubelet-start.sh.j2", socket=layout.RUNTIME_SOCKET))
+    start = files.add("start.sh", render_for_digest("host/kubelet-start.sh.j2", socket=layout.RUNTIME_SOCKET))
     taints = ",".join(
         f"{taint.key}={taint.value}:{taint.effect}" for taint in node_object.describe(node).taints
     )
@@ -144,5 +147,6 @@ COMPONENT = Component(
     flag_trial=FlagTrial(
         "--config=/kdeploy-trial", "/usr/local/bin/kubelet", "failed to load kubelet config file"
     ),
-    pod_trial=True,
+    runs_pods=True,
+    pod_trial=PodTest("`services.kubelet`"),
 )

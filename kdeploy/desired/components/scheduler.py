@@ -3,7 +3,7 @@
 from kdeploy.config import Role
 from kdeploy.desired import layout
 from kdeploy.desired.components import elected
-from kdeploy.desired.components.declaration import Component, FlagTrial, Restart, scrapers, with_role
+from kdeploy.desired.components.declaration import Component, FlagTrial, Tier, scrapers, with_role
 from kdeploy.desired.inputs import ComponentFiles, NodeInputs, port_of
 from kdeploy.desired.model import Container, Port
 
@@ -23,7 +23,7 @@ COMPONENT = Component(
     ports=lambda config: [
         Port(port_of(config.services.scheduler, "secure-port", _PORT), "the scheduler", scrapers(config))
     ],
-    restart=Restart.ELECTED,
+    tier=Tier.CONTROLLER,
     service="scheduler",
     flag_trial=FlagTrial(),
 )

@@ -5,9 +5,9 @@ import json
 
 from kdeploy.desired import graceful_shutdown, layout
 from kdeploy.desired.inputs import NodeInputs
-from kdeploy.desired.model import File, Setup
+from kdeploy.desired.model import File, PodTest, Setup
 from kdeploy.state.model import NodeRecord
-from kdeploy.support.templating import render
+from kdeploy.support.templating import render_for_digest
 
 UNIT = "kdeploy-host.service"
 BRIDGE = "kdeploy0"
@@ -16,6 +16,9 @@ TUNNEL = "kdeploy-vxlan"
 ROUTE_PROTOCOL = 107
 VXLAN_OVERHEAD = 50
 POD_INTERFACES = ("kdeploy*", "veth*", "cali*", "tunl0", "vxlan.calico", "flannel*", "cni0", "kube-ipvs0")
+
+# A new network may not reach CoreDNS until its nodes have the change too.
+NETWORK_TEST = PodTest("`network`", resolves_names=False)
 
 _DIR = layout.directory(layout.HOST_SETTINGS)
 _NETWORK_SCRIPT = f"{_DIR}/network.sh"
@@ -42,7 +45,7 @@ def settings(node: NodeInputs) -> Setup:
     }
     unmanaged = ";".join(f"interface-name:{pattern}" for pattern in POD_INTERFACES if pattern != "veth*")
     public = {
-        f"/etc/systemd/system/{UNIT}": render("host/host.service.j2", **values),
+        f"/etc/systemd/system/{UNIT}": render_for_digest("host/host.service.j2", **values),
         "/etc/sysctl.d/99-zz-kdeploy.conf": "".join(f"-{name} = 1\n" for name in _SYSCTLS),
         # Otherwise Docker, starting kube-proxy at boot, would make this a directory.
         "/etc/tmpfiles.d/kdeploy.conf": "f /run/xtables.lock 0600 root root -\n",
@@ -58,10 +61,10 @@ def settings(node: NodeInputs) -> Setup:
     return Setup(
         name=layout.HOST_SETTINGS,
         purpose="host settings and pod routes" if static else "host settings",
-        apply=render("host/host-apply.sh.j2", **values),
-        check=render("host/host-check.sh.j2", **values),
+        apply=render_for_digest("host/host-apply.sh.j2", **values),
+        check=render_for_digest("host/host-check.sh.j2", **values),
         contents=(
-            File(f"{_DIR}/boot.sh", render("host/boot.sh.j2", **values)),
+            File(f"{_DIR}/boot.sh", render_for_digest("host/boot.sh.j2", **values)),
             File(f"{_DIR}/crictl.yaml", f"runtime-endpoint: unix://{layout.RUNTIME_SOCKET}\n"),
             *(File(path, content, 0o644) for path, content in public.items()),
             *(_static_network(node) if static else ()),
@@ -70,8 +73,11 @@ def settings(node: NodeInputs) -> Setup:
             "The host needs iptables, iproute2 and the overlay, br_netfilter and vxlan modules. "
             "With `static_backend: direct`, all nodes must share one network segment."
         ),
-        undo=render("host/logind-undo.sh.j2", layout=layout) + _undo_pod_network(node),
+        undo=render_for_digest("host/logind-undo.sh.j2", layout=layout) + _undo_pod_network(node),
         reload=f"sh {_DIR}/boot.sh\n",
+        pod_trial=NETWORK_TEST,
+        follows_nodes=True,
+        has_own_phase=True,
     )
 
 
@@ -80,7 +86,7 @@ def _undo_pod_network(node: NodeInputs) -> str:
     has_traces = config.dns.nodelocal.ip_address or config.services.is_dual_stack
     if config.network.plugin in ("static", "none") and not has_traces:
         return ""
-    return render(
+    return render_for_digest(
         "addons/undo-network.sh.j2",
         plugin=config.network.plugin,
         cluster_cidr=config.services.pods_ipv4,
@@ -93,7 +99,7 @@ def _static_network(node: NodeInputs) -> list[File]:
     network, pod_cidr = node.config.network, str(node.record.pod_cidr)
     vxlan = network.static_backend == "vxlan"
     mtu = network.mtu or node.facts.mtu - (VXLAN_OVERHEAD if vxlan else 0)
-    script = render(
+    script = render_for_digest(
         "host/network.sh.j2",
         directory=_DIR,
         vxlan=vxlan,

@@ -9,16 +9,22 @@ from kdeploy.config import ClusterConfig, Role
 from kdeploy.config.pools import RuntimeHandler
 from kdeploy.desired import layout
 from kdeploy.desired.inputs import NodeInputs
-from kdeploy.desired.model import File, Setup, digest
+from kdeploy.desired.model import File, PodTest, Setup, digest
 from kdeploy.desired.setups import containerd_config, http_proxy
 from kdeploy.support.image_reference import DOCKER_HUB, ImageReference
-from kdeploy.support.templating import render
+from kdeploy.support.templating import render_for_digest
 
 UNIT = "kdeploy-containerd.service"
 SEE_JOURNAL = f"See `journalctl -u {UNIT}` on the host."
+POD_TEST = PodTest(f"the pod runtime's settings, or its drop-ins in {layout.RUNTIME_DROP_INS}")
 DOCKER_AUTHORITIES = "/etc/docker/certs.d"
 DOCKER_AUTHORITY = "kdeploy.crt"
 _DIR = layout.directory(layout.RUNTIME)
+# Docker reads these CAs at each pull, so it needs no restart.
+_TRUST = (
+    f'for ca in {_DIR}/registries/*/authority.pem; do [ ! -e "$ca" ] || '
+    f'install -D -m 644 "$ca" "{DOCKER_AUTHORITIES}/$(basename "${{ca%/*}}")/{DOCKER_AUTHORITY}"; done\n'
+)
 CTR = f"ctr --address {layout.RUNTIME_SOCKET} --namespace k8s.io"
 
 
@@ -36,7 +42,7 @@ def containerd(node: NodeInputs) -> Setup:
     pool = node.config.pool_of(node.entry)
     handlers = pool.runtime_handlers if pool else ()
     proxy = http_proxy.variables(node.config, node.facts.docker_proxy)
-    unit = render(
+    unit = render_for_digest(
         "host/containerd.service.j2",
         facts=node.facts,
         directory=_DIR,
@@ -48,7 +54,7 @@ def containerd(node: NodeInputs) -> Setup:
         f"rm -f {DOCKER_AUTHORITIES}/*/{DOCKER_AUTHORITY}\nrmdir {DOCKER_AUTHORITIES}/* 2>/dev/null || true\n"
     )
     apply = "".join(_require(handler.binary) for handler in handlers if handler.binary)
-    apply += distrust + _trust(node.config) + (_exempt_nodes(node) if proxy else "")
+    apply += distrust + _TRUST + (_exempt_nodes(node) if proxy else "")
     restart, program = restart_script(), quote(node.facts.containerd)
     return (_ProxiedRuntime if proxy else Setup)(
         name=layout.RUNTIME,
@@ -58,19 +64,21 @@ def containerd(node: NodeInputs) -> Setup:
         check=f"systemctl is-active --quiet {UNIT} && test -L /etc/systemd/system/multi-user.target.wants/{UNIT}\n",
         contents=(
             _config_file(node, handlers),
-            File(f"{_DIR}/regroup.sh", render("host/containerd-regroup.sh.j2")),
+            File(f"{_DIR}/regroup.sh", render_for_digest("host/containerd-regroup.sh.j2")),
             File(f"/etc/systemd/system/{UNIT}", unit, 0o644),
             *_registry_files(node.config),
             *([File(f"{_DIR}/proxy.env", http_proxy.environment_file(proxy), secret=True)] if proxy else []),
         ),
         remedy=SEE_JOURNAL,
-        reload=restart,
+        reload=distrust + _TRUST + restart,
+        pod_trial=POD_TEST,
+        runs_pods=True,
         undo=distrust if authorities(node.config) else "",
     )
 
 
 def restart_script() -> str:
-    return render("host/restart-service.sh.j2", unit=UNIT)
+    return render_for_digest("host/restart-service.sh.j2", unit=UNIT)
 
 
 def _config_file(node: NodeInputs, handlers: Sequence[RuntimeHandler]) -> File:
@@ -99,9 +107,13 @@ def cni_plugins(node: NodeInputs) -> Setup:
     return Setup(
         name=layout.CNI_PLUGINS,
         purpose="the standard CNI plugins",
-        apply=render("host/cni-plugins.sh.j2", image=image, directory=layout.BIN_DIR),
+        apply=render_for_digest("host/cni-plugins.sh.j2", image=image, directory=layout.BIN_DIR),
         check="cd /opt/cni/bin && test -x loopback -a -x bridge -a -x host-local -a -x portmap\n",
         images=(image,),
+        reload="true\n",  # the runtime looks for a plugin each time that it needs one
+        also_changes=("/opt/cni/bin",),
+        pod_trial=PodTest("`system_images.cni_plugins`"),
+        is_heavy=True,
     )
 
 
@@ -128,10 +140,11 @@ def pod_images(node: NodeInputs) -> Setup:
     return Setup(
         name=layout.POD_IMAGES,
         purpose="the system pods' images",
-        apply=render("host/pod-images.sh.j2", ctr=CTR, images=images, left=left)
+        apply=render_for_digest("host/pod-images.sh.j2", ctr=CTR, images=images, left=left)
         + import_waiting_images(node.cluster.paths),
         check=check,
         images=images,
+        needs=(layout.RUNTIME,),
     )
 
 
@@ -140,7 +153,7 @@ def waiting_images(paths: layout.DataPaths) -> str:
 
 
 def import_waiting_images(paths: layout.DataPaths) -> str:
-    return render("host/waiting-images.sh.j2", ctr=CTR, waiting=waiting_images(paths))
+    return render_for_digest("host/waiting-images.sh.j2", ctr=CTR, waiting=waiting_images(paths))
 
 
 def authorities(config: ClusterConfig) -> dict[str, str]:
@@ -154,15 +167,6 @@ def authorities(config: ClusterConfig) -> dict[str, str]:
 
 def insecure_hosts(config: ClusterConfig) -> set[str]:
     return {_host(registry.url) for registry in config.private_registries if registry.insecure}
-
-
-def _trust(config: ClusterConfig) -> str:
-    """Docker reads these at each pull, so it needs no restart."""
-    copies = (
-        (f"{_DIR}/registries/{host}/authority.pem", f"{DOCKER_AUTHORITIES}/{host}/{DOCKER_AUTHORITY}")
-        for host in authorities(config)
-    )
-    return "".join(f"install -D -m 644 {quote(source)} {quote(target)}\n" for source, target in copies)
 
 
 def _exempt_nodes(node: NodeInputs) -> str:
@@ -193,7 +197,7 @@ def _registry_files(config: ClusterConfig) -> list[File]:
     insecure = insecure_hosts(config)
     for host in sorted({*paths, *insecure, *config.registry_mirrors}):
         mirrors = [mirror.partition("/")[::2] for mirror in config.registry_mirrors.get(host, ())]
-        hosts = render(
+        hosts = render_for_digest(
             "host/hosts.toml.j2",
             server=_endpoint(host),
             host=host,

@@ -10,7 +10,7 @@ from kdeploy.desired import layout
 from kdeploy.desired.components import etcd
 from kdeploy.desired.inputs import NodeInputs
 from kdeploy.desired.model import File, Setup
-from kdeploy.support.templating import render
+from kdeploy.support.templating import render_for_digest
 
 FORMAT = 1
 SUFFIX = ".tar.gz"
@@ -79,7 +79,7 @@ def once(
     paths: layout.DataPaths, name: str, state: bytes, timeout: float, kept: int, tools: str | None = None
 ) -> str:
     """`tools` is the command that runs etcd's programs, where the member's own container cannot."""
-    return render(
+    return render_for_digest(
         "host/snapshot-once.sh.j2",
         paths=paths,
         name=name,
@@ -117,23 +117,30 @@ def recurring(node: NodeInputs) -> Setup:
         **_FORMAT_VALUES,
     }
     contents = [
-        File(f"{_DIR}/run.sh", render("host/snapshot-recurring.sh.j2", **values)),
-        File(f"/etc/systemd/system/{SERVICE}", render("host/snapshot.service.j2", **values), 0o644),
-        File(f"/etc/systemd/system/{TIMER}", render("host/snapshot.timer.j2", **values), 0o644),
+        File(f"{_DIR}/run.sh", render_for_digest("host/snapshot-recurring.sh.j2", **values)),
+        File(
+            f"/etc/systemd/system/{SERVICE}", render_for_digest("host/snapshot.service.j2", **values), 0o644
+        ),
+        File(f"/etc/systemd/system/{TIMER}", render_for_digest("host/snapshot.timer.j2", **values), 0o644),
     ]
     if settings:
-        contents.append(File(f"{_DIR}/rclone.conf", render("host/rclone.conf.j2", place=place), secret=True))
+        contents.append(
+            File(f"{_DIR}/rclone.conf", render_for_digest("host/rclone.conf.j2", place=place), secret=True)
+        )
         contents += [File(f"{_DIR}/s3-ca.crt", settings.custom_ca)] if settings.custom_ca else []
     check = f"systemctl is-active --quiet {TIMER}\ntest -L /etc/systemd/system/timers.target.wants/{TIMER}\n"
     if settings:
         check += f"docker image inspect {quote(node.cluster.images['rclone'])}\n"
+    start = f"rm -f {FAILURE} {_UPLOADED}\n{render_for_digest('host/start-unit.sh.j2', unit=TIMER)}"
     return Setup(
         name=SETUP,
         purpose="recurring snapshots",
-        apply=f"rm -f {FAILURE} {_UPLOADED}\n{render('host/start-unit.sh.j2', unit=TIMER)}",
+        apply=start,
+        reload=start,
+        needs=(layout.ETCD,),
         check=check,
         contents=tuple(contents),
         images=(node.cluster.images["rclone"],) if settings else (),
         remedy=f"See `journalctl -u {TIMER}` on the host.",
-        undo=render("host/snapshot-undo.sh.j2", service=SERVICE, timer=TIMER, **values),
+        undo=render_for_digest("host/snapshot-undo.sh.j2", service=SERVICE, timer=TIMER, **values),
     )

@@ -7,7 +7,7 @@ from dataclasses import replace
 from kdeploy.config.host_files import HostFile
 from kdeploy.desired import layout
 from kdeploy.desired.model import Container, File, Setup, digest
-from kdeploy.support.templating import render
+from kdeploy.support.templating import render_for_digest
 
 DIRECTORY = layout.directory(layout.FILES)
 LIST = f"{DIRECTORY}/list"
@@ -29,10 +29,11 @@ def setup(files: Sequence[HostFile]) -> Setup:
         name=layout.FILES,
         purpose="your files",
         apply=INSTALL,
-        check=render("host/files-check.sh.j2", **places),
+        has_own_phase=True,
+        check=render_for_digest("host/files-check.sh.j2", **places),
         contents=(
             File(LIST, "".join(rows)),
-            File(f"{DIRECTORY}/install", render("host/files-install.sh.j2", **places)),
+            File(f"{DIRECTORY}/install", render_for_digest("host/files-install.sh.j2", **places)),
             *(File(copy_of(file.path), file.content, secret=bool(file.secret)) for file in files),
         ),
         remedy="Correct that entry of `files`.",

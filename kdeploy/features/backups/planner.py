@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kdeploy.config import Role
 from kdeploy.desired import layout
-from kdeploy.desired.components.declaration import API
+from kdeploy.desired.components.declaration import API, Tier
 from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.model import Addon, Container
 from kdeploy.model.observed import member_name, peer_url
@@ -42,7 +42,7 @@ class UnpackSnapshot(actions.StartsContainer):
 
 
 class Halt(actions.StopContainers):
-    """They are removed too."""
+    """Stops containers at once, and deletes them."""
 
 
 class SwapEtcdData(actions.StartsContainer):
@@ -59,10 +59,10 @@ class NoteStage(actions.Action):
     stage: str
 
 
-def check_restorable(given: PlanInput) -> None:
-    """Whatever cannot be stopped must be dead, or it would go on serving the old data."""
-    guards.check_membership(given)
-    membership, observed = given.membership, given.observed
+def check_restorable(plan_input: PlanInput) -> None:
+    """Refuse a restore while a host that cannot be stopped is alive, as it would go on serving the old data."""
+    guards.check_membership(plan_input)
+    membership, observed = plan_input.membership, plan_input.observed
     for record in membership.leaving:
         if record.name in observed.hosts:
             raise RefusedError(
@@ -84,45 +84,45 @@ def check_restorable(given: PlanInput) -> None:
                 node=record.name,
                 remedy="List it and repair its SSH, or turn it off and try again in a minute.",
             )
-    if not any(record.name in observed.hosts for record in given.staying(Role.ETCD)):
+    if not any(record.name in observed.hosts for record in plan_input.staying(Role.ETCD)):
         raise guards.last_of_role("working etcd")
 
 
-def without_the_dead(given: PlanInput) -> State:
-    """Nodes that are gone leave the state at once: the restored data has nothing of theirs to drain."""
-    membership, state = given.membership, given.state
+def without_the_dead(plan_input: PlanInput) -> State:
+    """Return the state without the nodes that are gone. The restored data has nothing of theirs to drain."""
+    membership, state = plan_input.membership, plan_input.state
     gone = {record.host_id for record in (*membership.leaving, *membership.replaced)}
     uncleaned = [
         Leftover(name=record.name, host_id=record.host_id, login=record.login)
         for record in membership.leaving
         if record.name not in membership.blank
     ]
-    nodes = without_lost_members(membership.staying, given.observed.hosts)
+    nodes = without_lost_members(membership.staying, plan_input.observed.hosts)
     return state.retiring(gone).but(nodes=nodes, leftovers=(*state.leftovers, *uncleaned))
 
 
 def without_lost_members(records: Iterable[NodeRecord], up: Collection[str]) -> tuple[NodeRecord, ...]:
-    """Should they come back together, no API server may still have their addresses."""
+    """Take the etcd role from hosts that are down. Should they come back together, no API server may use them."""
     return tuple(r if r.name in up else r.but(roles=r.roles - {Role.ETCD}) for r in records)
 
 
-def changed_containers(given: PlanInput) -> Iterator[tuple[str, Container]]:
-    """What will start with other settings, and so is tried first. Unpacking is the trial of etcd's image."""
-    for node, spec in given.specs.items():
+def changed_containers(plan_input: PlanInput) -> Iterator[tuple[str, Container]]:
+    """Yield what will start with other settings, and so is tried first. Unpacking is the trial of etcd's image."""
+    for node, spec in plan_input.specs.items():
         for name, container in spec.containers.items():
-            found = given.observed.hosts[node].containers.get(name)
-            if name != layout.ETCD and found and found.spec != container.digest:
+            found = plan_input.observed.hosts[node].containers.get(name)
+            if COMPONENTS[name].tier is not Tier.DATASTORE and found and found.spec != container.digest:
                 yield node, container
 
 
-def plan_swap(given: PlanInput, state: State, seed: Seed, next_stage: str) -> Plan:
-    """Nothing is recorded or stopped until every etcd host has built a member from the snapshot."""
-    graph, specs = Graph(), given.specs
+def plan_swap(plan_input: PlanInput, state: State, seed: Seed, next_stage: str) -> Plan:
+    """Plan the swap of etcd's data. Nothing is recorded or stopped until every etcd host has built its member."""
+    graph, specs = Graph(), plan_input.specs
     records = [record for record in state.nodes if Role.ETCD in record.roles]
     members = tuple((member_name(record.name), peer_url(record.ip)) for record in records)
     containers = {record.name: specs[record.name].containers[layout.ETCD] for record in records}
     pulls = {
-        name: images.pull(graph, name, given.observed.hosts[name], spec.images)
+        name: images.pull(graph, name, plan_input.observed.hosts[name], spec.images)
         for name, spec in specs.items()
     }
     unpacked = [
@@ -130,10 +130,10 @@ def plan_swap(given: PlanInput, state: State, seed: Seed, next_stage: str) -> Pl
         for r in records
     ]
     noted = graph.add(None, actions.SaveState(state), "note the restore", *unpacked, *pulls.values())
-    stopped = _stop(graph, given, noted)
+    stopped = _stop(graph, plan_input, noted)
     swapped = []
     for name, spec in specs.items():
-        host, last = given.observed.hosts[name], stopped
+        host, last = plan_input.observed.hosts[name], stopped
         identity = host.facts.identity
         if stale := identity and identity.host_id != spec.record.host_id and identity.host_id:
             last = graph.add(name, actions.CleanHost(stale), "it still holds a removed node", last)
@@ -150,17 +150,18 @@ def plan_swap(given: PlanInput, state: State, seed: Seed, next_stage: str) -> Pl
     return graph.finish()
 
 
-def plan_tidy(given: PlanInput, next_stage: str) -> Plan:
+def plan_tidy(plan_input: PlanInput, next_stage: str) -> Plan:
     graph = Graph()
-    tidied = graph.add(None, TidyRestored(given.desired.addons), "nodes and leaders have changed since")
+    tidied = graph.add(None, TidyRestored(plan_input.desired.addons), "nodes and leaders have changed since")
     graph.add(None, NoteStage(next_stage), "only the ordinary start remains", tidied)
     return graph.finish()
 
 
-def _stop(graph: Graph, given: PlanInput, noted: Step) -> Step:
-    stopped = graph.milestone("stopped", noted)
+def _stop(graph: Graph, plan_input: PlanInput, noted: Step) -> Step:
     candidates = [each for name in _STOPPED for each in (name, layout.previous(name))]
-    for node, host in given.observed.hosts.items():
-        if present := tuple(name for name in candidates if name in host.containers):
-            stopped.after(graph.add(node, Halt(present), "the data is replaced", noted))
-    return stopped
+    halted = [
+        graph.add(node, Halt(present), "the data is replaced", noted)
+        for node, host in plan_input.observed.hosts.items()
+        if (present := tuple(name for name in candidates if name in host.containers))
+    ]
+    return graph.milestone("stopped", noted, *halted)

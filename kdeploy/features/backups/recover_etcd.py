@@ -12,7 +12,7 @@ from kdeploy.features.converge.change import change_for
 from kdeploy.model.observed import Observed
 from kdeploy.model.results import Result
 from kdeploy.plan import actions
-from kdeploy.plan.etcd import refuse_in_doubt
+from kdeploy.plan.etcd_changes import refuse_in_doubt
 from kdeploy.plan.graph import Graph, Plan
 from kdeploy.plan.inputs import PlanInput
 from kdeploy.plan.scope import MEMBERSHIP
@@ -78,13 +78,11 @@ def _plan_rebuild(given: PlanInput, survivor: str) -> Plan:
     noted = graph.add(
         None, actions.SaveState(given.state.but(intent=Intent(command=COMMAND))), "note the recovery"
     )
-    stopped = graph.milestone("stopped", noted)
     for name, seen in hosts.items():
         # An API server's cache may be ahead of the survivor's data.
         if running := tuple(filter(seen.runs, (layout.API_SERVER, layout.ETCD))):
-            stopped.after(
-                graph.add(name, actions.StopContainers(running), "nothing may write meanwhile", noted)
-            )
+            graph.add(name, actions.StopContainers(running), "nothing may write meanwhile", noted)
+    stopped = graph.everything_so_far()
     spec = given.specs[survivor].containers[layout.ETCD]
     rebuilt = graph.add(survivor, actions.RebuildEtcd(spec), "it becomes the only member", stopped)
     cleared = [

@@ -19,7 +19,7 @@ from kdeploy.engine.session import Session, changing, reading
 from kdeploy.model.events import Notice
 from kdeploy.model.reports import Snapshot
 from kdeploy.observe.etcd import EtcdUnknownError, read_etcd
-from kdeploy.plan.etcd import quorum_refusal
+from kdeploy.plan.etcd_changes import quorum_refusal
 from kdeploy.state import codec
 from kdeploy.state.lock import local_lock
 from kdeploy.support import parallel

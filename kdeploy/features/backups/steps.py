@@ -47,9 +47,9 @@ def unpack_snapshot(context: Context, node: str, action: UnpackSnapshot) -> None
 
 
 def halt(context: Context, node: str, action: Halt) -> None:
-    """Removed, so that a reboot starts none of them. Killed, as a gentle stop waits for peers that are gone."""
+    """Delete containers, so that a reboot starts none of them. A gentle stop would wait for peers that are gone."""
     for name in action.names:
-        containers.kill(context.host(node), name)
+        containers.force_remove(context.host(node), name)
 
 
 def swap_etcd_data(context: Context, node: str, action: SwapEtcdData) -> None:

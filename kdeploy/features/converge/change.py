@@ -22,7 +22,7 @@ from kdeploy.plan.graph import Plan
 from kdeploy.plan.inputs import PlanInput
 from kdeploy.plan.scope import EVERYTHING, Scope
 from kdeploy.state.model import Intent
-from kdeploy.steps import flag_trial, user_files
+from kdeploy.steps import flag_trial
 from kdeploy.steps.context import Context, DrainOptions
 from kdeploy.steps.control import StoppedError
 from kdeploy.support import parallel
@@ -78,7 +78,6 @@ class Change:
         context, absent = context_for(self.session, self.observations, drain), self.observations.absent
         flag_trial.try_restarts(context, self._replacements())
         outcome = run_plan(context, self.plan, takeover.PERFORMERS, before_change=context.writer.note_change)
-        user_files.forget_earlier(context)
         result, errors = Result(outcome.steps, left=self._left), list(outcome.errors)
         try:
             if not context.control.stopping.is_set():

@@ -21,10 +21,10 @@ from kdeploy.model.results import Difference, StepReport
 from kdeploy.observe.installed import read_container, read_files
 from kdeploy.pki import certificates as pki
 from kdeploy.plan import actions
+from kdeploy.plan.actions import PlaceFiles
 from kdeploy.plan.charts import InstallChart
 from kdeploy.plan.differences import Differ, by_flag, masked
 from kdeploy.plan.graph import Step
-from kdeploy.plan.user_files import PlaceFiles
 from kdeploy.state.model import State
 from kdeploy.support import parallel
 

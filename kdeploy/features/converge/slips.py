@@ -7,12 +7,13 @@ from kdeploy.config import ClusterConfig, Problem
 from kdeploy.desired import cis, layout, node_object
 from kdeploy.desired.addons.builtin import BUILTIN, USER_ADDONS
 from kdeploy.desired.components import oidc
+from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.objects import manifests
 from kdeploy.plan import actions
+from kdeploy.plan.actions import PlaceFiles
 from kdeploy.plan.charts import RemoveChart
 from kdeploy.plan.graph import Plan
 from kdeploy.plan.inputs import PlanInput
-from kdeploy.plan.user_files import PlaceFiles
 from kdeploy.support.errors import RefusedError
 
 # The keys whose absence takes objects out of each add-on.
@@ -97,8 +98,9 @@ def _deletions(config: ClusterConfig, given: PlanInput, plan: Plan) -> Iterator[
             yield r"(pools\.[^.]+\.)?files(\.[\d*]+\.\w+)?", f"change which files {step.node} has"
         if isinstance(step.action, RemoveChart):
             yield r"charts(\.[\d*]+\.namespace)?", step.action.title
-        if isinstance(step.action, actions.Uninstall) and step.action.names == (layout.KUBE_VIP,):
-            yield "api_vip", "take the API's virtual address away"
+        match step.action:
+            case actions.Uninstall((name,)) if name in COMPONENTS and (key := COMPONENTS[name].enabled_by):
+                yield key, f"remove {name}"
         if isinstance(step.action, actions.ApplySetup) and step.node:
             directory = f"{layout.directory(step.action.setup.name)}/"
             had = {path for path in given.observed.hosts[step.node].files if path.startswith(directory)}

@@ -6,6 +6,8 @@ from shlex import quote
 from kdeploy.clients.host import Host
 from kdeploy.clients.ssh import Stream
 from kdeploy.desired import layout
+from kdeploy.desired.components.declaration import Tier
+from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.setups import runtime
 from kdeploy.engine.execution import context_for, run_plan
 from kdeploy.engine.run_options import RunOptions
@@ -14,7 +16,7 @@ from kdeploy.features.converge import node_names
 from kdeploy.features.maintenance import actions, planner
 from kdeploy.features.maintenance.running import Running, component_named
 from kdeploy.model.results import Result
-from kdeploy.steps import containers, health, readiness, vip
+from kdeploy.steps import containers, health, readiness
 from kdeploy.steps.context import Context
 from kdeploy.steps.pod_trial import PodTrial
 from kdeploy.support.errors import InputError, KdeployError
@@ -29,7 +31,7 @@ def restart(options: RunOptions, component: str, names: Iterable[str]) -> Result
     with changing(options, "restart") as session:
         session.check_intent()
         running = Running(session, names)
-        if name == layout.RUNTIME:
+        if name not in COMPONENTS:  # the pod runtime
             return _restart_runtimes(session, running)
         if not (nodes := [node for node in running.chosen if name in running.components_on(node)]):
             raise InputError(
@@ -40,7 +42,7 @@ def restart(options: RunOptions, component: str, names: Iterable[str]) -> Result
         context = context_for(session, running.observations)
         plan = planner.plan_restarts(running.specs, name, nodes, running.batch)
         result = run_plan(context, plan, {actions.RestartContainer: _restart}).require()
-        if name in layout.CONTROL_PLANE:
+        if COMPONENTS[name].tier in (Tier.API, Tier.CONTROLLER):
             with result.on_errors():
                 readiness.wait_controllers(context, running.specs.values())
         return result
@@ -72,10 +74,9 @@ def _restart_runtimes(session: Session, running: Running) -> Result:
 
 def _restart_runtime(context: Context, node: str, _: actions.RestartRuntime) -> None:
     """Restart the pods' containerd, which leaves them running, and see that a new pod then works."""
-    trial = PodTrial(context, node, layout.RUNTIME)
-    can_judge = trial.can_judge_a_change()
+    trial = PodTrial.before_change(context, node, runtime.POD_TEST)
     context.host(node).root.run(runtime.restart_script(), remedy=runtime.SEE_JOURNAL)
-    if can_judge:
+    if trial:
         trial.run()
 
 
@@ -83,19 +84,16 @@ def _restart(context: Context, node: str, action: actions.RestartContainer) -> N
     spec = action.container
     for peer in action.peers:
         health.wait_healthy(context, peer, spec)
-    if spec.name == layout.API_SERVER:
-        vip.move_away(context, node)
-    # One call, so that a killed run leaves nothing stopped. haproxy would wait for watches, which never end.
-    seconds = 2 if spec.name == layout.API_PROXY else containers.STOP_SECONDS
-    context.host(node).docker.call(lambda client: client.restart(spec.name, timeout=seconds))
-    health.wait_healthy(context, node, spec, insist=True)
-    if spec.name == layout.KUBELET:
-        health.wait_node_ready(context, node)
-        health.wait_pods_adopted(context, node)
+    behaviour = context.behaviours[spec.name]
+    behaviour.hand_over(context, node)
+    # One call, so that a killed run leaves nothing stopped.
+    context.host(node).docker.call(lambda client: client.restart(spec.name, timeout=behaviour.stop_seconds))
+    health.wait_working(context, node, spec, insist=True)
+    behaviour.wait_resumed(context, node, insist=True)
 
 
 def _host(session: Session, word: str) -> Host:
-    """A host whose first install has failed may be in no state file."""
+    """Return the one host that a word names. One whose first install has failed may be in no state file."""
     name, *others = node_names.resolve(session, [word])
     if others:
         raise InputError("`logs` takes one node", remedy="Run it once for each.")
@@ -107,7 +105,7 @@ def _host(session: Session, word: str) -> Host:
 
 def _start_log(host: Host, name: str, tail: int, follow: bool) -> Stream:
     start, following = (_END_WITH_THE_CHANNEL, " --follow") if follow else ("", "")
-    if name == layout.RUNTIME:
+    if name not in COMPONENTS:  # the pod runtime
         return host.root.start(
             f"{start}exec journalctl --quiet --unit {runtime.UNIT} --lines {tail}{following}"
         )

@@ -1,6 +1,5 @@
 """`etcd status` and `etcd defrag`."""
 
-from contextlib import suppress
 from functools import partial
 
 from kdeploy.config import Role
@@ -42,15 +41,6 @@ def defragment(options: RunOptions, *, compact: bool) -> Defragmentation:
         plan = planner.plan_defragmentation(order, compact=compact, is_full=is_full)
         result = run_plan(context_for(session, running.observations), plan, _PERFORMERS).require()
         return Defragmentation(result.steps, before=before, after=_report(running))
-
-
-def step_down(context: Context, node: str) -> None:
-    """A leader that stops or stalls holds up every write until the others have held an election."""
-    with suppress(KdeployError):
-        view = wait_for_quorum(context) if context.clients.etcd(node).is_healthy() else None
-        if view and view.nodes.get(view.leader) == node:
-            for successor in [key for key in view.nodes if key != view.leader][:1]:
-                context.clients.etcd(node).hand_over_leadership(successor)
 
 
 def _report(running: Running) -> EtcdReport:
@@ -95,7 +85,7 @@ def _defragment(context: Context, node: str, _: actions.Defragment) -> None:
         return f"the member on {down[0]} is not" if down else None
 
     context.control.wait("every etcd member to be healthy", check, node)
-    step_down(context, node)
+    context.behaviours[layout.ETCD].hand_over(context, node)
     context.clients.etcd(node).defragment(context.config.timeouts.component)
     context.control.wait("every etcd member to be healthy", check, node, insist=True)
 

@@ -1,17 +1,18 @@
 """Plans reboots, restarts and defragmentation: one node after another, in the order that keeps a cluster serving."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from kdeploy.desired import layout
+from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.model import NodeSpec
 from kdeploy.features.maintenance import actions
 from kdeploy.plan.actions import ClearEtcdAlarms, Vacate
 from kdeploy.plan.graph import Graph, Plan, Step
-from kdeploy.plan.rolling import has_outage
+from kdeploy.plan.rollout import outage_note, pauses_api, roll_out
 
 Specs = Mapping[str, NodeSpec]
-REPLICATED = (layout.ETCD, layout.API_SERVER)
+REPLICATED = tuple(name for name, component in COMPONENTS.items() if component.copies_for_no_outage)
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class RebootRequest:
 def plan_reboots(
     specs: Specs, nodes: Sequence[str], begun: Collection[str], request: RebootRequest, run: str, batch: int
 ) -> Plan:
-    """`begun` are the nodes that an earlier run has already told to reboot. They finish first."""
+    """Plan a round of reboots. `begun` are the nodes that an earlier run has already told to reboot."""
     graph = Graph()
     critical = [spec for spec in specs.values() if spec.record.is_critical]
     control_plane = tuple(spec for spec in critical if layout.API_SERVER in spec.containers)
@@ -45,15 +46,15 @@ def plan_reboots(
         last = graph.add(node, actions.ProveNode(spec), "before the next node's turn", last)
         return graph.add(node, actions.Reopen(), "its turn is over", last)
 
-    resumed = graph.milestone("resumed", *(turn(node, None) for node in nodes if node in begun))
-    _in_turn([specs[node] for node in nodes if node not in begun], batch, turn, resumed)
+    roll_out(graph, [specs[node].record for node in nodes], turn, batch=batch, unfinished=begun)
     return graph.finish()
 
 
 def plan_restarts(specs: Specs, name: str, nodes: Sequence[str], batch: int) -> Plan:
+    """Plan the restart of one component, as it is, on each of `nodes`."""
     graph, pauses = Graph(), _pauses(specs, name)
     copies = [node for node, spec in specs.items() if name in spec.containers and name in REPLICATED]
-    reason = "asked for" + f"; the API will be down for a few seconds, as too few nodes run {name}" * pauses
+    reason = "asked for" + outage_note(name, len(copies))
 
     def turn(node: str, last: Step | None) -> Step:
         peers = tuple(other for other in copies if other != node)
@@ -61,7 +62,7 @@ def plan_restarts(specs: Specs, name: str, nodes: Sequence[str], batch: int) -> 
             node, actions.RestartContainer(specs[node].containers[name], peers, pauses), reason, last
         )
 
-    _in_turn([specs[node] for node in nodes], batch, turn, None)
+    roll_out(graph, [specs[node].record for node in nodes], turn, batch=batch)
     return graph.finish()
 
 
@@ -71,13 +72,13 @@ def plan_runtime_restarts(specs: Specs, nodes: Sequence[str], batch: int) -> Pla
     def turn(node: str, last: Step | None) -> Step:
         return graph.add(node, actions.RestartRuntime(), "asked for", last)
 
-    _in_turn([specs[node] for node in nodes], batch, turn, None)
+    roll_out(graph, [specs[node].record for node in nodes], turn, batch=batch)
     return graph.finish()
 
 
 def plan_defragmentation(members: Sequence[str], *, compact: bool, is_full: bool) -> Plan:
-    """`members` ends with the leader."""
-    graph, pauses = Graph(), has_outage(layout.ETCD, len(members))
+    """Plan the defragmentation of `members`, in their order, which ends with the leader."""
+    graph, pauses = Graph(), pauses_api(layout.ETCD, len(members))
     last = graph.add(None, actions.CompactEtcd(), "drop its history") if compact else None
     reason = "free its unused space" + "; the API waits meanwhile, as too few nodes run etcd" * pauses
     for node in members:
@@ -88,16 +89,4 @@ def plan_defragmentation(members: Sequence[str], *, compact: bool, is_full: bool
 
 
 def _pauses(specs: Specs, name: str) -> bool:
-    return has_outage(name, sum(name in spec.containers for spec in specs.values()))
-
-
-def _in_turn(
-    specs: Sequence[NodeSpec], batch: int, turn: Callable[[str, Step | None], Step], last: Step | None
-) -> None:
-    """etcd and control-plane nodes singly, then workers in batches. No batch starts before one node has passed."""
-    workers: list[Step] = []
-    for index, spec in enumerate(sorted(specs, key=lambda spec: not spec.record.is_critical)):
-        if spec.record.is_critical or not index:
-            last = turn(spec.record.name, last)
-        else:
-            workers.append(turn(spec.record.name, last if len(workers) < batch else workers[-batch]))
+    return pauses_api(name, sum(name in spec.containers for spec in specs.values()))

@@ -7,7 +7,7 @@ from kdeploy.clients.host import Host
 from kdeploy.clients.scripts import ask_as_root, ask_as_user
 from kdeploy.desired import layout
 from kdeploy.desired.model import File, NodeSpec
-from kdeploy.features.maintenance import actions, etcd_care
+from kdeploy.features.maintenance import actions
 from kdeploy.features.maintenance.planner import REPLICATED
 from kdeploy.features.maintenance.reboot_outputs import (
     BootOutput,
@@ -19,7 +19,7 @@ from kdeploy.features.maintenance.reboot_record import Round, with_node
 from kdeploy.model.events import Notice
 from kdeploy.model.observed import Json
 from kdeploy.observe import rollout
-from kdeploy.steps import drain, health, vip
+from kdeploy.steps import drain, health
 from kdeploy.steps.context import Context
 from kdeploy.steps.control import Control
 from kdeploy.steps.files import write_script
@@ -82,9 +82,8 @@ def reboot(context: Context, node: str, action: actions.Reboot) -> None:
     for name in (name for name in REPLICATED if name in action.spec.containers):
         for peer in (peer for peer in action.peers if name in peer.containers):
             health.wait_healthy(context, peer.record.name, peer.containers[name])
-    if layout.ETCD in action.spec.containers:
-        etcd_care.step_down(context, node)
-    vip.move_away(context, node)
+    for name in action.spec.containers:
+        context.behaviours[name].hand_over(context, node)
     context.writer.update(lambda state: with_node(state, node, boot))
     with context.control.without_lock_on(host):
         host.root.run(_REBOOT)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from kdeploy.config import Role
 from kdeploy.desired import layout
 from kdeploy.desired.components import api_server
+from kdeploy.desired.components.declaration import Tier
 from kdeploy.desired.components.registry import COMPONENTS, components_of
 from kdeploy.engine.desired_cluster import node_specs, worker_batch
 from kdeploy.engine.host_observations import observe_recorded
@@ -40,25 +41,28 @@ class Running:
             raise RefusedError(f"it is down: {error.message}", code="host_down", node=name, remedy=remedy)
 
     def require_peers(self, component: str, stopping: Collection[str], excused: Collection[str] = ()) -> None:
-        """Before a component stops on each of `stopping` in turn, its other copies must work."""
-        role = {layout.ETCD: Role.ETCD, layout.API_SERVER: Role.CONTROLPLANE}.get(component)
+        """Refuse to stop a component on each of `stopping` in turn, unless its other copies work."""
+        tier = COMPONENTS[component].tier
+        role = {Tier.DATASTORE: Role.ETCD, Tier.API: Role.CONTROLPLANE}.get(tier)
         copies = names_with(role, self.records.values()) if role else []
         if not (affected := set(copies) & set(stopping)):
             return
-        healthy = self._healthy(component, copies)
+        healthy = self._healthy_members(copies) if tier is Tier.DATASTORE else self._healthy_servers(copies)
         for name in copies:
             if name not in healthy and name not in excused and affected != {name}:
                 raise RefusedError(
                     f"its {component} is down, so no other may stop",
-                    code="quorum" if component == layout.ETCD else "host_down",
+                    code="quorum" if tier is Tier.DATASTORE else "host_down",
                     node=name,
                     remedy=f"Bring it back with `kdeploy up`, or run `kdeploy remove-node {name}`.",
                 )
 
-    def _healthy(self, component: str, copies: list[str]) -> set[str]:
-        clients, reached = self.observations.clients, [name for name in copies if name in self.specs]
-        if component == layout.API_SERVER:
-            return {name for name in reached if clients.is_healthy(name, api_server.PROBE)}
+    def _healthy_servers(self, nodes: list[str]) -> set[str]:
+        clients = self.observations.clients
+        return {name for name in nodes if name in self.specs and clients.is_healthy(name, api_server.PROBE)}
+
+    def _healthy_members(self, nodes: list[str]) -> set[str]:
+        clients, reached = self.observations.clients, [name for name in nodes if name in self.specs]
         try:
             members = read_etcd(clients, self.observations.state.etcd_cluster_id).members
         except KdeployError:
@@ -67,7 +71,7 @@ class Running:
 
 
 def component_named(word: str, *others: str) -> str:
-    """By its container's name, or by its key under `services`."""
+    """Return the component that a word means: its container's name, or its key under `services`."""
     known = {c.service: name for name, c in COMPONENTS.items()} | {
         name: name for name in (*COMPONENTS, *others)
     }

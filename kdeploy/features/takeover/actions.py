@@ -2,8 +2,8 @@
 
 from kdeploy.desired.model import Addon, Container, NodeSpec
 from kdeploy.model.results import Impact
+from kdeploy.plan import rollout
 from kdeploy.plan.actions import Action, ApplyAddon
-from kdeploy.plan.rolling import has_outage
 from kdeploy.state.model import Takeover
 
 
@@ -49,7 +49,8 @@ class RevertNode(Action):
 
 def _whole_node(spec: NodeSpec, peers: tuple[NodeSpec, ...], drain: bool) -> Impact:
     pauses_api = any(
-        has_outage(name, 1 + sum(name in peer.containers for peer in peers)) for name in spec.containers
+        rollout.pauses_api(name, 1 + sum(name in peer.containers for peer in peers))
+        for name in spec.containers
     )
     return Impact((*spec.containers, "every pod"), (spec.record.name,) if drain else (), pauses_api)
 

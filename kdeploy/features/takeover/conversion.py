@@ -7,6 +7,8 @@ from functools import partial
 from kdeploy.clients.docker_errors import DockerNotFoundError
 from kdeploy.clients.host import Host
 from kdeploy.desired import layout
+from kdeploy.desired.components.declaration import Tier
+from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.model import Container, NodeSpec
 from kdeploy.desired.objects import placement
 from kdeploy.desired.setups import runtime
@@ -51,7 +53,7 @@ def convert_node(context: Context, node: str, action: ConvertNode) -> None:
 
 
 def revert_node(context: Context, node: str, action: RevertNode) -> None:
-    """The node counts as converted until its workloads are back, so that a run after a kill finishes it."""
+    """Give a node back to RKE. It counts as converted until its workloads are back, so that a rerun finishes it."""
     host, control, api = context.host(node), context.control, context.api
     found = [containers.inspect(host, name) for name in action.spec.containers]
     is_whole = all(details and containers.is_running(details) and not _is_rkes(details) for details in found)
@@ -89,11 +91,11 @@ def _is_rkes(details: Json | None) -> bool:
 
 
 def _wait_serving(context: Context, spec: NodeSpec, names: tuple[str, ...]) -> None:
-    """These probes hold for RKE's containers as well as kdeploy's."""
+    """Wait until the named components answer, whether they are RKE's containers or kdeploy's."""
     node = spec.record.name
 
     def check(name: str) -> str | None:
-        if name == layout.ETCD:
+        if COMPONENTS[name].tier is Tier.DATASTORE:
             return None if context.clients.etcd(node).is_healthy() else "it has no quorum, or is down"
         return context.clients.probe(node, spec.containers[name].probe)
 
@@ -126,7 +128,7 @@ def _copy_images(context: Context, node: str, *, drained: bool) -> None:
 
 
 def _wait_for_leaders(context: Context) -> None:
-    """The last node may have held the leases, and without their holders no evicted pod is replaced."""
+    """Wait until the controllers renew their leases. Until then, no evicted pod is replaced."""
     first: dict[str, datetime | None] = {}
 
     def check() -> str | None:
@@ -145,10 +147,12 @@ def _switch(context: Context, node: str, spec: Container) -> None:
 
 
 def _set_aside(host: Host, name: str) -> None:
+    """Stop and rename RKE's containers that a component replaces, so that they can be put back."""
+    seconds = containers.STOP_SECONDS if COMPONENTS[name].tier is Tier.DATASTORE else _STOP_SECONDS
     for old in rke.counterparts(name):
         if _is_rkes(containers.inspect(host, old)):
             containers.set_restart(host, old, "no")
-            containers.stop(host, old, containers.STOP_SECONDS if old == layout.ETCD else _STOP_SECONDS)
+            containers.stop(host, old, seconds)
             containers.rename(host, old, rke.aside(old), restart="no")
 
 
@@ -189,7 +193,7 @@ def _restore_rkes(context: Context, node: str, whole: NodeSpec, grace: int = 0) 
     for spec in reversed(list(whole.containers.values())):
         if not _is_rkes(containers.inspect(host, spec.name)):
             containers.remove(host, spec.name)
-            if spec.name == layout.KUBELET:
+            if COMPONENTS[spec.name].runs_pods:
                 _end_pods(context, node, ours=True, grace=grace)
         host.root.run(f"rm -rf {layout.directory(spec.name)}")
         for old in rke.counterparts(spec.name):

@@ -49,11 +49,11 @@ def undo(options: RunOptions, drain: DrainOptions, *, dry_run: bool) -> Result:
         return result
 
 
-def _plan(given: PlanInput) -> Plan:
+def _plan(plan_input: PlanInput) -> Plan:
     """Workers first and etcd last. A node that is half converted may be what the cluster lacks, so it leads."""
-    graph, hosts, specs = Graph(), given.observed.hosts, planner.converting_specs(given)
-    assert given.state.rke
-    converted = given.state.rke.converted
+    graph, hosts, specs = Graph(), plan_input.observed.hosts, planner.converting_specs(plan_input)
+    assert plan_input.state.rke
+    converted = plan_input.state.rke.converted
 
     def urgency(name: str) -> tuple[bool, ...]:
         roles = specs[name].record.roles
@@ -63,7 +63,9 @@ def _plan(given: PlanInput) -> Plan:
     last = None
     for name in sorted(specs, key=urgency):
         if name in converted or not planner.is_untouched(hosts[name]):
-            action = RevertNode(specs[name], planner.peers_of(name, specs), planner.has_refuge(given, name))
+            action = RevertNode(
+                specs[name], planner.peers_of(name, specs), planner.has_refuge(plan_input, name)
+            )
             last = graph.add(name, action, "kdeploy runs it", last)
     if claimed := [name for name in specs if hosts[name].facts.identity]:
         unused = actions.ApplyAddon(replace(access.kubelet_access(), objects=()))

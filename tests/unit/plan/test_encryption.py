@@ -38,7 +38,7 @@ def forms(container):
     ]
 
 
-def plan_with_stages(given, config):
+def with_encryption_stages(given, config):
     observations = SimpleNamespace(
         state=given.state,
         staying=given.membership.staying,
@@ -46,7 +46,11 @@ def plan_with_stages(given, config):
         entries={entry.name: entry for entry in config.nodes},
     )
     stages = _encryption_stages(SimpleNamespace(config=config), observations)
-    return make_plan(desiring(given, encryption_stages=stages))
+    return desiring(given, encryption_stages=stages)
+
+
+def plan_with_stages(given, config):
+    return make_plan(with_encryption_stages(given, config))
 
 
 def test_one_run_turns_encryption_on_for_an_api_server_that_reads_a_users_file():

@@ -125,7 +125,7 @@ def test_a_change_is_tried_and_a_repair_is_not(input_for):
     changed = input_for(
         THREE, services={"etcd": {"snapshot": False}, "kubeproxy": {"extra_args": {"v": "1"}}}
     )
-    assert [step.action.trial for step in make_plan(changed).steps if step.node] == [True] * 3
+    assert [step.action.trial for step in make_plan(changed).steps if "replace" in repr(step)] == [True] * 3
     given = input_for(THREE)
     files = {path: mark for path, mark in given.observed.hosts["n1"].files.items() if "/kubelet/" not in path}
     assert not find(make_plan(on(given, "n1", files=files)), "n1", "replace kubelet").action.trial

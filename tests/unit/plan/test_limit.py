@@ -46,7 +46,7 @@ def test_limited_runs_add_up_to_a_full_one(seed):
         rest = {
             (step.node, step.action.title)
             for step in world.plan(config).steps
-            if "snapshot" not in repr(step)
+            if not isinstance(step.action, actions.SnapshotEtcd | actions.Commit)
         }
         assert rest == {(step.node, step.action.title) for step in plan.left}
     assert world.plan(config).steps == ()

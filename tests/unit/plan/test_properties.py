@@ -74,7 +74,7 @@ def right_refusal(world, roles):
         return "quorum"
     # etcd takes no new member while it keeps one that is down. A node that is down keeps its former roles.
     stuck = (members & roles.keys()) - up
-    critical = etcd | control_plane | {r.name for r in world.state.nodes if r.is_critical and r.name in roles}
+    critical = {r.name for r in world.state.nodes if r.is_critical and r.name in roles}
     if stuck and working - etcd and len(working & etcd) <= len(stuck):
         return "quorum"
     if working - etcd and critical - up and any(map(world.serves_api, control_plane)):

@@ -2,8 +2,9 @@
 
 from contextlib import nullcontext
 from dataclasses import FrozenInstanceError, replace
+from itertools import product
 from types import SimpleNamespace
-from unittest.mock import MagicMock, Mock
+from unittest.mock import Mock
 
 import pytest
 
@@ -17,9 +18,9 @@ from kdeploy.plan.encryption import RecordEncryption
 from kdeploy.plan.graph import Plan
 from kdeploy.plan.scope import Scope
 from kdeploy.plan.upgrade import RecordUpgrade
-from kdeploy.steps import components
 from kdeploy.support.errors import InputError, RefusedError, TransientError
 from tests.unit.plan import world as model
+from tests.unit.plan.test_properties import ancestors
 from tests.unit.plan.world import World, config_for, make_plan
 
 THREE = {"n1": "ecw", "n2": "ecw", "n3": "ecw"}
@@ -90,17 +91,6 @@ def test_a_member_that_runs_but_missed_a_probe_waits_for_its_peers(input_for):
     assert step.action.peers == ("n2", "n3")
 
 
-def test_a_running_container_is_kept_whatever_its_probe_says(world, monkeypatch):
-    steps, context = Mock(), MagicMock()
-    context.clients.is_healthy.return_value = False
-    steps.is_running, steps.inspect = bool, lambda _, name: {"Id": "old"} if name == layout.ETCD else None
-    monkeypatch.setattr(components, "containers", steps)
-    monkeypatch.setattr(components, "health", steps)
-    action = actions.RunContainer(world.machines["n1"].containers[layout.ETCD], replaces=True, peers=("n2",))
-    assert components._set_aside(context, "n1", action)
-    assert [name for name, _, _ in steps.mock_calls] == ["wait_healthy", "stop", "rename"]
-
-
 @pytest.mark.parametrize("record", [RecordEncryption("writing", ()), RecordUpgrade(None)])
 def test_update_only_never_records_a_stage_whose_restarts_it_leaves_out(world, input_for, record):
     given = input_for(THREE, services={"kube-api": {"extra_args": {"v": "2"}}})
@@ -121,14 +111,13 @@ def test_update_only_restarts_what_is_no_control_plane_and_starts_what_has_stopp
         THREE, services={"scheduler": arguments, "kubeproxy": arguments, "etcd": {"snapshot": False}}
     )
     plan = planner.plan(given.desired, given.observed, Scope(spares_control_plane=True))
-    expected = {("n2", "start kube-scheduler"), *((name, "replace kube-proxy") for name in THREE)}
+    expected = {("n2", "start kube-scheduler"), *product(THREE, ("replace kube-proxy", "commit"))}
     assert {(step.node, step.action) for step in plan.reports} == expected
 
 
-def test_nothing_edits_a_finished_plan(input_for):
-    first, *_, last = make_plan(input_for(THREE | {"n4": "w"})).steps
-    with pytest.raises(AssertionError, match="finished plan"):
-        last.after(first)
+def test_no_phase_can_edit_a_step(input_for):
+    *_, last = make_plan(input_for(THREE | {"n4": "w"})).steps
+    assert isinstance(last.needs, tuple)
     with pytest.raises(FrozenInstanceError):
         last.action = None
 
@@ -167,4 +156,4 @@ def test_runtimes_whose_package_was_upgraded_restart_one_after_another(world):
     assert [(step.node, step.action.title, step.action.trial) for step in steps] == [
         (name, "configure runtime", True) for name in THREE
     ]
-    assert steps[0] in steps[1].needs and steps[1] in steps[2].needs
+    assert steps[0] in ancestors(plan)[steps[1]] and steps[1] in ancestors(plan)[steps[2]]

@@ -22,7 +22,6 @@ from kdeploy.model.observed import (
 )
 from kdeploy.plan import actions, planner
 from kdeploy.plan.inputs import Desired, PlanInput
-from kdeploy.plan.user_files import PlaceFiles
 from kdeploy.support.errors import TransientError
 
 ROLES = {"e": "etcd", "c": "controlplane", "w": "worker"}
@@ -40,13 +39,14 @@ def address(name):
     return f"192.0.2.{name[1:]}"
 
 
-def config_for(roles, **settings):
+def config_for(roles, pool_of=None, **settings):
     nodes = [
         {
             "address": address(name),
             "hostname_override": name,
             "user": "u",
             "role": [ROLES[letter] for letter in letters],
+            "pool": (pool_of or {}).get(name),
         }
         for name, letters in roles.items()
     ]
@@ -66,6 +66,16 @@ class Machine:
     images: set = field(default_factory=set)
     etcd_member: str | None = None
     """The ID that its etcd data belongs to."""
+
+    def files_of(self, part):
+        prefix = f"{layout.directory(part)}/"
+        return {path: mark for path, mark in self.files.items() if path.startswith(prefix)}
+
+    def uninstall(self, part):
+        self.containers.pop(part, None)
+        self.setups.pop(part, None)
+        for path in self.files_of(part):
+            del self.files[path]
 
 
 class World:
@@ -198,7 +208,10 @@ class World:
                 )
                 machine.identity = Identity(self.state.cluster_id, host_id)
                 machine.files[layout.IDENTITY] = "present"
-            case actions.ApplySetup(setup) | PlaceFiles(setup):
+            case actions.PlaceFiles(None):
+                machine.uninstall(layout.FILES)
+            case actions.ApplySetup(setup) | actions.PlaceFiles(setup):
+                machine.uninstall(setup.name)
                 machine.files |= {file.path: file.fingerprint for file in setup.files}
                 machine.setups[setup.name] = setup.digest
             case actions.StartsContainer(container):
@@ -213,12 +226,7 @@ class World:
                     assert self.has_api(), f"{container.name} on {name} would wait for ever"
             case actions.Uninstall(names):
                 for part in names:
-                    machine.containers.pop(part, None)
-                    machine.setups.pop(part, None)
-                    prefix = f"{layout.directory(part)}/"
-                    machine.files = {
-                        path: mark for path, mark in machine.files.items() if not path.startswith(prefix)
-                    }
+                    machine.uninstall(part)
                 if layout.ETCD in names:
                     machine.etcd_member = None
             case actions.CleanHost():

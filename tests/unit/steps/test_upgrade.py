@@ -4,7 +4,8 @@ import pytest
 
 from kdeploy.catalogue import Version
 from kdeploy.config.scheduling import NodeDrainInput
-from kdeploy.steps import components, flag_trial
+from kdeploy.steps import flag_trial
+from kdeploy.steps.behaviours.etcd import Etcd
 from kdeploy.steps.upgrade import objection
 from kdeploy.support.errors import KdeployError
 
@@ -64,4 +65,4 @@ def test_etcd_is_not_rolled_back_below_its_cluster_version(peers, log, moved_on)
         root=SimpleNamespace(run=lambda _: "etcd Version: 3.5.32\nGo Version: go1.24.1\n\n0"),
     )
     context = SimpleNamespace(host=lambda _: host, clients=SimpleNamespace(etcd_versions=lambda key: peers))
-    assert components._etcd_has_moved_on(context, "n1") == moved_on
+    assert bool(Etcd().why_no_rollback(context, "n1")) == moved_on

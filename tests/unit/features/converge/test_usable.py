@@ -11,7 +11,7 @@ from kdeploy.desired import layout
 from kdeploy.features.converge import usable
 from kdeploy.plan import actions
 from kdeploy.plan.graph import Plan, Step
-from kdeploy.steps import components, drain
+from kdeploy.steps import drain
 from kdeploy.steps.control import Control
 from kdeploy.steps.pod_trial import PodTrial, PodTrialError
 from kdeploy.steps.readiness import JustSeen
@@ -81,21 +81,6 @@ def test_a_component_that_dies_during_a_long_wait_is_noticed(checks):
     checks.wait_components.side_effect = [None, KdeployError("etcd has stopped")]
     with pytest.raises(KdeployError, match="etcd has stopped"):
         wait_usable()
-
-
-@pytest.mark.parametrize("failing", ["wait_healthy", "run"])
-def test_a_container_that_is_unhealthy_or_fails_its_trial_gives_way_to_the_old_one(monkeypatch, failing):
-    world, host = World(), MagicMock()
-    world.converge(config_for(ONE))
-    host.is_running, host.inspect = bool, lambda _, name: {"Id": "old"} if name == layout.KUBE_PROXY else None
-    getattr(host, failing).side_effect = [KdeployError("it fails"), None]
-    monkeypatch.setattr(components, "containers", host)
-    monkeypatch.setattr(components, "health", host)
-    monkeypatch.setattr(components, "PodTrial", lambda *_: host)
-    action = actions.RunContainer(world.machines["n1"].containers[layout.KUBE_PROXY], True, trial=True)
-    with pytest.raises(KdeployError, match="previous container is back"):
-        components.run_container(MagicMock(), "n1", action)
-    assert host.rename.call_args.args[1:] == ("kube-proxy-previous", "kube-proxy")
 
 
 def trial_with(look):
