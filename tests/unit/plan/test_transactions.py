@@ -70,7 +70,7 @@ def has_bad_setting(world):
 
 def run_killed(world, roles, values, random):
     """Run an edit with up to two kills, and then once to its end. Return that run's outcome, and if one was open."""
-    for _ in range(random.randint(0, 2)):
+    for _ in range(random.choice((0, 1, 1, 2, 2))):
         plan = plan_for(world, roles, values)
         world.run(plan, random, kill_at=random.randrange(min(len(plan.steps), random.choice((6, 99))) or 1))
     was_open = any(world.copies.values())
