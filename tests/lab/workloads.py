@@ -126,6 +126,17 @@ def planned(lab):
     return [(step["node"], step["action"]) for step in lab.kdeploy("plan", "--output=json").json["steps"]]
 
 
+def changes_in(steps):
+    """Return the steps' nodes and actions, without those that only keep the books."""
+    return [
+        (step["node"], step["action"]) for step in steps if step["action"] not in ("save state", "commit")
+    ]
+
+
+def planned_changes(lab):
+    return changes_in(lab.kdeploy("plan", "--output=json").json["steps"])
+
+
 def refused(lab, *args, **options):
     """Runs a command that must exit 3, and returns its error."""
     result = lab.kdeploy(*args, "--output=json", check=False, **options)
@@ -205,3 +216,14 @@ def started_containers(lab, name, since):
     """By Docker's events, which also tell of containers that are gone again."""
     window = f"--since {since} --until $(date +%s.%N) --filter event=start"
     return lab.sh(name, f"docker events {window} --format '{{{{.Actor.Attributes.name}}}}'").stdout.split()
+
+
+def kill_at(lab, pattern, *args, once=lambda: True):
+    """Kill a command once its progress has shown `pattern` and `once` holds."""
+    with lab.spawn(*args) as process:
+        try:
+            read_until(process, pattern)
+            eventually(once, "the moment to kill")
+        finally:
+            process.kill()
+    assert process.returncode == -9

@@ -24,6 +24,7 @@ from kdeploy.observe.api import NODES, not_ready
 from kdeploy.observe.endpoint import endpoint_fault
 from kdeploy.observe.etcd import UNKNOWN, EtcdUnknownError, read_etcd
 from kdeploy.pki.certificates import load_certificate
+from kdeploy.plan.actions import Commit
 from kdeploy.state.model import NodeRecord, State, names_with
 from kdeploy.steps import pod_trial
 from kdeploy.support import parallel
@@ -237,7 +238,8 @@ class Examination:
             )
             return None
         try:
-            return change_for(self._session, observe_listed(self._session)).plan.reports
+            steps = change_for(self._session, observe_listed(self._session)).plan.steps
+            return tuple(step.report() for step in steps if not isinstance(step.action, Commit))
         except KdeployError as error:
             self._warnings.append(_about(error.node, f"`up` would stop: {error.message}"))
             return None

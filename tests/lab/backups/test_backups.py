@@ -197,7 +197,9 @@ def test_data_returns_after_two_of_three_hosts_are_destroyed(lab):
 def test_the_legacy_keys_set_the_timer_and_its_retention(lab):
     with lab.edit() as config:
         config["services"]["etcd"] = {"creation": "2s", "retention": "4s"}
-    assert {step["action"] for step in workloads.up(lab).json["steps"]} == {"configure snapshots"}
+    assert {action for _, action in workloads.changes_in(workloads.up(lab).json["steps"])} == {
+        "configure snapshots"
+    }
     first = eventually(lambda: recurring_on(lab, "n2"), "a recurring snapshot", 30)[0]
     eventually(lambda: len(names := recurring_on(lab, "n2")) == 2 and first not in names, "pruning", 30)
     with lab.edit() as config:

@@ -8,7 +8,7 @@ from tests.lab import faults, workloads
 from tests.lab.converge.test_upgrades import for_now, set_argument
 from tests.lab.harness import eventually
 from tests.lab.sharing import shared_lab
-from tests.lab.workloads import failed, planned, refused, up
+from tests.lab.workloads import failed, planned, planned_changes, refused, up
 
 pytestmark = pytest.mark.long
 SNAPSHOTS = "/var/lib/etcd-snapshots"
@@ -147,6 +147,6 @@ def test_snapshots_leave_with_a_role_or_a_node_and_none_is_lost(lab):
 def test_up_starts_a_component_whose_endpoint_docker_could_not_delete(lab):
     faults.leave_endpoint(lab, "n1", "kube-scheduler")
     assert "already exists in network host" in lab.sh("n1", "docker start kube-scheduler", check=False).stderr
-    assert planned(lab) == [("n1", "replace kube-scheduler")]
+    assert planned_changes(lab) == [("n1", "replace kube-scheduler")]
     up(lab)
     assert planned(lab) == []

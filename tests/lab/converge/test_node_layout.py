@@ -7,7 +7,7 @@ import pytest
 from tests.lab import workloads
 from tests.lab.harness import eventually
 from tests.lab.sharing import shared_lab
-from tests.lab.workloads import failed, planned, up
+from tests.lab.workloads import failed, planned, planned_changes, up
 
 DROP_IN = "/etc/containerd/conf.d/99-other.toml"
 # A handler, beside a default of the host's own instance that would stop every pod.
@@ -80,7 +80,7 @@ def test_a_drop_in_adds_a_runtime_handler_and_survives(lab):
     assert DROP_IN in failed(lab, "up")["error"]["message"]
 
     lab.sh("n1", f"cat >{DROP_IN}", input=HANDLER)
-    assert planned(lab) == [("n1", "configure runtime")]
+    assert planned_changes(lab) == [("n1", "configure runtime")]
     up(lab)
     handler = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "other"}}
     workloads.apply(

@@ -14,7 +14,7 @@ from kdeploy.lab import conda
 from tests import CHECKOUT
 from tests.lab.harness import run
 from tests.lab.sharing import shared_lab
-from tests.lab.workloads import planned, refused, state_of, up
+from tests.lab.workloads import changes_in, planned, planned_changes, refused, state_of, up
 from tests.pages import blocks
 
 SECRETS = ("registry-password", "database-password", "variable-password", "flag-password", "file-password")
@@ -99,9 +99,8 @@ def test_a_plan_shows_values_and_no_secret(lab, restored):
         config["authentication"] = {"sans": ["api.invalid"]}
         config["services"]["kube-api"] = {"secrets_encryption_config": {"enabled": False}}
     with_keys = lab.kdeploy("plan", "--output=json")
-    assert "api.invalid" in str(
-        changes({"steps": with_keys.json["steps"][:3]}, "n1", "replace kube-apiserver")
-    )
+    first = next(step for step in with_keys.json["steps"] if step["action"] == "replace kube-apiserver")
+    assert "api.invalid" in str(first["changes"])
     outputs = (as_json, as_text, as_markdown, with_keys)
     everything = (lab.directory / "plan.json").read_text() + "".join(r.stdout + r.stderr for r in outputs)
     state = state_of(lab)
@@ -176,10 +175,10 @@ def test_a_limit_changes_its_node_alone(lab):
     configure(lab, "old", replicas=0)
     before = lab.containers("n1")
     limited = up(lab, "--limit", "n2").json
-    assert [(step["node"], step["action"]) for step in limited["steps"]] == [("n2", "replace kubelet")]
+    assert changes_in(limited["steps"]) == [("n2", "replace kubelet")]
     rest = [("n1", "replace kubelet"), (None, "apply user-addons")]
     assert [(step["node"], step["action"]) for step in limited["left"]] == rest
-    assert lab.containers("n1") == before and set(planned(lab)) == set(rest)
+    assert lab.containers("n1") == before and set(planned_changes(lab)) == set(rest)
     before = lab.containers("n2")
     up(lab)
     assert lab.containers("n2") == before and planned(lab) == []

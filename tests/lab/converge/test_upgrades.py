@@ -6,21 +6,19 @@ from contextlib import contextmanager
 import pytest
 
 from tests.lab import steady_load
-from tests.lab.harness import booted, eventually
-from tests.lab.workloads import failed, has_data, planned, read_until, refused, state_of, up, write_data
+from tests.lab.harness import booted
+from tests.lab.workloads import (
+    failed,
+    has_data,
+    kill_at,
+    planned,
+    refused,
+    state_of,
+    up,
+    write_data,
+)
 
 REMOVED_IN_34 = "admissionregistration.k8s.io/v1beta1"
-
-
-def kill_at(lab, pattern, *args, once=lambda: True):
-    """Kills a command once its progress has shown `pattern` and `once` holds."""
-    with lab.spawn(*args) as process:
-        try:
-            read_until(process, pattern)
-            eventually(once, "the moment to kill")
-        finally:
-            process.kill()
-    assert process.returncode == -9
 
 
 def kill_replacing_api_server(lab, node, *args):

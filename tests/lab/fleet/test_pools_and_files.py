@@ -9,7 +9,7 @@ from kdeploy.lab.layers import library_directory
 from tests.lab import workloads
 from tests.lab.harness import run
 from tests.lab.sharing import shared_lab
-from tests.lab.workloads import failed, planned, running_pod, set_nodes, up, verified
+from tests.lab.workloads import failed, planned, planned_changes, running_pod, set_nodes, up, verified
 
 pytestmark = pytest.mark.long
 AWKWARD = 'it\'s "$(touch /ran)" `id` {{ 7*7 }}\r\n\ttwo lines, ü, %s \\n\n\n'
@@ -100,7 +100,7 @@ def test_a_file_restarts_its_reader_and_goes_back_if_that_fails(lab):
     up(lab)
     with lab.edit() as config:
         config["files"][0]["content"] = POLICY % "Nonsense"
-    assert [action for _, action in planned(lab) if "snapshot" not in action] == [
+    assert [action for _, action in planned_changes(lab) if "snapshot" not in action] == [
         "configure files",
         "replace kube-apiserver",
     ]

@@ -9,7 +9,7 @@ import shutil
 from kdeploy.lab import debian
 from tests.lab import workloads
 from tests.lab.harness import eventually
-from tests.lab.workloads import planned, up, verified
+from tests.lab.workloads import changes_in, planned, planned_changes, up, verified
 
 NODES = ("n1", "n2", "n3")
 BACKENDS = {"n1": "nft", "n2": "legacy", "n3": "nft"}
@@ -99,7 +99,7 @@ def start_pods_that_are_not_root_on_port_80(lab):
 def add_a_drop_in(lab):
     for name in ("n2", "n3"):
         lab.sh(name, "mkdir -p /etc/containerd/conf.d; cat >/etc/containerd/conf.d/added.toml", input=DROP_IN)
-    assert planned(lab) == [("n2", "configure runtime"), ("n3", "configure runtime")]
+    assert planned_changes(lab) == [("n2", "configure runtime"), ("n3", "configure runtime")]
     up(lab)
     # A kubelet asks the runtime for its cgroup driver when it starts.
     lab.kdeploy("restart", "kubelet", "--limit=n3")
@@ -132,7 +132,7 @@ def reinstall_containerd(lab):
 
 def move_to_containerd_2(lab):
     install_on_n2(lab, *debian.modern_packages(print).glob("containerd_*.deb"))
-    assert [(step["node"], step["action"]) for step in up(lab).json["steps"]] == [("n2", "configure runtime")]
+    assert changes_in(up(lab).json["steps"]) == [("n2", "configure runtime")]
     assert lab.sh("n2", RUNTIME_PROGRAM).stdout == "/usr/bin/containerd\n"
 
 

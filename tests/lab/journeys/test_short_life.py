@@ -175,7 +175,9 @@ def a_kubelet_argument_replaces_only_kubelets(lab):
         config["services"]["kubelet"]["extra_args"]["max-pods"] = 77
     assert lab.kdeploy("plan", "--detailed-exitcode", check=False).returncode == 4
     steps = [(step["node"], step["action"]) for step in w.up(lab).json["steps"]]
-    assert steps == [(name, "replace kubelet") for name in NODES]
+    assert [step for step in steps if step != (None, "save state")] == [
+        (name, action) for name in NODES for action in ("replace kubelet", "commit")
+    ]
     assert changed(before, all_containers(lab)) == {(name, "kubelet") for name in NODES}
     nodes = lab.kubectl_json("get", "nodes")["items"]
     assert [node["metadata"]["name"] for node in nodes if node["spec"].get("unschedulable")] == ["n2"]
@@ -195,6 +197,7 @@ def a_deleted_container_and_a_damaged_certificate_are_repaired(lab):
     assert [(step["node"], step["action"]) for step in steps] == [
         ("n1", "start kube-proxy"),
         ("n2", "replace kubelet"),
+        ("n2", "commit"),
     ]
     assert "kubelet-server.crt" in steps[1]["reason"]
     drift = run([sys.executable, CHECKOUT / "examples/drift_check.py", lab.config_path], check=False)
