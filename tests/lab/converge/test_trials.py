@@ -3,10 +3,10 @@
 import pytest
 
 from tests.lab import workloads
-from tests.lab.converge.test_upgrades import everything, finish, for_now, kill_at, set_argument, touched
+from tests.lab.converge.test_upgrades import everything, finish, for_now, set_argument, touched
 from tests.lab.harness import eventually
 from tests.lab.sharing import shared_lab
-from tests.lab.workloads import failed, planned, up, verified
+from tests.lab.workloads import failed, kill_at, planned, up, verified
 
 pytestmark = pytest.mark.long
 DROP_IN = "/etc/containerd/conf.d/mine.toml"

@@ -7,12 +7,13 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.lab import steady_load
-from tests.lab.converge.test_upgrades import everything, finish, kill_at, kill_replacing_api_server, touched
+from tests.lab.converge.test_upgrades import everything, finish, kill_replacing_api_server, touched
 from tests.lab.harness import booted, eventually, run
 from tests.lab.workloads import (
     SECRET_TEXT,
     apply,
     has_data,
+    kill_at,
     planned,
     ready_nodes,
     refused,

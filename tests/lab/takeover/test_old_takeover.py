@@ -3,11 +3,11 @@
 import pytest
 
 from tests.lab import workloads
-from tests.lab.converge.test_upgrades import finish, kill_at
+from tests.lab.converge.test_upgrades import finish
 from tests.lab.harness import eventually
 from tests.lab.outside_writer import writing
 from tests.lab.takeover.test_takeover import populate, serves
-from tests.lab.workloads import planned, refused, up
+from tests.lab.workloads import kill_at, planned, refused, up
 
 
 def rkes_containers(lab):

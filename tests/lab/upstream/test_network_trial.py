@@ -1,7 +1,7 @@
 """A change of the network plugin that breaks pods, though the plugin's own pod is ready."""
 
-from tests.lab.converge.test_upgrades import for_now, kill_at
-from tests.lab.workloads import failed, planned, up, verified
+from tests.lab.converge.test_upgrades import for_now
+from tests.lab.workloads import failed, kill_at, planned, up, verified
 
 
 def flannel_pods(lab):

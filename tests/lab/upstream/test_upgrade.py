@@ -2,9 +2,9 @@
 
 from kdeploy import catalogue
 from tests.lab import steady_load
-from tests.lab.converge.test_upgrades import finish, kill_at, set_image, set_version, versions
+from tests.lab.converge.test_upgrades import finish, set_image, set_version, versions
 from tests.lab.upstream.test_default_cluster import EVERY_CHECK
-from tests.lab.workloads import etcd_versions, has_data, planned, refused, up, verified, write_data
+from tests.lab.workloads import etcd_versions, has_data, kill_at, planned, refused, up, verified, write_data
 
 
 def pinned(series):

@@ -1,9 +1,10 @@
 """A takeover of a cluster that `rke up` built is killed, undone, and gone back on."""
 
 from tests.lab import steady_load
-from tests.lab.converge.test_upgrades import finish, kill_at
+from tests.lab.converge.test_upgrades import finish
 from tests.lab.harness import eventually
 from tests.lab.upstream.rke import estate
+from tests.lab.workloads import kill_at
 
 
 def test_a_takeover_is_undone_then_killed_three_times_and_at_last_given_up(boot_for_rke):

@@ -6,13 +6,13 @@ import re
 from kdeploy.lab import network
 from kdeploy.lab.layers import with_loader
 from tests.lab import steady_load, workloads
-from tests.lab.converge.test_upgrades import finish, kill_at
+from tests.lab.converge.test_upgrades import finish
 from tests.lab.harness import run
 from tests.lab.outside_writer import writing
 from tests.lab.takeover.test_takeover import with_old_kubeconfig
 from tests.lab.upstream.rke import estate
 from tests.lab.upstream.rke.test_takeover import rkes_images
-from tests.lab.workloads import planned, refused, set_nodes, up
+from tests.lab.workloads import kill_at, planned, refused, set_nodes, up
 
 CHECKS = {"pods", "logs", "exec", "network", "service", "dns", "policy"}
 
