@@ -25,10 +25,12 @@ class Action:
 
     @property
     def title(self) -> str:
+        """The step's name in plans and progress output."""
         return self.verb
 
     @property
     def images(self) -> tuple[str, ...]:
+        """The images that the host must have before the step runs."""
         return ()
 
     @property
@@ -37,23 +39,31 @@ class Action:
         return ()
 
     def impact(self, node: str) -> Impact:
+        """Return what the step restarts, drains or pauses."""
         return Impact()
 
 
 class PullImages(Action):
+    """Pulls images into a host's Docker."""
+
     verb = "pull images"
     is_preparation = True
     references: tuple[str, ...]
 
 
 class LoadImages(Action):
+    """Loads images from a bundle into a host's Docker."""
+
     verb = "load images"
     is_preparation = True
     archive: Archive
 
 
 class LoadPodImages(Action):
-    """The images wait on the host's disk while it has no pod runtime to take them."""
+    """Loads images from a bundle into the pod runtime.
+
+    The images wait on the host's disk while it has no pod runtime to take them.
+    """
 
     verb = "load pod images"
     is_preparation = True
@@ -64,12 +74,16 @@ class LoadPodImages(Action):
 
 
 class SaveState(Action):
+    """Writes the state file, and its copies on the hosts."""
+
     verb = "save state"
     is_preparation = True
     state: State
 
 
 class ClaimHost(Action):
+    """Writes the cluster's and the host's IDs on a host."""
+
     verb = "claim host"
     host_id: str
 
@@ -107,9 +121,11 @@ class PlaceFiles(ChangesPart):
 
 
 class ApplySetup(ChangesPart):
+    """Writes a set-up's files, and puts them into effect."""
+
     setup: Setup
     trial: bool = False
-    """It is put back unless a new pod then works on the node."""
+    """It is rolled back unless a new pod then works on the node."""
     restarts: bool = False
     intact: tuple[str, ...] = ()
     """Its files that the host has already."""
@@ -127,6 +143,8 @@ class ApplySetup(ChangesPart):
 
 
 class StartsContainer(Action):
+    """The base of the actions that start a container, and so need its image."""
+
     container: Container
 
     @property
@@ -135,13 +153,15 @@ class StartsContainer(Action):
 
 
 class RunContainer(StartsContainer, ChangesPart):
+    """Starts a component's container, or replaces the one that it has."""
+
     replaces: bool
     peers: tuple[str, ...] = ()
     """Nodes where the same component must be healthy before a healthy one stops here."""
     cordon: bool = False
     """Keep new pods off the node meanwhile."""
     trial: bool = False
-    """It is put back unless a new pod then works on the node."""
+    """It is rolled back unless a new pod then works on the node."""
     pauses_api: bool = False
 
     @property
@@ -157,6 +177,8 @@ class RunContainer(StartsContainer, ChangesPart):
 
 
 class Uninstall(Action):
+    """Removes components and set-ups from a host, with their files and rollback copies."""
+
     names: tuple[str, ...]
 
     @property
@@ -165,49 +187,69 @@ class Uninstall(Action):
 
 
 class FoundEtcd(StartsContainer):
+    """Starts a member of a new etcd cluster."""
+
     verb = "start etcd"
     founders: tuple[NodeRecord, ...]
 
 
 class FormEtcd(Action):
+    """Waits until a new etcd cluster is healthy, and records its ID."""
+
     verb = "form etcd cluster"
     founders: tuple[tuple[str, Container], ...]
 
 
 class JoinEtcd(StartsContainer):
+    """Adds a member to etcd, first as a learner."""
+
     verb = "join etcd"
     ip: str
 
 
 class SnapshotEtcd(Action):
+    """Takes a snapshot of etcd on a member's host."""
+
     verb = "snapshot etcd"
     ignores_limit = True
 
 
 class LeaveEtcd(Action):
+    """Removes a member from etcd."""
+
     verb = "leave etcd"
     member_id: str
 
 
 class MoveEtcdMember(Action):
+    """Tells etcd a member's new peer address."""
+
     verb = "update etcd address"
     ip: str
 
 
 class RebuildEtcd(StartsContainer):
+    """Makes one member the whole etcd cluster, after its quorum is lost."""
+
     verb = "rebuild etcd"
 
 
 class ClearEtcdAlarms(Action):
+    """Disarms the alarms under which etcd refuses writes."""
+
     verb = "clear etcd alarms"
 
 
 class MoveSnapshots(Action):
+    """Moves a host's snapshots to the node `target`."""
+
     verb = "move snapshots"
     target: str
 
 
 class StopContainers(Action):
+    """Stops containers without deleting them."""
+
     names: tuple[str, ...]
 
     @property
@@ -216,11 +258,15 @@ class StopContainers(Action):
 
 
 class SyncNode(Action):
+    """Creates a Node object, or updates its labels, taints and cordon."""
+
     verb = "update node"
     wanted: NodeObject
 
 
 class ApplyAddon(Action):
+    """Applies an add-on's objects, and prunes those that it no longer has."""
+
     addon: Addon
 
     @property
@@ -229,6 +275,8 @@ class ApplyAddon(Action):
 
 
 class Drain(Action):
+    """Cordons the nodes that leave or stop being workers, and evicts their pods."""
+
     verb = "drain"
     nodes: tuple[str, ...]
     without_ssh: frozenset[str] = frozenset()
@@ -238,7 +286,7 @@ class Drain(Action):
 
 
 class Vacate(Action):
-    """The drain of a node that stays."""
+    """Drains a node that stays, ahead of a restart."""
 
     verb = "drain"
     control_plane: tuple[NodeSpec, ...]
@@ -248,21 +296,29 @@ class Vacate(Action):
 
 
 class Uncordon(Action):
+    """Lifts the cordon that kdeploy set."""
+
     verb = "uncordon"
 
 
 class RetireNode(Action):
+    """Shuts a node's kubelet out, and deletes its Node and pods."""
+
     verb = "delete node"
     record: NodeRecord
 
 
 class CleanHost(Action):
+    """Takes everything of kdeploy's off a host."""
+
     verb = "clean host"
     host_id: str
     keep_etcd_data: bool = True
 
 
 class ForgetNode(Action):
+    """Takes a node out of the state. A host that was not `cleaned` is remembered as a leftover."""
+
     verb = "forget node"
     record: NodeRecord
     cleaned: bool

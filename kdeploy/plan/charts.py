@@ -9,6 +9,8 @@ from kdeploy.plan.run import Run
 
 
 class RunsHelm(actions.Action):
+    """The base of the actions that run Helm, in a container of `image`."""
+
     image: str
 
     @property
@@ -17,6 +19,8 @@ class RunsHelm(actions.Action):
 
 
 class CheckCharts(RunsHelm):
+    """Renders charts without installing them, to find errors early."""
+
     verb = "check charts"
     is_preparation = True
     releases: tuple[HelmRelease, ...]
@@ -26,6 +30,8 @@ class CheckCharts(RunsHelm):
 
 
 class InstallChart(RunsHelm):
+    """Installs or upgrades a Helm release."""
+
     release: HelmRelease
     upgrades: bool
     addons: tuple[Addon, ...] = ()
@@ -37,6 +43,8 @@ class InstallChart(RunsHelm):
 
 
 class RemoveChart(RunsHelm):
+    """Uninstalls a Helm release."""
+
     place: Place
 
     @property
@@ -87,6 +95,6 @@ def install_charts(run: Run, last: Step, restarted: Step, started: ByNode) -> St
 
 
 def _add(run: Run, action: RunsHelm, reason: str, *needs: Step) -> Step:
-    """Releases belong to no node, so `--limit` leaves them."""
+    """Add a Helm step. Releases belong to no node, so `--limit` leaves them for a later run."""
     add = run.graph.add if run.plan_input.scope.only is None else run.graph.leave
     return add(run.charts.node, action, reason, *needs)

@@ -26,18 +26,23 @@ _REASONS = {
 
 
 class RewriteSecrets(actions.Action):
+    """Has the API server store every Secret again, with the current key."""
+
     verb = "rewrite secrets"
     resources: tuple[str, ...] = ("secrets",)
     """As an EncryptionConfiguration names them."""
 
 
 class RecordEncryption(actions.RecordsStage):
+    """Saves the next stage of encryption in the state."""
+
     verb = "record encryption"
     mode: str
     keys: tuple[EncryptionKey, ...]
     document: Json | None = None
 
     def applied_to(self, state: State) -> State:
+        """Return the state at this stage."""
         return state.moving(self.document) if self.document else state.encrypting(self.mode, self.keys)
 
 
@@ -45,7 +50,7 @@ def stages_to(config: ClusterConfig, state: State) -> Iterator[State]:
     """Yield the states between the recorded one and the file's. Each may follow once every API server has the last."""
     wanted = guards.fixed_settings(config)[ENCRYPTION]
     if state.encryption != wanted and {"custom", MOVING} & {state.encryption, wanted}:
-        yield from _moves(config, state, state.encrypting(wanted, state.encryption_keys[:1]))
+        yield from _custom_config_stages(config, state, state.encrypting(wanted, state.encryption_keys[:1]))
         return
     while (mode := state.encryption) != wanted:
         keys = state.encryption_keys
@@ -64,7 +69,7 @@ def stages_to(config: ClusterConfig, state: State) -> Iterator[State]:
         yield state
 
 
-def _moves(config: ClusterConfig, state: State, end: State) -> Iterator[State]:
+def _custom_config_stages(config: ClusterConfig, state: State, end: State) -> Iterator[State]:
     """Yield the stages to or from a `custom_config`. An interrupted or reversed move starts from where it is."""
     now, then = configuration(config, state), configuration(config, end)
     for document in (united(now, then), united(then, now)):
@@ -101,6 +106,7 @@ def change_encryption(run: Run) -> None:
 
 
 def _restart_api_servers(run: Run, specs: Mapping[str, NodeSpec], change: Drift, after: Step) -> Step:
+    """Add a transaction for each API server that restarts with a stage's settings."""
     graph, plan_input = run.graph, run.plan_input
 
     def turn(node: str, last: Step | None) -> Step:

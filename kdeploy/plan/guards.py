@@ -16,7 +16,7 @@ from kdeploy.support.image_reference import ImageReference
 
 
 def fixed_settings(config: ClusterConfig) -> dict[str, str]:
-    """What a live cluster cannot change, by cluster.yml key."""
+    """Return the settings that a live cluster cannot change, by cluster.yml key."""
     services = config.services
     encryption = services.kube_api.secrets_encryption_config
     return {
@@ -33,6 +33,7 @@ def fixed_settings(config: ClusterConfig) -> dict[str, str]:
 
 
 def check_fixed(recorded: Mapping[str, str], wanted: Mapping[str, str]) -> None:
+    """Refuse a change to a setting that only a new cluster can change."""
     for key, value in wanted.items():
         # `up` changes the encryption in stages.
         if (before := recorded.get(key, value)) != value and key != ENCRYPTION:
@@ -43,6 +44,7 @@ def check_fixed(recorded: Mapping[str, str], wanted: Mapping[str, str]) -> None:
 
 
 def check_fresh(local: Header, copies: Mapping[str, Header]) -> None:
+    """Refuse a state file that is older than a copy on the hosts, or has diverged from it."""
     ours = [(name, copy) for name, copy in copies.items() if copy.cluster_id == local.cluster_id]
     if not ours:
         return
@@ -59,6 +61,7 @@ def check_fresh(local: Header, copies: Mapping[str, Header]) -> None:
 
 
 def last_of_role(role: str) -> RefusedError:
+    """Return the refusal to remove the last node of a role."""
     return RefusedError(
         f"this would leave the cluster with no {role} node",
         code="last_node",
@@ -67,6 +70,7 @@ def last_of_role(role: str) -> RefusedError:
 
 
 def check_membership(plan_input: PlanInput) -> None:
+    """Refuse to lose the last etcd or control-plane node, or to reuse the name of a live node."""
     for role in (Role.CONTROLPLANE, *(() if plan_input.desired.external_etcd else (Role.ETCD,))):
         staying = plan_input.staying(role)
         if not staying:
@@ -78,7 +82,7 @@ def check_membership(plan_input: PlanInput) -> None:
     for name, spec in plan_input.specs.items():
         for old in plan_input.membership.replaced:
             if old.name == name and old.ip != spec.record.ip:
-                _check_gone(name, old.login.address, plan_input)
+                _check_replaced_node_is_gone(name, old.login.address, plan_input)
 
 
 def check_upgrade(plan_input: PlanInput) -> None:
@@ -90,14 +94,14 @@ def check_upgrade(plan_input: PlanInput) -> None:
     if not plan_input.upgrading:
         return
     assert plan_input.state.upgrade
-    back = f"set `kubernetes_version: v{plan_input.state.upgrade.api_servers}`"
+    revert_version = f"set `kubernetes_version: v{plan_input.state.upgrade.api_servers}`"
     if plan_input.scope.down:
         name = plan_input.scope.down[0]
         raise RefusedError(
             f"Kubernetes cannot be upgraded while {name} is down",
             code="host_down",
             node=name,
-            remedy=f"Bring it back, or {back} and run `kdeploy remove-node {name}`.",
+            remedy=f"Bring it back, or {revert_version} and run `kdeploy remove-node {name}`.",
         )
     joining = any(not spec.record.joined for spec in plan_input.specs.values())
     if joining and any(record.joined for record in plan_input.membership.leaving):
@@ -105,7 +109,7 @@ def check_upgrade(plan_input: PlanInput) -> None:
         raise RefusedError(
             "one run cannot add nodes, remove nodes and upgrade Kubernetes",
             code="mixed_change",
-            remedy=f"First {back} and change the nodes; then upgrade.",
+            remedy=f"First {revert_version} and change the nodes; then upgrade.",
         )
 
 
@@ -125,6 +129,7 @@ def check_etcd_leavers(plan_input: PlanInput, live_leavers: Sequence[str]) -> No
 
 
 def check_removal_size(membership: Membership) -> None:
+    """Refuse to remove more than half of the nodes."""
     leaving = [record.name for record in membership.leaving if record.joined]
     total = len(leaving) + sum(record.joined for record in (*membership.staying, *membership.replaced))
     if len(leaving) * 2 > total:
@@ -136,6 +141,7 @@ def check_removal_size(membership: Membership) -> None:
 
 
 def check_not_occupied(name: str, host: HostSeen) -> None:
+    """Refuse a host on which RKE or another installer runs Kubernetes."""
     containers = host.containers
     if any(containers[c].by_rke for c in COMPONENTS if c in containers):
         raise RefusedError(
@@ -153,7 +159,8 @@ def check_not_occupied(name: str, host: HostSeen) -> None:
         )
 
 
-def _check_gone(name: str, address: str, plan_input: PlanInput) -> None:
+def _check_replaced_node_is_gone(name: str, address: str, plan_input: PlanInput) -> None:
+    """Refuse to give a node's name to a new host while its kubelet or etcd member is alive."""
     observed = plan_input.observed
     # Once the successor has data, the member of that name is the successor's.
     member_up = not observed.hosts[name].has_etcd_data and any(
@@ -169,7 +176,10 @@ def _check_gone(name: str, address: str, plan_input: PlanInput) -> None:
 
 
 def check_drop_ins(name: str, seen: HostSeen) -> None:
-    """The pod runtime would not start with such a file, or would lose what it used to say."""
+    """Raise an error if one of a host's containerd drop-ins is not valid TOML.
+
+    The pod runtime would not start with such a file, or would lose what it used to say.
+    """
     for path, content in seen.facts.runtime_drop_ins.items():
         if isinstance(content, str):
             raise KdeployError(

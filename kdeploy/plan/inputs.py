@@ -17,6 +17,8 @@ from kdeploy.state.model import NodeRecord, State
 
 @dataclass(frozen=True)
 class Desired:
+    """What the cluster should be at the end of a run."""
+
     membership: Membership
     specs: Mapping[str, NodeSpec]
     """For each staying node that answers."""
@@ -43,6 +45,8 @@ class Desired:
 
 @dataclass(frozen=True)
 class PlanInput:
+    """What is desired, what is observed, and the scope that the user asked for."""
+
     desired: Desired
     observed: Observed
     asked: Scope = EVERYTHING
@@ -67,10 +71,11 @@ class PlanInput:
 
     @cached_property
     def upgrading(self) -> bool:
-        """This run brings the API servers to a new version."""
+        """Whether this run brings the API servers to a new version."""
         return versions.awaits_api_servers(self.state) and not self.scope.membership_only
 
     def staying(self, role: Role) -> list[NodeRecord]:
+        """Return the staying nodes that have a role, also those that do not answer."""
         return [record for record in self.membership.staying if role in record.roles]
 
     def specs_with(self, role: Role) -> list[NodeSpec]:
@@ -79,14 +84,15 @@ class PlanInput:
 
     @property
     def drains_for_restarts(self) -> bool:
+        """Whether a worker is drained before its kubelet or pod runtime restarts."""
         return self.desired.drain_for_restarts and self.scope.may_drain
 
     @cached_property
     def has_ready_api_server(self) -> bool:
-        """Some API server that stays is ready."""
+        """Whether some API server that stays is ready."""
         return any(self.observed.hosts[s.record.name].api_ready for s in self.specs_with(Role.CONTROLPLANE))
 
     @cached_property
     def founders_must_agree(self) -> bool:
-        """This run founds an etcd cluster of several members."""
+        """Whether this run founds an etcd cluster of several members."""
         return not self.state.etcd_cluster_id and len(self.staying(Role.ETCD)) > 1

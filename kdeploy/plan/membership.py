@@ -12,7 +12,7 @@ Sighting = HostSeen | KdeployError
 
 
 class OutsideLimitError(KdeployError):
-    """Why a worker was not asked. It stays as it is recorded."""
+    """Stands for a worker that was not observed, as it is outside `--limit`. It stays as it is recorded."""
 
     def __init__(self, record: NodeRecord) -> None:
         super().__init__("it is outside the limit", node=record.name)
@@ -34,6 +34,8 @@ class Listing:
 
 @dataclass(frozen=True)
 class Membership:
+    """Which nodes stay, leave or are replaced in a run."""
+
     staying: tuple[NodeRecord, ...]
     leaving: tuple[NodeRecord, ...] = ()
     replaced: tuple[NodeRecord, ...] = ()
@@ -47,23 +49,26 @@ class Membership:
 
 
 class Records:
+    """An index of the state's nodes, by name and by SSH address."""
+
     def __init__(self, records: Sequence[NodeRecord]) -> None:
         # The newest wins: while a node is being replaced, two records share a name.
         self._by_name = {record.name: record for record in records}
         self._by_login = {(record.login.address, record.login.port): record for record in records}
 
     def find(self, entry: Node) -> NodeRecord | None:
-        """The node that an entry stands for, as far as one can tell without asking its host."""
+        """Return the node that an entry stands for, as far as one can tell without asking its host."""
         return self._by_name.get(entry.name) or self._by_login.get((entry.address, entry.port))
 
 
 def recorded(entry: Node, records: Sequence[NodeRecord]) -> NodeRecord | None:
-    """For one entry. `Records` serves many."""
+    """Return the node that one entry stands for. To look up many, use `Records`."""
     return Records(records).find(entry)
 
 
 def match(entries: Sequence[Node], sightings: Sequence[Sighting], state: State | None) -> list[Listing]:
-    _reject_twins(entries, sightings)
+    """Pair each entry with its node in the state, or with none if it is new. Refuse duplicate hosts."""
+    _reject_duplicate_hosts(entries, sightings)
     records = state.nodes if state else ()
     by_id = {record.host_id: record for record in records}
     pairs = list(zip(entries, sightings, strict=True))
@@ -71,23 +76,27 @@ def match(entries: Sequence[Node], sightings: Sequence[Sighting], state: State |
     def identify(entry: Node, sighting: Sighting) -> NodeRecord | None:
         if isinstance(sighting, OutsideLimitError):
             return sighting.record
-        return _identify(entry, sighting, state, by_id) if isinstance(sighting, HostSeen) else None
+        return _match_by_identity(entry, sighting, state, by_id) if isinstance(sighting, HostSeen) else None
 
     identified = [identify(entry, sighting) for entry, sighting in pairs]
     taken = {record.host_id for record in identified if record}
     unclaimed = [record for record in records if record.host_id not in taken]
     listings = []
     for (entry, sighting), record in zip(pairs, identified, strict=True):
-        if not record and (record := _presume(entry, sighting, unclaimed, state)):
+        if not record and (record := _match_by_name_or_address(entry, sighting, unclaimed, state)):
             unclaimed.remove(record)
         listings.append(Listing(entry, sighting, record))
     _reject_shared_names(listings)
     return listings
 
 
-def _identify(
+def _match_by_identity(
     entry: Node, seen: HostSeen, state: State | None, by_id: Mapping[str, NodeRecord]
 ) -> NodeRecord | None:
+    """Return the node that a host's identity file names, or None if the host is blank or retired.
+
+    Refuse a host that belongs to another cluster, is unknown to the state, or has another name or host key.
+    """
     identity = seen.facts.identity
     if not identity:
         return None
@@ -132,9 +141,10 @@ def _identify(
     return record
 
 
-def _presume(
+def _match_by_name_or_address(
     entry: Node, sighting: Sighting, unclaimed: Sequence[NodeRecord], state: State | None
 ) -> NodeRecord | None:
+    """Return the node of an entry whose host gave no identity, going by its name and address."""
     record = recorded(entry, unclaimed)
     if not isinstance(sighting, HostSeen):
         return record or next((other for other in unclaimed if other.ip == entry.internal_address), None)
@@ -145,7 +155,8 @@ def _presume(
     return record if same_place and (state.is_converting or not record.joined) else None
 
 
-def _reject_twins(entries: Sequence[Node], sightings: Sequence[Sighting]) -> None:
+def _reject_duplicate_hosts(entries: Sequence[Node], sightings: Sequence[Sighting]) -> None:
+    """Refuse two entries with the same machine, internal address or identity."""
     first = {s.record.ip: s.record.name for s in sightings if isinstance(s, OutsideLimitError)}
     for entry, seen in zip(entries, sightings, strict=True):
         if not isinstance(seen, HostSeen):
@@ -169,6 +180,7 @@ def _reject_twins(entries: Sequence[Node], sightings: Sequence[Sighting]) -> Non
 
 
 def _reject_shared_names(listings: Sequence[Listing]) -> None:
+    """Refuse two hosts that would have the same node name."""
     first: dict[str, Listing] = {}
     for listing in listings:
         if (other := first.setdefault(listing.name, listing)) is not listing:

@@ -4,9 +4,9 @@ from kdeploy.state.model import Reservation, Resources
 
 NOTHING = Resources(millicores=0, memory_mib=0)
 # Left unbooked, so that an add-on's rolling update can still start its new pod.
-_SPARE = Resources(millicores=250, memory_mib=256)
+_HEADROOM = Resources(millicores=250, memory_mib=256)
 # A partial amount is a multiple of this, so that a saved plan outlasts small changes in the pods' memory use.
-_STEP = Resources(millicores=50, memory_mib=128)
+_GRANULARITY = Resources(millicores=50, memory_mib=128)
 
 
 def needs_room(recorded: Reservation | None, full: Resources) -> bool:
@@ -30,8 +30,8 @@ def next_reservation(
     def amount(resource: str) -> int:
         wanted: int = getattr(full, resource)
         kept: int = getattr(granted, resource)
-        step: int = getattr(_STEP, resource)
-        free: int = getattr(room, resource) - getattr(_SPARE, resource)
+        step: int = getattr(_GRANULARITY, resource)
+        free: int = getattr(room, resource) - getattr(_HEADROOM, resource)
         if free >= wanted:
             return wanted
         return kept if getattr(offered, resource) == wanted else max(kept, free // step * step)

@@ -17,8 +17,8 @@ from kdeploy.support import remedies
 from kdeploy.support.errors import KdeployError
 
 STOP_SECONDS = 20
-_POD_SHARES_A_CORE = 1024
-_MOST_SHARES = 262144
+_POD_SHARES_PER_CORE = 1024
+_MAX_CPU_SHARES = 262144
 # The best that a pod gets is -997; the kubelet and the runtime have -999.
 _OOM_SCORE = -998
 _LOG_CONFIG = {"Type": "json-file", "Config": {"max-size": "20m", "max-file": "3"}}
@@ -40,6 +40,7 @@ def inspect(host: Host, name: str) -> dict[str, Any] | None:
 
 
 def is_running(details: dict[str, Any] | None) -> bool:
+    """Return whether a result of `inspect` shows a running container."""
     return bool(details and details["State"]["Status"] == "running")
 
 
@@ -68,7 +69,7 @@ def launch(context: Context, node: str, spec: Container, *, restart: str = "alwa
     config = {
         "Image": spec.image,
         "Entrypoint": list(spec.command[:1]),
-        "Cmd": [*spec.command[1:], *_unless_given(spec.first_start_args, spec.command)],
+        "Cmd": [*spec.command[1:], *_without_duplicates(spec.first_start_args, spec.command)],
         "Env": list(spec.env),
         "User": spec.user,
         # Leader election names the holder by this.
@@ -106,7 +107,7 @@ def priority(docker: Mapping[str, Any], facts: Facts) -> dict[str, Any]:
     """
     return {
         "CgroupParent": "-.slice" if docker.get("CgroupDriver") == "systemd" else "/",
-        "CpuShares": min(2 * _POD_SHARES_A_CORE * facts.cores, _MOST_SHARES),
+        "CpuShares": min(2 * _POD_SHARES_PER_CORE * facts.cores, _MAX_CPU_SHARES),
         "OomScoreAdj": _OOM_SCORE if facts.may_raise_limits else 0,
     }
 
@@ -117,10 +118,12 @@ def short_name(node: str) -> str:
 
 
 def start(host: Host, name: str) -> None:
+    """Start an existing container."""
     host.docker.call(lambda client: client.start(name))
 
 
 def stop(host: Host, name: str, seconds: int = STOP_SECONDS) -> None:
+    """Stop a container, if it exists. It is killed after `seconds`."""
     with suppress(DockerNotFoundError):
         host.docker.call(lambda client: client.stop(name, timeout=seconds))
 
@@ -144,11 +147,13 @@ def remove_with_previous(host: Host, name: str, seconds: int = STOP_SECONDS) -> 
 
 
 def rename(host: Host, name: str, new_name: str, restart: str) -> None:
+    """Rename a container, and set its restart policy."""
     host.docker.call(lambda client: client.rename(name, new_name))
     set_restart(host, new_name, restart)
 
 
 def set_restart(host: Host, name: str, policy: Any) -> None:
+    """Set a container's restart policy."""
     host.docker.call(lambda client: client.update_container(name, restart_policy={"Name": policy}))
 
 
@@ -161,6 +166,7 @@ def log_excerpt(host: Host, name: str) -> tuple[str, str]:
     return next(matches, tail[-1] if tail else "its log is empty"), "\n".join(f"  {line}" for line in tail)
 
 
-def _unless_given(arguments: tuple[str, ...], command: tuple[str, ...]) -> list[str]:
-    given = {argument.partition("=")[0] for argument in command}
-    return [argument for argument in arguments if argument.partition("=")[0] not in given]
+def _without_duplicates(arguments: tuple[str, ...], command: tuple[str, ...]) -> list[str]:
+    """Return the `arguments` whose flags the command does not set already."""
+    present_flags = {argument.partition("=")[0] for argument in command}
+    return [argument for argument in arguments if argument.partition("=")[0] not in present_flags]

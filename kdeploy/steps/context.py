@@ -19,6 +19,8 @@ from kdeploy.steps.state_writer import StateWriter
 
 @dataclass(frozen=True)
 class DrainOptions:
+    """The command line's `--force` and `--drain-timeout`."""
+
     force: bool = False
     timeout: float | None = None
 
@@ -34,6 +36,7 @@ class HostContext:
     """Nodes that do not count towards `concurrency`, as the others wait for them."""
 
     def host(self, node: str) -> Host:
+        """Return the connection to a node's host."""
         return self.hosts[node]
 
 
@@ -46,7 +49,7 @@ class Context(HostContext):
     host_ids: Mapping[str, str]
     facts: Mapping[str, Facts]
     behaviours: Mapping[str, Behaviour]
-    """By component."""
+    """Each component's behaviour, by its name."""
     drain: DrainOptions = DrainOptions()
     applying: threading.Lock = field(default_factory=threading.Lock)
     untried: set[str] = field(default_factory=set)

@@ -68,7 +68,7 @@ SHARED: Performers = {
 
 
 def perform(context: HostContext, step: Step, own: Performers) -> None:
-    """Do a step. `own` has the performers of the actions that only the calling feature plans."""
+    """Run a step's action. `own` has the performers of the actions that only the calling feature plans."""
     assert step.action
     kind = type(step.action)
     (own.get(kind) or SHARED[kind])(context, step.node or "", step.action)

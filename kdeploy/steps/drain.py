@@ -18,13 +18,16 @@ from kdeploy.support.errors import KdeployError
 
 
 def drain(context: Context, _: str, action: Drain) -> None:
+    """Cordon the leaving nodes and evict their pods. After a failure, uncordon them again."""
     control = context.control
     try:
         # All first, or pods would land on the node that is next in line.
         for node in action.nodes:
             control.obtain("the API to cordon it", partial(cordon, context.api, node), node)
         alive = [
-            node for node in action.nodes if node not in action.without_ssh or _has_kubelet(context, node)
+            node
+            for node in action.nodes
+            if node not in action.without_ssh or _is_kubelet_alive(context, node)
         ]
         evict_all(context, alive, action.without_ssh)
     except (KdeployError, StoppedError) as error:
@@ -37,7 +40,10 @@ def drain(context: Context, _: str, action: Drain) -> None:
 
 
 def cordon(api: KubernetesClient, node: str) -> None:
-    """The annotation says that the cordon is ours; an administrator's never gets one."""
+    """Mark a node unschedulable, unless it is already.
+
+    An annotation says that the cordon is kdeploy's. An administrator's cordon never gets one.
+    """
     live = api.get(f"{NODES}/{node}")
     if live and not live["spec"].get("unschedulable"):
         metadata = {"annotations": {CORDONED: "true"}, "resourceVersion": live["metadata"]["resourceVersion"]}
@@ -45,6 +51,7 @@ def cordon(api: KubernetesClient, node: str) -> None:
 
 
 def uncordon(api: KubernetesClient, node: str) -> None:
+    """Lift a cordon that kdeploy set. An administrator's cordon stays."""
     live = api.get(f"{NODES}/{node}")
     if live and CORDONED in live["metadata"].get("annotations", {}):
         api.patch(
@@ -54,16 +61,18 @@ def uncordon(api: KubernetesClient, node: str) -> None:
 
 
 def try_to_uncordon(context: Context, node: str) -> None:
-    """After a failure. Should this fail too, the next run lifts the cordon."""
+    """Uncordon a node after a failure. Should this fail too, the next run lifts the cordon."""
     with suppress(KdeployError):
         context.control.retry(partial(uncordon, context.api, node))
 
 
 def pods_on(api: KubernetesClient, node: str) -> list[Json]:
+    """List the pods that are scheduled on a node."""
     return api.items(f"/api/v1/pods?fieldSelector=spec.nodeName%3D{node}")
 
 
 def evict_all(context: Context, nodes: list[str], without_ssh: frozenset[str] = frozenset()) -> None:
+    """Evict the pods of leaving nodes, within the time that the command's options allow."""
     seconds = context.drain.timeout
     if context.drain.force and seconds is None:
         seconds = min(context.config.timeouts.drain, 60)
@@ -84,6 +93,11 @@ def wait_evicted(
     grace: int | None = None,
     which: Callable[[Json], bool] | None = None,
 ) -> None:
+    """Evict the pods of `nodes`, and wait until they are gone.
+
+    `which` chooses the pods, by default those that `must_move`. A node in `without_ssh` counts only while its
+    kubelet holds its lease.
+    """
     api, which = context.api, which or must_move
     leaving: dict[str, Json] = {}
 
@@ -118,8 +132,11 @@ def _owner_ids(pod: Json) -> set[str]:
     return {owner["uid"] for owner in pod["metadata"].get("ownerReferences", ())}
 
 
-def _has_kubelet(context: Context, node: str) -> bool:
-    """SSH failed. The lease decides: a live kubelet renews it, and a dead node's runs out."""
+def _is_kubelet_alive(context: Context, node: str) -> bool:
+    """Return whether the kubelet is alive on a node that SSH cannot reach.
+
+    Its lease decides: a live kubelet renews it, and a dead node's runs out.
+    """
     renewals: set[datetime | None] = set()
 
     def decided() -> str | None:
@@ -141,11 +158,12 @@ def _has_kubelet(context: Context, node: str) -> bool:
 
 
 def must_move(pod: Json) -> bool:
+    """Return whether a drain evicts a pod. DaemonSet pods, static pods and ended pods stay."""
     return not (owners(pod) & {"DaemonSet", "Node"} or has_ended(pod))
 
 
 def _evict(context: Context, pod: Json, grace: int | None) -> str:
-    """Asks for a pod's eviction, and says why it is still there."""
+    """Ask for a pod's eviction, and return why it is still there."""
     metadata = pod["metadata"]
     if "deletionTimestamp" in metadata:
         return "terminating"
@@ -166,4 +184,5 @@ def _evict(context: Context, pod: Json, grace: int | None) -> str:
 
 
 def pod_name(pod: Json) -> str:
+    """Return a pod's name as `namespace/name`."""
     return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"

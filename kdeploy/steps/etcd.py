@@ -26,12 +26,15 @@ KEPT_SNAPSHOTS = 10
 
 
 def found_etcd(context: Context, node: str, action: actions.FoundEtcd) -> None:
-    """Only starts the member: none is healthy until most of them run."""
+    """Start a member of a new etcd cluster.
+
+    It does not wait, as no member is healthy until most of them run.
+    """
     founders = [(member_name(record.name), peer_url(record.ip)) for record in action.founders]
-    _clear(context, node)
+    _reset_member(context, node)
     token = digest(context.state.cluster_id, founders)
     spec = etcd.starting_with(action.container, founders, token)
-    if len(founders) == 1 and _seed(context, node, action.container, founders[0], token):
+    if len(founders) == 1 and _restore_empty_snapshot(context, node, action.container, founders[0], token):
         spec = action.container
     elif len(founders) == 1:
         # `form_etcd` replaces this container, and a sole member has nobody to wait for.
@@ -39,8 +42,13 @@ def found_etcd(context: Context, node: str, action: actions.FoundEtcd) -> None:
     containers.launch(context, node, spec)
 
 
-def _seed(context: Context, node: str, spec: Container, member: tuple[str, str], token: str) -> bool:
-    """With data to start from, a sole member never needs the flags that would found another cluster."""
+def _restore_empty_snapshot(
+    context: Context, node: str, spec: Container, member: tuple[str, str], token: str
+) -> bool:
+    """Give a sole member its first data, from an empty snapshot. Return whether that was possible.
+
+    With data to start from, a sole member never needs the flags that would found another cluster.
+    """
     if not (flags := etcd.seed_flags(spec, context.paths, *member)):
         return False
     script = render(
@@ -54,6 +62,7 @@ def _seed(context: Context, node: str, spec: Container, member: tuple[str, str],
 
 
 def form_etcd(context: Context, _: str, action: actions.FormEtcd) -> None:
+    """Wait until a new cluster's members are healthy, and record its cluster ID."""
     watched = [(node, layout.ETCD) for node, _ in action.founders]
 
     def check() -> str | None:
@@ -72,45 +81,53 @@ def form_etcd(context: Context, _: str, action: actions.FormEtcd) -> None:
 
 
 def _runs_as_joiner(context: Context, node: str) -> bool:
+    """Return whether a member's container lacks the flag that founds a cluster."""
     details = containers.inspect(context.host(node), layout.ETCD)
     return details is not None and etcd.FOUNDING not in details["Args"]
 
 
 def snapshot_etcd(context: Context, node: str, _: actions.SnapshotEtcd) -> None:
-    context.control.obtain("etcd to have a quorum", lambda: _read(context, [node]), node)
+    """Take a snapshot on a member's host, ahead of a change."""
+    context.control.obtain("etcd to have a quorum", lambda: _read_members(context, [node]), node)
     name, timeout = names.stamped(BEFORE_CHANGE), context.config.services.etcd.backup_config.timeout
     on_host.take(context.host(node), context.paths, name, context.writer.content, timeout, KEPT_SNAPSHOTS)
 
 
 def join_etcd(context: Context, node: str, action: actions.JoinEtcd) -> None:
-    def own(view: EtcdView) -> Member | None:
+    """Add a node to etcd as a learner, and promote it once it has caught up.
+
+    A learner that fails to catch up is removed again.
+    """
+
+    def own_member(view: EtcdView) -> Member | None:
         return next((member for member in view.members if member.belongs_to(node, action.ip)), None)
 
     def add() -> list[tuple[str, str]]:
-        view = _read(context)
-        client = _client(context, view)
+        view = _read_members(context)
+        client = _leader_client(context, view)
         entries = (
             client.member_list()["members"]
-            if own(view)
+            if own_member(view)
             else client.add_learner(peer_url(action.ip))["members"]
         )
         return [
-            (entry.get("name") or _unnamed(entry, node, action.ip), entry["peerURLs"][0]) for entry in entries
+            (entry.get("name") or _name_of_unstarted(entry, node, action.ip), entry["peerURLs"][0])
+            for entry in entries
         ]
 
     def promoted() -> str | None:
-        view = _read(context, [other for other in context.clients.etcd_nodes if other != node])
-        if not (member := own(view)):
+        view = _read_members(context, [other for other in context.clients.etcd_nodes if other != node])
+        if not (member := own_member(view)):
             raise KdeployError("its etcd member was removed while it was joining", code="etcd")
         if member.learner:
-            _client(context, view).promote(member.id)
+            _leader_client(context, view).promote(member.id)
         return None
 
-    member = own(wait_for_quorum(context))
+    member = own_member(wait_for_quorum(context))
     if not member or member.learner:
         if member:
-            _remove(context, member.id)
-        _clear(context, node)
+            _remove_member(context, member.id)
+        _reset_member(context, node)
         try:
             members = context.control.obtain("etcd to accept a learner", add, node)
             containers.launch(context, node, etcd.starting_with(action.container, members))
@@ -120,31 +137,34 @@ def join_etcd(context: Context, node: str, action: actions.JoinEtcd) -> None:
             with suppress(KdeployError):
                 if (
                     not context.control.aborted.is_set()
-                    and (member := own(_read(context)))
+                    and (member := own_member(_read_members(context)))
                     and member.learner
                 ):
-                    _remove(context, member.id)
-                    _clear(context, node)
+                    _remove_member(context, member.id)
+                    _reset_member(context, node)
             raise
     health.wait_healthy(context, node, action.container, insist=True)
 
 
 def leave_etcd(context: Context, _: str, action: actions.LeaveEtcd) -> None:
-    _remove(context, action.member_id)
+    """Remove a member from etcd."""
+    _remove_member(context, action.member_id)
 
 
 def move_etcd_member(context: Context, node: str, action: actions.MoveEtcdMember) -> None:
+    """Tell etcd a member's new peer address."""
+
     def move() -> None:
-        view = _read(context)
+        view = _read_members(context)
         for member in view.members:
             if member.name == member_name(node):
-                _client(context, view).set_peer_url(member.id, peer_url(action.ip))
+                _leader_client(context, view).set_peer_url(member.id, peer_url(action.ip))
 
     context.control.obtain("etcd to take the new address", move, node)
 
 
 def rebuild_etcd(context: Context, node: str, action: actions.RebuildEtcd) -> None:
-    """Makes a member the only one, keeping its data, and a copy of that data as it was."""
+    """Make a member the only one. It keeps its data, and a copy of that data as it was."""
     host, spec = context.host(node), action.container
     containers.remove_with_previous(host, layout.ETCD)
     data = quote(context.paths.etcd)
@@ -159,9 +179,11 @@ def rebuild_etcd(context: Context, node: str, action: actions.RebuildEtcd) -> No
     health.wait_healthy(context, node, spec)
 
 
-def _remove(context: Context, member_id: str) -> None:
+def _remove_member(context: Context, member_id: str) -> None:
+    """Remove a member once the others have a quorum without it, after moving the leadership away."""
+
     def gone() -> str | None:
-        view = _read(context)
+        view = _read_members(context)
         remaining = [member for member in view.members if member.id != member_id]
         if len(remaining) == len(view.members):
             return None
@@ -173,7 +195,7 @@ def _remove(context: Context, member_id: str) -> None:
             successor = next(member for member in remaining if member.healthy)
             context.clients.etcd(view.nodes[member_id]).hand_over_leadership(successor.id)
             return "it was the leader"
-        _client(context, view, avoiding=member_id).remove(member_id)
+        _leader_client(context, view, avoiding=member_id).remove(member_id)
         return "it is still listed"
 
     try:
@@ -184,24 +206,27 @@ def _remove(context: Context, member_id: str) -> None:
         raise
 
 
-def _read(context: Context, nodes: list[str] | None = None) -> EtcdView:
+def _read_members(context: Context, nodes: list[str] | None = None) -> EtcdView:
     return read_etcd(context.clients, context.state.etcd_cluster_id, nodes)
 
 
 def wait_for_quorum(context: Context) -> EtcdView:
-    return context.control.obtain("etcd to have a quorum", lambda: _read(context))
+    """Wait until etcd has a quorum, and return its members and alarms."""
+    return context.control.obtain("etcd to have a quorum", lambda: _read_members(context))
 
 
-def _client(context: Context, view: EtcdView, avoiding: str = "") -> EtcdClient:
-    """The leader's, where possible: only it knows how far a learner has come."""
+def _leader_client(context: Context, view: EtcdView, avoiding: str = "") -> EtcdClient:
+    """Return a client for the leader, where possible: only it knows how far a learner has come."""
     usable = [member_id for member_id in view.nodes if member_id != avoiding] or list(view.nodes)
     return context.clients.etcd(view.nodes[view.leader if view.leader in usable else usable[0]])
 
 
-def _unnamed(entry: Json, node: str, ip: str) -> str:
+def _name_of_unstarted(entry: Json, node: str, ip: str) -> str:
+    """Return a name for a member that has not started yet, and so has none."""
     return member_name(node) if entry["peerURLs"] == [peer_url(ip)] else f"unstarted-{entry['ID']}"
 
 
-def _clear(context: Context, node: str) -> None:
+def _reset_member(context: Context, node: str) -> None:
+    """Remove a node's etcd container, and set its data aside."""
     containers.remove_with_previous(context.host(node), layout.ETCD)
     set_etcd_data_aside(context, node)

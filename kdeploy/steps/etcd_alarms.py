@@ -10,10 +10,11 @@ from kdeploy.steps.etcd import wait_for_quorum
 from kdeploy.support.errors import KdeployError
 
 # With less room than a fifth of the quota, or than this, the next large writes would bring the alarm back.
-_LEAST_ROOM = 8 * 2**20
+_MIN_FREE_BYTES = 8 * 2**20
 
 
 def clear_alarms(context: Context, _: str, __: ClearEtcdAlarms) -> None:
+    """Disarm etcd's alarms, after making room if it is full. Raise an error if a member is still corrupt."""
     view = wait_for_quorum(context)
     # The leader last, since a member answers nothing while it is defragmented.
     clients = [context.clients.etcd(view.nodes[key]) for key in sorted(view.nodes, key=view.leader.__eq__)]
@@ -31,7 +32,10 @@ def clear_alarms(context: Context, _: str, __: ClearEtcdAlarms) -> None:
 
 
 def require_writable(context: Context) -> None:
-    """A full etcd passes every probe, so that a larger quota can be rolled out."""
+    """Raise an error if etcd has an alarm.
+
+    The probes do not show that: a full etcd passes them, so that a larger quota can be rolled out.
+    """
     if not (context.state.etcd_cluster_id and context.clients.etcd_nodes):
         return
     if alarms := wait_for_quorum(context).alarms:
@@ -43,24 +47,25 @@ def require_writable(context: Context) -> None:
 
 
 def _make_room(context: Context, clients: list[EtcdClient]) -> None:
-    if not any(map(_is_crowded, clients)):
+    """Compact and defragment etcd if it is near its quota. Raise an error if that is not enough."""
+    if not any(map(_is_near_quota, clients)):
         return
     timeout = context.config.timeouts.component
     clients[-1].compact(timeout)
     for client in clients:
         client.defragment(timeout)
-    for client in filter(_is_crowded, clients):
+    for client in filter(_is_near_quota, clients):
         size, quota = client.size(), client.quota()
         raise KdeployError(
             f"etcd is full: without its history it still holds {size / 2**20:.0f} MiB, "
             f"and its quota is {quota / 2**20:.0f} MiB",
             code="etcd_full",
             node=client.node,
-            remedy=f'Set `quota-backend-bytes: "{2 * max(size, quota) + _LEAST_ROOM}"` under '
+            remedy=f'Set `quota-backend-bytes: "{2 * max(size, quota) + _MIN_FREE_BYTES}"` under '
             "`services.etcd.extra_args`, or delete objects. Then run `kdeploy up`.",
         )
 
 
-def _is_crowded(client: EtcdClient) -> bool:
+def _is_near_quota(client: EtcdClient) -> bool:
     quota = client.quota()
-    return quota - client.size() < max(quota // 5, _LEAST_ROOM)
+    return quota - client.size() < max(quota // 5, _MIN_FREE_BYTES)

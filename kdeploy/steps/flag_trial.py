@@ -14,8 +14,10 @@ from kdeploy.steps.context import Context
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, RefusedError
 
-_UNKNOWN = re.compile(r"(unknown flag|flag provided but not defined|unrecognized feature gate): [^\s\"]+")
-_CAUSE = re.compile(r'^(Error:|error:|docker:|invalid |panic:|exec )|command failed|"(fatal|panic)"')
+_UNKNOWN_FLAG = re.compile(
+    r"(unknown flag|flag provided but not defined|unrecognized feature gate): [^\s\"]+"
+)
+_ERROR_LINE = re.compile(r'^(Error:|error:|docker:|invalid |panic:|exec )|command failed|"(fatal|panic)"')
 
 
 def try_restarts(context: Context, replacements: Iterable[tuple[str, Container]]) -> None:
@@ -26,7 +28,7 @@ def try_restarts(context: Context, replacements: Iterable[tuple[str, Container]]
         first.setdefault((container.name, group), (node, container))
 
     def attempt(node: str, container: Container) -> None:
-        _try(context, node, container)
+        _try_flags(context, node, container)
         context.behaviours[container.name].check_settings(context, node, container)
 
     parallel.each(lambda pair: context.control.retry(lambda: attempt(*pair)), first.values())
@@ -38,7 +40,7 @@ def judge(name: str, status: int, output: str, node: str) -> None:
     if status == 0 or (trial and trial.far_enough and trial.far_enough in output):
         return
     setting = f"`services.{service}`" if service else None
-    if setting and (unknown := _UNKNOWN.search(output)):
+    if setting and (unknown := _UNKNOWN_FLAG.search(output)):
         raise RefusedError(
             f"the new {name} would not start: {unknown[0]}",
             code="unknown_flag",
@@ -46,7 +48,7 @@ def judge(name: str, status: int, output: str, node: str) -> None:
             remedy=f"Correct `extra_args` under {setting}. Nothing was stopped.",
         )
     lines = output.strip().splitlines() or [f"it exited with status {status}"]
-    cause = next(filter(_CAUSE.search, lines), lines[-1])
+    cause = next(filter(_ERROR_LINE.search, lines), lines[-1])
     raise KdeployError(
         f"the new {name} would not start: {cause[:600]}",
         code="trial_failed",
@@ -55,7 +57,8 @@ def judge(name: str, status: int, output: str, node: str) -> None:
     )
 
 
-def _try(context: Context, node: str, spec: Container) -> None:
+def _try_flags(context: Context, node: str, spec: Container) -> None:
+    """Run a component's new image and flags in a throwaway container, unless it runs with them already."""
     host, trial = context.host(node), COMPONENTS[spec.name].flag_trial
     if not trial or _runs_already(containers.inspect(host, spec.name), spec):
         return
@@ -66,6 +69,7 @@ def _try(context: Context, node: str, spec: Container) -> None:
 
 
 def _runs_already(details: dict[str, Any] | None, spec: Container) -> bool:
+    """Return whether the running container has the wanted image and flags."""
     if not details or not containers.is_running(details) or details["Config"]["Image"] != spec.image:
         return False
     first_start = tuple(f"{argument.partition('=')[0]}=" for argument in spec.first_start_args)

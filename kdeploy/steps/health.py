@@ -22,7 +22,7 @@ from kdeploy.support import remedies
 from kdeploy.support.errors import KdeployError, TransientError
 
 CRASHES = 3
-_LOOK_EVERY = 1.0
+_POLL_SECONDS = 1.0
 _STOPPED = "has stopped"
 
 
@@ -36,7 +36,7 @@ class CrashWatch:
 
     def look(self) -> None:
         """Raise an error if a container has stopped or keeps crashing. It looks at most once a second."""
-        if time.monotonic() - self._last_look < _LOOK_EVERY:
+        if time.monotonic() - self._last_look < _POLL_SECONDS:
             return
         self._last_look = time.monotonic()
         # Summed over nodes: elected components crash in turn, each as it takes the lead.
@@ -56,6 +56,7 @@ class CrashWatch:
                 raise self._failure(max(counts, key=counts.__getitem__), name, "keeps crashing")
 
     def log_tail(self) -> str:
+        """Return the end of the first watched container's log, for an error message."""
         for node, name in self._watched[:1]:
             with suppress(KdeployError):
                 _, tail = containers.log_excerpt(self._context.host(node), name)
@@ -63,6 +64,7 @@ class CrashWatch:
         return ""
 
     def _failure(self, node: str, name: str, what: str, exists: bool = True) -> KdeployError:
+        """Return the error for a container that has stopped or keeps crashing, with its log."""
         message = f"{name} {what}"
         if explained := self._context.behaviours[name].explain_crash(self._context, node, message):
             return explained
@@ -70,11 +72,12 @@ class CrashWatch:
             cause, tail = containers.log_excerpt(self._context.host(node), name)
             message += f": {cause}" + (f"\nThe end of its log:\n{tail}" if cause not in tail else "")
         # Docker restarts what crashes, so something else has stopped it.
-        remedy = "Run the command again, which starts it." if what == _STOPPED else _correct(name)
+        remedy = "Run the command again, which starts it." if what == _STOPPED else _remedy_for(name)
         return KdeployError(message, code="crash_loop", node=node, remedy=remedy)
 
 
-def _correct(name: str) -> str:
+def _remedy_for(name: str) -> str:
+    """Return the remedy for a component that does not work."""
     service = COMPONENTS[name].service
     setting = f"`services.{service}` in the cluster file" if service else "the cause"
     return f"Correct {setting}, or what the log names on the host, then run the command again."
@@ -137,7 +140,7 @@ def wait_healthy(context: Context, node: str, spec: Container, *, insist: bool =
     try:
         wait_watching(context, f"{spec.name} to be healthy", check, [(node, spec.name)], node, insist=insist)
     except StuckError as error:
-        error.remedy = remedies.for_cause(error.message) or _correct(spec.name)
+        error.remedy = remedies.for_cause(error.message) or _remedy_for(spec.name)
         raise
 
 
@@ -174,11 +177,13 @@ def wait_node_ready(context: Context, node: str, *, insist: bool = False, after_
 
 
 def node_problem(live: Json | None, *, needs_network: bool) -> str | None:
+    """Say why a Node is not Ready, or return None. Without `needs_network`, any status report will do."""
     has_reported = bool(live and live.get("status", {}).get("conditions"))
     return not_ready(live) if needs_network or not has_reported else None
 
 
 def lease_problem(context: Context, node: str, lease: Json | None) -> str | None:
+    """Return a problem unless the kubelet has renewed its lease since it last started."""
     renewal, start = renewed(lease), started_at(context, node, layout.KUBELET)
     return None if renewal and start and renewal >= start else "its kubelet has not renewed its lease"
 
@@ -191,15 +196,17 @@ def wait_pods_adopted(context: Context, node: str, *, insist: bool = False) -> N
 
 
 def unadopted_pods(api: KubernetesClient, node: str) -> str | None:
+    """Say how many of a node's running pods its kubelet does not know yet, or return None."""
     running = {pod_path(pod) for pod in pods_on(api, node) if pod["status"].get("phase") == "Running"}
-    known = _pods_by_its_kubelet(api, node) if running else None
+    known = _pods_known_to_kubelet(api, node) if running else None
     # An API server that cannot ask the kubelet is for `verify` to report; it must not stop a rolling change.
     if known is None or running <= known:
         return None
     return f"it lacks {len(running - known)} of {len(running)}"
 
 
-def _pods_by_its_kubelet(api: KubernetesClient, node: str) -> set[str] | None:
+def _pods_known_to_kubelet(api: KubernetesClient, node: str) -> set[str] | None:
+    """Return the pods that a node's kubelet lists, or None if it cannot be asked."""
     with suppress(TransientError):
         reply = api.preferred_server.request("GET", f"{NODES}/{node}/proxy/pods", timeout=3)
         if reply.status == 200:

@@ -14,6 +14,7 @@ from kdeploy.support.templating import render
 
 
 def save_state(context: Context, _: str, action: SaveState) -> None:
+    """Write the state file, and its copies on the hosts."""
     context.writer.save(action.state)
 
 
@@ -25,6 +26,7 @@ def claim_host(context: Context, node: str, action: ClaimHost) -> None:
 
 
 def stop_containers(context: Context, node: str, action: StopContainers) -> None:
+    """Stop containers without deleting them."""
     for name in action.names:
         containers.stop(context.host(node), name)
 

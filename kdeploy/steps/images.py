@@ -29,7 +29,7 @@ _UNTRUSTED_TOKEN_SERVICE = re.compile(r"failed to (?:authorize|fetch \w+ token).
 
 
 @dataclass
-class _Experience:
+class _RegistryHistory:
     """What this run has learnt about registries, as one host sees them."""
 
     bundle: Bundle | None = None
@@ -39,10 +39,12 @@ class _Experience:
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
-_experience: WeakKeyDictionary[Host, _Experience] = WeakKeyDictionary()
+_history_by_host: WeakKeyDictionary[Host, _RegistryHistory] = WeakKeyDictionary()
 
 
 def pull_images(context: Context, node: str, action: PullImages) -> None:
+    """Pull images into a host's Docker, a few at a time."""
+
     def pull(reference: str) -> None:
         if context.control.stopping.is_set():
             raise StoppedError
@@ -52,8 +54,8 @@ def pull_images(context: Context, node: str, action: PullImages) -> None:
 
 
 def prefer_bundle(host: Host, bundle: Bundle) -> None:
-    """From now on, `fetch` pulls only what the bundle lacks."""
-    _experience.setdefault(host, _Experience()).bundle = bundle
+    """Make `fetch` load a host's images from a bundle, and pull only what the bundle lacks."""
+    _history_by_host.setdefault(host, _RegistryHistory()).bundle = bundle
 
 
 def fetch_if_missing(host: Host, reference: str, config: ClusterConfig) -> None:
@@ -63,45 +65,49 @@ def fetch_if_missing(host: Host, reference: str, config: ClusterConfig) -> None:
 
 
 def fetch(host: Host, reference: str, config: ClusterConfig) -> None:
-    """Tries each mirror, then the registry. One that has failed, other than by lacking an image, goes last."""
-    image, known = ImageReference.parse(reference), _experience.setdefault(host, _Experience())
-    if known.bundle and reference in known.bundle:
+    """Bring an image to a host's Docker: from the bundle, or else from each mirror and then the registry.
+
+    A source that has failed, other than by lacking an image, is tried last.
+    """
+    image, history = ImageReference.parse(reference), _history_by_host.setdefault(host, _RegistryHistory())
+    if history.bundle and reference in history.bundle:
         machine = host.ssh.run("uname -m", timeout=host.timeout).stdout.decode().strip()
-        archive = known.bundle.for_docker([reference], architecture_of(machine))
+        archive = history.bundle.for_docker([reference], architecture_of(machine))
         transfer.load_images(host, archive.chunks(), config.timeouts.pull)
         return
     # Docker finds a digest only under the name that it was pulled by.
     candidates = [image] if image.digest else sources.sources(config, image)
     failures = []
-    for source in sorted(candidates, key=lambda source: _location(source, image) in known.troubled):
-        if not (failure := known.refusals.get(source) or _pull(host, source, config, known)):
+    for source in sorted(candidates, key=lambda source: _location(source, image) in history.troubled):
+        if not (failure := history.refusals.get(source) or _pull(host, source, config, history)):
             if source != image:
-                _rename(host, source, image)
+                _retag(host, source, image)
             return
         failures.append(failure)
         if not isinstance(failure, TransientError):
-            known.refusals[source] = failure
+            history.refusals[source] = failure
         if not any(sign in failure.message.lower() for sign in ("not found", "manifest unknown")):
-            known.troubled.add(_location(source, image))
+            history.troubled.add(_location(source, image))
     raise sources.every_source_failed(failures)
 
 
 def _location(source: ImageReference, image: ImageReference) -> str:
+    """Return a source's registry and path prefix, which its images share."""
     return source.name.removesuffix(image.repository)
 
 
 def _pull(
-    host: Host, source: ImageReference, config: ClusterConfig, known: _Experience
+    host: Host, source: ImageReference, config: ClusterConfig, history: _RegistryHistory
 ) -> KdeployError | None:
-    """Returns the registry's failure, and raises the host's own."""
-    with known.lock:
-        authority = authorities(config).get(source.registry)
-        if authority and source.registry not in known.trusted:
-            file = Member.of(f"{source.registry}/{DOCKER_AUTHORITY}", authority.encode())
+    """Install a source's CA and pull from it. Return the registry's failure, and raise the host's own."""
+    with history.lock:
+        ca_certificate = authorities(config).get(source.registry)
+        if ca_certificate and source.registry not in history.trusted:
+            file = Member.of(f"{source.registry}/{DOCKER_AUTHORITY}", ca_certificate.encode())
             transfer.unpack(host, DOCKER_AUTHORITIES, Archive([file]).chunks(), host.timeout)
-            known.trusted.add(source.registry)
+            history.trusted.add(source.registry)
     try:
-        _pull_with_login(host, source, config, authority)
+        _pull_with_login(host, source, config, ca_certificate)
     except KdeployError as error:
         if error.code != "image_pull":
             raise
@@ -112,7 +118,7 @@ def _pull(
 
 
 def _pull_with_login(
-    host: Host, source: ImageReference, config: ClusterConfig, authority: str | None
+    host: Host, source: ImageReference, config: ClusterConfig, ca_certificate: str | None
 ) -> None:
     """Pull, and if Docker distrusts the registry's token service despite `ca_cert`, fetch the token for it."""
 
@@ -124,29 +130,32 @@ def _pull_with_login(
     try:
         pull({"username": login[0], "password": login[1]} if login else {})
     except KdeployError as error:
-        if not (authority and _UNTRUSTED_TOKEN_SERVICE.search(error.message)):
+        if not (ca_certificate and _UNTRUSTED_TOKEN_SERVICE.search(error.message)):
             raise
         from kdeploy.clients.registry.host_tokens import fetch_token  # `requests` is slow to import
 
-        pull({"registrytoken": fetch_token(host, source, login, authority)})
+        pull({"registrytoken": fetch_token(host, source, login, ca_certificate)})
 
 
-def _rename(host: Host, source: ImageReference, image: ImageReference) -> None:
+def _retag(host: Host, source: ImageReference, image: ImageReference) -> None:
+    """Give an image that came from a mirror its original name."""
     host.docker.call(lambda client: client.tag(str(source), image.name, image.tag, force=True))
     host.docker.call(lambda client: client.remove_image(str(source), noprune=True))
 
 
 def load_images(context: HostContext, node: str, action: LoadImages) -> None:
+    """Load an archive of images into a host's Docker."""
     transfer.load_images(context.host(node), action.archive.chunks(), context.config.timeouts.pull)
 
 
 def load_pod_images(context: HostContext, node: str, action: LoadPodImages) -> None:
+    """Copy an archive of images to a host, and import it if the pod runtime is there to take it."""
     host, timeout = context.host(node), context.config.timeouts.pull
     names = "".join(f"{runtime_name(reference)}\n" for reference in action.references)
     images = Member(f"{digest(names)}.tar", action.archive.size, action.archive.chunks)
     # The list goes last, so an archive without one did not arrive whole.
-    parcel = Archive([images, Member.of(f"{digest(names)}.names", names.encode())])
-    transfer.unpack(host, runtime.waiting_images(action.paths), parcel.chunks(), timeout)
+    upload = Archive([images, Member.of(f"{digest(names)}.names", names.encode())])
+    transfer.unpack(host, runtime.waiting_images(action.paths), upload.chunks(), timeout)
     if action.import_now:
         host.root.run(runtime.import_waiting_images(action.paths), timeout=timeout)
 

@@ -37,12 +37,17 @@ def sync_node(context: Context, node: str, action: SyncNode) -> None:
 
 
 def apply_addon(context: Context, _: str, action: ApplyAddon) -> None:
+    """Apply an add-on's objects, and prune those that it no longer has.
+
+    A change of the network plugin is tried on one node first.
+    """
+
     def apply(addon: Addon) -> None:
         application = Application(context.api, addon)
         try:
             kept = context.control.obtain(f"the API to take {addon.name}", application.run, limit="addons")
         except RejectedError as error:
-            error.message = _placed(context, error)
+            error.message = _message_with_location(context, error)
             raise
         if kept:
             names = ", ".join(map(str, kept))
@@ -75,10 +80,13 @@ def rehearse_addons(context: Context, plan: Plan) -> None:
                     Application(context.api, action.addon).rehearse()
             except RejectedError as error:
                 remedy = f"{error.remedy} Nothing was changed."
-                raise InputError(_placed(context, error), code=error.code, remedy=remedy) from None
+                raise InputError(
+                    _message_with_location(context, error), code=error.code, remedy=remedy
+                ) from None
 
 
-def _placed(context: Context, error: RejectedError) -> str:
+def _message_with_location(context: Context, error: RejectedError) -> str:
+    """Return a rejection's message, preceded by where the user's manifests have the object."""
     place = manifests.place_of(context.config, error.ref, context.state.addon_namespace)
     return ": ".join(filter(None, (place, error.message)))
 

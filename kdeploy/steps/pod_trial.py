@@ -22,10 +22,12 @@ SWITCH = "upgrade_strategy.pod_trial"
 _PODS = "/api/v1/namespaces/kube-system/pods"
 _SERVICES = "/api/v1/namespaces/kube-system/services"
 _SLICES = "/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices"
-_OF_A_NODE = PodTest("the node")
+_NODE_TEST = PodTest("the node")
 
 
 class PodTrialError(KdeployError):
+    """A new pod did not start on a node, or could not reach a Service or resolve a name."""
+
     default_code = "pod_trial"
     default_remedy = (
         "Mend what this names; `docker logs kubelet` on the host may say more. If the host is only slow, "
@@ -36,7 +38,7 @@ class PodTrialError(KdeployError):
 class PodTrial:
     """A short-lived pod on one node, which reaches a Service and resolves a name."""
 
-    def __init__(self, context: Context, node: str, test: PodTest = _OF_A_NODE) -> None:
+    def __init__(self, context: Context, node: str, test: PodTest = _NODE_TEST) -> None:
         self._context, self._api, self._node, self._test = context, context.api, node, test
         self._name = f"kdeploy-trial-{digest(node, test.suspect)[:10]}"
         self._image = images_for(context.config, context.version)["helper"]
@@ -69,15 +71,16 @@ class PodTrial:
         offer_to_pods(self._context.clients.hosts.get(self._node), self._image)
         # A kube-proxy that is set to update rarely may still take up its first new Service at once.
         for _ in range(2 if self._test.needs_new_service else 1):
-            self._try(seconds)
+            self._run_once(seconds)
 
-    def _try(self, seconds: float | None) -> None:
+    def _run_once(self, seconds: float | None) -> None:
+        """Run one pod until it passes or the time is up, and then delete it."""
         self._pod, answered = None, False
 
         def check() -> str | None:
             nonlocal answered
             answered = False
-            problem = self._look()
+            problem = self._pod_problem()
             answered = True
             return problem
 
@@ -99,7 +102,7 @@ class PodTrial:
             raise PodTrialError("\n".join(lines), node=self._node) from None
         finally:
             with suppress(KdeployError, StoppedError):
-                self._clear()
+                self._clean_up()
 
     def blame(self, error: KdeployError) -> None:
         """Try again once the change is rolled back, and add to the error whether the change was its cause."""
@@ -117,7 +120,7 @@ class PodTrial:
             error.remedy = f"Correct {self._test.suspect}, then run the command again."
 
     def guard(self, change: Callable[[], None], put_back: Callable[[], None]) -> None:
-        """Make a change, try it, and put it back if the pod fails. After a passing fault, it stays."""
+        """Make a change, try it, and roll it back if the pod fails. After a transient error, it stays."""
         try:
             change()
             self.run()
@@ -135,6 +138,7 @@ class PodTrial:
             raise
 
     def _obstacle(self) -> str | None:
+        """Say why the node or the API would not take the pod, or return None."""
         allowed = (self._api.get(f"{NODES}/{self._node}") or {}).get("status", {}).get("allocatable", {})
         others = [
             pod
@@ -143,7 +147,7 @@ class PodTrial:
         ]
         if str(allowed.get("pods")).isdecimal() and len(others) >= int(allowed["pods"]):
             return f"it already has its {allowed['pods']} pods"
-        body = self._body({"service": "true"})
+        body = self._manifest({"service": "true"})
         body["metadata"]["name"] += "-dry"
         try:
             self._api.apply(body, dry_run=True)
@@ -151,7 +155,8 @@ class PodTrial:
             return error.message
         return None
 
-    def _look(self) -> str | None:
+    def _pod_problem(self) -> str | None:
+        """Say why the pod has not passed yet, or return None. Start one if it is missing or has failed."""
         live = self._api.get(rollout.pod_path(self._pod)) if self._pod else None
         if not live:
             self._start()
@@ -170,16 +175,18 @@ class PodTrial:
         return None
 
     def _start(self) -> None:
-        self._clear()
+        """Create the pod, in the place of any earlier one."""
+        self._clean_up()
         api, address = self._api, self._service()["spec"]["clusterIP"]
         # Any answer in HTTP will do, and a TLS server sends one to a plain request.
         tests = {"service": f"timeout 1 wget -O /dev/null http://{address}:443/ 2>&1 | grep -q HTTP/1"}
         if self._expects_dns():
             name = f"kubernetes.default.svc.{self._context.config.services.kubelet.cluster_domain}."
             tests["dns"] = f"timeout 2 nslookup -type=a {name} | grep -q ^Name:"
-        self._pod = api.create(_PODS, self._body(tests))
+        self._pod = api.create(_PODS, self._manifest(tests))
 
-    def _body(self, tests: dict[str, str]) -> Json:
+    def _manifest(self, tests: dict[str, str]) -> Json:
+        """Return the pod's manifest, with a container for each test."""
         deadline = int(self._context.config.timeouts.trial) + 60
         [pod] = placement.from_template(
             "trial", name=self._name, node=self._node, image=self._image, tests=tests, deadline=deadline
@@ -219,7 +226,8 @@ class PodTrial:
             for endpoint in entry.get("endpoints") or ()
         )
 
-    def _clear(self) -> None:
+    def _clean_up(self) -> None:
+        """Delete the pod, and the Service that was made for it."""
         self._api.delete(f"{_PODS}/{self._name}", {"gracePeriodSeconds": 0})
         if self._test.needs_new_service:
             self._api.delete(f"{_SLICES.format('kube-system')}/{self._name}")

@@ -24,8 +24,8 @@ from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError
 
 LEADER_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
-_ACCOUNTS = "/api/v1/namespaces/default/serviceaccounts"
-_SAMPLE = 64
+_SERVICE_ACCOUNTS = "/api/v1/namespaces/default/serviceaccounts"
+_NODE_SAMPLE_SIZE = 64
 
 Placed = tuple[str, str]
 """A component's node, and its name."""
@@ -42,11 +42,12 @@ class JustSeen:
 def wait_components(
     context: Context, specs: Collection[NodeSpec], names: Collection[str], seen: JustSeen | None = None
 ) -> None:
-    """Asks all at once, but for what has just been `seen`.
+    """Wait until the named components work on every node.
 
-    For any that fail it waits in dependency order, so that the error is a cause and not a symptom.
+    All are probed at once, except those that have just been `seen`. For any that fail it waits in dependency
+    order, so that the error is a cause and not a symptom.
     """
-    doubtful = _doubtful(context, specs, names, seen or JustSeen((), {}))
+    doubtful = _not_yet_working(context, specs, names, seen or JustSeen((), {}))
     for name in (name for name in COMPONENTS if name in names):
 
         def wait(spec: NodeSpec, name: str = name) -> None:
@@ -57,10 +58,10 @@ def wait_components(
         )
 
 
-def _doubtful(
+def _not_yet_working(
     context: Context, specs: Collection[NodeSpec], names: Collection[str], seen: JustSeen
 ) -> set[Placed]:
-    """The components that one look does not find working."""
+    """Probe the components once, and return those that are not working yet."""
     limit, needs_network = context.config.concurrency, context.config.network.is_installed
 
     def unhealthy(spec: NodeSpec) -> list[Placed]:
@@ -93,6 +94,7 @@ def _doubtful(
 
 
 def wait_controllers(context: Context, specs: Collection[NodeSpec]) -> None:
+    """Wait until the controller manager and the scheduler have leaders, and the default ServiceAccount exists."""
     nodes = [spec.record.name for spec in specs if Role.CONTROLPLANE in spec.record.roles]
 
     def wait(condition: str, check: Check, container: str, changes: str) -> None:
@@ -102,27 +104,35 @@ def wait_controllers(context: Context, specs: Collection[NodeSpec]) -> None:
 
     def wait_leader(name: str) -> None:
         if "--leader-elect=true" in next(s for s in specs if name in s.containers).containers[name].command:
-            check = partial(_not_leading, context, name, nodes)
+            check = partial(_leader_problem, context, name, nodes)
             wait(f"{name} to have a leader", check, name, of_object(LEADER_LEASES, name))
 
     def no_account() -> str | None:
-        return None if context.api.get(f"{_ACCOUNTS}/default") else "it does not exist"
+        return None if context.api.get(f"{_SERVICE_ACCOUNTS}/default") else "it does not exist"
 
     parallel.each(wait_leader, (layout.CONTROLLER_MANAGER, layout.SCHEDULER))
-    wait("the default ServiceAccount", no_account, layout.CONTROLLER_MANAGER, of_object(_ACCOUNTS, "default"))
+    wait(
+        "the default ServiceAccount",
+        no_account,
+        layout.CONTROLLER_MANAGER,
+        of_object(_SERVICE_ACCOUNTS, "default"),
+    )
 
 
 def wait_addons(
     context: Context, specs: Collection[NodeSpec], addons: Collection[Addon], whole: bool
 ) -> list[str]:
-    """Returns the add-ons that cannot be expected to run yet. `whole` is false while a node is unreachable."""
+    """Wait until the add-ons have rolled out. Return those that cannot be expected to run yet.
+
+    `whole` is false while a node is unreachable.
+    """
     api, names = context.api, {addon.name for addon in addons}
     kinds = tuple(
         k for k in placement.WORKLOADS if any(a.kept or placement.of_kind(a.objects, k) for a in addons)
     )
     if not kinds:
         return []
-    nodes = context.control.obtain("the API to list Nodes", partial(_enough_nodes, context))
+    nodes = context.control.obtain("the API to list Nodes", partial(_sample_nodes, context))
     usable = rollout.usable_nodes(nodes)
     waiting: list[tuple[Json, str]] = []
     watches: dict[str, rollout.PodWatch] = defaultdict(lambda: rollout.PodWatch(api))
@@ -172,19 +182,26 @@ def wait_addons(
     return []
 
 
-def _enough_nodes(context: Context) -> list[Json]:
-    """To tell whether add-ons can run. Of a large cluster with a network, a part that takes pods will do."""
-    first = context.api.slim_items(f"{NODES}?limit={_SAMPLE}")
-    is_enough = context.config.network.plugin != "none" and 2 * rollout.usable_nodes(first) >= _SAMPLE
-    return first if len(first) < _SAMPLE or is_enough else context.api.slim_items(NODES)
+def _sample_nodes(context: Context) -> list[Json]:
+    """List enough Nodes to tell whether add-ons can run.
+
+    Of a large cluster with a pod network, a sample that takes pods will do.
+    """
+    first = context.api.slim_items(f"{NODES}?limit={_NODE_SAMPLE_SIZE}")
+    is_enough = (
+        context.config.network.plugin != "none" and 2 * rollout.usable_nodes(first) >= _NODE_SAMPLE_SIZE
+    )
+    return first if len(first) < _NODE_SAMPLE_SIZE or is_enough else context.api.slim_items(NODES)
 
 
 def _wait_address(context: Context, service: Json) -> None:
+    """Wait until a LoadBalancer Service has an address."""
     condition = f"the Service {service['metadata']['name']} to get an address"
     context.control.wait(condition, partial(serving.without_address, context.api, service), limit="addons")
 
 
 def _wait_served(context: Context, specs: Collection[NodeSpec], service: Json) -> None:
+    """Wait until every API server serves an APIService, and for the metrics API also each node's metrics."""
     monitoring, nodes = context.config.monitoring, [spec.record.name for spec in specs]
     is_metrics = service["spec"].get("group") == serving.METRICS and monitoring.provider != "none"
 
@@ -203,7 +220,8 @@ def _wait_served(context: Context, specs: Collection[NodeSpec], service: Json) -
     parallel.each(wait, [spec.record.name for spec in specs if layout.API_SERVER in spec.containers])
 
 
-def _not_leading(context: Context, name: str, nodes: list[str]) -> str | None:
+def _leader_problem(context: Context, name: str, nodes: list[str]) -> str | None:
+    """Say why an elected component has no current leader, or return None."""
     lease = context.api.get(f"{LEADER_LEASES}/{name}")
     if not lease or not is_held(lease, context.api):
         return "nobody holds its lease"

@@ -16,7 +16,7 @@ from kdeploy.support.errors import KdeployError
 from kdeploy.support.quantity import MIB, parse_quantity
 
 # Long enough for an API server or a kubelet that has just restarted.
-_PATIENCE_SECONDS = 30
+_API_WAIT_SECONDS = 30
 
 
 def fitted_to_pods(context: Context, node: str, spec: Container) -> Container:
@@ -44,7 +44,7 @@ def fitted_to_pods(context: Context, node: str, spec: Container) -> Container:
                 "the API to say what its pods need",
                 lambda: rooms.append(read_room(context.api, node, settings)),
                 node,
-                seconds=_PATIENCE_SECONDS,
+                seconds=_API_WAIT_SECONDS,
             )
         except KdeployError as error:
             context.control.warn(

@@ -13,14 +13,16 @@ from kdeploy.steps.context import Context
 from kdeploy.steps.control import StoppedError
 from kdeploy.support.errors import KdeployError
 
-_KEY = "upgrade_strategy.node_drain_input"
+_DRAIN_SETTINGS_KEY = "upgrade_strategy.node_drain_input"
 
 
 def record_upgrade(context: Context, _: str, action: RecordUpgrade) -> None:
+    """Save in the state how far the upgrade has come."""
     context.writer.update(lambda state: state.but(upgrade=action.upgrade))
 
 
 def vacate(context: Context, node: str, action: Vacate) -> None:
+    """Cordon and drain a node that stays. After a failure, uncordon it again."""
     # Restarted controllers take a while to lead. Until then, Services would go on using the evicted pods.
     readiness.wait_controllers(context, action.control_plane)
     settings = context.config.upgrade_strategy.node_drain_input
@@ -39,19 +41,23 @@ def vacate(context: Context, node: str, action: Vacate) -> None:
 
 
 def evict(context: Context, node: str, without_ssh: frozenset[str] = frozenset()) -> None:
+    """Evict a node's pods, with the timeout and grace period of `node_drain_input`."""
     settings = context.config.upgrade_strategy.node_drain_input
     drain.wait_evicted(
         context,
         [node],
         seconds=settings.timeout if context.drain.timeout is None else context.drain.timeout,
-        remedy=f"Make room for these pods, relax their budgets, or raise `{_KEY}.timeout`.",
+        remedy=f"Make room for these pods, relax their budgets, or raise `{_DRAIN_SETTINGS_KEY}.timeout`.",
         without_ssh=without_ssh,
         grace=settings.grace_period if settings.grace_period >= 0 else None,
     )
 
 
 def objections(context: Context, pods: list[Json], settings: NodeDrainInput) -> list[str]:
-    """The pods of built-in add-ons keep nothing in their emptyDir volumes that they would miss."""
+    """Return the reasons why `kubectl drain` with these settings would refuse any of the pods.
+
+    The pods of built-in add-ons are exempt: they keep nothing in their emptyDir volumes that they would miss.
+    """
     found = {rollout.pod_path(pod): why for pod in pods if (why := objection(pod, settings))}
     for workload in rollout.live_workloads(context.api, ("Deployment",)) if found else ():
         if rollout.addon_of(workload) != USER_ADDONS:
@@ -61,19 +67,21 @@ def objections(context: Context, pods: list[Json], settings: NodeDrainInput) -> 
 
 
 def undrainable(objected: list[str]) -> KdeployError:
+    """Return the error for a drain that these objections block."""
     return KdeployError(
         f"cannot drain it: {'; '.join(objected[:10])}",
         code="drain_blocked",
-        remedy=f"Move these pods, or change the named keys under `{_KEY}`.",
+        remedy=f"Move these pods, or change the named keys under `{_DRAIN_SETTINGS_KEY}`.",
     )
 
 
 def uncordon(context: Context, node: str, _: Uncordon) -> None:
+    """Lift kdeploy's cordon from a node."""
     context.control.obtain("the API to uncordon it", partial(drain.uncordon, context.api, node), node)
 
 
 def objection(pod: Json, settings: NodeDrainInput) -> str | None:
-    """Why `kubectl drain` with these settings would refuse a pod."""
+    """Say why `kubectl drain` with these settings would refuse a pod, or return None."""
     name = drain.pod_name(pod)
     owners = rollout.owners(pod)
     if "DaemonSet" in owners and not settings.ignore_daemonsets:

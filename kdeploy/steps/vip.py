@@ -8,34 +8,42 @@ from kdeploy.steps.context import Context
 from kdeploy.support.errors import KdeployError
 
 _LEASE = f"/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{access.VIP_LEASE}"
-_SECONDS = 20
+_HANDOVER_SECONDS = 20
 
 
 def move_away(context: Context, node: str) -> None:
-    """kube-vip gives its lease up when it stops. It starts again as a follower, once another has taken over."""
+    """Move `api_vip` to another host, if this node holds it and another can take it.
+
+    kube-vip gives its lease up when it stops. It starts again as a follower, once another has taken over.
+    """
     host = context.host(node)
-    if not (context.config.api_vip and _runs_it(context, node) and _holder(context) == node):
+    if not (context.config.api_vip and _runs_kube_vip(context, node) and _lease_holder(context) == node):
         return
     others = (other for other in context.clients.api_nodes if other != node)
-    if not any(_runs_it(context, n) and context.clients.is_healthy(n, api_server.PROBE) for n in others):
+    if not any(
+        _runs_kube_vip(context, n) and context.clients.is_healthy(n, api_server.PROBE) for n in others
+    ):
         return
 
     def moved() -> str | None:
-        return "nobody has taken it" if _holder(context) in (None, node) else None
+        return "nobody has taken it" if _lease_holder(context) in (None, node) else None
 
     containers.stop(host, layout.KUBE_VIP)
     try:
-        context.control.wait("another host to take `api_vip`", moved, node, seconds=_SECONDS, insist=True)
+        context.control.wait(
+            "another host to take `api_vip`", moved, node, seconds=_HANDOVER_SECONDS, insist=True
+        )
     finally:
         containers.start(host, layout.KUBE_VIP)
-    context.control.emit(Notice(f"`api_vip` has moved to {_holder(context)}", node))
+    context.control.emit(Notice(f"`api_vip` has moved to {_lease_holder(context)}", node))
 
 
-def _runs_it(context: Context, node: str) -> bool:
+def _runs_kube_vip(context: Context, node: str) -> bool:
     return containers.is_running(containers.inspect(context.host(node), layout.KUBE_VIP))
 
 
-def _holder(context: Context) -> str | None:
+def _lease_holder(context: Context) -> str | None:
+    """Return the node that holds kube-vip's lease, or None if none does or the API cannot say."""
     try:
         return (context.api.get(_LEASE) or {}).get("spec", {}).get("holderIdentity") or None
     except KdeployError:

@@ -91,7 +91,7 @@ def trial_with(look):
         trial._pod = {"metadata": {"namespace": "kube-system", "uid": "1"}}
         return look()
 
-    trial._look = looking
+    trial._pod_problem = looking
     return trial
 
 
@@ -109,4 +109,4 @@ def test_a_node_without_ssh_is_not_dead_while_it_renews_its_lease(monkeypatch):
     context = SimpleNamespace(api=Mock(), control=Control(config_for(ONE), Mock()))
     for is_held in (True, False):
         monkeypatch.setattr(drain, "is_held", lambda *_, answer=is_held: answer)
-        assert drain._has_kubelet(context, "n1") == is_held
+        assert drain._is_kubelet_alive(context, "n1") == is_held
