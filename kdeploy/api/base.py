@@ -1,6 +1,8 @@
 """What every method of `Cluster` starts from."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 from kdeploy.api.offline import manifest_problems
 from kdeploy.model.events import Listener, Notice
 from kdeploy.model.files import ClusterFiles
-from kdeploy.support.errors import InputError
+from kdeploy.support.errors import InputError, RefusedError
 
 if TYPE_CHECKING:
-    from kdeploy.config import ClusterConfig, Problem, Reading
+    from kdeploy.config import ClusterConfig, Reading
     from kdeploy.config.reader import Check
     from kdeploy.engine.run_options import RunOptions
+    from kdeploy.state.store import Store
 
 AnyPath = str | PathLike[str]
 Names = str | Iterable[str]
@@ -42,7 +45,6 @@ class ClusterBase:
         self._confirm = confirm
         self._strict, self._ssh_agent_auth = strict, ssh_agent_auth
         self._passphrase, self._lock_timeout = passphrase, lock_timeout
-        self._warnings: tuple[Problem, ...] = ()
 
     def validate(self) -> "Reading":
         """Check the file offline. Problems are returned, not raised."""
@@ -60,34 +62,63 @@ class ClusterBase:
             return reader.read(self.files.config, **settings)
         return reader.read_given(self._given, self.files.config.parent, **settings)
 
+    def _store(self) -> "Store":
+        from kdeploy.state.store import Store, passphrase_from_environment
+
+        return Store(self.files.state, self._passphrase or passphrase_from_environment())
+
     def _options(self, bundle: AnyPath | None = None, *, pulls: bool = True) -> "RunOptions":
-        """A method that neither pulls nor sets a host up to pull does without the registries' logins."""
-        config = self._load(pulls)
-        from kdeploy.engine.run_options import RunOptions
-        from kdeploy.state.store import passphrase_from_environment
+        """Return the options of a method that reads edits. One that pulls nothing does without registries' logins."""
+        return self._from_file(self._read_existing(pulls), bundle)
 
-        passphrase = self._passphrase or passphrase_from_environment()
-        opened = None
-        if bundle:
-            from kdeploy.features.airgap.images import open_bundle
+    def _applied_options(
+        self, bundle: AnyPath | None = None, *, pulls: bool = False, files_nodes: bool = False
+    ) -> "RunOptions":
+        """Return the options of a method that works from the applied configuration, if the state has one.
 
-            opened = open_bundle(Path(bundle))
-        return RunOptions(
-            config, self.files, self._listener, passphrase, self._lock_timeout, opened, self._warnings
-        )
+        Errors in the file are then only warnings. `files_nodes` takes the list of nodes from the file.
+        """
+        reading, store = self._read_existing(pulls), self._store()
+        # The method itself knows whether it can do without the state, and has the better error.
+        with suppress(RefusedError):
+            store.load()
+        if not (store.state and store.state.history):
+            return replace(self._from_file(reading, bundle), files_nodes=files_nodes)
+        from kdeploy.config import Kind
+        from kdeploy.engine.applied_config import AppliedConfig
+        from kdeploy.engine.run_config import run_config
 
-    def _load(self, pulls: bool) -> "ClusterConfig":
-        from kdeploy.config import Kind, Role
+        if self._strict and any(problem.kind in (Kind.UNKNOWN, Kind.DUPLICATE) for problem in reading.errors):
+            reading.require(self._source)
+        self._warn_of(reading)
+        if any(problem.kind is not Kind.ABSENT for problem in reading.errors):
+            self._listener(
+                Notice(f"{self._source} has errors; going on with the applied configuration", warning=True)
+            )
+        applied = AppliedConfig.of(store.state, store, self.files.config.parent, reading.written)
+        options = self._run_options(run_config(applied, reading, files_nodes=files_nodes), reading, bundle)
+        return replace(options, applied=applied, files_nodes=files_nodes)
+
+    @property
+    def _source(self) -> str:
+        """What messages call the configuration."""
+        return str(self.files.config) if self._given is None else "the given config"
+
+    def _read_existing(self, pulls: bool) -> "Reading":
         from kdeploy.config.reader import require_file
 
         if self._given is None:
             require_file(self.files.config)
-        source = self.files.config if self._given is None else "the given config"
-        reading = self._read() if pulls else self._read().without_absent_logins()
+        return self._read() if pulls else self._read().without_absent_logins()
+
+    def _from_file(self, reading: "Reading", bundle: AnyPath | None) -> "RunOptions":
+        """Return options with the file's own configuration, or raise its errors."""
+        from kdeploy.config import Role
+
         try:
-            config = reading.require(source)
+            config = reading.require(self._source)
         except InputError:
-            # For a live cluster, dropping a role's last node is an unsafe change and not a slip of the pen.
+            # For a live cluster, dropping a role's last node is an unsafe change and not a typo.
             roles = {role for node in reading.nodes for role in node.roles}
             missing = [role for role in (Role.CONTROLPLANE, Role.ETCD) if role not in roles]
             if (
@@ -99,8 +130,27 @@ class ClusterBase:
 
                 raise last_of_role(missing[0]) from None
             raise
-        self._warnings = tuple(reading.problems)
+        self._warn_of(reading)
+        return self._run_options(config, reading, bundle)
+
+    def _run_options(
+        self, config: "ClusterConfig", reading: "Reading", bundle: AnyPath | None
+    ) -> "RunOptions":
+        from kdeploy.engine.run_options import RunOptions
+
+        opened = None
+        if bundle:
+            from kdeploy.features.airgap.images import open_bundle
+
+            opened = open_bundle(Path(bundle))
+        passphrase = self._store().passphrase
+        return RunOptions(config, reading, self.files, self._listener, passphrase, self._lock_timeout, opened)
+
+    def _warn_of(self, reading: "Reading") -> None:
+        """Pass on the file's problems. An absent secret is named by the step that needs it, unless it is for SSH."""
+        from kdeploy.config import Kind
+
         for problem in reading.problems:
-            if not (problem.is_choice or problem.kind is Kind.ABSENT):
-                self._listener(Notice(problem.describe(source), warning=True))
-        return config
+            is_for_ssh = problem.key.rpartition(".")[2].startswith("ssh_")
+            if not problem.is_choice and (problem.kind is not Kind.ABSENT or is_for_ssh):
+                self._listener(Notice(problem.describe(self._source), warning=True))

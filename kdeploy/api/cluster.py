@@ -1,6 +1,7 @@
 """The public entry point."""
 
 from kdeploy.api.diagnostics import Diagnostics
+from kdeploy.api.history import History
 from kdeploy.api.hosts import Hosts
 from kdeploy.api.keys import Keys
 from kdeploy.api.lifecycle import Lifecycle
@@ -8,8 +9,11 @@ from kdeploy.api.maintenance import Maintenance
 from kdeploy.api.recovery import Recovery
 
 
-class Cluster(Lifecycle, Maintenance, Recovery, Hosts, Keys, Diagnostics):
+class Cluster(Lifecycle, Maintenance, Recovery, Hosts, Keys, Diagnostics, History):
     """The cluster that a cluster.yml describes. Methods read the file afresh, print nothing and raise KdeployError.
+
+    Only `up` and `plan` read edits. The methods that work on a running cluster use its applied configuration,
+    and take from the file only how to log in and how to run.
 
     `config`, a ClusterConfig or a mapping with the file's keys, takes the file's place; `path` then only says
     where the state and the kubeconfig go.

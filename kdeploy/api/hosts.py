@@ -86,7 +86,7 @@ class Hosts(ClusterBase):
         """Offer the API on a loopback port, any free one by default, until the block ends."""
         from kdeploy.features.maintenance.tunnel import tunnel
 
-        with tunnel(self._options(pulls=False), port, Path(kubeconfig) if kubeconfig else None) as (
+        with tunnel(self._applied_options(), port, Path(kubeconfig) if kubeconfig else None) as (
             server,
             path,
         ):

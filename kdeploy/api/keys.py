@@ -13,25 +13,25 @@ class Keys(ClusterBase):
         """Every authority and certificate in the state. Contacts no host."""
         from kdeploy.features.rotation import certificates
 
-        return certificates.listed(self._options(pulls=False))
+        return certificates.listed(self._applied_options())
 
     def rotate_certificates(self, *services: str) -> Result:
         """Give the named services, or all of them, new keys and certificates."""
         from kdeploy.features.rotation import rotate
 
-        return rotate.rotate_certificates(self._options(), services)
+        return rotate.rotate_certificates(self._applied_options(pulls=True), services)
 
     def rotate_authorities(self) -> Result:
         """Replace the authorities and every certificate. Afterwards, no earlier certificate is accepted."""
         from kdeploy.features.rotation import rotate
 
-        return rotate.rotate_authorities(self._options())
+        return rotate.rotate_authorities(self._applied_options(pulls=True))
 
     def rotate_encryption_key(self) -> Result:
         """Encrypt every Secret with a new key, and drop the old one."""
         from kdeploy.features.rotation import rotate
 
-        return rotate.rotate_encryption_key(self._options())
+        return rotate.rotate_encryption_key(self._applied_options(pulls=True))
 
     def generate_csrs(self, cert_dir: AnyPath | None = None) -> list[SigningRequest]:
         """Write a key and a signing request for each certificate, for an outside authority. Contacts no host."""
@@ -53,5 +53,5 @@ class Keys(ClusterBase):
         from kdeploy.features.rotation import certificates
 
         return certificates.get_kubeconfig(
-            self._options(pulls=False), user, groups, ttl, Path(path) if path else None
+            self._applied_options(), user, groups, ttl, Path(path) if path else None
         )

@@ -89,13 +89,13 @@ class Lifecycle(ClusterBase):
 
         consent, drain = Consent(yes, confirm=self._confirm), DrainOptions(force, drain_timeout)
         edit = not keep_config and self._given is None
-        return remove_nodes(self._options(pulls=False), names, consent, drain, dry_run=dry_run, edit=edit)
+        return remove_nodes(self._applied_options(), names, consent, drain, dry_run=dry_run, edit=edit)
 
     def remove(self, *, yes: bool = False) -> Result:
         """Take the cluster down. Snapshots, images and users' volumes stay."""
         from kdeploy.features.nodes import teardown
 
-        return teardown.remove(self._options(pulls=False), yes=yes, confirm=self._confirm)
+        return teardown.remove(self._applied_options(files_nodes=True), yes=yes, confirm=self._confirm)
 
     def import_rke(
         self,
@@ -121,7 +121,11 @@ class Lifecycle(ClusterBase):
         from kdeploy.features.takeover.undo import undo
         from kdeploy.steps.context import DrainOptions
 
-        return undo(self._options(), DrainOptions(False, drain_timeout), dry_run=dry_run)
+        return undo(
+            self._applied_options(pulls=True, files_nodes=True),
+            DrainOptions(False, drain_timeout),
+            dry_run=dry_run,
+        )
 
     def _cert_dir(self, custom_certs: bool, cert_dir: AnyPath | None) -> Path | None:
         if cert_dir and not custom_certs:

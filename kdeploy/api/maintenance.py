@@ -31,32 +31,32 @@ class Maintenance(ClusterBase):
 
         request, consent = RebootRequest(nodes, run, if_required, drain), Consent(yes, confirm=self._confirm)
         draining = DrainOptions(timeout=drain_timeout)
-        return reboot.reboot(self._options(pulls=False), request, consent, draining, dry_run=dry_run)
+        return reboot.reboot(self._applied_options(), request, consent, draining, dry_run=dry_run)
 
     def cancel_reboot(self) -> Result:
         """Forget a round of reboots that has stopped halfway."""
         from kdeploy.features.maintenance import reboot
 
-        return reboot.cancel(self._options(pulls=False))
+        return reboot.cancel(self._applied_options())
 
     def drain(self, node: str, *, force: bool = False, drain_timeout: float | None = None) -> Result:
         """Cordon a node and move its pods. `force` also evicts pods that lose data; budgets always hold."""
         from kdeploy.features.maintenance import cordons
         from kdeploy.steps.context import DrainOptions
 
-        return cordons.drain_node(self._options(pulls=False), node, DrainOptions(force, drain_timeout))
+        return cordons.drain_node(self._applied_options(), node, DrainOptions(force, drain_timeout))
 
     def uncordon(self, node: str) -> Result:
         """Let a node take pods again, whoever cordoned it."""
         from kdeploy.features.maintenance import cordons
 
-        return cordons.uncordon_node(self._options(pulls=False), node)
+        return cordons.uncordon_node(self._applied_options(), node)
 
     def restart(self, component: str, *nodes: str) -> Result:
         """Restart a component as it is, on the named nodes or on all, in turn."""
         from kdeploy.features.maintenance import components
 
-        return components.restart(self._options(pulls=False), component, nodes)
+        return components.restart(self._applied_options(), component, nodes)
 
     def logs(
         self, node: str, component: str, *, tail: int = LOG_LINES, follow: bool = False
@@ -64,16 +64,16 @@ class Maintenance(ClusterBase):
         """The last lines of a component's log, and with `follow` each new one."""
         from kdeploy.features.maintenance import components
 
-        return components.logs(self._options(pulls=False), node, component, tail=int(tail), follow=follow)
+        return components.logs(self._applied_options(), node, component, tail=int(tail), follow=follow)
 
     def etcd_status(self) -> EtcdReport:
         """Each member's health, size and alarms. What is unhealthy is returned, not raised."""
         from kdeploy.features.maintenance import etcd_care
 
-        return etcd_care.status(self._options(pulls=False))
+        return etcd_care.status(self._applied_options())
 
     def defragment_etcd(self, *, compact: bool = True) -> Defragmentation:
         """Give etcd's unused space back, one member at a time. `compact` first drops its history."""
         from kdeploy.features.maintenance import etcd_care
 
-        return etcd_care.defragment(self._options(pulls=False), compact=compact)
+        return etcd_care.defragment(self._applied_options(), compact=compact)

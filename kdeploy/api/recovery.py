@@ -31,14 +31,14 @@ class Recovery(ClusterBase):
 
         target = None if download is None else Path(download)
         return snapshots.save(
-            self._options(pulls=False), name, _checked(s3), target, replace=replace, confirm=self._confirm
+            self._applied_options(), name, _checked(s3), target, replace=replace, confirm=self._confirm
         )
 
     def snapshots(self, *, s3: S3Settings | None = None) -> list[Snapshot]:
         """Oldest first. Needs neither the state file nor a working etcd."""
         from kdeploy.features.backups import snapshots
 
-        return snapshots.listing(self._options(pulls=False), _checked(s3))
+        return snapshots.listing(self._applied_options(), _checked(s3))
 
     def download_snapshot(
         self, name: str, destination: AnyPath = ".", *, s3: S3Settings | None = None
@@ -46,7 +46,7 @@ class Recovery(ClusterBase):
         """Copy a snapshot to a file or into a directory, verified, and encrypted if there is a passphrase."""
         from kdeploy.features.backups import snapshots
 
-        return snapshots.download(self._options(pulls=False), name, _checked(s3), Path(destination))
+        return snapshots.download(self._applied_options(), name, _checked(s3), Path(destination))
 
     def restore_snapshot(
         self,
@@ -73,19 +73,19 @@ class Recovery(ClusterBase):
         request = restore.Request(
             source, _checked(s3), use_local_state, supplied, skipped(skip_checks), yes, self._confirm
         )
-        return restore.restore(self._options(bundle), request)
+        return restore.restore(self._applied_options(bundle, pulls=True, files_nodes=True), request)
 
     def recover_etcd(self, survivor: str) -> Result:
         """Rebuild etcd from one member's current data, after its quorum is lost."""
         from kdeploy.features.backups import recover_etcd
 
-        return recover_etcd.recover(self._options(), survivor, confirm=self._confirm)
+        return recover_etcd.recover(self._applied_options(pulls=True), survivor, confirm=self._confirm)
 
     def recover_state(self) -> Path:
         """Fetch the state file from the control-plane hosts, and write the kubeconfig."""
         from kdeploy.features.maintenance import recovery
 
-        return recovery.recover(self._options(pulls=False))
+        return recovery.recover(self._applied_options(files_nodes=True))
 
     def change_passphrase(self, new: str | None) -> PassphraseChange:
         """Encrypt the state, its history and the hosts' copies with `new`. None leaves them in plain text."""
@@ -95,7 +95,7 @@ class Recovery(ClusterBase):
             raise InputError(
                 "the new passphrase is empty", remedy="To drop the passphrase, say so: --drop, or None."
             )
-        change = passphrase.change(self._options(pulls=False), new)
+        change = passphrase.change(self._applied_options(), new)
         self._passphrase = new
         return change
 
@@ -103,13 +103,13 @@ class Recovery(ClusterBase):
         """Clear the hosts' locks, and return who held them."""
         from kdeploy.features.maintenance import recovery
 
-        return recovery.unlock(self._options(pulls=False))
+        return recovery.unlock(self._applied_options(files_nodes=True))
 
     def trust(self, name: str, *, fingerprint: str | None = None) -> str:
         """Accept the host key that a node shows now, and return its fingerprint."""
         from kdeploy.features.maintenance import recovery
 
-        return recovery.trust(self._options(pulls=False), name, fingerprint)
+        return recovery.trust(self._applied_options(files_nodes=True), name, fingerprint)
 
 
 def _checked(settings: S3Settings | None) -> "S3Backup | None":

@@ -16,6 +16,7 @@ from kdeploy.cli import (
     configure,
     diagnostics,
     go_flags,
+    history,
     hosts,
     keys,
     lab,
@@ -23,7 +24,7 @@ from kdeploy.cli import (
     recovery,
 )
 from kdeploy.cli.options import Format
-from kdeploy.cli.reporting import Report, command, verbosity
+from kdeploy.cli.reporting import Report, command, group_command, verbosity
 from kdeploy.support.errors import InputError
 
 _GLOBAL = ("--debug", "-d", "--trace", "--quiet", "-q")
@@ -50,6 +51,11 @@ _add(app, hosts.check, hosts.prepare, hosts.tunnel, recovery.trust)
 _add(app, diagnostics.status, diagnostics.verify, diagnostics.support_bundle, diagnostics.version)
 app.command("config", hidden=True)(command(configure.init))
 app.command()(completion.completion)
+
+revisions = typer.Typer()
+revisions.callback(invoke_without_command=True)(group_command(history.history))
+app.add_typer(revisions, name="history")
+_add(revisions, history.show, history.diff)
 
 images = _group("images", "List images, and carry them to hosts that reach no registry.")
 images.command("list")(command(hosts.list_images))

@@ -23,7 +23,7 @@ def as_text(steps: Steps) -> str:
     lines = [_printable(_table(steps))]
     for heading, changes in _details(steps):
         lines += ["", typer.style(_printable(heading), bold=True)]
-        lines += [typer.style(line, fg=_COLOURS.get(line[0])) for line in _diff(changes)]
+        lines += [typer.style(line, fg=_COLOURS.get(line[0])) for line in difference_lines(changes)]
     return "\n".join([*lines, "", *_impact(steps)])
 
 
@@ -32,7 +32,7 @@ def as_markdown(steps: Steps, left: Steps) -> str:
     if steps:
         parts.append("\n".join(f"- {_escaped(line)}" for line in _impact(steps)))
     for heading, changes in _details(steps):
-        parts += [f"**{_escaped(heading)}**", _fenced("\n".join(_diff(changes)), "diff")]
+        parts += [f"**{_escaped(heading)}**", _fenced("\n".join(difference_lines(changes)), "diff")]
     for summary, listed in (("Every step, in order", steps), ("Left for a later run", left)):
         if listed:
             parts += [
@@ -57,7 +57,8 @@ def _details(steps: Steps) -> Iterator[tuple[str, tuple[Difference, ...]]]:
         yield f"{some(nodes)}: {action}", changes
 
 
-def _diff(changes: Sequence[Difference]) -> Iterator[str]:
+def difference_lines(changes: Sequence[Difference]) -> Iterator[str]:
+    """Yield each change's key, then its old value after `-` and its new one after `+`."""
     for change in changes:
         yield f"  {_printable(change.path)}".replace("\n", r"\n")
         for sign, text in (("-", change.old), ("+", change.new)):

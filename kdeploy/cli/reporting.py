@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, is_dataclass
 from datetime import UTC, datetime
 from functools import wraps
-from inspect import Signature, signature
+from inspect import Parameter, Signature, signature
 from itertools import chain
 from typing import cast
 
@@ -120,6 +120,23 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     ]
     vars(invoke).update(__signature__=Signature(flags))
     invoke.__annotations__ = {flag.name: flag.annotation for flag in flags}
+    return invoke
+
+
+def group_command(function: Callable[..., None]) -> Callable[..., None]:
+    """The same as `command`, for what a group of commands does when none of them is named."""
+    inner = command(function)
+
+    @wraps(inner)
+    def invoke(ctx: typer.Context, **values: object) -> None:
+        if not ctx.invoked_subcommand:
+            inner(**values)
+        elif any(getattr(ctx.get_parameter_source(name), "name", "") == "COMMANDLINE" for name in values):
+            ctx.fail(f"Give the options after `{ctx.invoked_subcommand}`.")
+
+    context = Parameter("ctx", Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context)
+    vars(invoke).update(__signature__=Signature([context, *signature(inner).parameters.values()]))
+    invoke.__annotations__ = {"ctx": typer.Context, **inner.__annotations__}
     return invoke
 
 

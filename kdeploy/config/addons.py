@@ -91,8 +91,7 @@ class Ingress(Workload):
     default_ingress_class: bool = setting(True, "Serve Ingresses that name no class.")
     gateway_api: bool = setting(False, "Let Traefik serve the Gateway API too.")
     publish_address: bool | None = setting(
-        None,
-        "Let Traefik write its address into each Ingress. Unset: yes, but in clusters from before this key.",
+        None, "Let Traefik write its address into each Ingress. Unset: yes."
     )
     extra_envs: Items[KubernetesObject] = setting((), "EnvVar objects for the controller.")
     extra_volumes: Items[KubernetesObject] = setting((), "Volume objects for its pods.")

@@ -28,6 +28,7 @@ from kdeploy.support.text_files import UNDECODED, UnreadableError, read_text_fil
 from kdeploy.support.yaml_reader.values import typed
 
 T = TypeVar("T")
+ReferenceKey = tuple[str, str, bool]
 
 
 class AbsentSecretError(ValueError):
@@ -201,7 +202,20 @@ def referenced_text(value: Any, info: ValidationInfo) -> str:
         raise AbsentSecretError(f"{source} is {'not set' if text is None else 'empty'}")
     if UNDECODED.search(text) or "\0" in text:
         raise ValueError(f"{source} does not hold UTF-8 text")
+    note_reference(info, reference_key(value), text)
     return text
+
+
+def reference_key(reference: Mapping[str, Any], *, exact: bool = False) -> ReferenceKey:
+    """Name a reference. `exact` is for a file that keeps its line ends, as those of `files` do."""
+    [(kind, name)] = reference.items()
+    return kind, _to_trimmed_text(name), exact and kind == "file"
+
+
+def note_reference(info: ValidationInfo, key: ReferenceKey, text: str) -> None:
+    """Tell the reader what a reference held. A pipe cannot be read again, and a file may change."""
+    if info.context:
+        info.context.setdefault("referenced", {})[key] = text
 
 
 def _distinct_flags(value: Any) -> Any:

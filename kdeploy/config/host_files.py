@@ -20,6 +20,8 @@ from kdeploy.config.fields import (
     Items,
     Text,
     local_path,
+    note_reference,
+    reference_key,
     referenced_text,
     setting,
     spelled,
@@ -63,7 +65,7 @@ def _path(text: str) -> str:
     return text
 
 
-def _content(value: Any, info: ValidationInfo) -> str:
+def file_content(value: Any, info: ValidationInfo) -> str:
     """Return a file's content, given in place or by reference.
 
     Unlike a password, a file keeps its line ends.
@@ -78,6 +80,7 @@ def _content(value: Any, info: ValidationInfo) -> str:
             raise kind(f"{path} cannot be read: {error.strerror}") from None
         except UnicodeDecodeError:
             raise ValueError(f"{path} is not UTF-8 text of at most 1 MiB") from None
+        note_reference(info, reference_key(value, exact=True), text)
     else:
         text = referenced_text(value, info)
     if len(text.encode()) > _MAX_FILE_BYTES:
@@ -101,7 +104,7 @@ class HostFile(Block):
     MAY_BE_EMPTY_TEXT = ("content",)
 
     path: Annotated[Text, AfterValidator(_path)] = setting(..., "Its absolute path on the hosts.")
-    content: Annotated[str, BeforeValidator(_content), REFERENCE_SCHEMA] = setting(
+    content: Annotated[str, BeforeValidator(file_content), REFERENCE_SCHEMA] = setting(
         ..., "Its text, in place or as `{file: PATH}` or `{env: NAME}`.", repr=False
     )
     mode: Annotated[str, spelled(_mode)] = setting("", "Unset: 0600 for a secret, else 0644.")

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from kdeploy.config.fields import Block, Content, TextMap, Url, Word, setting
+from kdeploy.config.placeholders import fingerprints_in
 
 
 def _issuer(url: str) -> str:
@@ -16,6 +17,8 @@ def _issuer(url: str) -> str:
 def _certificates(text: str) -> str:
     from cryptography import x509  # slow to import, and few files need it
 
+    if fingerprints_in(text):
+        return text
     try:
         x509.load_pem_x509_certificates(text.encode())
     except ValueError:

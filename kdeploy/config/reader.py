@@ -15,8 +15,11 @@ from kdeploy.config.checks.files import check_files
 from kdeploy.config.checks.images import end_of_life
 from kdeploy.config.model import ClusterConfig
 from kdeploy.config.nodes import MAX_NODES, Node
-from kdeploy.config.problems import Kind, Problem
+from kdeploy.config.placeholders import fingerprints_in
+from kdeploy.config.problems import Kind, Problem, error
+from kdeploy.config.secret_keys import slots
 from kdeploy.config.validation import salvage
+from kdeploy.config.written import Written
 from kdeploy.support.errors import InputError
 from kdeploy.support.text_files import UnreadableError, read_text_file
 
@@ -31,8 +34,10 @@ class Reading:
     """None when there is any error."""
     nodes: tuple[Node, ...]
     problems: list[Problem]
-    _salvaged: ClusterConfig | None = field(default=None, repr=False)
+    salvaged: ClusterConfig | None = field(default=None, repr=False)
     """Whatever was valid."""
+    written: Written = field(default_factory=lambda: Written({}), repr=False)
+    """The settings that `salvaged` was built from."""
 
     @property
     def errors(self) -> list[Problem]:
@@ -47,13 +52,15 @@ class Reading:
         """Usable, if all that this machine lacks is registries' logins and charts' secrets."""
         if self.config or not all(p.kind is Kind.ABSENT and _LOGIN.fullmatch(p.key) for p in self.errors):
             return self
-        return replace(self.tolerating_absent_secrets(), config=self._salvaged)
+        return replace(self.tolerating_absent_secrets(), config=self.salvaged)
 
     def noting_end_of_life(self) -> "Reading":
+        """Add a warning if the file's Kubernetes version is no longer supported upstream."""
         notes = end_of_life(self.config, date.today()) if self.config else []
         return replace(self, problems=[*self.problems, *notes])
 
     def require(self, file: object) -> ClusterConfig:
+        """Return the configuration, or raise an InputError that lists every error."""
         if self.config is None:
             raise InputError(
                 "\n".join(problem.describe(file) for problem in self.errors),
@@ -86,7 +93,7 @@ def require_file(path: Path) -> None:
 def read(
     path: Path | str, *, strict: bool = False, ssh_agent_auth: bool = False, also: Check | None = None
 ) -> Reading:
-    """`strict` makes unknown and duplicate keys errors; `ssh_agent_auth` turns that on; `also` adds a check."""
+    """Read a cluster file. `strict` makes unknown and duplicate keys errors, and `also` adds a check."""
     try:
         text = read_text_file(Path(path))
     except UnreadableError as failure:
@@ -102,6 +109,7 @@ def read_text(
     ssh_agent_auth: bool = False,
     also: Check | None = None,
 ) -> Reading:
+    """The same as `read`, for the text of a file in `folder`."""
     try:
         parsed = _parse(text)
     except UnreadableError as failure:
@@ -116,6 +124,7 @@ def read_text(
     problems = parsed.problems + [problem for problem in result.problems if problem.key not in mistyped]
     if result.config:
         found = check(result.config, rejected=result.rejected) + check_files(result.config)
+        found += _placeholder_problems(result.written) if fingerprints_in(text) else []
         for problem in (*found, *(also(result.config) if also else ())):
             key = result.written_key(problem.key)
             if not _is_under(key, result.rejected | mistyped):
@@ -131,7 +140,7 @@ def read_text(
     problems.sort(key=lambda problem: (problem.line is None, problem.line))
     usable = all(problem.level == "warning" for problem in problems)
     nodes = result.config.nodes if result.config else ()
-    return Reading(result.config if usable else None, nodes, problems, result.config)
+    return Reading(result.config if usable else None, nodes, problems, result.config, result.written)
 
 
 def read_given(
@@ -147,7 +156,8 @@ def read_given(
         if ssh_agent_auth and not given.ssh_agent_auth:
             raise InputError("a model has its own `ssh_agent_auth`", remedy="Set it there.")
         problems = [*check(given), *check_files(given), *(also(given) if also else ())]
-        return Reading(given if all(p.level == "warning" for p in problems) else None, given.nodes, problems)
+        usable = all(problem.level == "warning" for problem in problems)
+        return Reading(given if usable else None, given.nodes, problems, given, Written.of_model(given))
     try:
         text = json.dumps(dict(given), default=os.fspath, ensure_ascii=False)
     except (TypeError, ValueError) as failure:
@@ -156,7 +166,17 @@ def read_given(
     return replace(reading, problems=[replace(problem, line=None) for problem in reading.problems])
 
 
+def _placeholder_problems(written: Written) -> list[Problem]:
+    """Refuse the placeholders that `history show` leaves for secrets, so that none is applied as a value."""
+    return [
+        error(slot.key, "holds a placeholder from `kdeploy history show`; put the real value in its place")
+        for slot in slots(written.settings)
+        if isinstance(slot.value, str) and fingerprints_in(slot.value)
+    ]
+
+
 def _parse(text: str) -> document.Document:
+    """Parse the text, and refuse one that is plainly not a cluster file."""
     # Counting keys is instant, where parsing that many nodes takes seconds.
     counts = (len(re.findall(rf"(?m)^[^#\n]*?\b{key}[\"']?:", text)) for key in ("address", "role"))
     if all(count > MAX_NODES + 1 for count in counts):

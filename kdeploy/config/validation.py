@@ -12,6 +12,7 @@ from kdeploy.config import outline, retired
 from kdeploy.config.fields import AbsentSecretError
 from kdeploy.config.model import ClusterConfig
 from kdeploy.config.problems import Kind, Problem, error, warning
+from kdeploy.config.written import Written
 
 Location = tuple[str | int, ...]
 
@@ -40,12 +41,15 @@ class Salvage:
     """The model of whatever was valid, and the keys that had to be left out of it."""
 
     config: ClusterConfig | None = None
+    written: Written = field(default_factory=lambda: Written({}))
+    """What the model was built from."""
     problems: list[Problem] = field(default_factory=list)
     rejected: set[str] = field(default_factory=set)
     # For each list that lost entries, the written positions of those that remain.
     positions: dict[Location, list[int]] = field(default_factory=dict)
 
     def as_written(self, location: Location) -> Location:
+        """Turn a location in the model into that in the file, whose lists may have more entries."""
         written: Location = ()
         for part in location:
             kept = self.positions.get(written)
@@ -53,18 +57,22 @@ class Salvage:
         return written
 
     def written_key(self, key: str) -> str:
+        """The same as `as_written`, for a dotted key."""
         parts = tuple(int(part) if part.isdecimal() and len(part) < 9 else part for part in key.split("."))
         return _dotted(self.as_written(parts)) if self.positions else key
 
 
 def salvage(data: dict[str, Any], folder: Path) -> Salvage:
+    """Build the model, leaving out each unknown key and each bad value until the rest is valid."""
     result = Salvage()
+    context: dict[str, Any] = {"folder": folder, "referenced": {}}
     removed: set[Location] = set()
     words: set[str | int] = set()
     while True:
         remaining = _without(data, (), removed, result.positions) if removed else data
         try:
-            result.config = ClusterConfig.model_validate(remaining, context={"folder": folder})
+            result.config = ClusterConfig.model_validate(remaining, context=context)
+            result.written = Written(remaining, context["referenced"])
             return result
         except ValidationError as failure:
             details = failure.errors(include_url=False)

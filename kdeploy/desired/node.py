@@ -12,12 +12,14 @@ from kdeploy.desired.setups import host, runtime, snapshots, user_files
 
 
 def describe(node: NodeInputs) -> NodeSpec:
-    """Every node runs a kubelet, whatever its roles; taints keep workloads off the ones that are no workers."""
+    """Describe a node under one configuration. Every node runs a kubelet, whatever its roles."""
     config, roles = node.config, node.record.roles
     files = config.files_of(node.entry) if node.entry else []
     containers = {
         component.name: user_files.with_reads(
-            component.container(node, component.image_in(config, node.cluster.images)), files
+            component.container(node, component.image_in(config, node.cluster.images)),
+            files,
+            node.cluster.state.cluster_id,
         )
         for component in components_of(config, roles)
     }

@@ -1,22 +1,25 @@
 """What the cluster should be when a run ends, apart from its add-ons."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from kdeploy.config import ClusterConfig, Role
-from kdeploy.desired import node
-from kdeploy.desired.inputs import ClusterInputs, NodeInputs
+from kdeploy.desired import layout
+from kdeploy.desired.inputs import ClusterInputs
 from kdeploy.desired.model import NodeSpec, Setup
-from kdeploy.desired.setups import host
 from kdeploy.engine.host_observations import HostObservations
+from kdeploy.engine.node_specs import node_specs
 from kdeploy.engine.session import Session
 from kdeploy.plan import encryption
 from kdeploy.plan.inputs import Desired
+from kdeploy.plan.membership import Membership
 from kdeploy.plan.scope import Scope
 from kdeploy.state.model import NodeRecord, State, names_with
 from kdeploy.steps.state_writer import copy_files
 
 
 def desired_for(session: Session, observations: HostObservations, scope: Scope) -> Desired:
+    """Return what the planner should bring about. The caller adds the add-ons and the charts."""
     config, membership = session.config, observations.membership
     listed = set(config.nodes)
     return Desired(
@@ -37,37 +40,21 @@ def desired_for(session: Session, observations: HostObservations, scope: Scope) 
     )
 
 
-def node_specs(
-    config: ClusterConfig, state: State, observations: HostObservations, role: Role | None = None
-) -> dict[str, NodeSpec]:
-    """Describe each staying node that answered, or those with `role`, as it is to run under `state`."""
-    cluster = ClusterInputs(config, state, observations.staying)
-    return {
-        record.name: node.describe(
-            NodeInputs(cluster, record, observations.entries.get(record.name), seen.facts)
-        )
-        for record in (cluster.by_role[role] if role else cluster.nodes)
-        if (seen := observations.seen.get(record.name))
-    }
-
-
 def _state_change(session: Session, observations: HostObservations) -> str | None:
-    store = session.store
+    """Return the reason for saving the state before anything changes, if there is one."""
+    store, state = session.store, observations.state
     if not store.state:
         return "new cluster"
-    if changed := [
-        key
-        for key in type(store.state).model_fields
-        if getattr(store.state, key) != getattr(observations.state, key)
-    ]:
-        return f"record {', '.join(key.replace('_', ' ') for key in changed)}"
+    if changed := [key for key in State.model_fields if getattr(store.state, key) != getattr(state, key)]:
+        words = (f"revision {state.history[-1].number}" if key == "history" else key for key in changed)
+        return f"record {', '.join(words).replace('_', ' ')}"
     if store.awaits_encryption:
         return "encrypt it with the passphrase"
     return copies_to_renew(session, observations)
 
 
 def copies_to_renew(session: Session, observations: HostObservations) -> str | None:
-    """The reason for a save, if a host's copy of the state differs from the local file."""
+    """Return the reason for a save, if a host's copy of the state differs from the local file."""
     files = copy_files(session.store)
     outdated = [
         name
@@ -80,6 +67,7 @@ def copies_to_renew(session: Session, observations: HostObservations) -> str | N
 def _encryption_stages(
     session: Session, observations: HostObservations
 ) -> tuple[tuple[State, dict[str, NodeSpec]], ...]:
+    """Return each stage on the way to the wanted encryption, with what the control-plane nodes then run."""
     return tuple(
         (state, node_specs(session.config, state, observations, Role.CONTROLPLANE))
         for state in encryption.stages_to(session.config, observations.state)
@@ -87,19 +75,18 @@ def _encryption_stages(
 
 
 def _interim_routes(session: Session, observations: HostObservations) -> dict[str, Setup]:
+    """Return the host settings that connect leaving and joining nodes, if a run has both."""
     membership = observations.membership
     if not membership.leaving or all(
         record.joined or record.name not in observations.seen for record in membership.staying
     ):
         return {}
-    everyone = ClusterInputs(session.config, observations.state, membership.everyone)
-    return {
-        record.name: host.settings(NodeInputs(everyone, record, None, observations.seen[record.name].facts))
-        for record in everyone.nodes
-        if record.name in observations.seen
-    }
+    with_everyone = replace(observations, membership=Membership(membership.everyone))
+    specs = node_specs(session.config, observations.state, with_everyone)
+    return {name: spec.setups[layout.HOST_SETTINGS] for name, spec in specs.items()}
 
 
 def worker_batch(config: ClusterConfig, nodes: Iterable[NodeRecord]) -> int:
+    """Return how many workers may change at once."""
     share, workers = config.upgrade_strategy.max_unavailable_worker, len(names_with(Role.WORKER, nodes))
     return max(workers * int(share[:-1]) // 100 if share.endswith("%") else int(share), 1)

@@ -1,21 +1,24 @@
 """Observes every host that a run concerns, and settles which nodes stay and which leave."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from kdeploy.clients.cluster import ClusterClients
 from kdeploy.clients.host import Host
-from kdeploy.config import Node, Role
+from kdeploy.config import ClusterConfig, Node, Role
 from kdeploy.desired import issuing, layout
 from kdeploy.engine import state_copies
+from kdeploy.engine.applied_config import AppliedConfig
 from kdeploy.engine.custom_encryption import with_dropped_config
 from kdeploy.engine.session import Session
+from kdeploy.engine.user_sources import UserSources
 from kdeploy.model.observed import HostSeen
 from kdeploy.pki.outside import CertDir
 from kdeploy.plan import guards, next_state, versions
 from kdeploy.plan.membership import Listing, Membership, OutsideLimitError, Sighting, match, recorded
+from kdeploy.state import history
 from kdeploy.state.model import NodeRecord, State, names_with
 from kdeploy.support.errors import InputError, KdeployError, RefusedError, combine
 
@@ -33,7 +36,39 @@ class HostObservations:
     unlisted: tuple[str, ...] = ()
     """Nodes that cluster.yml does not list, and that stay all the same."""
     outside: tuple[str, ...] = ()
-    """Workers that the limit has spared any question."""
+    """Workers outside the limit, which were not asked."""
+    revision: int = 0
+    """The revision that this run applies to its nodes, if it applies one."""
+    sources: UserSources | None = None
+    """The cluster file's manifests and charts, if the run has read them already."""
+    applied: AppliedConfig | None = None
+    """What the run works from, unless that is the cluster file."""
+    configs: Mapping[int, ClusterConfig] = field(default_factory=dict)
+    """With `applied`: the configuration of each revision that a part of some node runs."""
+    fallback: ClusterConfig | None = None
+    """In a restore: the configuration for new hosts, and for containers whose applied values are gone."""
+
+    def with_records(self, change: Callable[[NodeRecord], NodeRecord]) -> "HostObservations":
+        """Return these observations with each node's record changed, in the state and in the membership."""
+        staying, leaving, replaced = (
+            tuple(map(change, records))
+            for records in (self.staying, self.membership.leaving, self.membership.replaced)
+        )
+        return replace(
+            self,
+            state=self.state.but(nodes=tuple(map(change, self.state.nodes))),
+            membership=replace(self.membership, staying=staying, leaving=leaving, replaced=replaced),
+        )
+
+    def working_from(self, applied: AppliedConfig) -> "HostObservations":
+        """Return these observations with the applied configurations that their nodes run."""
+        numbers = {
+            history.revision_number(self.state, record, stamp)
+            for record in self.membership.everyone
+            if record.name in self.seen
+            for stamp in {0, *self.seen[record.name].revisions.values()}
+        }
+        return replace(self, applied=applied, configs={n: applied.config_of(n) for n in numbers})
 
     @property
     def staying(self) -> tuple[NodeRecord, ...]:
@@ -41,7 +76,7 @@ class HostObservations:
 
     @cached_property
     def own(self) -> dict[str, HostSeen]:
-        """Leaves out a removed host that was listed again: what still runs there speaks for nobody."""
+        """The hosts that hold their nodes. A removed host that was listed again is not among them."""
         records = {record.name: record for record in self.membership.everyone}
         return {
             name: seen
@@ -50,11 +85,12 @@ class HostObservations:
         }
 
     def running(self, container: str) -> list[str]:
+        """List the nodes on which this container runs."""
         return [name for name, seen in self.own.items() if seen.runs(container)]
 
     @cached_property
     def clients(self) -> ClusterClients:
-        """Staying nodes first: they are the ones that will still answer at the end of the run."""
+        """The clients of etcd and the API. They try staying nodes first, which still answer when the run ends."""
 
         def nodes(role: Role, container: str) -> list[str]:
             staying = [name for name in names_with(role, self.staying) if name in self.hosts]
@@ -65,14 +101,14 @@ class HostObservations:
 
     @property
     def state_holders(self) -> list[str]:
-        # An etcd host puts its copy into each recurring snapshot.
+        """The nodes that keep a copy of the state. An etcd host puts its copy into each recurring snapshot."""
         return [r.name for r in self.membership.everyone if r.is_critical and r.name in self.hosts]
 
 
 def observe_listed(
     session: Session, cert_dir: Path | None = None, outside: Mapping[str, NodeRecord] | None = None
 ) -> HostObservations:
-    """For `up`: cluster.yml says which nodes the cluster has. `outside` are workers not to ask, by entry name."""
+    """Observe the nodes that cluster.yml lists, as `up` does. `outside` are workers not to ask, by entry name."""
     listings = _listings(session, (), outside or {})
     failures = [
         (listing.entry, listing.sighting)
@@ -99,7 +135,7 @@ def observe_listed(
 def observe_recorded(
     session: Session, removing: Collection[str] = (), *, check_settings: bool = True
 ) -> HostObservations:
-    """For other commands: the state says which, less the names and addresses in `removing`."""
+    """Observe the nodes that the state records. Those that `removing` names, or gives the address of, leave."""
     listings = [listing for listing in _listings(session, removing, {}) if listing.record]
     state = session.require_state()
     if check_settings:
@@ -113,14 +149,20 @@ def observe_recorded(
         leaving=tuple(record for record in newest.values() if record.host_id in named),
         replaced=tuple(record for record in state.nodes if newest[record.name] is not record),
     )
-    return _complete(session, state, membership, listings, check_settings)
+    if session.applied:
+        return _complete(session, state, membership, listings, follows_file=False).working_from(
+            session.applied
+        )
+    return _complete(session, state, membership, listings, follows_file=check_settings)
 
 
 def is_named(entry: Node, names: Collection[str]) -> bool:
+    """Whether `names` has the entry's name or one of its addresses."""
     return any(text in names for text in (entry.name, entry.address.lower(), entry.internal_address.lower()))
 
 
 def _is_founding(session: Session) -> bool:
+    """Whether the cluster has yet to start for the first time."""
     state = session.store.state
     return not state or not (state.etcd_cluster_id or any(record.joined for record in state.nodes))
 
@@ -128,6 +170,7 @@ def _is_founding(session: Session) -> bool:
 def _listings(
     session: Session, removing: Collection[str], outside: Mapping[str, NodeRecord]
 ) -> list[Listing]:
+    """Observe the hosts of the configuration's entries, and match each entry to its node."""
     entries, state = session.config.nodes, session.store.state
     asked = iter(session.pool.observe([entry for entry in entries if entry.name not in outside]))
     sightings = [OutsideLimitError(outside[e.name]) if e.name in outside else next(asked) for e in entries]
@@ -149,6 +192,7 @@ def _listings(
 
 
 def _check_fresh(session: Session, sightings: Mapping[str, Sighting]) -> None:
+    """Refuse to go on if a host has a newer copy of the state than the local file."""
     copies = {
         name: seen.state_copy
         for name, seen in sightings.items()
@@ -165,6 +209,7 @@ def _complete(
     listings: Sequence[Listing],
     follows_file: bool = True,
 ) -> HostObservations:
+    """Also observe the recorded nodes that have no entry, and put all observations together."""
     pool = session.pool
     entries = {listing.name: listing.entry for listing in listings}
     sightings = {listing.name: listing.sighting for listing in listings}

@@ -10,8 +10,8 @@ from kdeploy.catalogue import Version
 from kdeploy.clients import chart_sources
 from kdeploy.clients.cluster import ClusterClients
 from kdeploy.config import Role
-from kdeploy.desired import layout
-from kdeploy.desired.addons.builtin import wanted_addons
+from kdeploy.desired import access, layout
+from kdeploy.desired.addons.builtin import access_addons, wanted_addons
 from kdeploy.desired.addons.declaration import AddonInputs
 from kdeploy.desired.components import api_server, elected
 from kdeploy.desired.components.registry import COMPONENTS
@@ -37,7 +37,10 @@ from kdeploy.support.errors import KdeployError, TransientError
 _ELECTION_SECONDS = 15
 
 
-def plan_input(session: Session, observations: HostObservations, scope: Scope = EVERYTHING) -> PlanInput:
+def gather_plan_input(
+    session: Session, observations: HostObservations, scope: Scope = EVERYTHING, *, with_addons: bool = True
+) -> PlanInput:
+    """Work out what is desired, and ask etcd and the API what is there. `with_addons` also covers the charts."""
     desired, clients = desired_for(session, observations, scope), observations.clients
     for name in () if desired.state.is_converting else desired.specs:
         guards.check_not_occupied(name, observations.seen[name])
@@ -47,9 +50,12 @@ def plan_input(session: Session, observations: HostObservations, scope: Scope = 
         probing = parallel.started(
             lambda: parallel.each(lambda name: clients.is_healthy(name, api_server.PROBE), serving)
         )
-        addons = _addons(session, observations, scope, lambda: any(probing.result()))
+        addons, charts = (
+            _addons_and_charts(session, observations, scope, lambda: any(probing.result()))
+            if with_addons
+            else ((), None)
+        )
         ready = set(compress(serving, probing.result()))
-        charts = None if scope.membership_only else _charts(session)
         return ready, addons, charts, _api(session, observations, addons, charts) if ready else None
 
     def of_etcd() -> tuple[EtcdView | None, KdeployError | None, list[Version]]:
@@ -73,7 +79,7 @@ def plan_input(session: Session, observations: HostObservations, scope: Scope = 
 
 
 def open_connections(session: Session, *, asks_by_name: bool) -> None:
-    """To the control plane and etcd, in the background, so that the handshakes are over when they are needed."""
+    """Connect to the control plane and etcd in the background, so that the handshakes are over in time."""
     pool, state = session.pool, session.store.state
     if not (state and state.etcd_cluster_id):
         return
@@ -90,25 +96,34 @@ def open_connections(session: Session, *, asks_by_name: bool) -> None:
         parallel.started(partial(clients.probe, name, elected.probe_on(port.number)))
 
 
-def _charts(session: Session) -> tuple[HelmRelease, ...]:
-    config = session.config
-    return session.control.retry(lambda: chart_sources.releases(config)) if config.charts else ()
-
-
-def _addons(
+def _addons_and_charts(
     session: Session, observations: HostObservations, scope: Scope, has_api: Callable[[], bool]
-) -> tuple[Addon, ...]:
-    staying, seen = observations.staying, observations.seen
+) -> tuple[tuple[Addon, ...], tuple[HelmRelease, ...] | None]:
+    """Return the add-ons and the releases that the run applies. None means that it leaves releases alone."""
+    staying, seen, applied = observations.staying, observations.seen, observations.applied
+    cluster = ClusterInputs(applied.config if applied else session.config, observations.state, staying)
+    sources = applied.sources(with_charts=not scope.membership_only) if applied else observations.sources
+    if applied and not sources:
+        # The user's manifests can override any built-in object, so none of those is known either.
+        vip = [access.vip_access(True)] if cluster.config.api_vip else []
+        return (*access_addons(cluster), *vip), None
     unseen = _unseen(session, observations, has_api)
     hosts = {record.name: seen[record.name] for record in staying if record.name in seen}
-    inputs = AddonInputs(
-        ClusterInputs(session.config, observations.state, staying), hosts, unseen or Unseen()
+    wanted = wanted_addons(
+        AddonInputs(cluster, hosts, unseen or Unseen()),
+        membership_only=scope.membership_only,
+        user_objects=sources.objects if sources else None,
     )
-    addons = wanted_addons(inputs, membership_only=scope.membership_only)
-    return tuple(addon for addon in addons if unseen or not addon.follows_nodes)
+    addons = tuple(addon for addon in wanted if unseen or not addon.follows_nodes)
+    if scope.membership_only:
+        return addons, None
+    if sources or not cluster.config.charts:
+        return addons, sources.releases if sources else ()
+    return addons, session.control.retry(lambda: chart_sources.releases(cluster.config))
 
 
 def _etcd(session: Session, observations: HostObservations) -> tuple[EtcdView | None, KdeployError | None]:
+    """Return etcd's members and alarms if it has a quorum, and the reason if it could not be asked."""
     cluster_id = observations.state.etcd_cluster_id
     running = observations.running(layout.ETCD)
     if not cluster_id or not running:
@@ -133,7 +148,7 @@ def _etcd(session: Session, observations: HostObservations) -> tuple[EtcdView | 
 
 
 def _etcd_damage(observations: HostObservations, etcd: EtcdView) -> dict[str, str]:
-    """A log that cannot be read shows no damage, so nothing is set aside over it."""
+    """Return what is wrong with the data of each member that is down. A log that cannot be read shows nothing."""
     healthy = {member.name for member in etcd.members if member.healthy}
     down = [
         name
@@ -145,7 +160,7 @@ def _etcd_damage(observations: HostObservations, etcd: EtcdView) -> dict[str, st
 
 
 def _unseen(session: Session, observations: HostObservations, has_api: Callable[[], bool]) -> Unseen | None:
-    """None if a node is down and the API cannot speak for it. Add-ons that depend on it then stay as they are."""
+    """Ask the API about the nodes that are down. With None, the add-ons that depend on them stay as they are."""
     accounted = {*observations.seen, *observations.outside}
     if not (down := [r.name for r in observations.staying if r.joined and r.name not in accounted]):
         return Unseen()
@@ -163,6 +178,7 @@ def _api(
     addons: tuple[Addon, ...],
     charts: tuple[HelmRelease, ...] | None,
 ) -> ApiSeen | None:
+    """Read the Nodes, the add-ons and the releases. Return None if the API does not answer."""
     only = observations.seen.keys() if observations.outside else None
     if only:  # what follows all nodes cannot be compared
         addons = tuple(addon for addon in addons if not addon.follows_nodes)

@@ -1,7 +1,5 @@
 """Settles what each live node reserves. Only `up` and `plan` do this; other commands keep what the state records."""
 
-from dataclasses import replace
-
 from kdeploy.desired import layout, reservations
 from kdeploy.desired.inputs import kubelet_of
 from kdeploy.engine.host_observations import HostObservations
@@ -9,7 +7,7 @@ from kdeploy.engine.session import Session
 from kdeploy.observe.node_room import read_room
 from kdeploy.plan.reservations import describe_shortfall, needs_room, next_reservation
 from kdeploy.plan.scope import Scope
-from kdeploy.state.model import NodeRecord, Reservation, Resources
+from kdeploy.state.model import Resources
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, some
 
@@ -54,17 +52,5 @@ def with_reservations(session: Session, observations: HostObservations, scope: S
             f"no more CPU and memory is reserved on {some(list(unknown))} until a later `kdeploy up` can see "
             f"what the pods need: {next(iter(unknown.values())).message}"
         )
-    return _with_records(observations, {records[name].host_id: value for name, value in settled.items()})
-
-
-def _with_records(
-    observations: HostObservations, by_host_id: dict[str, Reservation | None]
-) -> HostObservations:
-    def updated(records: tuple[NodeRecord, ...]) -> tuple[NodeRecord, ...]:
-        return tuple(r.but(reservation=by_host_id.get(r.host_id, r.reservation)) for r in records)
-
-    return replace(
-        observations,
-        state=observations.state.but(nodes=updated(observations.state.nodes)),
-        membership=replace(observations.membership, staying=updated(observations.staying)),
-    )
+    by_host_id = {records[name].host_id: value for name, value in settled.items()}
+    return observations.with_records(lambda r: r.but(reservation=by_host_id.get(r.host_id, r.reservation)))

@@ -1,12 +1,16 @@
 """What the caller of any command provides."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
-from kdeploy.config import ClusterConfig, Problem
+from kdeploy.config import ClusterConfig, Problem, Reading
+from kdeploy.engine.applied_config import AppliedConfig
+from kdeploy.engine.run_config import run_config
 from kdeploy.model.bundle import Bundle
 from kdeploy.model.events import Listener
 from kdeploy.model.files import ClusterFiles
+from kdeploy.state.store import Store
 
 Confirm = Callable[[str], bool]
 
@@ -16,11 +20,29 @@ class RunOptions:
     """A command's configuration, files and callbacks."""
 
     config: ClusterConfig
+    """The cluster file's, or with `applied` the result of `run_config`."""
+    cluster_file: Reading
+    """The file as it is now, with any edits that are pending."""
     files: ClusterFiles
     listener: Listener
     passphrase: str | None = None
     lock_timeout: float = 0
     bundle: Bundle | None = None
     """Where images come from instead of their registries."""
-    warnings: tuple[Problem, ...] = ()
-    """What reading the cluster file found."""
+    applied: AppliedConfig | None = None
+    """None for a command that reads edits, and in a cluster that has recorded no revision."""
+    files_nodes: bool = False
+    """With `applied`: `config` has the file's own list of nodes."""
+
+    @property
+    def warnings(self) -> tuple[Problem, ...]:
+        """What reading the cluster file found."""
+        return tuple(self.cluster_file.problems)
+
+    def following(self, store: Store) -> Self:
+        """Return these options with the store's applied configuration, if it has one."""
+        if not (store.state and store.state.history) or (self.applied and self.applied.state == store.state):
+            return self
+        applied = AppliedConfig.of(store.state, store, self.files.config.parent, self.cluster_file.written)
+        config = run_config(applied, self.cluster_file, files_nodes=self.files_nodes)
+        return replace(self, config=config, applied=applied)

@@ -65,6 +65,8 @@ def reading(options: RunOptions, command: str, *, damaged_ok: bool = False) -> I
     except RefusedError as error:
         if not (damaged_ok and error.code == "state_unreadable"):
             raise
+    if options.applied:  # another run may have changed it while this one waited for the lock
+        options = options.following(store)
     control = Control(options.config, options.listener)
     pool = HostPool(options.config, store.state, control, options.bundle)
     try:

@@ -13,6 +13,11 @@ class ClusterFiles:
         return self.config.with_name(f"{self.config.stem}.kdstate")
 
     @property
+    def applied(self) -> Path:
+        """Where `state recover` offers the applied configuration, if the cluster file would undo it."""
+        return self.config.with_name(f"{self.config.stem}.applied.yml")
+
+    @property
     def rke_state(self) -> Path:
         return self.config.with_name(f"{self.config.stem}.rkestate")
 

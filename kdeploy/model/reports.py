@@ -200,3 +200,18 @@ class SigningRequest:
     path: Path
     authority: str
     """The name of the file that must hold its issuer's certificate."""
+
+
+@dataclass(frozen=True)
+class RevisionReport:
+    """A configuration that was applied, and by whom."""
+
+    number: int
+    time: datetime
+    user: str
+    machine: str
+    command: str
+    finished: bool
+    """False while a limit, a failure or an interruption has left some of its steps undone."""
+    nodes: tuple[str, ...]
+    """The nodes for which it is the last revision that was applied in full."""

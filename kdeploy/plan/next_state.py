@@ -37,7 +37,6 @@ def with_settings(config: ClusterConfig, state: State | None) -> State:
             },
             service_account_key=pki.new_key(algorithm),
             encryption_keys=(new_encryption_key(),),
-            publishes_ingress=True,
         )
     guards.check_fixed(state.fixed, fixed)
     # With etcd formed, an API server may have stored data, though no kubelet has started.
@@ -126,6 +125,7 @@ def _record(
         host_key_trusted=entry.name in state.trusted_host_keys or bool(old and old.host_key_trusted),
         joined=joined,
         reservation=reservation,
+        revision=old.revision if old else 0,
         certificates=old.certificates if old else {},
     )
 

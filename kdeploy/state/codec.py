@@ -24,6 +24,7 @@ RECOVER = "Run `kdeploy state recover` to fetch the copy from the control-plane 
 
 
 def encode(header: Header, state: State, passphrase: str | None) -> bytes:
+    """Return the content of a state file in today's format."""
     document = header.but(format=FORMAT).model_dump(mode="json")
     if passphrase is None:
         document["state"] = state.model_dump(mode="json")
@@ -69,21 +70,32 @@ def is_encrypted(content: bytes, source: str) -> bool:
 
 
 def decode(content: bytes, source: str, passphrase: str | None) -> tuple[Header, State]:
+    """Read a state file of any format up to today's. `source` names it in errors."""
     header, document = _split(content, source)
     checksum = document.pop("checksum", None)
     if (checksum or header.format > 1) and checksum != _checksum(document):
         raise unreadable(source, "has been damaged or edited: it does not match its checksum")
     try:
         if "encrypted" in document:
-            return header, State.model_validate_json(
-                _decrypt(_bound(header), document["encrypted"], source, passphrase)
-            )
-        return header, State.model_validate(document["state"])
+            stored = json.loads(_decrypt(_bound(header), document["encrypted"], source, passphrase))
+        else:
+            stored = document["state"]
+        return header, State.model_validate(_migrated(dict(stored), header.format))
     except (ValueError, KeyError, TypeError) as error:
         raise unreadable(source) from error
 
 
+def _migrated(stored: dict[str, Any], written_format: int) -> dict[str, Any]:
+    """Bring the state of an earlier format to today's."""
+    if written_format < 2:
+        stored.setdefault("etcd_series", "3.5")  # the only one that its release installed
+    if written_format < 3:
+        stored.pop("publishes_ingress", None)
+    return stored
+
+
 def _split(content: bytes, source: str) -> tuple[Header, dict[str, Any]]:
+    """Return a state file's header, and the whole document."""
     try:
         document = json.loads(content)
         if document["format"] > FORMAT:
@@ -120,11 +132,12 @@ def _decrypt(bound: bytes, sealed: dict[str, str], source: str, passphrase: str 
 
 
 def _checksum(document: dict[str, Any]) -> str:
-    """Of the values, so that other line ends or indentation do no harm."""
+    """Hash the document's values, so that other line ends or indentation do no harm."""
     return hashlib.sha256(json.dumps(document, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
 def _bound(header: Header) -> bytes:
+    """Return the part of the header that the encryption authenticates."""
     return f"{header.cluster_id} {header.generation} {header.revisions[0]}".encode()
 
 

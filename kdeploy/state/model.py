@@ -17,6 +17,7 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
     def but(self, **changes: Any) -> Self:
+        """Return a copy with these fields changed."""
         return self.model_copy(update=changes)
 
 
@@ -74,6 +75,8 @@ class NodeRecord(Record):
     joined: bool = False
     reservation: Reservation | None = None
     """None where the user's settings decide it, and for a node of format 1 or 2 until `up` has seen its pods."""
+    revision: int = 0
+    """The last revision that a run applied to all of this node. Its host records any part that is newer."""
     certificates: dict[str, KeyPair] = Field(default_factory=dict)
 
     @field_serializer("roles")
@@ -82,7 +85,7 @@ class NodeRecord(Record):
 
     @property
     def pod_ranges(self) -> tuple[str, ...]:
-        """On the static network."""
+        """The node's pod ranges, which only the static network assigns."""
         return tuple(filter(None, (self.pod_cidr, self.pod_cidr6)))
 
     @property
@@ -152,11 +155,36 @@ class Takeover(Record):
     One without a digest came back with a snapshot, and is replaced unasked.
     """
     keeps_defaults: bool = False
-    """False where format 1 recorded the takeover: that cluster has run on kdeploy's defaults since."""
+    """Whether RKE's defaults hold where kdeploy's differ, such as the namespace of the user's manifests."""
 
     def keeps(self, block: str, to_replace: tuple[str, ...]) -> bool:
         """Whether RKE's add-on stays as it is, given the cluster file's `replace_rke_addons`."""
         return bool(self.kept_addons.get(block)) and block not in to_replace
+
+
+class Writer(Record):
+    user: str
+    machine: str
+    command: str
+    time: str
+
+    def __str__(self) -> str:
+        return f"{self.user}@{self.machine} (`kdeploy {self.command}`, {self.time})"
+
+
+class Revision(Record):
+    """A configuration that was applied. It holds no secret, since the state goes into every snapshot."""
+
+    number: int
+    writer: Writer
+    settings: str = Field(repr=False)
+    """The cluster file's settings as YAML, compressed with zlib, in base64."""
+    fingerprints: dict[str, str] = Field(default_factory=dict)
+    """Of each referenced value by its key, and of each manifest and chart by its name."""
+    digest: str
+    """Of the settings and the fingerprints, without what is personal or only steers a run."""
+    finished: bool = False
+    """A run has carried out every step for it."""
 
 
 class State(Record):
@@ -168,8 +196,8 @@ class State(Record):
     encryption_keys: tuple[EncryptionKey, ...] = ()
     certificates: dict[str, KeyPair] = Field(default_factory=dict)
     etcd_cluster_id: str | None = None
-    etcd_series: str = "3.5"
-    """The minor of etcd that the cluster runs, or is moving to. Format 1 lacks it, and installed 3.5."""
+    etcd_series: str
+    """The minor of etcd that the cluster runs, or is moving to."""
     bastion_host_keys: dict[str, str] = Field(default_factory=dict)
     trusted_host_keys: dict[str, str] = Field(default_factory=dict)
     """Keys accepted with `trust`, by entry name, until `up` has met them."""
@@ -187,8 +215,8 @@ class State(Record):
     cross_certificates: dict[str, str] = Field(default_factory=dict)
     """An authority as its predecessors signed it. It goes with each certificate that the authority issues."""
     rke: Takeover | None = None
-    publishes_ingress: bool = False
-    """What `ingress.publish_address` is while unset. Older clusters lack it, so that nothing changes for them."""
+    history: tuple[Revision, ...] = ()
+    """The applied configurations, oldest first. It is empty until the first `up` that writes format 3."""
 
     @property
     def is_converting(self) -> bool:
@@ -209,15 +237,18 @@ class State(Record):
         return self.encryption_stage or self.fixed[ENCRYPTION]
 
     def encrypting(self, mode: str, keys: tuple[EncryptionKey, ...]) -> Self:
+        """Return the state at a final encryption mode, or at a stage on the way to one."""
         if mode in ("on", "off", "custom"):
             fixed = self.fixed | {ENCRYPTION: mode}
             return self.but(fixed=fixed, encryption_stage=None, encryption_keys=keys, encryption_config=None)
         return self.but(encryption_stage=mode, encryption_keys=keys)
 
     def moving(self, document: dict[str, Any]) -> Self:
+        """Return the state in which the API servers run with `document`, on the way to or from a custom one."""
         return self.but(encryption_stage=MOVING, encryption_config=document)
 
     def retiring(self, host_ids: Iterable[str]) -> Self:
+        """Return the state in which these hosts are shut out of the cluster."""
         return self.but(retired_hosts=tuple(sorted({*self.retired_hosts, *host_ids})))
 
     def trusted(self, authority: str) -> str:
@@ -228,16 +259,6 @@ class State(Record):
         """Each certificate but the authorities', with its node and its name."""
         yield from ((None, name, pair) for name, pair in self.certificates.items())
         yield from ((r.name, name, pair) for r in self.nodes for name, pair in r.certificates.items())
-
-
-class Writer(Record):
-    user: str
-    machine: str
-    command: str
-    time: str
-
-    def __str__(self) -> str:
-        return f"{self.user}@{self.machine} (`kdeploy {self.command}`, {self.time})"
 
 
 class Header(Record):
@@ -251,6 +272,7 @@ class Header(Record):
     writer: Writer
 
     def descends_from(self, other: "Header") -> bool:
+        """Whether this generation is `other`, or was written on top of it."""
         age = self.generation - other.generation
         if age < 0:
             return False

@@ -14,9 +14,11 @@ from kdeploy.support.errors import InputError, KdeployError
 
 KEPT_GENERATIONS = 20
 KEPT_REVISIONS = 64
+SECRETS_SUFFIX = ".secrets"
 
 
 def writer(command: str) -> Writer:
+    """Say who runs this command, where and when."""
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
@@ -56,12 +58,13 @@ class Store:
         self._on_disk: bytes | None = None
 
     def load(self) -> None:
-        """Leaves `state` as None where there is no file."""
+        """Read the state file. `state` stays None where there is no file."""
         self._on_disk = self._read()
         if self._on_disk is not None:
             self.use(self._on_disk, str(self.path))
 
     def use(self, content: bytes, source: str) -> None:
+        """Take another copy of the state, in memory only."""
         self.header, self.state = codec.decode(content, source, self.passphrase)
         self.content = content
 
@@ -84,6 +87,7 @@ class Store:
         self.header, self.state, self.content = header, state, content
 
     def replace(self, content: bytes) -> None:
+        """Write the state file, unless something else has changed it. The former one goes into the history."""
         if self._read() not in (self._on_disk, None):
             raise KdeployError(
                 f"something else has changed {self.path} since this run read it, so it was left alone",
@@ -97,7 +101,7 @@ class Store:
     def reseal_history(self, former: str | None) -> list[Path]:
         """Gives the earlier generations the present passphrase, or none. Returns those that neither opens."""
         unopened = []
-        for path in sorted(self.history.glob("*.kdstate")):
+        for path in self._files_with_secrets():
             content = path.read_bytes()
             if (plain := codec.without_passphrase(content, (former, self.passphrase))) is None:
                 unopened.append(path)
@@ -112,6 +116,9 @@ class Store:
         self._keep_current(prefix="removed-")
         self.path.unlink(missing_ok=True)
 
+    def _files_with_secrets(self) -> list[Path]:
+        return sorted((*self.history.glob("*.kdstate"), *self.history.glob(f"*{SECRETS_SUFFIX}")))
+
     def _read(self) -> bytes | None:
         try:
             return self.path.read_bytes()
@@ -119,6 +126,7 @@ class Store:
             return None
 
     def _keep_current(self, prefix: str = "") -> None:
+        """Copy the state file into the history folder, and delete the oldest copies there."""
         if not self.path.exists():
             return
         self.history.mkdir(mode=0o700, exist_ok=True)
@@ -130,8 +138,8 @@ class Store:
             self._encrypt_history(self.passphrase)
 
     def _encrypt_history(self, passphrase: str) -> None:
-        """A passphrase would protect nothing while the same keys lay beside it in plain text."""
-        for path in self.history.glob("*.kdstate"):
+        """Encrypt the history folder. A passphrase protects nothing while the same keys lie there in plain text."""
+        for path in self._files_with_secrets():
             content = path.read_bytes()
             if (encrypted := codec.with_passphrase(content, passphrase)) != content:
                 write_private(path, encrypted)

@@ -9,7 +9,7 @@ from kdeploy.catalogue import Version
 from kdeploy.config import ClusterConfig
 from kdeploy.desired import access
 from kdeploy.desired.addons.declaration import AddonInputs, BuiltinAddon
-from kdeploy.desired.inputs import images_for
+from kdeploy.desired.inputs import ClusterInputs, images_for
 from kdeploy.desired.model import Addon, digest, merged
 from kdeploy.desired.objects import kinds, manifests, placement
 from kdeploy.model.observed import Json
@@ -33,17 +33,27 @@ BUILTIN: list[BuiltinAddon] = [
 ]
 
 
-def wanted_addons(inputs: AddonInputs, *, membership_only: bool = False) -> tuple[Addon, ...]:
-    """One that is turned off has no objects, so that applying it prunes what it had."""
-    cluster, addons = inputs.cluster, [access.kubelet_access()]
+def access_addons(cluster: ClusterInputs) -> list[Addon]:
+    """Return the objects that let the API server reach the kubelets, and that shut removed hosts out."""
+    addons = [access.kubelet_access()]
     if cluster.state.retired_hosts:
         addons.append(access.retired_hosts(cluster.state.retired_hosts, cluster.version))
+    return addons
+
+
+def wanted_addons(
+    inputs: AddonInputs, *, membership_only: bool = False, user_objects: list[Json] | None = None
+) -> tuple[Addon, ...]:
+    """Return every add-on. One that is turned off has no objects, so that applying it prunes what it had.
+
+    Without `user_objects`, the user's manifests are read here.
+    """
+    cluster, addons = inputs.cluster, access_addons(inputs.cluster)
     try:
         builtin = [_addon(a, inputs) for a in BUILTIN if not a.is_fixed or a.is_wanted(cluster.config)]
         builtin.append(access.vip_access(cluster.config.api_vip is not None))
-        configured = _with_users(
-            builtin, manifests.user_objects(cluster.config), cluster.state.addon_namespace
-        )
+        objects = manifests.user_objects(cluster.config) if user_objects is None else user_objects
+        configured = _with_users(builtin, objects, cluster.state.addon_namespace)
     except KdeployError:
         # A manifest that is out of reach must not stand between an operator and a repair.
         if not membership_only:
@@ -65,13 +75,14 @@ def addon_images(config: ClusterConfig, version: Version) -> list[str]:
 
 
 def settings_digest(config: ClusterConfig, block: str) -> str:
-    """Of what the user wrote, so that a new default changes nothing."""
+    """Hash what the user wrote in a block, so that a new default does not count as a change."""
     return digest(
         json.dumps(getattr(config, block).model_dump(mode="json", exclude_unset=True), sort_keys=True)
     )
 
 
 def _addon(declared: BuiltinAddon, inputs: AddonInputs) -> Addon:
+    """Make one built-in add-on, unless RKE's version of it is to stay."""
     name, config, takeover = declared.name, inputs.cluster.config, inputs.cluster.state.rke
     block = RKE_ADDONS[name][0] if name in RKE_ADDONS else ""
     is_rkes = takeover is not None and block in takeover.kept_addons
@@ -90,7 +101,7 @@ def _addon(declared: BuiltinAddon, inputs: AddonInputs) -> Addon:
 
 
 def _with_users(builtin: list[Addon], objects: list[Json], namespace: str) -> list[Addon]:
-    """An object has one owner: the user's copy of a built-in one is merged into that."""
+    """Add the user's objects as an add-on. The user's copy of a built-in object is merged into that object."""
     identity = partial(_identity, namespace=namespace)
     own: dict[tuple[str, ...], Json] = {}
     for body in objects:

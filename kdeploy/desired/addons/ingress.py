@@ -81,13 +81,13 @@ def listening_ports(ingress: Ingress) -> dict[str, int]:
 
 
 def _publishes(inputs: AddonInputs) -> bool:
-    config, asked = inputs.cluster.config, inputs.cluster.config.ingress.publish_address
-    by_default = (
-        inputs.cluster.state.publishes_ingress or bool(config.load_balancer) or config.ingress.gateway_api
-    )
+    """Whether Traefik writes its address into each Ingress."""
+    config = inputs.cluster.config
     takeover = inputs.cluster.state.rke
     is_rkes = takeover is not None and takeover.keeps("ingress", config.replace_rke_addons)
-    return config.ingress.provider == "traefik" and not is_rkes and (by_default if asked is None else asked)
+    return (
+        config.ingress.provider == "traefik" and not is_rkes and config.ingress.publish_address is not False
+    )
 
 
 def _host_addresses(inputs: AddonInputs) -> list[Json]:

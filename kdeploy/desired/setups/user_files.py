@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from kdeploy.config.host_files import HostFile
+from kdeploy.config.placeholders import fingerprint
 from kdeploy.desired import layout
 from kdeploy.desired.model import Container, File, Setup, digest
 from kdeploy.support.templating import render_for_digest
@@ -16,10 +17,12 @@ _DISPLACED = layout.directory("displaced-files")
 
 
 def copy_of(path: str) -> str:
+    """Return where a host keeps kdeploy's copy of the user's file at `path`."""
     return f"{DIRECTORY}/{digest(path)}"
 
 
 def setup(files: Sequence[HostFile]) -> Setup:
+    """Describe the set-up that puts these files in place on a host."""
     places = {"directory": DIRECTORY, "displaced": _DISPLACED}
     rows = (
         f"{digest(file.path)} {file.mode} {file.owner} {'secret' if file.secret else 'public'} {file.path}\n"
@@ -41,8 +44,11 @@ def setup(files: Sequence[HostFile]) -> Setup:
     )
 
 
-def with_reads(container: Container, files: Sequence[HostFile]) -> Container:
-    """A container reads a file if its flags, settings or environment name it, or its folder."""
+def with_reads(container: Container, files: Sequence[HostFile], cluster_id: str) -> Container:
+    """Make a container's digest depend on the files that its flags, settings or environment name.
+
+    It uses their fingerprints, which a revision records, so the digest is known even if a file's source is gone.
+    """
     if not files:
         return container
     settings = (file.content for file in container.files if file.path.endswith((".json", ".yaml")))
@@ -54,11 +60,16 @@ def with_reads(container: Container, files: Sequence[HostFile]) -> Container:
         patterns = (rf"(?<![\w./-]){re.escape(name)}/?(?![\w./-])" for name in names if name)
         return container.name in file.restarts or any(re.search(pattern, text) for pattern in patterns)
 
-    reads = tuple(digest(file.path, file.content, file.mode, file.owner) for file in files if is_read(file))
+    reads = tuple(
+        digest(file.path, fingerprint(file.content, cluster_id), file.mode, file.owner)
+        for file in files
+        if is_read(file)
+    )
     return replace(container, reads=reads)
 
 
 def _seen_at(container: Container, path: str) -> Iterator[str]:
+    """Yield each path at which a container sees a file of its host."""
     if container.host_namespaces:
         yield path
     for source, target, *_ in (bind.split(":") for bind in container.binds):

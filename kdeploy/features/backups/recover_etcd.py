@@ -4,7 +4,8 @@ from kdeploy.config import Role
 from kdeploy.desired import layout
 from kdeploy.engine.execution import StepLog, context_for, run_plan
 from kdeploy.engine.host_observations import HostObservations, observe_recorded
-from kdeploy.engine.plan_input import plan_input
+from kdeploy.engine.missing_values import require_values
+from kdeploy.engine.plan_input import gather_plan_input
 from kdeploy.engine.run_options import Confirm, RunOptions
 from kdeploy.engine.session import changing
 from kdeploy.features.backups.planner import without_lost_members
@@ -20,6 +21,7 @@ from kdeploy.state.model import Intent
 from kdeploy.support.errors import InputError, RefusedError
 
 COMMAND = "etcd recover"
+_STOPPED = (layout.API_SERVER, layout.ETCD)
 _REBUILT = Intent(command=COMMAND, details={"stage": "rebuilt"})
 
 
@@ -28,8 +30,10 @@ def recover(options: RunOptions, survivor: str, *, confirm: Confirm | None) -> R
         session.check_intent()
         if session.require_state().intent != _REBUILT:
             observations = observe_recorded(session)
-            given = plan_input(session, observations, MEMBERSHIP)
+            given = gather_plan_input(session, observations, MEMBERSHIP)
             name = _member_named(survivor.lower(), observations, given)
+            stopped = (spec.containers.get(c) for spec in given.specs.values() for c in _STOPPED)
+            require_values(observations.applied, ((None, part) for part in stopped if part))
             _require_rebuildable(name, given, confirm)
             log.add(run_plan(context_for(session, observations), _plan_rebuild(given, name)).require())
         # What remains is an ordinary repair: members that are still there join, and the API servers start.
@@ -80,7 +84,7 @@ def _plan_rebuild(given: PlanInput, survivor: str) -> Plan:
     )
     for name, seen in hosts.items():
         # An API server's cache may be ahead of the survivor's data.
-        if running := tuple(filter(seen.runs, (layout.API_SERVER, layout.ETCD))):
+        if running := tuple(filter(seen.runs, _STOPPED)):
             graph.add(name, actions.StopContainers(running), "nothing may write meanwhile", noted)
     stopped = graph.everything_so_far()
     spec = given.specs[survivor].containers[layout.ETCD]

@@ -20,14 +20,14 @@ from kdeploy.config import Role, S3Backup
 from kdeploy.desired.model import digest
 from kdeploy.engine import preflight, state_copies
 from kdeploy.engine.execution import StepLog, context_for, run_plan
-from kdeploy.engine.host_observations import HostObservations, observe_listed
-from kdeploy.engine.plan_input import plan_input
+from kdeploy.engine.host_observations import HostObservations
+from kdeploy.engine.plan_input import gather_plan_input
 from kdeploy.engine.run_options import Confirm, RunOptions
 from kdeploy.engine.session import Session, changing
-from kdeploy.features.backups import origin, planner, recover_etcd, restore_state
+from kdeploy.features.backups import origin, planner, recover_etcd, restore_config, restore_state
 from kdeploy.features.backups.snapshots import require_own_etcd, snapshot_store
 from kdeploy.features.backups.steps import PERFORMERS, discard_unpacked
-from kdeploy.features.converge.change import Change, change_for
+from kdeploy.features.converge.change import Change, change_for, warn_of_left_addons
 from kdeploy.features.converge.consent import Consent
 from kdeploy.model.events import Notice
 from kdeploy.model.observed import HostSeen
@@ -79,6 +79,8 @@ class _Verified:
 
 
 def restore(options: RunOptions, request: Request) -> Result:
+    """Replace the cluster's data with a snapshot's, and return once the cluster is usable."""
+    restore_config.require_nodes_and_version(options.cluster_file, options.files.config)
     require_own_etcd(options)
     if isinstance(request.source, Path) and not request.source.is_file():
         raise InputError(
@@ -92,22 +94,28 @@ def restore(options: RunOptions, request: Request) -> Result:
             api_servers = _plan_start(session, request, MEMBERSHIP)
             context = context_for(session, api_servers.observations)
             log.add(run_plan(context, api_servers.plan).require())
-            log.add(run_plan(context, planner.plan_tidy(api_servers.given, TIDIED), PERFORMERS).require())
+            log.add(
+                run_plan(context, planner.plan_tidy(api_servers.plan_input, TIDIED), PERFORMERS).require()
+            )
         everything = _plan_start(session, request, EVERYTHING)
+        warn_of_left_addons(session, everything.observations, with_charts=True)
         result = log.add(everything.apply())
         everything.end_intent(then=_suspended)
         return result
 
 
 def _plan_start(session: Session, request: Request, scope: Scope) -> Change:
-    """The file may have lost nodes since a run that was cut short."""
-    observations = observe_listed(session, request.cert_dir)
+    """Plan the start on the restored data. The file may have lost nodes since a run that was cut short."""
+    session = restore_config.following_state(session)
+    observations = restore_config.observe(session, request.cert_dir)
     Consent(request.yes, confirm=request.confirm).require(observations.membership)
-    return change_for(session, observations, scope)
+    change = change_for(session, observations, scope)
+    change.refuse_unintended()
+    return change
 
 
 def _stage(session: Session, request: Request) -> str | None:
-    """Naming another snapshot starts over, which is the way out of one that does not work."""
+    """Return how far an earlier restore of this snapshot came. Naming another snapshot starts over."""
     intent = session.store.state.intent if session.store.state else None
     ours = intent and intent.command == COMMAND and intent.details.get("identity") == request.identity
     return intent.details.get("stage") if intent and ours else None
@@ -122,6 +130,7 @@ def _suspended(intent: Intent | None) -> Intent | None:
 
 
 def _verify(session: Session, request: Request, scratch: Path) -> _Verified:
+    """Fetch the snapshot, check that it is whole, and unpack its database into `scratch`."""
     passphrase, database = session.store.passphrase, scratch / "etcd.db.gz"
 
     def read(file: Path, label: str) -> _Verified:
@@ -146,20 +155,23 @@ def _verify(session: Session, request: Request, scratch: Path) -> _Verified:
 
 
 def _swap(session: Session, request: Request, verified: _Verified) -> Result:
+    """Check everything, then stop the cluster and give each etcd member the snapshot's data."""
     state, is_live = _starting_state(session, request, verified.origin)
+    session = restore_config.following_state(session)
     # In memory only: the first step that saves it comes after every check.
     session.store.state = restore_state.fitted(session.config, state, verified.origin, verified.key_names)
-    observations = observe_listed(session, request.cert_dir)
-    given, context = plan_input(session, observations), context_for(session, observations)
-    _check_restorable(session, observations, given, state.intent if is_live else None)
+    observations = restore_config.observe(session, request.cert_dir)
+    plan_input, context = gather_plan_input(session, observations), context_for(session, observations)
+    _check_restorable(session, observations, plan_input, state.intent if is_live else None)
+    restore_config.check_values(session, observations, plan_input)
     preflight.require_fit(session, preflight.examine_changing(session, observations, request.skip_checks))
     _ask(request, foreign=is_live and restore_state.is_foreign(state, verified.origin))
-    flag_trial.try_restarts(context, planner.changed_containers(given))
+    flag_trial.try_restarts(context, planner.changed_containers(plan_input))
 
-    noted = planner.without_the_dead(given).but(intent=_intent(request, _suspended(state.intent)))
+    noted = planner.without_the_dead(plan_input).but(intent=_intent(request, _suspended(state.intent)))
     seed = planner.Seed(verified.database, secrets.token_hex(8), int(time.time() * _REVISIONS_A_SECOND))
     try:
-        return run_plan(context, planner.plan_swap(given, noted, seed, RESTORED), PERFORMERS).require()
+        return run_plan(context, planner.plan_swap(plan_input, noted, seed, RESTORED), PERFORMERS).require()
     except KdeployError:
         with suppress(KdeployError):
             parallel.each(lambda node: discard_unpacked(context, node), names_with(Role.ETCD, noted.nodes))
@@ -167,15 +179,17 @@ def _swap(session: Session, request: Request, verified: _Verified) -> Result:
 
 
 def _check_restorable(
-    session: Session, observations: HostObservations, given: PlanInput, unfinished: Intent | None
+    session: Session, observations: HostObservations, plan_input: PlanInput, unfinished: Intent | None
 ) -> None:
-    known = {record.name for record in given.membership.staying}
+    known = {record.name for record in plan_input.membership.staying}
     if strangers := [error for name, error in observations.absent.items() if name not in known]:
         raise combine(strangers)
     # An operation that cannot finish without etcd must not stand in the way of getting etcd back.
-    if unfinished and (unfinished.command == REMOVAL or (_suspended(unfinished) and given.observed.members)):
+    if unfinished and (
+        unfinished.command == REMOVAL or (_suspended(unfinished) and plan_input.observed.members)
+    ):
         session.check_intent()
-    planner.check_restorable(given)
+    planner.check_restorable(plan_input)
 
 
 def _intent(request: Request, suspended: Intent | None) -> Intent:
@@ -210,7 +224,7 @@ def _starting_state(session: Session, request: Request, found: origin.Origin) ->
 
 
 def _ask(request: Request, *, foreign: bool) -> None:
-    """As with RKE, a script needs no --yes to restore a cluster's own snapshot."""
+    """Ask before the data is replaced. As with RKE, a script needs no --yes to restore a cluster's own snapshot."""
     whose = "another cluster's snapshot" if foreign else "the snapshot"
     question = f"Stop the cluster and replace all of its data with {whose} {request.label}?"
     if request.yes or (request.confirm(question) if request.confirm else not foreign):

@@ -10,9 +10,11 @@ from kdeploy.clients.snapshots import archive, names, on_host, sealing
 from kdeploy.clients.snapshots.names import Copy
 from kdeploy.clients.snapshots.store import SnapshotStore, scratch_beside
 from kdeploy.config import Role, S3Backup
+from kdeploy.config.placeholders import fingerprints_in
 from kdeploy.desired import layout
 from kdeploy.desired.setups.snapshots import PLAIN_UPLOAD, SUFFIX
 from kdeploy.engine.host_observations import HostObservations, observe_recorded
+from kdeploy.engine.missing_values import missing_value
 from kdeploy.engine.root_access import start_helpers
 from kdeploy.engine.run_options import Confirm, RunOptions
 from kdeploy.engine.session import Session, changing, reading
@@ -36,6 +38,7 @@ def save(
     replace: bool,
     confirm: Confirm | None,
 ) -> Snapshot:
+    """Take a snapshot, and copy it to every etcd host, to S3 and to `download`."""
     name = names.for_new(name)
     require_own_etcd(options)
     target = _target(download, name, options.passphrase) if download else None
@@ -63,6 +66,7 @@ def save(
 
 
 def listing(options: RunOptions, settings: S3Backup | None) -> list[Snapshot]:
+    """List the snapshots on the hosts and in S3, oldest first."""
     with reading(options, "etcd snapshot-list", damaged_ok=True) as session:
         failures = _connect(session, only_s3=bool(settings))
         with snapshot_store(session, settings, only_s3=bool(settings)) as snapshots:
@@ -84,6 +88,7 @@ def listing(options: RunOptions, settings: S3Backup | None) -> list[Snapshot]:
 
 
 def download(options: RunOptions, name: str, settings: S3Backup | None, destination: Path) -> Path:
+    """Verify a snapshot, and copy it to this machine."""
     name, command = names.without_suffix(name.strip()), "etcd snapshot-download"
     _target(destination, name, options.passphrase)
     with (
@@ -117,9 +122,13 @@ def require_own_etcd(options: RunOptions) -> None:
 def snapshot_store(
     session: Session, settings: S3Backup | None, *, only_s3: bool = False
 ) -> Iterator[SnapshotStore]:
-    """`settings` replace the cluster file's S3 block."""
+    """Open the places where snapshots are kept. `settings` replace the cluster file's S3 block."""
     config, pool, state = session.config, session.pool, session.store.state
     settings = settings or config.services.etcd.backup_config.s3backupconfig
+    if settings and session.applied:
+        keys = (key.get_secret_value() for key in (settings.access_key, settings.secret_key) if key)
+        if marks := fingerprints_in(*keys, settings.custom_ca or ""):
+            raise missing_value(session.applied.missing_keys(marks), "this command uses S3")
     entries = [entry for entry in config.nodes if entry.is_critical and not only_s3]
     hosts = {entry.name: pool.host(entry) for entry in entries if not pool.failure(entry)}
     paths = layout.DataPaths(state.fixed["prefix_path"] if state else config.prefix_path)
@@ -209,6 +218,7 @@ def _take(session: Session, observations: HostObservations, name: str, file: Pat
 def _upload(
     session: Session, snapshots: SnapshotStore, file: Path, name: str, earlier: list[Copy]
 ) -> list[Copy]:
+    """Upload the snapshot to S3, and delete the earlier copies of its name there."""
     if not (bucket := snapshots.bucket):
         return []
     if not session.store.passphrase:
@@ -230,6 +240,7 @@ def _suffix(passphrase: str | None) -> str:
 
 
 def _for_export(file: Path, passphrase: str | None) -> Path:
+    """Return the snapshot as it may leave the hosts: encrypted, if there is a passphrase."""
     with file.open("rb") as source:
         if not passphrase or source.peek(len(sealing.FAMILY)).startswith(sealing.FAMILY):
             return file

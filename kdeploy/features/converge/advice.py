@@ -25,22 +25,25 @@ _AUTHORITY_NOTICE = timedelta(days=365)
 _DEPRECATED = re.compile(r"^apiserver_requested_deprecated_apis\{(.*)\} 1$", re.MULTILINE)
 
 
-def give(session: Session, given: PlanInput, clients: ClusterClients) -> None:
+def give(session: Session, plan_input: PlanInput, clients: ClusterClients) -> None:
     if session.store.state:
-        for warning in expiring(session.store.state, given.state, datetime.now(UTC)):
+        for warning in expiring(session.store.state, plan_input.state, datetime.now(UTC)):
             session.control.warn(warning)
-    for warning in takeover.addon_warnings(session.config, given.state):
+    for warning in takeover.addon_warnings(session.config, plan_input.state):
         session.control.warn(warning)
     etcd = session.config.services.etcd
     if etcd.recurring_snapshots and etcd.backup_config.s3backupconfig and not session.store.passphrase:
         session.control.warn(PLAIN_UPLOAD)
-    if session.config.services.kube_api.pod_security_configuration == "restricted" and given.observed.api:
-        _warn_of_pods(session, given, clients)
-    if given.upgrading:
-        target = catalogue.resolve(given.state.kubernetes_version)
+    if (
+        session.config.services.kube_api.pod_security_configuration == "restricted"
+        and plan_input.observed.api
+    ):
+        _warn_of_pods(session, plan_input, clients)
+    if plan_input.upgrading:
+        target = catalogue.resolve(plan_input.state.kubernetes_version)
         found: set[str] = set()
         # Each server knows only of the requests that it has answered since it started.
-        for node, host in given.observed.hosts.items():
+        for node, host in plan_input.observed.hosts.items():
             if host.api_ready:
                 with suppress(KdeployError):
                     found.update(removed_apis(clients.metrics(node), target))
@@ -48,10 +51,10 @@ def give(session: Session, given: PlanInput, clients: ClusterClients) -> None:
             session.control.warn(f"Kubernetes {target.series} no longer serves {api}, which is in use")
 
 
-def _warn_of_pods(session: Session, given: PlanInput, clients: ClusterClients) -> None:
+def _warn_of_pods(session: Session, plan_input: PlanInput, clients: ClusterClients) -> None:
     if any(
-        drift.of_container(spec.containers[layout.API_SERVER], given.observed.hosts[name])
-        for name, spec in given.specs.items()
+        drift.of_container(spec.containers[layout.API_SERVER], plan_input.observed.hosts[name])
+        for name, spec in plan_input.specs.items()
         if layout.API_SERVER in spec.containers
     ):
         for pods in session.control.retry(lambda: list(pod_security.violations(clients.api))):

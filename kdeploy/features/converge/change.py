@@ -6,13 +6,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
+from kdeploy.desired import layout
 from kdeploy.desired.components import api_server
 from kdeploy.desired.model import Container
+from kdeploy.engine import missing_values, revisions
 from kdeploy.engine.execution import context_for, run_plan
+from kdeploy.engine.graph_run import Outcome
 from kdeploy.engine.host_observations import HostObservations
-from kdeploy.engine.plan_input import plan_input
+from kdeploy.engine.plan_input import gather_plan_input
 from kdeploy.engine.session import Session
-from kdeploy.features.converge import slips, usable, volumes
+from kdeploy.features.converge import typo_guard, usable, volumes
 from kdeploy.features.converge.kubeconfig import write_kubeconfig
 from kdeploy.features.takeover import takeover
 from kdeploy.model.events import Notice
@@ -21,7 +24,8 @@ from kdeploy.plan import actions, planner
 from kdeploy.plan.graph import Plan
 from kdeploy.plan.inputs import PlanInput
 from kdeploy.plan.scope import EVERYTHING, Scope
-from kdeploy.state.model import Intent
+from kdeploy.state import history
+from kdeploy.state.model import Intent, State
 from kdeploy.steps import flag_trial
 from kdeploy.steps.context import Context, DrainOptions
 from kdeploy.steps.control import StoppedError
@@ -35,14 +39,20 @@ class Change:
 
     session: Session
     observations: HostObservations
-    given: PlanInput
+    plan_input: PlanInput
     plan: Plan
 
     @classmethod
-    def of(cls, session: Session, observations: HostObservations, given: PlanInput) -> "Change":
-        if given.state.rke:
-            return cls(session, observations, given, takeover.plan(session, observations, given))
-        return cls(session, observations, given, planner.plan(given.desired, given.observed, given.scope))
+    def of(cls, session: Session, observations: HostObservations, plan_input: PlanInput) -> "Change":
+        """Make the plan."""
+        if plan_input.state.rke:
+            return cls(session, observations, plan_input, takeover.plan(session, observations, plan_input))
+        return cls(
+            session,
+            observations,
+            plan_input,
+            planner.plan(plan_input.desired, plan_input.observed, plan_input.scope),
+        )
 
     @property
     def held_back(self) -> str:
@@ -52,28 +62,36 @@ class Change:
     def absent(self) -> dict[str, KdeployError]:
         """The nodes within the scope that did not answer."""
         return {
-            name: error for name, error in self.observations.absent.items() if self.given.scope.covers(name)
+            name: error
+            for name, error in self.observations.absent.items()
+            if self.plan_input.scope.covers(name)
         }
 
     @cached_property
     def stranded_volumes(self) -> list[str]:
-        return volumes.stranded(self.observations) if self.given.observed.api else []
+        return volumes.stranded(self.observations) if self.plan_input.observed.api else []
 
     @property
     def _left(self) -> tuple[StepReport, ...]:
         return tuple(step.report() for step in self.plan.left)
 
     def preview(self) -> Result:
+        """Return the steps without running them, and give the warnings that a run would."""
         self._warn()
         return Result(self.plan.reports, tuple(self.absent), left=self._left)
 
-    def refuse_slips(self) -> None:
-        """Refuse a deletion that a misspelt key or an emptied manifest explains, whichever command would make it."""
-        slips.check(self.session.config, self.session.warnings, self.given, self.plan)
+    def refuse_unintended(self) -> None:
+        """Refuse a deletion that a typo explains, or a restart that needs a value which this machine lacks."""
+        if applied := self.observations.applied:
+            missing_values.require_values(applied, missing_values.parts_written_by(self.plan))
+        else:
+            typo_guard.check(self.session.config, self.session.warnings, self.plan_input, self.plan)
 
     def apply(self, drain: DrainOptions | None = None) -> Result:
-        """Runs the steps, then waits until the cluster is usable."""
-        self.refuse_slips()
+        """Run the steps, then wait until the cluster is usable."""
+        self.refuse_unintended()
+        if self.observations.revision:
+            revisions.keep_secrets(self.session, self.observations.state)
         self._warn()
         context, absent = context_for(self.session, self.observations, drain), self.observations.absent
         flag_trial.try_restarts(context, self._replacements())
@@ -82,10 +100,10 @@ class Change:
         try:
             if not context.control.stopping.is_set():
                 failed = {error.node for error in errors if error.node}
-                recording = parallel.started(partial(self._end_work_on_hosts, context, result))
+                recording = parallel.started(partial(self._end_work_on_hosts, context, outcome))
                 try:
                     result = replace(
-                        result, pending=usable.wait(context, self.given, self.plan, failed, absent)
+                        result, pending=usable.wait(context, self.plan_input, self.plan, failed, absent)
                     )
                 except KdeployError:
                     recording.result()
@@ -103,12 +121,30 @@ class Change:
             raise result.failing(combine(errors))
         return result
 
+    def with_progress(self, state: State, outcome: Outcome) -> State:
+        """Return the state with the nodes that have joined, and with those that now run all of the revision."""
+        reports = zip(self.plan.steps, outcome.steps, strict=True)
+        done = {step for step, report in reports if report.status is Status.DONE}
+        started = {step.node for step in done if _joins_node(step.action)}
+        state = state.but(nodes=tuple(r.but(joined=True) if r.name in started else r for r in state.nodes))
+        if not self.observations.revision or self.plan.held:
+            return state
+        undone = [step for step in (*self.plan.steps, *self.plan.left) if step not in done]
+        covered = set(filter(self.plan_input.scope.covers, self.plan_input.specs)) - {
+            step.node for step in undone
+        }
+        finished = not (undone or self.observations.outside)
+        return history.with_progress(state, self.observations.revision, covered, finished=finished)
+
     def end_intent(self, then: Callable[[Intent | None], Intent | None] = lambda _: None) -> None:
+        """Record that the operation has finished. `then` gives the one that is unfinished afterwards."""
         writer = context_for(self.session, self.observations).writer
         writer.update(lambda state: state.but(intent=then(state.intent)))
 
-    def _end_work_on_hosts(self, context: Context, result: Result) -> None:
-        _record_joined(context, result)
+    def _end_work_on_hosts(self, context: Context, outcome: Outcome) -> None:
+        """Record how far the run has come, while the wait for a usable cluster goes on."""
+        if self.with_progress(context.state, outcome) != context.state:
+            context.writer.update(lambda state: self.with_progress(state, outcome))
         if self.session.command == "up":  # no other plan follows
             self.session.pool.dismiss_helpers()
 
@@ -118,9 +154,10 @@ class Change:
                 yield from ((step.node, container) for container in step.action.replacements)
 
     def _write_kubeconfig(self, has_failed: bool) -> Path | None:
+        """Write the kubeconfig, unless the run has failed and no API server has ever worked."""
         session, clients, state = self.session, self.observations.clients, self.session.store.state
 
-        just_checked = () if has_failed or self.plan.left else self.given.specs
+        just_checked = () if has_failed or self.plan.left else self.plan_input.specs
 
         def is_healthy(node: str) -> bool:
             return node in just_checked or (
@@ -134,10 +171,15 @@ class Change:
         return None
 
     def _warn(self) -> None:
-        observations, warn, bundle = self.observations, self.session.control.warn, self.given.desired.bundle
+        """Warn of all that the plan leaves undone, and of what it will cost."""
+        observations, warn, bundle = (
+            self.observations,
+            self.session.control.warn,
+            self.plan_input.desired.bundle,
+        )
         for name, error in observations.absent.items():
             warn(f"left as it is: {error.message}", name)
-        if observations.unlisted and not self.given.scope.membership_only:
+        if observations.unlisted and not self.plan_input.scope.membership_only:
             names = ", ".join(observations.unlisted)
             warn(f"{names}: not removed while a new entry, perhaps the same host, does not answer")
         if outside := observations.outside:
@@ -163,17 +205,23 @@ class Change:
             warn(f"removed, but its host is not clean: run `kdeploy remove-node {name}` once it is up", name)
 
 
-def change_for(session: Session, observations: HostObservations, scope: Scope = EVERYTHING) -> Change:
-    return Change.of(session, observations, plan_input(session, observations, scope))
+def change_for(
+    session: Session, observations: HostObservations, scope: Scope = EVERYTHING, *, with_addons: bool = True
+) -> Change:
+    """Plan an ordinary change for these observations."""
+    return Change.of(
+        session, observations, gather_plan_input(session, observations, scope, with_addons=with_addons)
+    )
 
 
-def _record_joined(context: Context, result: Result) -> None:
-    started = {
-        step.node for step in result.steps if step.status is Status.DONE and step.action.endswith(" kubelet")
-    }
-    if any(record.name in started and not record.joined for record in context.state.nodes):
-        context.writer.update(
-            lambda state: state.but(
-                nodes=tuple(r.but(joined=r.joined or r.name in started) for r in state.nodes)
-            )
+def warn_of_left_addons(session: Session, observations: HostObservations, *, with_charts: bool) -> None:
+    """Say so if a command leaves the add-ons alone, because it cannot tell what was applied."""
+    if observations.applied and not observations.applied.sources(with_charts=with_charts):
+        session.control.warn(
+            f"add-ons{' and charts' if with_charts else ''} are left as they are, since a manifest, a chart or one "
+            "of their secrets is no longer what was applied; run `kdeploy up` afterwards"
         )
+
+
+def _joins_node(action: actions.Action | None) -> bool:
+    return isinstance(action, actions.StartsContainer) and action.container.name == layout.KUBELET

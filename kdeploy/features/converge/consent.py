@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from kdeploy.engine.run_options import Confirm
-from kdeploy.features.converge import slips
+from kdeploy.features.converge import typo_guard
 from kdeploy.features.converge.change import Change
 from kdeploy.plan import guards
 from kdeploy.plan.graph import Plan
@@ -52,26 +52,26 @@ class Consent:
 
     def require_for(self, change: Change) -> None:
         if not self.remove:
-            slips.refuse_deletions(change.given, change.plan)
-        self.require_for_roles(change.session.store.state, change.given.membership)
+            typo_guard.refuse_deletions(change.plan_input, change.plan)
+        self.require_for_roles(change.session.store.state, change.plan_input.membership)
         self.require_for_nodes(change)
 
     def require_for_nodes(self, change: Change) -> None:
         """Without `storage`, a script that removes such a node is only warned, as it always was."""
         if not (stranded := change.stranded_volumes) or self.yes or not self.remove:
-            self.require(change.given.membership)
+            self.require(change.plan_input.membership)
             return
-        guards.check_removal_size(change.given.membership)
+        guards.check_removal_size(change.plan_input.membership)
         loss = f"these claims would lose their volumes: {', '.join(stranded)}"
-        names = ", ".join(record.name for record in change.given.membership.leaving)
+        names = ", ".join(record.name for record in change.plan_input.membership.leaving)
         if self.confirm and not self.confirm(f"Remove {names}, although {loss}?"):
             raise RefusedError(f"{names} stay in the cluster", code="removal_declined")
         if not self.confirm and change.session.config.storage.provider != "none":
             raise RefusedError(loss, code="not_confirmed", remedy="Move their data first, or pass --yes.")
 
-    def require_nothing_more(self, agreed: Membership, given: PlanInput, plan: Plan) -> None:
+    def require_nothing_more(self, agreed: Membership, plan_input: PlanInput, plan: Plan) -> None:
         """For a second plan in one run, which may see deletions that the first could not."""
         if not self.remove:
-            slips.refuse_deletions(given, plan)
-        if more := {r.name for r in given.membership.leaving} - {r.name for r in agreed.leaving}:
+            typo_guard.refuse_deletions(plan_input, plan)
+        if more := {r.name for r in plan_input.membership.leaving} - {r.name for r in agreed.leaving}:
             raise RefusedError(f"nobody agreed to remove {', '.join(sorted(more))}", code="removal_declined")

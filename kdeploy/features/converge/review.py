@@ -17,7 +17,7 @@ from kdeploy.features.converge import file_review
 from kdeploy.features.converge.change import Change
 from kdeploy.model.charts import HelmRelease
 from kdeploy.model.observed import Json
-from kdeploy.model.results import Difference, StepReport
+from kdeploy.model.results import MASK, Difference, StepReport
 from kdeploy.observe.installed import read_container, read_files
 from kdeploy.pki import certificates as pki
 from kdeploy.plan import actions
@@ -25,13 +25,16 @@ from kdeploy.plan.actions import PlaceFiles
 from kdeploy.plan.charts import InstallChart
 from kdeploy.plan.differences import Differ, by_flag, masked
 from kdeploy.plan.graph import Step
+from kdeploy.state import history
 from kdeploy.state.model import State
 from kdeploy.support import parallel
+from kdeploy.support.yaml_reader.values import typed
 
 _PRESENT = "present"
 
 
 def described(change: Change) -> tuple[StepReport, ...]:
+    """Return the plan's steps, each with the old and the new values that it changes."""
     review, session = _Review(change), change.session
 
     def describe(step: Step) -> StepReport:
@@ -43,9 +46,9 @@ def described(change: Change) -> tuple[StepReport, ...]:
 class _Review:
     def __init__(self, change: Change) -> None:
         session = change.session
-        self._change, self._seen = change, change.given.observed
+        self._change, self._seen = change, change.plan_input.observed
         # Nodes' keys are too many to search for, and `Differ` knows one by its form.
-        own = keys_of(change.given.state.but(nodes=()))
+        own = keys_of(change.plan_input.state.but(nodes=()))
         self._differ = Differ([*PublicConfig(session.config).secrets, *own, session.passphrase or ""])
 
     def of(self, step: Step) -> StepReport:
@@ -136,9 +139,11 @@ class _Review:
         yield from self._differ.compare(
             "", old, {"chart": package.name, "version": package.version, "files": package.digest}
         )
-        for found in self._differ.compare("values", seen.values if seen else {}, wanted.values):
-            # Nothing says any more whether a value that has gone was given as a secret.
-            yield masked(found.path, found.old, None) if found.new is None else found
+        state = self._change.session.store.state
+        shown = {*_scalars(wanted.values), *(_recorded_in_clear(state, wanted.name) if state else ())}
+        yield from self._differ.compare(
+            "values", _masked_but(seen.values if seen else {}, shown), wanted.values
+        )
 
     def _addon(self, report: StepReport, addon: Addon) -> StepReport:
         versions: Mapping[Ref, tuple[Json | None, Json | None]]
@@ -168,6 +173,31 @@ class _Review:
         yield from self._differ.compare(str(ref), old_data, new_data, secret=True)
 
 
+def _recorded_in_clear(state: State, release: str) -> Iterator[str]:
+    """Yield the values of a release that some revision records. No reference's value and no secret is among them."""
+    for revision in state.history:
+        for chart in history.recording_of(revision).settings.get("charts") or ():
+            if chart["name"] == release:
+                yield from _scalars(typed(chart.get("values")))
+
+
+def _scalars(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _scalars(item)
+    else:
+        yield json.dumps(value)
+
+
+def _masked_but(value: Any, shown: set[str]) -> Any:
+    """Mask each of a release's old values that is not known to be public."""
+    if isinstance(value, dict):
+        return {key: _masked_but(item, shown) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_masked_but(item, shown) for item in value]
+    return value if value is None or json.dumps(value) in shown else MASK
+
+
 def _settings(image: str, flags: Mapping[str, str], binds: tuple[str, ...], user: str) -> Json:
     named = {flag or "command": value for flag, value in flags.items()}
     return {"image": image, **named, **{f"bind {bind.split(':')[1]}": bind for bind in binds}, "user": user}
@@ -182,6 +212,7 @@ def _parsed(path: str, text: str) -> Any:
 
 
 def _marks(node: Json) -> Json:
+    """Return a Node's labels, taints and cordon."""
     labels, taints = node["metadata"].get("labels", {}), node["spec"].get("taints") or ()
     return {
         **{f"label {key}": value for key, value in labels.items()},
@@ -191,6 +222,7 @@ def _marks(node: Json) -> Json:
 
 
 def _outline(state: State | None) -> Json:
+    """Return what a reviewer should see of a state: versions, nodes and reservations, and no key."""
     if not state:
         return {}
     nodes = {f"node {r.name}": f"{r.ip} ({', '.join(sorted(r.roles))})" for r in state.nodes}

@@ -146,7 +146,7 @@ def _inputs(change: Change, cert_dir: Path | None) -> Iterator[tuple[str, object
     for key, name in config.attributes().items():
         if name not in _PERSONAL:
             yield f"`{key}` has changed in the cluster file", getattr(config, name)
-    for addon in change.given.desired.addons:
+    for addon in change.plan_input.desired.addons:
         if addon.is_users:
             yield "your manifests have changed", addon.objects
     if cert_dir:

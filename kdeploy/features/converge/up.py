@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kdeploy.config import Node
-from kdeploy.engine import preflight, state_copies
+from kdeploy.engine import preflight, revisions, state_copies
 from kdeploy.engine.etcd_path import with_etcd_series
 from kdeploy.engine.execution import StepLog, context_for
 from kdeploy.engine.host_observations import HostObservations, observe_listed
-from kdeploy.engine.plan_input import open_connections, plan_input
+from kdeploy.engine.plan_input import gather_plan_input, open_connections
 from kdeploy.engine.reservations import with_reservations
 from kdeploy.engine.run_options import RunOptions
 from kdeploy.engine.session import Session, changing, reading
-from kdeploy.features.converge import advice, node_names, review, saved_plan, update_only, usable
+from kdeploy.features.converge import advice, node_names, review, saved_plan, stale_file, update_only, usable
 from kdeploy.features.converge.change import Change
 from kdeploy.features.converge.consent import Consent
 from kdeploy.features.converge.newcomers import unconcerned_workers
@@ -44,6 +44,7 @@ class Request:
 
 
 def up(options: RunOptions, request: Request) -> Result:
+    """Make the cluster match its file, and record that file as the applied configuration."""
     if not request.recover_state:
         takeover.require_import(options.files)
 
@@ -55,13 +56,14 @@ def up(options: RunOptions, request: Request) -> Result:
         options, "up", damaged_ok=request.recover_state, may_create=True, to_observe=to_observe
     ) as session:
         if request.recover_state:
-            state_copies.fetch_newest(session)
+            _recover_state(session, keep=True)
             takeover.require_import(options.files)
         if request.reviewed:
             request.reviewed.require_cluster(session)
         session.check_intent()
         open_connections(session, asks_by_name=bool(request.limit))
         observations, scope = _observe_hosts(session, request)
+        stale_file.require_reconciled(session, observations.state, yes=request.consent.yes)
         # The checks of new hosts need no plan, so they run while it is made.
         fitness = parallel.started(
             lambda: (
@@ -70,7 +72,7 @@ def up(options: RunOptions, request: Request) -> Result:
                 else preflight.examine_changing(session, observations, request.skip_checks, scope)
             )
         )
-        change = Change.of(session, observations, _plan_input(session, observations, scope))
+        change = Change.of(session, observations, _advised_plan_input(session, observations, scope))
         if request.reviewed:
             request.reviewed.require_same(change, review.described(change), request.cert_dir)
         advice.mention_new_choices(session, change.plan)
@@ -83,13 +85,15 @@ def up(options: RunOptions, request: Request) -> Result:
         request.consent.require_for(change)
         _refuse_if_all_is_held(change)
         change, result = _apply(change, request)
-        takeover.warn_of_old_keys(session, change.given.state)
+        stale_file.withdraw_offer(session)
+        takeover.warn_of_old_keys(session, change.plan_input.state)
         with result.on_errors():
             _require_complete(change, request)
         return result
 
 
 def up_as_planned(options: RunOptions, request: Request, path: Path) -> Result:
+    """Apply a saved plan. Fail without changes if the cluster or the file has changed since."""
     if request.limit or request.update_only or request.init:
         raise InputError(
             "a saved plan runs as it is, so --plan takes no --limit, --update-only or --init",
@@ -105,13 +109,14 @@ def up_as_planned(options: RunOptions, request: Request, path: Path) -> Result:
 
 
 def plan(options: RunOptions, request: Request, out: Path | None = None) -> Result:
+    """Return the steps that `up` would run, and save them to `out`."""
     if out:
         saved_plan.require_place(out)
     if not request.recover_state:
         takeover.require_import(options.files)
     with reading(options, "plan", damaged_ok=request.recover_state) as session:
         if request.recover_state:
-            state_copies.fetch_newest(session, keep=False)
+            _recover_state(session, keep=False)
             if not session.store.state:
                 takeover.require_import(options.files)
         session.check_intent()
@@ -127,10 +132,19 @@ def plan(options: RunOptions, request: Request, out: Path | None = None) -> Resu
         return result
 
 
+def _recover_state(session: Session, *, keep: bool) -> None:
+    """Take the hosts' state. With `keep`, write it here, and offer the applied configuration if that is due."""
+    replaced = session.store.state
+    state_copies.fetch_newest(session, keep=keep)
+    if session.store.state != replaced:
+        stale_file.compare_after_recovery(session, replaced, offer=keep)
+
+
 def _planned_in_spite_of_absences(session: Session, request: Request) -> Change:
-    observations, given = _observe(session, request)
+    """Make the plan. If it is refused while hosts are down, those hosts are the error."""
+    observations, plan_input = _observe(session, request)
     try:
-        return Change.of(session, observations, given)
+        return Change.of(session, observations, plan_input)
     except RefusedError as refusal:
         if not observations.absent:
             raise
@@ -140,10 +154,12 @@ def _planned_in_spite_of_absences(session: Session, request: Request) -> Change:
 
 def _observe(session: Session, request: Request) -> tuple[HostObservations, PlanInput]:
     observations, scope = _observe_hosts(session, request)
-    return observations, _plan_input(session, observations, scope)
+    return observations, _advised_plan_input(session, observations, scope)
 
 
 def _observe_hosts(session: Session, request: Request) -> tuple[HostObservations, Scope]:
+    """Observe the hosts, and work out the run's scope and the state that it records."""
+    sources = parallel.started(lambda: revisions.load_sources(session))
     only = frozenset(node_names.resolve(session, request.limit)) if request.limit else None
     outside = unconcerned_workers(session, request.limit)
     observations = with_etcd_series(session, observe_listed(session, request.cert_dir, outside))
@@ -155,34 +171,41 @@ def _observe_hosts(session: Session, request: Request) -> tuple[HostObservations
         takeover.require_as_imported(session, observations)
     scope = update_only.scope(session, observations) if request.update_only else EVERYTHING
     scope = replace(scope, only=only)
-    return with_reservations(session, observations, scope), scope
+    observations = with_reservations(session, observations, scope)
+    return revisions.applying_file(session, observations, sources.result()), scope
 
 
-def _plan_input(session: Session, observations: HostObservations, scope: Scope) -> PlanInput:
-    given = plan_input(session, observations, scope)
-    advice.give(session, given, observations.clients)
-    return given
+def _advised_plan_input(session: Session, observations: HostObservations, scope: Scope) -> PlanInput:
+    plan_input = gather_plan_input(session, observations, scope)
+    advice.give(session, plan_input, observations.clients)
+    return plan_input
 
 
 def _write_first_state(change: Change) -> Result:
     """`--init`: a new cluster's keys go into the local state file, and nothing starts."""
     if change.session.store.state:
         return Result()
-    change.session.store.save(change.given.state, change.session.command)
+    revisions.keep_secrets(change.session, change.plan_input.state)
+    change.session.store.save(change.plan_input.state, change.session.command)
     return Result((StepReport(None, actions.SaveState.verb, "new cluster", Status.DONE),))
 
 
 def _check_edits(change: Change) -> None:
+    """Refuse a deletion that a typo explains, and a manifest that the API server would reject."""
     session = change.session
-    change.refuse_slips()
-    if change.given.observed.api:
+    change.refuse_unintended()
+    if change.plan_input.observed.api:
         objects.rehearse_addons(context_for(session, change.observations), change.plan)
 
 
 def _refuse_if_all_is_held(change: Change) -> None:
-    if change.plan.held and not change.plan.steps and (absent := change.observations.absent.values()):
+    """Refuse a run that could do nothing but record its revision, because a host is down."""
+    recorded = change.session.store.state
+    only_records = recorded is not None and recorded.history != change.plan_input.state.history
+    steps = [s for s in change.plan.steps if not (only_records and isinstance(s.action, actions.SaveState))]
+    if change.plan.held and not steps and (absent := change.observations.absent.values()):
         # A worker that is down holds nothing back.
-        cause = min(absent, key=lambda error: error.node not in change.given.scope.down)
+        cause = min(absent, key=lambda error: error.node not in change.plan_input.scope.down)
         raise RefusedError(
             f"{change.held_back} while {cause.node} is down: {cause.message}",
             code="host_down",
@@ -193,7 +216,7 @@ def _refuse_if_all_is_held(change: Change) -> None:
 
 
 def _apply(change: Change, request: Request) -> tuple[Change, Result]:
-    """Damage to a stopped etcd member shows only once it has been started, so it takes a second plan."""
+    """Run the plan, and a second one if a stopped etcd member turns out to be damaged once it is started."""
     try:
         return change, change.apply(request.drain)
     except KdeployError as failure:
@@ -211,6 +234,7 @@ def _apply(change: Change, request: Request) -> tuple[Change, Result]:
 
 
 def _plan_to_rejoin(first: Change, request: Request, node: str | None) -> Change | None:
+    """Return a plan in which the damaged member joins again, if it needs no further consent."""
     session = first.session
     if session.control.aborted.is_set() or request.reviewed:
         return None
@@ -218,13 +242,14 @@ def _plan_to_rejoin(first: Change, request: Request, node: str | None) -> Change
     with suppress(KdeployError):
         second = Change.of(session, *_observe(session, request))
         _check_edits(second)
-        request.consent.require_nothing_more(first.given.membership, second.given, second.plan)
+        request.consent.require_nothing_more(first.plan_input.membership, second.plan_input, second.plan)
         if any(isinstance(step.action, actions.JoinEtcd) and step.node == node for step in second.plan.steps):
             return second
     return None
 
 
 def _require_complete(change: Change, request: Request) -> None:
+    """Fail if a host was down, a change was held back, or `api_endpoint` does not answer."""
     if absent := list(change.absent.values()):
         raise combine(absent)
     if change.plan.held:

@@ -8,11 +8,12 @@ from datetime import UTC, datetime, timedelta
 from kdeploy.clients.cluster import ClusterClients
 from kdeploy.clients.snapshots.store import SnapshotStore
 from kdeploy.config import Kind, Role
-from kdeploy.desired import layout, node
-from kdeploy.desired.inputs import ClusterInputs, NodeInputs
+from kdeploy.desired import layout
 from kdeploy.desired.model import Container
+from kdeploy.engine import revisions
 from kdeploy.engine.execution import context_for
 from kdeploy.engine.host_observations import HostObservations, observe_listed, observe_recorded
+from kdeploy.engine.node_specs import node_specs
 from kdeploy.engine.run_options import RunOptions
 from kdeploy.engine.session import Session, reading
 from kdeploy.features.converge.change import change_for
@@ -39,14 +40,14 @@ def status(options: RunOptions) -> ClusterStatus:
 
 
 def look(session: Session) -> tuple[HostObservations, ClusterClients]:
-    """The nodes that the state records, whatever cluster.yml has come to say."""
+    """Observe the nodes that the state records, whatever cluster.yml lists now."""
     session.require_state()
     observations = observe_recorded(session, check_settings=False)
     return observations, observations.clients
 
 
 def look_at_api(session: Session) -> tuple[HostObservations, ClusterClients]:
-    """If no control-plane host lets us in, that is the error."""
+    """The same as `look`, but fail if no control-plane host can be reached."""
     observations, clients = look(session)
     if not clients.api_nodes and observations.absent:
         raise combine(list(observations.absent.values()))
@@ -66,7 +67,7 @@ class Examination:
         self._session = session
         self.observations, self.clients = look(session)
         self._records = self.observations.staying
-        self._cluster = ClusterInputs(session.config, self.observations.state, self._records)
+        self._specs = node_specs(session.config, self.observations.state, self.observations)
         self._problems: list[Finding] = []
         self._warnings: list[Finding] = []
 
@@ -74,7 +75,7 @@ class Examination:
         state, limit = self.observations.state, self._session.config.concurrency
         live = self._live_nodes()
         nodes = parallel.each(lambda record: self._node(record, live), self._records, limit)
-        members = parallel.each(self._member, self._cluster.by_role[Role.ETCD])
+        members = parallel.each(self._member, [r for r in self._records if Role.ETCD in r.roles])
         if live is not None:
             self._try_pods()
             if fault := endpoint_fault(self._session.config, self.clients, state.trusted("cluster")):
@@ -112,8 +113,8 @@ class Examination:
     def _node(self, record: NodeRecord, live: Mapping[str, Json] | None) -> NodeStatus:
         name, components = record.name, {}
         if seen := self.observations.seen.get(name):
-            spec = node.describe(NodeInputs(self._cluster, record, None, seen.facts))
-            components = {key: self._component(name, wanted) for key, wanted in spec.containers.items()}
+            containers = self._specs[name].containers
+            components = {key: self._component(name, wanted) for key, wanted in containers.items()}
         else:
             self._problems.append(Finding(self.observations.absent[name].message, (name,)))
         self._problems += [
@@ -135,6 +136,7 @@ class Examination:
         )
 
     def _without_quorum(self) -> str:
+        """Say why no etcd member is healthy."""
         if not self.clients.etcd_nodes:
             return f"{UNKNOWN}: no etcd host answers"
         try:
@@ -230,6 +232,7 @@ class Examination:
         return max(found, key=lambda dated: dated.time, default=None)
 
     def _drift(self, api_answers: bool) -> tuple[StepReport, ...] | None:
+        """Return the steps that `up` would run with the file as it is now, or None if they are not known."""
         if not api_answers:
             return None
         if absent := [problem for problem in self._session.warnings if problem.kind is Kind.ABSENT]:
@@ -238,7 +241,12 @@ class Examination:
             )
             return None
         try:
-            steps = change_for(self._session, observe_listed(self._session)).plan.steps
+            config = self._session.cluster_file.require(self._session.files.config)
+            session = replace(self._session, config=config, applied=None)
+            listed = revisions.applying_file(
+                session, observe_listed(session), revisions.load_sources(session)
+            )
+            steps = change_for(session, listed).plan.steps
             return tuple(step.report() for step in steps if not isinstance(step.action, Commit))
         except KdeployError as error:
             self._warnings.append(_about(error.node, f"`up` would stop: {error.message}"))
@@ -246,7 +254,7 @@ class Examination:
 
 
 def _reported(text: str, node: str) -> Finding:
-    """Every member lists every member's alarm."""
+    """Turn an error that an etcd member reports into a finding. Every member lists every member's alarm."""
     if FULL in text:
         return Finding(f"etcd is full, and refuses writes ({FULL})")
     return Finding(f"etcd reports: {text}", (node,))

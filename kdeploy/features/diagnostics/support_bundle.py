@@ -38,6 +38,7 @@ Files = Iterator[tuple[str, str]]
 
 
 def write(options: RunOptions, path: Path) -> Path:
+    """Gather logs, facts and the applied settings into a new archive, without secrets."""
     if path.exists() or not path.absolute().parent.is_dir():
         problem = "exists already" if path.exists() else "is in a folder that does not exist"
         raise InputError(f"{path} {problem}", remedy="Name a new file in an existing folder.")
@@ -63,7 +64,9 @@ def write(options: RunOptions, path: Path) -> Path:
         state = session.store.state
     if gaps:
         files["left-out.txt"] = "\n".join(gaps) + "\n"
-    redact = Redactor([*config.secrets, *(keys_of(state) if state else ()), options.passphrase or ""])
+    pending = options.cluster_file.salvaged if options.applied else None
+    known = [*config.secrets, *(PublicConfig(pending).secrets if pending else ())]
+    redact = Redactor([*known, *(keys_of(state) if state else ()), options.passphrase or ""])
     write_private(path, _archive({name: redact(text) for name, text in sorted(files.items())}))
     return path
 

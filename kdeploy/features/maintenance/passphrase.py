@@ -12,7 +12,7 @@ from kdeploy.support.errors import RefusedError
 
 
 def change(options: RunOptions, new: str | None) -> PassphraseChange:
-    """None drops it."""
+    """Encrypt the state, its history folder and the hosts' copies with `new`. None leaves them in plain text."""
     with changing(replace(options, passphrase=_in_force(options, new)), "state passphrase") as session:
         store = session.store
         session.require_state()
@@ -34,7 +34,7 @@ def change(options: RunOptions, new: str | None) -> PassphraseChange:
 
 
 def _in_force(options: RunOptions, new: str | None) -> str | None:
-    """A run that was killed may have rewritten the local file already."""
+    """Return the passphrase that opens the local file, which a killed run may have rewritten already."""
     try:
         Store(options.files.state, options.passphrase).load()
     except RefusedError as error:

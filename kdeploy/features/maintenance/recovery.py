@@ -9,6 +9,7 @@ from kdeploy.engine.host_observations import is_named
 from kdeploy.engine.root_access import start_helpers
 from kdeploy.engine.run_options import RunOptions
 from kdeploy.engine.session import changing, reading
+from kdeploy.features.converge import stale_file
 from kdeploy.features.converge.kubeconfig import write_kubeconfig
 from kdeploy.plan.membership import recorded
 from kdeploy.state.lock import local_lock
@@ -16,7 +17,9 @@ from kdeploy.support.errors import InputError, KdeployError, RefusedError, combi
 
 
 def recover(options: RunOptions) -> Path:
+    """Fetch the state from the hosts, write the kubeconfig, and compare the cluster file with what was applied."""
     with changing(options, "state recover", damaged_ok=True) as session:
+        replaced = session.store.state
         sightings = state_copies.fetch_newest(session)
         if not (state := session.store.state):
             if failures := session.pool.failures(session.config.nodes):
@@ -30,12 +33,14 @@ def recover(options: RunOptions) -> Path:
             )
         serving = {seen.facts.ip for seen in sightings if seen.runs(layout.API_SERVER)}
         healthy = {record.name for record in state.nodes if record.ip in serving}
-        write_kubeconfig(session.files.kubeconfig, session.config, state, healthy.__contains__)
+        config = session.following(session.store).config
+        write_kubeconfig(session.files.kubeconfig, config, state, healthy.__contains__)
+        stale_file.compare_after_recovery(session, replaced)
         return session.files.state
 
 
 def unlock(options: RunOptions) -> list[str]:
-    """Returns who held a lock. The local lock needs no clearing: it ends with its process."""
+    """Clear the hosts' locks, and return who held them. The local lock needs no clearing: it ends with its process."""
     with reading(options, "state unlock", damaged_ok=True) as session:
         pool, state = session.pool, session.store.state
         entries = [
@@ -52,7 +57,7 @@ def unlock(options: RunOptions) -> list[str]:
 
 
 def trust(options: RunOptions, name: str, expected: str | None) -> str:
-    """Returns the fingerprint of the key that is now accepted."""
+    """Accept the host key that a node or the bastion shows now, and return its fingerprint."""
     with (
         local_lock(options.files.state, "trust", options.lock_timeout),
         reading(options, "trust") as session,

@@ -6,7 +6,7 @@ from kdeploy.config import Role
 from kdeploy.desired import access
 from kdeploy.engine.execution import context_for, run_plan
 from kdeploy.engine.host_observations import observe_listed
-from kdeploy.engine.plan_input import plan_input
+from kdeploy.engine.plan_input import gather_plan_input
 from kdeploy.engine.run_options import RunOptions
 from kdeploy.engine.session import changing
 from kdeploy.features.takeover import planner, takeover
@@ -41,7 +41,7 @@ def undo(options: RunOptions, drain: DrainOptions, *, dry_run: bool) -> Result:
             failure = combine(list(observations.absent.values()))
             failure.remedy = "Bring it back. If it is gone for good, delete its entry from the cluster file."
             raise failure
-        plan = _plan(plan_input(session, observations, MEMBERSHIP))
+        plan = _plan(gather_plan_input(session, observations, MEMBERSHIP))
         if dry_run:
             return Result(plan.reports)
         result = run_plan(context_for(session, observations, drain), plan, takeover.PERFORMERS).require()

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 from kdeploy.config import ClusterConfig
 from kdeploy.desired import layout, node_object
-from kdeploy.engine.desired_cluster import node_specs
 from kdeploy.engine.host_observations import observe_listed
 from kdeploy.engine.host_pool import HostPool
+from kdeploy.engine.node_specs import node_specs
 from kdeploy.model.observed import (
     ApiSeen,
     ContainerSeen,

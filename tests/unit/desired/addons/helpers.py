@@ -31,9 +31,7 @@ def addons_of(text, mtus=(1500,), joined=False, rke=None, unseen=None, namespace
     cluster = SimpleNamespace(
         config=config,
         version=catalogue.default_version(),
-        state=SimpleNamespace(
-            retired_hosts=(), nodes=records, rke=rke, addon_namespace=namespace, publishes_ingress=False
-        ),
+        state=SimpleNamespace(retired_hosts=(), nodes=records, rke=rke, addon_namespace=namespace),
         by_role={Role.WORKER: records},
         images=images_for(config, catalogue.default_version()),
     )

@@ -78,7 +78,7 @@ def plan(state, monkeypatch):
         hosts = {name: host for name, host in ({n: seen(n) for n in ROLES} | (hosts or {})).items() if host}
         session = SimpleNamespace(config=config(**settings), store=SimpleNamespace(state=None), bundle=None)
         observations = HostObservations(state, Membership(state.nodes), {}, hosts, {}, {})
-        return takeover.plan(session, observations, plan_input.plan_input(session, observations))
+        return takeover.plan(session, observations, plan_input.gather_plan_input(session, observations))
 
     return make
 

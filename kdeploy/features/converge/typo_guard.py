@@ -1,4 +1,4 @@
-"""Refuses deletions that a slip in the files explains better than a wish does."""
+"""Refuses deletions that a mistyped key or an emptied manifest probably caused."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -24,8 +24,9 @@ _ADDON_KEYS = {
 _OIDC_FILE = f"{layout.directory(layout.API_SERVER)}/{oidc.FILE}"
 
 
-def check(config: ClusterConfig, problems: Sequence[Problem], given: PlanInput, plan: Plan) -> None:
-    for keys, deletion in _deletions(config, given, plan):
+def check(config: ClusterConfig, problems: Sequence[Problem], plan_input: PlanInput, plan: Plan) -> None:
+    """Refuse a plan that deletes something whose key the file has misspelt, or whose manifest is empty."""
+    for keys, deletion in _deletions(config, plan_input, plan):
         for problem in problems:
             if meant := next((key for key in problem.meant if re.fullmatch(keys, key)), None):
                 raise RefusedError(
@@ -42,8 +43,8 @@ def check(config: ClusterConfig, problems: Sequence[Problem], given: PlanInput, 
             )
 
 
-def refuse_deletions(given: PlanInput, plan: Plan) -> None:
-    """For --no-remove. What a new release of a built-in add-on no longer needs may go."""
+def refuse_deletions(plan_input: PlanInput, plan: Plan) -> None:
+    """Refuse to delete charts and objects, for --no-remove. An upgrade may still prune a built-in add-on."""
     for step in plan.steps:
         if isinstance(step.action, RemoveChart):
             raise RefusedError(
@@ -51,8 +52,8 @@ def refuse_deletions(given: PlanInput, plan: Plan) -> None:
                 code="removal_declined",
                 remedy="List it again, or run `kdeploy up` without --no-remove.",
             )
-    for name, objects in _addon_deletions(given, plan):
-        if name == USER_ADDONS or (name in _ADDON_KEYS and not given.upgrading):
+    for name, objects in _addon_deletions(plan_input, plan):
+        if name == USER_ADDONS or (name in _ADDON_KEYS and not plan_input.upgrading):
             raise RefusedError(
                 f"this would delete {objects}, and --no-remove was given",
                 code="removal_declined",
@@ -60,8 +61,8 @@ def refuse_deletions(given: PlanInput, plan: Plan) -> None:
             )
 
 
-def _addon_deletions(given: PlanInput, plan: Plan) -> Iterator[tuple[str, str]]:
-    api = given.observed.api
+def _addon_deletions(plan_input: PlanInput, plan: Plan) -> Iterator[tuple[str, str]]:
+    api = plan_input.observed.api
     for step in plan.steps:
         if not isinstance(step.action, actions.ApplyAddon):
             continue
@@ -70,12 +71,12 @@ def _addon_deletions(given: PlanInput, plan: Plan) -> Iterator[tuple[str, str]]:
             yield name, api.addon_deletions[name]
 
 
-def _deletions(config: ClusterConfig, given: PlanInput, plan: Plan) -> Iterator[tuple[str, str]]:
-    """Each with a pattern for the keys that would have prevented it."""
-    for name, objects in _addon_deletions(given, plan):
+def _deletions(config: ClusterConfig, plan_input: PlanInput, plan: Plan) -> Iterator[tuple[str, str]]:
+    """Describe each deletion in a plan, with a pattern for the keys that would have prevented it."""
+    for name, objects in _addon_deletions(plan_input, plan):
         if name in _ADDON_KEYS:
             yield _ADDON_KEYS[name], f"delete {objects}"
-    api, positions = given.observed.api, {node.name: index for index, node in enumerate(config.nodes)}
+    api, positions = plan_input.observed.api, {node.name: index for index, node in enumerate(config.nodes)}
     for step in plan.steps:
         if isinstance(step.action, actions.SyncNode) and api and (live := api.nodes.get(step.node or "")):
             patch, entry = node_object.patch(live, step.action.wanted), positions.get(step.node or "")
@@ -91,7 +92,7 @@ def _deletions(config: ClusterConfig, given: PlanInput, plan: Plan) -> Iterator[
             yield "profile", "undo the profile's settings"
         if (
             isinstance(step.action, actions.RunContainer)
-            and _OIDC_FILE in given.observed.hosts[step.node or ""].files
+            and _OIDC_FILE in plan_input.observed.hosts[step.node or ""].files
         ):
             yield r"authentication(\.oidc)?", "restart the API server without company login"
         if isinstance(step.action, PlaceFiles):
@@ -103,6 +104,6 @@ def _deletions(config: ClusterConfig, given: PlanInput, plan: Plan) -> Iterator[
                 yield key, f"remove {name}"
         if isinstance(step.action, actions.ApplySetup) and step.node:
             directory = f"{layout.directory(step.action.setup.name)}/"
-            had = {path for path in given.observed.hosts[step.node].files if path.startswith(directory)}
+            had = {path for path in plan_input.observed.hosts[step.node].files if path.startswith(directory)}
             if f"{directory}rclone.conf" in had - {file.path for file in step.action.setup.files}:
                 yield r"services(\.etcd(\.backup_config(\.s3backupconfig)?)?)?", "stop uploading snapshots"

@@ -6,7 +6,7 @@ import pytest
 
 from kdeploy.config import read_text
 from kdeploy.desired.model import Addon
-from kdeploy.features.converge import slips
+from kdeploy.features.converge import typo_guard
 from kdeploy.model.observed import ApiSeen
 from kdeploy.plan.actions import ApplyAddon
 from kdeploy.support.errors import RefusedError
@@ -38,7 +38,7 @@ def check_on_hosts(text, before=FILE):
     world.converge(config_of(before))
     config = read.require("cluster.yml")
     given = world.given(config)
-    slips.check(config, read.problems, given, make_plan(given))
+    typo_guard.check(config, read.problems, given, make_plan(given))
 
 
 def check_with_deletion(addon, text):
@@ -46,7 +46,7 @@ def check_with_deletion(addon, text):
     api = ApiSeen({}, frozenset(), addon_deletions={addon: "its objects"})
     plan = SimpleNamespace(steps=[SimpleNamespace(action=ApplyAddon(Addon(addon, ())))])
     given = SimpleNamespace(observed=SimpleNamespace(api=api))
-    slips.check(read.require("cluster.yml"), read.problems, given, plan)
+    typo_guard.check(read.require("cluster.yml"), read.problems, given, plan)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,52 @@
+"""`history`, `history show` and `history diff`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from kdeploy.cli.plan_display import difference_lines
+from kdeploy.cli.reporting import table
+from kdeploy.cli.run import Run
+from kdeploy.support.errors import some
+
+_Revision = Annotated[int, typer.Argument(metavar="N", help="A revision's number.")]
+
+
+def history(run: Run) -> None:
+    """List who applied which configuration, and when."""
+    revisions = run.cluster.history()
+    run.add(revisions=[asdict(revision) | {"time": revision.time.isoformat()} for revision in revisions])
+    rows = [
+        (
+            str(revision.number),
+            f"{revision.time:%Y-%m-%d %H:%M}",
+            f"{revision.user}@{revision.machine}",
+            revision.command,
+            "yes" if revision.finished else "no",
+            some(list(revision.nodes)) if revision.nodes else "",
+        )
+        for revision in revisions
+    ]
+    heading = ("REVISION", "TIME (UTC)", "BY", "COMMAND", "FINISHED", "NODES")
+    run.say(
+        table([heading, *rows]) if rows else "No revision is recorded yet. The next `up` records the first."
+    )
+
+
+def show(run: Run, number: _Revision) -> None:
+    """Print a revision as a cluster file, with the secrets that this machine has."""
+    text = run.cluster.show_revision(number)
+    run.add(revision=number, text=text)
+    run.say(text.removesuffix("\n"))
+
+
+def diff(
+    run: Run,
+    first: _Revision,
+    second: Annotated[int | None, typer.Argument(metavar="[M]", help="Unset: the newest.")] = None,
+) -> None:
+    """Show what changes from revision N to revision M, with secrets masked."""
+    changes = run.cluster.diff_revisions(first, second)
+    run.add(changes=[asdict(change) for change in changes])
+    run.say("\n".join(difference_lines(changes)) or "No differences.")

@@ -1,0 +1,50 @@
+"""Keeps the placeholder of a value that this machine cannot find from ever reaching a host."""
+
+from collections.abc import Iterable, Iterator
+
+from kdeploy.config.placeholders import fingerprints_in
+from kdeploy.desired.model import Container, Setup
+from kdeploy.engine.applied_config import AppliedConfig
+from kdeploy.plan import actions
+from kdeploy.plan.graph import Plan
+from kdeploy.support.errors import RefusedError
+
+Part = Container | Setup
+
+
+def placeholders_in(part: Part) -> list[str]:
+    """List the fingerprints of the missing values that a container or a set-up would be made with."""
+    texts = (*part.command, *part.env, *part.binds) if isinstance(part, Container) else (part.apply,)
+    return fingerprints_in(*texts, *(file.content for file in part.files))
+
+
+def parts_written_by(plan: Plan) -> Iterator[tuple[str | None, Part]]:
+    """Yield each container that a plan starts and each set-up that it applies, with its node."""
+    for step in plan.steps:
+        match step.action:
+            case actions.StartsContainer(container=container):
+                yield step.node, container
+            case actions.ApplySetup(setup=setup) | actions.PlaceFiles(setup=Setup() as setup):
+                yield step.node, setup
+
+
+def require_values(applied: AppliedConfig | None, parts: Iterable[tuple[str | None, Part]]) -> None:
+    """Refuse to put any of these parts on its node if it holds a placeholder."""
+    for node, part in parts if applied else ():
+        if applied and (marks := placeholders_in(part)):
+            raise missing_value(applied.missing_keys(marks), f"its {part.name} has to be set up again", node)
+
+
+def missing_value(keys: list[str], need: str, node: str | None = None) -> RefusedError:
+    """Return the error for values of these keys that are gone. Without keys, it is a certificate that is."""
+    named = ", ".join(f"`{key}`" for key in keys)
+    cause = (
+        f"this machine lacks the value of {named} that was applied" if keys else "an `up` has not finished"
+    )
+    remedy = "Put that value back, in the cluster file or where it refers to, or run" if keys else "Run"
+    return RefusedError(
+        f"{need}, and {cause}",
+        code="applied_value_missing",
+        node=node,
+        remedy=f"{remedy} `kdeploy up` first. Nothing was changed.",
+    )

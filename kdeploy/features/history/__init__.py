@@ -1,0 +1,1 @@
+"""`history`: who applied which configuration, and when."""
