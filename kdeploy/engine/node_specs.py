@@ -40,9 +40,8 @@ def node_specs(
             for r in records
         }
     revisions = {n: _Revision(n, c, state, observations) for n, c in observations.configs.items()}
-    fallback = observations.fallback and _Revision(
-        observations.revision, observations.fallback, state, observations
-    )
+    present = observations.fallback
+    fallback = _Revision(observations.revision, present, state, observations) if present else None
     return {r.name: _as_applied(r, state, observations.seen[r.name], revisions, fallback) for r in records}
 
 

@@ -51,9 +51,8 @@ def check_values(session: Session, observations: HostObservations, plan_input: P
         absent = [
             spec.setups[setup] for setup in spec.left_alone if setup not in observations.seen[name].setups
         ]
-        missing_values.require_values(
-            applied, ((name, part) for part in (*spec.containers.values(), *absent))
-        )
+        parts: list[missing_values.Part] = [*spec.containers.values(), *absent]
+        missing_values.require_values(applied, ((name, part) for part in parts))
     if keys := applied.missing_keys():
         session.control.warn(
             f"this machine lacks the applied value of {', '.join(keys)}. Where a container or a new host needs "
@@ -68,7 +67,9 @@ def with_nodes_and_version(applied: Recording, present: Recording) -> Recording:
         _with_keys(entry, known.get(node_name(entry), entry), *_OF_THE_NODE_OBJECT)
         for entry in present.settings["nodes"]
     ]
-    settings = _with_keys(applied.settings, present.settings, "kubernetes_version") | {"nodes": nodes}
+    settings: Settings = _with_keys(applied.settings, present.settings, "kubernetes_version") | {
+        "nodes": nodes
+    }
     # The tag of RKE's all-in-one image is the other way to give the version.
     images, present_images = (r.settings.get("system_images") or {} for r in (applied, present))
     if images.get("kubernetes") != present_images.get("kubernetes"):

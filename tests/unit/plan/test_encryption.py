@@ -9,6 +9,7 @@ import pytest
 from kdeploy.desired import layout
 from kdeploy.engine import custom_encryption
 from kdeploy.engine.desired_cluster import _encryption_stages
+from kdeploy.engine.host_observations import HostObservations
 from kdeploy.features.rotation.new_keys import with_new_encryption_key
 from kdeploy.plan.encryption import RecordEncryption, RewriteSecrets, stages_to
 from kdeploy.support.errors import InputError
@@ -39,12 +40,8 @@ def forms(container):
 
 
 def with_encryption_stages(given, config):
-    observations = SimpleNamespace(
-        state=given.state,
-        staying=given.membership.staying,
-        seen=given.observed.hosts,
-        entries={entry.name: entry for entry in config.nodes},
-    )
+    entries = {entry.name: entry for entry in config.nodes}
+    observations = HostObservations(given.state, given.membership, {}, given.observed.hosts, entries, {})
     stages = _encryption_stages(SimpleNamespace(config=config), observations)
     return desiring(given, encryption_stages=stages)
 

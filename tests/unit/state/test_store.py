@@ -57,6 +57,7 @@ def test_an_older_format_opens_whole(name):
     """Written by the releases of that format, with placeholders for keys. Never edit those files."""
     path = Path(__file__).with_name(name)
     written, loaded = json.loads(path.read_text())["state"], opened(path).state.model_dump(mode="json")
+    written.pop("publishes_ingress", None)  # every cluster does now
     assert restricted(loaded, written) == written
 
 
@@ -67,6 +68,20 @@ def test_format_1_ran_etcd_3_5_and_is_written_again_in_the_newest_format(path):
     assert (store.header.format, before.etcd_series) == (1, "3.5")
     store.save(before, "up")
     assert (opened(path).header.format, opened(path).state) == (3, before)
+
+
+@pytest.mark.parametrize("name", ["format-1.json", "format-2.json"])
+def test_an_older_format_has_no_revision_encrypted_or_not(name):
+    document = json.loads(Path(__file__).with_name(name).read_text())
+    header = opened(Path(__file__).with_name(name)).header
+    sealed = {key: value for key, value in document.items() if key not in ("state", "checksum")}
+    sealed["encrypted"] = codec._encrypt(
+        json.dumps(document["state"]).encode(), codec._bound(header), "secret"
+    )
+    sealed["checksum"] = codec._checksum(sealed)
+    for form in (document, sealed):
+        state = codec.decode(json.dumps(form).encode(), name, "secret")[1]
+        assert state.history == () and {record.revision for record in state.nodes} == {0}
 
 
 @pytest.mark.parametrize("name", ["format-1.json", "format-2.json"])
