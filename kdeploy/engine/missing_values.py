@@ -1,8 +1,9 @@
 """Keeps the placeholder of a value that this machine cannot find from ever reaching a host."""
 
+import base64
 from collections.abc import Iterable, Iterator
 
-from kdeploy.config.placeholders import fingerprints_in
+from kdeploy.config.placeholders import fingerprints_in, placeholder
 from kdeploy.desired.model import Container, Setup
 from kdeploy.engine.applied_config import AppliedConfig
 from kdeploy.plan import actions
@@ -10,12 +11,17 @@ from kdeploy.plan.graph import Plan
 from kdeploy.support.errors import RefusedError
 
 Part = Container | Setup
+NO_CERTIFICATE = placeholder("0" * 16)
+"""Stands in for a certificate or a key that the state no longer has."""
+_IN_A_KUBECONFIG = base64.b64encode(NO_CERTIFICATE.encode()).decode()
 
 
 def placeholders_in(part: Part) -> list[str]:
     """List the fingerprints of the missing values that a container or a set-up would be made with."""
     texts = (*part.command, *part.env, *part.binds) if isinstance(part, Container) else (part.apply,)
-    return fingerprints_in(*texts, *(file.content for file in part.files))
+    contents = [file.content for file in part.files]
+    lacks_certificate = any(_IN_A_KUBECONFIG in content for content in contents)
+    return fingerprints_in(*texts, *contents, NO_CERTIFICATE if lacks_certificate else "")
 
 
 def parts_written_by(plan: Plan) -> Iterator[tuple[str | None, Part]]:

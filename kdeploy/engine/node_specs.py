@@ -5,19 +5,18 @@ from dataclasses import replace
 from typing import TypeVar
 
 from kdeploy.config import ClusterConfig, Node, Role
-from kdeploy.config.placeholders import placeholder
 from kdeploy.desired import certificates, node
 from kdeploy.desired.inputs import ClusterInputs, NodeInputs
 from kdeploy.desired.model import Container, NodeSpec, Setup
 from kdeploy.engine.host_observations import HostObservations
-from kdeploy.engine.missing_values import placeholders_in
+from kdeploy.engine.missing_values import NO_CERTIFICATE, placeholders_in
 from kdeploy.model.observed import HostSeen
 from kdeploy.pki.certificates import KeyPair
 from kdeploy.state import history
 from kdeploy.state.model import NodeRecord, State
 
 Part = TypeVar("Part", Container, Setup)
-_NO_CERTIFICATE = KeyPair(placeholder("0" * 16), placeholder("0" * 16))
+_NO_CERTIFICATE = KeyPair(NO_CERTIFICATE, NO_CERTIFICATE)
 
 
 def node_specs(
