@@ -13,7 +13,7 @@ _BY_PRIORITY = "shutdownGracePeriodByPodPriority"
 # Ordinary pods get the difference, which is a pod's default terminationGracePeriodSeconds.
 _DEFAULTS = {_PERIOD: "45s", _CRITICAL_PERIOD: "15s"}
 # What unattended-upgrades asks of logind. Our drop-in overrides its file, so it must not give less.
-_LEAST_DELAY_SECONDS = 30
+_MIN_DELAY_SECONDS = 30
 
 
 def kubelet_settings(kubelet: Kubelet) -> dict[str, str]:
@@ -34,11 +34,12 @@ def logind_drop_in(kubelet: Kubelet) -> str:
         groups = kubelet.config.get(_BY_PRIORITY) or ()
         seconds = sum(group.get("shutdownGracePeriodSeconds", 0) for group in groups)
         seconds = seconds or syntax.seconds(str(settings.get(_PERIOD, "0")))
-    delay = f"InhibitDelayMaxSec={max(ceil(seconds), _LEAST_DELAY_SECONDS)}\n" if seconds else ""
+    delay = f"InhibitDelayMaxSec={max(ceil(seconds), _MIN_DELAY_SECONDS)}\n" if seconds else ""
     return f"[Login]\n{delay}"
 
 
 def _is_gate_on(kubelet: Kubelet) -> bool:
+    """Return whether the user's settings leave the GracefulNodeShutdown feature gate on."""
     configured = kubelet.config.get("featureGates")
     gates = dict(configured) if isinstance(configured, dict) else {}
     flags = (kubelet.extra_args.get("feature-gates", ""), *kubelet.extra_args_array.get("feature-gates", ()))

@@ -70,7 +70,7 @@ HOST_LABEL = "io.kdeploy.host"
 
 
 def directory(name: str) -> str:
-    """Where a container or a set-up keeps its files."""
+    """Return the folder in which a container or a set-up keeps its files."""
     return f"{CONFIG_DIR}/{name}"
 
 
@@ -91,6 +91,7 @@ class DataPaths:
     prefix: str
 
     def under(self, path: str) -> str:
+        """Return an absolute path, moved under the prefix."""
         return self.prefix.rstrip("/") + path
 
     @property

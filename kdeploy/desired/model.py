@@ -17,11 +17,12 @@ ROOT = "0:0"
 
 
 def digest(*parts: object) -> str:
+    """Return a short, stable hash of values that JSON can hold."""
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
 
 def merged(base: Any, over: Any) -> Any:
-    """Mappings are merged key by key. Anything else in `over` wins."""
+    """Return `base` overridden by `over`. Mappings are merged key by key, and anything else in `over` wins."""
     if isinstance(base, dict) and isinstance(over, dict):
         return base | {key: merged(base.get(key), value) for key, value in over.items()}
     return over
@@ -29,6 +30,8 @@ def merged(base: Any, over: Any) -> Any:
 
 @dataclass(frozen=True)
 class File:
+    """A file that kdeploy writes on a host."""
+
     path: str
     content: str = field(repr=False)
     mode: int = 0o600
@@ -41,11 +44,12 @@ class File:
 
     @property
     def is_secret(self) -> bool:
-        """`plan` shows nothing of its content, old or new."""
+        """Whether `plan` must show nothing of its content, old or new."""
         return self.secret or "PRIVATE KEY" in self.content
 
     @cached_property
     def fingerprint(self) -> str:
+        """Its SHA-256, mode and owner, in the form in which hosts report them."""
         return f"{hashlib.sha256(self.content.encode()).hexdigest()} {self.mode:o} {self.owner}"
 
 
@@ -56,13 +60,15 @@ class Probe:
     port: int
     path: str
     authority: str | None = None
-    """The authority that signs its certificate; None for plain HTTP."""
+    """The CA that signs its certificate; None for plain HTTP."""
     is_proxied: bool = False
     """The port belongs to a TCP proxy, which passes connections on to a ready server on another host."""
 
 
 @dataclass(frozen=True)
 class Port:
+    """A port that a node listens on."""
+
     number: int
     purpose: str
     callers: frozenset[Role] = frozenset()
@@ -113,6 +119,7 @@ class Container:
 
     @cached_property
     def digest(self) -> str:
+        """A hash of the settings whose change replaces the container. The container has it as a label."""
         files = [(file.path, file.fingerprint) for file in self.files]
         privileges = (self.user, self.privileged, self.host_namespaces, self.outranks_pods, self.capabilities)
         return digest(self.image, self.command, self.binds, self.env, privileges, files, self.reads)
@@ -155,6 +162,7 @@ class Setup:
 
     @cached_property
     def files(self) -> tuple[File, ...]:
+        """Its contents, and the scripts that stay on the host."""
         scripts = {"check": self.check, "is-current": self.is_current, "undo": self.undo}
         directory = layout.directory(self.name)
         return (
@@ -164,6 +172,7 @@ class Setup:
 
     @cached_property
     def digest(self) -> str:
+        """A hash of its script and files. The host records it once the set-up is applied."""
         return digest(self.apply, [(file.path, file.fingerprint) for file in self.files])
 
 
@@ -193,6 +202,7 @@ class NodeSpec:
 
     @property
     def images(self) -> list[str]:
+        """The images of its containers and set-ups."""
         needed = [container.image for container in self.containers.values()]
         return needed + [image for setup in self.setups.values() for image in setup.images]
 

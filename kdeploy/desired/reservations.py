@@ -19,12 +19,15 @@ FIELD = "kubeReserved"
 
 
 class Shares(NamedTuple):
+    """What each kind of program is given on a host of one size."""
+
     system: int
     """The operating system, Docker, the pod runtime, the kubelet and the proxies."""
     etcd: int
     control_plane: int
 
     def total_for(self, roles: frozenset[Role]) -> int:
+        """Return the sum for a node with these roles."""
         return (
             self.system + self.etcd * (Role.ETCD in roles) + self.control_plane * (Role.CONTROLPLANE in roles)
         )
@@ -82,15 +85,17 @@ def full_amount(roles: frozenset[Role], facts: Facts, recorded: Reservation | No
 
     def for_memory(memory: float) -> Resources:
         return Resources(
-            millicores=_row(MILLICORES_BY_CORES, facts.cores).total_for(roles),
-            memory_mib=_row(MIB_BY_GIB, memory / _LEAST_REPORTED_SHARE / (1 << 30)).total_for(roles),
+            millicores=_shares_for_size(MILLICORES_BY_CORES, facts.cores).total_for(roles),
+            memory_mib=_shares_for_size(MIB_BY_GIB, memory / _LEAST_REPORTED_SHARE / (1 << 30)).total_for(
+                roles
+            ),
         )
 
     nearby = [for_memory(facts.memory * (1 + sign * _MEMORY_TOLERANCE)) for sign in (-1, 1)]
     return recorded.full if recorded and recorded.full in nearby else for_memory(facts.memory)
 
 
-def _row(table: Mapping[int, Shares], size: float) -> Shares:
+def _shares_for_size(table: Mapping[int, Shares], size: float) -> Shares:
     """Return the row of the largest size that the host reaches. A host below the first row reserves nothing."""
     reached = [least for least in table if size >= least]
     return table[max(reached)] if reached else Shares(0, 0, 0)
@@ -111,8 +116,8 @@ def eviction_threshold(kubelet: Kubelet, capacity: int) -> int:
     for flag, field in (("eviction-hard", "evictionHard"), ("eviction-soft", "evictionSoft")):
         if isinstance(signals := kubelet.config.get(field), dict):
             texts[flag] = signals.get("memory.available")
-        given = ",".join((kubelet.extra_args.get(flag, ""), *kubelet.extra_args_array.get(flag, ())))
-        if match := re.search(r"memory\.available\s*<([^,]+)", given):
+        flag_values = ",".join((kubelet.extra_args.get(flag, ""), *kubelet.extra_args_array.get(flag, ())))
+        if match := re.search(r"memory\.available\s*<([^,]+)", flag_values):
             texts[flag] = match[1]
     thresholds = [_DEFAULT_EVICTION_THRESHOLD]
     for text in (str(value).strip() for value in texts.values()):

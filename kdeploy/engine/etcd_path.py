@@ -13,12 +13,13 @@ from kdeploy.support.errors import KdeployError
 
 
 def with_etcd_series(session: Session, observations: HostObservations) -> HostObservations:
+    """Return the observations with the etcd minor of this run in their state."""
     state = observations.state
     if not state.etcd_cluster_id or state.is_converting:
         return observations
-    if own := session.config.system_images.overrides().get("etcd"):
+    if user_image := session.config.system_images.overrides().get("etcd"):
         series = (
-            versions.series_of(own) or state.etcd_series
+            versions.series_of(user_image) or state.etcd_series
         )  # the planner refuses a step that is not allowed
     else:
         series = _next_series(session, observations)
@@ -26,6 +27,7 @@ def with_etcd_series(session: Session, observations: HostObservations) -> HostOb
 
 
 def _next_series(session: Session, observations: HostObservations) -> str:
+    """Return the etcd minor that is safe now, and warn if it is not yet the wanted one."""
     wanted = catalogue.etcd_series(catalogue.resolve(observations.state.kubernetes_version))
     current = _current_series(observations)
     if current == wanted:
@@ -47,7 +49,11 @@ def _next_series(session: Session, observations: HostObservations) -> str:
 
 
 def _current_series(observations: HostObservations) -> str:
-    """The containers know better than the state: an image of the user's may have come and gone, or been put back."""
+    """Return the newest etcd minor that a member has.
+
+    The containers know better than the state: an image of the user's may have come and gone, or been rolled
+    back.
+    """
     nodes = [
         record.name for record in observations.state.nodes if Role.ETCD in record.roles and record.joined
     ]
@@ -65,6 +71,7 @@ def _current_series(observations: HostObservations) -> str:
 
 
 def _obstacle(config: ClusterConfig, observations: HostObservations) -> str | None:
+    """Say why etcd cannot move to another minor in this run, or return None."""
     membership, service = observations.membership, config.services.etcd
     changing = [
         *membership.leaving,

@@ -72,6 +72,7 @@ class StepLog(AbstractContextManager["StepLog"]):
         self._steps: tuple[StepReport, ...] = ()
 
     def add(self, result: Result) -> Result:
+        """Append a plan's steps, and return its result with all the steps so far."""
         self._steps += result.steps
         return replace(result, steps=self._steps)
 

@@ -16,16 +16,18 @@ from kdeploy.support import remedies
 from kdeploy.support.errors import KdeployError, combine
 
 # These say how a step failed, and their own remedies can only guess why.
-_SYMPTOMS = ("crash_loop", "host_command", "docker_error", "unavailable", "api", "failed")
+_GENERIC_ERROR_CODES = ("crash_loop", "host_command", "docker_error", "unavailable", "api", "failed")
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """What came of running a plan: a report for each step, and the errors."""
+
     steps: tuple[StepReport, ...]
     errors: tuple[KdeployError, ...]
 
     def require(self, *other_errors: KdeployError) -> Result:
-        """The result, unless there is any error to raise."""
+        """Return the result, or raise the run's errors together with `other_errors`."""
         if errors := (*self.errors, *other_errors):
             failed = tuple(sorted({error.node for error in errors if error.node}))
             raise Result(self.steps, failed).failing(combine(errors))
@@ -33,6 +35,8 @@ class Outcome:
 
 
 class GraphRun:
+    """One run of a plan, with a thread for each running step."""
+
     def __init__(
         self,
         plan: Plan,
@@ -41,7 +45,10 @@ class GraphRun:
         limit: int,
         unlimited: Collection[str],
     ) -> None:
-        """At most `limit` nodes are worked on at once, not counting `unlimited`, which the others wait for."""
+        """Prepare a run that works on at most `limit` nodes at once.
+
+        The `unlimited` nodes do not count, as the others wait for them.
+        """
         self._plan, self._perform, self._control = plan, perform, control
         self._limit, self._unlimited = limit, unlimited
         self._reports = {step: replace(step.report(), status=Status.SKIPPED) for step in plan.steps}
@@ -55,6 +62,7 @@ class GraphRun:
 
     @property
     def outcome(self) -> Outcome:
+        """The reports and errors so far, with the steps on the critical path marked."""
         reports, step = dict(self._reports), self._last_finished
         while step:
             reports[step] = replace(reports[step], critical=True)
@@ -62,6 +70,7 @@ class GraphRun:
         return Outcome(tuple(reports.values()), tuple(self._errors))
 
     def run(self) -> Outcome:
+        """Run steps until none can start. A failure stops the run, unless its step is isolated."""
         self._control.emit(Planned(self._plan.reports))
         order = TopologicalSorter({step: step.needs for step in self._plan.graph})
         order.prepare()
@@ -80,6 +89,7 @@ class GraphRun:
             raise
 
     def _start_ready(self, order: "TopologicalSorter[Step]") -> None:
+        """Start each step whose needs are met, or queue it if too many nodes are busy."""
         if self._control.stopping.is_set():
             return
         while ready := order.get_ready():
@@ -104,9 +114,10 @@ class GraphRun:
         self._released_by[step] = self._last_finished
         self._reports[step] = replace(self._reports[step], started=time.monotonic() - self._began)
         self._control.emit(StepStarted(replace(self._reports[step], status=Status.RUNNING)))
-        threading.Thread(target=self._work, args=(step,), daemon=True).start()
+        threading.Thread(target=self._run_step, args=(step,), daemon=True).start()
 
-    def _work(self, step: Step) -> None:
+    def _run_step(self, step: Step) -> None:
+        """Run a step in its thread, and pass the outcome to the main one."""
         start, failure = time.monotonic(), None
         try:
             self._control.retry(lambda: self._perform(step))
@@ -115,6 +126,7 @@ class GraphRun:
         self._finished.put((step, time.monotonic() - start, failure))
 
     def _record(self, step: Step, seconds: float, error: BaseException | None) -> None:
+        """Report a finished step. If it failed, complete its error and stop the run unless it is isolated."""
         failure = Status.SKIPPED if isinstance(error, StoppedError) else Status.FAILED
         status = Status.DONE if error is None else failure
         report = self._reports[step] = replace(self._reports[step], status=status, seconds=seconds)
@@ -125,7 +137,7 @@ class GraphRun:
         if not isinstance(error, KdeployError):
             raise error
         error.node, error.step = error.node or step.node, report.action
-        if error.code in _SYMPTOMS:
+        if error.code in _GENERIC_ERROR_CODES:
             error.remedy = remedies.for_cause(error.message.partition("\n")[0]) or error.remedy
         error.remedy = error.remedy or "Fix the cause and run the same command again."
         self._errors.append(error)

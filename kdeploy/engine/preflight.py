@@ -26,22 +26,24 @@ from kdeploy.support import parallel
 from kdeploy.support.errors import InputError, KdeployError, RefusedError
 
 # RKE's own programs would fail these.
-_NOT_UNDER_RKE = (findings.FOREIGN, "leftovers", *findings.PORT_CHECKS)
-_FOLLOW_THE_FILE = ("containerd-version", "cgroups", "interface")
+_SKIPPED_UNDER_RKE = (findings.FOREIGN, "leftovers", *findings.PORT_CHECKS)
+_DEPEND_ON_CLUSTER_FILE = ("containerd-version", "cgroups", "interface")
 
 
 def check(options: RunOptions, skip: Collection[str]) -> CheckResult:
+    """Run every check on every listed host, for the `check` command."""
     with reading(options, "check") as session:
         nodes = session.config.nodes
         result = examine(session, nodes, {node.name for node in nodes}, skip)
         silent = {finding.node for finding in result.findings if finding.check == findings.SSH}
-        of_vip = vip_findings(session, [node for node in nodes if node.name not in silent])
-        return replace(result, findings=findings.without([*result.findings, *of_vip], skip))
+        vip_problems = vip_findings(session, [node for node in nodes if node.name not in silent])
+        return replace(result, findings=findings.without([*result.findings, *vip_problems], skip))
 
 
 def require_free_vip(
     session: Session, observations: HostObservations, plan: Plan, skip: Collection[str]
 ) -> None:
+    """Run the `api-vip` check if the plan starts or replaces kube-vip, and raise its errors."""
     starts = (step.action.container.name for step in plan.steps if isinstance(step.action, RunContainer))
     if layout.KUBE_VIP in starts and findings.API_VIP not in skip:
         answering = [entry for name, entry in observations.entries.items() if name in observations.seen]
@@ -49,6 +51,7 @@ def require_free_vip(
 
 
 def require_fit(session: Session, results: Iterable[CheckResult]) -> None:
+    """Emit the checks' warnings, and raise their errors."""
     for result in results:
         announce_warnings(session, result)
         result.require()
@@ -57,26 +60,30 @@ def require_fit(session: Session, results: Iterable[CheckResult]) -> None:
 def examine_changing(
     session: Session, observations: HostObservations, skip: Collection[str], scope: Scope = EVERYTHING
 ) -> list[CheckResult]:
-    """A host that has been claimed has passed already, so it is asked only about what this run changes."""
+    """Run the checks that an `up` needs: all of them on new hosts, and a few on those that it changes.
+
+    A host that has been claimed has passed already, so it is asked only about what this run changes.
+    """
     answering = {name: entry for name, entry in observations.entries.items() if name in observations.seen}
     new = {entry.name for name, entry in answering.items() if not observations.seen[name].facts.identity}
     interface = session.config.network.interface
     is_upgrade = (
         session.pool.version.series != catalogue.resolve(observations.state.kubernetes_version).series
     )
-    doubtful = {
+    to_recheck = {
         entry.name
         for name, entry in answering.items()
         if entry.name not in new
         and (is_upgrade or (interface and interface not in observations.seen[name].facts.links))
     }
-    settled = [name for name in findings.SKIPPABLE if name not in _FOLLOW_THE_FILE]
+    already_passed = [name for name in findings.SKIPPABLE if name not in _DEPEND_ON_CLUSTER_FILE]
     covered = {entry.name for name, entry in answering.items() if scope.covers(name)}
-    groups = ((new & covered, skip), (doubtful & covered, [*skip, *settled]))
+    groups = ((new & covered, skip), (to_recheck & covered, [*skip, *already_passed]))
     return [examine(session, list(answering.values()), names, waived) for names, waived in groups if names]
 
 
 def announce_warnings(session: Session, result: CheckResult) -> None:
+    """Emit each warning among the findings."""
     for finding in result.findings:
         if finding.level == "warning":
             session.control.warn(f"[{finding.check}] {finding.message}. {finding.remedy}", finding.node)
@@ -90,11 +97,11 @@ def examine(
     *,
     under_rke: bool = False,
 ) -> CheckResult:
-    """Judges `subjects`. The other `nodes` are read only if they are a subject's peers."""
+    """Check the hosts named in `subjects`. The other `nodes` are read only if they are a subject's peers."""
     config = session.config
     skip = findings.skipped(skip, ignore_docker_version=config.ignore_docker_version)
     if under_rke or (session.store.state and session.store.state.is_converting):
-        skip = frozenset({*skip, *_NOT_UNDER_RKE})
+        skip = frozenset({*skip, *_SKIPPED_UNDER_RKE})
     flows = [
         flow for flow in ports.flows(config, nodes) if flow.source in subjects or flow.target in subjects
     ]
@@ -107,20 +114,27 @@ def examine(
     judged = [subject for subject in subjects_of(session, nodes, fitness) if subject.node.name in subjects]
     found += [finding for subject in judged for finding in checks.judge(subject)]
     hosts = {node.name: session.pool.host(node) for node in nodes}
-    tries = {
+    network_checks = {
         findings.REGISTRY: lambda: unreachable_registries(session, judged),
         "ports-open": lambda: PortCheck(config, hosts, fitness).run(flows, subjects),
     }
     # Together they would work on twice as many hosts as either.
     at_once = 2 if len(nodes) <= config.concurrency else 1
-    found += chain(*parallel.each(lambda name: tries[name](), [n for n in tries if n not in skip], at_once))
+    found += chain(
+        *parallel.each(
+            lambda name: network_checks[name](), [n for n in network_checks if n not in skip], at_once
+        )
+    )
     return CheckResult(tuple(sorted(subjects)), findings.without(found, skip))
 
 
 def read_hosts(
     session: Session, nodes: Sequence[Node], peers: Collection[str] = ()
 ) -> tuple[dict[str, Peer], list[Finding]]:
-    """Each host that answers, and a finding for each that does not."""
+    """Read the hosts. Return the facts of each that answers, and a finding for each that does not.
+
+    Of `peers`, only what another host's checks need is read.
+    """
 
     def read(node: Node) -> Peer:
         host = session.pool.host(node)
@@ -148,6 +162,7 @@ def read_hosts(
 
 
 def subjects_of(session: Session, nodes: Sequence[Node], fitness: Mapping[str, Peer]) -> list[checks.Subject]:
+    """Bundle each fully read host with all else that its checks need."""
     # Not the pool's version: a restore may have taken its state from the hosts or a snapshot since.
     state = session.store.state
     running = catalogue.resolve(state.kubernetes_version) if state else None

@@ -22,6 +22,7 @@ _REMEDY = (
 
 
 def unreachable_registries(session: Session, subjects: Sequence[Subject]) -> list[Finding]:
+    """Return a finding for each registry that a host needs and cannot reach."""
     if not subjects:
         return []
     config, version, state = session.config, subjects[0].version, session.store.state
@@ -39,6 +40,7 @@ def unreachable_registries(session: Session, subjects: Sequence[Subject]) -> lis
 
 
 def _findings(session: Session, subject: Subject, needed: Sequence[str]) -> Iterator[Finding]:
+    """Try the registries of those `needed` images that one host lacks, and yield each failure."""
     if not isinstance(docker := subject.host.docker, DockerSeen):
         return
     waiting, bundle = subject.facts.waiting_images, session.bundle or ()

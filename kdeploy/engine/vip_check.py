@@ -1,4 +1,4 @@
-"""The `api-vip` check: the address is on the control-plane hosts' link, and no other machine has it."""
+"""The `api-vip` check: the address is in the control-plane hosts' subnet, and no other machine has it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from kdeploy.support.script_output import ScriptOutput, ScriptOutputError
 
 @dataclass(frozen=True)
 class VipOutput(ScriptOutput):
+    """What one host can tell about the virtual IP."""
+
     TEMPLATE = "host/vip-check.sh.j2"
 
     link: str
@@ -26,6 +28,7 @@ class VipOutput(ScriptOutput):
 
 
 def vip_findings(session: Session, nodes: Sequence[Node]) -> Iterator[Finding]:
+    """Yield a finding for each control-plane host where `api_vip` is outside the subnet or in use."""
     if not (vip := session.config.api_vip):
         return
     servers = [node for node in nodes if Role.CONTROLPLANE in node.roles]

@@ -14,6 +14,8 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Identity:
+    """What a host's identity file says: which cluster it belongs to, and which node it is."""
+
     cluster_id: str
     host_id: str
 
@@ -29,7 +31,7 @@ class Facts:
     architecture: str = "x86_64"
     mtu: int = 1500
     links: Mapping[str, int] = field(default_factory=dict, hash=False)
-    """The MTU of each link that has an IPv4 address."""
+    """The MTU of each interface that has an IPv4 address."""
     cores: int = 1
     memory: int = 4 << 30
     """In bytes."""
@@ -45,13 +47,15 @@ class Facts:
     runtime_drop_ins: Mapping[str, Json | str] = field(default_factory=dict, repr=False, hash=False)
     """What others have written for containerd, by path. Text says why a file cannot be read."""
     device: str = ""
-    """The link that has `ip`."""
+    """The interface that has `ip`."""
     ipv6_addresses: tuple[str, ...] = ()
-    """That link's global addresses, less the temporary ones."""
+    """That interface's global addresses, less the temporary ones."""
 
 
 @dataclass(frozen=True)
 class ContainerSeen:
+    """A Docker container on a host."""
+
     running: bool
     spec: str | None
     """None for a container that kdeploy did not make."""
@@ -63,6 +67,8 @@ class ContainerSeen:
 
 @dataclass(frozen=True)
 class HostSeen:
+    """All that was observed of one host."""
+
     facts: Facts
     host_key: str = ""
     containers: Mapping[str, ContainerSeen] = field(default_factory=dict)
@@ -87,11 +93,14 @@ class HostSeen:
     """By container or set-up: the revision of the configuration that it was made from, where it says."""
 
     def runs(self, container: str) -> bool:
+        """Return whether the named container is running."""
         return container in self.containers and self.containers[container].running
 
 
 @dataclass(frozen=True)
 class Member:
+    """An entry of etcd's member list."""
+
     id: str
     name: str
     """Empty until the member has started."""
@@ -100,6 +109,7 @@ class Member:
     healthy: bool = False
 
     def belongs_to(self, node: str, ip: str) -> bool:
+        """Return whether it is a node's member: by name, or by address if it has not started yet."""
         return self.name == member_name(node) if self.name else self.peer_url == peer_url(ip)
 
 
@@ -108,27 +118,32 @@ FULL, CORRUPT = "NOSPACE", "CORRUPT"
 
 @dataclass(frozen=True)
 class Alarm:
-    """While etcd has one, all of its members refuse writes."""
+    """An etcd alarm. While there is one, all members refuse writes."""
 
     member_id: str
     kind: str
 
 
 def member_name(node: str) -> str:
+    """Return the name of a node's etcd member."""
     return f"etcd-{node}"
 
 
 def peer_url(ip: str) -> str:
+    """Return the URL at which an etcd member serves its peers."""
     return f"https://{ip}:2380"
 
 
 def has_quorum(members: tuple[Member, ...] | list[Member]) -> bool:
+    """Return whether most of the voting members are healthy."""
     voters = [member for member in members if not member.learner]
     return sum(member.healthy for member in voters) > len(voters) // 2
 
 
 @dataclass(frozen=True)
 class ApiSeen:
+    """What the Kubernetes API reported."""
+
     nodes: Mapping[str, Json] = field(default_factory=dict)
     live_nodes: frozenset[str] = frozenset()
     """Nodes whose lease has not expired."""
@@ -150,6 +165,8 @@ class Unseen:
 
 @dataclass(frozen=True)
 class Observed:
+    """All that was observed of a cluster."""
+
     hosts: Mapping[str, HostSeen]
     """By node name; a host that could not be observed is left out."""
     members: tuple[Member, ...] = ()

@@ -1,4 +1,4 @@
-"""The api-proxy, which lets a node outlive any one API server."""
+"""The api-proxy: a load balancer on each node without a control plane, so that it outlives any one API server."""
 
 from dataclasses import replace
 
@@ -31,7 +31,10 @@ def _container(node: NodeInputs, image: str) -> Container:
 
 
 def api_servers(node: NodeInputs) -> Setup:
-    """Apart from the container, so that a new list is a reload and drops no connection."""
+    """Describe haproxy's list of API servers.
+
+    It is a set-up apart from the container, so that a new list is a reload and drops no connection.
+    """
     config = render_for_digest(
         "host/haproxy.cfg.j2",
         servers=node.cluster.by_role[Role.CONTROLPLANE],

@@ -55,7 +55,7 @@ def _container(node: NodeInputs, image: str) -> Container:
         "proxy-client-cert-file": files.cert("front-proxy-client"),
         "proxy-client-key-file": files.key("front-proxy-client"),
         **request_header_flags(node, files),
-        **_token_claims(node),
+        **_token_claim_flags(node),
         "service-account-key-file": files.add("service-account.pub", public_key(state.service_account_key)),
         "service-account-signing-key-file": files.add("service-account.key", state.service_account_key),
         "service-cluster-ip-range": service.service_cluster_ip_range,
@@ -67,7 +67,14 @@ def _container(node: NodeInputs, image: str) -> Container:
     if state.is_converting:  # RKE's kubelets sign their own certificates
         del flags["kubelet-certificate-authority"]
     flags |= cis.api_flags(config)
-    for part in (_storage, _encryption, _admission, _audit, _token_webhook, _company_login):
+    for part in (
+        _etcd_flags,
+        _encryption_flags,
+        _admission_flags,
+        _audit_flags,
+        _token_webhook_flags,
+        _oidc_flags,
+    ):
         flags |= part(node, files)
     binds: tuple[str, ...] = (files.bind, shared_files_bind(node))
     if log_directory := posixpath.dirname(str(flags.get("audit-log-path", ""))):
@@ -90,6 +97,7 @@ def _container(node: NodeInputs, image: str) -> Container:
 
 
 def request_header_flags(node: NodeInputs, files: ComponentFiles) -> Flags:
+    """Return the flags with which a component trusts the API server's aggregation proxy."""
     return {
         "requestheader-client-ca-file": files.authority("front-proxy"),
         "requestheader-allowed-names": front_proxy_client(node.cluster.state),
@@ -99,8 +107,11 @@ def request_header_flags(node: NodeInputs, files: ComponentFiles) -> Flags:
     }
 
 
-def _token_claims(node: NodeInputs) -> Flags:
-    """After a takeover they stay RKE's, or every pod's token would stop working."""
+def _token_claim_flags(node: NodeInputs) -> Flags:
+    """Return the flags for the issuer and audiences of ServiceAccount tokens.
+
+    After a takeover they stay RKE's, or every pod's token would stop working.
+    """
     takeover, services = node.cluster.state.rke, node.config.services
     issuer = (
         takeover and takeover.issuer
@@ -113,23 +124,29 @@ def _token_claims(node: NodeInputs) -> Flags:
 
 
 def _policy_flags(node: NodeInputs) -> tuple[str, ...]:
-    """Turns on the admission policy against removed hosts. These flags add to the user's own."""
+    """Return the flags that older versions need for the admission policy against removed hosts.
+
+    They add to the user's own.
+    """
     if (version := access.policy_version(node.cluster.version)).endswith("/v1"):
         return ()
     return "--feature-gates=ValidatingAdmissionPolicy=true", f"--runtime-config={version}=true"
 
 
 def _displaced_plugins(node: NodeInputs, flags: Flags) -> tuple[str, ...]:
-    """A list in `extra_args` takes the place of ours, so ours is given again. Repeated, this flag adds up."""
-    given, flag = node.config.services.kube_api.extra_args, "enable-admission-plugins"
-    if flag not in given:
+    """Return a flag for kdeploy's admission plugins that the user's list leaves out.
+
+    A list in `extra_args` takes the place of ours, so ours is given again. Repeated, this flag adds up.
+    """
+    extra_args, flag = node.config.services.kube_api.extra_args, "enable-admission-plugins"
+    if flag not in extra_args:
         return ()
-    named = re.findall(r"\w+", f"{given[flag]} {given.get('disable-admission-plugins', '')}")
+    named = re.findall(r"\w+", f"{extra_args[flag]} {extra_args.get('disable-admission-plugins', '')}")
     displaced = [plugin for plugin in str(flags[flag]).split(",") if plugin not in named]
     return (f"--{flag}={','.join(displaced)}",) if displaced else ()
 
 
-def _storage(node: NodeInputs, files: ComponentFiles) -> Flags:
+def _etcd_flags(node: NodeInputs, files: ComponentFiles) -> Flags:
     service = node.config.services.etcd
     if service.external_urls and service.ca_cert and service.cert and service.key:
         return {
@@ -148,13 +165,13 @@ def _storage(node: NodeInputs, files: ComponentFiles) -> Flags:
     }
 
 
-def _encryption(node: NodeInputs, files: ComponentFiles) -> Flags:
+def _encryption_flags(node: NodeInputs, files: ComponentFiles) -> Flags:
     if not (document := encryption.configuration(node.config, node.cluster.state)):
         return {}
-    return {"encryption-provider-config": files.add(encryption.FILE, _text(document), secret=True)}
+    return {"encryption-provider-config": files.add(encryption.FILE, _as_json(document), secret=True)}
 
 
-def _admission(node: NodeInputs, files: ComponentFiles) -> Flags:
+def _admission_flags(node: NodeInputs, files: ComponentFiles) -> Flags:
     service = node.config.services.kube_api
     enabled = ["NodeRestriction", *(["AlwaysPullImages"] if service.always_pull_images else [])]
     plugins: dict[str, Json] = {}
@@ -183,17 +200,17 @@ def _admission(node: NodeInputs, files: ComponentFiles) -> Flags:
     if entries:
         kind = {"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration"}
         document = kind | {"plugins": list(entries.values())}
-        flags["admission-control-config-file"] = files.add("admission.json", _text(document))
+        flags["admission-control-config-file"] = files.add("admission.json", _as_json(document))
     return flags
 
 
-def _audit(node: NodeInputs, files: ComponentFiles) -> Flags:
+def _audit_flags(node: NodeInputs, files: ComponentFiles) -> Flags:
     audit = node.config.services.kube_api.audit_log
     if not audit.enabled:
         return {}
     settings = audit.configuration
     return {
-        "audit-policy-file": files.add("audit-policy.json", _text(settings.policy or _AUDIT_POLICY)),
+        "audit-policy-file": files.add("audit-policy.json", _as_json(settings.policy or _AUDIT_POLICY)),
         "audit-log-path": settings.path,
         "audit-log-format": settings.format,
         "audit-log-maxage": settings.max_age,
@@ -202,7 +219,7 @@ def _audit(node: NodeInputs, files: ComponentFiles) -> Flags:
     }
 
 
-def _token_webhook(node: NodeInputs, files: ComponentFiles) -> Flags:
+def _token_webhook_flags(node: NodeInputs, files: ComponentFiles) -> Flags:
     webhook = node.config.authentication.webhook
     if not webhook:
         return {}
@@ -214,14 +231,14 @@ def _token_webhook(node: NodeInputs, files: ComponentFiles) -> Flags:
     }
 
 
-def _company_login(node: NodeInputs, files: ComponentFiles) -> Flags:
+def _oidc_flags(node: NodeInputs, files: ComponentFiles) -> Flags:
     if not (settings := node.config.authentication.oidc):
         return {}
     document = oidc.configuration(settings, node.cluster.version)
-    return {"authentication-config": files.add(oidc.FILE, _text(document))}
+    return {"authentication-config": files.add(oidc.FILE, _as_json(document))}
 
 
-def _text(document: Json) -> str:
+def _as_json(document: Json) -> str:
     return json.dumps(document, indent=2) + "\n"
 
 

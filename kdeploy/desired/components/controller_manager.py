@@ -28,9 +28,9 @@ def _container(node: NodeInputs, image: str) -> Container:
         "kube-api-qps": 100,
         "kube-api-burst": 200,
     }
-    if (authority := state.authorities["cluster"]).key:
-        flags["cluster-signing-cert-file"] = files.add("ca.crt", pki.split(authority.cert)[0])
-        flags["cluster-signing-key-file"] = files.add("ca.key", authority.key)
+    if (ca := state.authorities["cluster"]).key:
+        flags["cluster-signing-cert-file"] = files.add("ca.crt", pki.split(ca.cert)[0])
+        flags["cluster-signing-key-file"] = files.add("ca.key", ca.key)
     if config.cloud_provider.external:
         flags["cloud-provider"] = "external"
     service = config.services.kube_controller

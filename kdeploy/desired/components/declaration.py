@@ -64,13 +64,15 @@ class Component:
     """A change is rolled back unless a new pod then works on the node."""
 
     def image_in(self, config: ClusterConfig, images: Mapping[str, str]) -> str:
+        """Return its image: the catalogue's, or else its own name in the default registry."""
         return images.get(self.image) or in_default_registry(config, self.image)
 
 
 def scrapers(config: ClusterConfig) -> frozenset[Role]:
-    """The callers of a metrics port."""
+    """Return the roles that must reach a metrics port: workers, if `monitoring.control_plane` is on."""
     return frozenset({Role.WORKER} if config.monitoring.control_plane else ())
 
 
 def with_role(role: Role) -> Callable[[ClusterConfig, frozenset[Role]], bool]:
+    """Return a `runs_on` that picks the nodes with a role."""
     return lambda _, roles: role in roles

@@ -7,15 +7,20 @@ from kdeploy.desired.model import Container, Probe
 
 
 def trusted(node: NodeInputs, files: ComponentFiles) -> str:
-    """Apart from ca.crt, which signs and so must hold one certificate even while several are trusted."""
+    """Add the bundle of trusted cluster CAs to a component's files, and return its path.
+
+    It is apart from ca.crt, which signs and so must hold one certificate even while several are trusted.
+    """
     return files.add("trusted.crt", node.cluster.state.trusted("cluster"))
 
 
 def probe_on(port: int) -> Probe:
+    """Return the health probe of a component that listens on `port`."""
     return Probe(port, "/healthz", "cluster")
 
 
 def _can_be_scraped(node: NodeInputs) -> bool:
+    """Return whether metrics are served to other hosts, and not only on the loopback."""
     as_under_rke = node.cluster.state.keeps_rkes_defaults and node.config.profile != "cis"
     return node.config.monitoring.control_plane or as_under_rke
 
@@ -29,6 +34,7 @@ def container(
     service: Service,
     port: int,
 ) -> Container:
+    """Describe a leader-elected component's container, with the common flags added to `own_flags`."""
     kubeconfig = files.kubeconfig(name)
     flags = own_flags | {
         "kubeconfig": kubeconfig,

@@ -15,10 +15,11 @@ DATA_DIR = "/var/lib/etcd"
 SNAPSHOT_DIR = "/var/lib/etcd-snapshots"
 FOUNDING = "--initial-cluster-state=new"
 _METRICS_PORT = 2381
-_PLACING = re.compile(r"--(name=|data-dir|wal-dir|initial-(advertise|cluster))|ETCD_WAL_DIR=")
+_NAME_OR_LOCATION_FLAG = re.compile(r"--(name=|data-dir|wal-dir|initial-(advertise|cluster))|ETCD_WAL_DIR=")
 
 
 def client_url(ip: str) -> str:
+    """Return the URL at which a member serves clients."""
     return f"https://{ip}:{layout.ETCD_PORT}"
 
 
@@ -26,8 +27,8 @@ def _container(node: NodeInputs, image: str) -> Container:
     service, record, paths = node.config.services.etcd, node.record, node.cluster.paths
     owner = f"{service.uid}:{service.gid}"
     files = ComponentFiles(node, layout.ETCD, owner)
-    authority, cert, key = files.authority("etcd"), files.cert("etcd"), files.key("etcd")
-    tls = {"trusted-ca-file": authority, "cert-file": cert, "key-file": key, "client-cert-auth": True}
+    ca_file, cert, key = files.authority("etcd"), files.cert("etcd"), files.key("etcd")
+    tls = {"trusted-ca-file": ca_file, "cert-file": cert, "key-file": key, "client-cert-auth": True}
     flags = {
         "name": member_name(record.name),
         "data-dir": DATA_DIR,
@@ -55,7 +56,7 @@ def _container(node: NodeInputs, image: str) -> Container:
         ),
         env=(
             f"ETCDCTL_ENDPOINTS={client_url('127.0.0.1')}",
-            f"ETCDCTL_CACERT={authority}",
+            f"ETCDCTL_CACERT={ca_file}",
             f"ETCDCTL_CERT={cert}",
             f"ETCDCTL_KEY={key}",
             *service.extra_env,
@@ -71,7 +72,10 @@ def _container(node: NodeInputs, image: str) -> Container:
 def starting_with(
     spec: Container, members: Iterable[tuple[str, str]], new_token: str | None = None
 ) -> Container:
-    """The container as it joins `members` (name and peer URL), or founds a cluster with them."""
+    """Return the container with the flags to join `members`, or with a `new_token` to found a cluster.
+
+    Each member is a name and a peer URL.
+    """
     arguments = [f"--initial-cluster={','.join(f'{name}={url}' for name, url in members)}"]
     if new_token:
         arguments += [FOUNDING, f"--initial-cluster-token={new_token}"]
@@ -81,11 +85,16 @@ def starting_with(
 
 
 def seed_flags(spec: Container, paths: layout.DataPaths, name: str, url: str) -> list[str] | None:
-    """What etcdutl must know to make a sole member's data. None if the user has moved it, or renamed the member."""
+    """Return etcdutl's flags for making a sole member's first data.
+
+    Return None if the user has moved that data, or renamed the member.
+    """
     identity = [f"--name={name}", f"--initial-advertise-peer-urls={url}"]
-    given = {word for word in (*spec.command, *spec.env) if _PLACING.match(word)}
+    location_flags = {word for word in (*spec.command, *spec.env) if _NAME_OR_LOCATION_FLAG.match(word)}
     mounts = [bind for bind in spec.binds if re.search(f":{DATA_DIR}(/|:|$)", bind)]
-    is_usual = given == {*identity, f"--data-dir={DATA_DIR}"} and mounts == [f"{paths.etcd}:{DATA_DIR}"]
+    is_usual = location_flags == {*identity, f"--data-dir={DATA_DIR}"} and mounts == [
+        f"{paths.etcd}:{DATA_DIR}"
+    ]
     return [*identity, f"--initial-cluster={name}={url}"] if is_usual else None
 
 

@@ -16,11 +16,15 @@ CONFIG_FILE = "config.json"
 
 
 def binary_path(node: NodeInputs) -> str:
-    """Longhorn and monitoring agents look for a process that is called `kubelet`."""
+    """Return where the kubelet's binary goes on the host.
+
+    The version is in the folder's name, as Longhorn and monitoring agents look for a process called `kubelet`.
+    """
     return f"{layout.BIN_DIR}/v{node.cluster.version}-{digest(node.cluster.images['kubelet'])[:8]}/kubelet"
 
 
 def binary(node: NodeInputs) -> Setup:
+    """Describe the set-up that copies the kubelet's binary from its image to the host."""
     image, path = node.cluster.images["kubelet"], binary_path(node)
     return Setup(
         name=layout.KUBELET_BINARY,
@@ -35,7 +39,10 @@ def binary(node: NodeInputs) -> Setup:
 
 
 def pods_ask_the_cache(config: ClusterConfig) -> bool:
-    """With IPVS, the node-local cache cannot take over the DNS Service's address, so pods need its own."""
+    """Return whether pods use the node-local DNS cache's own address as their nameserver.
+
+    They must with IPVS, where the cache cannot take over the DNS Service's address.
+    """
     has_cache = config.dns.provider == "coredns" and bool(config.dns.nodelocal.ip_address)
     return has_cache and config.services.kubeproxy.extra_args.get("proxy-mode") == "ipvs"
 
@@ -52,7 +59,8 @@ def with_reservation(container: Container, amount: Resources) -> Container:
     return replace(container, files=tuple(files))
 
 
-def _reserved(node: NodeInputs) -> dict[str, dict[str, str]]:
+def _reservation_settings(node: NodeInputs) -> dict[str, dict[str, str]]:
+    """Return the `kubeReserved` setting of a node, or nothing where kdeploy reserves nothing."""
     reservation = node.record.reservation
     # A takeover moves pods from node to node, and needs all the room that RKE gave them until it is over.
     if not reservation or node.cluster.state.is_converting or reservations.is_set_by_user(node.kubelet):
@@ -90,7 +98,9 @@ def _container(node: NodeInputs, image: str) -> Container:
         "volumePluginDir": f"{root}/volumeplugins",
         **graceful_shutdown.kubelet_settings(service),
     }
-    settings = merged(settings | cis.kubelet_settings(node.config), service.config) | _reserved(node)
+    settings = merged(settings | cis.kubelet_settings(node.config), service.config) | _reservation_settings(
+        node
+    )
     flags = {
         "config": files.add(CONFIG_FILE, _as_text(settings)),
         "kubeconfig": files.kubeconfig("kubelet"),

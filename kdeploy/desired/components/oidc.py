@@ -15,6 +15,7 @@ _RULES = {
 
 
 def configuration(oidc: Oidc, version: Version) -> Json:
+    """Return the AuthenticationConfiguration for an OIDC provider. It needs Kubernetes 1.30 or later."""
     if version.minor < 30:
         raise InputError(
             "`authentication.oidc` needs Kubernetes 1.30 or later",

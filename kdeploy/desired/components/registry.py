@@ -21,4 +21,5 @@ COMPONENTS: dict[str, Component] = {component.name: component for component in _
 
 
 def components_of(config: ClusterConfig, roles: frozenset[Role]) -> list[Component]:
+    """Return the components that a node with these roles runs, in the order of their start."""
     return [component for component in COMPONENTS.values() if component.runs_on(config, roles)]

@@ -45,6 +45,7 @@ class Settings:
     """The top level of the file, with the other plugins."""
 
     def overridden_by(self, other: "Settings") -> "Settings":
+        """Return these settings merged with `other`, which wins."""
         return Settings(
             merged(self.runtime, other.runtime),
             merged(self.images, other.images),
@@ -56,6 +57,7 @@ class Settings:
         return any(_table(self.images, "registry").get(key) for key in ("configs", "auths", "headers"))
 
     def as_toml(self, containerd: Version) -> str:
+        """Return the text of config.toml, in the format of that containerd version."""
         if containerd.major >= 2:
             version, plugins = 3, {_CRI_RUNTIME: self.runtime, _CRI_IMAGES: self.images}
         else:
@@ -76,7 +78,7 @@ def own_settings(
     logins: Mapping[str, tuple[str, str]],
     handlers: Sequence[RuntimeHandler],
 ) -> Settings:
-    """What kdeploy decides. `logins` has the user and the password by registry."""
+    """Return the settings that kdeploy decides. `logins` has the user and the password by registry."""
     has_bin_dirs = facts.containerd_version >= (2, 1, 0)
     runtime = {
         "restrict_oom_score_adj": not facts.may_raise_limits,
@@ -122,10 +124,11 @@ def from_drop_ins(drop_ins: Mapping[str, Json | str]) -> Settings:
 
 
 def _handler_table(handler: RuntimeHandler) -> Json:
+    """Return a runtime handler's table in config.toml."""
     binary = {"BinaryName": handler.binary} if handler.binary else {}
     like_runc = {"SystemdCgroup": True} if handler.type == RUNC_SHIM else {}
-    given = {key: value for key, value in handler.options.items() if value is not None}
-    return {"runtime_type": handler.type, "options": binary | like_runc | given}
+    user_options = {key: value for key, value in handler.options.items() if value is not None}
+    return {"runtime_type": handler.type, "options": binary | like_runc | user_options}
 
 
 def _read_drop_in(drop_in: Json) -> Settings:
@@ -167,6 +170,7 @@ def _with_systemd_cgroups(runtime: Json) -> Json:
 
 
 def _table(parent: Json, key: str) -> Json:
+    """Return a TOML table by its key, or an empty one if the key is missing or holds something else."""
     found = parent.get(key)
     return found if isinstance(found, dict) else {}
 

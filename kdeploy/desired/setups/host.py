@@ -31,6 +31,7 @@ _SYSCTLS = ("net.ipv4.ip_forward", "net.bridge.bridge-nf-call-iptables")
 
 
 def settings(node: NodeInputs) -> Setup:
+    """Describe a host's kernel modules, sysctls and network settings, and its static network if there is one."""
     static = node.config.network.plugin == "static"
     is_dual_stack = node.config.services.is_dual_stack
     sysctls = (*_SYSCTLS, *(_IPV6_SYSCTLS if is_dual_stack else ()))
@@ -44,7 +45,7 @@ def settings(node: NodeInputs) -> Setup:
         "crictl": layout.CRICTL_CONFIG,
     }
     unmanaged = ";".join(f"interface-name:{pattern}" for pattern in POD_INTERFACES if pattern != "veth*")
-    public = {
+    world_readable = {
         f"/etc/systemd/system/{UNIT}": render_for_digest("host/host.service.j2", **values),
         "/etc/sysctl.d/99-zz-kdeploy.conf": "".join(f"-{name} = 1\n" for name in _SYSCTLS),
         # Otherwise Docker, starting kube-proxy at boot, would make this a directory.
@@ -66,7 +67,7 @@ def settings(node: NodeInputs) -> Setup:
         contents=(
             File(f"{_DIR}/boot.sh", render_for_digest("host/boot.sh.j2", **values)),
             File(f"{_DIR}/crictl.yaml", f"runtime-endpoint: unix://{layout.RUNTIME_SOCKET}\n"),
-            *(File(path, content, 0o644) for path, content in public.items()),
+            *(File(path, content, 0o644) for path, content in world_readable.items()),
             *(_static_network(node) if static else ()),
         ),
         remedy=(
@@ -82,6 +83,7 @@ def settings(node: NodeInputs) -> Setup:
 
 
 def _undo_pod_network(node: NodeInputs) -> str:
+    """Return the script that removes what the network plugin and the DNS cache leave on a host."""
     config = node.config
     has_traces = config.dns.nodelocal.ip_address or config.services.is_dual_stack
     if config.network.plugin in ("static", "none") and not has_traces:
@@ -96,6 +98,7 @@ def _undo_pod_network(node: NodeInputs) -> str:
 
 
 def _static_network(node: NodeInputs) -> list[File]:
+    """Return the static network's files: its script, its list of peers and its CNI configuration."""
     network, pod_cidr = node.config.network, str(node.record.pod_cidr)
     vxlan = network.static_backend == "vxlan"
     mtu = network.mtu or node.facts.mtu - (VXLAN_OVERHEAD if vxlan else 0)
@@ -138,6 +141,7 @@ def _static_network(node: NodeInputs) -> list[File]:
 
 
 def _peer_line(peer: NodeRecord) -> str:
+    """Return another node's line in the list of peers."""
     return (
         " ".join(filter(None, (peer.pod_cidr, peer.ip, _mac(str(peer.pod_cidr)), peer.pod_cidr6, peer.ip6)))
         + "\n"
@@ -145,5 +149,5 @@ def _peer_line(peer: NodeRecord) -> str:
 
 
 def _mac(pod_cidr: str) -> str:
-    """Derived from the node's range, so that peers know it without asking."""
+    """Return a node's VXLAN MAC address. It is derived from its pod range, so peers know it without asking."""
     return "02:6b:" + ipaddress.IPv4Address(pod_cidr.partition("/")[0]).packed.hex(":")

@@ -7,7 +7,11 @@ from kdeploy.config import ClusterConfig
 
 
 def variables(config: ClusterConfig, dockers: Mapping[str, str], nodes: Iterable[str] = ()) -> dict[str, str]:
-    """Empty without a proxy. `dockers`, the host's Docker's own variables, stand in for what is not set."""
+    """Return HTTP_PROXY, HTTPS_PROXY and NO_PROXY for a host's services, or nothing without a proxy.
+
+    `dockers` are the variables of the host's Docker, which stand in for what cluster.yml does not set. `nodes`
+    are names and addresses to exempt.
+    """
     proxy = config.proxy
     exempt = list(proxy.no_proxy) if proxy else []
     if proxy and (proxy.http or proxy.https):
@@ -24,6 +28,6 @@ def variables(config: ClusterConfig, dockers: Mapping[str, str], nodes: Iterable
 
 
 def environment_file(values: Mapping[str, str]) -> str:
-    """The text of a systemd EnvironmentFile."""
+    """Return the text of a systemd EnvironmentFile."""
     escaped = {name: re.sub(r'["\\`$]', r"\\\g<0>", value) for name, value in values.items()}
     return "".join(f'{name}="{value}"\n' for name, value in escaped.items())

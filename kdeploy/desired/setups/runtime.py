@@ -21,7 +21,7 @@ DOCKER_AUTHORITIES = "/etc/docker/certs.d"
 DOCKER_AUTHORITY = "kdeploy.crt"
 _DIR = layout.directory(layout.RUNTIME)
 # Docker reads these CAs at each pull, so it needs no restart.
-_TRUST = (
+_INSTALL_CAS = (
     f'for ca in {_DIR}/registries/*/authority.pem; do [ ! -e "$ca" ] || '
     f'install -D -m 644 "$ca" "{DOCKER_AUTHORITIES}/$(basename "${{ca%/*}}")/{DOCKER_AUTHORITY}"; done\n'
 )
@@ -30,7 +30,10 @@ CTR = f"ctr --address {layout.RUNTIME_SOCKET} --namespace k8s.io"
 
 @dataclass(frozen=True)
 class _ProxiedRuntime(Setup):
-    """Its script exempts the nodes from the proxy. That list changing is no reason to restart every runtime."""
+    """The pod runtime behind an HTTP proxy, with a digest that leaves its script out.
+
+    Its script exempts the nodes from the proxy. That list changing is no reason to restart every runtime.
+    """
 
     @cached_property
     def digest(self) -> str:
@@ -50,11 +53,11 @@ def containerd(node: NodeInputs) -> Setup:
         root=node.cluster.paths.runtime,
         socket=layout.RUNTIME_SOCKET,
     )
-    distrust = (
+    remove_cas = (
         f"rm -f {DOCKER_AUTHORITIES}/*/{DOCKER_AUTHORITY}\nrmdir {DOCKER_AUTHORITIES}/* 2>/dev/null || true\n"
     )
-    apply = "".join(_require(handler.binary) for handler in handlers if handler.binary)
-    apply += distrust + _TRUST + (_exempt_nodes(node) if proxy else "")
+    apply = "".join(_require_program(handler.binary) for handler in handlers if handler.binary)
+    apply += remove_cas + _INSTALL_CAS + (_exempt_nodes(node) if proxy else "")
     restart, program = restart_script(), quote(node.facts.containerd)
     return (_ProxiedRuntime if proxy else Setup)(
         name=layout.RUNTIME,
@@ -70,18 +73,20 @@ def containerd(node: NodeInputs) -> Setup:
             *([File(f"{_DIR}/proxy.env", http_proxy.environment_file(proxy), secret=True)] if proxy else []),
         ),
         remedy=SEE_JOURNAL,
-        reload=distrust + _TRUST + restart,
+        reload=remove_cas + _INSTALL_CAS + restart,
         pod_trial=POD_TEST,
         runs_pods=True,
-        undo=distrust if authorities(node.config) else "",
+        undo=remove_cas if authorities(node.config) else "",
     )
 
 
 def restart_script() -> str:
+    """Return the script that restarts the pod runtime."""
     return render_for_digest("host/restart-service.sh.j2", unit=UNIT)
 
 
 def _config_file(node: NodeInputs, handlers: Sequence[RuntimeHandler]) -> File:
+    """Return config.toml: the host's drop-ins, overridden by kdeploy's settings."""
     others = containerd_config.from_drop_ins(node.facts.runtime_drop_ins)
     ours = containerd_config.own_settings(
         node.facts,
@@ -96,13 +101,17 @@ def _config_file(node: NodeInputs, handlers: Sequence[RuntimeHandler]) -> File:
     return File(f"{_DIR}/config.toml", content, secret=others.has_registry_secrets)
 
 
-def _require(program: str) -> str:
-    """containerd would notice only with the handler's first pod."""
+def _require_program(program: str) -> str:
+    """Return the shell line that fails if a runtime handler's program is missing.
+
+    containerd would notice only with the handler's first pod.
+    """
     complaint = quote(f"{program}, the `binary` of a runtime handler, is not installed")
     return f"test -x {quote(program)} || {{ echo {complaint} >&2; exit 1; }}\n"
 
 
 def cni_plugins(node: NodeInputs) -> Setup:
+    """Describe the set-up that installs the standard CNI plugins."""
     image = node.cluster.images["cni_plugins"]
     return Setup(
         name=layout.CNI_PLUGINS,
@@ -118,6 +127,7 @@ def cni_plugins(node: NodeInputs) -> Setup:
 
 
 def system_pod_images(config: ClusterConfig, images: Mapping[str, str], roles: frozenset[Role]) -> list[str]:
+    """Return the images that kdeploy puts into the pod runtime of a node with these roles."""
     wanted = {
         "pod_infra_container": True,
         "coredns": Role.WORKER in roles and config.dns.provider == "coredns",
@@ -127,7 +137,10 @@ def system_pod_images(config: ClusterConfig, images: Mapping[str, str], roles: f
 
 
 def pod_images(node: NodeInputs) -> Setup:
-    """Docker fetches these, so that they are there before anything starts. A bundle may have left more."""
+    """Describe the set-up that imports the system pods' images into the pod runtime.
+
+    Docker fetches these, so that they are there before anything starts. A bundle may have left more.
+    """
     wanted = system_pod_images(node.config, node.cluster.images, frozenset(node.record.roles))
     # `docker save` drops a digest, so the runtime fetches such an image itself.
     images = tuple(image for image in wanted if not ImageReference.parse(image).digest)
@@ -149,15 +162,17 @@ def pod_images(node: NodeInputs) -> Setup:
 
 
 def waiting_images(paths: layout.DataPaths) -> str:
+    """Return the folder in which a bundle's images wait for the pod runtime."""
     return paths.under("/var/lib/kdeploy/waiting-images")
 
 
 def import_waiting_images(paths: layout.DataPaths) -> str:
+    """Return the script that imports the waiting images into the pod runtime."""
     return render_for_digest("host/waiting-images.sh.j2", ctr=CTR, waiting=waiting_images(paths))
 
 
 def authorities(config: ClusterConfig) -> dict[str, str]:
-    """The private registries' authorities, as PEM by host."""
+    """Return the private registries' CA certificates, as PEM by host."""
     found: dict[str, str] = {}
     for registry in config.private_registries:
         if registry.ca_cert:
@@ -166,10 +181,12 @@ def authorities(config: ClusterConfig) -> dict[str, str]:
 
 
 def insecure_hosts(config: ClusterConfig) -> set[str]:
+    """Return the hosts of the registries that are marked `insecure`."""
     return {_host(registry.url) for registry in config.private_registries if registry.insecure}
 
 
 def _exempt_nodes(node: NodeInputs) -> str:
+    """Return the shell line that writes NO_PROXY with every node's name and address."""
     nodes = [text for record in node.cluster.nodes for text in (record.ip, record.name)]
     exempt = http_proxy.variables(node.config, node.facts.docker_proxy, nodes)["NO_PROXY"]
     return f"printf %s {quote(http_proxy.environment_file({'NO_PROXY': exempt}))} >{_DIR}/nodes.env\n"
@@ -180,6 +197,7 @@ def _host(location: str) -> str:
 
 
 def _endpoint(host: str) -> str:
+    """Return the host that serves a registry's API, which for Docker Hub is not its name."""
     return "registry-1.docker.io" if host == DOCKER_HUB else host
 
 
@@ -192,6 +210,7 @@ def _logins(config: ClusterConfig) -> dict[str, tuple[str, str]]:
 
 
 def _registry_files(config: ClusterConfig) -> list[File]:
+    """Return each registry's CA certificate and hosts.toml."""
     paths = {host: f"{_DIR}/registries/{host}/authority.pem" for host in authorities(config)}
     files = [File(paths[host], certificate) for host, certificate in authorities(config).items()]
     insecure = insecure_hosts(config)

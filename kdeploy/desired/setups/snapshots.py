@@ -52,6 +52,7 @@ class S3Place:
 
     @classmethod
     def of(cls, settings: S3Backup) -> "S3Place":
+        """Normalize the S3 settings of cluster.yml."""
         endpoint = settings.endpoint.rstrip("/")
         url = endpoint if "://" in endpoint else f"https://{endpoint}"
         access_key, secret_key = (
@@ -78,7 +79,10 @@ class S3Place:
 def once(
     paths: layout.DataPaths, name: str, state: bytes, timeout: float, kept: int, tools: str | None = None
 ) -> str:
-    """`tools` is the command that runs etcd's programs, where the member's own container cannot."""
+    """Return the script that takes one snapshot.
+
+    `tools` is the command that runs etcd's programs, where the member's own container cannot.
+    """
     return render_for_digest(
         "host/snapshot-once.sh.j2",
         paths=paths,
@@ -92,6 +96,7 @@ def once(
 
 
 def recurring(node: NodeInputs) -> Setup:
+    """Describe the timer that takes, uploads and prunes an etcd host's snapshots."""
     service = node.config.services.etcd
     settings, interval = service.backup_config.s3backupconfig, max(int(service.snapshot_interval), 1)
     place = S3Place.of(settings) if settings else None

@@ -35,11 +35,11 @@ from kdeploy.support.errors import InputError, KdeployError
 from kdeploy.support.image_reference import ImageReference, is_listed
 from kdeploy.support.tar_stream import Archive
 
-_DOWNLOADS = 4
+_PARALLEL_DOWNLOADS = 4
 
 
-def _release_of(options: RunOptions) -> tuple[catalogue.Version, list[str]]:
-    """The version that `up` would run, and the etcd images that it may need on the way."""
+def _versions_to_run(options: RunOptions) -> tuple[catalogue.Version, list[str]]:
+    """Return the Kubernetes version that `up` would run, and the etcd images that it may need on the way."""
     store, config = Store(options.files.state, options.passphrase), options.config
     store.load()
     state = store.state
@@ -52,7 +52,7 @@ def _release_of(options: RunOptions) -> tuple[catalogue.Version, list[str]]:
 
 
 def open_bundle(path: Path) -> Bundle:
-    """Its manifests and charts go into the cache, where `up` looks before it downloads."""
+    """Open a bundle, and copy its manifests and charts to the cache, where `up` looks before it downloads."""
     bundle = Bundle(path)
     for content in bundle.manifests():
         manifests.remember(content)
@@ -62,8 +62,8 @@ def open_bundle(path: Path) -> Bundle:
 
 
 def needed(options: RunOptions) -> dict[str, bool]:
-    """Every image, for any role that a node may get, and whether pods run it."""
-    config, (version, etcd) = options.config, _release_of(options)
+    """Return every image that a node of any role may need, and for each whether pods run it."""
+    config, (version, etcd) = options.config, _versions_to_run(options)
     references = images_for(config, version)
     for_docker = [r for role in Role for r in _for_docker(config, references, etcd, frozenset({role}))]
     for_pods = [*system_pod_images(config, references, frozenset(Role)), *addon_images(config, version)]
@@ -72,9 +72,9 @@ def needed(options: RunOptions) -> dict[str, bool]:
 
 
 def save(options: RunOptions, path: Path, platforms: Sequence[str], extra: Sequence[str]) -> str:
-    """Returns the file's SHA-256."""
-    wanted = _loadable(needed(options)) | {_reference(text): True for text in extra}
-    _require_place(path)
+    """Download the needed images, manifests and charts into a bundle, and return its SHA-256."""
+    wanted = _loadable(needed(options)) | {_parse_reference(text): True for text in extra}
+    _check_output_path(path)
     if not (options.config.kubernetes_version or options.files.state.exists()):
         Control(options.config, options.listener).warn(
             f"this bundle is for a new cluster, with Kubernetes {catalogue.default_version()}; for one that "
@@ -92,7 +92,7 @@ def save(options: RunOptions, path: Path, platforms: Sequence[str], extra: Seque
 
 
 def load(options: RunOptions) -> Result:
-    """Gives each host what its roles need and it lacks."""
+    """Give each host the images that its roles need and it lacks."""
     with reading(options, "images load") as session:
         pool, nodes = session.pool, options.config.nodes
         install_helpers(pool, start_helpers(pool, nodes))
@@ -110,7 +110,7 @@ def load(options: RunOptions) -> Result:
 
 
 def _plan_loads(session: Session, reached: Sequence[tuple[Node, HostSeen]]) -> Plan:
-    config, bundle, (version, etcd) = session.config, session.bundle, _release_of(session)
+    config, bundle, (version, etcd) = session.config, session.bundle, _versions_to_run(session)
     assert bundle
     graph, references, absent = Graph(), images_for(config, version), set()
     for node, seen in reached:
@@ -129,11 +129,13 @@ def _plan_loads(session: Session, reached: Sequence[tuple[Node, HostSeen]]) -> P
 def _for_docker(
     config: ClusterConfig, references: dict[str, str], etcd: list[str], roles: frozenset[Role]
 ) -> list[str]:
+    """Return the images that Docker needs on a node with these roles."""
     others = [image for image in docker_images(config, references, roles) if image != references["etcd"]]
     return others + (etcd if Role.ETCD in roles else [])
 
 
 def _loadable(wanted: dict[str, bool]) -> dict[str, bool]:
+    """Return `wanted`, after refusing any image for Docker that is pinned by digest."""
     if pinned := [r for r, for_pods in wanted.items() if not for_pods and ImageReference.parse(r).digest]:
         raise InputError(
             f"Docker cannot find a loaded image by its digest: {', '.join(pinned)}",
@@ -143,14 +145,16 @@ def _loadable(wanted: dict[str, bool]) -> dict[str, bool]:
 
 
 def _chart_images(options: RunOptions, blobs: Path) -> list[str]:
+    """Return the images that the charts name once they are rendered."""
     if not (config := options.config).charts:
         return []
-    version, retry = _release_of(options)[0], Control(config, options.listener).retry
+    version, retry = _versions_to_run(options)[0], Control(config, options.listener).retry
     releases, image = retry(lambda: chart_sources.releases(config)), images_for(config, version)["helm"]
     return retry(lambda: rendered_images(config, releases, image, str(version), blobs))
 
 
 def _download(options: RunOptions, downloader: Downloader, wanted: dict[str, bool]) -> Catalogue:
+    """Download the images, manifests and charts, and return the bundle's catalogue."""
     control = Control(options.config, options.listener)
 
     def fetch(reference: str) -> BundledImage:
@@ -159,18 +163,19 @@ def _download(options: RunOptions, downloader: Downloader, wanted: dict[str, boo
         return image
 
     texts = tuple(downloader.keep(content) for content in manifests.needed(options.config).values())
-    fetched = dict(zip(wanted, parallel.each(fetch, wanted, _DOWNLOADS), strict=True))
+    fetched = dict(zip(wanted, parallel.each(fetch, wanted, _PARALLEL_DOWNLOADS), strict=True))
     charts = {
         chart_sources.cache_name(chart): downloader.keep(chart_sources.archive_of(options.config, chart))
         for chart in options.config.charts
         if chart.is_remote
     }
     return Catalogue(
-        kubernetes_version=str(_release_of(options)[0]), images=fetched, manifests=texts, charts=charts
+        kubernetes_version=str(_versions_to_run(options)[0]), images=fetched, manifests=texts, charts=charts
     )
 
 
 def _write(archive: Archive, path: Path) -> str:
+    """Write an archive to disk, and return its SHA-256."""
     checksum = hashlib.sha256()
     with path.open("wb") as file:
         for chunk in archive.chunks():
@@ -181,13 +186,15 @@ def _write(archive: Archive, path: Path) -> str:
     return checksum.hexdigest()
 
 
-def _reference(text: str) -> str:
+def _parse_reference(text: str) -> str:
+    """Validate an image's name from the command line, and return it in full."""
     if not re.fullmatch(r"[a-z0-9][\w.:/-]*(@sha256:[0-9a-f]{64})?", text, re.ASCII):
         raise InputError(f"{text!r} is not an image's name", remedy="Write it as `registry/path:tag`.")
     return str(ImageReference.parse(text))
 
 
-def _require_place(path: Path) -> None:
+def _check_output_path(path: Path) -> None:
+    """Refuse a path that is a folder, is in no folder, or holds a file that is no bundle."""
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"{path} is not a place for a file", remedy="Name a file in a folder that exists.")
     try:

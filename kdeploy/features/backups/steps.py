@@ -17,15 +17,19 @@ from kdeploy.steps.drain import pods_on
 from kdeploy.steps.readiness import LEADER_LEASES
 from kdeploy.support.templating import render
 
-_LEAST_BUMP = 1_000_000
+_MIN_REVISION_BUMP = 1_000_000
 
 
 def staging(paths: layout.DataPaths) -> str:
-    """Inside the data directory, which may be a disk of its own, so that the swap is a rename."""
+    """Return the folder into which a snapshot is unpacked.
+
+    It is inside the data directory, which may be a disk of its own, so that the swap is a rename.
+    """
     return f"{paths.etcd}/restoring"
 
 
 def unpack_snapshot(context: Context, node: str, action: UnpackSnapshot) -> None:
+    """Upload a snapshot to an etcd host, and restore it into the staging folder."""
     host, seed, directory = context.host(node), action.seed, staging(context.paths)
     on_host.upload(host, seed.database, f"{directory}/etcd.db.gz")
     flags = {
@@ -40,7 +44,7 @@ def unpack_snapshot(context: Context, node: str, action: UnpackSnapshot) -> None
         image=action.container.image,
         flags=[f"--{flag}={value}" for flag, value in flags.items()],
         revision=seed.revision,
-        least_bump=_LEAST_BUMP,
+        least_bump=_MIN_REVISION_BUMP,
     )
     remedy = f"Check the free space in {context.paths.etcd}: it needs twice the database's size."
     host.root.run(script, timeout=context.config.services.etcd.backup_config.timeout, remedy=remedy)
@@ -53,7 +57,10 @@ def halt(context: Context, node: str, action: Halt) -> None:
 
 
 def swap_etcd_data(context: Context, node: str, action: SwapEtcdData) -> None:
-    """Only starts the member: none is healthy until most of them run."""
+    """Put the restored data in the place of a member's own, and start the member.
+
+    It does not wait, as no member is healthy until most of them run.
+    """
     host = context.host(node)
     containers.remove_with_previous(host, layout.ETCD)
     host.root.run(render("host/etcd-swap.sh.j2", paths=context.paths, staging=staging(context.paths)))
@@ -61,11 +68,15 @@ def swap_etcd_data(context: Context, node: str, action: SwapEtcdData) -> None:
 
 
 def discard_unpacked(context: Context, node: str) -> None:
+    """Delete a host's staging folder."""
     context.host(node).root.run(f"rm -rf {quote(staging(context.paths))}")
 
 
 def tidy_restored(context: Context, _: str, action: TidyRestored) -> None:
-    """Runs while the API servers are up and nothing else is."""
+    """Delete the snapshot's stale Nodes and leader leases, and roll the system Deployments out again.
+
+    It runs while the API servers are up and nothing else is.
+    """
 
     def tidy() -> None:
         _delete_stale_nodes(context)
@@ -83,6 +94,8 @@ def tidy_restored(context: Context, _: str, action: TidyRestored) -> None:
 
 
 def note_stage(context: Context, _: str, action: NoteStage) -> None:
+    """Record in the state how far the restore has come."""
+
     def noted(state: State) -> State:
         assert state.intent
         return state.but(intent=state.intent.but(details=state.intent.details | {"stage": action.stage}))
@@ -91,6 +104,7 @@ def note_stage(context: Context, _: str, action: NoteStage) -> None:
 
 
 def _delete_stale_nodes(context: Context) -> None:
+    """Delete the restored Nodes that the state lacks, or that have another pod range there."""
     api, records = context.api, {record.name: record for record in context.state.nodes}
     for node in api.items(NODES):
         name = node["metadata"]["name"]

@@ -23,6 +23,8 @@ _SHOW_AND_RETRY = "`kdeploy prepare --dry-run` shows the commands. Fix the cause
 
 
 class RepairHost(Action):
+    """Runs one repair's commands on a host, in the root shell `as_root`."""
+
     verb = "prepare host"
     repair: Repair
     as_root: str
@@ -52,6 +54,7 @@ def prepare(
 
 
 def _read_hosts(session: Session) -> list[checks.Subject]:
+    """Read every host. Raise an error if one does not answer, or belongs to another installation."""
     fitness, unread = preflight.read_hosts(session, session.config.nodes)
     subjects = preflight.subjects_of(session, session.config.nodes, fitness)
     foreign = [f for subject in subjects for f in checks.judge(subject) if f.check == findings.FOREIGN]
@@ -61,6 +64,7 @@ def _read_hosts(session: Session) -> list[checks.Subject]:
 
 
 def _plan_repairs(subjects: list[checks.Subject], choices: Choices) -> tuple[Plan, dict[str, list[str]]]:
+    """Return the plan of the repairs, and each node's commands."""
     graph = Graph()
     commands: dict[str, list[str]] = {}
     for subject in subjects:
@@ -78,7 +82,10 @@ def _root_shell(subject: checks.Subject) -> str:
 
 
 def _check_again(session: Session, skip: Collection[str], result: Result) -> None:
-    """In an air gap the images come later, and a firewall is opened only on request."""
+    """Run the preflight checks after the repairs, and raise the errors that remain.
+
+    Two checks are excused: in an air gap the images come later, and a firewall is opened only on request.
+    """
     nodes = session.config.nodes
     left = preflight.examine(session, nodes, {node.name for node in nodes}, skip).excusing(
         findings.REGISTRY, "firewall"
@@ -89,6 +96,7 @@ def _check_again(session: Session, skip: Collection[str], result: Result) -> Non
 
 
 def _require_root(host: Host, shell: str) -> None:
+    """Raise an error unless the SSH user is root or has sudo without a password."""
     answer = host.ssh.run(shell, stdin=b"true\n", timeout=host.timeout)
     if answer.status:
         raise KdeployError(
@@ -106,9 +114,9 @@ def _repair_host(context: HostContext, node: str, action: RepairHost) -> None:
     script = f"set -e; umask 022; export LC_ALL=C PATH={HOST_PATH}\n{{\n{body}\n}} </dev/null 2>&1\n"
     answer = host.ssh.run(action.as_root, stdin=script.encode(), timeout=_PACKAGE_SECONDS)
     if answer.status:
-        said = (answer.stdout.decode(errors="replace") + answer.stderr).strip().splitlines()[-10:]
+        last_lines = (answer.stdout.decode(errors="replace") + answer.stderr).strip().splitlines()[-10:]
         raise KdeployError(
-            f"could not {action.repair.reason}:\n" + "\n".join(said),
+            f"could not {action.repair.reason}:\n" + "\n".join(last_lines),
             code="host_command",
             node=host.name,
             remedy=f"{action.repair.advice} {_SHOW_AND_RETRY}".lstrip(),

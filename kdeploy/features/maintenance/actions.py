@@ -1,4 +1,4 @@
-"""What only the daily work does."""
+"""The actions that only maintenance commands plan."""
 
 from kdeploy.desired.model import Container, NodeSpec
 from kdeploy.model.results import Impact
@@ -6,6 +6,8 @@ from kdeploy.plan.actions import Action
 
 
 class RunCommand(Action):
+    """Runs the user's `--run` command on a host, before its reboot."""
+
     verb = "run command"
     command: str
     run: str
@@ -13,6 +15,8 @@ class RunCommand(Action):
 
 
 class Reboot(Action):
+    """Reboots a host, and waits until it is back."""
+
     verb = "reboot"
     spec: NodeSpec
     peers: tuple[NodeSpec, ...]
@@ -25,6 +29,8 @@ class Reboot(Action):
 
 
 class ProveNode(Action):
+    """Waits until a rebooted node is healthy and runs a new pod."""
+
     verb = "prove node"
     spec: NodeSpec
 
@@ -36,6 +42,8 @@ class Reopen(Action):
 
 
 class RestartContainer(Action):
+    """Restarts a component's container as it is, once those on `peers` are healthy."""
+
     container: Container
     peers: tuple[str, ...]
     pauses_api: bool
@@ -49,6 +57,8 @@ class RestartContainer(Action):
 
 
 class RestartRuntime(Action):
+    """Restarts the pods' containerd. The pods keep running."""
+
     verb = "restart runtime"
 
     def impact(self, node: str) -> Impact:
@@ -56,7 +66,7 @@ class RestartRuntime(Action):
 
 
 class Evict(Action):
-    """A drain whose cordon is the operator's own, so that `up` leaves it."""
+    """Drains a node with a cordon that is the operator's own, so that `up` leaves it."""
 
     verb = "drain"
 
@@ -65,14 +75,20 @@ class Evict(Action):
 
 
 class LiftCordon(Action):
+    """Uncordons a node, whoever cordoned it."""
+
     verb = "uncordon"
 
 
 class CompactEtcd(Action):
+    """Drops etcd's history of revisions."""
+
     verb = "compact etcd"
 
 
 class Defragment(Action):
+    """Frees the unused space in one member's database."""
+
     verb = "defragment etcd"
     pauses_api: bool
 

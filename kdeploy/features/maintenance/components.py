@@ -27,6 +27,7 @@ _END_WITH_THE_CHANNEL = "exec 3<&0; (read -r _ <&3; kill $$) >/dev/null 2>&1 &\n
 
 
 def restart(options: RunOptions, component: str, names: Iterable[str]) -> Result:
+    """Restart a component, or the pod runtime, on the named nodes in turn. Without names, on all that run it."""
     name = component_named(component, layout.RUNTIME)
     with changing(options, "restart") as session:
         session.check_intent()
@@ -41,7 +42,7 @@ def restart(options: RunOptions, component: str, names: Iterable[str]) -> Result
         running.require_up(nodes)
         context = context_for(session, running.observations)
         plan = planner.plan_restarts(running.specs, name, nodes, running.batch)
-        result = run_plan(context, plan, {actions.RestartContainer: _restart}).require()
+        result = run_plan(context, plan, {actions.RestartContainer: _restart_container}).require()
         if COMPONENTS[name].tier in (Tier.API, Tier.CONTROLLER):
             with result.on_errors():
                 readiness.wait_controllers(context, running.specs.values())
@@ -49,9 +50,10 @@ def restart(options: RunOptions, component: str, names: Iterable[str]) -> Result
 
 
 def logs(options: RunOptions, node: str, component: str, *, tail: int, follow: bool) -> Iterator[str]:
+    """Yield the lines of a component's log on one node, with secrets masked."""
     name, redact = component_named(component, layout.RUNTIME), Redactor()
     with reading(options, "logs") as session:
-        host = _host(session, node)
+        host = _host_named(session, node)
         with _start_log(host, name, tail, follow) as stream:
             stream.settimeout(None if follow else host.timeout)
             unfinished = b""
@@ -80,7 +82,8 @@ def _restart_runtime(context: Context, node: str, _: actions.RestartRuntime) -> 
         trial.run()
 
 
-def _restart(context: Context, node: str, action: actions.RestartContainer) -> None:
+def _restart_container(context: Context, node: str, action: actions.RestartContainer) -> None:
+    """Restart a container once its peers are healthy, and wait until it works again."""
     spec = action.container
     for peer in action.peers:
         health.wait_healthy(context, peer, spec)
@@ -92,7 +95,7 @@ def _restart(context: Context, node: str, action: actions.RestartContainer) -> N
     behaviour.wait_resumed(context, node, insist=True)
 
 
-def _host(session: Session, word: str) -> Host:
+def _host_named(session: Session, word: str) -> Host:
     """Return the one host that a word names. One whose first install has failed may be in no state file."""
     name, *others = node_names.resolve(session, [word])
     if others:
@@ -104,6 +107,7 @@ def _host(session: Session, word: str) -> Host:
 
 
 def _start_log(host: Host, name: str, tail: int, follow: bool) -> Stream:
+    """Start the command that prints a component's log, and return its stream."""
     start, following = (_END_WITH_THE_CHANNEL, " --follow") if follow else ("", "")
     if name not in COMPONENTS:  # the pod runtime
         return host.root.start(

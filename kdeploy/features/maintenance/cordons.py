@@ -16,10 +16,11 @@ from kdeploy.steps.context import Context, DrainOptions
 from kdeploy.steps.dispatch import Performers
 from kdeploy.support.errors import KdeployError, RefusedError
 
-_FORCE = "Move these pods, or pass --force to evict them all the same."
+_FORCE_REMEDY = "Move these pods, or pass --force to evict them all the same."
 
 
 def drain_node(options: RunOptions, name: str, draining: DrainOptions) -> Result:
+    """Cordon a node and evict its pods. Without `force`, refuse the pods that `kubectl drain` would."""
     with changing(options, "drain") as session:
         running, graph = Running(session, [name]), Graph()
         context = context_for(session, running.observations, draining)
@@ -28,12 +29,13 @@ def drain_node(options: RunOptions, name: str, draining: DrainOptions) -> Result
             pods = session.control.retry(partial(drain.pods_on, context.api, node))
             if not draining.force and (found := upgrade.objections(context, pods, settings)):
                 message = upgrade.undrainable(found).message
-                raise RefusedError(message, code="drain_blocked", node=node, remedy=_FORCE)
+                raise RefusedError(message, code="drain_blocked", node=node, remedy=_FORCE_REMEDY)
             graph.add(node, actions.Evict(), "asked for", *graph.steps[-1:])
         return run_plan(context, graph.finish(), _PERFORMERS).require()
 
 
 def uncordon_node(options: RunOptions, name: str) -> Result:
+    """Make a cordoned node schedulable again."""
     with changing(options, "uncordon") as session:
         running, graph = Running(session, [name]), Graph()
         context = context_for(session, running.observations)
@@ -44,7 +46,7 @@ def uncordon_node(options: RunOptions, name: str) -> Result:
 
 
 def _set_cordon(context: Context, node: str, value: bool | None) -> None:
-    """Without kdeploy's annotation, the cordon is the operator's own."""
+    """Set or lift a cordon, and drop kdeploy's annotation, so that the cordon is the operator's own."""
     patch = {"metadata": {"annotations": {CORDONED: None}}, "spec": {"unschedulable": value}}
     context.api.patch(f"{NODES}/{node}", patch)
 
@@ -58,8 +60,8 @@ def _evict(context: Context, node: str, _: actions.Evict) -> None:
         raise
 
 
-def _lift(context: Context, node: str, _: actions.LiftCordon) -> None:
+def _lift_cordon(context: Context, node: str, _: actions.LiftCordon) -> None:
     _set_cordon(context, node, None)
 
 
-_PERFORMERS: Performers = {actions.Evict: _evict, actions.LiftCordon: _lift}
+_PERFORMERS: Performers = {actions.Evict: _evict, actions.LiftCordon: _lift_cordon}

@@ -20,11 +20,13 @@ from kdeploy.support.errors import InputError, KdeployError, RefusedError
 
 
 def status(options: RunOptions) -> EtcdReport:
+    """Report each etcd member's health, version, size and alarms."""
     with reading(options, "etcd status") as session:
         return _report(Running(session))
 
 
 def defragment(options: RunOptions, *, compact: bool) -> Defragmentation:
+    """Defragment the members in turn, the leader last. Refuse while any member is down."""
     with changing(options, "etcd defrag") as session:
         session.check_intent()
         running = Running(session)
@@ -46,10 +48,11 @@ def defragment(options: RunOptions, *, compact: bool) -> Defragmentation:
 def _report(running: Running) -> EtcdReport:
     if not (nodes := names_with(Role.ETCD, running.records.values())):
         raise InputError("kdeploy does not run this cluster's etcd", remedy="Use etcdctl on its own hosts.")
-    return EtcdReport(tuple(parallel.each(partial(_member, running), nodes)))
+    return EtcdReport(tuple(parallel.each(partial(_member_status, running), nodes)))
 
 
-def _member(running: Running, node: str) -> EtcdMember:
+def _member_status(running: Running, node: str) -> EtcdMember:
+    """Ask one member for its status. A failure becomes the report's `problem`."""
     observations = running.observations
     if node in observations.absent:
         return EtcdMember(node, problem=observations.absent[node].message)
@@ -58,17 +61,17 @@ def _member(running: Running, node: str) -> EtcdMember:
     client = observations.clients.etcd(node)
     try:
         reply, has_quorum = client.status(), client.is_healthy()
-        own = reply["header"]["member_id"]
+        member_id = reply["header"]["member_id"]
         raised = client.alarms() if has_quorum and reply.get("errors") else ()
         return EtcdMember(
             node,
             problem=None if has_quorum else "it has no quorum",
-            leader=reply.get("leader") == own,
+            leader=reply.get("leader") == member_id,
             version=reply.get("version"),
             size=int(reply["dbSize"]),
             used=int(reply["dbSizeInUse"]),
             quota=client.quota(),
-            alarms=tuple(alarm.kind for alarm in raised if alarm.member_id in (own, "0")),
+            alarms=tuple(alarm.kind for alarm in raised if alarm.member_id in (member_id, "0")),
         )
     except KdeployError as error:
         return EtcdMember(node, problem=error.message)
@@ -79,7 +82,9 @@ def _compact(context: Context, _: str, __: actions.CompactEtcd) -> None:
     context.clients.etcd(next(iter(view.nodes.values()))).compact(context.config.timeouts.component)
 
 
-def _defragment(context: Context, node: str, _: actions.Defragment) -> None:
+def _defragment_member(context: Context, node: str, _: actions.Defragment) -> None:
+    """Defragment one member, with all members healthy before and after."""
+
     def check() -> str | None:
         down = [other for other in context.clients.etcd_nodes if not context.clients.etcd(other).is_healthy()]
         return f"the member on {down[0]} is not" if down else None
@@ -90,4 +95,4 @@ def _defragment(context: Context, node: str, _: actions.Defragment) -> None:
     context.control.wait("every etcd member to be healthy", check, node, insist=True)
 
 
-_PERFORMERS: Performers = {actions.CompactEtcd: _compact, actions.Defragment: _defragment}
+_PERFORMERS: Performers = {actions.CompactEtcd: _compact, actions.Defragment: _defragment_member}

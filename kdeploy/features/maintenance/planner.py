@@ -17,6 +17,8 @@ REPLICATED = tuple(name for name, component in COMPONENTS.items() if component.c
 
 @dataclass(frozen=True)
 class RebootRequest:
+    """The arguments of `reboot`."""
+
     nodes: tuple[str, ...] = ()
     command: str | None = None
     if_required: bool = False
@@ -37,7 +39,7 @@ def plan_reboots(
             last = graph.add(node, Vacate(control_plane), "its host reboots", last)
         if request.command and node not in begun:
             last = graph.add(node, actions.RunCommand(request.command, run), "given with --run", last)
-        pauses = any(_pauses(specs, name) for name in REPLICATED if name in spec.containers)
+        pauses = any(_causes_outage(specs, name) for name in REPLICATED if name in spec.containers)
         reason = (
             "it was under way" if node in begun else "if it needs one" if request.if_required else "asked for"
         )
@@ -52,7 +54,7 @@ def plan_reboots(
 
 def plan_restarts(specs: Specs, name: str, nodes: Sequence[str], batch: int) -> Plan:
     """Plan the restart of one component, as it is, on each of `nodes`."""
-    graph, pauses = Graph(), _pauses(specs, name)
+    graph, pauses = Graph(), _causes_outage(specs, name)
     copies = [node for node, spec in specs.items() if name in spec.containers and name in REPLICATED]
     reason = "asked for" + outage_note(name, len(copies))
 
@@ -67,6 +69,7 @@ def plan_restarts(specs: Specs, name: str, nodes: Sequence[str], batch: int) -> 
 
 
 def plan_runtime_restarts(specs: Specs, nodes: Sequence[str], batch: int) -> Plan:
+    """Plan the restart of the pod runtime on each of `nodes`."""
     graph = Graph()
 
     def turn(node: str, last: Step | None) -> Step:
@@ -88,5 +91,6 @@ def plan_defragmentation(members: Sequence[str], *, compact: bool, is_full: bool
     return graph.finish()
 
 
-def _pauses(specs: Specs, name: str) -> bool:
+def _causes_outage(specs: Specs, name: str) -> bool:
+    """Return whether the API stops while one copy of a component does."""
     return pauses_api(name, sum(name in spec.containers for spec in specs.values()))

@@ -31,12 +31,16 @@ _PERFORMERS: Performers = {
 def reboot(
     options: RunOptions, request: RebootRequest, consent: Consent, draining: DrainOptions, *, dry_run: bool
 ) -> Result:
+    """Reboot the chosen nodes in turn, or go on with the round that an earlier run left unfinished."""
     if not dry_run:
-        _await_hosts_on_their_way(options)
+        _wait_for_rebooting_hosts(options)
     with (reading if dry_run else changing)(options, COMMAND) as session:
         session.check_intent()
         running = Running(session, request.nodes)
-        context, current = context_for(session, running.observations, draining), _round(running, request)
+        context, current = (
+            context_for(session, running.observations, draining),
+            _resume_or_start_round(running, request),
+        )
         waiting, begun = list(current.waiting), current.begun
         for component in REPLICATED:
             running.require_peers(component, waiting, excused=begun)
@@ -46,14 +50,14 @@ def reboot(
         plan = planner.plan_reboots(running.specs, waiting, begun, request, current.run, running.batch)
         if dry_run:
             return Result(plan.reports)
-        _ask(consent, plan, waiting)
+        _confirm(consent, plan, waiting)
         if current != Round.of(context.state) and (waiting or context.state.intent):
             context.writer.update(current.recorded_in)
         return run_plan(context, plan, _PERFORMERS).require()
 
 
 def cancel(options: RunOptions) -> Result:
-    """Cordons stay until the next `up`."""
+    """Forget an unfinished round of reboots. Cordons stay until the next `up`."""
     with changing(options, COMMAND) as session:
         if current := Round.of(session.require_state()):
             writer = context_for(session, Running(session).observations).writer
@@ -62,8 +66,12 @@ def cancel(options: RunOptions) -> Result:
         return Result()
 
 
-def _await_hosts_on_their_way(options: RunOptions) -> None:
-    """Before the locks are taken, because a host that does not answer then is left out of the whole run."""
+def _wait_for_rebooting_hosts(options: RunOptions) -> None:
+    """Wait for the hosts that an earlier run told to reboot.
+
+    That comes before the locks are taken, because a host that does not answer then is left out of the whole
+    run.
+    """
     with reading(options, COMMAND) as session:
         current = Round.of(session.store.state)
         for record in session.require_state().nodes if current else ():
@@ -72,7 +80,8 @@ def _await_hosts_on_their_way(options: RunOptions) -> None:
                 reboot_steps.wait_until_back(session.control, host, boot, may_be_untouched=True)
 
 
-def _round(running: Running, request: RebootRequest) -> Round:
+def _resume_or_start_round(running: Running, request: RebootRequest) -> Round:
+    """Return the unfinished round if it had the same arguments, or else a new one."""
     session = running.session
     earlier = Round.of(session.store.state)
     asked = digest(sorted(running.chosen) if request.nodes else (), request.command, request.if_required)
@@ -84,11 +93,11 @@ def _round(running: Running, request: RebootRequest) -> Round:
     nodes = list(running.chosen)
     if request.if_required and not request.command:
         running.require_up(nodes)
-        nodes = _needing_it(session, running, nodes)
+        nodes = _nodes_needing_reboot(session, running, nodes)
     return Round.new(asked, nodes, earlier)
 
 
-def _needing_it(session: Session, running: Running, nodes: list[str]) -> list[str]:
+def _nodes_needing_reboot(session: Session, running: Running, nodes: list[str]) -> list[str]:
     hosts = running.observations.hosts
     needs = parallel.each(
         lambda node: reboot_steps.is_required(hosts[node]), nodes, session.config.concurrency
@@ -97,7 +106,7 @@ def _needing_it(session: Session, running: Running, nodes: list[str]) -> list[st
 
 
 def _require_drainable(context: Context, nodes: list[str]) -> None:
-    """Or the round would stop halfway, over a pod that was there all along."""
+    """Refuse at the start if a pod would block a drain, so that the round does not stop halfway."""
     settings = context.config.upgrade_strategy.node_drain_input
 
     def check(node: str) -> None:
@@ -108,7 +117,8 @@ def _require_drainable(context: Context, nodes: list[str]) -> None:
     context.control.retry(lambda: parallel.each(check, nodes, context.config.concurrency))
 
 
-def _ask(consent: Consent, plan: Plan, nodes: list[str]) -> None:
+def _confirm(consent: Consent, plan: Plan, nodes: list[str]) -> None:
+    """Ask for confirmation. Where nobody can be asked, refuse only a reboot that pauses the API."""
     pauses = any(report.impact.pauses_api for report in plan.reports)
     if consent.yes or not nodes or not (pauses or consent.confirm):
         return

@@ -7,6 +7,8 @@ from kdeploy.support.script_output import ScriptOutput
 
 @dataclass(frozen=True)
 class CommandOutput(ScriptOutput):
+    """How far the user's command has come on a host."""
+
     TEMPLATE = "host/command-outcome.sh.j2"
 
     running: bool
@@ -17,6 +19,8 @@ class CommandOutput(ScriptOutput):
 
 @dataclass(frozen=True)
 class RebootRequiredOutput(ScriptOutput):
+    """Whether a host's updates need a reboot."""
+
     TEMPLATE = "host/reboot-required.sh.j2"
 
     required: bool
@@ -24,6 +28,8 @@ class RebootRequiredOutput(ScriptOutput):
 
 @dataclass(frozen=True)
 class RebootPendingOutput(ScriptOutput):
+    """Whether a host has been told to reboot, and has yet to go down."""
+
     TEMPLATE = "host/reboot-pending.sh.j2"
 
     pending: bool
@@ -31,6 +37,8 @@ class RebootPendingOutput(ScriptOutput):
 
 @dataclass(frozen=True)
 class BootOutput(ScriptOutput):
+    """A host's boot ID."""
+
     TEMPLATE = "host/boot-id.sh.j2"
 
     boot: str

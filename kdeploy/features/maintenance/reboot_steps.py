@@ -31,14 +31,17 @@ from kdeploy.support.templating import render
 _UNIT = "kdeploy-command"
 # A moment later, or the reply could be lost with the connection.
 _REBOOT = "systemd-run --quiet --unit=kdeploy-reboot --on-active=1 --timer-property=AccuracySec=100ms systemctl reboot"
-_PATIENCE = 10
+_PROBE_SECONDS = 10
 # What the kubelet writes in a pod that it stops for a shutdown, and in one that it turns away meanwhile.
 _SHUTDOWN_REASONS = ("Terminated", "NodeShutdown")
-_GOING_ON = "Then run the same command again, which goes on from this node."
+_RESUME_ADVICE = "Then run the same command again, which goes on from this node."
 
 
 def run_command(context: Context, node: str, action: actions.RunCommand) -> None:
-    """As a unit of its own, so that it outlives this run and a restart of Docker, which an update may bring."""
+    """Run the user's command on a host, and raise an error if it fails.
+
+    It runs as a systemd unit, so that it outlives this run and a restart of Docker, which an update may bring.
+    """
     host, folder = context.host(node), f"{layout.RUN_DIR}/command-{action.run}"
     values = {"unit": _UNIT, "folder": folder, "path": layout.HOST_PATH}
     script = write_script([File(f"{folder}/command", f"{action.command}\n")])
@@ -61,19 +64,21 @@ def run_command(context: Context, node: str, action: actions.RunCommand) -> None
         raise KdeployError(
             f"the command {how}{tail}",
             code="command_failed",
-            remedy=f"The host was not rebooted, and its node is left as it is. Mend the cause. {_GOING_ON}",
+            remedy=f"The host was not rebooted, and its node is left as it is. Mend the cause. {_RESUME_ADVICE}",
         )
     if tail:
         context.control.emit(Notice(f"the command's output ends:{tail}", node))
 
 
 def is_required(host: Host) -> bool:
+    """Return whether a host's updates need a reboot."""
     return ask_as_root(host, RebootRequiredOutput).required
 
 
 def reboot(context: Context, node: str, action: actions.Reboot) -> None:
+    """Reboot a host once its peers are healthy, and wait for it. One that has rebooted already is left alone."""
     host, current = context.host(node), Round.of(context.state)
-    boot, before = _boot(host), current.begun.get(node) if current else None
+    boot, before = _boot_id(host), current.begun.get(node) if current else None
     if before and before != boot:
         return
     if not before and action.if_required and not is_required(host):
@@ -92,13 +97,17 @@ def reboot(context: Context, node: str, action: actions.Reboot) -> None:
 
 
 def wait_until_back(control: Control, host: Host, boot: str, *, may_be_untouched: bool = False) -> None:
-    """`may_be_untouched`: an earlier run may have ended just before it gave the order."""
+    """Wait until a host answers with another boot ID than `boot`.
+
+    With `may_be_untouched`, a host with no reboot pending will do too: an earlier run may have ended just
+    before it gave the order.
+    """
 
     def check() -> str | None:
         try:
-            if _boot(host) == boot and not (may_be_untouched and _stays_up(host)):
+            if _boot_id(host) == boot and not (may_be_untouched and _stays_up(host)):
                 return "it has not gone down yet"
-            host.root.run("true", timeout=_PATIENCE)
+            host.root.run("true", timeout=_PROBE_SECONDS)
         except RefusedError:
             raise
         except KdeployError as error:
@@ -113,13 +122,14 @@ def wait_until_back(control: Control, host: Host, boot: str, *, may_be_untouched
         if error.code == "timeout":
             error.code = "reboot_failed"
             error.remedy = (
-                f"See the host's console, or raise `timeouts.reboot`. {_GOING_ON} "
+                f"See the host's console, or raise `timeouts.reboot`. {_RESUME_ADVICE} "
                 f"If the host is gone for good, first run `kdeploy remove-node {host.name}`."
             )
         raise
 
 
 def prove_node(context: Context, node: str, action: actions.ProveNode) -> None:
+    """Wait until a rebooted node's components and DaemonSet pods work, and a new pod runs there."""
     _wait_components(context, action.spec)
     health.wait_node_ready(context, node, insist=True)
     trial = PodTrial(context, node)
@@ -144,17 +154,25 @@ def prove_node(context: Context, node: str, action: actions.ProveNode) -> None:
 def _delete_replaced_pods(context: Context, node: str) -> None:
     """Delete the ReplicaSets' pods that the shutdown ended. They have successors, and would stay listed for good."""
     for pod in drain.pods_on(context.api, node):
-        if "ReplicaSet" in rollout.owners(pod) and rollout.has_ended(pod) and _met_a_shutdown(pod["status"]):
+        if (
+            "ReplicaSet" in rollout.owners(pod)
+            and rollout.has_ended(pod)
+            and _was_ended_by_shutdown(pod["status"])
+        ):
             context.api.delete(rollout.pod_path(pod))
 
 
-def _met_a_shutdown(status: Json) -> bool:
-    """A pod that exits with 0 loses the reason, and keeps only its DisruptionTarget condition."""
+def _was_ended_by_shutdown(status: Json) -> bool:
+    """Return whether a node shutdown ended a pod.
+
+    A pod that exits with 0 loses the reason, and keeps only its DisruptionTarget condition.
+    """
     messages = (condition.get("message", "") for condition in status.get("conditions", ()))
     return status.get("reason") in _SHUTDOWN_REASONS or any("node shutdown" in text for text in messages)
 
 
 def reopen(context: Context, node: str, _: actions.Reopen) -> None:
+    """Uncordon a node, and record that its turn is over."""
     context.control.wait(
         "the API to uncordon it", partial(drain.uncordon, context.api, node), node, insist=True
     )
@@ -162,7 +180,10 @@ def reopen(context: Context, node: str, _: actions.Reopen) -> None:
 
 
 def _wait_components(context: Context, spec: NodeSpec) -> None:
-    """Without counting crashes: Docker starts them all at once, and each restarts until those it needs are up."""
+    """Wait until a node's components are healthy.
+
+    Crashes are not counted: Docker starts them all at once, and each restarts until those it needs are up.
+    """
     node = spec.record.name
     for name, container in spec.containers.items():
         try:
@@ -170,15 +191,16 @@ def _wait_components(context: Context, spec: NodeSpec) -> None:
             context.control.wait(f"{name} to be healthy", check, node, insist=True)
         except KdeployError as error:
             error.message += health.CrashWatch(context, [(node, name)]).log_tail()
-            error.remedy = f"Mend the host, or run `kdeploy up`. {_GOING_ON}"
+            error.remedy = f"Mend the host, or run `kdeploy up`. {_RESUME_ADVICE}"
             raise
 
 
-def _boot(host: Host) -> str:
-    return ask_as_user(host, BootOutput, timeout=_PATIENCE).boot
+def _boot_id(host: Host) -> str:
+    return ask_as_user(host, BootOutput, timeout=_PROBE_SECONDS).boot
 
 
 def _stays_up(host: Host) -> bool:
+    """Return whether a host answers, and has no reboot pending."""
     with suppress(KdeployError):
-        return not ask_as_root(host, RebootPendingOutput, timeout=_PATIENCE).pending
+        return not ask_as_root(host, RebootPendingOutput, timeout=_PROBE_SECONDS).pending
     return False

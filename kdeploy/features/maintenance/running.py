@@ -1,4 +1,4 @@
-"""The cluster as it runs, which is all that the daily work concerns. Pending edits are left for `up`."""
+"""The cluster as it runs, which is all that maintenance concerns. Pending edits are left for `up`."""
 
 from collections.abc import Collection, Iterable
 
@@ -19,8 +19,10 @@ from kdeploy.support.errors import InputError, KdeployError, RefusedError
 
 
 class Running:
+    """The observed cluster, and the nodes that a maintenance command was given."""
+
     def __init__(self, session: Session, names: Iterable[str] = ()) -> None:
-        """Without `names`, every node is chosen."""
+        """Observe the cluster. Without `names`, every node is chosen."""
         session.require_state()
         session.check_takeover()
         chosen = node_names.resolve(session, names, joined_only=True)
@@ -33,9 +35,11 @@ class Running:
         self.specs = {name: spec for name, spec in specs.items() if name in self.records}
 
     def components_on(self, name: str) -> list[str]:
+        """Return the names of the components that a node should run."""
         return [component.name for component in components_of(self.session.config, self.records[name].roles)]
 
     def require_up(self, nodes: Iterable[str]) -> None:
+        """Refuse if any of the nodes did not answer."""
         for name in filter(self.observations.absent.__contains__, nodes):
             error = self.observations.absent[name]
             remedy = f"{error.remedy or 'Bring it back.'} Or name the other nodes, to leave it out."
@@ -63,6 +67,7 @@ class Running:
         return {name for name in nodes if name in self.specs and clients.is_healthy(name, api_server.PROBE)}
 
     def _healthy_members(self, nodes: list[str]) -> set[str]:
+        """Return the nodes whose etcd member is healthy, or, if etcd cannot be read, is running."""
         clients, reached = self.observations.clients, [name for name in nodes if name in self.specs]
         try:
             members = read_etcd(clients, self.observations.state.etcd_cluster_id).members

@@ -10,6 +10,7 @@ from kdeploy.state.model import REMOVAL, Intent, Leftover, State
 
 
 def plan_teardown(state: State, membership: Membership, reached: Collection[str]) -> Plan:
+    """Plan `remove`: record the intent, then clean each host that answers, etcd's data included."""
     graph = Graph()
     noted = graph.add(None, actions.SaveState(state.but(intent=Intent(command=REMOVAL))), "note the removal")
     for record in membership.staying:
@@ -22,7 +23,9 @@ def plan_teardown(state: State, membership: Membership, reached: Collection[str]
 def plan_leftovers(
     state: State, reached: Sequence[tuple[Leftover, HostSeen]], keeper: str | None, renewal: str | None
 ) -> Plan:
-    """Their steps go by address, as a node may have taken the name. `keeper` takes their snapshots.
+    """Plan the cleaning of hosts that were down when they were removed, and now answer.
+
+    Their steps go by address, as a node may have taken the name. `keeper` takes their snapshots.
 
     `renewal` names the copies of the state that a removal's last step did not reach.
     """

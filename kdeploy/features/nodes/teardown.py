@@ -15,22 +15,23 @@ from kdeploy.support.errors import KdeployError, RefusedError, combine
 
 
 def remove(options: RunOptions, *, yes: bool, confirm: Confirm | None) -> Result:
+    """Clean every host after a confirmation, and then retire the state file and delete the kubeconfig."""
     with changing(options, REMOVAL) as session:
         if not session.store.state:
-            return _nothing_recorded(session)
+            return _remove_without_state(session)
         session.check_takeover()
         observations = observe_recorded(session, check_settings=False)
         if not yes:
-            _ask(observations.membership, confirm)
+            _confirm_removal(observations.membership, confirm)
         plan = plan_teardown(observations.state, observations.membership, observations.hosts)
         outcome = run_plan(context_for(session, observations), plan)
-        result = outcome.require(*_still_to_clean(session, observations))
+        result = outcome.require(*_uncleaned_host_errors(session, observations))
         session.files.kubeconfig.unlink(missing_ok=True)
         session.store.retire()
         return result
 
 
-def _ask(membership: Membership, confirm: Confirm | None) -> None:
+def _confirm_removal(membership: Membership, confirm: Confirm | None) -> None:
     names = ", ".join(record.name for record in membership.staying)
     if not (confirm and confirm(f"Delete the cluster and all of its data from {names}?")):
         raise RefusedError(
@@ -38,8 +39,11 @@ def _ask(membership: Membership, confirm: Confirm | None) -> None:
         )
 
 
-def _still_to_clean(session: Session, observations: HostObservations) -> Iterator[KdeployError]:
-    """A host that the cluster file no longer lists is given up, with a warning."""
+def _uncleaned_host_errors(session: Session, observations: HostObservations) -> Iterator[KdeployError]:
+    """Yield an error for each listed host that did not answer.
+
+    A host that the cluster file no longer lists is given up, with a warning.
+    """
     for name, error in observations.absent.items():
         if name in observations.entries:
             error.remedy = "Run `kdeploy remove` again once it is up. To give it up, first delete its entry."
@@ -52,8 +56,8 @@ def _still_to_clean(session: Session, observations: HostObservations) -> Iterato
         )
 
 
-def _nothing_recorded(session: Session) -> Result:
-    """Without the state nothing says what is ours, so hosts that hold a cluster are refused."""
+def _remove_without_state(session: Session) -> Result:
+    """Handle `remove` without a state file. Nothing then says what is ours, so a host with a cluster is refused."""
     entries = session.config.nodes
     match(entries, session.pool.observe(entries), None)
     if failures := session.pool.failures(entries):

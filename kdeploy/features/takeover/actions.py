@@ -8,6 +8,8 @@ from kdeploy.state.model import Takeover
 
 
 class SnapshotRkeEtcd(Action):
+    """Takes a snapshot of RKE's etcd, before any node converts."""
+
     verb = "snapshot etcd"
     image: str
 
@@ -17,7 +19,10 @@ class SnapshotRkeEtcd(Action):
 
 
 class ConvertNode(Action):
-    """One step, so that a failure in any part of it puts the whole node back."""
+    """Replaces RKE's containers on a node with kdeploy's.
+
+    It is one step, so that a failure in any part of it rolls the whole node back.
+    """
 
     verb = "convert"
     spec: NodeSpec
@@ -38,6 +43,8 @@ class ConvertNode(Action):
 
 
 class RevertNode(Action):
+    """Replaces kdeploy's containers on a node with RKE's."""
+
     verb = "give back to RKE"
     spec: NodeSpec
     peers: tuple[NodeSpec, ...]
@@ -48,6 +55,7 @@ class RevertNode(Action):
 
 
 def _whole_node(spec: NodeSpec, peers: tuple[NodeSpec, ...], drain: bool) -> Impact:
+    """Return the impact of restarting every component and pod of a node."""
     pauses_api = any(
         rollout.pauses_api(name, 1 + sum(name in peer.containers for peer in peers))
         for name in spec.containers
@@ -56,23 +64,34 @@ def _whole_node(spec: NodeSpec, peers: tuple[NodeSpec, ...], drain: bool) -> Imp
 
 
 class ReleaseHost(Action):
+    """Removes kdeploy's pod runtime and files from a host that RKE runs again."""
+
     verb = "remove kdeploy"
 
 
 class CloseRkeAccess(Action):
+    """Deletes RKE's accounts and secrets from the API, and starts to watch the `kept` add-ons."""
+
     verb = "close RKE's access"
     kept: tuple[Addon, ...]
 
 
 class RemoveRke(Action):
+    """Deletes RKE's containers and files from a host, except the `files_in_use`."""
+
     verb = "remove RKE"
     files_in_use: tuple[str, ...]
 
 
 class RecordTakeover(Action):
+    """Saves in the state how far the takeover has come."""
+
     verb = "record takeover"
     takeover: Takeover
 
 
 class ReplaceRkeAddon(ApplyAddon):
-    """RKE's objects become ours first, so that applying drops what our manifest lacks."""
+    """Applies kdeploy's add-on in the place of RKE's.
+
+    RKE's objects become ours first, so that applying drops what our manifest lacks.
+    """

@@ -31,6 +31,7 @@ _LONGEST_GRACE = 30
 
 
 def convert_node(context: Context, node: str, action: ConvertNode) -> None:
+    """Replace RKE's containers on a node one by one, the kubelet last. If that fails, restore RKE's."""
     host, ours = context.host(node), action.replacements
     # Once it has begun, the cluster may be unable to answer until this node is whole again.
     if not any(_has_begun(host, spec.name) for spec in ours):
@@ -46,7 +47,7 @@ def convert_node(context: Context, node: str, action: ConvertNode) -> None:
     except KdeployError as error:
         # A passing fault is retried, and the retry goes on from here.
         if not isinstance(error, TransientError):
-            error.message += f"\n{_put_back(context, node, action.spec)}"
+            error.message += f"\n{_roll_back(context, node, action.spec)}"
         raise
     context.control.obtain("the API to take the Node", partial(comeback.forget, context.api, node), node)
     context.writer.update(partial(_with_converted, node=node))
@@ -56,13 +57,15 @@ def revert_node(context: Context, node: str, action: RevertNode) -> None:
     """Give a node back to RKE. It counts as converted until its workloads are back, so that a rerun finishes it."""
     host, control, api = context.host(node), context.control, context.api
     found = [containers.inspect(host, name) for name in action.spec.containers]
-    is_whole = all(details and containers.is_running(details) and not _is_rkes(details) for details in found)
+    is_whole = all(
+        details and containers.is_running(details) and not _is_rke_container(details) for details in found
+    )
     if is_whole:
         _wait_for_peers(context, action.peers)
         _vacate(context, node, drained=action.drain)
     context.writer.update(partial(_with_converted, node=node))
-    had_our_pods = found[-1] is not None and not _is_rkes(found[-1])
-    _restore_rkes(context, node, action.spec, _LONGEST_GRACE)
+    had_our_pods = found[-1] is not None and not _is_rke_container(found[-1])
+    _restore_rke_containers(context, node, action.spec, _LONGEST_GRACE)
     comeback.wait_for_pods(context, node, [], restarted=had_our_pods)
     control.obtain("the API to uncordon it", partial(drain.uncordon, api, node), node)
     comeback.wait_for_owners(context, node)
@@ -71,6 +74,7 @@ def revert_node(context: Context, node: str, action: RevertNode) -> None:
 
 
 def _with_converted(state: State, node: str, is_converted: bool = True) -> State:
+    """Return the state with a node marked as converted, or as not converted."""
     assert state.rke
     others = set(state.rke.converted) - {node}
     return state.but(rke=state.rke.but(converted=tuple(sorted({*others, node} if is_converted else others))))
@@ -82,11 +86,17 @@ def _wait_for_peers(context: Context, peers: tuple[NodeSpec, ...]) -> None:
 
 
 def _has_begun(host: Host, name: str) -> bool:
+    """Return whether an earlier run has begun to replace RKE's container of a component."""
     details = containers.inspect(host, rke.counterparts(name)[-1])
-    return not _is_rkes(details) or not details or details["HostConfig"]["RestartPolicy"]["Name"] == "no"
+    return (
+        not _is_rke_container(details)
+        or not details
+        or details["HostConfig"]["RestartPolicy"]["Name"] == "no"
+    )
 
 
-def _is_rkes(details: Json | None) -> bool:
+def _is_rke_container(details: Json | None) -> bool:
+    """Return whether a container exists and is not kdeploy's."""
     return details is not None and layout.SPEC_LABEL not in (details["Config"]["Labels"] or {})
 
 
@@ -104,6 +114,7 @@ def _wait_serving(context: Context, spec: NodeSpec, names: tuple[str, ...]) -> N
 
 
 def _vacate(context: Context, node: str, *, drained: bool) -> None:
+    """Cordon a node, and if `drained` is set, evict the pods that may move. After a failure, uncordon it."""
     control, api = context.control, context.api
     control.obtain("the API to take the Node", partial(comeback.remember, api, node), node)
     try:
@@ -120,6 +131,7 @@ def _vacate(context: Context, node: str, *, drained: bool) -> None:
 
 
 def _copy_images(context: Context, node: str, *, drained: bool) -> None:
+    """Copy the images of the pods that stay from Docker to the new pod runtime."""
     pods = context.control.obtain("the API to list its pods", partial(drain.pods_on, context.api, node), node)
     staying = (pod for pod in pods if not (drained and workloads.may_move(pod)))
     images = sorted({c["image"] for pod in staying for c in placement.containers(pod["spec"])})
@@ -142,6 +154,7 @@ def _wait_for_leaders(context: Context) -> None:
 
 
 def _switch(context: Context, node: str, spec: Container) -> None:
+    """Replace RKE's container of a component with kdeploy's."""
     _set_aside(context.host(node), spec.name)
     _launch(context, node, spec)
 
@@ -150,13 +163,14 @@ def _set_aside(host: Host, name: str) -> None:
     """Stop and rename RKE's containers that a component replaces, so that they can be put back."""
     seconds = containers.STOP_SECONDS if COMPONENTS[name].tier is Tier.DATASTORE else _STOP_SECONDS
     for old in rke.counterparts(name):
-        if _is_rkes(containers.inspect(host, old)):
+        if _is_rke_container(containers.inspect(host, old)):
             containers.set_restart(host, old, "no")
             containers.stop(host, old, seconds)
             containers.rename(host, old, rke.aside(old), restart="no")
 
 
 def _launch(context: Context, node: str, spec: Container) -> None:
+    """Start kdeploy's container unless it runs already, and wait until it is healthy."""
     host = context.host(node)
     details = containers.inspect(host, spec.name)
     if not (
@@ -170,6 +184,7 @@ def _launch(context: Context, node: str, spec: Container) -> None:
 
 
 def _switch_runtime(context: Context, node: str, kubelet: Container) -> None:
+    """Replace RKE's kubelet, which moves the node's pods from Docker to kdeploy's runtime."""
     host = context.host(node)
     pods = context.control.obtain("the API to list its pods", partial(drain.pods_on, context.api, node), node)
     _set_aside(host, kubelet.name)
@@ -182,16 +197,18 @@ def _switch_runtime(context: Context, node: str, kubelet: Container) -> None:
 
 
 def _end_pods(context: Context, node: str, *, ours: bool, grace: int = 0) -> None:
+    """Stop a node's pods: those in kdeploy's runtime if `ours`, or else those in Docker."""
     script = render(
         "host/rke-end-pods.sh.j2", ours=ours, grace=grace, ctr=runtime.CTR, layout=layout, paths=context.paths
     )
     context.host(node).root.run(script, timeout=context.config.timeouts.component + grace)
 
 
-def _restore_rkes(context: Context, node: str, whole: NodeSpec, grace: int = 0) -> None:
+def _restore_rke_containers(context: Context, node: str, whole: NodeSpec, grace: int = 0) -> None:
+    """Remove kdeploy's containers, start RKE's, and wait until the node is Ready."""
     host = context.host(node)
     for spec in reversed(list(whole.containers.values())):
-        if not _is_rkes(containers.inspect(host, spec.name)):
+        if not _is_rke_container(containers.inspect(host, spec.name)):
             containers.remove(host, spec.name)
             if COMPONENTS[spec.name].runs_pods:
                 _end_pods(context, node, ours=True, grace=grace)
@@ -202,9 +219,10 @@ def _restore_rkes(context: Context, node: str, whole: NodeSpec, grace: int = 0) 
     health.wait_node_ready(context, node, insist=True)
 
 
-def _put_back(context: Context, node: str, whole: NodeSpec) -> str:
+def _roll_back(context: Context, node: str, whole: NodeSpec) -> str:
+    """Roll a failed conversion back, and return a sentence that says how that went."""
     try:
-        _restore_rkes(context, node, whole)
+        _restore_rke_containers(context, node, whole)
     except KdeployError as error:
         return f"Putting RKE's containers back failed too: {error.message.splitlines()[0]}"
     drain.try_to_uncordon(context, node)
@@ -212,6 +230,7 @@ def _put_back(context: Context, node: str, whole: NodeSpec) -> str:
 
 
 def _revive(host: Host, name: str) -> None:
+    """Give one of RKE's containers its name back, and start it."""
     if containers.inspect(host, rke.aside(name)):
         containers.rename(host, rke.aside(name), name, restart="no")
     with suppress(DockerNotFoundError):  # only some clusters have the snapshot container

@@ -34,25 +34,26 @@ PERFORMERS: Performers = {
 }
 
 
-def plan(session: Session, observations: HostObservations, given: PlanInput) -> Plan:
-    state = given.state
+def plan(session: Session, observations: HostObservations, plan_input: PlanInput) -> Plan:
+    """Plan a run on a cluster that RKE built: the nodes' conversion if that is unfinished, and then the rest."""
+    state = plan_input.state
     if not (state.rke and state.is_converting):
-        return ordinary.plan(given.desired, given.observed, given.scope, planner.plan_closing)
+        return ordinary.plan(plan_input.desired, plan_input.observed, plan_input.scope, planner.plan_closing)
     closing = replace(observations, state=state.but(rke=state.rke.but(stage="closing", converted=())))
-    after = desired_for(session, closing, given.scope)
+    after = desired_for(session, closing, plan_input.scope)
     return planner.plan(
-        given,
+        plan_input,
         replace(
             after,
             state_change="every node has converted",
-            addons=given.desired.addons,
-            charts=given.desired.charts,
+            addons=plan_input.desired.addons,
+            charts=plan_input.desired.charts,
         ),
     )
 
 
 def require_import(files: ClusterFiles) -> None:
-    """RKE's state beside the cluster file means that its hosts are in use."""
+    """Refuse to go on if there is an RKE state file and none of kdeploy's, as RKE's hosts are in use."""
     if files.rke_state.exists() and not files.state.exists():
         raise RefusedError(
             f"{files.rke_state} says that RKE runs this cluster",
@@ -62,7 +63,10 @@ def require_import(files: ClusterFiles) -> None:
 
 
 def require_as_imported(session: Session, observations: HostObservations) -> None:
-    """RKE may have run, or the cluster file have been edited, since the import."""
+    """Raise TakeoverBlockedError if the cluster or its file differs from what was imported.
+
+    RKE may have run, or the cluster file have been edited, since the import.
+    """
     recorded = {record.host_id: (record.roles, record.ip) for record in session.require_state().nodes}
     later = "Put the cluster file back, and make that change after the takeover."
     blockers = [
@@ -100,7 +104,10 @@ def require_as_imported(session: Session, observations: HostObservations) -> Non
 
 
 def require_ready(session: Session, observations: HostObservations, skip: Collection[str]) -> None:
-    """Workloads may have changed since the import. Once a node has begun, nothing may stop a run from mending it."""
+    """Check again that the workloads allow a takeover, as they may have changed since the import.
+
+    That is skipped once a node has begun, as nothing may stop a run from repairing it.
+    """
     state, seen = observations.state, observations.seen
     if state.is_converting and all(map(is_untouched, seen.values())):
         hosts = {name: observations.hosts[name] for name in seen}
@@ -109,7 +116,7 @@ def require_ready(session: Session, observations: HostObservations, skip: Collec
 
 
 def warn_of_old_keys(session: Session, before: State) -> None:
-    """Once, at the end of the takeover."""
+    """Warn that RKE's certificates stay valid, in the run that ends the takeover."""
     state = session.require_state()
     is_over = before.rke and state.rke and before.rke.stage != state.rke.stage == "done"
     if is_over and state.authorities["etcd"] == state.authorities["cluster"]:
@@ -120,6 +127,7 @@ def warn_of_old_keys(session: Session, before: State) -> None:
 
 
 def addon_warnings(config: ClusterConfig, state: State) -> Iterator[str]:
+    """Yield warnings about settings that do not reach RKE's add-ons, or that replace its ingress."""
     if not (takeover := state.rke):
         return
     is_replaced = "ingress" in takeover.kept_addons and not takeover.keeps(

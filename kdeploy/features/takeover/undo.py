@@ -23,6 +23,7 @@ COMMAND = "import-rke --undo"
 
 
 def undo(options: RunOptions, drain: DrainOptions, *, dry_run: bool) -> Result:
+    """Give every converted node back to RKE, and retire the state file."""
     if not options.files.state.exists():
         raise RefusedError(
             f"no takeover is under way: there is no state file at {options.files.state}",
@@ -50,7 +51,10 @@ def undo(options: RunOptions, drain: DrainOptions, *, dry_run: bool) -> Result:
 
 
 def _plan(plan_input: PlanInput) -> Plan:
-    """Workers first and etcd last. A node that is half converted may be what the cluster lacks, so it leads."""
+    """Plan the nodes' return to RKE, workers first and etcd last.
+
+    A node that is half converted may be what the cluster lacks, so it goes before all others.
+    """
     graph, hosts, specs = Graph(), plan_input.observed.hosts, planner.converting_specs(plan_input)
     assert plan_input.state.rke
     converted = plan_input.state.rke.converted

@@ -56,7 +56,7 @@ def test_a_host_says_whether_it_is_about_to_go_down(host):
 @runs("host/boot-id")
 def test_a_boot_is_named_by_the_kernels_id_and_the_start_of_init(host):
     host.write("/proc/1/stat", f"1 (systemd) S {'0 ' * 18}4242 0\n")
-    assert reboot_steps._boot(host) == "boot-1 4242"
+    assert reboot_steps._boot_id(host) == "boot-1 4242"
 
 
 @runs("host/command-outcome")
