@@ -19,7 +19,7 @@ _SECRET = {
     ],
 }
 # Blocks that may also be written as a single value.
-_SHORT_FORMS = ("AddonSource", "CloudProvider")
+_SHORT_FORMS = ("AddonSource", "ApiVip", "CloudProvider")
 
 
 def strict_schema() -> dict[str, Any]:
