@@ -7,6 +7,7 @@ import tarfile
 import zlib
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -162,11 +163,12 @@ def _download_from_registry(config: ClusterConfig, chart: Chart) -> bytes:
     reference = replace(
         ImageReference.parse(chart.chart.removeprefix(OCI)), tag=str(chart.version).replace("+", "_")
     )
-    failures = []
+    login_for, failures = partial(sources.login, config), []
     for source in sources.sources(config, reference):
         login, ca_certificate = sources.login(config, source), authorities(config).get(source.registry)
         try:
-            with closing(Repository(source, login, ca_certificate, config.timeouts.pull)) as repository:
+            repository = Repository(source, login, ca_certificate, config.timeouts.pull, login_for)
+            with closing(repository):
                 return _chart_layer(chart, repository)
         except KdeployError as error:
             failures.append(error)

@@ -1,15 +1,19 @@
 """Charts and their values, up to the point where Helm gets them."""
 
+import hashlib
+import io
 import json
 import shutil
+import tarfile
 from pathlib import Path
 
 import pytest
 
 from kdeploy.clients import chart_sources, helm
-from kdeploy.support.errors import InputError
+from kdeploy.support.errors import InputError, KdeployError
 from tests import CHECKOUT
 from tests.unit.config.helpers import NODE, config_of, problems_of
+from tests.unit.features.airgap.servers import basic, new_authority, serving
 
 
 @pytest.fixture(autouse=True)
@@ -75,3 +79,38 @@ def test_a_chart_that_cannot_be_used_is_named(keys, complaint):
 def test_a_source_that_could_move_is_refused(keys, complaint):
     [problem] = problems_of(f"{NODE}charts:\n- {{name: shop, {keys}}}")
     assert complaint in problem.message
+
+
+def test_a_registry_that_a_chart_is_redirected_to_gets_its_own_login(shop, tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    packed, ca = io.BytesIO(), new_authority()
+    with tarfile.open(fileobj=packed, mode="w:gz") as tar:
+        tar.add(shop, "shop")
+    archive = packed.getvalue()
+    layer = {
+        "mediaType": "application/vnd.cncf.helm.chart.content.v1.tar+gzip",
+        "digest": f"sha256:{hashlib.sha256(archive).hexdigest()}",
+        "size": len(archive),
+    }
+
+    def serve_chart(request):
+        if request.headers.get("Authorization") != basic("guest", "welcome"):
+            return 401, {"WWW-Authenticate": 'Basic realm="charts"'}, b""
+        return 200, {}, archive if "/blobs/" in request.path else json.dumps({"layers": [layer]}).encode()
+
+    def redirect(request):
+        return 307, {"Location": f"https://{back.place}{request.path}"}, b""
+
+    def download(*more_registries):
+        settings = {
+            "private_registries": [{"url": front.place, "ca_cert": ca.cert}, *more_registries],
+            "charts": [{"name": "shop", "chart": f"oci://{front.place}/shop", "version": "1.0.0"}],
+        }
+        config = config_of(NODE + "".join(f"{key}: {json.dumps(value)}\n" for key, value in settings.items()))
+        return chart_sources.archive_of(config, config.charts[0])
+
+    with serving("127.0.0.2", serve_chart, ca) as back, serving("127.0.0.1", redirect, ca) as front:
+        with pytest.raises(KdeployError, match=f"redirects to {back.place}; give that host's login"):
+            download()
+        assert download({"url": back.place, "user": "guest", "password": "welcome"}) == archive
