@@ -112,7 +112,7 @@ class PortCheck:
             yield Finding(_CHECK, target, "error", message, _REMEDY)
 
     def _check_datagrams(self, flows: Sequence[Flow]) -> Iterator[Finding]:
-        """Yield a warning for each host that did not receive all the UDP datagrams sent to it."""
+        """Yield a warning for each UDP port of a host that did not receive all the datagrams sent to it."""
         sent: dict[str, dict[str, Flow]] = defaultdict(dict)
         for flow in flows:
             if flow.port.protocol == "udp":
@@ -123,9 +123,11 @@ class PortCheck:
         for name, outcome in outcomes:
             if isinstance(outcome, KdeployError):
                 yield _untested_warning(name, outcome.message)
-            elif lost := [sent[name][token] for token in sorted(outcome)]:
-                sources = some(sorted(flow.source for flow in lost))
-                message = f"nothing from {sources} arrived on port {lost[0].port}, so it may be blocked"
+                continue
+            lost = [flow for token, flow in sent[name].items() if token in outcome]
+            for port in dict.fromkeys(flow.port for flow in lost):
+                sources = some(sorted(flow.source for flow in lost if flow.port == port))
+                message = f"nothing from {sources} arrived on port {port}, so it may be blocked"
                 yield Finding(_CHECK, name, "warning", message, _REMEDY)
 
     def _destination(self, flow: Flow) -> tuple[str, int]:
@@ -133,8 +135,8 @@ class PortCheck:
 
 
 def _token(flow: Flow) -> str:
-    """Return the text of a flow's UDP datagram, by which the listener tells who sent it."""
-    return f"<kdeploy from {flow.source}>"
+    """Return the text of a flow's UDP datagram. It names the port too, as a host's listeners share one output."""
+    return f"<kdeploy from {flow.source} to port {flow.port.number}>"
 
 
 def _untested_warning(node: str, cause: str) -> Finding:
