@@ -26,16 +26,17 @@ _REBUILT = Intent(command=COMMAND, details={"stage": "rebuilt"})
 
 
 def recover(options: RunOptions, survivor: str, *, confirm: Confirm | None) -> Result:
+    """Make `survivor` the only etcd member, then join the others again and start the API servers."""
     with changing(options, COMMAND) as session, StepLog() as log:
         session.check_intent()
         if session.require_state().intent != _REBUILT:
             observations = observe_recorded(session)
-            given = gather_plan_input(session, observations, MEMBERSHIP)
-            name = _member_named(survivor.lower(), observations, given)
-            stopped = (spec.containers.get(c) for spec in given.specs.values() for c in _STOPPED)
+            plan_input = gather_plan_input(session, observations, MEMBERSHIP)
+            name = _member_named(survivor.lower(), observations, plan_input)
+            stopped = (spec.containers.get(c) for spec in plan_input.specs.values() for c in _STOPPED)
             require_values(observations.applied, ((None, part) for part in stopped if part))
-            _require_rebuildable(name, given, confirm)
-            log.add(run_plan(context_for(session, observations), _plan_rebuild(given, name)).require())
+            _require_rebuildable(name, plan_input, confirm)
+            log.add(run_plan(context_for(session, observations), _plan_rebuild(plan_input, name)).require())
         # What remains is an ordinary repair: members that are still there join, and the API servers start.
         change = change_for(session, observe_recorded(session), MEMBERSHIP)
         result = log.add(change.apply())
@@ -43,8 +44,9 @@ def recover(options: RunOptions, survivor: str, *, confirm: Confirm | None) -> R
         return result
 
 
-def _member_named(survivor: str, observations: HostObservations, given: PlanInput) -> str:
-    members = {alias: r.name for r in given.staying(Role.ETCD) for alias in r.aliases}
+def _member_named(survivor: str, observations: HostObservations, plan_input: PlanInput) -> str:
+    """Return the etcd node that the user's word means. Raise an error if there is none, or it is down."""
+    members = {alias: r.name for r in plan_input.staying(Role.ETCD) for alias in r.aliases}
     if not (name := members.get(survivor)):
         known = ", ".join(sorted(set(members.values()))) or "none, as its etcd is external"
         raise InputError(
@@ -55,10 +57,11 @@ def _member_named(survivor: str, observations: HostObservations, given: PlanInpu
     return name
 
 
-def _require_rebuildable(name: str, given: PlanInput, confirm: Confirm | None) -> None:
-    if not (given.state.intent and given.state.intent.command == COMMAND):
-        _require_lost_quorum(given.observed)
-    if not given.observed.hosts[name].has_etcd_data:
+def _require_rebuildable(name: str, plan_input: PlanInput, confirm: Confirm | None) -> None:
+    """Refuse unless the quorum is lost, the survivor has data, and the user confirms."""
+    if not (plan_input.state.intent and plan_input.state.intent.command == COMMAND):
+        _require_lost_quorum(plan_input.observed)
+    if not plan_input.observed.hosts[name].has_etcd_data:
         raise RefusedError(
             "this host has no etcd data", code="no_data", node=name, remedy="Name another member."
         )
@@ -77,23 +80,24 @@ def _require_lost_quorum(observed: Observed) -> None:
     refuse_in_doubt(observed)
 
 
-def _plan_rebuild(given: PlanInput, survivor: str) -> Plan:
-    graph, hosts = Graph(), given.observed.hosts
+def _plan_rebuild(plan_input: PlanInput, survivor: str) -> Plan:
+    """Plan to stop etcd and the API servers, rebuild the survivor, and set the other members' data aside."""
+    graph, hosts = Graph(), plan_input.observed.hosts
     noted = graph.add(
-        None, actions.SaveState(given.state.but(intent=Intent(command=COMMAND))), "note the recovery"
+        None, actions.SaveState(plan_input.state.but(intent=Intent(command=COMMAND))), "note the recovery"
     )
     for name, seen in hosts.items():
         # An API server's cache may be ahead of the survivor's data.
         if running := tuple(filter(seen.runs, _STOPPED)):
             graph.add(name, actions.StopContainers(running), "nothing may write meanwhile", noted)
     stopped = graph.everything_so_far()
-    spec = given.specs[survivor].containers[layout.ETCD]
+    spec = plan_input.specs[survivor].containers[layout.ETCD]
     rebuilt = graph.add(survivor, actions.RebuildEtcd(spec), "it becomes the only member", stopped)
     cleared = [
         graph.add(name, actions.Uninstall((layout.ETCD,)), "its data belongs to the old membership", rebuilt)
         for name, seen in hosts.items()
         if name != survivor and seen.has_etcd_data
     ]
-    state = given.state.but(nodes=without_lost_members(given.state.nodes, hosts), intent=_REBUILT)
+    state = plan_input.state.but(nodes=without_lost_members(plan_input.state.nodes, hosts), intent=_REBUILT)
     graph.add(None, actions.SaveState(state), "record the new membership", rebuilt, *cleared)
     return graph.finish()
