@@ -17,7 +17,7 @@ from kdeploy.config.placeholders import fingerprint, fingerprints_in, placeholde
 from kdeploy.config.recording import NOT_RECORDED, Recording, record
 from kdeploy.config.secret_keys import Slot, Treatment, rewritten, slots
 from kdeploy.config.validation import salvage
-from kdeploy.config.written import Settings, Written
+from kdeploy.config.written import Settings, Written, host_files
 from kdeploy.support.errors import RefusedError
 
 
@@ -100,10 +100,9 @@ def recall(recording: Recording, finder: ValueFinder, *, or_present: bool = Fals
         return slot.value if found is None else found
 
     settings = rewritten(recording.settings, supply)
-    for recorded, supplied in zip(_files(recording.settings), _files(settings), strict=True):
+    for recorded, supplied in zip(host_files(recording.settings), host_files(settings), strict=True):
         # The model infers this from how the content was written, which `supply` has changed.
-        is_withheld = isinstance(recorded["content"], dict) or fingerprints_in(recorded["content"])
-        if is_withheld and recorded.get("secret") in (None, ""):
+        if isinstance(recorded["content"], dict) and recorded.get("secret") in (None, ""):
             supplied["secret"] = True
     result = salvage(settings, finder.folder)
     # The state has the version, and a later kdeploy need not know an earlier revision's.
@@ -123,11 +122,6 @@ def recorded_fingerprint(recording: Recording, slot: Slot) -> str | None:
     if slot.treatment is Treatment.REFERENCE:
         return recording.fingerprints.get(slot.key)
     return next(iter(fingerprints_in(slot.value)), None) if slot.treatment is Treatment.SECRET else None
-
-
-def _files(settings: Settings) -> list[Settings]:
-    owners = [settings, *(pool or {} for pool in (settings.get("pools") or {}).values())]
-    return [file for owner in owners for file in owner.get("files") or ()]
 
 
 def _place(settings: Settings, slot: Slot) -> list[object]:

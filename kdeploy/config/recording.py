@@ -13,7 +13,8 @@ from kdeploy.config.fields import reference_key
 from kdeploy.config.nodes import SshCredentials
 from kdeploy.config.placeholders import fingerprint, placeholder
 from kdeploy.config.secret_keys import Slot, Treatment, rewritten
-from kdeploy.config.written import Settings, Written
+from kdeploy.config.written import Settings, Written, host_files
+from kdeploy.support.yaml_reader.tree import Unquoted
 from kdeploy.support.yaml_reader.values import typed
 
 NOT_RECORDED = "(not recorded)"
@@ -69,7 +70,12 @@ def record(written: Written, cluster_id: str) -> tuple[Recording, dict[str, str]
         secrets[mark := fingerprint(text, cluster_id)] = text
         return _stand_in(slot, text, placeholder(mark))
 
-    return Recording(rewritten(written.settings, withhold), fingerprints), secrets
+    settings = rewritten(written.settings, withhold)
+    for original, recorded in zip(host_files(written.settings), host_files(settings), strict=True):
+        # The model infers this from the content, which a placeholder hides.
+        if "PRIVATE KEY" in original["content"] and original.get("secret") in (None, ""):
+            recorded["secret"] = Unquoted("true")
+    return Recording(settings, fingerprints), secrets
 
 
 def _stand_in(slot: Slot, text: str, mark: str) -> str:
@@ -81,7 +87,11 @@ def _stand_in(slot: Slot, text: str, mark: str) -> str:
             url = urlsplit(text.strip())
         except ValueError:
             return mark
-        if slot.path[0] in ("addons_include", "charts") or slot.path[1:2] == ("manifest",):
+        if (
+            slot.path[0] == "addons_include"
+            or slot.path[1:2] == ("manifest",)
+            or slot.path[2:] == ("repository",)
+        ):
             return f"{url.scheme}://{mark}@{url.netloc.rpartition('@')[2]}{url.path}"
         if "external_urls" in slot.path:
             return f"{url.scheme}://{mark}"

@@ -21,7 +21,7 @@ KeyPath = tuple[str | int, ...]
 _SSH_KEYS = ("ssh_key", "ssh_key_passphrase", "ssh_cert")
 _FILE_CONTENT = ("files.*.content", "pools.*.files.*.content")
 _CHART_VALUES = "charts.*.values"
-_ENCRYPTION_KEY = re.compile(r"services\.kube-api\.secrets_encryption_config\.custom_config\..*\bsecret")
+_ENCRYPTION_KEY = re.compile(r"services\.kube-api\.secrets_encryption_config\.custom_config\.(.*\.)?secret")
 # Free text, which may hold a password under any name.
 _OPAQUE = re.compile(
     r"services\.[^.]+\.extra_env(\.\*)?|ingress\.extra_envs\.\*\.value|authentication\.webhook\.config_file"

@@ -39,6 +39,12 @@ def node_name(entry: Settings) -> str:
     return str(entry.get("hostname_override") or entry["address"]).strip().lower().removesuffix(".")
 
 
+def host_files(settings: Settings) -> list[Settings]:
+    """List the entries of `files`, and of each pool's."""
+    owners = [settings, *(pool or {} for pool in (settings.get("pools") or {}).values())]
+    return [file for owner in owners for file in owner.get("files") or ()]
+
+
 def _as_written(value: Any) -> Any:
     if isinstance(value, RootModel):
         return _as_written(value.root)

@@ -123,7 +123,9 @@ def up(lab, *args, **options):
 
 
 def planned(lab):
-    return [(step["node"], step["action"]) for step in lab.kdeploy("plan", "--output=json").json["steps"]]
+    """Return the planned steps, but for one that only records the file, as after an edit that was taken back."""
+    steps = lab.kdeploy("plan", "--output=json").json["steps"]
+    return [(s["node"], s["action"]) for s in steps if not re.fullmatch(r"record revision \d+", s["reason"])]
 
 
 def changes_in(steps):

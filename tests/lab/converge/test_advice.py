@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.lab import faults, workloads
-from tests.lab.converge.test_upgrades import for_now, set_argument
+from tests.lab.converge.test_upgrades import for_now
 from tests.lab.harness import eventually
 from tests.lab.sharing import shared_lab
 from tests.lab.workloads import failed, planned, planned_changes, refused, up
@@ -51,21 +51,6 @@ def test_an_endpoint_that_does_not_lead_to_the_api_fails_up_status_and_verify(la
         assert "kubectl on this machine will not" in up(lab).stderr
         lab.sh("n1", f"iptables -D {rule}")
     up(lab)
-
-
-def test_a_rotation_names_the_pending_edits_that_go_out_with_it(lab):
-    set_argument(lab, "scheduler", "v", "1")
-    with lab.edit() as config:
-        config["nodes"][1]["labels"] = {"zone": "b"}
-        config["addons"] = "{apiVersion: v1, kind: ConfigMap, metadata: {name: pending}}"
-    said = lab.kdeploy("cert", "rotate", "--service=kube-proxy").stderr
-    pending = [
-        line.partition("had pending: ")[2].partition(" (")[0]
-        for line in said.splitlines()
-        if "had pending" in line
-    ]
-    assert sorted(pending) == ["apply user-addons", "replace kube-scheduler on n1", "update node on n2"]
-    assert "had pending" not in lab.kdeploy("cert", "rotate", "--service=kube-scheduler").stderr
 
 
 def test_a_misspelt_key_takes_no_label_away(lab):

@@ -6,7 +6,7 @@ import typer
 
 from kdeploy.cli.app import app
 from tests.lab.harness import KDEPLOY, run
-from tests.lab.workloads import planned, refused, state_of, up
+from tests.lab.workloads import refused, state_of, up
 
 # They read edits on purpose, or concern no cluster.
 READ_THE_FILE = {
@@ -121,8 +121,8 @@ def test_only_up_applies_edits(boot):
     assert manifest.name in shown.stderr and tokens.name in shown.stderr
     manifest.write_text(json.dumps(MANIFEST))
     tokens.write_text("first,robot,1\n")
-    up(lab)
-    assert running(lab) == before and what_the_edits_would_change(lab) == applied and planned(lab) == []
+    assert up(lab).json["steps"] == []
+    assert running(lab) == before and what_the_edits_would_change(lab) == applied
     assert len(lab.kdeploy("history", "--output=json").json["revisions"]) == 2
 
     with lab.edit() as config:

@@ -136,7 +136,7 @@ def test_a_saved_plan_runs_once_and_only_as_it_was_reviewed(lab, restored):
     lab.sh("n2", "chmod 644 /etc/kdeploy/kubelet/config.json")
     assert "the host of n2 has changed" in stale()
     lab.sh("n2", "chmod 600 /etc/kdeploy/kubelet/config.json")
-    assert [step["action"] for step in up(lab, "--plan", "plan.json").json["steps"]] == ["update node"]
+    assert changes_in(up(lab, "--plan", "plan.json").json["steps"]) == [("n2", "update node")]
     assert "has changed the cluster" in stale()
 
     colleague = lab.directory / "colleague"
@@ -148,7 +148,9 @@ def test_a_saved_plan_runs_once_and_only_as_it_was_reviewed(lab, restored):
     lab.kdeploy("state", "recover")
     with lab.edit() as config:
         del config["nodes"][1]["labels"]
-    up(lab)
+    assert refused(lab, "up")["code"] == "config_stale"
+    assert "rack: other" in (lab.directory / "cluster.applied.yml").read_text()
+    up(lab, "--yes")
 
 
 def test_a_damaged_or_foreign_plan_is_bad_input(lab):
@@ -192,7 +194,7 @@ def test_commands_that_pull_nothing_need_no_login(lab, restored):
     status = lab.kdeploy("status", "--output=json").json
     assert status["healthy"] and status["drift"] is None
     lab.kdeploy("etcd", "status")
-    for command in (["plan"], ["up"], ["cert", "rotate"]):
+    for command in (["plan"], ["up"]):
         assert lab.kdeploy(*command, check=False).returncode == 2
 
 

@@ -93,7 +93,7 @@ def test_a_static_network_that_cannot_be_set_up_is_put_back_and_a_good_one_reach
         config["network"]["options"] = {"static_vxlan_port": 4790}
     result = failed(lab, "up")
     assert "The previous settings are back" in result["error"]["message"]
-    assert [step["status"] for step in result["steps"]] == ["failed", "skipped"]
+    assert [step["status"] for step in result["steps"]] == ["done", "failed", "skipped"]
     assert [lab.sh(node, port).stdout for node in lab.hosts] == [before, before]
     lab.sh("n1", "ip link delete taken")
     up(lab)

@@ -49,7 +49,7 @@ def test_labels_and_taints_follow_the_file_and_spare_an_administrators(lab):
     lab.kubectl("taint", "node", "n2", "by=hand:PreferNoSchedule")
     with lab.edit() as config:
         config["nodes"][1].update(labels={"disk": "ssd"}, taints=[{"key": "gpu", "effect": "NoSchedule"}])
-    assert [step["action"] for step in w.up(lab).json["steps"]] == ["update node"]
+    assert [step["action"] for step in w.up(lab).json["steps"]] == ["save state", "update node"]
     assert lab.kubectl_json("get", "node", "n2")["metadata"]["labels"]["disk"] == "ssd"
     assert {taint["key"] for taint in node_spec(lab, "n2")["taints"]} == {"by", "gpu"}
     with lab.edit() as config:

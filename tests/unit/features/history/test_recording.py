@@ -52,6 +52,7 @@ def with_secrets(folder):
             {"path": "/etc/c", "content": NODE_KEY},
             {"path": "/etc/d", "content": {"file": "source"}},
             {"path": "/etc/e", "content": "public text"},
+            {"path": "/etc/g", "content": "remote = https://u:planted-url@example.com"},
         ],
         pools={"p": {"files": [{"path": "/etc/f", "content": "planted-pool", "mode": "0600"}]}},
         addons=SECRET_OBJECT,
@@ -137,6 +138,15 @@ def test_with_every_secret_gone_from_the_file_the_nodes_stay_as_they_are(operato
     operator.up(with_secrets(operator.folder))
     operator.write(settings())
     assert titles(operator.plan_other()) == []
+
+
+@pytest.mark.parametrize("content", [NODE_KEY, "https://u:planted@example.com"], ids=["key", "login"])
+def test_a_files_mode_is_known_without_its_content(operator, content):
+    operator.up(settings(files=[{"path": "/etc/a", "content": content, "restarts": ["kubelet"]}]))
+    other = operator.colleague("other")
+    other.write(settings())
+    change = other.plan_other()
+    assert titles(change) == [] and change.plan_input.specs["n1"].left_alone == {"files"}
 
 
 def test_a_colleague_without_the_secrets_gets_references_and_warnings(operator):
