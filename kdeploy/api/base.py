@@ -78,11 +78,13 @@ class ClusterBase:
 
         Errors in the file are then only warnings. `files_nodes` takes the list of nodes from the file.
         """
+        from kdeploy.state.history import knows_what_runs
+
         reading, store = self._read_existing(pulls), self._store()
         # The method itself knows whether it can do without the state, and has the better error.
         with suppress(RefusedError):
             store.load()
-        if not (store.state and store.state.history):
+        if not knows_what_runs(store.state):
             return replace(self._from_file(reading, bundle), files_nodes=files_nodes)
         from kdeploy.config import Kind
         from kdeploy.engine.applied_config import AppliedConfig

@@ -33,7 +33,7 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 
 
 def _add(group: typer.Typer, *functions: Callable[..., None]) -> None:
-    """A command is named after its function."""
+    """Add a command for each function, named after it."""
     for function in functions:
         group.command()(command(function))
 
@@ -108,6 +108,7 @@ def _global_flags(
 
 
 def run() -> None:
+    """Run the command that the process's arguments name, and exit with its code."""
     # Python would otherwise trace every loaded module's objects on its way out, for a twentieth of a second.
     atexit.register(gc.freeze)
     words = sys.argv[1:]
@@ -131,7 +132,7 @@ def run() -> None:
 
 
 def _narrowed_to(name: str) -> typer.Typer:
-    """Typer would spend a twentieth of a second on the flags of all the other commands."""
+    """Return the app with only the named command. Typer would spend 50 ms on the flags of the others."""
     wanted = [
         entry
         for entry in app.registered_commands
@@ -145,6 +146,7 @@ def _narrowed_to(name: str) -> typer.Typer:
 
 
 def _global_flags_first(words: list[str]) -> list[str]:
+    """Move the flags that may stand anywhere to the front, where typer expects them."""
     flags: list[str] = []
     others: list[str] = []
     remaining = iter(words)
@@ -159,6 +161,6 @@ def _global_flags_first(words: list[str]) -> list[str]:
 
 
 def _format(words: list[str], *spellings: str) -> Format:
-    """For a command line that could not be parsed."""
+    """Guess the output format of a command line that could not be parsed."""
     line = f" {' '.join(words)} "
     return Format.JSON if any(f" {flag}json " in line for flag in spellings) else Format.TEXT

@@ -29,6 +29,7 @@ class S3Flags:
     folder: Annotated[str | None, typer.Option(help="A folder inside the bucket.")] = None
 
     def settings(self) -> dict[str, str | None] | None:
+        """Return the S3 settings that the flags give, if they give any."""
         given = asdict(self) | {"custom_ca": _read_authority(self.custom_ca) if self.custom_ca else None}
         if given.pop("s3"):
             return given

@@ -181,6 +181,7 @@ def remove(
 
 
 def _refuse_modes(lab_command: str, local: bool, dind: bool) -> None:
+    """Refuse RKE's --local and --dind, and say what to use instead."""
     if dind:
         raise InputError(
             "--dind is not supported",

@@ -25,7 +25,7 @@ def completion(ctx: typer.Context, shell: Annotated[Shell, typer.Argument(help="
 
 
 def node_names(ctx: typer.Context, incomplete: str) -> list[str]:
-    """From the cluster file; none if it cannot be read."""
+    """Complete a node's name from the cluster file. A file that cannot be read has none."""
     from kdeploy import config
 
     nodes = config.read(Path(ctx.params.get("config") or DEFAULT_CONFIG)).nodes

@@ -171,6 +171,7 @@ def _confirm_overwrite(path: Path, yes: bool, inventory: Path | None) -> None:
 def _draft(
     nodes: list[str] | None, inventory: Path | None, empty: bool, user: str | None, settings: dict[str, Any]
 ) -> "Draft":
+    """Start a cluster file from the flags, an inventory or the user's answers."""
     from kdeploy.config import starter
     from kdeploy.config.inventory import import_inventory
 
@@ -194,7 +195,7 @@ def _draft(
 
 
 def _ask(user: str | None, given: dict[str, Any]) -> tuple["Draft", str | None]:
-    """The wizard. It skips what flags have answered, and asks again after a mistake."""
+    """Ask for what the flags have not answered, and ask again after a mistake."""
     from kdeploy.config import starter, syntax
     from kdeploy.config.model import supported_version
 

@@ -19,6 +19,7 @@ class _Formatter(logging.Formatter):
 
 
 def start_log() -> None:
+    """Log each request on standard error, for --debug."""
     if not _log.handlers:
         handler = logging.StreamHandler(sys.stderr)
         handler.setFormatter(_Formatter("debug %(asctime)s.%(msecs)03d %(message)s", "%H:%M:%S"))
@@ -31,7 +32,7 @@ def start_log() -> None:
 
 
 def describe_failure(error: BaseException) -> str:
-    """Its traceback and its causes'. A parser's error quotes its input, so of such a cause only the type shows."""
+    """Return an error's traceback with its causes. Of a parser's error, which quotes its input, only the type shows."""
     blocks: list[str] = []
     cause: BaseException | None = error
     while cause and len(blocks) < 10:

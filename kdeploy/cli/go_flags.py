@@ -10,7 +10,7 @@ _MAY_BE_GOS = re.compile(rf"-[a-z][a-z0-9-]+(=.*)?|--?[a-z][a-z0-9-]*=({'|'.join
 
 
 def respelled(words: list[str], command_tree: Callable[[], Any]) -> list[str]:
-    """The tree is built only for a command line that may need it."""
+    """Return the words with Go's spellings of flags replaced. The tree is built only if one may be among them."""
     return list(_respelled(iter(words), command_tree())) if any(map(_MAY_BE_GOS.fullmatch, words)) else words
 
 
@@ -37,6 +37,7 @@ def _respelled(words: Iterator[str], command: Any) -> Iterator[str]:
 
 
 def _options(command: Any) -> dict[str, Any]:
+    """Return a command's options by each of their spellings."""
     return {
         name: option
         for option in command.params

@@ -96,6 +96,7 @@ def tunnel(
 
 
 def _run(words: list[str], kubeconfig: Path) -> int:
+    """Run a command with KUBECONFIG set, and return its exit code."""
     import subprocess
 
     try:

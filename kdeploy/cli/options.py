@@ -18,7 +18,7 @@ DEFAULT_CONFIG = Path("cluster.yml")
 
 
 def seconds(value: str | float) -> float:
-    """`90`, `90s`, `5m` or `1h`."""
+    """Parse a duration such as `90`, `90s`, `5m` or `1h`."""
     if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)([smh]?)", str(value).strip())):
         raise typer.BadParameter(f"{value!r} is not a duration such as 90, 90s or 5m")
     return float(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)

@@ -19,7 +19,7 @@ Steps = Sequence[StepReport]
 
 
 def as_text(steps: Steps) -> str:
-    """typer drops the colours where the output is no terminal."""
+    """Format a plan for a terminal. typer drops the colours where the output is none."""
     lines = [_printable(_table(steps))]
     for heading, changes in _details(steps):
         lines += ["", typer.style(_printable(heading), bold=True)]
@@ -28,6 +28,7 @@ def as_text(steps: Steps) -> str:
 
 
 def as_markdown(steps: Steps, left: Steps) -> str:
+    """Format a plan for a pull request."""
     parts = [f"### kdeploy plan: {counted(len(steps), 'step') if steps else 'no changes'}"]
     if steps:
         parts.append("\n".join(f"- {_escaped(line)}" for line in _impact(steps)))
@@ -48,7 +49,7 @@ def _table(steps: Steps) -> str:
 
 
 def _details(steps: Steps) -> Iterator[tuple[str, tuple[Difference, ...]]]:
-    """Nodes that change alike stand together."""
+    """Yield each step's changes under a heading. Nodes that change alike share one."""
     alike: dict[tuple[str, tuple[Difference, ...]], list[str]] = defaultdict(list)
     for step in steps:
         if step.changes:
@@ -67,6 +68,7 @@ def difference_lines(changes: Sequence[Difference]) -> Iterator[str]:
 
 
 def _impact(steps: Steps) -> Iterator[str]:
+    """Yield the lines that sum up restarts, drains and any pause of the API."""
     restarts: dict[str, list[str]] = defaultdict(list)
     for step in steps:
         for name in step.impact.restarts:

@@ -141,6 +141,7 @@ def planned_keys(step: StepReport) -> dict[str, object]:
 
 
 def progress() -> PlainProgress:
+    """Return the kind of progress display that suits the flags and the terminal."""
     if verbosity.log_format is Format.JSON:
         return JsonProgress()
     return (

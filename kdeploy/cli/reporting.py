@@ -101,7 +101,7 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
-    """Reports what the function does to its first parameter, a `Report`. A dataclass stands for a flag per field."""
+    """Make a command of a function whose first parameter is a `Report`. A dataclass stands for one flag per field."""
     parameters = signature(function).parameters.values()
     groups = {p.name: signature(p.annotation).parameters for p in parameters if _is_group(p.annotation)}
 
@@ -146,6 +146,7 @@ def _is_group(annotation: object) -> bool:
 
 @contextmanager
 def _reported(report: Report) -> Iterator[None]:
+    """Run a command, print its result or its error, and exit with its code."""
     error = None
     if verbosity.debug:
         from kdeploy.cli import debugging
@@ -170,6 +171,7 @@ def _reported(report: Report) -> Iterator[None]:
 
 
 def _explain(caught: BaseException) -> KdeployError:
+    """Turn any exception into an error with a code and a remedy."""
     if isinstance(caught, KdeployError):
         return caught
     if isinstance(caught, KeyboardInterrupt | typer.Abort):

@@ -45,7 +45,7 @@ class Run(Report):
     def steps(
         self, operation: Callable[[], AnyResult], *, ran: bool = True, markdown: bool = False
     ) -> AnyResult:
-        """Runs an operation, and puts its steps in the report whether it succeeds or not."""
+        """Run an operation, and put its steps in the report whether it succeeds or not."""
         result = Result()
         try:
             with self._progress:

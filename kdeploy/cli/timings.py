@@ -49,7 +49,7 @@ class Stopwatch:
 
 @contextmanager
 def timed(report: Report, *, wanted: bool) -> Iterator[Stopwatch]:
-    """Reports the timings of a run that succeeds, or that fails in or after its steps."""
+    """Report the timings of a run that succeeds, or that fails in or after its steps."""
     stopwatch = Stopwatch()
     try:
         yield stopwatch

@@ -44,12 +44,12 @@ class Reading:
         return [problem for problem in self.problems if problem.level == "error"]
 
     def tolerating_absent_secrets(self) -> "Reading":
-        """For checking a file on a machine that does not hold the secrets that it refers to."""
+        """Turn errors about absent secrets into warnings, to check a file on a machine that lacks them."""
         problems = [replace(p, level="warning") if p.kind is Kind.ABSENT else p for p in self.problems]
         return replace(self, problems=problems)
 
     def without_absent_logins(self) -> "Reading":
-        """Usable, if all that this machine lacks is registries' logins and charts' secrets."""
+        """Accept the file if all that this machine lacks is registries' logins and charts' secrets."""
         if self.config or not all(p.kind is Kind.ABSENT and _LOGIN.fullmatch(p.key) for p in self.errors):
             return self
         return replace(self.tolerating_absent_secrets(), config=self.salvaged)
@@ -73,13 +73,14 @@ class Reading:
 def load(
     path: Path | str, *, strict: bool = False, ssh_agent_auth: bool = False
 ) -> tuple[ClusterConfig, list[Problem]]:
-    """The configuration and its warnings. Raises InputError listing every error."""
+    """Return the configuration and its warnings, or raise an InputError that lists every error."""
     require_file(Path(path))
     reading = read(path, strict=strict, ssh_agent_auth=ssh_agent_auth)
     return reading.require(path), reading.problems
 
 
 def require_file(path: Path) -> None:
+    """Raise an InputError if there is no cluster file at `path`."""
     try:
         path.stat()
     except OSError as failure:
@@ -151,7 +152,7 @@ def read_given(
     ssh_agent_auth: bool,
     also: Check | None = None,
 ) -> Reading:
-    """A script's configuration gets the same checks as a file."""
+    """Check a script's mapping or model as a file would be checked."""
     if isinstance(given, ClusterConfig):
         if ssh_agent_auth and not given.ssh_agent_auth:
             raise InputError("a model has its own `ssh_agent_auth`", remedy="Set it there.")
@@ -193,7 +194,7 @@ def _parse(text: str) -> document.Document:
 
 
 def _capped(problems: list[Problem]) -> list[Problem]:
-    """Errors are kept first, and then the near misses that may explain a deletion."""
+    """Shorten a long list of problems. Errors are kept first, then the typos that may explain a deletion."""
     if len(problems) <= MOST_PROBLEMS:
         return problems
     ranked = sorted(problems, key=lambda p: (p.level != "error", p.kind is Kind.ABSENT, not p.meant))

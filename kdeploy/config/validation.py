@@ -100,6 +100,7 @@ def _with_parents(keys: set[str]) -> set[str]:
 
 
 def _problems(detail: ErrorDetails, location: Location, with_advice: bool) -> list[Problem]:
+    """Put one of pydantic's errors into the user's words."""
     key = _dotted(location)
     if detail["type"] == "extra_forbidden":
         if (known := retired.explain(key, detail["input"])) is not None:
@@ -123,7 +124,7 @@ def _dotted(location: Location) -> str:
 
 
 def _written_part(data: Any, location: Location) -> Location:
-    """The start of a location that exists in the file; short forms stand for deeper values."""
+    """Return as much of a location as exists in the file, where a short form may stand for deeper values."""
     for length, part in enumerate(location):
         in_list = isinstance(data, list) and isinstance(part, int)
         if not (in_list or (isinstance(data, dict) and part in data)):
@@ -133,6 +134,7 @@ def _written_part(data: Any, location: Location) -> Location:
 
 
 def _without(data: Any, at: Location, removed: set[Location], positions: dict[Location, list[int]]) -> Any:
+    """Copy the data without the removed locations, and note in `positions` which entries of each list remain."""
     if isinstance(data, dict):
         return {
             key: _without(value, (*at, key), removed, positions)

@@ -19,7 +19,10 @@ _RKE_FILES = {"/etc/kubernetes/ssl/kube-ca.pem": "ca.crt", "/etc/kubernetes/ssl/
 
 
 def images_for(config: ClusterConfig, version: catalogue.Version, etcd: str | None = None) -> dict[str, str]:
-    """By `system_images` key. An explicit image is taken as written; the others move to the default registry."""
+    """Return the images by `system_images` key.
+
+    An explicit one is taken as written; the others move to the default registry.
+    """
     pinned = {key: in_default_registry(config, text) for key, text in catalogue.images(version, etcd).items()}
     return pinned | {
         k: str(ImageReference.parse(text)) for k, text in config.system_images.overrides().items()
@@ -83,7 +86,7 @@ class NodeInputs:
 
     @property
     def kubelet(self) -> Kubelet:
-        """With its pool's settings."""
+        """The user's kubelet settings for this node, with its pool's."""
         return kubelet_of(self.config, self.entry)
 
 
@@ -113,7 +116,7 @@ class ComponentFiles:
         return self.add(f"{name}.key", self._node.record.certificates[name].key)
 
     def kubeconfig(self, name: str) -> str:
-        """Every node finds an API server on its own loopback: a real one, or the api-proxy."""
+        """Add a kubeconfig for the node's own loopback, where an API server or the api-proxy listens."""
         servers = {"local": server_url("127.0.0.1", layout.API_PORT)}
         authority = self._node.cluster.state.trusted("cluster")
         pair = self._node.record.certificates[name]
@@ -123,7 +126,7 @@ class ComponentFiles:
         return tuple(self._files.values())
 
     def arguments(self, flags: Mapping[str, object], service: Service) -> tuple[str, ...]:
-        """`extra_args` replace a flag of the same name; `extra_args_array` repeat one."""
+        """Return the command line. `extra_args` replace a flag of the same name, and `extra_args_array` repeat one."""
         pairs = [*sorted({**flags, **service.extra_args}.items())]
         pairs += [
             (flag, value) for flag, values in sorted(service.extra_args_array.items()) for value in values
@@ -138,16 +141,16 @@ class ComponentFiles:
 
 
 def port_of(service: Service, flag: str, default: int) -> int:
-    """The port that `extra_args` gives a flag, alone or after an address."""
+    """Return the port that `extra_args` gives a flag, alone or after an address."""
     port = service.extra_args.get(flag, "").rpartition(":")[2]
     return int(port) if port.isdecimal() else default
 
 
 def shared_files_bind(node: NodeInputs) -> str:
-    """As under RKE, a file that a user puts in /etc/kubernetes can be named in `extra_args`."""
+    """Return the bind of /etc/kubernetes, so that `extra_args` can name the user's files there, as under RKE."""
     return f"{node.cluster.paths.under('/etc/kubernetes')}:/etc/kubernetes:ro"
 
 
 def with_extra_binds(binds: tuple[str, ...], service: Service) -> tuple[str, ...]:
-    """Docker refuses two binds on one path, so the user's replaces ours."""
+    """Add the user's binds. Docker refuses two on one path, so the user's replaces ours."""
     return tuple({bind.split(":")[1].rstrip("/"): bind for bind in (*binds, *service.extra_binds)}.values())

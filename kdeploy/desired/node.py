@@ -42,7 +42,7 @@ def describe(node: NodeInputs) -> NodeSpec:
 
 
 def docker_images(config: ClusterConfig, images: Mapping[str, str], roles: frozenset[Role]) -> list[str]:
-    """What the Docker of a node with these roles runs. `images` is from `images_for`."""
+    """List the images that Docker runs on a node with these roles. `images` is from `images_for`."""
     own = (component.image_in(config, images) for component in components_of(config, roles))
     helm = [images["helm"]] if config.charts and Role.CONTROLPLANE in roles else []
     return [images["helper"], images["cni_plugins"], *own, *helm]

@@ -19,7 +19,7 @@ _PATH = f"{layout.directory(layout.API_SERVER)}/{encryption.FILE}"
 def with_dropped_config(
     config: ClusterConfig, state: State, hosts: Mapping[str, Host], seen: Mapping[str, HostSeen]
 ) -> State:
-    """The state holds its keys from then on, until nothing is stored under them."""
+    """Return the state with a dropped `custom_config`, read from the hosts. It stays until no data needs its keys."""
     if state.encryption != "custom" or guards.fixed_settings(config)[ENCRYPTION] == "custom":
         return state
     holders = [hosts[name] for name in seen if _PATH in seen[name].files]

@@ -38,13 +38,15 @@ def applying(
 ) -> HostObservations:
     """Return the observations of a run that applies `recording`, which becomes the state's newest revision.
 
-    A node that has no revision yet gets this one at once. With `to_all`, every node does.
+    A new node gets this revision at once. With `to_all`, every node does.
     """
     stamps = {stamp for seen in observations.seen.values() for stamp in seen.revisions.values()}
     state = history.with_revision(observations.state, recording, writer(session.command), stamps)
     number = state.history[-1].number
     changed = replace(observations, state=state, revision=number)
-    return changed.with_records(lambda r: r.but(revision=number) if to_all or not r.revision else r)
+    return changed.with_records(
+        lambda r: r.but(revision=number) if to_all or not (r.revision or r.joined) else r
+    )
 
 
 def without_removed_nodes(session: Session, state: State, removed: Collection[str]) -> State:

@@ -10,6 +10,7 @@ from kdeploy.engine.run_config import run_config
 from kdeploy.model.bundle import Bundle
 from kdeploy.model.events import Listener
 from kdeploy.model.files import ClusterFiles
+from kdeploy.state import history
 from kdeploy.state.store import Store
 
 Confirm = Callable[[str], bool]
@@ -41,7 +42,7 @@ class RunOptions:
 
     def following(self, store: Store) -> Self:
         """Return these options with the store's applied configuration, if it has one."""
-        if not (store.state and store.state.history) or (self.applied and self.applied.state == store.state):
+        if not history.knows_what_runs(store.state) or (self.applied and self.applied.state == store.state):
             return self
         applied = AppliedConfig.of(store.state, store, self.files.config.parent, self.cluster_file.written)
         config = run_config(applied, self.cluster_file, files_nodes=self.files_nodes)

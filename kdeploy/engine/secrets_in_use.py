@@ -32,6 +32,7 @@ class PublicConfig:
                 self.secrets += filter(None, map(_decoded, (secret.get("data") or {}).values()))
 
     def _public(self, value: Any, name: str) -> Any:
+        """Return a setting without its secrets, and collect those in `secrets`."""
         if isinstance(value, SecretStr):
             self.secrets.append(value.get_secret_value())
             return REMOVED
@@ -75,6 +76,7 @@ class PublicConfig:
 
 
 def keys_of(state: State) -> Iterator[str]:
+    """Yield every private key and encryption key in the state."""
     yield state.service_account_key
     yield from (key.secret for key in state.encryption_keys)
     yield from re.findall(r'"secret": "([^"]+)"', json.dumps(state.encryption_config))

@@ -24,7 +24,7 @@ class Copy:
 
 
 def read(session: Session, holders: Mapping[str, Host]) -> list[Copy]:
-    """Those that are not damaged."""
+    """Read the hosts' copies of the state, and warn of each that is damaged."""
     copies = []
     for node, host in holders.items():
         content = host.root.run(f"cat {layout.STATE_COPY}", repeatable=True).encode()
@@ -40,13 +40,13 @@ def read(session: Session, holders: Mapping[str, Host]) -> list[Copy]:
 
 
 def newest(copies: list[Copy]) -> Copy:
-    """Of equally new copies, the one that most hosts have."""
+    """Return the newest copy. Of equally new ones, take the one that most hosts have."""
     votes = Counter(copy.content for copy in copies)
     return max(copies, key=lambda copy: (copy.header.generation, votes[copy.content]))
 
 
 def contradict(store: Store, copies: list[Copy]) -> bool:
-    """Format 1 has no checksum. It is damaged if the hosts have the same revision, and none has its content."""
+    """Whether a local file of format 1, which has no checksum, differs from every host's copy of its generation."""
     if not store.header or store.header.format > 1:
         return False
     twins = [copy.state for copy in copies if copy.header.revisions[0] == store.header.revisions[0]]
@@ -54,6 +54,7 @@ def contradict(store: Store, copies: list[Copy]) -> bool:
 
 
 def require_agreement(session: Session, holders: Mapping[str, Host]) -> None:
+    """Refuse a local file of format 1 that the hosts' copies contradict."""
     store = session.store
     if store.header and store.header.format == 1 and contradict(store, read(session, holders)):
         raise codec.unreadable(
@@ -62,7 +63,7 @@ def require_agreement(session: Session, holders: Mapping[str, Host]) -> None:
 
 
 def fetch_newest(session: Session, *, keep: bool = True) -> list[HostSeen]:
-    """Takes the hosts' newest readable copy, unless the local state descends from it. `keep` writes it here."""
+    """Take the hosts' newest readable copy, unless the local state descends from it. `keep` writes it here."""
     store, entries = session.store, session.config.nodes
     pairs = [
         (e, seen)

@@ -21,7 +21,7 @@ from kdeploy.support.errors import InputError, KdeployError
 
 
 def with_settings(config: ClusterConfig, state: State | None) -> State:
-    """A new cluster's state, or the old one checked against what cluster.yml now says."""
+    """Return a new cluster's state, or the old one checked against what cluster.yml now says."""
     fixed = guards.fixed_settings(config)
     if not state:
         algorithm, lifetime = config.pki.key_algorithm, timedelta(days=config.pki.authority_days)
@@ -55,6 +55,7 @@ def new_encryption_key() -> EncryptionKey:
 def with_nodes(
     config: ClusterConfig, state: State, listings: Sequence[Listing], supplied: CertDir | None = None
 ) -> tuple[State, Membership]:
+    """Return the state with the listed nodes and their certificates, and who stays, leaves or is replaced."""
     free_ranges = _free_pod_ranges(config, state)
     staying = [
         record for listing in listings if (record := _record(config, listing, state, free_ranges, supplied))
@@ -98,6 +99,7 @@ def _record(
     free_ranges: Iterator[str | None],
     supplied: CertDir | None,
 ) -> NodeRecord | None:
+    """Return a listed node's record as its host is now. One that does not answer keeps its old record, if any."""
     entry, seen, old = listing.entry, listing.sighting, listing.record
     if not isinstance(seen, HostSeen):
         return old
@@ -133,6 +135,7 @@ def _record(
 def _with_ipv6(
     config: ClusterConfig, state: State, records: list[NodeRecord], listings: Sequence[Listing]
 ) -> list[NodeRecord]:
+    """Give each node that answers its IPv6 address and pod range."""
     facts = {item.name: item.sighting.facts for item in listings if isinstance(item.sighting, HostSeen)}
     before, free_ranges = {r.host_id: r.ip6 for r in state.nodes}, _free_pod_ranges(config, state, family=6)
 
@@ -151,6 +154,7 @@ def _with_ipv6(
 
 
 def _free_pod_ranges(config: ClusterConfig, state: State, family: int = 4) -> Iterator[str | None]:
+    """Yield the pod ranges that no node has. Unless the network is static, Kubernetes assigns them, so yield None."""
     while config.network.plugin != "static":
         yield None
     service = config.services.kube_controller
@@ -171,6 +175,7 @@ def _free_pod_ranges(config: ClusterConfig, state: State, family: int = 4) -> It
 
 
 def login_of(entry: Node) -> Login:
+    """Return how to reach an entry's host, without any key."""
     return Login(
         address=entry.address,
         port=entry.port,

@@ -35,7 +35,7 @@ def encode(header: Header, state: State, passphrase: str | None) -> bytes:
 
 
 def with_passphrase(content: bytes, passphrase: str) -> bytes:
-    """The same file, encrypted. A damaged one still shows its keys, so it is sealed byte for byte."""
+    """Return the same file, encrypted. One that is not a whole state is encrypted byte for byte."""
     if _is_sealed(content):
         return content
     try:
@@ -45,7 +45,7 @@ def with_passphrase(content: bytes, passphrase: str) -> bytes:
 
 
 def without_passphrase(content: bytes, candidates: Iterable[str | None]) -> bytes | None:
-    """The same file in plain text, or None if no candidate opens it."""
+    """Return the same file in plain text, or None if no candidate opens it."""
     if not _is_sealed(content):
         return content
     for passphrase in filter(None, candidates):
@@ -61,7 +61,7 @@ def _is_sealed(content: bytes) -> bool:
 
 
 def unseal(content: bytes, passphrase: str) -> bytes:
-    """The damaged file that `with_passphrase` sealed."""
+    """Return the content of a file that `with_passphrase` has encrypted byte for byte."""
     return _decrypt(b"", json.loads(content)["encrypted"], "the sealed file", passphrase)
 
 
@@ -143,7 +143,7 @@ def _bound(header: Header) -> bytes:
 
 @lru_cache(maxsize=1)
 def _salt() -> bytes:
-    """One salt for a process, so that the slow derivation runs once however often the state is saved."""
+    """Return one salt for the whole process, so that the slow derivation runs once however often the state is saved."""
     return os.urandom(16)
 
 

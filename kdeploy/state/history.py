@@ -3,6 +3,7 @@
 import base64
 import zlib
 from collections.abc import Collection, Iterable
+from typing import TypeGuard
 
 from kdeploy.config import document
 from kdeploy.config.placeholders import fingerprints_in
@@ -28,6 +29,13 @@ def recording_of(revision: Revision) -> Recording:
 def secrets_of(revisions: Iterable[Revision]) -> set[str]:
     """Return the fingerprints of the secrets that these revisions had in place."""
     return set(fingerprints_in(*map(text_of, revisions)))
+
+
+def knows_what_runs(state: State | None) -> TypeGuard[State]:
+    """Whether the revisions describe the cluster. For one from before them, that takes an `up` that finishes."""
+    if not (state and state.history):
+        return False
+    return any(revision.finished for revision in state.history) or all(r.revision for r in state.nodes)
 
 
 def cluster_revision(state: State) -> Revision:

@@ -29,7 +29,7 @@ class Holder(Record):
         return f"{self.writer}, process {self.pid}"
 
     def has_outlived(self, other: "Holder") -> bool:
-        """True if `other` ran on this machine and no longer holds its local lock."""
+        """Whether `other` ran on this machine and no longer holds its local lock."""
         if other.system != self.system:
             return False
         if other.lock_path == self.lock_path or not Path(other.lock_path).parent.exists():
@@ -47,7 +47,7 @@ def locked(holder: object, node: str | None = None) -> RefusedError:
 
 @contextmanager
 def local_lock(state_path: Path, command: str, timeout: float) -> Iterator[Holder]:
-    """The operating system releases this lock however its holder ends."""
+    """Hold the lock beside the state file. The operating system releases it however its holder ends."""
     path = state_path.absolute().with_name(f"{state_path.name}.lock")
     note = path.with_suffix(".holder")
     lock = FileLock(path)

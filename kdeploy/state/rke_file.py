@@ -48,7 +48,10 @@ class Encryption:
 
     @property
     def mode(self) -> str:
-        """In the state's words. RKE may have stopped while rotating the key or turning encryption off."""
+        """The encryption mode in the state's words.
+
+        RKE may have stopped while rotating the key or turning encryption off.
+        """
         if not self.resources:
             return "off"
         kinds = [kind for provider in self.resources[0]["providers"] for kind in provider]
@@ -161,7 +164,7 @@ def _of(state: dict[str, Any], has_run: bool) -> RkeState:
 
 
 def _deployed_version(named: str, image: str) -> str:
-    """RKE runs the image. Where the file names only that, the state's version is merely RKE's default."""
+    """Return the version that RKE runs, which its image decides. The state's own may merely be RKE's default."""
     tagged = re.search(r":(v\d+\.\d+\.\d+)(-rancher\d+)?[^/]*$", image.partition("@")[0])
     return tagged[1] + (tagged[2] or "") if tagged and not named.startswith(f"{tagged[1]}-") else named
 

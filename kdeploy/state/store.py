@@ -37,6 +37,7 @@ def passphrase_from_environment() -> str | None:
 
 
 def read_passphrase(name: str | Path, named_by: str) -> str:
+    """Read a passphrase from a file. `named_by` is the flag or variable that errors name."""
     remedy = f"Point {named_by} at a UTF-8 file that holds the passphrase."
     try:
         passphrase = Path(name).expanduser().read_text(encoding="utf-8-sig").rstrip("\r\n")
@@ -99,7 +100,7 @@ class Store:
         self._on_disk = content
 
     def reseal_history(self, former: str | None) -> list[Path]:
-        """Gives the earlier generations the present passphrase, or none. Returns those that neither opens."""
+        """Encrypt the history folder with the present passphrase, or with none. Return the files that neither opens."""
         unopened = []
         for path in self._files_with_secrets():
             content = path.read_bytes()

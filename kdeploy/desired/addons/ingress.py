@@ -21,6 +21,7 @@ def _images(config: ClusterConfig, images: Mapping[str, str]) -> list[str]:
 
 
 def _objects(inputs: AddonInputs) -> list[Json]:
+    """Return the objects of the chosen ingress controller."""
     ingress, images = inputs.cluster.config.ingress, inputs.cluster.images
     on_host = ingress.network_mode == "hostNetwork"
     outer = {"http": ingress.http_port, "https": ingress.https_port}
@@ -73,7 +74,10 @@ def _objects(inputs: AddonInputs) -> list[Json]:
 
 
 def listening_ports(ingress: Ingress) -> dict[str, int]:
-    """A Gateway's listeners name the ports that Traefik itself has, so with one these are the usual ports."""
+    """Return the ports that the controller's pod listens on.
+
+    A Gateway's listeners name them, so there they are the usual ones.
+    """
     if ingress.network_mode == "hostNetwork":
         return {"http": ingress.http_port, "https": ingress.https_port}
     is_usual = ingress.provider == "nginx" or ingress.gateway_api
@@ -91,7 +95,7 @@ def _publishes(inputs: AddonInputs) -> bool:
 
 
 def _host_addresses(inputs: AddonInputs) -> list[Json]:
-    """Traefik copies its address from a Service. This one only lists the nodes, and kube-proxy passes it by."""
+    """Return a Service that only lists the nodes' addresses, for Traefik to copy. kube-proxy ignores it."""
     config = inputs.cluster.config
     if not _publishes(inputs) or config.load_balancer or config.ingress.network_mode == "none":
         return []

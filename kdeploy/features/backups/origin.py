@@ -36,6 +36,7 @@ class Origin:
 
 
 def read(contents: Contents, label: str, passphrase: str | None, *, use_state: bool) -> Origin:
+    """Read a snapshot's version and, with `use_state`, the keys in its state or in RKE's."""
     version = contents.manifest.kubernetes if contents.manifest else ""
     if use_state and contents.state:
         try:

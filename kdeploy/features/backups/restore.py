@@ -64,7 +64,7 @@ class Request:
 
     @cached_property
     def identity(self) -> str:
-        """Two folders or two buckets may hold different snapshots of one name."""
+        """A hash that tells this snapshot from another of the same name, in another folder or bucket."""
         if isinstance(self.source, Path):
             with self.source.open("rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest()
@@ -122,7 +122,7 @@ def _stage(session: Session, request: Request) -> str | None:
 
 
 def _suspended(intent: Intent | None) -> Intent | None:
-    """The unfinished operation that is still to be finished once the data is back."""
+    """Return the unfinished operation that is still to be finished once the data is back."""
     if intent and intent.command == COMMAND:
         earlier = intent.details.get("suspended")
         return Intent.model_validate_json(earlier) if earlier else None
@@ -165,6 +165,7 @@ def _swap(session: Session, request: Request, verified: _Verified) -> Result:
     _check_restorable(session, observations, plan_input, state.intent if is_live else None)
     restore_config.check_values(session, observations, plan_input)
     preflight.require_fit(session, preflight.examine_changing(session, observations, request.skip_checks))
+    _require_intended(session, request, observations, plan_input, state if is_live else None)
     _ask(request, foreign=is_live and restore_state.is_foreign(state, verified.origin))
     flag_trial.try_restarts(context, planner.changed_containers(plan_input))
 
@@ -181,6 +182,7 @@ def _swap(session: Session, request: Request, verified: _Verified) -> Result:
 def _check_restorable(
     session: Session, observations: HostObservations, plan_input: PlanInput, unfinished: Intent | None
 ) -> None:
+    """Refuse a restore while a new host is down, or while another operation can and must finish first."""
     known = {record.name for record in plan_input.membership.staying}
     if strangers := [error for name, error in observations.absent.items() if name not in known]:
         raise combine(strangers)
@@ -192,6 +194,24 @@ def _check_restorable(
     planner.check_restorable(plan_input)
 
 
+def _require_intended(
+    session: Session,
+    request: Request,
+    observations: HostObservations,
+    plan_input: PlanInput,
+    live: State | None,
+) -> None:
+    """Apply `up`'s guards before anything stops: consent for lost roles, and the typo guard if the file is applied."""
+    Consent(request.yes, confirm=request.confirm).require_for_roles(live, plan_input.membership)
+    if session.applied or not plan_input.observed.api:
+        return
+    try:
+        change = Change.of(session, observations, plan_input)
+    except RefusedError:  # a restore may mend what `up` refuses
+        return
+    change.refuse_unintended()
+
+
 def _intent(request: Request, suspended: Intent | None) -> Intent:
     details = {"snapshot": request.label, "identity": request.identity}
     return Intent(
@@ -200,7 +220,7 @@ def _intent(request: Request, suspended: Intent | None) -> Intent:
 
 
 def _starting_state(session: Session, request: Request, found: origin.Origin) -> tuple[State, bool]:
-    """The state file, else the hosts' copy, else the snapshot's. True if it is that of a cluster that exists."""
+    """Return the state file's state, else the hosts', else the snapshot's, and whether its cluster exists."""
     store = session.store
     sightings: list[HostSeen] = [] if store.state else state_copies.fetch_newest(session)
     if store.state:

@@ -12,6 +12,7 @@ from kdeploy.support.errors import InputError, RefusedError
 
 
 def is_foreign(state: State, origin: Origin) -> bool:
+    """Whether the snapshot is of another cluster than the state."""
     if origin.state:
         return origin.state.cluster_id != state.cluster_id
     return origin.service_account_key not in (None, state.service_account_key)
@@ -27,7 +28,7 @@ def new_state(config: ClusterConfig, origin: Origin) -> State:
 
 
 def fitted(config: ClusterConfig, state: State, origin: Origin, key_names: Collection[str]) -> State:
-    """`key_names` are those that the data mentions as having encrypted something, at any time."""
+    """Return the state that suits the snapshot's data. `key_names` are the encryption keys that the data mentions."""
     _check_settings(config, origin)
     signer = origin.service_account_key if is_foreign(state, origin) else None
     return _able_to_read(state, origin, key_names).but(
@@ -43,7 +44,7 @@ def fitted(config: ClusterConfig, state: State, origin: Origin, key_names: Colle
 
 
 def _takeover(state: State, origin: Origin) -> Takeover | None:
-    """Data from RKE's time brings back its accounts, bindings and add-ons, so they are closed and replaced again."""
+    """Return the takeover's record. Data from RKE's time brings back its accounts and add-ons, to be closed again."""
     if origin.state:
         then = origin.state.rke
         return then.but(stage="closing", converted=()) if then and then.stage != "done" else then
@@ -54,7 +55,7 @@ def _takeover(state: State, origin: Origin) -> Takeover | None:
 
 
 def _able_to_read(state: State, origin: Origin, key_names: Collection[str]) -> State:
-    """Leaves encryption at a stage from which the ordinary plan rewrites every Secret and drops the old keys."""
+    """Add the snapshot's encryption keys, at a stage from which the plan rewrites every Secret and drops them again."""
     now, then = state.encryption, origin.encryption
     held = {key.name for key in state.encryption_keys}
     if origin.service_account_key is None:
@@ -85,7 +86,7 @@ def _able_to_read(state: State, origin: Origin, key_names: Collection[str]) -> S
 
 
 def _version(config: ClusterConfig, state: State, origin: Origin) -> catalogue.Version:
-    """The cluster file may go back to the snapshot's version, which is how an upgrade is undone."""
+    """Return the version to start. The cluster file may go back to the snapshot's, which undoes an upgrade."""
     known = [*([state.upgrade.api_servers] if state.upgrade else []), state.kubernetes_version]
     known += [origin.state.kubernetes_version] if origin.state else []
     known += [origin.state.upgrade.oldest] if origin.state and origin.state.upgrade else []
@@ -100,6 +101,7 @@ def _version(config: ClusterConfig, state: State, origin: Origin) -> catalogue.V
 
 
 def _check_settings(config: ClusterConfig, origin: Origin) -> None:
+    """Refuse a snapshot whose network, ranges or domain differ from the cluster's."""
     then = origin.state.fixed if origin.state else {}
     for key, value in guards.fixed_settings(config).items():
         if key not in ("prefix_path", ENCRYPTION) and then.get(key, value) != value:

@@ -138,6 +138,7 @@ def snapshot_store(
 
 
 def _connect(session: Session, *, only_s3: bool) -> list[KdeployError]:
+    """Log in to the hosts that keep snapshots. Warn of each failure, and return them."""
     entries = [entry for entry in session.config.nodes if entry.is_critical and not only_s3]
     start_helpers(session.pool, entries)
     failures = session.pool.failures(entries)
@@ -147,7 +148,7 @@ def _connect(session: Session, *, only_s3: bool) -> list[KdeployError]:
 
 
 def _copies_named(snapshots: SnapshotStore, name: str) -> tuple[list[Copy], KdeployError | None]:
-    """With S3's failure, if any: the hosts still get their copies."""
+    """Return the copies of this name, and S3's failure if it has one. The hosts get their copies all the same."""
     copies, failure = snapshots.on_hosts()[0], None
     try:
         copies += snapshots.in_s3(name)
@@ -170,6 +171,7 @@ def _copy_to_members(
     file: Path,
     donor: str,
 ) -> list[Copy]:
+    """Send a snapshot to the other etcd hosts, and return the copies that now exist."""
     others = [r.name for r in observations.staying if Role.ETCD in r.roles and r.name != donor]
     path = on_host.path_of(snapshots.paths, name)
 
@@ -185,7 +187,7 @@ def _copy_to_members(
 
 
 def _take(session: Session, observations: HostObservations, name: str, file: Path) -> str:
-    """Takes it on the first healthy member that manages to, and verifies it here. Returns that node."""
+    """Take the snapshot on the first healthy member that can, verify it here, and return that node."""
     running = observations.running(layout.ETCD)
     try:
         view = session.control.retry(
@@ -250,6 +252,7 @@ def _for_export(file: Path, passphrase: str | None) -> Path:
 
 
 def _target(destination: Path, name: str, passphrase: str | None, suffix: str | None = None) -> Path:
+    """Return the path to download to, given a file or a directory."""
     path = destination.expanduser().absolute()
     if path.is_dir():
         return path / f"{name}{suffix or _suffix(passphrase)}"

@@ -26,6 +26,7 @@ _DEPRECATED = re.compile(r"^apiserver_requested_deprecated_apis\{(.*)\} 1$", re.
 
 
 def give(session: Session, plan_input: PlanInput, clients: ClusterClients) -> None:
+    """Warn of expiring certificates, unencrypted uploads, rejected pods and APIs that an upgrade removes."""
     if session.store.state:
         for warning in expiring(session.store.state, plan_input.state, datetime.now(UTC)):
             session.control.warn(warning)
@@ -52,6 +53,7 @@ def give(session: Session, plan_input: PlanInput, clients: ClusterClients) -> No
 
 
 def _warn_of_pods(session: Session, plan_input: PlanInput, clients: ClusterClients) -> None:
+    """Warn of the running pods that restricted pod security would not admit, if the API servers are to change."""
     if any(
         drift.of_container(spec.containers[layout.API_SERVER], plan_input.observed.hosts[name])
         for name, spec in plan_input.specs.items()
@@ -62,6 +64,7 @@ def _warn_of_pods(session: Session, plan_input: PlanInput, clients: ClusterClien
 
 
 def mention_new_choices(session: Session, plan: Plan) -> None:
+    """Warn of each doubtful choice in the file that this plan puts into effect."""
     for problem in session.warnings:
         if problem.is_choice and (
             not session.store.state or any(_takes_effect(problem.key, step.action) for step in plan.steps)
@@ -70,6 +73,7 @@ def mention_new_choices(session: Session, plan: Plan) -> None:
 
 
 def _takes_effect(key: str, action: actions.Action | None) -> bool:
+    """Whether an action puts the setting under this key into effect."""
     block = key.partition(".")[0]
     match action:
         case actions.RunContainer(container=container):
@@ -89,6 +93,7 @@ def _takes_effect(key: str, action: actions.Action | None) -> bool:
 
 
 def removed_apis(metrics: str, target: catalogue.Version) -> Iterator[str]:
+    """Yield the APIs that an API server's metrics show to be in use, and that `target` no longer serves."""
     for text in _DEPRECATED.findall(metrics):
         labels = dict(re.findall(r'(\w+)="([^"]*)"', text))
         release = re.fullmatch(r"(\d+)\.(\d+)", labels.get("removed_release", ""))
@@ -97,6 +102,7 @@ def removed_apis(metrics: str, target: catalogue.Version) -> Iterator[str]:
 
 
 def expiring(recorded: State, planned: State, now: datetime) -> Iterator[str]:
+    """Yield a warning for each CA and each group of certificates that is near its end."""
     if recorded.former_authorities:
         yield "the former authorities are still trusted; finish with `kdeploy cert rotate --rotate-ca`"
     for name, pair in planned.authorities.items():

@@ -22,6 +22,7 @@ class Consent:
     confirm: Confirm | None = None
 
     def require_for_roles(self, before: State | None, membership: Membership) -> None:
+        """Ask before a node loses a role, or refuse that with --no-remove."""
         had = {record.host_id: record.roles for record in (before.nodes if before else ()) if record.joined}
         for record in membership.staying:
             if not (lost := " and ".join(sorted(had.get(record.host_id, frozenset()) - record.roles))):
@@ -37,6 +38,7 @@ class Consent:
                 raise RefusedError(f"{record.name} keeps its roles", code="removal_declined")
 
     def require(self, membership: Membership) -> None:
+        """Ask before nodes are removed. Refuse that with --no-remove, and for most of the nodes without --yes."""
         if not (names := ", ".join(record.name for record in membership.leaving if record.joined)):
             return
         if not self.remove:
@@ -51,13 +53,17 @@ class Consent:
                 raise RefusedError(f"{names} stay in the cluster", code="removal_declined")
 
     def require_for(self, change: Change) -> None:
+        """Get consent for all that a change takes away."""
         if not self.remove:
             typo_guard.refuse_deletions(change.plan_input, change.plan)
         self.require_for_roles(change.session.store.state, change.plan_input.membership)
         self.require_for_nodes(change)
 
     def require_for_nodes(self, change: Change) -> None:
-        """Without `storage`, a script that removes such a node is only warned, as it always was."""
+        """Ask before nodes go, naming the claims that lose their volumes.
+
+        Without `storage`, a script is only warned.
+        """
         if not (stranded := change.stranded_volumes) or self.yes or not self.remove:
             self.require(change.plan_input.membership)
             return
@@ -70,7 +76,7 @@ class Consent:
             raise RefusedError(loss, code="not_confirmed", remedy="Move their data first, or pass --yes.")
 
     def require_nothing_more(self, agreed: Membership, plan_input: PlanInput, plan: Plan) -> None:
-        """For a second plan in one run, which may see deletions that the first could not."""
+        """Refuse a run's second plan if it deletes what the first one, which was agreed to, did not."""
         if not self.remove:
             typo_guard.refuse_deletions(plan_input, plan)
         if more := {r.name for r in plan_input.membership.leaving} - {r.name for r in agreed.leaving}:

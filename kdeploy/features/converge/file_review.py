@@ -15,7 +15,7 @@ from kdeploy.plan.differences import Differ, masked
 def differences(
     host: Host, seen: HostSeen, wanted: Sequence[HostFile], differ: Differ
 ) -> Iterator[Difference]:
-    """Old content comes from kdeploy's copy, so that nothing shows of a file that someone else wrote."""
+    """Yield the changes to one host's files. Old content comes from kdeploy's copy, never from the file itself."""
     rows = read_files(host, [LIST])[LIST].splitlines() if LIST in seen.files else []
     listed = {fields[-1]: fields[1:-1] for fields in (row.split(" ", 4) for row in rows) if len(fields) == 5}
     drifted = drifted_files(host) if listed else ()

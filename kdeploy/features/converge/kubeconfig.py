@@ -18,7 +18,7 @@ def write_kubeconfig(
     is_healthy: Callable[[str], bool],
     user: tuple[str, KeyPair] | None = None,
 ) -> Path:
-    """For the administrator, unless another `user` is given."""
+    """Write a kubeconfig for the administrator, or for another `user`, and return its path."""
     name = config.cluster_name
     if config.api_endpoint_url:
         servers, current = {name: config.api_endpoint_url}, name

@@ -11,7 +11,10 @@ from kdeploy.support.errors import InputError
 
 
 def unconcerned_workers(session: Session, limit: Collection[str]) -> dict[str, NodeRecord]:
-    """The workers that such a run need not ask, by entry name. None, if the limit names anything else."""
+    """Return the workers that a run need not ask, by entry name.
+
+    There are none unless the limit names only new workers.
+    """
     state, entries = session.store.state, session.config.nodes
     # On the static network, every node needs a route to a newcomer.
     if not (limit and state) or session.config.network.plugin == "static":

@@ -8,7 +8,10 @@ from kdeploy.support.errors import InputError
 
 
 def resolve(session: Session, words: Iterable[str], *, joined_only: bool = False) -> tuple[str, ...]:
-    """A word may be a pool, or a list with commas. Without `joined_only`, a node that has yet to join counts too."""
+    """Return the nodes that these names, addresses, pools and lists with commas mean.
+
+    `joined_only` leaves out new ones.
+    """
     records = session.store.state.nodes if session.store.state else ()
     known = {alias: r.name for r in records if r.joined or not joined_only for alias in r.aliases}
     find = Records(records).find

@@ -11,7 +11,7 @@ _WARNING = re.compile(r'299 - "((?:[^"\\]|\\.)*)"')
 
 
 def violations(api: KubernetesClient) -> Iterator[str]:
-    """It answers a dry run of the label with them, and with nothing where that level holds already."""
+    """Yield the pods that the restricted level would not admit, as a dry run of each namespace's label reports them."""
     for namespace in api.metadata("/api/v1/namespaces"):
         name = namespace["name"]
         if name not in POD_SECURITY_EXEMPT and _LEVEL not in namespace.get("labels", {}):

@@ -52,6 +52,7 @@ class _Review:
         self._differ = Differ([*PublicConfig(session.config).secrets, *own, session.passphrase or ""])
 
     def of(self, step: Step) -> StepReport:
+        """Return a step's report with the values that it changes."""
         report, node = step.report(), step.node or ""
         match step.action:
             case actions.StartsContainer(container=wanted):
@@ -82,6 +83,7 @@ class _Review:
         return replace(report, changes=tuple(changes))
 
     def _container(self, node: str, wanted: Container) -> Iterator[Difference]:
+        """Compare a container's image, flags, binds, environment and files with those on its host."""
         seen = self._seen.hosts[node].containers.get(wanted.name)
         if not (seen and seen.spec):
             yield Difference("image", None, wanted.image)
@@ -102,6 +104,7 @@ class _Review:
         yield from self._files(node, wanted.name, wanted.files)
 
     def _files(self, node: str, owner: str, wanted: tuple[File, ...]) -> Iterator[Difference]:
+        """Compare a part's files with those on its host. A secret file is not read."""
         marks = self._seen.hosts[node].files
         differing = [file for file in wanted if marks.get(file.path) != file.fingerprint]
         readable = [file.path for file in differing if file.path in marks and not file.is_secret]
@@ -134,6 +137,7 @@ class _Review:
         return self._differ.compare("", _marks(live), _marks(merged(live, node_object.patch(live, wanted))))
 
     def _release(self, wanted: HelmRelease) -> Iterator[Difference]:
+        """Compare a release's chart and values. An old value shows only if it is known to be public."""
         seen, package = self._seen.api.releases.get(wanted.place) if self._seen.api else None, wanted.package
         old = {"chart": seen.chart, "version": seen.version, "files": seen.digest} if seen else {}
         yield from self._differ.compare(
@@ -146,6 +150,7 @@ class _Review:
         )
 
     def _addon(self, report: StepReport, addon: Addon) -> StepReport:
+        """Add the changes to an add-on's objects, and the pods that they restart, to a step's report."""
         versions: Mapping[Ref, tuple[Json | None, Json | None]]
         if self._seen.api:
             versions = preview(self._change.observations.clients.api, addon)
@@ -235,7 +240,7 @@ def _outline(state: State | None) -> Json:
 
 
 def _split(ref: Ref, body: Json) -> tuple[Json, Json]:
-    """An object's fields but its name; and apart from them, all that may hold a Secret's values."""
+    """Split an object's fields, without its name, into the public ones and those that may hold a Secret's values."""
     metadata = {k: v for k, v in body.get("metadata", {}).items() if v and k not in ("name", "namespace")}
     fields = {k: v for k, v in body.items() if k not in ("apiVersion", "kind", "metadata")}
     fields |= {f"metadata.{key}": value for key, value in metadata.items()}

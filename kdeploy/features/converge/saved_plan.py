@@ -46,7 +46,7 @@ class SavedPlan(BaseModel):
     """By the words that say that the input has moved."""
 
     def require_cluster(self, session: Session) -> None:
-        """Needs no host, so a plan that is plainly out of date is refused at once."""
+        """Refuse a plan that is for another cluster, or is plainly out of date. This needs no host."""
         header, listed = session.store.header, {node.address for node in session.config.nodes}
         if header and self.cluster_id:
             is_foreign = header.cluster_id != self.cluster_id
@@ -60,6 +60,7 @@ class SavedPlan(BaseModel):
             raise stale(f"kdeploy {self.kdeploy} made it, and this is {version('kdeploy')}")
 
     def require_same(self, change: Change, steps: tuple[StepReport, ...], cert_dir: Path | None) -> None:
+        """Refuse a plan whose inputs or steps differ from those of now."""
         if self.cluster_id and not change.session.store.state:
             raise _foreign()
         now = _marks(change, cert_dir)
@@ -79,6 +80,7 @@ def stale(cause: str) -> RefusedError:
 def write(
     path: Path, change: Change, steps: tuple[StepReport, ...], limit: tuple[str, ...], cert_dir: Path | None
 ) -> None:
+    """Save a plan, with marks of everything that it was made from."""
     header = change.session.store.header
     document = SavedPlan(
         format=FORMAT,
@@ -95,7 +97,7 @@ def write(
 
 
 def require_place(path: Path) -> None:
-    """A slip of the hand must not overwrite the cluster file or the state."""
+    """Refuse to save a plan over another kind of file, such as the cluster file or the state."""
     if not path.absolute().parent.is_dir():
         raise InputError(f"{path} is in a folder that does not exist", remedy="Make the folder first.")
     if path.exists() and (
@@ -107,6 +109,7 @@ def require_place(path: Path) -> None:
 
 
 def read(path: Path) -> SavedPlan:
+    """Read a saved plan, and refuse one that is damaged."""
     try:
         document = json.loads(read_text_file(path))
         if document["format"] > FORMAT:
@@ -129,7 +132,7 @@ def _checksum(document: dict[str, Any]) -> str:
 
 
 def _marks(change: Change, cert_dir: Path | None) -> dict[str, str]:
-    """Keyed, so that a reader of the plan cannot test guesses of a password. New hosts lend their boot IDs."""
+    """Hash each input with a key, so that no reader can test guesses of a password. New hosts lend their boot IDs."""
     state, hosts = change.session.store.state, change.observations.seen
     key = state.service_account_key if state else " ".join(sorted(h.facts.machine for h in hosts.values()))
     return {
@@ -141,6 +144,7 @@ def _marks(change: Change, cert_dir: Path | None) -> dict[str, str]:
 
 
 def _inputs(change: Change, cert_dir: Path | None) -> Iterator[tuple[str, object]]:
+    """Yield all that a plan is made from, each under the words that say that it has changed."""
     yield _KEY, ""
     config = change.session.config
     for key, name in config.attributes().items():
@@ -165,7 +169,7 @@ def _inputs(change: Change, cert_dir: Path | None) -> Iterator[tuple[str, object
 
 
 def _plain(value: object) -> object:
-    """Without paths on this machine, which differ from one checkout to the next."""
+    """Return a setting as JSON data, without logins and local paths, which differ from one checkout to the next."""
     if isinstance(value, BaseModel):
         personal = _PERSONAL if isinstance(value, SshLogin) else ()
         return {name: _plain(inner) for name, inner in value if name not in personal}

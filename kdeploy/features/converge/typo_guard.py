@@ -62,6 +62,7 @@ def refuse_deletions(plan_input: PlanInput, plan: Plan) -> None:
 
 
 def _addon_deletions(plan_input: PlanInput, plan: Plan) -> Iterator[tuple[str, str]]:
+    """Yield each add-on from which the plan deletes objects, with their names."""
     api = plan_input.observed.api
     for step in plan.steps:
         if not isinstance(step.action, actions.ApplyAddon):

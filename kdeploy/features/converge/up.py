@@ -122,6 +122,10 @@ def plan(options: RunOptions, request: Request, out: Path | None = None) -> Resu
         session.check_intent()
         change = _planned_in_spite_of_absences(session, request)
         advice.mention_new_choices(session, change.plan)
+        try:
+            stale_file.require_reconciled(session, change.observations.state, yes=False)
+        except RefusedError as refusal:
+            session.control.warn(f"`up` would be refused: {refusal}")
         result = replace(change.preview(), steps=review.described(change))
         with result.on_errors():
             _check_edits(change)
@@ -182,7 +186,7 @@ def _advised_plan_input(session: Session, observations: HostObservations, scope:
 
 
 def _write_first_state(change: Change) -> Result:
-    """`--init`: a new cluster's keys go into the local state file, and nothing starts."""
+    """Write a new cluster's keys to the local state file and start nothing, for --init."""
     if change.session.store.state:
         return Result()
     revisions.keep_secrets(change.session, change.plan_input.state)

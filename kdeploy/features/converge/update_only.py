@@ -9,6 +9,7 @@ from kdeploy.support.errors import InputError
 
 
 def scope(session: Session, observations: HostObservations) -> Scope:
+    """Return the scope of --update-only. It has no effect while etcd or control-plane nodes come or go."""
     before, after = session.store.state, observations.state
     if after.is_converting:
         raise InputError("--update-only cannot take over from RKE", remedy="Run `kdeploy up` without it.")

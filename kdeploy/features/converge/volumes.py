@@ -8,7 +8,7 @@ from kdeploy.support.errors import KdeployError
 
 
 def stranded(observations: HostObservations) -> list[str]:
-    """Each as its claim and its node."""
+    """List the claims whose local volumes are on leaving nodes, each with its node."""
     leaving = {record.name for record in observations.membership.leaving if record.joined}
     with suppress(KdeployError):
         volumes = observations.clients.api.items("/api/v1/persistentvolumes") if leaving else []
@@ -22,6 +22,7 @@ def stranded(observations: HostObservations) -> list[str]:
 
 
 def _nodes_of(volume: Json) -> set[str]:
+    """Return the nodes that a volume is bound to."""
     terms = volume["spec"].get("nodeAffinity", {}).get("required", {}).get("nodeSelectorTerms", ())
     rules = (
         rule for term in terms for rule in (*term.get("matchExpressions", ()), *term.get("matchFields", ()))

@@ -111,6 +111,7 @@ class Examination:
             return None
 
     def _node(self, record: NodeRecord, live: Mapping[str, Json] | None) -> NodeStatus:
+        """Examine one node's host, components and Node, and note its problems."""
         name, components = record.name, {}
         if seen := self.observations.seen.get(name):
             containers = self._specs[name].containers
@@ -148,6 +149,7 @@ class Examination:
         return "etcd had no quorum a moment ago"
 
     def _try_pods(self) -> None:
+        """Start a pod on each node where pods seem to be stuck, and note those where that fails."""
         context = context_for(self._session, self.observations)
         seconds = self._session.config.timeouts.trial / 4
         try:
@@ -162,6 +164,7 @@ class Examination:
             self._problems.append(_about(failure.node, f"{verdict}: {failure.message}"))
 
     def _component(self, name: str, wanted: Container) -> str:
+        """Say how a component is on a node."""
         seen = self.observations.seen[name]
         if not seen.runs(wanted.name):
             return "is not running" if wanted.name in seen.containers else "has no container"
@@ -172,6 +175,7 @@ class Examination:
         return f"is not healthy: {problem}" if problem else HEALTHY
 
     def _member(self, record: NodeRecord) -> EtcdStatus:
+        """Examine one etcd member, and note its problems."""
         name, seen = record.name, self.observations.seen.get(record.name)
         if seen and (damage := seen.etcd_damage if seen.has_etcd_data else "it is gone"):
             self._problems.append(Finding(f"etcd's data is damaged: {damage}", (name,)))
@@ -187,6 +191,7 @@ class Examination:
         return EtcdStatus(name, healthy=False)
 
     def _addons(self, nodes: Mapping[str, Json]) -> dict[str, str]:
+        """Say how each add-on and chart is, and note their problems."""
         api, usable = self.clients.api, rollout.usable_nodes(list(nodes.values()))
         obstacle = rollout.obstacle(self._session.config.network.plugin, list(nodes.values()), whole=True)
         addons: dict[str, str] = {}
@@ -208,6 +213,7 @@ class Examination:
         return addons
 
     def _first_expiry(self) -> Dated:
+        """Return the certificate that expires first, and note it if that is soon."""
         first = min(_expiries(self.observations.state), key=lambda dated: dated.time)
         left = first.time - datetime.now(UTC)
         if left < _EXPIRY_NOTICE:
@@ -220,6 +226,8 @@ class Examination:
         return first
 
     def _newest_snapshot(self) -> Dated | None:
+        """Return the newest snapshot on the hosts, and note any recurring one that has failed."""
+
         def warn(message: str, name: str | None) -> None:
             self._warnings.append(_about(name, message))
 

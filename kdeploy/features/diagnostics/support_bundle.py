@@ -72,6 +72,7 @@ def write(options: RunOptions, path: Path) -> Path:
 
 
 def _host_files(session: Session, entry: Node) -> Files:
+    """Yield one host's facts and logs, by their names in the bundle."""
     host, mark = session.pool.host(entry), secrets.token_hex(8)
     names = [name for container in COMPONENTS for name in (container, layout.previous(container))]
     script = render(
@@ -96,6 +97,7 @@ def _host_files(session: Session, entry: Node) -> Files:
 
 
 def _cluster_files(session: Session) -> Files:
+    """Yield an outline of the state, the status and what the API has, by their names in the bundle."""
     state, header = session.require_state(), session.store.header
     nodes = [
         record.model_dump(mode="json", include={"name", "ip", "roles", "pod_cidr", "joined"})
@@ -111,7 +113,7 @@ def _cluster_files(session: Session) -> Files:
 
 
 def _api_files(api: KubernetesClient) -> Files:
-    """Of users' pods only the names and states: their settings and logs may hold anything."""
+    """Yield Nodes, warnings and add-ons' logs. Of the user's pods, which may hold anything, only names and states."""
     nodes = api.items(NODES)
     for node in nodes:
         node["metadata"].pop("managedFields", None)

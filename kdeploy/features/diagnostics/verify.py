@@ -260,7 +260,7 @@ class _Trial:
             return Check("policy", Outcome.SKIPPED, "it needs exec")
 
         def enforced(denied: str, name: str) -> str | None:
-            """The other direction has to pass, so that a broken network is not taken for a policy."""
+            """Check that the policy blocks one direction. The other has to pass, or the network is merely broken."""
             own, peer = self._guarded[name], self._pods[next(iter(peers_of(name, nodes)), name)]
             for direction, (source, target) in {"Ingress": (peer, own), "Egress": (own, peer)}.items():
                 script = f"timeout 2 wget -q -O - http://{target['status']['podIP']}:{PORT}/"
@@ -296,7 +296,7 @@ class _Trial:
         return _judged(name, detail, _on_each(nodes, lambda node: self._settled(node, test)))
 
     def _settled(self, name: str, test: Callable[[str], str | None]) -> str | None:
-        """What is still wrong once routes, endpoints and DNS have had time to follow the new pods."""
+        """Return what is still wrong once routes, endpoints and DNS have had time to follow the new pods."""
         last: str | None = None
 
         def check() -> str | None:

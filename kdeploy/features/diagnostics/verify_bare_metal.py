@@ -95,7 +95,7 @@ class BareMetalTrial:
         return self._judged(name, detail, lambda: self._from_here(addresses[0]))
 
     def _from_here(self, address: str) -> str | None:
-        """A host would answer itself, whether or not the address is announced."""
+        """Try an address from this machine. A host would answer itself, whether or not the address is announced."""
         try:
             with closing(http.client.HTTPConnection(address, self._port, timeout=2)) as connection:
                 connection.request("GET", "/")

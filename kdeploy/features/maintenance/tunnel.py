@@ -22,7 +22,7 @@ _STICKY_SECONDS = 5
 
 @contextmanager
 def tunnel(options: RunOptions, port: int, path: Path | None) -> Iterator[tuple[str, Path]]:
-    """The server's URL, and a kubeconfig for it that lasts as long as the tunnel."""
+    """Forward the API to a local port. Yield its URL, and a kubeconfig that lasts as long as the tunnel."""
     files = options.files
     if path and path.exists():
         raise InputError(f"{path} exists", remedy="Name a new file: the tunnel deletes its kubeconfig.")

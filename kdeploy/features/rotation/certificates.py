@@ -27,6 +27,7 @@ DEFAULT_TTL = 8 * 3600
 
 
 def listed(options: RunOptions) -> list[CertificateReport]:
+    """Describe every CA and certificate in the state."""
     with reading(options, "cert list") as session:
         state = session.require_state()
     reports = [_report(None, f"{name}-ca", pair.cert, True) for name, pair in state.authorities.items()]
@@ -37,6 +38,7 @@ def listed(options: RunOptions) -> list[CertificateReport]:
 
 
 def generate_requests(options: RunOptions, directory: Path) -> list[SigningRequest]:
+    """Write a key and a certificate signing request for each certificate that the file's nodes need."""
     config, folder = options.config, outside.CertDir(directory)
     with reading(options, "cert generate-csr") as session:
         state = session.store.state or next_state.with_settings(config, None)
@@ -58,6 +60,7 @@ def generate_requests(options: RunOptions, directory: Path) -> list[SigningReque
 def get_kubeconfig(
     options: RunOptions, user: str | None, groups: Sequence[str], ttl: float | None, path: Path | None
 ) -> Path:
+    """Write the administrator's kubeconfig, or a short-lived one for `user`."""
     if user is None and (groups or ttl is not None):
         raise InputError("--group and --ttl need --user", remedy="Name the user whom the certificate is for.")
     with reading(options, "util get-kubeconfig") as session:
@@ -76,6 +79,7 @@ def get_kubeconfig(
 
 
 def _short_lived(session: Session, user: str, groups: tuple[str, ...], ttl: float) -> pki.KeyPair:
+    """Issue a client certificate for a user and groups."""
     state = session.require_state()
     if not 0 < ttl <= 36500 * 86400:
         raise InputError("--ttl must be more than zero, and at most 100 years", remedy="Give one such as 8h.")
@@ -94,6 +98,7 @@ def _short_lived(session: Session, user: str, groups: tuple[str, ...], ttl: floa
 
 
 def _serves(session: Session, state: State, node: str) -> bool:
+    """Whether a node's API server is healthy."""
     entries = (e for e in session.config.nodes if (r := recorded(e, state.nodes)) and r.name == node)
     if not (entry := next(entries, None)):
         return False
@@ -106,7 +111,7 @@ def _serves(session: Session, state: State, node: str) -> bool:
 
 
 def _as_planned(entry: Node, state: State, folder: outside.CertDir) -> NodeRecord:
-    """The record that `up` will make, as far as certificates depend on it."""
+    """Return the record that `up` will make of an entry, as far as certificates depend on it."""
     old = recorded(entry, state.nodes)
     try:
         ip = str(ipaddress.IPv4Address(entry.internal_address))

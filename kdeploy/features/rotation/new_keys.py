@@ -29,6 +29,7 @@ SERVICES = {
 
 
 def certificates_of(services: Collection[str]) -> set[str]:
+    """Return the names of these services' certificates, or of all."""
     if unknown := sorted(set(services) - SERVICES.keys()):
         raise InputError(
             f"there is no service {unknown[0]}", remedy=f"The services are {', '.join(SERVICES)}."
@@ -37,6 +38,7 @@ def certificates_of(services: Collection[str]) -> set[str]:
 
 
 def with_new_certificates(config: ClusterConfig, state: State, names: Collection[str]) -> State:
+    """Return the state with new keys and certificates under these names."""
     keyless = [pair.cert for pair in state.authorities.values() if not pair.key]
     for _, name, pair in state.leaves():
         if name in names and any(pki.issued_by(pair.cert, authority) for authority in keyless):
@@ -56,7 +58,10 @@ def with_new_certificates(config: ClusterConfig, state: State, names: Collection
 
 
 def with_new_authorities(config: ClusterConfig, state: State) -> State:
-    """Both are trusted, and each new certificate also leads to the old one. So nodes may change in any order."""
+    """Return the state with new CAs.
+
+    The old ones stay trusted and cross-sign them, so nodes may change in any order.
+    """
     now, lifetime = datetime.now(UTC), timedelta(days=config.pki.authority_days)
     authorities, former, crossed = {}, {}, {}
     for name, old in state.authorities.items():
@@ -78,7 +83,10 @@ def with_new_authorities(config: ClusterConfig, state: State) -> State:
 
 
 def without_former_authorities(state: State) -> State:
-    """Pods read the cluster's authority once, so its cross-signed copy stays."""
+    """Return the state that trusts only the new CAs.
+
+    Pods read the cluster's CA once, so its cross-signed copy stays.
+    """
     crossed = {name: chain for name, chain in state.cross_certificates.items() if name == "cluster"}
     return state.but(former_authorities={}, cross_certificates=crossed)
 

@@ -130,6 +130,7 @@ def _unsettled(what: str) -> RefusedError:
 
 
 def _require_up(observations: HostObservations, names: Collection[str]) -> None:
+    """Refuse to rotate while any of these nodes is down."""
     for name in filter(observations.absent.__contains__, names):
         raise RefusedError(
             f"keys cannot be rotated while {name} is down: {observations.absent[name].message}",

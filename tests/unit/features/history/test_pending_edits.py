@@ -244,6 +244,16 @@ def test_without_a_revision_the_file_and_ups_guards_apply(live):
         live.session()
 
 
+def test_an_earlier_releases_cluster_follows_the_file_until_an_up_has_finished(live):
+    state = live.store.state
+    live.world.state = state.but(history=(), nodes=tuple(record.but(revision=0) for record in state.nodes))
+    live.store.save(live.world.state, "up")
+    live.up(applied(profile="cis"), killed_after=(None, "save state"))
+    assert live.session().applied is None
+    assert live.up(applied()) == [(None, "save state")]
+    assert live.session().applied.revision.number == 2
+
+
 def test_a_command_that_waited_for_the_lock_takes_the_newer_revision(live):
     options = live.cluster._applied_options()
     live.up(applied(cluster_name="new"))
