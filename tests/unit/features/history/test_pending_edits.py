@@ -251,7 +251,7 @@ def test_an_earlier_releases_cluster_follows_the_file_until_an_up_has_finished(l
     live.up(applied(profile="cis"), killed_after=(None, "save state"))
     assert live.session().applied is None
     assert live.up(applied()) == [(None, "save state")]
-    assert live.session().applied.revision.number == 2
+    assert live.session().applied.config.profile == "none"
 
 
 def test_a_command_that_waited_for_the_lock_takes_the_newer_revision(live):
