@@ -20,7 +20,7 @@ ROLES = {"n1": "ec", "n2": "e", "n3": "w"}
 def site(tmp_path, monkeypatch):
     """Hosts that lack the helper's image until it is pulled."""
     files = SimpleNamespace(state=tmp_path / "cluster.kdstate")
-    site = SimpleNamespace(options=RunOptions(config_for(ROLES), files, print), hosts={}, locked=[])
+    site = SimpleNamespace(options=RunOptions(config_for(ROLES), Mock(), files, print), hosts={}, locked=[])
     for name in ROLES:
         host = site.hosts[name] = MagicMock(pulled=False)
         host.name, host.root.open.side_effect = name, NoHelperImageError("no image")
