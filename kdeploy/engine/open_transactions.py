@@ -15,7 +15,7 @@ from kdeploy.support import parallel
 
 def roll_back_open_transactions(context: Context, plan: Plan, outcome: Outcome) -> None:
     """Roll back etcd and control-plane nodes one at a time, and then the workers together."""
-    commits = open_transactions(plan, outcome)
+    commits = {n: c for n, c in open_transactions(plan, outcome).items() if n not in context.rolled_back}
 
     def roll_back(node: str) -> None:
         for line in transaction.roll_back(context, node, commits[node].spec).lines:
@@ -32,23 +32,22 @@ def roll_back_open_transactions(context: Context, plan: Plan, outcome: Outcome) 
 def open_transactions(plan: Plan, outcome: Outcome) -> dict[str, Commit]:
     """Return, by node, the commits that were not reached and whose changes are to be rolled back.
 
-    A step that failed has rolled its own node back. A transaction that an earlier run opened is rolled back only
-    if the change has now failed elsewhere; otherwise the next run may still finish it.
+    A transaction that an earlier run opened is among them only if a change has failed in this run. Otherwise the
+    next run may still finish it.
     """
     begun: set[str] = set()
-    failed: set[str] = set()
+    has_failed = False
     unreached: dict[str, Commit] = {}
     for step, report in zip(plan.steps, outcome.steps, strict=True):
         node, action = step.node or "", step.action
         has_run = report.status is not Status.SKIPPED or report.seconds > 0  # or it gave up halfway
         if isinstance(action, ChangesPart) and action.transaction and has_run:
-            (failed if report.status is Status.FAILED else begun).add(node)
+            begun.add(node)
+            has_failed |= report.status is Status.FAILED
         elif isinstance(action, Commit) and report.status is Status.DONE:
             begun.discard(node)
         elif isinstance(action, Commit) and report.status is Status.SKIPPED:
             unreached.setdefault(node, action)
     return {
-        node: commit
-        for node, commit in unreached.items()
-        if node not in failed and (node in begun or (commit.resumes and failed))
+        node: commit for node, commit in unreached.items() if node in begun or (commit.resumes and has_failed)
     }

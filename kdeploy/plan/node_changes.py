@@ -44,6 +44,8 @@ class NodeChanges:
     waiting_starts: tuple[PartChange, ...]
     """The same, but it has to wait for the upgraded API servers, or for the node's own to give up its port."""
     transactions: Mapping[Round, tuple[PartChange, ...]]
+    kubelets_round: Round
+    """The round for its pod runtime, kubelet and proxies."""
     held: tuple[str, ...]
     """What is not safe to change while a host is down."""
     spared: tuple[PartChange, ...]
@@ -79,12 +81,9 @@ class NodeChanges:
         changes_files = self.early_files is not None and self.early_files.in_turn and not self.is_new
         return changes_files or self.is_unfinished
 
-    @property
-    def commit_round(self) -> Round:
-        """The round whose commit covers the `starts` that are in a transaction."""
-        reading = [key for key, parts in self.transactions.items() if any(p.reads_files for p in parts)]
-        usual = Round.CONTROL_PLANE if self.spec.record.is_critical else Round.NODES
-        return max(usual, *reading) if reading else usual
+    def round_of_commit(self, part: PartChange) -> Round:
+        """Return the round that commits a part which has joined the open transaction before the node's turn."""
+        return self.kubelets_round if part.tier is Tier.NODE else Round.CONTROL_PLANE
 
     def starts_of(self, tier: Tier) -> list[PartChange]:
         return [part for part in self.starts if part.tier is tier]
@@ -113,14 +112,14 @@ def node_changes(plan_input: PlanInput, spec: NodeSpec, etcd: EtcdChanges) -> No
     notes, early_files = [f"restarting {part.name} on {name}" for part in held], None
     if files := _files_in_scope(plan_input, spec, parts):
         removes = drift.drops_files(spec.setups.get(layout.FILES), host)
-        if _are_needed_early(files, starts, host):
+        if spec.record in etcd.joiners or _are_needed_early(files, starts, host):
             early_files = files
         elif scope.down and scope.covers(name):
             notes.append(f"changing your files on {name}")
         elif any(_may_read(part, removes) for part in spared):
             spared.append(files)
         else:
-            transactions[_round_of_files(transactions, name, removes)].insert(0, files)
+            transactions[_round_of_files(transactions, name, host, removes)].insert(0, files)
     return NodeChanges(
         spec,
         host,
@@ -128,6 +127,7 @@ def node_changes(plan_input: PlanInput, spec: NodeSpec, etcd: EtcdChanges) -> No
         starts=tuple(part for part in starts if part not in waiting),
         waiting_starts=tuple(waiting),
         transactions={key: tuple(in_turn) for key, in_turn in transactions.items()},
+        kubelets_round=_kubelets_round(plan_input, spec),
         held=tuple(notes),
         spared=tuple(spared),
     )
@@ -165,13 +165,16 @@ def _round_of(part: PartChange, plan_input: PlanInput, spec: NodeSpec, etcd: Etc
         return Round.CONTROL_PLANE
     if part.tier is Tier.CONTROLLER:
         return Round.CONTROLLERS if plan_input.upgrading else Round.CONTROL_PLANE
+    return _kubelets_round(plan_input, spec)
+
+
+def _kubelets_round(plan_input: PlanInput, spec: NodeSpec) -> Round:
     name = spec.record.name
+    host = plan_input.observed.hosts[name]
     # A node that is not Ready may need this run's add-ons, which wait for the control plane's round.
-    must_wait = (
-        plan_input.upgrading
-        or gives_up_api_server(spec, plan_input.observed.hosts[name])
-        or not _was_ready(plan_input, name)
-    )
+    # If it has an open transaction, that is the likelier cause, and it must not be split.
+    may_need_addons = not (_was_ready(plan_input, name) or drift.has_open_transaction(host))
+    must_wait = plan_input.upgrading or gives_up_api_server(spec, host) or may_need_addons
     return Round.CONTROL_PLANE if spec.record.is_critical and not must_wait else Round.NODES
 
 
@@ -209,14 +212,17 @@ def _may_read(part: PartChange, removes_files: bool) -> bool:
     return part.reads_files or (removes_files and part.is_container)
 
 
-def _round_of_files(transactions: Mapping[Round, list[PartChange]], node: str, removes_files: bool) -> Round:
+def _round_of_files(
+    transactions: Mapping[Round, list[PartChange]], node: str, host: HostSeen, removes_files: bool
+) -> Round:
     """Return the round of the files' readers. They need one transaction, or a bad file could not be rolled back."""
     readers = {
         key: names
         for key, parts in sorted(transactions.items())
         if (names := [part.name for part in parts if _may_read(part, removes_files)])
     }
-    if len(readers) > 1:
+    # Once the files have changed, putting them back would be refused too.
+    if len(readers) > 1 and not drift.has_rollback(layout.FILES, host):
         first, second, *_ = readers.values()
         raise RefusedError(
             f"its `files` change, and this run cannot restart {first[0]} and {second[0]} together, "

@@ -69,18 +69,21 @@ def add_phases(run: Run, pulled: images.Pulled, closing: Closing | None = None) 
 
     # Move pods and traffic away from what leaves.
     drained = removal.drain_nodes(run, saved, api.started, connected, started)
-    settled = routes.drop_leaving_routes(run, drained, nodes.demote_nodes(run, drained, started))
-    redirected = routes.update_api_lists(run, drained, ready)
+    started = nodes.demote_nodes(run, drained, started)
+    ready = routes.drop_leaving_routes(run, drained, {**ready, **connected})
+    redirected = routes.update_api_lists(run, drained, claimed)
 
     # Change what runs, in one transaction for each node. Only an upgrade takes a node more than once.
-    restarted = transactions.restart_nodes(run, Round.CONTROL_PLANE, settled, redirected, controllers)
-    old_stopped, ports_freed = removal.stop_dropped_control_plane(run, restarted, ready)
+    restarted = transactions.restart_nodes(
+        run, Round.CONTROL_PLANE, ready, redirected, controllers, started=started
+    )
+    old_stopped, ports_freed = removal.stop_dropped_control_plane(run, restarted, claimed)
     upgraded = upgrade.record_api_version(run, old_stopped)
     controllers = control_plane.start_upgraded_controllers(run, upgraded or restarted, ready)
     controllers = transactions.restart_nodes(run, Round.CONTROLLERS, ready, controllers)
-    settled = nodes.start_waiting_parts(run, upgraded, ports_freed, settled)
-    running = transactions.restart_nodes(run, Round.NODES, settled, controllers)
-    transactions.restart_nodes(run, Round.FILES, settled, running)
+    started = nodes.start_waiting_parts(run, upgraded, ports_freed, started)
+    running = transactions.restart_nodes(run, Round.NODES, ready, controllers, started=started)
+    transactions.restart_nodes(run, Round.FILES, ready, running, started=started)
 
     # Take away.
     shrunk = etcd.remove_members(run, old_stopped)
@@ -92,7 +95,7 @@ def add_phases(run: Run, pulled: images.Pulled, closing: Closing | None = None) 
     addons.apply_addons(run, restarted, uninstalled)
     if closing:
         closing(run.graph, run.plan_input, restarted)
-    network = charts.install_charts(run, uninstalled, running, settled)
+    network = charts.install_charts(run, uninstalled, running, started)
     nodes.uninstall_unwanted_parts(run, network, ready)
 
     # Finish what takes stages.

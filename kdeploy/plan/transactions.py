@@ -23,14 +23,20 @@ def restart_nodes(
     round_: Round,
     ready: ByNode,
     *after: Step | None,
+    started: ByNode | None = None,
     then: Callable[[str, Step], Step] = lambda _, committed: committed,
 ) -> Step:
-    """Roll out one round's transactions. A node's turn also waits for its step in `ready`, and ends with `then`."""
+    """Roll out one round's transactions. A node's turn also waits for its step in `ready`, and ends with `then`.
+
+    From its kubelet's round on, it waits for its step in `started` too. Before that, a kubelet that cannot start
+    does not hold up a change of etcd or the control plane.
+    """
     graph, scope = run.graph, run.plan_input.scope
 
     def turn(name: str, last: Step | None) -> Step:
         node = run.nodes[name]
-        parts, start = node.transactions.get(round_, ()), graph.milestone("its turn", last, ready[name])
+        own = started[name] if started and round_ >= node.kubelets_round else None
+        parts, start = node.transactions.get(round_, ()), graph.milestone("its turn", last, ready[name], own)
         if round_ is Round.ETCD and node.starts_in_transaction:  # the API server's start belongs to it too
             return then(name, _change_parts(graph, run.plan_input, node.spec, parts, start)[0])
         earlier = _uncommitted(node, round_)
@@ -107,10 +113,11 @@ def _joins_transaction(node: NodeChanges, part: PartChange) -> bool:
 
 def _uncommitted(node: NodeChanges, round_: Round) -> list[str]:
     """Name the parts that changed before a node's turn in this round, and whose commit has waited for it."""
-    if not (node.starts_in_transaction and round_ is node.commit_round):
+    if not node.starts_in_transaction:
         return []
     started = (p for p in (*filter(None, [node.early_files]), *node.starts) if _joins_transaction(node, p))
-    return [part.name for part in (*started, *node.transactions.get(Round.ETCD, ()))]
+    parts = (*started, *node.transactions.get(Round.ETCD, ()))
+    return [part.name for part in parts if node.round_of_commit(part) is round_]
 
 
 def _can_drain(plan_input: PlanInput, spec: NodeSpec) -> bool:

@@ -58,6 +58,8 @@ class Context(HostContext):
     """On hosts that had no container: the components that the run has yet to start, by node and name."""
     starts: dict[tuple[str, str], str] = field(default_factory=dict)
     """When containers started that the run is known to have left alone, by node and name."""
+    rolled_back: set[str] = field(default_factory=set)
+    """Nodes that the run has rolled back, or has tried to."""
     _rollback_locks: dict[str, threading.Lock] = field(default_factory=dict)
 
     def rollback_lock(self, node: str) -> threading.Lock:

@@ -5,9 +5,10 @@ NAME-previous with its folder. A set-up's is a folder with its files and a scrip
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
+from kdeploy.clients.host import Host
 from kdeploy.desired import layout
 from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.model import Container, NodeSpec
@@ -74,48 +75,69 @@ def roll_back(context: Context, node: str, spec: NodeSpec) -> Rollback:
 
     Files and set-ups go first, as the old containers need them. A part that fails does not stop the others.
     """
-    rollback = Rollback()
+    rollback, host = Rollback(), context.host(node)
     with context.rollback_lock(node):
+        context.rolled_back.add(node)
         try:
-            script = render("host/roll-back-setups.sh.j2", scripts=layout.rollback_script("*"))
-            rollback.has_settings = bool(context.host(node).root.run(script))
+            wanted = (spec.containers[name] for name in COMPONENTS if name in spec.containers)
+            replaced = [c for c in wanted if containers.inspect(host, layout.previous(c.name))]
+            staying = [c for c in replaced if _must_stay(context, node, c, rollback)]
         except KdeployError as error:
-            rollback.problems.append(f"Putting the previous settings back failed too: {_cause(error)}")
-        for container in (spec.containers[name] for name in COMPONENTS if name in spec.containers):
+            return Rollback(problems=[f"It could not be rolled back: {_cause(error)}"])
+        _roll_back_setups(host, rollback, keep_files=any(container.reads for container in staying))
+        for container in (container for container in replaced if container not in staying):
             try:
-                _roll_back_container(context, node, container, rollback)
+                _roll_back_container(context, node, container)
             except KdeployError as error:
                 rollback.problems.append(
                     f"Putting the previous {container.name} back failed too: {_cause(error)}"
                 )
+            else:
+                rollback.containers.append(container.name)
     drain.try_to_uncordon(context, node)
     return rollback
 
 
-def _roll_back_container(context: Context, node: str, container: Container, rollback: Rollback) -> None:
+def _must_stay(context: Context, node: str, container: Container, rollback: Rollback) -> bool:
+    """Whether a new container cannot be rolled back. The reason is added to `rollback`."""
+    name, behaviour = container.name, context.behaviours[container.name]
+    if reason := behaviour.why_no_rollback(context, node):
+        containers.remove(context.host(node), layout.previous(name))
+        context.host(node).root.run(f"rm -rf {layout.directory(layout.previous(name))}")
+        rollback.problems.append(f"The previous {name} was not put back: {reason}.")
+        return True
+
+    def works_on(other: str) -> bool:
+        return other in context.hosts and context.clients.is_healthy(other, container.probe)
+
+    # One that works is rolled back only over another part's failure, which must not cost the cluster its API.
+    others = [other for other in behaviour.nodes_with_copies(context) if other != node]
+    if others and works_on(node) and (down := next((other for other in others if not works_on(other)), None)):
+        rollback.problems.append(f"The new {name} stays, as it works and the one on {down} does not.")
+        return True
+    return False
+
+
+def _roll_back_setups(host: Host, rollback: Rollback, *, keep_files: bool) -> None:
+    kept = layout.rollback_script(layout.FILES) if keep_files else ""
+    script = render("host/roll-back-setups.sh.j2", scripts=layout.rollback_script("*"), kept=kept)
+    try:
+        rollback.has_settings = bool(host.root.run(script))
+    except KdeployError as error:
+        rollback.problems.append(f"Putting the previous settings back failed too: {_cause(error)}")
+
+
+def _roll_back_container(context: Context, node: str, container: Container) -> None:
     host, name = context.host(node), container.name
     behaviour, previous = context.behaviours[name], layout.previous(name)
     files, copy = layout.directory(name), layout.directory(previous)
-    if not containers.inspect(host, previous):
-        return
-    if reason := behaviour.why_no_rollback(context, node):
-        containers.remove(host, previous)
-        host.root.run(f"rm -rf {copy}")
-        rollback.problems.append(f"The previous {name} was not put back: {reason}.")
-        return
-    # A successor that works is rolled back over another part's failure. That must not cost the cluster its API.
-    if (copies := behaviour.nodes_with_copies(context)) and context.clients.is_healthy(node, container.probe):
-        others = (other for other in copies if other != node)
-        if down := next((o for o in others if not context.clients.is_healthy(o, container.probe)), None):
-            rollback.problems.append(f"The new {name} stays, as it works and the one on {down} does not.")
-            return
+    with suppress(KdeployError):  # it may be past handing anything over
         behaviour.hand_over(context, node)
     containers.remove(host, name, behaviour.stop_seconds)
     host.root.run(f"if [ -d {copy} ]; then rm -rf {files}; mv {copy} {files}; fi")
     containers.rename(host, previous, name, restart="always")
     containers.start(host, name)
     health.wait_working(context, node, container, insist=True, after_charts=False)
-    rollback.containers.append(name)
 
 
 def _cause(error: KdeployError) -> str:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from kdeploy.catalogue import Version, version_in
 from kdeploy.clients.docker_errors import DockerNotFoundError
 from kdeploy.clients.host import Host
+from kdeploy.config import Role
 from kdeploy.desired import layout
 from kdeploy.observe.etcd import read_etcd
 from kdeploy.observe.etcd_damage import read_damage
@@ -26,7 +27,7 @@ class Etcd(Behaviour):
             versions.check_etcd_step(context.clients.etcd_versions(), target)
 
     def nodes_with_copies(self, context: Context) -> list[str]:
-        return list(context.clients.etcd_nodes)
+        return [r.name for r in context.state.nodes if Role.ETCD in r.roles and r.joined]
 
     def hand_over(self, context: Context, node: str) -> None:
         """Move the leadership away. A leader that stalls holds up every write until the others elect a new one."""

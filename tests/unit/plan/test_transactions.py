@@ -10,11 +10,12 @@ from random import Random
 
 import pytest
 
-from kdeploy.desired.model import File
+from kdeploy.desired.model import Addon, File
 from kdeploy.model.charts import HelmRelease, Package
 from kdeploy.plan import actions
 from kdeploy.support.errors import RefusedError
 from tests.unit.plan.test_encryption import with_encryption_stages
+from tests.unit.plan.test_healing import find
 from tests.unit.plan.test_properties import ancestors
 from tests.unit.plan.transactional_world import BAD, TransactionalWorld
 from tests.unit.plan.world import config_for, desiring, make_plan
@@ -164,3 +165,46 @@ def test_an_upgrade_is_refused_if_it_would_split_the_readers_of_changed_files():
         plan_for(world, roles, OLD | {"api_file": "new"}, kubernetes_version="1.34")
     assert refusal.value.code == "mixed_change"
     assert plan_for(world, roles, OLD, kubernetes_version="1.34").steps
+
+
+@pytest.mark.parametrize(
+    "edit", [{"api_file": "new", "kubelet_file": BAD}, {"kube-api": "new", "kubelet": BAD}]
+)
+def test_a_transaction_that_left_its_node_not_ready_is_resumed_whole(edit):
+    roles = SAME_ROLES[1]
+    world = built(roles)
+    before = world.settings()
+    world.run_until(plan_for(world, roles, OLD | edit), "replace kubelet")
+    assert plan_for(world, roles, OLD).steps
+    assert world.run(plan_for(world, roles, OLD | edit), Random(0)) is False
+    assert world.settings() == before
+
+
+def test_the_network_does_not_wait_for_a_kubelet_that_waits_for_it():
+    world, canal = TransactionalWorld(), {"network": {"plugin": "canal"}}
+    world.run_until(world.plan(config_for(SAME_ROLES[0], **canal)), "start kube-apiserver")
+    given = world.given(config_for(SAME_ROLES[0], services={"kube-api": {"extra_args": {"v": "3"}}}, **canal))
+    api = replace(given.observed.api, addon_changes={"canal": "new"})
+    given = replace(given, observed=replace(given.observed, api=api))
+    plan = make_plan(desiring(given, addons=(Addon("canal", ({"kind": "DaemonSet"},)),)))
+    awaited = {repr(need) for need in ancestors(plan)[find(plan, None, "apply canal")]}
+    assert "<n1 replace kube-apiserver>" in awaited
+    assert find(plan, "n1", "start kubelet") not in ancestors(plan)[find(plan, None, "apply canal")]
+
+
+def test_a_node_that_joins_etcd_has_its_files_first():
+    world, path = TransactionalWorld(), "/etc/kubernetes/crl.pem"
+    world.run(world.plan(config_for({"n1": "ecw", "n2": "w"})), Random(0))
+    plan = world.plan(config_for({"n1": "ecw", "n2": "ew"}, files=[{"path": path, "content": "x"}]))
+    assert find(plan, "n2", "configure files") in ancestors(plan)[find(plan, "n2", "join etcd")]
+
+
+def test_no_api_server_can_be_rolled_back_once_the_new_version_is_recorded():
+    roles = SAME_ROLES[1]
+    world = built(roles, kubernetes_version="1.33")
+    world.run_until(plan_for(world, roles, OLD, kubernetes_version="1.34"), "replace kube-apiserver")
+    del world.machines["n1"].containers["kube-apiserver"]
+    plan = plan_for(world, roles, OLD, kubernetes_version="1.34")
+    recorded = next(step for step in plan.steps if step.action.title == "record version")
+    commits = [s for s in plan.steps if s.action.title == "commit" and "kube-apiserver" in s.action.parts]
+    assert len(commits) == 3 and ancestors(plan)[recorded].issuperset(commits)

@@ -67,6 +67,21 @@ class TransactionalWorld(World):
                 files |= {layout.directory(layout.previous(part)) + path: mark for path, mark in kept.items()}
         return replace(seen, containers=containers, files=files)
 
+    def given(self, config):
+        """A Node is not Ready while its kubelet is missing or broken."""
+        for name, node in self.nodes.items():
+            kubelet = self.machines[name].containers.get(layout.KUBELET)
+            status = "True" if kubelet and not self.is_broken(name, kubelet) else "False"
+            self.nodes[name] = node | {"status": {"conditions": [{"type": "Ready", "status": status}]}}
+        return super().given(config)
+
+    def run_until(self, plan, title):
+        """Run a plan in its own order, and die just after the first step with a title has made its change."""
+        for step in plan.steps:
+            self._attempt(step)
+            if step.action.title == title:
+                return
+
     def run(self, plan, random, kill_at=None):
         """Run a plan as the engine does. Return whether it succeeded, or None if it was killed."""
         reports = {step: replace(step.report(), status=Status.SKIPPED) for step in plan.steps}

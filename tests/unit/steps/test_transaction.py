@@ -73,7 +73,7 @@ def context():
     for behaviour in behaviours.values():
         behaviour.why_no_rollback.return_value = None
         behaviour.nodes_with_copies.return_value = ["n1", "n2"]
-    return MagicMock(behaviours=behaviours)
+    return MagicMock(behaviours=behaviours, hosts={"n1", "n2"})
 
 
 def replace_in_transaction(context, spec, name, **more):
@@ -96,11 +96,16 @@ def test_a_failure_rolls_back_the_parts_that_had_worked_too(docker, context, spe
     assert docker.names == set(spec.containers)
 
 
-def test_a_working_member_is_not_rolled_back_while_its_peer_is_down(docker, context, spec):
+@pytest.mark.parametrize("peer_answers", [True, False])
+def test_a_working_member_and_its_files_stay_while_its_peer_is_down(docker, context, spec, peer_answers):
+    reader = replace(spec.containers[layout.ETCD], reads=("a file",))
+    spec = replace(spec, containers={layout.ETCD: reader})
     replace_in_transaction(context, spec, layout.ETCD)
-    context.clients.is_healthy = lambda node, _: node == "n1"
+    context.hosts = {"n1", "n2"} if peer_answers else {"n1"}
+    context.clients.is_healthy = lambda node, _: node == "n1" or not peer_answers
     assert "the one on n2 does not" in transaction.roll_back(context, "n1", spec).problems[0]
     assert "etcd-previous" in docker.names
+    assert f"!= {layout.rollback_script(layout.FILES)} ]" in context.host("n1").root.run.call_args.args[0]
 
 
 @pytest.mark.parametrize(("error", "is_rolled_back"), [(KdeployError, True), (TransientError, False)])
