@@ -121,6 +121,8 @@ def test_only_up_applies_edits(boot):
     assert manifest.name in shown.stderr and tokens.name in shown.stderr
     manifest.write_text(json.dumps(MANIFEST))
     tokens.write_text("first,robot,1\n")
+    # All that is left is what follows the number of nodes.
+    assert {step["action"] for step in up(lab).json["steps"]} <= {"apply coredns"}
     assert up(lab).json["steps"] == []
     assert running(lab) == before and what_the_edits_would_change(lab) == applied
     assert len(lab.kdeploy("history", "--output=json").json["revisions"]) == 2
