@@ -73,13 +73,6 @@ class RootShell:
         whole = f"{self._prelude}(set -eu\n{script}\n) </dev/null\n[ $? -ne 0 ] || echo {mark}\n"
         return f"printf %s {quote(whole)} | {self._kubelets_shell}"
 
-    def read_in_kubelet(self, script: str, timeout: float) -> str | None:
-        """Like `kubelet_command`, in a shell that stays for later scripts. None if that container cannot run it."""
-        with self._lock, suppress(TransientError):
-            reply = self._run_in_kubelet(script, timeout)
-            return reply[1] if reply and not reply[0] else None
-        return None
-
     def open(self) -> None:
         """Start the helper container, unless it is running."""
         with self._lock:

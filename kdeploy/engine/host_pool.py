@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import TypeVar
 
 from kdeploy import catalogue
@@ -120,8 +119,7 @@ class HostPool:
 
     def observe(self, entries: Sequence[Node]) -> list[Sighting]:
         """Read each host's facts, containers, images and files, or give the error that prevented it."""
-        adds_nodes = self.is_converging and not all(map(self.record_of, entries))
-        return self.each(partial(self._observe_one, adds_nodes), entries)
+        return self.each(self._observe_one, entries)
 
     def failure(self, entry: Node) -> KdeployError | None:
         """Return the error with which this host failed in `each`, if it did."""
@@ -149,15 +147,13 @@ class HostPool:
         ssh = self.ssh.connection(self.target(entry))
         ssh.fence = self._control.require_hold
         ssh.is_one_of_many = not entry.is_critical and len(self._hosts) >= _MANY_HOSTS
-        is_new = bool(self._state) and not self.record_of(entry)
-        ssh.keeps_a_spare = entry.is_critical or (is_new and not ssh.is_one_of_many)
         timeout = self._config.timeouts.docker
         host = Host(entry.name, ssh, entry.docker_socket, entry.sudo, self._helper_images, timeout)
         if self.bundle:
             images.prefer_bundle(host, self.bundle)
         return host
 
-    def _observe_one(self, adds_nodes: bool, entry: Node) -> HostSeen:
+    def _observe_one(self, entry: Node) -> HostSeen:
         host, retry = self.host(entry), self._control.retry
         seen = retry(
             lambda: observe_host(
@@ -166,15 +162,7 @@ class HostPool:
                 self.paths,
                 may_be_nat=self.may_be_nat(entry),
                 with_health=self.is_converging,
-                keep_shell=adds_nodes and self._changes_when_nodes_join(entry),
                 install_helper=self.helper.install_if_missing if self.is_converging else None,
             )
         )
         return retry(lambda: with_pod_images(host, seen, self.paths)) if self.bundle else seen
-
-    def _changes_when_nodes_join(self, entry: Node) -> bool:
-        """Whether the host has a copy of the state, or a route to each node."""
-        record = self.record_of(entry)
-        if not (record and record.joined) or (self._state and self._state.is_converting):
-            return False
-        return record.is_critical or self._config.network.plugin == "static"

@@ -3,21 +3,17 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from itertools import compress, product
+from itertools import compress
 
 from kdeploy.catalogue import Version
 from kdeploy.clients import chart_sources
-from kdeploy.clients.cluster import ClusterClients
 from kdeploy.config import Role
 from kdeploy.desired import access, layout
 from kdeploy.desired.addons.builtin import access_addons, wanted_addons
 from kdeploy.desired.addons.declaration import AddonInputs
-from kdeploy.desired.components import api_server, elected
-from kdeploy.desired.components.registry import COMPONENTS
+from kdeploy.desired.components import api_server
 from kdeploy.desired.inputs import ClusterInputs
 from kdeploy.desired.model import Addon
-from kdeploy.desired.objects import kinds
 from kdeploy.engine.desired_cluster import desired_for
 from kdeploy.engine.host_observations import HostObservations
 from kdeploy.engine.session import Session
@@ -76,24 +72,6 @@ def gather_plan_input(
         api=api,
     )
     return PlanInput(replace(desired, addons=addons, charts=charts), observed, scope)
-
-
-def open_connections(session: Session, *, asks_by_name: bool) -> None:
-    """Connect to the control plane and etcd in the background, so that the handshakes are over in time."""
-    pool, state = session.pool, session.store.state
-    if not (state and state.etcd_cluster_id):
-        return
-    entries = [e for e in session.config.nodes if e.is_critical and pool.record_of(e) and not pool.failure(e)]
-    clients = ClusterClients({entry.name: pool.host(entry) for entry in entries}, state, (), ())
-    servers = sorted(entry.name for entry in entries if Role.CONTROLPLANE in entry.roles)
-    # The first server gets the questions, several at a time. Nodes that are asked for by name add to them.
-    at_once = kinds.AT_ONCE + 1 + (len(entries) if asks_by_name else 0)
-    for name in servers + servers[:1] * at_once:
-        parallel.started(partial(clients.api_at(name).request, "GET", "/version", timeout=10))
-    parallel.started(lambda: clients.etcd_versions(e.name for e in entries if Role.ETCD in e.roles))
-    for name, component in product(servers, (layout.CONTROLLER_MANAGER, layout.SCHEDULER)):
-        [port] = COMPONENTS[component].ports(session.config)
-        parallel.started(partial(clients.probe, name, elected.probe_on(port.number)))
 
 
 def _addons_and_charts(

@@ -46,7 +46,6 @@ def observe_host(
     *,
     may_be_nat: bool = False,
     with_health: bool = False,
-    keep_shell: bool = False,
     install_helper: Callable[[Host, frozenset[str]], None] | None = None,
 ) -> HostSeen:
     """Read a host's facts, containers, images and files.
@@ -65,7 +64,7 @@ def observe_host(
         script += AnswersOutput.script(identity=layout.IDENTITY, ports=ports)
     elected = (layout.CONTROLLER_MANAGER, layout.SCHEDULER) if Role.CONTROLPLANE in entry.roles else ()
     inventory = _inventory_script(paths, paths.etcd)
-    found = survey(host, script, inventory, (layout.KUBELET, *elected), keep_shell=keep_shell)
+    found = survey(host, script, inventory, (layout.KUBELET, *elected))
     facts = _facts(FactsOutput.parse(found.facts, host.name), host, entry.internal_address)
     listed = found.containers
     starts = {

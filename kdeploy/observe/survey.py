@@ -5,13 +5,12 @@ import io
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from kdeploy.clients.host import Host
 from kdeploy.desired import layout
 from kdeploy.model.observed import Json
-from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError
 from kdeploy.support.templating import render
 
@@ -34,19 +33,15 @@ class Survey:
     """None where no kubelet of ours could lend its container."""
 
 
-def survey(
-    host: Host, facts: str, inventory: str, inspected: Sequence[str], *, keep_shell: bool = False
-) -> Survey:
-    """`facts` is a script for the SSH user, and `inventory` one for root, whose shell a later step may want kept."""
+def survey(host: Host, facts: str, inventory: str, inspected: Sequence[str]) -> Survey:
+    """Run the script `facts` as the SSH user and `inventory` as root, and ask Docker for its lists.
+
+    One SSH command does all of it, and also inspects the containers named in `inspected`. If that command
+    fails, Docker and the shell are asked separately, so that the error says which of them is at fault.
+    """
     host.ssh.open()
     with suppress(KdeployError, ValueError, http.client.HTTPException):
-        if not keep_shell:
-            return _in_one_command(host, facts, None if host.root.has_helper else inventory, inspected)
-        of_root = parallel.started(
-            lambda: host.root.read_in_kubelet(inventory, min(host.timeout, _MAX_SECONDS))
-        )
-        return replace(_in_one_command(host, facts, None, inspected), inventory=of_root.result())
-    # These say what is wrong, if anything is.
+        return _in_one_command(host, facts, None if host.root.has_helper else inventory, inspected)
     containers, images = host.docker.call(lambda client: (client.containers(all=True), client.images()))
     output = host.ssh.run("sh", stdin=facts.encode(), timeout=host.timeout).stdout
     return Survey(output.decode(errors="replace"), containers, images)

@@ -30,13 +30,11 @@ class Sessions:
         self._opened = 0
         self._refused = False
         self._queue = threading.Lock()
-        self._spare: paramiko.Channel | None = None
-        self._opening_spare = threading.Lock()
 
     def open(self, timeout: float) -> paramiko.Channel:
         """Open a session, waiting for a free one if need be. Call `release` after closing its channel."""
         deadline = time.monotonic() + timeout
-        if not self._queue.locked() and (channel := self._try(deadline)):
+        if not self._queue.locked() and (channel := self._ask_sshd(deadline)):
             return channel
         # Only the head of the queue asks again, because sshd logs every refusal.
         if not self._queue.acquire(timeout=max(deadline - time.monotonic(), 0)):
@@ -45,23 +43,6 @@ class Sessions:
             return self._await_turn(deadline, timeout)
         finally:
             self._queue.release()
-
-    def open_spare(self) -> None:
-        """In the background, to save the next command a round trip. Any command gets it, so none waits for it."""
-
-        def work() -> None:
-            try:
-                with suppress(KdeployError):
-                    if not self._spare and (channel := self._ask_sshd(time.monotonic() + self._timeout)):
-                        with self._changed:
-                            self._spare = channel
-                            self._changed.notify()
-            finally:
-                self._opening_spare.release()
-
-        # sshd logs every refusal.
-        if not (self._spare or self._refused) and self._opening_spare.acquire(blocking=False):
-            threading.Thread(target=work, daemon=True).start()
 
     def release(self) -> None:
         """Note that a session has been closed, and wake the next caller in the queue."""
@@ -80,7 +61,7 @@ class Sessions:
         while True:
             # The deadline can pass while sshd's answer is on its way. The cause is still the shortage.
             with suppress(StreamTimeoutError):
-                if channel := self._try(deadline):
+                if channel := self._ask_sshd(deadline):
                     return channel
             waited = time.monotonic() - started
             if time.monotonic() >= deadline or (self._too_low and waited >= self._timeout):
@@ -91,19 +72,10 @@ class Sessions:
                 released = self._changed.wait(min(pause, max(deadline - time.monotonic(), 0)))
             pause = 0.002 if released else min(2 * pause, _LONGEST_PAUSE)
 
-    def _try(self, deadline: float) -> paramiko.Channel | None:
-        if not self.link.alive:
-            raise self.link.loss()
-        with self._changed:
-            spare, self._spare = self._spare, None
-        if spare and spare.closed:  # sshd's ChannelTimeout
-            self.release()
-        elif spare:
-            return spare
-        return self._ask_sshd(deadline)
-
     def _ask_sshd(self, deadline: float) -> paramiko.Channel | None:
         """Ask once for a new session. Return None if sshd refuses, or is expected to."""
+        if not self.link.alive:
+            raise self.link.loss()
         with self._changed:
             if self._held >= _DEFAULT_LIMIT:
                 return None

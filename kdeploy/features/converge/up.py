@@ -10,7 +10,7 @@ from kdeploy.engine import preflight, revisions, state_copies
 from kdeploy.engine.etcd_path import with_etcd_series
 from kdeploy.engine.execution import StepLog, context_for
 from kdeploy.engine.host_observations import HostObservations, observe_listed
-from kdeploy.engine.plan_input import gather_plan_input, open_connections
+from kdeploy.engine.plan_input import gather_plan_input
 from kdeploy.engine.reservations import with_reservations
 from kdeploy.engine.run_options import RunOptions
 from kdeploy.engine.session import Session, changing, reading
@@ -61,7 +61,6 @@ def up(options: RunOptions, request: Request) -> Result:
         if request.reviewed:
             request.reviewed.require_cluster(session)
         session.check_intent()
-        open_connections(session, asks_by_name=bool(request.limit))
         observations, scope = _observe_hosts(session, request)
         stale_file.require_reconciled(session, observations.state, yes=request.consent.yes)
         # The checks of new hosts need no plan, so they run while it is made.

@@ -45,19 +45,13 @@ def test_only_a_repeatable_script_borrows_and_only_until_a_helper_runs(borrowing
     assert "".join(places).split() == ["exec", "exec", "run", "run"]
 
 
-def test_the_shell_that_has_read_a_host_serves_the_next_script_and_is_no_helper(borrowing):
-    assert borrowing.read_in_kubelet("echo $$", 20) == borrowing.run("echo $$", repeatable=True)
+def test_the_shell_in_the_kubelets_container_serves_the_next_script_and_is_no_helper(borrowing):
+    assert borrowing.run("echo $$", repeatable=True) == borrowing.run("echo $$", repeatable=True)
     assert not borrowing.has_helper
 
 
-@pytest.mark.parametrize("script", ["echo part; false", "echo part; kill -9 $$"])
-def test_a_reading_that_fails_gives_nothing(borrowing, script):
-    assert borrowing.read_in_kubelet(script, 20) is None
-
-
-def test_a_kubelet_that_is_not_ours_runs_no_script_after_the_reading(borrowing):
+def test_a_kubelet_that_is_not_ours_runs_no_script(borrowing):
     borrowing.may_use_kubelet = False
-    assert borrowing.read_in_kubelet("echo $WHERE", 20) == "exec\n"
     assert borrowing.run("echo $WHERE", repeatable=True) == "run\n"
 
 
