@@ -18,7 +18,7 @@ from kdeploy.features.nodes.planner import plan_leftovers
 from kdeploy.model.events import Notice
 from kdeploy.model.observed import HostSeen
 from kdeploy.model.results import Result
-from kdeploy.plan.membership import Membership, Records
+from kdeploy.plan.membership import Records
 from kdeploy.plan.scope import MEMBERSHIP
 from kdeploy.state.model import names_with
 from kdeploy.steps.context import DrainOptions
@@ -82,8 +82,10 @@ def _record_removal(session: Session, observations: HostObservations, wanted: se
     removed = {record.name for record in observations.membership.leaving}
     removed |= {entry.name for entry in session.applied.newest_config.nodes if is_named(entry, wanted)}
     if (after := revisions.without_removed_nodes(session, state, removed)) != state:
-        staying = replace(observations, membership=Membership(observations.staying))
-        context_for(session, staying).writer.save(after)
+        writer = context_for(session, observations).writer
+        for record in observations.membership.leaving:
+            writer.excuse(record.name)  # its host has just been cleaned
+        writer.save(after)
 
 
 def _drop_entries(session: Session, entries: set[str], may_edit: bool) -> None:
