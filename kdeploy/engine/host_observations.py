@@ -81,7 +81,8 @@ class HostObservations:
         return {
             name: seen
             for name, seen in self.seen.items()
-            if (_is_host_of(records[name], seen) if seen.facts.identity else self.state.is_converting)
+            if name in records
+            and (_is_host_of(records[name], seen) if seen.facts.identity else self.state.is_converting)
         }
 
     def running(self, container: str) -> list[str]:
