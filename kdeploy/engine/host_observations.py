@@ -81,8 +81,7 @@ class HostObservations:
         return {
             name: seen
             for name, seen in self.seen.items()
-            if name in records
-            and (_is_host_of(records[name], seen) if seen.facts.identity else self.state.is_converting)
+            if (_is_host_of(records[name], seen) if seen.facts.identity else self.state.is_converting)
         }
 
     def running(self, container: str) -> list[str]:
