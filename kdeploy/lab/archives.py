@@ -23,6 +23,8 @@ _TAG = re.compile(r"(\w[\w.-]*)?", re.ASCII)
 
 @dataclass(frozen=True)
 class Unpacked:
+    """The store that an archive was unpacked into, and the images in it."""
+
     store: Path
     images: list[ImageReference]
     manifests: list[Path]
@@ -30,6 +32,11 @@ class Unpacked:
 
 
 def unpack(archive: Path, progress: Progress) -> Unpacked:
+    """Unpack an archive into a store in the cache, unless that has been done.
+
+    Raises InputError for a bad one.
+    """
+
     def build(target: Path) -> None:
         progress(f"Reading {archive}")
         (tree := target / "tree").mkdir()
@@ -62,45 +69,54 @@ def _unusable(archive: Path, cause: str) -> InputError:
 
 
 class _Reader:
+    """Copies the images of an extracted archive into a store."""
+
     def __init__(self, tree: Path, store: Path) -> None:
         self._tree, self._store = tree, store
 
     def images(self) -> Iterator[ImageReference]:
+        """Tell the archive's format, copy each named image into the store, and yield its name."""
         if (self._tree / _BUNDLE).exists():
-            return self._of_bundle()
-        return self._of_docker() if (self._tree / "manifest.json").exists() else self._of_layout()
+            return self._from_bundle()
+        return (
+            self._from_docker_save() if (self._tree / "manifest.json").exists() else self._from_oci_layout()
+        )
 
-    def _of_bundle(self) -> Iterator[ImageReference]:
+    def _from_bundle(self) -> Iterator[ImageReference]:
         contents = self._json(_BUNDLE)
         for number, name in enumerate(contents["manifests"]):
             (self._store / f"{number}.yaml").write_bytes(self._blob(name))
         for name, image in contents["images"].items():
-            yield self._adopt(name, image["root"])
+            yield self._import_image(name, image["root"])
 
-    def _of_layout(self) -> Iterator[ImageReference]:
+    def _from_oci_layout(self) -> Iterator[ImageReference]:
         for entry in self._json("index.json")["manifests"]:
             names = (entry.get("annotations", {}).get(key, "") for key in _NAME_ANNOTATIONS)
             # The second annotation may hold a tag alone.
             if name := next((name for name in names if "/" in name or ":" in name), None):
-                yield self._adopt(name, entry["digest"])
+                yield self._import_image(name, entry["digest"])
 
-    def _of_docker(self) -> Iterator[ImageReference]:
+    def _from_docker_save(self) -> Iterator[ImageReference]:
         for entry in self._json("manifest.json"):
             for name in entry.get("RepoTags") or ():
-                image, repository = self._place(name)
+                image, repository = self._repository_for(name)
                 manifest = repository.add_image(self._read(entry["Config"]), map(self._read, entry["Layers"]))
                 repository.tag(image.tag, manifest["digest"])
                 yield image
 
-    def _adopt(self, name: str, root: str) -> ImageReference:
-        """Keeps every document as it is, so that the image is found by its digest too."""
-        image, repository = self._place(name)
+    def _import_image(self, name: str, root: str) -> ImageReference:
+        """Copy an image and tag it.
+
+        Every document stays as it is, so that the image is found by its digest too.
+        """
+        image, repository = self._repository_for(name)
         self._copy(repository, root)
         if image.tag:
             repository.tag(image.tag, root)
         return image
 
     def _copy(self, repository: Repository, manifest: str) -> None:
+        """Copy a manifest with its blobs, or an index with each platform that the archive has."""
         document = json.loads(content := self._blob(manifest))
         for platform in document.get("manifests", ()):
             if (self._tree / _blob_name(platform["digest"])).exists():  # an archive has only some platforms
@@ -109,13 +125,15 @@ class _Reader:
             repository.add_blob(self._blob(part["digest"]))
         repository.add_manifest(content)
 
-    def _place(self, name: str) -> tuple[ImageReference, Repository]:
+    def _repository_for(self, name: str) -> tuple[ImageReference, Repository]:
+        """Validate an image's name, and return it with its repository in the store."""
         image = ImageReference.parse(name)
         if not (_REPOSITORY.fullmatch(image.repository) and _TAG.fullmatch(image.tag)):
             raise ValueError(f"{name!r} is not an image's name")
         return image, Repository(self._store, image.repository)
 
     def _blob(self, name: str) -> bytes:
+        """Read a blob, and verify its digest."""
         if digest(content := self._read(_blob_name(name))) != name:
             raise ValueError(f"{name} does not match its checksum")
         return content
@@ -124,6 +142,7 @@ class _Reader:
         return json.loads(self._read(name))
 
     def _read(self, name: str) -> bytes:
+        """Read one of the archive's files. A name that leads outside the archive is refused."""
         if not (path := (self._tree / name).resolve()).is_relative_to(self._tree):
             raise ValueError(f"{name} lies outside it")
         return path.read_bytes()

@@ -14,6 +14,7 @@ from kdeploy.support.image_reference import ImageReference
 
 
 def with_rclone(build: Build, progress: Progress) -> Build:
+    """Return the build with an image of rclone added."""
     tree = debian.unpacked("rclone", "rclone", "rclone", progress)
     return _with_program(
         build, "rclone", debian.package_version(tree, "rclone"), tree / "usr/bin/rclone", tree
@@ -21,19 +22,24 @@ def with_rclone(build: Build, progress: Progress) -> Build:
 
 
 def with_traefik(build: Build, progress: Progress) -> Build:
+    """Return the build with an image of Traefik added."""
     return _with_program(
         build, "traefik", f"v{conda.TRAEFIK_VERSION}", conda.traefik(progress), build.programs
     )
 
 
 def with_helm(build: Build, progress: Progress) -> Build:
+    """Return the build with an image of Helm added."""
     return _with_program(build, "helm", conda.HELM_VERSION, conda.helm(progress), build.programs, "/usr/bin")
 
 
 def _with_program(
     build: Build, key: str, tag: str, program: Path, tree: Path, folder: str = "/usr/local/bin"
 ) -> Build:
-    """`tree` has the libraries that the program loads."""
+    """Publish an image of one program, and return the build with it.
+
+    `tree` has the libraries that the program loads.
+    """
     upstream = ImageReference.parse(catalogue.images(build.version)[key])
     reference = replace(upstream.moved_to(REGISTRY), tag=tag)
 

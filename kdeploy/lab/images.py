@@ -58,7 +58,9 @@ class Build:
         }
 
     def real_name(self, key: str) -> str:
-        """Name one of the lab's images by upstream's registry, for which the lab's is a mirror."""
+        """Return one of the lab's images under the name of upstream's registry, for which the lab's is a
+        mirror.
+        """
         upstream = ImageReference.parse(catalogue.images(self.version)[key])
         return str(replace(upstream, tag=ImageReference.parse(self.images[key]).tag))
 
@@ -79,6 +81,7 @@ def choose_version(text: str | None) -> Version:
 
 
 def build(version: Version, progress: Progress) -> Build:
+    """Fetch the programs and build the images for a Kubernetes version, unless the cache has them."""
     kubernetes = conda.kubernetes(str(version), progress)
     coredns = conda.coredns(progress)
     programs = debian.programs(progress)
@@ -102,6 +105,7 @@ def build(version: Version, progress: Progress) -> Build:
 
 
 def _recipes(version: Version, tree: Path, kubernetes: Path, coredns: Path) -> dict[str, Image]:
+    """Return the layers and settings of each image, by its `system_images` key."""
     upstream = catalogue.images(version)
     images = {}
 

@@ -18,7 +18,7 @@ _BIND_LOW_PORTS = struct.pack("<5I", 0x02000001, 1 << 10, 0, 0, 0)
 
 @dataclass(frozen=True)
 class Layer:
-    """Each key is a path in the image."""
+    """The content of one image layer. Each key is a path in the image."""
 
     files: Mapping[str, Path | str] = field(default_factory=dict)
     """A program to copy, or a file's text. Text that starts with `#!` is executable too."""
@@ -28,7 +28,9 @@ class Layer:
     may_bind_low_ports: bool = False
 
     def pack(self) -> tuple[bytes, str]:
-        """The compressed archive, the same on every run, and the digest of the plain one."""
+        """Return the compressed archive, which is the same on every run, and the digest of the uncompressed
+        one.
+        """
         buffer = io.BytesIO()
         with tarfile.open(fileobj=buffer, mode="w", format=tarfile.PAX_FORMAT) as archive:
             paths = [*self.files, *self.links, *self.directories]
@@ -52,20 +54,22 @@ class Layer:
 
 
 def digest(content: bytes) -> str:
+    """Return a blob's digest, as `sha256:HEX`."""
     return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
 
 def library_directory(tree: Path) -> Path:
+    """Return the directory of a Debian tree's shared libraries."""
     return next(tree.glob("usr/lib/*-linux-gnu"))
 
 
 def with_loader(tree: Path, *arguments: str | Path) -> list[str | Path]:
-    """A command that runs a program with a Debian tree's libraries, not this machine's."""
+    """Return a command that runs a program with a Debian tree's libraries, not this machine's."""
     return [_loader(tree), "--library-path", library_directory(tree), *arguments]
 
 
 def libraries(tree: Path, programs: Iterable[Path]) -> Layer:
-    """The loader, libc, and every other library of the tree that the programs need."""
+    """Return a layer with the loader, libc, and every other library of the tree that the programs need."""
     directory = library_directory(tree)
     loader = _loader(tree)
     names = {loader.name, "libc.so.6"}

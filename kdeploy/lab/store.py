@@ -19,23 +19,31 @@ Descriptor = dict[str, object]
 
 @dataclass(frozen=True)
 class Image:
+    """An image to publish: its name, its layers, and settings such as `Entrypoint`."""
+
     reference: ImageReference
     layers: Sequence[Layer]
     config: Mapping[str, object]
 
 
 class Repository:
+    """Writes one repository's blobs, manifests and tags into a store."""
+
     def __init__(self, store: Path, name: str) -> None:
         self._base = store / "docker/registry/v2"
         self._own = self._base / "repositories" / name
 
     def add_blob(self, content: bytes) -> str:
+        """Store a layer or a configuration, and return its digest."""
         return self._add(content, "_layers")
 
     def add_manifest(self, content: bytes) -> str:
+        """Store a manifest or an index, and return its digest."""
         return self._add(content, "_manifests/revisions")
 
     def add_image(self, config: bytes, layers: Iterable[bytes]) -> Descriptor:
+        """Store an image's configuration, layers and manifest, and return the manifest's descriptor."""
+
         def described(content: bytes, media_type: str) -> Descriptor:
             return _descriptor(media_type, content, self.add_blob(content))
 
@@ -49,10 +57,12 @@ class Repository:
         )
 
     def add_document(self, media_type: str, **body: object) -> Descriptor:
+        """Store a manifest or an index with this body, and return its descriptor."""
         content = json.dumps({"schemaVersion": 2, "mediaType": f"{_MEDIA}.{media_type}", **body}).encode()
         return _descriptor(media_type, content, self.add_manifest(content))
 
     def tag(self, tag: str, manifest: object) -> None:
+        """Point a tag at a manifest's digest."""
         _write(self._own / "_manifests/tags" / tag / "current/link", str(manifest).encode())
 
     def _add(self, content: bytes, index: str) -> str:
@@ -64,7 +74,10 @@ class Repository:
 
 
 def publish(store: Path, image: Image) -> None:
-    """As upstream does, the tag names a list of platforms. It is written last."""
+    """Write an image into a store.
+
+    As upstream's does, its tag names a list of platforms. The tag is written last.
+    """
     repository = Repository(store, image.reference.repository)
     packed = [layer.pack() for layer in image.layers]
     platform = {"architecture": architecture(), "os": "linux"}
@@ -81,7 +94,7 @@ def publish(store: Path, image: Image) -> None:
 
 
 def merge(stores: Sequence[Path], target: Path) -> None:
-    """Links the stores' files into one. Where two have a tag, the later one's counts."""
+    """Hard-link the files of several stores into one. Where two have the same tag, the later one wins."""
     files = {
         path.relative_to(store): path
         for store in stores

@@ -22,6 +22,8 @@ _PLUGINS = ("bridge", "host-local", "loopback", "portmap")
 
 @dataclass(frozen=True)
 class Images:
+    """The references of the images that the lab's imitation of RKE runs."""
+
     etcd: str
     coredns: str
     hyperkube: str
@@ -34,6 +36,8 @@ class Images:
 
 @dataclass(frozen=True)
 class _PublishedLayer(Layer):
+    """A layer that is in the store already, and so needs no packing."""
+
     blob: Path = Path()
     plain_digest: str = ""
 
@@ -42,6 +46,7 @@ class _PublishedLayer(Layer):
 
 
 def build(base: Build, progress: Progress) -> Images:
+    """Publish the stand-ins for RKE's images, unless the cache has them, and return their references."""
     rancher = f"{REGISTRY}/rancher"
     images = Images(
         etcd=base.images["etcd"],
@@ -101,6 +106,7 @@ def _recipes(base: Build, images: Images, scripts: Path) -> list[Image]:
 
 
 def _published_layers(store: Path, reference: str) -> list[_PublishedLayer]:
+    """Read the layers of an image that is in the store."""
     root = store / "docker/registry/v2"
 
     def blob(digest: str) -> Path:
