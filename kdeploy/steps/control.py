@@ -45,8 +45,6 @@ class Control:
         self.aborted = threading.Event()
         """Interrupted, or the lock was lost: stop at once, and leave the rest to the next run."""
         self.abort_cause: KdeployError | None = None
-        self.pauses = 0
-        """How often a condition has not held yet."""
         self.check_lease: Callable[[], None] = lambda: None
         """While the hosts are locked, it aborts the run once that lock has lapsed."""
         self.without_lock_on: Callable[[Host], AbstractContextManager[None]] = lambda _: nullcontext()
@@ -132,7 +130,7 @@ class Control:
             if now - reported >= _REPORT_EVERY:
                 reported = now
                 self.emit(Waiting(node, condition, status))
-            pause, self.pauses = _pause_after(now - start), self.pauses + 1
+            pause = _pause_after(now - start)
             if watch:
                 watch.pause(pause)
             # A burst of changes is worth one check.

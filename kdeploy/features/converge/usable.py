@@ -1,10 +1,9 @@
 """Waits after the last step until the cluster is usable, which is what exit 0 promises."""
 
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from http import HTTPStatus
-from typing import Any
 
 from kdeploy.desired import layout
 from kdeploy.desired.components.registry import COMPONENTS
@@ -63,11 +62,9 @@ def wait(
             etcd_alarms.require_writable(context)
 
     checks = (check_components, check_alarms)
-    pending = _then_addons(
-        context,
-        (*checks, partial(readiness.wait_controllers, context, specs)),
-        partial(readiness.wait_addons, context, specs, addons, not (failed or absent)),
-    )
+    _all_at_once(context, *checks, partial(readiness.wait_controllers, context, specs))
+    # What add-ons report counts only once the nodes and controllers work.
+    pending = readiness.wait_addons(context, specs, addons, not (failed or absent))
     nodes = [] if given.scope.membership_only else [spec.record.name for spec in checked_specs]
     if nodes and (failures := pod_trial.try_doubtful_nodes(context, nodes)):
         raise combine(failures)
@@ -76,22 +73,10 @@ def wait(
     return tuple(pending)
 
 
-def _then_addons(
-    context: Context, waits: Sequence[Callable[[], None]], wait_addons: Callable[[], list[str]]
-) -> list[str]:
-    """What add-ons report counts only once the nodes and controllers work. Mostly they do, so all is asked at once."""
-    if context.config.network.plugin == "none":  # whether add-ons can run at all depends on the nodes
-        _all_at_once(context, *waits)
-        return wait_addons()
-    pauses = context.control.pauses
-    pending: list[str] = _all_at_once(context, *waits, wait_addons)[-1]
-    return pending if pending or context.control.pauses == pauses else wait_addons()
-
-
-def _all_at_once(context: Context, *waits: Callable[[], Any]) -> list[Any]:
+def _all_at_once(context: Context, *waits: Callable[[], None]) -> None:
     """Run the waits in parallel. Raise the first failure in their order, which goes from causes to symptoms."""
     try:
-        return parallel.together(*waits)
+        parallel.together(*waits)
     except KdeployError:
         context.control.stopping.set()
         raise

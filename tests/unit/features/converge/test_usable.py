@@ -68,12 +68,10 @@ def test_any_condition_that_fails_fails_the_run(checks, name):
         wait_usable()
 
 
-@pytest.mark.parametrize(("pauses", "looks"), [(0, 1), (1, 2)])
-def test_add_ons_are_asked_again_if_anything_had_to_be_waited_for(checks, pauses, looks):
-    context = Mock(control=Mock(pauses=0))
-    checks.wait_controllers.side_effect = lambda *_: setattr(context.control, "pauses", pauses)
-    assert wait_usable(context) == ()
-    assert checks.wait_addons.call_count == looks
+def test_add_ons_are_asked_only_once_components_and_controllers_work(checks):
+    assert wait_usable() == ()
+    waits = [name for name, _, _ in checks.mock_calls if name.startswith("wait_")]
+    assert (sorted(waits[:2]), waits[2:]) == (["wait_components", "wait_controllers"], ["wait_addons"])
 
 
 def test_a_component_that_dies_during_a_long_wait_is_noticed(checks):
