@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from kdeploy.desired import layout
 from kdeploy.desired.components import api_server
+from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.model import Container
 from kdeploy.engine import missing_values, revisions
 from kdeploy.engine.execution import context_for, run_plan
@@ -224,4 +224,4 @@ def warn_of_left_addons(session: Session, observations: HostObservations, *, wit
 
 
 def _joins_node(action: actions.Action | None) -> bool:
-    return isinstance(action, actions.StartsContainer) and action.container.name == layout.KUBELET
+    return isinstance(action, actions.StartsContainer) and COMPONENTS[action.container.name].runs_pods
