@@ -57,17 +57,18 @@ def test_the_last_releases_pods_keep_running_and_its_snapshot_restores(boot, tmp
 
 
 @pytest.mark.long
-def test_the_first_releases_pods_keep_running_and_its_snapshot_restores(boot, tmp_path):
-    lab, released = boot(nodes=3, workers=1), check_out(FIRST_RELEASE, tmp_path)
+@pytest.mark.parametrize(("release", "its_format"), [(FIRST_RELEASE, 1), (LAST_RELEASE, 2)])
+def test_each_release_comes_forward_under_load(boot, tmp_path, release, its_format):
+    lab, released = boot(nodes=3, workers=1), check_out(release, tmp_path)
     up(lab, env=released)
     write_data(lab)
     steady_load.deploy(lab)
     lab.kdeploy("etcd", "snapshot-save", "--name", "then", env=released)
-    assert state_format(lab) == 1
+    assert state_format(lab) == its_format
     before, steps = containers_of_pods(lab), planned(lab)
     assert {("n4", "replace kubelet"), ("n4", "configure runtime"), ("n1", "replace etcd")} <= set(steps)
 
-    with steady_load.running(lab, "n4", "the first release to this one"):
+    with steady_load.running(lab, "n4", f"{release} to this release"):
         done = up(lab).json["steps"]
     assert {(step["node"], step["action"]) for step in done} == set(steps)
     assert containers_of_pods(lab) == before
