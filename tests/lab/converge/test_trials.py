@@ -93,7 +93,12 @@ def test_a_static_network_that_cannot_be_set_up_is_put_back_and_a_good_one_reach
         config["network"]["options"] = {"static_vxlan_port": 4790}
     result = failed(lab, "up")
     assert "The previous settings are back" in result["error"]["message"]
-    assert [step["status"] for step in result["steps"]] == ["done", "failed", "skipped"]
+    assert [(step["node"], step["action"], step["status"]) for step in result["steps"]] == [
+        (None, "save state", "done"),
+        ("n1", "configure host", "failed"),
+        ("n1", "commit", "skipped"),
+        ("n2", "configure host", "skipped"),
+    ]
     assert [lab.sh(node, port).stdout for node in lab.hosts] == [before, before]
     lab.sh("n1", "ip link delete taken")
     up(lab)
