@@ -201,7 +201,7 @@ def a_deleted_container_and_a_damaged_certificate_are_repaired(lab):
     ]
     assert "kubelet-server.crt" in steps[1]["reason"]
     drift = run([sys.executable, CHECKOUT / "examples/drift_check.py", lab.config_path], check=False)
-    assert (drift.returncode, len(drift.stdout.splitlines())) == (4, 2)
+    assert (drift.returncode, len(drift.stdout.splitlines())) == (4, len(steps))
     w.up(lab)
     assert changed(before, all_containers(lab)) == {("n1", "kube-proxy"), ("n2", "kubelet")}
     assert lab.kubectl("logs", "on-n2").stdout == "serving\n"
