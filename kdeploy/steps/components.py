@@ -58,15 +58,15 @@ def _set_aside(context: Context, node: str, action: RunContainer) -> bool:
         for peer in action.peers:
             health.wait_healthy(context, peer, action.container)
         behaviour.hand_over(context, node)
-    # A previous container that is there already is from an interrupted run, and is the last that worked.
-    if has_previous or not (running and action.transaction):
-        if not behaviour.overlaps:
-            containers.stop(host, previous, behaviour.stop_seconds)
-        containers.remove(host, name, behaviour.stop_seconds)
-        return has_previous
-    files, copy = layout.directory(name), layout.directory(previous)
-    host.root.run(f"rm -rf {copy}; mkdir -p {files}; cp -a {files} {copy}")
-    if not behaviour.overlaps:
-        containers.stop(host, name, behaviour.stop_seconds)
-    containers.rename(host, name, previous, restart="no")
-    return True
+    if has_previous:  # from an interrupted run, and so the last that worked
+        containers.set_restart(host, previous, "no")
+    elif running and action.transaction:
+        files, copy = layout.directory(name), layout.directory(previous)
+        host.root.run(f"rm -rf {copy}; mkdir -p {files}; cp -a {files} {copy}")
+        # Before it stops: after a kill, a stopped container under its own name would pass for a broken one.
+        containers.rename(host, name, previous, restart="no")
+        has_previous = True
+    if has_previous and not behaviour.overlaps:
+        containers.stop(host, previous, behaviour.stop_seconds)
+    containers.remove(host, name, behaviour.stop_seconds)
+    return has_previous

@@ -22,7 +22,7 @@ REMOVED_IN_34 = "admissionregistration.k8s.io/v1beta1"
 
 
 def kill_replacing_api_server(lab, node, *args):
-    """The old container is stopped and set aside, and the new one is not yet healthy."""
+    """Kill a command once the old container is set aside, and the new one is not yet healthy."""
 
     def set_aside():
         return "kube-apiserver-previous" in lab.sh(node, "docker ps -a").stdout

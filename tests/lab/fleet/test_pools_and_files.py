@@ -147,7 +147,7 @@ def test_pools_differ_and_a_move_changes_one_node(lab):
 
     with lab.edit() as config:
         config["nodes"][1]["pool"] = "big"
-    assert {node for node, _ in planned(lab)} == {"n2"}
+    assert {node for node, _ in planned_changes(lab)} == {"n2"}
     assert "/usr/bin/crun, the `binary` of a runtime handler" in failed(lab, "up")["error"]["message"]
     install_crun(lab, "n2")
     others = lab.containers("n1"), lab.containers("n3")

@@ -54,6 +54,9 @@ class Docker:
     def rename(self, _, name, new_name, restart):
         self.names = self.names - {name} | {new_name}
 
+    def set_restart(self, _, name, policy):
+        assert name in self.names
+
     def launch(self, _, node, container):
         self.names.add(container.name)
 
@@ -83,8 +86,18 @@ def replace_in_transaction(context, spec, name, **more):
 
 def test_a_running_container_waits_for_its_peers_and_stays_as_the_rollback_copy(docker, context, spec):
     replace_in_transaction(context, spec, layout.ETCD, peers=("n2",))
-    assert docker.calls == ["await etcd on n2", "stop etcd"]
+    assert docker.calls == ["await etcd on n2", "stop etcd-previous"]
     assert {"etcd", "etcd-previous"} <= docker.names
+
+
+def test_a_kill_while_the_old_container_stops_loses_no_rollback(docker, context, spec):
+    docker.stop = MagicMock(side_effect=[KeyboardInterrupt, None])
+    with pytest.raises(KeyboardInterrupt):
+        replace_in_transaction(context, spec, layout.ETCD)
+    assert "etcd-previous" in docker.names
+    docker.unhealthy = {layout.ETCD}
+    with pytest.raises(KdeployError, match="previous container is back"):
+        replace_in_transaction(context, spec, layout.ETCD)
 
 
 def test_a_failure_rolls_back_the_parts_that_had_worked_too(docker, context, spec):
