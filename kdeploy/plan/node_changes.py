@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
+from functools import cached_property
 
 from kdeploy.desired import layout
 from kdeploy.desired.components.declaration import API, Tier
@@ -70,7 +71,7 @@ class NodeChanges:
         """A failure to start this node stops no other."""
         return not self.spec.record.is_critical
 
-    @property
+    @cached_property
     def is_unfinished(self) -> bool:
         """An earlier run left a transaction open here."""
         return drift.has_open_transaction(self.host)
@@ -102,10 +103,11 @@ def node_changes(plan_input: PlanInput, spec: NodeSpec, etcd: EtcdChanges) -> No
     ]
     parts = _with_dependents_in_turn([part for part in wanted if part not in (*held, *spared)])
 
+    kubelets_round = _kubelets_round(plan_input, spec)
     transactions: dict[Round, list[PartChange]] = defaultdict(list)
     for part in parts:
         if part.in_turn:
-            transactions[_round_of(part, plan_input, spec, etcd)].append(part)
+            transactions[_round_of(part, plan_input, etcd, kubelets_round)].append(part)
     starts = [part for part in parts if not part.in_turn]
     waiting = [part for part in starts if _waits_to_start(part, plan_input, spec)]
 
@@ -127,7 +129,7 @@ def node_changes(plan_input: PlanInput, spec: NodeSpec, etcd: EtcdChanges) -> No
         starts=tuple(part for part in starts if part not in waiting),
         waiting_starts=tuple(waiting),
         transactions={key: tuple(in_turn) for key, in_turn in transactions.items()},
-        kubelets_round=_kubelets_round(plan_input, spec),
+        kubelets_round=kubelets_round,
         held=tuple(notes),
         spared=tuple(spared),
     )
@@ -158,14 +160,14 @@ def _with_dependents_in_turn(parts: list[PartChange]) -> list[PartChange]:
     return result
 
 
-def _round_of(part: PartChange, plan_input: PlanInput, spec: NodeSpec, etcd: EtcdChanges) -> Round:
+def _round_of(part: PartChange, plan_input: PlanInput, etcd: EtcdChanges, kubelets_round: Round) -> Round:
     if part.tier is Tier.DATASTORE and etcd.restarts_first:
         return Round.ETCD
     if part.tier in (Tier.DATASTORE, Tier.API):
         return Round.CONTROL_PLANE
     if part.tier is Tier.CONTROLLER:
         return Round.CONTROLLERS if plan_input.upgrading else Round.CONTROL_PLANE
-    return _kubelets_round(plan_input, spec)
+    return kubelets_round
 
 
 def _kubelets_round(plan_input: PlanInput, spec: NodeSpec) -> Round:
