@@ -16,7 +16,6 @@ from kdeploy.clients.ssh.wire import Wire
 from kdeploy.support.errors import KdeployError, TransientError
 
 _STDERR_KEPT = 1 << 20
-_WRITER_PATIENCE = 1.0
 _AGENT_PATIENCE = 60  # an agent may be waiting for its owner's touch or approval
 _PARAMIKO: Any = paramiko.Transport
 
@@ -39,11 +38,10 @@ class Link(paramiko.Transport):
         self._refusals: dict[int, ChannelRefusedError] = {}
         self._deferred: list[paramiko.Message] = []
         self._stderr: WeakKeyDictionary[paramiko.Channel, bytearray] = WeakKeyDictionary()
-        self._writers: WeakKeyDictionary[paramiko.Channel, threading.Lock] = WeakKeyDictionary()
+        self._writing = threading.local()
         self._channel_handler_table = {
             **_PARAMIKO._channel_handler_table,
             common.MSG_CHANNEL_EXTENDED_DATA: self._collect_stderr,
-            common.MSG_CHANNEL_CLOSE: self._answer_close,
         }
         wire.probe = self._probe
 
@@ -95,24 +93,25 @@ class Link(paramiko.Transport):
             self._send_user_message(request)
         return stderr
 
-    def write_lock(self, channel: paramiko.Channel) -> threading.Lock:
-        """Return the lock to hold while a packet of the channel's input is made and sent."""
-        return self._writers.setdefault(channel, threading.Lock())
-
-    def _answer_close(self, channel: Any, message: paramiko.Message) -> None:
-        """Confirm a channel's close only after any write under way.
-
-        paramiko can let the confirmation overtake input, and sshd hangs up on input for a channel that is
-        gone.
-        """
-        lock = self.write_lock(channel)
-        # A writer may itself be waiting for this thread, for window or for new keys.
-        is_held = lock.acquire(timeout=_WRITER_PATIENCE)
+    @contextmanager
+    def writing_to(self, channel: paramiko.Channel) -> Iterator[None]:
+        """Mark what this thread sends as input for `channel`, so that none is sent once the channel is closed."""
+        self._writing.channel = channel
         try:
-            channel._handle_close(message)
+            with self.reporting_loss():
+                yield
         finally:
-            if is_held:
-                lock.release()
+            self._writing.channel = None
+
+    def _send_message(self, message: paramiko.Message) -> None:
+        """Send a packet, unless it is input for a channel that closed while the packet waited its turn.
+
+        sshd hangs up on such input, or gives it to the next channel with that number. paramiko holds its
+        sending lock here, and marks a channel closed before it confirms the close, so no input can follow that.
+        """
+        channel = getattr(self._writing, "channel", None)
+        if channel is None or not channel.closed:
+            _PARAMIKO._send_message(self, message)
 
     def _probe(self) -> None:
         if self.is_authenticated():

@@ -30,7 +30,6 @@ class Stream(AbstractContextManager["Stream"]):
         self._channel = channel
         self._release = release
         self._lock = threading.Lock()
-        self._writing = link.write_lock(channel)
         self._closed = False
         self._stderr = bytearray()
         self._awaited: bytes | None = None
@@ -58,7 +57,7 @@ class Stream(AbstractContextManager["Stream"]):
         offset = 0
         while offset < len(data):
             try:
-                with self._link.reporting_loss(), self._writing:
+                with self._link.writing_to(self._channel):
                     sent = self._channel.send(data[offset : offset + _PACKET])
             except TimeoutError:
                 raise self._timed_out() from None
@@ -100,7 +99,7 @@ class Stream(AbstractContextManager["Stream"]):
 
     def shutdown_write(self) -> None:
         if not self._channel.closed:
-            with self._link.reporting_loss(), self._writing:
+            with self._link.writing_to(self._channel):
                 self._channel.shutdown_write()
 
     def stderr_text(self) -> str:

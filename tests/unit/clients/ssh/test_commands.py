@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import paramiko
 import pytest
 from paramiko import common
 
@@ -41,6 +42,35 @@ def test_large_input_and_outputs_do_not_block_each_other_or_rekeying(start_sshd,
     assert result.stderr.endswith("\0end\n")
     assert connection.run("exit 3", stdin=data, timeout=60).status == 3
     assert connection.run("kill -9 $$", timeout=20).status == 255
+
+
+def test_input_that_waited_while_its_command_ended_is_not_sent(sshd, pool, monkeypatch, tmp_path):
+    connection = pool.connection(sshd.target())
+    waiting, released = threading.Event(), threading.Event()
+    send = paramiko.Transport._send_user_message
+
+    def hold_back(link, message):
+        # A renewal of keys holds a packet back like this, for any length of time.
+        if b"stale" in message.asbytes():
+            waiting.set()
+            released.wait(60)
+        send(link, message)
+
+    monkeypatch.setattr(paramiko.Transport, "_send_user_message", hold_back)
+    with connection.start(f"until [ -e {tmp_path}/end ]; do sleep 0.05; done") as first:
+        writer = threading.Thread(target=first.sendall, args=[b"stale"])
+        writer.start()
+        assert waiting.wait(20)
+        (tmp_path / "end").touch()
+        assert first.recv(1) == b"" and first.exit_status(20) == 0
+    with connection.start("cat") as second:
+        second.settimeout(20)
+        second.sendall(b"one ")
+        assert read_all(second, 4) == b"one "
+        released.set()
+        writer.join()
+        second.sendall(b"two")
+        assert read_all(second, 3) == b"two"
 
 
 def test_a_stream_is_like_a_socket(sshd, pool):

@@ -18,9 +18,10 @@ METHODS = {
         "_parse_channel_open_success": 1,
         "_parse_disconnect": 1,
         "_parse_newkeys": 1,
+        "_send_message": 1,
         "_send_user_message": 1,
     },
-    paramiko.Channel: {"_handle_close": 1, "_feed_extended": 1},
+    paramiko.Channel: {"_feed_extended": 1},
     paramiko.Agent: {"_connect": 1, "_send_message": 1},
 }
 
