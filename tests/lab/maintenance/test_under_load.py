@@ -9,7 +9,7 @@ import pytest
 from tests.lab import outside_writer, steady_load, workloads
 from tests.lab.harness import eventually
 from tests.lab.sharing import shared_lab
-from tests.lab.workloads import failed, planned, read_until, up
+from tests.lab.workloads import failed, kill_at, planned, read_until, up
 
 pytestmark = pytest.mark.long
 REBOOTED = ("n1", "n2", "n3", "n4")
@@ -22,12 +22,6 @@ def lab(boot):
     up(lab)
     steady_load.deploy(lab)
     return lab
-
-
-def kill_at(lab, pattern, *words):
-    with lab.spawn(*words) as process:
-        read_until(process, pattern)
-        process.kill()
 
 
 def test_a_round_of_reboots_survives_being_killed(lab):

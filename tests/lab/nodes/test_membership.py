@@ -122,31 +122,24 @@ def test_dead_nodes_are_removed_and_replaced(boot):
     change_to(lab, **roles, n4="w")
 
 
-def kill_at(lab, pattern, *command):
-    process = lab.spawn(*command)
-    w.read_until(process, pattern)
-    process.kill()
-    process.communicate()
-
-
 @pytest.mark.long
 def test_killed_runs_converge(boot):
     """Each kill interrupts the run that is repairing the previous one."""
     lab = boot(nodes=1, spare=2)
     w.set_nodes(lab, n1="ecw", n2="e")
     for point in ("save state: done", "claim host: done", "start etcd: done", "form etcd cluster: done"):
-        kill_at(lab, point, "up")
-    kill_at(lab, r"start kubelet \(", "up")
+        w.kill_at(lab, point, "up")
+    w.kill_at(lab, r"start kubelet \(", "up")
     w.up(lab)
     w.write_data(lab)
 
     w.set_nodes(lab, n1="ecw", n2="e", n3="e")
-    kill_at(lab, r"snapshot etcd \(", "up")
+    w.kill_at(lab, r"snapshot etcd \(", "up")
     process = lab.spawn("up")
     eventually(lambda: len(w.etcd_members(lab, "n1")) == 3, "the learner")
     process.kill()
     process.communicate()
-    kill_at(lab, r"replace kube-apiserver \(", "up")
+    w.kill_at(lab, r"replace kube-apiserver \(", "up")
     process = lab.spawn("up")
     eventually(lambda: "kube-apiserver-previous" in lab.containers("n1"), "the replacement")
     process.kill()
@@ -155,7 +148,7 @@ def test_killed_runs_converge(boot):
     check(lab, n1="ecw", n2="e", n3="e")
 
     for point in ("drain: done", r"leave etcd \(", "delete node: done", r"clean host \("):
-        kill_at(lab, point, "remove-node", "n2")
+        w.kill_at(lab, point, "remove-node", "n2")
     lab.kdeploy("remove-node", "n2")
     check(lab, n1="ecw", n3="e")
     assert lab.containers("n2") == {}
