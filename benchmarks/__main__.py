@@ -1,17 +1,18 @@
 """Times kdeploy beside kubeadm and RKE on lab hosts. All cases but `startup` need root."""
 
 import argparse
-import compileall
 import json
 import signal
 import sys
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
 import kdeploy
-from benchmarks import scenarios, summary
+from benchmarks import baseline, scenarios, summary
 from benchmarks.meter import Run
+from benchmarks.scenarios import Tool
 
 TOOLS = ("kdeploy", "kubeadm", "rke")
 
@@ -21,6 +22,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     parser.add_argument("--case", action="append", choices=scenarios.CASES, help="only this; repeat it")
     parser.add_argument("--tool", choices=TOOLS, help="only this one")
+    parser.add_argument("--baseline", metavar="COMMIT", help="also time the kdeploy of this commit")
     parser.add_argument("--rounds", type=int, default=5, metavar="N", help="5 by default; 0 only reports")
     parser.add_argument("--rke", type=Path, metavar="PROGRAM", help="compare with RKE too")
     parser.add_argument("--images", type=Path, metavar="DIR", help="archives of RKE's images")
@@ -48,16 +50,15 @@ def recorded(path: Path) -> list[Run]:
 
 
 def measure(
-    cases: set[str], tools: tuple[str, ...], rounds: int, rke: scenarios.RkeSupply | None
+    cases: set[str], tools: list[Tool], rounds: int, rke: scenarios.RkeSupply | None
 ) -> Iterator[Run]:
-    # As pip does when it installs. A checkout may have no bytecode, or be told to write none.
-    compileall.compile_dir(Path(kdeploy.__file__).parent, quiet=2)
+    baseline.write_bytecode(baseline.CHECKOUT)
     for _ in range(rounds):
         for scenario in scenarios.BESIDE_KUBEADM:
-            for tool in (tool for tool in tools if tool != "rke"):
+            for tool in (tool for tool in tools if tool.name != "rke"):
                 yield from scenario(tool, cases)
         if rke:
-            for tool in (tool for tool in tools if tool != "kubeadm"):
+            for tool in (tool for tool in tools if tool.name != "kubeadm"):
                 yield from scenarios.beside_rke(tool, cases, rke)
 
 
@@ -66,14 +67,18 @@ def main() -> None:
     # Ending through an exception is what takes the lab down.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     runs = recorded(arguments.record) if arguments.record else []
-    tools = (arguments.tool,) if arguments.tool else TOOLS
+    names = (arguments.tool,) if arguments.tool else TOOLS
+    tools = [Tool(name, baseline.CHECKOUT if name == "kdeploy" else None) for name in names]
     rke = scenarios.RkeSupply(arguments.rke, arguments.images) if arguments.rke else None
-    for run in measure(set(arguments.case or scenarios.CASES), tools, arguments.rounds, rke):
-        print(run, file=sys.stderr)
-        runs.append(run)
-        if arguments.record:
-            with arguments.record.open("a") as file:
-                print(json.dumps(asdict(run)), file=file)
+    with ExitStack() as cleanup:
+        if arguments.baseline:
+            tools.append(Tool("baseline", cleanup.enter_context(baseline.unpacked(arguments.baseline))))
+        for run in measure(set(arguments.case or scenarios.CASES), tools, arguments.rounds, rke):
+            print(run, file=sys.stderr)
+            runs.append(run)
+            if arguments.record:
+                with arguments.record.open("a") as file:
+                    print(json.dumps(asdict(run)), file=file)
     document = summary.summarise(runs)
     print(json.dumps(document, indent=2) if arguments.json else summary.as_text(document))
 

@@ -41,13 +41,22 @@ _progress = partial(print, file=sys.stderr)
 
 
 @dataclass(frozen=True)
+class Tool:
+    """A program to time."""
+
+    name: str
+    source: Path | None = None
+    """Where its code is, if it is a kdeploy."""
+
+
+@dataclass(frozen=True)
 class RkeSupply:
     program: Path
     images: Path
 
 
-def three_nodes(tool: str, cases: Collection[str]) -> Iterator[Run]:
-    with_noop = "noop" in cases and tool == "kdeploy"
+def three_nodes(tool: Tool, cases: Collection[str]) -> Iterator[Run]:
+    with_noop = "noop" in cases and tool.source
     if not (with_noop or "fresh_ha" in cases):
         return
     with _installer(tool, Job(Layout(nodes=3))) as installer:
@@ -56,7 +65,7 @@ def three_nodes(tool: str, cases: Collection[str]) -> Iterator[Run]:
             yield from (_converged("noop", tool, installer) for _ in range(REPEATS))
 
 
-def one_node_and_workers(tool: str, cases: Collection[str]) -> Iterator[Run]:
+def one_node_and_workers(tool: Tool, cases: Collection[str]) -> Iterator[Run]:
     if not {"fresh_workers", "add_worker"} & set(cases):
         return
     with _installer(tool, Job(Layout(nodes=1, workers=3))) as installer:
@@ -65,20 +74,20 @@ def one_node_and_workers(tool: str, cases: Collection[str]) -> Iterator[Run]:
             yield _install("add_worker", tool, installer, Goal(_FOUR))
 
 
-def bare_worker(tool: str, cases: Collection[str]) -> Iterator[Run]:
+def bare_worker(tool: Tool, cases: Collection[str]) -> Iterator[Run]:
     if "add_worker_from_bare" in cases:
         with _installer(tool, Job(Layout(nodes=1, workers=3), bare=("n4",))) as installer:
             _install("", tool, installer, _whole(tool, _THREE))
             yield _install("add_worker_from_bare", tool, installer, _whole(tool, _FOUR))
 
 
-def cold_hosts(tool: str, cases: Collection[str]) -> Iterator[Run]:
+def cold_hosts(tool: Tool, cases: Collection[str]) -> Iterator[Run]:
     if "fresh_cold" in cases:
         with _installer(tool, Job(Layout(nodes=3), has_images=False, bare=_THREE)) as installer:
             yield _install("fresh_cold", tool, installer, _whole(tool, _THREE))
 
 
-def upgrade(tool: str, cases: Collection[str]) -> Iterator[Run]:
+def upgrade(tool: Tool, cases: Collection[str]) -> Iterator[Run]:
     if "upgrade_ha" in cases:
         with _installer(tool, Job(Layout(nodes=3), kubernetes="1.33", later="1.34")) as installer:
             _install("", tool, installer, _whole(tool, _THREE))
@@ -86,31 +95,33 @@ def upgrade(tool: str, cases: Collection[str]) -> Iterator[Run]:
             yield _until("upgrade_ha", tool, installer, installer.upgrade, _whole(tool, _THREE, "v1.34."))
 
 
-def startup(tool: str, cases: Collection[str]) -> Iterator[Run]:
-    if "startup" in cases and tool == "kdeploy":
+def startup(tool: Tool, cases: Collection[str]) -> Iterator[Run]:
+    if "startup" in cases and tool.source:
         for _ in range(REPEATS):
-            yield timed("help", tool, partial(_silently, "--help"))
-            yield timed("validate", tool, partial(_silently, "validate", "--config", str(SAMPLE)))
-            yield timed("libraries", tool, _import_libraries)
+            yield timed("help", tool.name, partial(_silently, tool.source, "--help"))
+            yield timed(
+                "validate", tool.name, partial(_silently, tool.source, "validate", "--config", str(SAMPLE))
+            )
+            yield timed("libraries", tool.name, _import_libraries)
 
 
 BESIDE_KUBEADM = (three_nodes, one_node_and_workers, bare_worker, cold_hosts, upgrade, startup)
 
 
-def beside_rke(tool: str, cases: Collection[str], supply: RkeSupply) -> Iterator[Run]:
+def beside_rke(tool: Tool, cases: Collection[str], supply: RkeSupply) -> Iterator[Run]:
     """Run RKE's cases. Both tools install the version of Kubernetes that RKE's images have."""
     if not set(RKE_CASES) & set(cases):
         return
     layout = Layout(nodes=3, workers=1)
     installer: Kdeploy | Rke
     with _lab() as lab:
-        if tool == "rke":
+        if tool.source is None:
             build = lab.up_for_rke(supply.program, supply.images, layout, preload=True, addons=False)
             installer = Rke(lab, build, supply.program)
         else:
             offered = supplied.images_in(supply.images.resolve(), _progress)
             version = rke_program.choose(supply.program.absolute(), offered, None, addons=False).kubernetes
-            installer = Kdeploy(lab, lab.up(layout, version, preload=True), None)
+            installer = Kdeploy(tool.source, lab, lab.up(layout, version, preload=True), None)
         _flush_disks()
         yield _install("rke_fresh", tool, installer, Goal(_THREE))
         if "rke_noop" in cases:
@@ -127,41 +138,43 @@ def _import_libraries() -> None:
     )
 
 
-def _silently(*words: str) -> None:
-    command(*words)
+def _silently(source: Path, *words: str) -> None:
+    command(source, *words)
 
 
-def _whole(tool: str, nodes: Collection[str], version: str = "") -> Goal:
+def _whole(tool: Tool, nodes: Collection[str], version: str = "") -> Goal:
     """Return a goal that includes kube-proxy. Only kubeadm needs the check, as kdeploy waits for it itself."""
-    return Goal(nodes, version, kube_proxy_pods=tool == "kubeadm")
+    return Goal(nodes, version, kube_proxy_pods=tool.name == "kubeadm")
 
 
-def _install(case: str, tool: str, installer: Installer, goal: Goal) -> Run:
+def _install(case: str, tool: Tool, installer: Installer, goal: Goal) -> Run:
     installer.choose(goal.nodes)
     return _until(case, tool, installer, installer.up, goal)
 
 
-def _until(case: str, tool: str, installer: Installer, action: Callable[[], Timings], goal: Goal) -> Run:
+def _until(case: str, tool: Tool, installer: Installer, action: Callable[[], Timings], goal: Goal) -> Run:
     def work() -> Timings:
         timings = action()
         wait_until_usable(installer.lab.host("n1").address, installer.kubeconfig(), goal)
         return timings
 
     settle()
-    return timed(case, tool, work, installer.lab)
+    return timed(case, tool.name, work, installer.lab)
 
 
-def _converged(case: str, tool: str, installer: Kdeploy | Rke) -> Run:
+def _converged(case: str, tool: Tool, installer: Kdeploy | Rke) -> Run:
     settle()
-    return timed(case, tool, installer.converged_up, installer.lab)
+    return timed(case, tool.name, installer.converged_up, installer.lab)
 
 
 @contextmanager
-def _installer(tool: str, job: Job) -> Iterator[Kdeploy | Kubeadm]:
+def _installer(tool: Tool, job: Job) -> Iterator[Kdeploy | Kubeadm]:
     with _lab() as lab:
         later = lab.build(job.later) if job.later else None
         build = lab.up(job.layout, job.kubernetes, preload=job.has_images)
-        installer = Kdeploy(lab, build, later) if tool == "kdeploy" else Kubeadm(lab, job, build, later)
+        installer = (
+            Kdeploy(tool.source, lab, build, later) if tool.source else Kubeadm(lab, job, build, later)
+        )
         _flush_disks()
         yield installer
 

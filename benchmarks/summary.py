@@ -44,6 +44,9 @@ def summarise(runs: Sequence[Run]) -> dict[str, Any]:
 
     return {
         "ratios": {name: ratio(name, case, tool) for name, (case, tool, _) in RATIOS.items()},
+        "ratios_to_baseline": {
+            case: ratio(case, case, "baseline") for case, tools in cases.items() if "baseline" in tools
+        },
         "targets": {name: target for name, (_, _, target) in RATIOS.items()},
         "cases": dict(cases),
         "runs": [asdict(run) for run in runs],
@@ -51,13 +54,21 @@ def summarise(runs: Sequence[Run]) -> dict[str, Any]:
 
 
 def as_text(document: dict[str, Any]) -> str:
-    rows = [("CASE", "KDEPLOY", "KUBEADM OR RKE", "RATIO", "TARGET")]
+    rows: list[tuple[str, ...]] = [("CASE", "KDEPLOY", "KUBEADM OR RKE", "RATIO", "TARGET")]
     for case, tools in document["cases"].items():
         ratio, target = document["ratios"].get(case), document["targets"].get(case)
         verdict = f"{target}: {'met' if ratio <= target else 'missed'}" if ratio and target else ""
         peer = _figure(tools.get("kubeadm") or tools.get("rke"))
         rows.append((case, _figure(tools.get("kdeploy")), peer, f"{ratio:.3f}" if ratio else "", verdict))
-    return table(rows)
+    return "\n\n".join(table(part) for part in (rows, _beside_baseline(document)) if len(part) > 1)
+
+
+def _beside_baseline(document: dict[str, Any]) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = [("CASE", "KDEPLOY", "BASELINE", "RATIO")]
+    for case, ratio in document["ratios_to_baseline"].items():
+        figures = (_figure(document["cases"][case].get(tool)) for tool in ("kdeploy", "baseline"))
+        rows.append((case, *figures, f"{ratio:.3f}" if ratio else ""))
+    return rows
 
 
 def _figure(found: dict[str, Any] | None) -> str:

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from collections.abc import Collection
+from pathlib import Path
 
 from benchmarks.meter import Timings
 from kdeploy import KdeployError
@@ -14,9 +15,14 @@ from kdeploy.lab.machine import run
 from kdeploy.support import parallel
 
 
-def command(*words: str) -> str:
+def command(source: Path, *words: str) -> str:
+    """Run the kdeploy in the folder `source`, and return its output."""
     done = subprocess.run(
-        [sys.executable, "-m", "kdeploy", *words], stdin=subprocess.DEVNULL, capture_output=True, text=True
+        [sys.executable, "-m", "kdeploy", *words],
+        cwd=source,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
     )
     if done.returncode:
         raise KdeployError(f"`kdeploy {words[0]}` exited {done.returncode}:\n{done.stderr}")
@@ -24,8 +30,8 @@ def command(*words: str) -> str:
 
 
 class Kdeploy:
-    def __init__(self, lab: Lab, build: Build, later: Build | None) -> None:
-        self.lab, self._build, self._later = lab, build, later
+    def __init__(self, source: Path, lab: Lab, build: Build, later: Build | None) -> None:
+        self._source, self.lab, self._build, self._later = source, lab, build, later
         self._with_every_host = lab.config_path.read_text() + "dns:\n  provider: none\n"
         if later:
             keys = (key for key in later.images if key.startswith(("kube", "pod_infra_container")))
@@ -49,7 +55,7 @@ class Kdeploy:
 
     def up(self, *, expect_change: bool = True) -> Timings:
         result = json.loads(
-            command("up", "--config", str(self.lab.config_path), "--timings", "--output=json")
+            command(self._source, "up", "--config", str(self.lab.config_path), "--timings", "--output=json")
         )
         if result["changed"] != expect_change:
             raise KdeployError(

@@ -31,3 +31,11 @@ def test_disturbed_runs_count_only_where_there_are_no_others_and_then_are_marked
     found = summarise([*runs("fresh_ha", "kdeploy", 20), *disturbed])["cases"]["fresh_ha"]
     assert found["kdeploy"] == {"median": 20, "seconds": [20], "disturbed": False}
     assert found["kubeadm"] == {"median": 99, "seconds": [99], "disturbed": True}
+
+
+def test_a_baseline_is_compared_case_by_case():
+    document = summarise(
+        [*runs("noop", "kdeploy", 2.2), *runs("noop", "baseline", 2.0), *runs("fresh_ha", "kdeploy", 20)]
+    )
+    assert document["ratios_to_baseline"] == {"noop": 1.1}
+    assert as_text(document).splitlines()[-1].split()[-1] == "1.100"
