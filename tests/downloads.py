@@ -19,6 +19,7 @@ def for_full():
     build("1.33", "1.32")  # to upgrade from, and to take over
     for program in (conda.actionlint, conda.seaweedfs, conda.traefik, conda.vault):
         program(print)
+    conda.helm(print, conda.HELM_3_VERSION)  # to make releases that are then taken over
     for package in ("crun", "prometheus"):
         debian.tool(package, print)
     debian.modern_host_system(print)

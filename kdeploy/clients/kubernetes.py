@@ -9,6 +9,9 @@ from typing import Any
 from urllib.parse import quote
 
 from kdeploy.clients.https import HttpClient, Response
+from kdeploy.desired.objects.builtin_kinds import IS_NAMESPACED
+from kdeploy.desired.objects.kinds import AT_ONCE, plural
+from kdeploy.model.objects import Ref
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, TransientError
 
@@ -19,16 +22,16 @@ _LIST_ITEMS_PER_GET = 16
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 # An apply that does not fit the kind's schema gets a 500, though no other server or later try would take it.
 BAD_APPLY = "failed to create typed patch object"
-# The built-in add-ons' kinds, namespaced and not. Knowing them saves every run a dozen discovery requests.
-_WELL_KNOWN = {
-    "v1": ("ConfigMap Pod Secret Service ServiceAccount", "Namespace"),
-    "apps/v1": ("DaemonSet Deployment", ""),
-    "policy/v1": ("PodDisruptionBudget", ""),
-    "rbac.authorization.k8s.io/v1": ("Role RoleBinding", "ClusterRole ClusterRoleBinding"),
-    "networking.k8s.io/v1": ("", "IngressClass"),
-    "apiextensions.k8s.io/v1": ("", "CustomResourceDefinition"),
-    "apiregistration.k8s.io/v1": ("", "APIService"),
-}
+# Asks for every group's kinds in one reply.
+DISCOVERY = ",".join(
+    [
+        *(
+            f"application/json;g=apidiscovery.k8s.io;v={v};as=APIGroupDiscoveryList"
+            for v in ("v2", "v2beta1")
+        ),
+        "application/json",
+    ]
+)
 
 
 class ApiError(KdeployError):
@@ -65,13 +68,10 @@ class KubernetesClient:
     def __init__(self, servers: Mapping[str, HttpClient], timeout: float = 30) -> None:
         self._servers = list(servers.items())
         self._timeout = timeout
+        # Knowing these saves every run a dozen discovery requests.
         self._resources = {
-            (version, kind): Resource(
-                version, kind.lower() + ("es" if kind.endswith("s") else "s"), namespaced
-            )
-            for version, groups in _WELL_KNOWN.items()
-            for kinds, namespaced in zip(groups, (True, False), strict=True)
-            for kind in kinds.split()
+            (version, kind): Resource(version, plural(kind), namespaced)
+            for (version, kind), namespaced in IS_NAMESPACED.items()
         }
         self.server_time = datetime.now(UTC)
         """The API server's clock at its latest reply. Leases are judged by this, not by the operator's."""
@@ -161,9 +161,9 @@ class KubernetesClient:
         """Create an object in the collection at `path`, and return it."""
         return _parse_or_raise(self.request("POST", f"{path}?fieldManager={FIELD_MANAGER}", body))
 
-    def patch(self, path: str, patch: Json) -> Json:
+    def patch(self, path: str, patch: Json, *, manager: str = FIELD_MANAGER) -> Json:
         """Send a JSON merge patch, and return the changed object."""
-        path = f"{path}?fieldManager={FIELD_MANAGER}"
+        path = f"{path}?fieldManager={manager}"
         return _parse_or_raise(self.request("PATCH", path, patch, "application/merge-patch+json"))
 
     def delete(self, path: str, options: Json | None = None) -> None:
@@ -172,12 +172,32 @@ class KubernetesClient:
         if response.status != 404:
             _parse_or_raise(response)
 
-    def apply(self, body: Json, *, dry_run: bool = False) -> Json:
+    def apply(self, body: Json, *, dry_run: bool = False, manager: str = FIELD_MANAGER) -> Json:
         """Apply an object by server-side apply, taking over any conflicting fields, and return the result."""
-        path = f"{self.path_of(body)}?fieldManager={FIELD_MANAGER}&force=true" + (
-            "&dryRun=All" if dry_run else ""
-        )
+        path = f"{self.path_of(body)}?fieldManager={manager}&force=true{'&dryRun=All' if dry_run else ''}"
         return _parse_or_raise(self.request("PATCH", path, body, "application/apply-patch+yaml"))
+
+    def live(self, ref: Ref) -> Json | None:
+        """Return an object as the cluster has it, or None if it or its kind does not exist."""
+        return self.get(self.path_of(ref.stub())) if self.resource(ref.version, ref.kind) else None
+
+    def existing(self, refs: Collection[Ref]) -> dict[Ref, Json]:
+        """Return those of these objects that exist, as the cluster has them."""
+        found = zip(refs, parallel.each(self.live, refs, AT_ONCE), strict=True)
+        return {ref: body for ref, body in found if body}
+
+    def served_apis(self) -> list[str]:
+        """List each API version, and each of its kinds as `version/Kind`."""
+        served = []
+        for path in ("/api", "/apis"):
+            for group in _parse_or_raise(self.request("GET", path, accept=DISCOVERY)).get("items") or ():
+                for entry in group["versions"]:
+                    version = f"{group['metadata'].get('name', '')}/{entry['version']}".lstrip("/")
+                    kinds = (
+                        found.get("responseKind", {}).get("kind") for found in entry.get("resources", ())
+                    )
+                    served += [version, *(f"{version}/{kind}" for kind in kinds if kind)]
+        return served
 
     def resource(self, version: str, kind: str) -> Resource | None:
         """Look up where a kind is served. Return None if the server does not serve it now."""

@@ -13,6 +13,8 @@ from kdeploy.config.fields import (
     Content,
     Image,
     Items,
+    Labels,
+    LocalPath,
     Seconds,
     Secret,
     Url,
@@ -55,10 +57,21 @@ def _resolve_references(value: Any, info: ValidationInfo) -> Any:
         case {"literal": inner} if len(value) == 1:
             return typed(inner)
         case {"env": str(name)} if len(value) == 1 and re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
-            return SecretStr(referenced_text(value, info))
+            return _referenced_secret(value, info)
         case {"file": str(name)} if len(value) == 1 and name:
-            return SecretStr(referenced_text(value, info))
+            return _referenced_secret(value, info)
     return {key: _resolve_references(item, info) for key, item in value.items()}
+
+
+def _referenced_secret(reference: dict[str, Any], info: ValidationInfo) -> SecretStr:
+    """Follow a reference. A chart's ordinary value can look like one, so an error names the way out."""
+    try:
+        return SecretStr(referenced_text(reference, info))
+    except ValueError as error:
+        [(key, text)] = reference.items()
+        way_out = f"if it is an ordinary value, write `{{literal: {{{key}: {text}}}}}`, or use `values_files`"
+        error.args = (f"{error}; {way_out}",)
+        raise
 
 
 class Chart(Block):
@@ -66,6 +79,7 @@ class Chart(Block):
     namespace: Annotated[str, spelled(syntax.dns_label)] = setting(
         "default", "Its namespace, made if need be."
     )
+    namespace_labels: Labels = setting(dict, "Labels of that namespace, such as its pod security level.")
     chart: Word = setting(..., "A folder, an archive, an `oci://` reference, or a name in `repository`.")
     repository: Url | None = setting(None, "A chart repository's URL.")
     version: Annotated[str, spelled(_version)] | None = setting(
@@ -74,8 +88,11 @@ class Chart(Block):
     sha256: Checksum | None = setting(None, "The checksum that its archive must have.")
     user: Content | None = setting(None, "The repository's login. For `oci://`, see `private_registries`.")
     password: Secret | None = setting(None, "That login's password.")
+    values_files: Items[LocalPath] = setting((), "Values files, read as Helm reads them. Later ones win.")
     values: Annotated[dict[str, Any], BeforeValidator(_resolve_references)] = setting(
-        dict, "Its values. `{env: NAME}` and `{file: PATH}` refer to secrets.", repr=False
+        dict,
+        "Its values, which win over the files. `{env: NAME}` and `{file: PATH}` refer to secrets.",
+        repr=False,
     )
     timeout: Seconds | None = setting(None, "How long it may take to become ready. Unset: `timeouts.addons`.")
     images: Items[Image] = setting((), "Images for `images save` that its manifests do not name.")

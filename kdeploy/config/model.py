@@ -180,7 +180,7 @@ class ClusterConfig(SshCredentials):
         None, "Addresses for Services of the type LoadBalancer."
     )
     storage: Storage = setting(Storage, "Volumes for claims.")
-    charts: Items[Chart] = setting((), "Helm releases, installed in this order.")
+    charts: Items[Chart] = setting((), "Helm releases. They go in this order, unless one needs a later one.")
     replace_rke_addons: Items[Choice[Literal["network", "dns", "ingress", "monitoring"]]] = setting(
         (), "After a takeover: the add-ons of RKE's that give way to kdeploy's."
     )

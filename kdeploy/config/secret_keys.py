@@ -1,7 +1,7 @@
 """Finds the secrets and the references in a cluster file's settings, by where they stand."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
@@ -81,6 +81,21 @@ def slots(settings: Settings) -> list[Slot]:
     found: list[Slot] = []
     rewritten(settings, found.append)
     return found
+
+
+def secrets_among_values(values: Mapping[str, Any]) -> list[str]:
+    """List the texts among a chart's resolved values that are secret by their name or their form."""
+    found = slots({"charts": [{"values": _as_text(values)}]})
+    return [slot.value for slot in found if slot.treatment is Treatment.SECRET]
+
+
+def _as_text(value: Any) -> Any:
+    """Turn a value's numbers into text, which is all that written settings hold. Its booleans are left out."""
+    if isinstance(value, Mapping):
+        return {key: _as_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_text(item) for item in value]
+    return None if isinstance(value, bool | None) else str(value)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 from kdeploy.config import Role, Taint
 from kdeploy.desired import layout
-from kdeploy.model.observed import Json
+from kdeploy.model.objects import Json, Ref
 from kdeploy.state.model import NodeRecord
 
 ROOT = "0:0"
@@ -208,6 +208,45 @@ class NodeSpec:
 
 
 @dataclass(frozen=True)
+class Portion:
+    """What one step does of an add-on whose objects come before, between and after charts."""
+
+    postponed: frozenset[Ref] = frozenset()
+    """What a later step applies or deletes."""
+    earlier: frozenset[Ref] = frozenset()
+    """What an earlier step has applied or deleted."""
+    from_charts: frozenset[Ref] = frozenset()
+    """Objects that it takes over from a release."""
+    to_charts: frozenset[Ref] = frozenset()
+    """Objects that have left it for a release, and so are not deleted."""
+    applied_by_charts: frozenset[Ref] = frozenset()
+    """What the releases before it create or change."""
+    awaits_deletions: bool = False
+    """A release that goes next may run their finalizers."""
+    follows_unknown_objects: bool = False
+    """A release comes first whose objects are not known yet."""
+
+    def postpones(self, ref: Ref) -> bool:
+        """Return whether a later step applies or deletes an object."""
+        return _is_among(ref, self.postponed)
+
+    def covers(self, ref: Ref) -> bool:
+        """Return whether this step applies or deletes an object that has to change."""
+        return not _is_among(ref, self.postponed | self.earlier)
+
+
+def _is_among(ref: Ref, refs: frozenset[Ref]) -> bool:
+    """Look for an object. Whoever named it before its kind was served could not know if it has a namespace."""
+    return ref in refs or any(
+        ref.without_namespace() == other.without_namespace() and not (ref.namespace and other.namespace)
+        for other in refs
+    )
+
+
+WHOLE = Portion()
+
+
+@dataclass(frozen=True)
 class Addon:
     """A set of Kubernetes objects that kdeploy applies and prunes together."""
 
@@ -216,7 +255,7 @@ class Addon:
     follows_nodes: bool = False
     """Its objects depend on the node list, so removing a node applies it again."""
     awaits: tuple[Json, ...] = ()
-    """Other add-ons' Namespaces and CRDs, which its objects may need."""
+    """Namespaces, CRDs and operators of other add-ons and of charts, which its objects may need."""
     rke_block: str = ""
     """Where RKE's version of it still runs: its block in cluster.yml."""
     kept: bool = False

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from kdeploy.clients import chart_sources
+from kdeploy.clients.charts import releases as chart_releases
 from kdeploy.config import ClusterConfig
 from kdeploy.config.placeholders import fingerprint
 from kdeploy.config.recalling import Recalled, ValueFinder, recall
@@ -87,8 +87,8 @@ class AppliedConfig:
                 digests[name] = digest_of(manifests.load(source))
         for chart in config.charts:
             with suppress(KdeployError):
-                [release] = chart_sources.releases(config.model_copy(update={"charts": (chart,)}))
-                digests[f"{CHART}{chart.namespace}/{chart.name}"] = release.package.digest
+                [release] = chart_releases.load(config.model_copy(update={"charts": (chart,)}))
+                digests[f"{CHART}{chart.namespace}/{chart.name}"] = release.source_digest
         return [
             name
             for name, mark in recording.fingerprints.items()

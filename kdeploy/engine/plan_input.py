@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import compress
 
 from kdeploy.catalogue import Version
-from kdeploy.clients import chart_sources
+from kdeploy.clients.charts import releases as chart_releases
 from kdeploy.config import Role
 from kdeploy.desired import access, layout
 from kdeploy.desired.addons.builtin import access_addons, wanted_addons
@@ -97,7 +97,7 @@ def _addons_and_charts(
         return addons, None
     if sources or not cluster.config.charts:
         return addons, sources.releases if sources else ()
-    return addons, session.control.retry(lambda: chart_sources.releases(cluster.config))
+    return addons, session.control.retry(lambda: chart_releases.load(cluster.config))
 
 
 def _etcd(session: Session, observations: HostObservations) -> tuple[EtcdView | None, KdeployError | None]:

@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from kdeploy.clients import chart_sources
+from kdeploy.clients.charts import releases as chart_releases
 from kdeploy.config import ClusterConfig
 from kdeploy.config.placeholders import fingerprint
 from kdeploy.config.written import Settings
@@ -33,11 +33,11 @@ class UserSources:
         replacements = {key: block.manifest for key, block in sources.items() if block and block.manifest}
         included = parallel.each(manifests.load, config.addons_include, 4)
         inline = manifests.user_objects(config.model_copy(update={"addons_include": ()}))
-        releases = chart_sources.releases(config) if with_charts and config.charts else ()
+        releases = chart_releases.load(config) if with_charts and config.charts else ()
         digests = {
             **dict(zip(manifest_names(settings), map(digest_of, included), strict=True)),
             **{f"{MANIFEST}{key}.manifest": digest_of(manifests.load(s)) for key, s in replacements.items()},
-            **{f"{CHART}{r.namespace}/{r.name}": r.package.digest for r in releases},
+            **{f"{CHART}{r.namespace}/{r.name}": r.source_digest for r in releases},
         }
         return cls([*inline, *(body for objects in included for body in objects)], releases, digests)
 

@@ -10,6 +10,7 @@ from kdeploy.support.errors import KdeployError
 ACTIONLINT_VERSION = "1.7.12"
 COREDNS_VERSION = "1.8.4"
 HELM_VERSION = "4.2.0"
+HELM_3_VERSION = "3.19.0"
 SEAWEEDFS_VERSION = "4.18"
 TRAEFIK_VERSION = "3.7.1"
 VAULT_VERSION = "2.0.1"
@@ -31,9 +32,9 @@ def traefik(progress: Progress) -> Path:
     return _programs(f"traefik-{TRAEFIK_VERSION}", [f"traefik=={TRAEFIK_VERSION}"], progress) / "traefik"
 
 
-def helm(progress: Progress) -> Path:
+def helm(progress: Progress, version: str = HELM_VERSION) -> Path:
     """Fetch Helm, and return the program's path."""
-    return _programs(f"helm-{HELM_VERSION}", [f"kubernetes-helm=={HELM_VERSION}"], progress) / "helm"
+    return _programs(f"helm-{version}", [f"kubernetes-helm=={version}"], progress) / "helm"
 
 
 def seaweedfs(progress: Progress) -> Path:

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from kdeploy.catalogue import Version
-from kdeploy.model.charts import Place, ReleaseSeen
+from kdeploy.model.charts import Place, ReleaseSeen, Rendering
+from kdeploy.model.objects import AddonChange
+from kdeploy.model.objects import Json as Json
 from kdeploy.state.model import Header
 from kdeploy.support.errors import KdeployError
-
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -147,11 +147,13 @@ class ApiSeen:
     nodes: Mapping[str, Json] = field(default_factory=dict)
     live_nodes: frozenset[str] = frozenset()
     """Nodes whose lease has not expired."""
-    addon_changes: Mapping[str, str] = field(default_factory=dict)
+    addon_changes: Mapping[str, AddonChange] = field(default_factory=dict)
     """For each add-on that differs from what is wanted, how."""
-    addon_deletions: Mapping[str, str] = field(default_factory=dict)
-    """For each add-on that would lose objects, which."""
     releases: Mapping[Place, ReleaseSeen] = field(default_factory=dict)
+    """Those that the cluster file lists, and those that kdeploy has installed."""
+    other_releases: frozenset[Place] = frozenset()
+    namespaces: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """For each listed release's namespace that exists: the labels that kdeploy has set there."""
 
 
 @dataclass(frozen=True)
@@ -177,3 +179,5 @@ class Observed:
     alarms: tuple[Alarm, ...] = ()
     etcd_versions: tuple[Version, ...] = ()
     """Of the members that answer."""
+    renderings: Mapping[Place, Rendering] = field(default_factory=dict)
+    """For each release that Helm has to install or upgrade, unless the run does not ask Helm."""

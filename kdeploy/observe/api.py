@@ -1,15 +1,17 @@
 """Reads Nodes, leases and add-ons from the Kubernetes API."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import compress
 
 from kdeploy.clients.addons.engine import describe_changes
-from kdeploy.clients.helm_records import read_releases
+from kdeploy.clients.charts import namespaces
 from kdeploy.clients.kubernetes import KubernetesClient
 from kdeploy.desired.model import Addon
 from kdeploy.model.charts import HelmRelease
 from kdeploy.model.observed import ApiSeen, Json
+from kdeploy.observe.releases import read_releases
 from kdeploy.observe.rollout import has_ended, pod_path
 from kdeploy.support import parallel
 
@@ -38,8 +40,12 @@ def read_api(
     nodes_with_lease = frozenset(
         lease["metadata"]["name"] for lease in read(NODE_LEASES) if is_held(lease, api)
     )
-    releases = {} if charts is None else read_releases(api, {release.place for release in charts})
-    return ApiSeen(nodes, nodes_with_lease, *addon_changes.result(), releases)
+    seen = ApiSeen(nodes, nodes_with_lease)
+    if charts is not None:
+        releases, others = read_releases(api, {release.place for release in charts}, also_dropped=True)
+        labels = namespaces.read(api, {release.namespace for release in charts})
+        seen = replace(seen, releases=releases, other_releases=others, namespaces=labels)
+    return replace(seen, addon_changes=addon_changes.result())
 
 
 def renewed(lease: Json | None) -> datetime | None:

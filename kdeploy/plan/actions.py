@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, dataclass_transform
 
 from kdeploy.desired.layout import DataPaths
-from kdeploy.desired.model import Addon, Container, NodeObject, NodeSpec, Setup
+from kdeploy.desired.model import WHOLE, Addon, Container, NodeObject, NodeSpec, Portion, Setup
 from kdeploy.model.results import Impact
 from kdeploy.state.model import NodeRecord, State
 from kdeploy.support.tar_stream import Archive
@@ -268,6 +268,7 @@ class ApplyAddon(Action):
     """Applies an add-on's objects, and prunes those that it no longer has."""
 
     addon: Addon
+    portion: Portion = WHOLE
 
     @property
     def title(self) -> str:

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from kdeploy.model.observed import Observed
 from kdeploy.plan import (
     addons,
-    charts,
     control_plane,
     encryption,
     etcd,
@@ -46,8 +45,7 @@ def plan(
 def add_phases(run: Run, pulled: images.Pulled, closing: Closing | None = None) -> None:
     """Add every phase that follows the pulls."""
     # Prepare. Nothing that runs is touched.
-    checked = charts.check_charts(run, pulled.done)
-    saved = hosts.save_state(run.graph, run.plan_input.desired, checked)
+    saved = hosts.save_state(run.graph, run.plan_input.desired, pulled.done)
     claimed = hosts.claim_hosts(run, saved, pulled.by_late_worker)
     ready = hosts.place_files_for_starts(run, claimed)
 
@@ -91,11 +89,11 @@ def add_phases(run: Run, pulled: images.Pulled, closing: Closing | None = None) 
     removal.remove_nodes(run, shrunk)
 
     # Bring the API's objects up to date.
-    uninstalled = charts.uninstall_charts(run, restarted)
-    addons.apply_addons(run, restarted, uninstalled)
+    begun = addons.begin_user_objects(run, restarted)
+    addons.apply_builtin_addons(run, restarted, begun.cleared)
     if closing:
         closing(run.graph, run.plan_input, restarted)
-    network = charts.install_charts(run, uninstalled, running, started)
+    network = addons.finish_user_objects(run, begun, running, started)
     nodes.uninstall_unwanted_parts(run, network, ready)
 
     # Finish what takes stages.

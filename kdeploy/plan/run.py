@@ -5,13 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from kdeploy.desired import layout
+from kdeploy.desired.components.declaration import Tier
 from kdeploy.model.observed import HostSeen
-from kdeploy.plan import guards
+from kdeploy.plan import chart_guards, guards
 from kdeploy.plan.chart_changes import ChartChanges, chart_changes
 from kdeploy.plan.etcd_changes import EtcdChanges, etcd_changes
 from kdeploy.plan.graph import Graph
 from kdeploy.plan.inputs import PlanInput
 from kdeploy.plan.node_changes import NodeChanges, node_changes
+from kdeploy.plan.user_objects import Entry, sequence
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Run:
     nodes: Mapping[str, NodeChanges]
     """For each staying node that answers."""
     charts: ChartChanges
+    user_objects: list[Entry]
+    """What happens to the releases and the user's manifests, in order."""
 
     @classmethod
     def of(cls, graph: Graph, plan_input: PlanInput) -> "Run":
@@ -42,7 +46,10 @@ class Run:
         for name, node in nodes.items():
             for part in node.spared:
                 graph.leave(name, part.action, part.reason)
-        return cls(graph, plan_input, to_wipe, etcd, nodes, chart_changes(plan_input))
+        charts = chart_changes(plan_input)
+        api_restarts = any(part.tier is Tier.API for node in nodes.values() for part in node.parts)
+        chart_guards.check(charts, plan_input.observed.api, api_restarts=api_restarts)
+        return cls(graph, plan_input, to_wipe, etcd, nodes, charts, sequence(plan_input, charts))
 
     @property
     def images(self) -> dict[str, list[str]]:
@@ -53,7 +60,9 @@ class Run:
         for name in sorted(self.nodes, key=lambda name: not specs[name].record.is_critical):
             needed[name] += [image for part in self.nodes[name].parts for image in part.action.images]
         if self.charts.node and self.plan_input.scope.only is None:
-            needed[self.charts.node].append(self.plan_input.desired.helm_image)
+            needed[self.charts.node] += [
+                image for entry in self.user_objects for image in entry.action.images
+            ]
         return {name: images for name, images in needed.items() if self.plan_input.scope.covers(name)}
 
 

@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from kdeploy.plan import actions
-from kdeploy.plan.charts import CheckCharts, InstallChart, RemoveChart
+from kdeploy.plan.charts import InstallChart, PrepareNamespace, RemoveChart, RepairChart
 from kdeploy.plan.encryption import RecordEncryption, RewriteSecrets
 from kdeploy.plan.graph import Step
 from kdeploy.plan.upgrade import RecordUpgrade
 from kdeploy.steps import (
+    chart_objects,
     charts,
     components,
     drain,
@@ -58,7 +59,8 @@ SHARED: Performers = {
     actions.Uncordon: upgrade.uncordon,
     actions.PlaceFiles: setups.place_files,
     actions.Commit: transaction.commit,
-    CheckCharts: charts.check_charts,
+    PrepareNamespace: chart_objects.prepare_namespace,
+    RepairChart: chart_objects.repair_chart,
     InstallChart: charts.install_chart,
     RemoveChart: charts.remove_chart,
     RecordUpgrade: upgrade.record_upgrade,

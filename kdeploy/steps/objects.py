@@ -43,7 +43,7 @@ def apply_addon(context: Context, _: str, action: ApplyAddon) -> None:
     """
 
     def apply(addon: Addon) -> None:
-        application = Application(context.api, addon)
+        application = Application(context.api, addon, action.portion)
         try:
             kept = context.control.obtain(f"the API to take {addon.name}", application.run, limit="addons")
         except RejectedError as error:
@@ -77,7 +77,7 @@ def rehearse_addons(context: Context, plan: Plan) -> None:
         if isinstance(action, ApplyAddon) and action.addon.is_users:
             try:
                 with suppress(TransientError):
-                    Application(context.api, action.addon).rehearse()
+                    Application(context.api, action.addon, action.portion).rehearse()
             except RejectedError as error:
                 remedy = f"{error.remedy} Nothing was changed."
                 raise InputError(

@@ -13,7 +13,7 @@ Value = TypeVar("Value")
 def each(function: Callable[[Item], Value], items: Iterable[Item], limit: int = 32) -> list[Value]:
     """Call the function on each item, at most `limit` at once, and return the results in order.
 
-    The results in order. The first failure in that order is raised.
+    The first failure in that order is raised.
     """
     pool = ThreadPoolExecutor(limit)
     try:

@@ -11,25 +11,26 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from kdeploy.clients import handover
 from kdeploy.clients.addons import records
-from kdeploy.clients.addons.dry_run import RejectedError, require_accepted
+from kdeploy.clients.addons.dry_run import Outlook, RejectedError, refusals
 from kdeploy.clients.addons.records import LABEL, Record
 from kdeploy.clients.kubernetes import FIELD_MANAGER, ApiError, KubernetesClient, UnknownKindError
-from kdeploy.desired.model import Addon, digest, merged
-from kdeploy.desired.objects import kinds, placement
-from kdeploy.desired.objects.ref import Ref
+from kdeploy.desired.model import WHOLE, Addon, Portion, digest, merged
+from kdeploy.desired.objects import kinds
+from kdeploy.desired.objects.ownership import ADDON_DIGEST
+from kdeploy.model.objects import AddonChange, Ref
 from kdeploy.model.observed import Json
 from kdeploy.support import parallel
 from kdeploy.support.errors import TransientError
 
-_DIGEST = "kdeploy.io/digest"
-_INTERNAL_METADATA_KEYS = (_DIGEST, LABEL, "deprecated.daemonset.template.generation")
-# Deleting one of these would take users' data, or their pods' addresses, with it.
-_NEVER_DELETED_KINDS = (*kinds.FOUNDATIONS, "PersistentVolume", "PersistentVolumeClaim", "IPPool")
+_INTERNAL_METADATA_KEYS = (ADDON_DIGEST, LABEL, "deprecated.daemonset.template.generation")
 # Kinds in which a program only reports on itself.
 _STATUS_CRD_NAME = re.compile(r"^\w+(statuses|states)\.")
 # The API servers learn of a changed webhook or policy a moment later.
 _ADMISSION_DELAY_SECONDS = 10
+# The default add-ons have about this many kinds, so they are read in one round trip.
+LISTS_AT_ONCE = 12
 
 
 @dataclass(frozen=True)
@@ -42,29 +43,25 @@ class _Difference:
     dropped: list[Ref]
     kept: list[Ref]
     """Those of `dropped` that are not deleted."""
+    unserved: frozenset[Ref]
 
 
-def describe_changes(api: KubernetesClient, addons: Sequence[Addon]) -> tuple[dict[str, str], dict[str, str]]:
-    """Compare add-ons with the cluster, and return two sets of descriptions by add-on name.
-
-    The first says how each add-on differs. The second lists the objects that would be deleted.
-    """
+def describe_changes(api: KubernetesClient, addons: Sequence[Addon]) -> dict[str, AddonChange]:
+    """Compare add-ons with the cluster. Return how each one differs that does, by its name."""
     objects = (body for addon in addons for body in addon.objects)
     recorded, live = parallel.together(lambda: records.read_all(api), lambda: _read_live(api, objects))
-    changes, deletions = {}, {}
-    for addon in addons:
+
+    def change(addon: Addon) -> AddonChange:
         found = _compare(api, addon, recorded.get(addon.name, {}), live)
-        parts = {
-            "create": found.missing,
-            "update": found.changed,
-            "delete": [ref for ref in found.dropped if ref not in found.kept],
-            "stop managing": found.kept,
-        }
-        if text := "; ".join(f"{verb} {_short_list(refs)}" for verb, refs in parts.items() if refs):
-            changes[addon.name] = text
-        if parts["delete"]:
-            deletions[addon.name] = _short_list(parts["delete"])
-    return changes, deletions
+        return AddonChange(
+            missing={ref: found.wanted[ref] for ref in found.missing},
+            changed={ref: found.wanted[ref] for ref in found.changed},
+            deleted=tuple(ref for ref in found.dropped if ref not in found.kept),
+            kept=tuple(found.kept),
+            unserved=found.unserved,
+        )
+
+    return {addon.name: found for addon in addons if (found := change(addon))}
 
 
 def preview(api: KubernetesClient, addon: Addon) -> dict[Ref, tuple[Json | None, Json | None]]:
@@ -80,14 +77,14 @@ def preview(api: KubernetesClient, addon: Addon) -> dict[Ref, tuple[Json | None,
             applied = api.apply(_with_label_and_digest(wanted, addon.name), dry_run=True)
         except (ApiError, TransientError):
             applied = merged(live, wanted)
-        return _without_generated_fields(live), _without_generated_fields(applied)
+        return without_generated_fields(live), without_generated_fields(applied)
 
     refs = [*found.missing, *found.changed]
     deleted = {ref: (ref.stub(), None) for ref in found.dropped if ref not in found.kept}
     return {**dict(zip(refs, parallel.each(versions, refs, kinds.AT_ONCE), strict=True)), **deleted}
 
 
-def _without_generated_fields(live: Json) -> Json:
+def without_generated_fields(live: Json) -> Json:
     """Return an object without the fields that the server and kdeploy add for their own use."""
     metadata = {
         part: {
@@ -103,13 +100,13 @@ def _without_generated_fields(live: Json) -> Json:
 class Application:
     """Applies one add-on. After a TransientError, `run` resumes where it stopped."""
 
-    def __init__(self, api: KubernetesClient, addon: Addon) -> None:
-        self._api, self._addon = api, addon
+    def __init__(self, api: KubernetesClient, addon: Addon, portion: Portion = WHOLE) -> None:
+        self._api, self._addon, self._portion = api, addon, portion
         self._record: Record = {}
         self._todo: dict[Ref, Json] = {}
         self._difference: _Difference | None = None
         self._admission_changed_at: float | None = None
-        self._awaited = _prerequisites(addon.objects, [*addon.awaits, *addon.objects])
+        self._awaited: list[Json] = []
 
     def run(self) -> list[Ref]:
         """Apply the changed objects stage by stage, and prune those that the add-on no longer has.
@@ -117,8 +114,10 @@ class Application:
         Return the objects that left the add-on and were not deleted.
         """
         found = self._difference = self._difference or self._begin()
+        dropped = [ref for ref in found.dropped if ref not in self._portion.postponed]
+        deleted = [ref for ref in dropped if ref not in found.kept and ref not in self._portion.to_charts]
         # A webhook that is on its way out would otherwise judge the very change that drops it.
-        for ref in found.dropped:
+        for ref in deleted:
             if ref.kind in kinds.GATEKEEPERS:
                 self._prune(ref)
                 self._admission_changed_at = self._admission_changed_at or time.monotonic()
@@ -130,11 +129,13 @@ class Application:
                 self._update_admission_first(found, failures[0].message)
             if failures:
                 raise min(failures, key=lambda error: isinstance(error, TransientError))
-        for ref in sorted(found.dropped, key=kinds.stage, reverse=True):
-            if ref not in found.kept:
-                self._prune(ref)
-        records.write(self._api, self._addon.name, {ref: self._record[ref] for ref in found.wanted})
-        return found.kept
+        freed = handover.free_data(self._api, deleted) if self._addon.is_users else []
+        remaining = [ref for ref in sorted(deleted, key=kinds.stage, reverse=True) if self._prune(ref)]
+        if remaining and self._portion.awaits_deletions:
+            raise TransientError(f"{remaining[0]} is being deleted")
+        staying = (*found.wanted, *self._portion.postponed)
+        records.write(self._api, self._addon.name, {r: self._record[r] for r in staying if r in self._record})
+        return [*(ref for ref in dropped if ref in found.kept and ref not in self._portion.to_charts), *freed]
 
     def rehearse(self) -> tuple[Record, _Difference]:
         """Compare the add-on with the cluster, and return its record and the difference. Nothing is changed.
@@ -144,10 +145,15 @@ class Application:
         api, addon = self._api, self._addon
         record = records.read(api, addon.name)
         found = _compare(api, addon, record, _read_live(api, addon.objects) if record else {})
-        self._todo = {ref: found.wanted[ref] for ref in (*found.missing, *found.changed)}
+        due = (ref for ref in (*found.missing, *found.changed) if not self._portion.postpones(ref))
+        self._todo = {ref: found.wanted[ref] for ref in due}
         if addon.is_users:
             stamped = {ref: _with_label_and_digest(body, addon.name) for ref, body in self._todo.items()}
-            require_accepted(api, stamped, found.dropped, [*addon.awaits, *addon.objects])
+            applied = {*self._todo, *self._portion.applied_by_charts}
+            known = [*addon.awaits, *addon.objects]
+            outlook = Outlook(known, applied, found.dropped, self._portion.follows_unknown_objects)
+            for refusal in refusals(api, stamped, outlook):
+                raise refusal
         return record, found
 
     def _update_admission_first(self, found: _Difference, refusal: str) -> None:
@@ -169,19 +175,20 @@ class Application:
         """Do the dry run, and record the objects that are about to be applied."""
         api, addon = self._api, self._addon
         record, found = self.rehearse()
+        self._awaited = _prerequisites(list(self._todo.values()), [*addon.awaits, *addon.objects])
         self._record = record | dict.fromkeys(self._todo, "")
         if self._record.keys() != record.keys():
             # Recorded first, so that an object that an interrupted run made can still be pruned.
             records.write(api, addon.name, self._record)
+        for ref in self._portion.from_charts & self._todo.keys():
+            handover.take_from_release(api, ref)
         return found
 
     def _require_prerequisites(self) -> None:
         """Raise TransientError until the Namespaces and CRDs that the objects need are ready for use."""
         while self._awaited:
             body = self._awaited[-1]
-            status = (self._api.get(self._api.path_of(body)) or {}).get("status", {})
-            conditions = {entry["type"]: entry["status"] for entry in status.get("conditions") or ()}
-            if status.get("phase") != "Active" and conditions.get("Established") != "True":
+            if not kinds.is_ready_for_use(self._api.get(self._api.path_of(body)) or {}):
                 raise TransientError(f"{body['kind']} {body['metadata']['name']} is not ready for use")
             self._awaited.pop()
 
@@ -203,31 +210,27 @@ class Application:
             return error.status == 404 and "could not find the requested resource" in error.message
         return kinds.may_be_served_soon(ref, [*self._addon.awaits, *self._addon.objects])
 
-    def _prune(self, ref: Ref) -> None:
-        """Delete an object that has left the add-on, if it still has the add-on's label."""
-        try:
-            path = self._api.path_of(ref.stub())
-        except UnknownKindError:
-            return
-        metadata = (self._api.get(path) or {}).get("metadata", {})
+    def _prune(self, ref: Ref) -> bool:
+        """Delete an object that has left the add-on, if it still has the add-on's label. Return whether it had."""
+        metadata = (self._api.live(ref) or {}).get("metadata", {})
         # Without our label it was made anew by hand, or now belongs to another add-on.
-        if metadata.get("labels", {}).get(LABEL) == self._addon.name:
-            unchanged = {key: metadata[key] for key in ("uid", "resourceVersion")}
-            self._api.delete(path, {"preconditions": unchanged, "propagationPolicy": "Background"})
+        if metadata.get("labels", {}).get(LABEL) != self._addon.name:
+            return False
+        unchanged = {key: metadata[key] for key in ("uid", "resourceVersion")}
+        options = {"preconditions": unchanged, "propagationPolicy": "Background"}
+        self._api.delete(self._api.path_of(ref.stub()), options)
+        return True
 
 
 def _compare(api: KubernetesClient, addon: Addon, record: Record, live: Mapping[Ref, Json]) -> _Difference:
     """Work out which of an add-on's objects are missing, changed or dropped. `live` has their metadata."""
-    scopes = {
-        (crd["spec"].get("group"), crd["spec"]["names"].get("kind")): crd["spec"].get("scope")
-        for crd in placement.of_kind([*addon.awaits, *addon.objects], kinds.CRD)
-    }
+    scopes = kinds.scopes_of([*addon.awaits, *addon.objects])
     unserved: set[tuple[str, str]] = set()
 
     def ref_of(body: Json) -> Ref:
         version, kind = body["apiVersion"], body["kind"]
-        if scope := scopes.get((version.rpartition("/")[0], kind)):
-            return Ref.of(body, scope == "Namespaced")
+        if (key := (version.rpartition("/")[0], kind)) in scopes:
+            return Ref.of(body, scopes[key])
         if (version, kind) not in unserved and (resource := api.resource(version, kind)):
             return Ref.of(body, resource.namespaced)
         unserved.add((version, kind))
@@ -236,7 +239,7 @@ def _compare(api: KubernetesClient, addon: Addon, record: Record, live: Mapping[
     def differs(ref: Ref) -> bool:
         metadata = live[ref]
         return (
-            metadata.get("annotations", {}).get(_DIGEST) != digest(wanted[ref])
+            metadata.get("annotations", {}).get(ADDON_DIGEST) != digest(wanted[ref])
             or metadata["labels"][LABEL] != addon.name
             or record.get(ref, "").partition(" ")[0] != _owned_fields_digest(metadata)
         )
@@ -250,7 +253,7 @@ def _compare(api: KubernetesClient, addon: Addon, record: Record, live: Mapping[
     known = {*wanted, *(ref.without_namespace() for ref in wanted if ref.namespace == "default")}
     unscoped = {ref.without_namespace() for ref in wanted if not ref.namespace}
     dropped = [ref for ref in record if ref not in known and ref.without_namespace() not in unscoped]
-    kept = [ref for ref in dropped if ref.kind in _NEVER_DELETED_KINDS]
+    kept = [ref for ref in dropped if ref.kind in kinds.NEVER_DELETED]
     if kept and addon.leaves_nothing and not any(_is_in_use(api, ref, record) for ref in kept):
         kept = []
     return _Difference(
@@ -259,6 +262,7 @@ def _compare(api: KubernetesClient, addon: Addon, record: Record, live: Mapping[
         changed=[ref for ref in wanted if ref in live and differs(ref)],
         dropped=dropped,
         kept=kept,
+        unserved=frozenset(ref for ref in wanted if (ref.version, ref.kind) in unserved),
     )
 
 
@@ -287,7 +291,7 @@ def _read_live(api: KubernetesClient, objects: Iterable[Json]) -> dict[Ref, Json
         return {Ref(*pair, item.get("namespace", ""), item["name"]): item for item in listed}
 
     pairs = dict.fromkeys((body["apiVersion"], body["kind"]) for body in objects)
-    return {ref: item for found in parallel.each(read, pairs, kinds.AT_ONCE) for ref, item in found.items()}
+    return {ref: item for found in parallel.each(read, pairs, LISTS_AT_ONCE) for ref, item in found.items()}
 
 
 def _prerequisites(objects: Sequence[Json], candidates: Iterable[Json]) -> list[Json]:
@@ -318,7 +322,7 @@ def _with_label_and_digest(body: Json, addon: str) -> Json:
     metadata = body["metadata"]
     marks = {
         "labels": metadata.get("labels", {}) | {LABEL: addon},
-        "annotations": metadata.get("annotations", {}) | {_DIGEST: digest(body)},
+        "annotations": metadata.get("annotations", {}) | {ADDON_DIGEST: digest(body)},
     }
     return body | {"metadata": metadata | marks}
 
@@ -331,7 +335,3 @@ def _owned_fields_digest(metadata: Json) -> str:
 
 def _field_paths(fields: Json) -> list[str]:
     return [f"{name}/{path}" for name, children in fields.items() for path in _field_paths(children)] or [""]
-
-
-def _short_list(refs: list[Ref]) -> str:
-    return ", ".join(map(str, refs[:4])) + (f" and {len(refs) - 4} more" if len(refs) > 4 else "")

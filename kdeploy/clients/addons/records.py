@@ -6,11 +6,12 @@ The records are ConfigMaps in the cluster itself, so they stay true across a res
 import json
 
 from kdeploy.clients.kubernetes import ApiError, KubernetesClient
-from kdeploy.desired.objects.ref import Ref
+from kdeploy.desired.objects import ownership
+from kdeploy.model.objects import Ref
 from kdeploy.model.observed import Json
 from kdeploy.support.errors import TransientError
 
-LABEL = "kdeploy.io/addon"
+LABEL = ownership.ADDON_LABEL
 _RECORD_LABEL = "kdeploy.io/record-of"
 CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
 

@@ -44,8 +44,9 @@ def check_addresses(config: ClusterConfig) -> Iterator[Problem]:
 
 
 def check_charts(config: ClusterConfig) -> Iterator[Problem]:
-    """Check for a release that is listed twice, a missing local chart, and a login that is not used."""
+    """Check for a release that is listed twice, missing files, labels that disagree, and a login that is not used."""
     seen = set()
+    labels: dict[tuple[str, str], str] = {}
     for index, chart in enumerate(config.charts):
         if (chart.namespace, chart.name) in seen:
             yield error(
@@ -56,6 +57,13 @@ def check_charts(config: ClusterConfig) -> Iterator[Problem]:
             yield warning(
                 f"charts.{index}.chart", f"{chart.path} is not on this machine; a name needs `repository`"
             )
+        for path in chart.values_files:
+            if not os.path.exists(path):  # noqa: PTH110
+                yield warning(f"charts.{index}.values_files", f"{path} is not on this machine")
+        for key, value in chart.namespace_labels.items():
+            if (other := labels.setdefault((chart.namespace, key), value)) != value:
+                message = f"an earlier chart gives the namespace {chart.namespace} the label {key}={other}"
+                yield error(f"charts.{index}.namespace_labels", message)
         if (chart.user or chart.password) and not chart.repository:
             yield warning(f"charts.{index}.user", "ignored without `repository`", Kind.IGNORED)
 

@@ -1,14 +1,16 @@
 """What an object's kind means for the order of applying it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from kdeploy.desired.objects import placement
-from kdeploy.desired.objects.ref import Ref
+from kdeploy.model.objects import Ref
 from kdeploy.model.observed import Json
 
 AT_ONCE = 4
 CRD = "CustomResourceDefinition"
 FOUNDATIONS = ("Namespace", CRD)
+# Deleting one of these would take users' data, or their pods' addresses, with it.
+NEVER_DELETED = (*FOUNDATIONS, "PersistentVolume", "PersistentVolumeClaim", "IPPool")
 # These can refuse any other object.
 GATEKEEPERS = (
     "MutatingWebhookConfiguration",
@@ -16,10 +18,11 @@ GATEKEEPERS = (
     "ValidatingAdmissionPolicy",
     "ValidatingAdmissionPolicyBinding",
 )
-_POD_CREATING_KINDS = (*placement.WORKLOADS, "Pod", "ReplicaSet", "Job", "CronJob")
+POD_CREATING = (*placement.WORKLOADS, "Pod", "ReplicaSet", "Job", "CronJob")
 # These put a pod in the path of API requests, so they would block whatever came after them.
 _INTERCEPTORS = ("APIService", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 _GATEWAY_API = "gateway.networking.k8s.io"
+_IMMUTABLE_REFUSALS = ("immutable", "cannot change", "may not change", "updates to statefulset spec")
 _TRANSIENT_REFUSALS = (
     "error looking up service account",
     "is being terminated",
@@ -38,7 +41,7 @@ def stage(ref: Ref) -> int:
         return 0
     if ref.kind in _INTERCEPTORS:
         return 4
-    return 3 if _is_custom(ref) else 2 if ref.kind in _POD_CREATING_KINDS else 1
+    return 3 if is_custom(ref) else 2 if ref.kind in POD_CREATING else 1
 
 
 def defines(crd: Json, body: Json) -> bool:
@@ -61,6 +64,22 @@ def defined_by(objects: Sequence[Json]) -> list[str]:
     return [name for version, kind in versions for name in (version, f"{version}/{kind}")]
 
 
+def scopes_of(objects: Iterable[Json]) -> dict[tuple[str, str], bool]:
+    """Return whether each kind that the CRDs among these objects define is namespaced, by group and kind."""
+    specs = (crd["spec"] for crd in placement.of_kind(objects, CRD))
+    return {
+        (spec.get("group"), spec["names"].get("kind")): spec.get("scope") == "Namespaced" for spec in specs
+    }
+
+
+def plural(kind: str) -> str:
+    """Guess a kind's resource name, as in `ingresses`. That is right for the built-in kinds, and most others."""
+    name = kind.lower()
+    if name.endswith("y") and name[-2:-1] not in "aeiou":
+        return f"{name[:-1]}ies"
+    return name if name == "endpoints" else f"{name}es" if name.endswith("s") else f"{name}s"
+
+
 def may_be_served_soon(ref: Ref, objects: Sequence[Json]) -> bool:
     """Return whether applying `objects` may make the API server serve this object's kind.
 
@@ -69,7 +88,19 @@ def may_be_served_soon(ref: Ref, objects: Sequence[Json]) -> bool:
     if defined := [crd for crd in placement.of_kind(objects, CRD) if defines(crd, ref.stub())]:
         served = [v.get("name") for v in defined[0]["spec"].get("versions", ()) if v.get("served")]
         return ref.version.rpartition("/")[2] in served
-    return _is_custom(ref) and bool(placement.of_kind(objects, *_POD_CREATING_KINDS))
+    return is_custom(ref) and bool(placement.of_kind(objects, *POD_CREATING))
+
+
+def is_ready_for_use(live: Json) -> bool:
+    """Return whether a Namespace is active, or a CRD is established."""
+    status = live.get("status", {})
+    conditions = {entry["type"]: entry["status"] for entry in status.get("conditions") or ()}
+    return status.get("phase") == "Active" or conditions.get("Established") == "True"
+
+
+def is_immutable(refusal: str) -> bool:
+    """Return whether the API server's error message says that a field of an existing object cannot change."""
+    return any(text in refusal for text in _IMMUTABLE_REFUSALS)
 
 
 def is_too_early(refusal: str) -> bool:
@@ -83,6 +114,6 @@ def deletes_itself(body: Json) -> bool:
     return isinstance(spec, dict) and spec.get("ttlSecondsAfterFinished") is not None
 
 
-def _is_custom(ref: Ref) -> bool:
+def is_custom(ref: Ref) -> bool:
     """Return whether the object's API group comes from a CRD, and not from Kubernetes itself."""
     return "." in ref.group and (not ref.group.endswith(".k8s.io") or ref.group == _GATEWAY_API)

@@ -12,7 +12,7 @@ from kdeploy import catalogue
 from kdeploy.config import ClusterConfig, Problem
 from kdeploy.config.addons import AddonSource
 from kdeploy.desired.objects.parsing import parse, with_lines
-from kdeploy.desired.objects.ref import Ref
+from kdeploy.model.objects import Ref
 from kdeploy.model.observed import Json
 from kdeploy.support import parallel, text_files
 from kdeploy.support.atomic import write_private

@@ -25,7 +25,7 @@ _SERVER_SET_METADATA = (
 def parse(text: str, origin: str, *, as_rendered: bool = False) -> list[Json]:
     """Parse a manifest into its objects. `origin` names it in errors.
 
-    `as_rendered` skips validation. It is for Helm's output, which is only read and never applied.
+    `as_rendered` skips validation. It is for Helm's output, which Helm has checked.
     """
     return [body for _, body in with_lines(text, origin, _any_object if as_rendered else _validated_objects)]
 
@@ -60,9 +60,21 @@ def _manifest_error(origin: str, line: int, problem: str) -> InputError:
 
 
 def _any_object(document: Any) -> Iterator[Json]:
-    """Yield a document as it is, if it has a kind."""
-    if isinstance(document, dict) and "kind" in document:
-        yield document
+    """Yield a document as it is, or each item of a List. What has no name, such as some hooks, is left out."""
+    match document:
+        case {"kind": str(kind), "items": list(items)} if kind.endswith("List"):
+            for item in items:
+                yield from _any_object(item)
+        case {"apiVersion": str(), "kind": str(kind), "metadata": {"name": str()}}:
+            if kind == "CustomResourceDefinition":
+                _require_names(document)
+            yield document
+
+
+def _require_names(crd: Json) -> None:
+    spec = crd.get("spec")
+    if not (isinstance(spec, dict) and isinstance(spec.get("names"), dict)):
+        raise ValueError("a CustomResourceDefinition needs `spec.names`")
 
 
 def _validated_objects(document: Any) -> Iterator[Json]:
@@ -90,10 +102,10 @@ def _validated_objects(document: Any) -> Iterator[Json]:
         raise ValueError(
             f"this is a Helm {min(hooks)} hook, which would run at once; render with `helm template --no-hooks`"
         )
-    yield _normalised(document | {"metadata": metadata})
+    yield normalised(document | {"metadata": metadata})
 
 
-def _normalised(body: Json) -> Json:
+def normalised(body: Json) -> Json:
     """Rewrite or drop the fields whose ownership server-side apply could not keep.
 
     Those are an aggregated ClusterRole's rules, a CRD's status and a Secret's `stringData`.
@@ -102,9 +114,7 @@ def _normalised(body: Json) -> Json:
         body.pop("rules", None)
     if body["kind"] == "CustomResourceDefinition":
         body.pop("status", None)
-        spec = body.get("spec")
-        if not (isinstance(spec, dict) and isinstance(spec.get("names"), dict)):
-            raise ValueError("a CustomResourceDefinition needs `spec.names`")
+        _require_names(body)
     if (body["apiVersion"], body["kind"]) == ("v1", "Secret"):
         plain, encoded = body.pop("stringData", None) or {}, body.get("data") or {}
         for entries in (plain, encoded):

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from kdeploy.clients import helm
+from kdeploy.clients.charts import helm
 from kdeploy.config import ClusterConfig
-from kdeploy.desired.objects import kinds
+from kdeploy.desired.objects import chart_files, kinds
 from kdeploy.desired.objects.parsing import parse
 from kdeploy.features.airgap.download import Downloader
 from kdeploy.model.bundle import architecture_of
@@ -40,7 +40,14 @@ def rendered_images(
     with TemporaryDirectory(dir=blobs) as folder:
         program = _extract_helm(config, image, blobs, Path(folder))
         for release in releases:
-            objects += _render(program, release, version, kinds.defined_by(objects))
+            try:
+                objects += _render(program, release, version, kinds.defined_by(objects))
+            except InputError as error:
+                if not chart_files.may_fail_by_lookup(release.package.files, error.message):
+                    raise
+                if not any(c.images for c in config.charts if (c.namespace, c.name) == release.place):
+                    error.remedy = "It renders only against its cluster. List its images under its `images`."
+                    raise
     return sorted({str(ImageReference.parse(name)) for name in _images_in(objects)})
 
 
@@ -69,7 +76,12 @@ def _render(program: Path, release: HelmRelease, version: str, served: list[str]
         for name, content in helm.files_for(release).items():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_bytes(content)
-        words = [str(program.absolute()), *helm.rendering(release, version, served), "--skip-tests"]
+        words = [
+            str(program.absolute()),
+            *helm.template_words(release, version, served),
+            "--include-crds",
+            "--skip-tests",
+        ]
         done = subprocess.run(words, cwd=folder, env={"HOME": folder}, capture_output=True, encoding="utf-8")
     if done.returncode:
         cause = Redactor(release.secrets)(done.stderr.strip())

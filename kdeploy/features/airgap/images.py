@@ -8,7 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from kdeploy import catalogue
-from kdeploy.clients import chart_sources
+from kdeploy.clients.charts import dependencies, sources
+from kdeploy.clients.charts import releases as chart_releases
 from kdeploy.config import ClusterConfig, Node, Role
 from kdeploy.desired.addons.builtin import addon_images
 from kdeploy.desired.inputs import images_for
@@ -149,7 +150,7 @@ def _chart_images(options: RunOptions, blobs: Path) -> list[str]:
     if not (config := options.config).charts:
         return []
     version, retry = _versions_to_run(options)[0], Control(config, options.listener).retry
-    releases, image = retry(lambda: chart_sources.releases(config)), images_for(config, version)["helm"]
+    releases, image = retry(lambda: chart_releases.load(config)), images_for(config, version)["helm"]
     return retry(lambda: rendered_images(config, releases, image, str(version), blobs))
 
 
@@ -165,9 +166,8 @@ def _download(options: RunOptions, downloader: Downloader, wanted: dict[str, boo
     texts = tuple(downloader.keep(content) for content in manifests.needed(options.config).values())
     fetched = dict(zip(wanted, parallel.each(fetch, wanted, _PARALLEL_DOWNLOADS), strict=True))
     charts = {
-        chart_sources.cache_name(chart): downloader.keep(chart_sources.archive_of(options.config, chart))
-        for chart in options.config.charts
-        if chart.is_remote
+        sources.cache_name(chart): downloader.keep(sources.archive_of(options.config, chart))
+        for chart in dependencies.downloads(options.config)
     }
     return Catalogue(
         kubernetes_version=str(_versions_to_run(options)[0]), images=fetched, manifests=texts, charts=charts

@@ -10,7 +10,7 @@ import secrets
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -27,7 +27,7 @@ from kdeploy.engine.session import Session, changing
 from kdeploy.features.backups import origin, planner, recover_etcd, restore_config, restore_state
 from kdeploy.features.backups.snapshots import require_own_etcd, snapshot_store
 from kdeploy.features.backups.steps import PERFORMERS, discard_unpacked
-from kdeploy.features.converge.change import Change, change_for, warn_of_left_addons
+from kdeploy.features.converge.change import Change, warn_of_left_addons
 from kdeploy.features.converge.consent import Consent
 from kdeploy.model.events import Notice
 from kdeploy.model.observed import HostSeen
@@ -109,7 +109,16 @@ def _plan_start(session: Session, request: Request, scope: Scope) -> Change:
     session = restore_config.following_state(session)
     observations = restore_config.observe(session, request.cert_dir)
     Consent(request.yes, confirm=request.confirm).require(observations.membership)
-    change = change_for(session, observations, scope)
+    plan_input = gather_plan_input(session, observations, scope)
+    try:
+        change = Change.of(session, observations, plan_input)
+    except InputError as error:
+        if error.code != "bad_chart":
+            raise
+        session.control.warn(f"charts and manifests are left for `kdeploy up`: {error.message}")
+        builtin = tuple(addon for addon in plan_input.desired.addons if not addon.is_users)
+        desired = replace(plan_input.desired, addons=builtin, charts=None)
+        change = Change.of(session, observations, replace(plan_input, desired=desired))
     change.refuse_unintended()
     return change
 
@@ -206,7 +215,7 @@ def _require_intended(
     if session.applied or not plan_input.observed.api:
         return
     try:
-        change = Change.of(session, observations, plan_input)
+        change = Change.of(session, observations, plan_input, with_helm=False)
     except RefusedError:  # a restore may mend what `up` refuses
         return
     change.refuse_unintended()

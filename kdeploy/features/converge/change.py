@@ -10,6 +10,7 @@ from kdeploy.desired.components import api_server
 from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.model import Container
 from kdeploy.engine import missing_values, revisions
+from kdeploy.engine.chart_rendering import with_renderings
 from kdeploy.engine.execution import context_for, run_plan
 from kdeploy.engine.graph_run import Outcome
 from kdeploy.engine.host_observations import HostObservations
@@ -21,6 +22,8 @@ from kdeploy.features.takeover import takeover
 from kdeploy.model.events import Notice
 from kdeploy.model.results import Result, Status, StepReport
 from kdeploy.plan import actions, planner
+from kdeploy.plan.chart_values import lost_in_takeover
+from kdeploy.plan.charts import InstallChart
 from kdeploy.plan.graph import Plan
 from kdeploy.plan.inputs import PlanInput
 from kdeploy.plan.scope import EVERYTHING, Scope
@@ -31,6 +34,7 @@ from kdeploy.steps.context import Context, DrainOptions
 from kdeploy.steps.control import StoppedError
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, combine, counted, some
+from kdeploy.support.redaction import Redactor
 
 
 @dataclass(frozen=True)
@@ -43,8 +47,17 @@ class Change:
     plan: Plan
 
     @classmethod
-    def of(cls, session: Session, observations: HostObservations, plan_input: PlanInput) -> "Change":
-        """Make the plan."""
+    def of(
+        cls,
+        session: Session,
+        observations: HostObservations,
+        plan_input: PlanInput,
+        *,
+        with_helm: bool = True,
+    ) -> "Change":
+        """Make the plan. Without Helm, it cannot say what an upgrade does to a release's objects."""
+        if with_helm:
+            plan_input = with_renderings(session, observations, plan_input)
         if plan_input.state.rke:
             return cls(session, observations, plan_input, takeover.plan(session, observations, plan_input))
         return cls(
@@ -70,6 +83,12 @@ class Change:
     @cached_property
     def stranded_volumes(self) -> list[str]:
         return volumes.stranded(self.observations) if self.plan_input.observed.api else []
+
+    @property
+    def lost_values(self) -> dict[str, list[str]]:
+        """The keys that each release loses which the run takes over, by namespace and name."""
+        installs = (step.action.change for step in self.plan.steps if isinstance(step.action, InstallChart))
+        return {"/".join(i.place): keys for i in installs if (keys := lost_in_takeover(i.release, i.seen))}
 
     @property
     def _left(self) -> tuple[StepReport, ...]:
@@ -193,6 +212,10 @@ class Change:
             )
         if self.plan.held:
             warn(self.held_back)
+        for name, keys in self.lost_values.items():
+            warn(f"taking over the release {name} drops these of its values: {', '.join(keys)}")
+        for message in _lasting_edits(self.plan_input):
+            warn(message)
         left: dict[tuple[str, str], list[str]] = defaultdict(list)
         for step in self._left:
             left[step.action, step.reason] += filter(None, [step.node])
@@ -206,12 +229,16 @@ class Change:
 
 
 def change_for(
-    session: Session, observations: HostObservations, scope: Scope = EVERYTHING, *, with_addons: bool = True
+    session: Session,
+    observations: HostObservations,
+    scope: Scope = EVERYTHING,
+    *,
+    with_addons: bool = True,
+    with_helm: bool = True,
 ) -> Change:
     """Plan an ordinary change for these observations."""
-    return Change.of(
-        session, observations, gather_plan_input(session, observations, scope, with_addons=with_addons)
-    )
+    plan_input = gather_plan_input(session, observations, scope, with_addons=with_addons)
+    return Change.of(session, observations, plan_input, with_helm=with_helm)
 
 
 def warn_of_left_addons(session: Session, observations: HostObservations, *, with_charts: bool) -> None:
@@ -221,6 +248,16 @@ def warn_of_left_addons(session: Session, observations: HostObservations, *, wit
             f"add-ons{' and charts' if with_charts else ''} are left as they are, since a manifest, a chart or one "
             "of their secrets is no longer what was applied; run `kdeploy up` afterwards"
         )
+
+
+def _lasting_edits(plan_input: PlanInput) -> Iterator[str]:
+    """Describe each edit of a release's object that cannot be undone."""
+    live = plan_input.observed.api.releases if plan_input.observed.api else {}
+    for release in plan_input.desired.charts or ():
+        for ref, drift in live[release.place].drift.items() if release.place in live else ():
+            if drift.obstacle:
+                cause = Redactor(release.secrets)(drift.obstacle)
+                yield f"{ref} of the release {release.name} was edited, and cannot be put back: {cause}"
 
 
 def _joins_node(action: actions.Action | None) -> bool:

@@ -10,12 +10,12 @@ from kdeploy.plan.graph import Plan
 from kdeploy.plan.inputs import PlanInput
 from kdeploy.plan.membership import Membership
 from kdeploy.state.model import State
-from kdeploy.support.errors import RefusedError
+from kdeploy.support.errors import RefusedError, some
 
 
 @dataclass(frozen=True)
 class Consent:
-    """How far the caller agrees to nodes being removed."""
+    """How far the caller agrees to things being taken away."""
 
     yes: bool = False
     remove: bool = True
@@ -57,7 +57,19 @@ class Consent:
         if not self.remove:
             typo_guard.refuse_deletions(change.plan_input, change.plan)
         self.require_for_roles(change.session.store.state, change.plan_input.membership)
+        self.require_for_values(change)
         self.require_for_nodes(change)
+
+    def require_for_values(self, change: Change) -> None:
+        """Ask before a release that is taken over loses values. A script has to pass --yes."""
+        for name, keys in () if self.yes else change.lost_values.items():
+            loss = f"the release {name} has values that the cluster file lacks: {some(keys)}"
+            if not (self.confirm and self.confirm(f"Take it over, although {loss}?")):
+                raise RefusedError(
+                    loss,
+                    code="not_confirmed",
+                    remedy="List a copy of `helm get values` in `values_files`, or pass --yes to drop them.",
+                )
 
     def require_for_nodes(self, change: Change) -> None:
         """Ask before nodes go, naming the claims that lose their volumes.

@@ -7,30 +7,23 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from kdeploy.clients.addons.engine import preview
 from kdeploy.desired import layout, node_object
-from kdeploy.desired.model import Addon, Container, File, NodeObject, merged
-from kdeploy.desired.objects import kinds, placement
-from kdeploy.desired.objects.ref import Ref
+from kdeploy.desired.model import Container, File, NodeObject, merged
 from kdeploy.engine.secrets_in_use import PublicConfig, keys_of
 from kdeploy.features.converge import file_review
 from kdeploy.features.converge.change import Change
-from kdeploy.model.charts import HelmRelease
+from kdeploy.features.converge.object_review import PRESENT, ObjectReview
 from kdeploy.model.observed import Json
-from kdeploy.model.results import MASK, Difference, StepReport
+from kdeploy.model.results import Difference, StepReport
 from kdeploy.observe.installed import read_container, read_files
 from kdeploy.pki import certificates as pki
 from kdeploy.plan import actions
 from kdeploy.plan.actions import PlaceFiles
-from kdeploy.plan.charts import InstallChart
+from kdeploy.plan.charts import InstallChart, PrepareNamespace, RemoveChart, RepairChart
 from kdeploy.plan.differences import Differ, by_flag, masked
 from kdeploy.plan.graph import Step
-from kdeploy.state import history
 from kdeploy.state.model import State
 from kdeploy.support import parallel
-from kdeploy.support.yaml_reader.values import typed
-
-_PRESENT = "present"
 
 
 def described(change: Change) -> tuple[StepReport, ...]:
@@ -49,7 +42,8 @@ class _Review:
         self._change, self._seen = change, change.plan_input.observed
         # Nodes' keys are too many to search for, and `Differ` knows one by its form.
         own = keys_of(change.plan_input.state.but(nodes=()))
-        self._differ = Differ([*PublicConfig(session.config).secrets, *own, session.passphrase or ""])
+        secrets = [*PublicConfig(session.config).secrets, *own, session.passphrase or ""]
+        self._differ, self._objects = Differ(secrets), ObjectReview(change, secrets)
 
     def of(self, step: Step) -> StepReport:
         """Return a step's report with the values that it changes."""
@@ -74,10 +68,17 @@ class _Review:
                 changes = self._differ.compare(
                     "", _outline(self._change.session.store.state), _outline(state)
                 )
-            case InstallChart(release=release):
-                changes = self._release(release)
-            case actions.ApplyAddon(addon=addon):
-                return self._addon(report, addon)
+            case PrepareNamespace(name=name, labels=labels):
+                had = self._seen.api.namespaces.get(name) if self._seen.api else None
+                changes = self._differ.compare("label", had, labels)
+            case InstallChart(change=install):
+                return self._objects.install(report, install)
+            case RepairChart(change=repair):
+                return self._objects.repair(report, repair)
+            case RemoveChart(change=removal):
+                return self._objects.removal(report, removal)
+            case actions.ApplyAddon() as action:
+                return self._objects.addon(report, action)
             case _:
                 return report
         return replace(report, changes=tuple(changes))
@@ -121,7 +122,7 @@ class _Review:
         folder = f"{layout.directory(owner)}/"
         kept = {*(file.path for file in wanted), *(folder + name for name in layout.WRITTEN_BY_SCRIPTS)}
         yield from (
-            Difference(p, _PRESENT, None) for p in sorted(marks) if p.startswith(folder) and p not in kept
+            Difference(p, PRESENT, None) for p in sorted(marks) if p.startswith(folder) and p not in kept
         )
 
     def _content(self, file: File, old: str | None) -> Iterator[Difference]:
@@ -135,72 +136,6 @@ class _Review:
         api = self._seen.api
         live = (api.nodes.get(wanted.name) if api else None) or {"metadata": {}, "spec": {}}
         return self._differ.compare("", _marks(live), _marks(merged(live, node_object.patch(live, wanted))))
-
-    def _release(self, wanted: HelmRelease) -> Iterator[Difference]:
-        """Compare a release's chart and values. An old value shows only if it is known to be public."""
-        seen, package = self._seen.api.releases.get(wanted.place) if self._seen.api else None, wanted.package
-        old = {"chart": seen.chart, "version": seen.version, "files": seen.digest} if seen else {}
-        yield from self._differ.compare(
-            "", old, {"chart": package.name, "version": package.version, "files": package.digest}
-        )
-        state = self._change.session.store.state
-        shown = {*_scalars(wanted.values), *(_recorded_in_clear(state, wanted.name) if state else ())}
-        yield from self._differ.compare(
-            "values", _masked_but(seen.values if seen else {}, shown), wanted.values
-        )
-
-    def _addon(self, report: StepReport, addon: Addon) -> StepReport:
-        """Add the changes to an add-on's objects, and the pods that they restart, to a step's report."""
-        versions: Mapping[Ref, tuple[Json | None, Json | None]]
-        if self._seen.api:
-            versions = preview(self._change.observations.clients.api, addon)
-        else:
-            versions = {Ref.of(body, "namespace" in body["metadata"]): (None, body) for body in addon.objects}
-        changes = [found for ref, pair in versions.items() for found in self._object(ref, addon, *pair)]
-        restarts = tuple(
-            f"the pods of {ref}"
-            for ref, (old, new) in versions.items()
-            if ref.kind in placement.WORKLOADS
-            and old
-            and new
-            and old["spec"]["template"] != new["spec"]["template"]
-        )
-        return replace(report, changes=tuple(changes), impact=replace(report.impact, restarts=restarts))
-
-    def _object(self, ref: Ref, addon: Addon, old: Json | None, new: Json | None) -> Iterator[Difference]:
-        if not (old and new):
-            yield Difference(str(ref), _PRESENT if old else None, _PRESENT if new else None)
-            # What a release of kdeploy brings is thousands of lines, and no reviewer wrote it.
-            if old or not addon.is_users or ref.kind == kinds.CRD:
-                return
-        (old_rest, old_data), (new_rest, new_data) = (_split(ref, body or {}) for body in (old, new))
-        yield from self._differ.compare(str(ref), old_rest, new_rest)
-        yield from self._differ.compare(str(ref), old_data, new_data, secret=True)
-
-
-def _recorded_in_clear(state: State, release: str) -> Iterator[str]:
-    """Yield the values of a release that some revision records. No reference's value and no secret is among them."""
-    for revision in state.history:
-        for chart in history.recording_of(revision).settings.get("charts") or ():
-            if chart["name"] == release:
-                yield from _scalars(typed(chart.get("values")))
-
-
-def _scalars(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _scalars(item)
-    else:
-        yield json.dumps(value)
-
-
-def _masked_but(value: Any, shown: set[str]) -> Any:
-    """Mask each of a release's old values that is not known to be public."""
-    if isinstance(value, dict):
-        return {key: _masked_but(item, shown) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_masked_but(item, shown) for item in value]
-    return value if value is None or json.dumps(value) in shown else MASK
 
 
 def _settings(image: str, flags: Mapping[str, str], binds: tuple[str, ...], user: str) -> Json:
@@ -237,15 +172,3 @@ def _outline(state: State | None) -> Json:
         if (amount := r.reservation and r.reservation.granted)
     }
     return {"kubernetes_version": state.kubernetes_version, "etcd": state.etcd_series, **nodes, **reserved}
-
-
-def _split(ref: Ref, body: Json) -> tuple[Json, Json]:
-    """Split an object's fields, without its name, into the public ones and those that may hold a Secret's values."""
-    metadata = {k: v for k, v in body.get("metadata", {}).items() if v and k not in ("name", "namespace")}
-    fields = {k: v for k, v in body.items() if k not in ("apiVersion", "kind", "metadata")}
-    fields |= {f"metadata.{key}": value for key, value in metadata.items()}
-    hidden = ("data", "stringData", "metadata.annotations") if ref.kind == "Secret" else ()
-    return (
-        {key: value for key, value in fields.items() if key not in hidden},
-        {key: value for key, value in fields.items() if key in hidden},
-    )

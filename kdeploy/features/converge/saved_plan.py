@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from kdeploy.engine.session import Session
 from kdeploy.features.converge.change import Change
 from kdeploy.model.results import StepReport
 from kdeploy.plan.actions import PullImages
+from kdeploy.plan.charts import InstallChart
 from kdeploy.state.model import Writer
 from kdeploy.state.store import writer
 from kdeploy.support.atomic import write_private
@@ -69,6 +71,12 @@ class SavedPlan(BaseModel):
             raise stale(_KEY if _KEY in moved else some(moved))
         # An image that has arrived or gone meanwhile changes nothing that runs.
         then, found = ({s for s in listed if s.action != PullImages.verb} for listed in (self.steps, steps))
+        # A chart may make new random values each time. The marks cover what it is rendered from, and deletes.
+        rendered = {step.action.title for step in change.plan.steps if isinstance(step.action, InstallChart)}
+        then, found = (
+            {replace(s, changes=()) if s.action in rendered else s for s in listed}
+            for listed in (then, found)
+        )
         if differing := sorted({f"{step.node or 'cluster'}: {step.action}" for step in then ^ found}):
             raise stale(f"these steps differ now: {some(differing)}")
 
@@ -153,6 +161,14 @@ def _inputs(change: Change, cert_dir: Path | None) -> Iterator[tuple[str, object
     for addon in change.plan_input.desired.addons:
         if addon.is_users:
             yield "your manifests have changed", addon.objects
+    for step in change.plan.steps:
+        if isinstance(step.action, InstallChart):
+            release, live = step.action.change.release, step.action.change.seen
+            deleted = [str(ref) for ref in step.action.change.departures.deleted]
+            yield (
+                f"the chart or the release {release.namespace}/{release.name} has changed",
+                (release.source_digest, live and (live.revision, sorted(map(str, live.drift))), deleted),
+            )
     if cert_dir:
         files = sorted(path for path in cert_dir.iterdir() if path.is_file())
         yield "the supplied certificates have changed", [path.read_bytes().hex() for path in files]

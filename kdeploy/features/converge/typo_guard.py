@@ -1,4 +1,4 @@
-"""Refuses deletions that a mistyped key or an emptied manifest probably caused."""
+"""Refuses deletions that a mistyped key or an emptied file probably caused."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,12 +9,14 @@ from kdeploy.desired.addons.builtin import BUILTIN, USER_ADDONS
 from kdeploy.desired.components import oidc
 from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.objects import manifests
+from kdeploy.model.objects import short_list
 from kdeploy.plan import actions
 from kdeploy.plan.actions import PlaceFiles
-from kdeploy.plan.charts import RemoveChart
+from kdeploy.plan.chart_values import missing_keys
+from kdeploy.plan.charts import InstallChart, PrepareNamespace, RemoveChart
 from kdeploy.plan.graph import Plan
 from kdeploy.plan.inputs import PlanInput
-from kdeploy.support.errors import RefusedError
+from kdeploy.support.errors import RefusedError, some
 
 # The keys whose absence takes objects out of each add-on.
 _ADDON_KEYS = {
@@ -26,6 +28,7 @@ _OIDC_FILE = f"{layout.directory(layout.API_SERVER)}/{oidc.FILE}"
 
 def check(config: ClusterConfig, problems: Sequence[Problem], plan_input: PlanInput, plan: Plan) -> None:
     """Refuse a plan that deletes something whose key the file has misspelt, or whose manifest is empty."""
+    _refuse_emptied_values(config, plan)
     for keys, deletion in _deletions(config, plan_input, plan):
         for problem in problems:
             if meant := next((key for key in problem.meant if re.fullmatch(keys, key)), None):
@@ -43,6 +46,25 @@ def check(config: ClusterConfig, problems: Sequence[Problem], plan_input: PlanIn
             )
 
 
+def _refuse_emptied_values(config: ClusterConfig, plan: Plan) -> None:
+    """Refuse an upgrade that takes values from a release while one of its values files is empty."""
+    installs = (step.action.change for step in plan.steps if isinstance(step.action, InstallChart))
+    for install in installs:
+        files = (p for c in config.charts if (c.namespace, c.name) == install.place for p in c.values_files)
+        empty = next((path for path in files if path.is_file() and not path.read_bytes().strip()), None)
+        if (
+            empty
+            and install.seen
+            and (lost := list(missing_keys(install.seen.values, install.release.values)))
+        ):
+            raise RefusedError(
+                f"this would drop {some(lost)} from {install.release.name}, and {empty} is empty, "
+                "as if writing it had failed",
+                code="near_miss",
+                remedy="Write that file again. If you mean that, put a comment in it or stop listing it.",
+            )
+
+
 def refuse_deletions(plan_input: PlanInput, plan: Plan) -> None:
     """Refuse to delete charts and objects, for --no-remove. An upgrade may still prune a built-in add-on."""
     for step in plan.steps:
@@ -51,6 +73,12 @@ def refuse_deletions(plan_input: PlanInput, plan: Plan) -> None:
                 f"this would {step.action.title}, and --no-remove was given",
                 code="removal_declined",
                 remedy="List it again, or run `kdeploy up` without --no-remove.",
+            )
+        if isinstance(step.action, InstallChart) and (deleted := step.action.change.departures.deleted):
+            raise RefusedError(
+                f"this would delete {short_list(deleted)}, and --no-remove was given",
+                code="removal_declined",
+                remedy="Put the chart and its values back, or run `kdeploy up` without --no-remove.",
             )
     for name, objects in _addon_deletions(plan_input, plan):
         if name == USER_ADDONS or (name in _ADDON_KEYS and not plan_input.upgrading):
@@ -67,9 +95,10 @@ def _addon_deletions(plan_input: PlanInput, plan: Plan) -> Iterator[tuple[str, s
     for step in plan.steps:
         if not isinstance(step.action, actions.ApplyAddon):
             continue
-        name = step.action.addon.name
-        if api and name in api.addon_deletions:
-            yield name, api.addon_deletions[name]
+        name, portion = step.action.addon.name, step.action.portion
+        deleted = api.addon_changes[name].deleted if api and name in api.addon_changes else ()
+        if own := [ref for ref in deleted if ref not in portion.to_charts]:
+            yield name, short_list(own)
 
 
 def _deletions(config: ClusterConfig, plan_input: PlanInput, plan: Plan) -> Iterator[tuple[str, str]]:
@@ -100,6 +129,10 @@ def _deletions(config: ClusterConfig, plan_input: PlanInput, plan: Plan) -> Iter
             yield r"(pools\.[^.]+\.)?files(\.[\d*]+\.\w+)?", f"change which files {step.node} has"
         if isinstance(step.action, RemoveChart):
             yield r"charts(\.[\d*]+\.namespace)?", step.action.title
+        if isinstance(step.action, InstallChart) and step.action.change.seen:
+            yield r"charts\.[\d*]+\.values(_files)?", f"{step.action.title} without some of its values"
+        if isinstance(step.action, PrepareNamespace) and api and api.namespaces.get(step.action.name):
+            yield r"charts\.[\d*]+\.namespace_labels", f"take labels off the namespace {step.action.name}"
         match step.action:
             case actions.Uninstall((name,)) if name in COMPONENTS and (key := COMPONENTS[name].enabled_by):
                 yield key, f"remove {name}"

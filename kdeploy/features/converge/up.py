@@ -71,7 +71,8 @@ def up(options: RunOptions, request: Request) -> Result:
                 else preflight.examine_changing(session, observations, request.skip_checks, scope)
             )
         )
-        change = Change.of(session, observations, _advised_plan_input(session, observations, scope))
+        plan_input = _advised_plan_input(session, observations, scope)
+        change = Change.of(session, observations, plan_input, with_helm=not request.init)
         if request.reviewed:
             request.reviewed.require_same(change, review.described(change), request.cert_dir)
         advice.mention_new_choices(session, change.plan)

@@ -20,10 +20,11 @@ from kdeploy.features.converge.change import change_for
 from kdeploy.model.observed import FULL, Json
 from kdeploy.model.reports import HEALTHY, ClusterStatus, Dated, EtcdStatus, Finding, NodeStatus, Versions
 from kdeploy.model.results import StepReport
-from kdeploy.observe import rollout, serving
+from kdeploy.observe import rollout
 from kdeploy.observe.api import NODES, not_ready
 from kdeploy.observe.endpoint import endpoint_fault
 from kdeploy.observe.etcd import UNKNOWN, EtcdUnknownError, read_etcd
+from kdeploy.observe.releases import release_problems
 from kdeploy.pki.certificates import load_certificate
 from kdeploy.plan.actions import Commit
 from kdeploy.state.model import NodeRecord, State, names_with
@@ -205,7 +206,7 @@ class Examination:
                     (self._warnings if obstacle else self._problems).append(
                         Finding(f"{name}: {addons[name]}")
                     )
-            for name, problem in serving.release_problems(api, self._session.config.charts).items():
+            for name, problem in release_problems(api, self._session.config.charts).items():
                 addons[f"chart {name}"] = problem or HEALTHY
                 self._problems += [Finding(f"chart {name}: {problem}")] if problem else []
         except KdeployError as error:
@@ -254,7 +255,7 @@ class Examination:
             listed = revisions.applying_file(
                 session, observe_listed(session), revisions.load_sources(session)
             )
-            steps = change_for(session, listed).plan.steps
+            steps = change_for(session, listed, with_helm=False).plan.steps
             return tuple(step.report() for step in steps if not isinstance(step.action, Commit))
         except KdeployError as error:
             self._warnings.append(_about(error.node, f"`up` would stop: {error.message}"))

@@ -13,6 +13,7 @@ from kdeploy.engine.host_observations import HostObservations
 from kdeploy.model.observed import Json
 from kdeploy.model.reports import Check, Finding, Outcome
 from kdeploy.observe import rollout, serving
+from kdeploy.observe.releases import release_problems
 
 Settled = Callable[[str, Callable[[str], str | None]], str | None]
 
@@ -46,7 +47,11 @@ class BareMetalTrial:
         if self._handlers():
             yield self._judged("runtimes", "a pod runs under each runtime handler", self._runtimes)
         if self._config.charts:
-            yield self._judged("charts", "each release is deployed, and its pods are available", self._charts)
+            yield self._judged(
+                "charts",
+                "each release is deployed, has its objects, and its pods are available",
+                self._charts,
+            )
 
     def _judged(self, name: str, detail: str, test: Callable[[], str | None]) -> Check:
         problem = self._settled("", lambda _: test())
@@ -150,5 +155,5 @@ class BareMetalTrial:
         return None
 
     def _charts(self) -> str | None:
-        problems = serving.release_problems(self._api, self._config.charts)
+        problems = release_problems(self._api, self._config.charts)
         return "; ".join(f"{name}: {problem}" for name, problem in problems.items() if problem) or None

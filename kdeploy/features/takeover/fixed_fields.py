@@ -7,7 +7,7 @@ from kdeploy.clients.addons import records
 from kdeploy.clients.kubernetes import KubernetesClient
 from kdeploy.desired.model import Addon
 from kdeploy.desired.objects import placement
-from kdeploy.desired.objects.ref import Ref
+from kdeploy.model.objects import Ref
 from kdeploy.model.observed import Json
 from kdeploy.observe import rollout
 from kdeploy.support.errors import TransientError

@@ -8,7 +8,7 @@ from kdeploy.clients.addons.records import CONFIG_MAPS, LABEL
 from kdeploy.clients.kubernetes import FIELD_MANAGER, KubernetesClient, UnknownKindError
 from kdeploy.desired.objects import placement
 from kdeploy.desired.objects.parsing import parse
-from kdeploy.desired.objects.ref import Ref
+from kdeploy.model.objects import Ref
 from kdeploy.model.observed import Json
 from kdeploy.model.rke import ADDONS, FORWARDED_PORTS
 

@@ -8,7 +8,7 @@ import requests
 
 from tests import CHECKOUT
 from tests.lab import workloads as w
-from tests.lab.converge.test_charts import releases
+from tests.lab.charts.helpers import releases
 from tests.lab.fleet.test_pools_and_files import AWKWARD, DROP_IN, ODD_PATH, content, kubelet_of
 from tests.lab.harness import ALL_ROLES, Harness, eventually
 from tests.lab.issuer import Issuer
@@ -16,12 +16,7 @@ from tests.lab.issuer import Issuer
 WORKER = "n4"
 POOL_OF = {"n2": "small", WORKER: "big"}
 MAX_PODS = {None: 50, "small": 30, "big": 200}
-# The chart's pods run as root, which the CIS profile allows only in a namespace that says so.
 OBJECTS = """
-apiVersion: v1
-kind: Namespace
-metadata: {name: shop, labels: {pod-security.kubernetes.io/enforce: baseline}}
----
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: staff}
@@ -90,7 +85,10 @@ class Company:
         (self.lab.directory / "shop/Chart.yaml").write_text(edited)
         values = {"global": {"image": self.lab.busybox}, "greeting": f"shop {version}"}
         with self.lab.edit() as config:
-            config["charts"] = [{"name": "shop", "namespace": "shop", "chart": "./shop", "values": values}]
+            # The chart's pods run as root, which the CIS profile allows only in a namespace that says so.
+            labels = {"pod-security.kubernetes.io/enforce": "baseline"}
+            entry = {"name": "shop", "namespace": "shop", "chart": "./shop"}
+            config["charts"] = [entry | {"namespace_labels": labels, "values": values}]
 
     def write_data(self):
         w.write_data(self.lab)

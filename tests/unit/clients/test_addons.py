@@ -65,7 +65,9 @@ class Server:
         )
 
     def changes(self, *objects):
-        return describe_changes(self.api, [Addon("mine", objects)])[0]
+        return {
+            name: str(found) for name, found in describe_changes(self.api, [Addon("mine", objects)]).items()
+        }
 
     def names(self):
         return {path.rpartition("/")[2] for path in self.objects}

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from kdeploy.clients import chart_sources, helm
+from kdeploy.clients.charts import helm, sources
+from kdeploy.clients.charts import releases as chart_releases
 from kdeploy.support.errors import InputError, KdeployError
 from tests import CHECKOUT
 from tests.unit.config.helpers import NODE, config_of, problems_of
@@ -23,7 +24,7 @@ def shop(tmp_path, monkeypatch):
 
 
 def release(keys):
-    [found] = chart_sources.releases(config_of(f"{NODE}charts:\n- {{name: shop, {keys}}}"))
+    [found] = chart_releases.load(config_of(f"{NODE}charts:\n- {{name: shop, {keys}}}"))
     return found
 
 
@@ -108,7 +109,7 @@ def test_a_registry_that_a_chart_is_redirected_to_gets_its_own_login(shop, tmp_p
             "charts": [{"name": "shop", "chart": f"oci://{front.place}/shop", "version": "1.0.0"}],
         }
         config = config_of(NODE + "".join(f"{key}: {json.dumps(value)}\n" for key, value in settings.items()))
-        return chart_sources.archive_of(config, config.charts[0])
+        return sources.archive_of(config, config.charts[0])
 
     with serving("127.0.0.2", serve_chart, ca) as back, serving("127.0.0.1", redirect, ca) as front:
         with pytest.raises(KdeployError, match=f"redirects to {back.place}; give that host's login"):

@@ -32,8 +32,10 @@ def test_an_api_counts_once_kubectl_would_find_it(status, freshness, problem):
     ],
 )
 def test_every_node_needs_metrics(nodes, pods, options, problem):
-    def items(path):
-        return [{"metadata": {"name": name}} for name in (nodes if path.endswith("/nodes") else pods)]
+    def get(path):
+        return {
+            "items": [{"metadata": {"name": name}} for name in (nodes if path.endswith("/nodes") else pods)]
+        }
 
-    found = serving.missing_metrics(SimpleNamespace(items=items), Monitoring(options=options), ["n1", "n2"])
+    found = serving.missing_metrics(SimpleNamespace(get=get), Monitoring(options=options), ["n1", "n2"])
     assert problem in found if problem else found is None

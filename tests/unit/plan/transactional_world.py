@@ -124,13 +124,13 @@ class TransactionalWorld(World):
                 }
             case RecordEncryption():
                 self.state = step.action.applied_to(self.state)
-            case InstallChart(release=release):
-                package = release.package
+            case InstallChart(change=change):
+                release, package = change.release, change.release.package
                 self.releases[release.place] = ReleaseSeen(
                     "deployed", package.name, package.version, release.values, package.digest
                 )
-            case RemoveChart(place=place):
-                del self.releases[place]
+            case RemoveChart(change=change):
+                del self.releases[change.place]
         return True
 
     def _keep_copy(self, step):

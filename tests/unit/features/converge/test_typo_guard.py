@@ -1,5 +1,6 @@
 """A deletion is refused only where a misspelt key explains it."""
 
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -7,10 +8,14 @@ import pytest
 from kdeploy.config import read_text
 from kdeploy.desired.model import Addon
 from kdeploy.features.converge import typo_guard
+from kdeploy.model.charts import HelmRelease, Package, ReleaseSeen
+from kdeploy.model.objects import AddonChange, Ref
 from kdeploy.model.observed import ApiSeen
 from kdeploy.plan.actions import ApplyAddon
+from kdeploy.plan.chart_changes import Install
+from kdeploy.plan.charts import InstallChart
 from kdeploy.support.errors import RefusedError
-from tests.unit.config.helpers import config_of
+from tests.unit.config.helpers import NODE, config_of
 from tests.unit.plan.world import World, make_plan
 
 OIDC = "{issuer_url: 'https://id.example.com', client_id: k}"
@@ -43,7 +48,7 @@ def check_on_hosts(text, before=FILE):
 
 def check_with_deletion(addon, text):
     read = read_text(text)
-    api = ApiSeen({}, frozenset(), addon_deletions={addon: "its objects"})
+    api = ApiSeen({}, frozenset(), {addon: AddonChange(deleted=(Ref("v1", "Secret", "a", "b"),))})
     plan = SimpleNamespace(steps=[SimpleNamespace(action=ApplyAddon(Addon(addon, ())))])
     given = SimpleNamespace(observed=SimpleNamespace(api=api))
     typo_guard.check(read.require("cluster.yml"), read.problems, given, plan)
@@ -79,7 +84,7 @@ def test_a_slip_elsewhere_does_not_stop_a_deletion_that_is_meant():
 )
 def test_a_slip_stops_the_deletion_of_its_own_addon_and_of_no_other(addon, other, key, slip):
     text = FILE.replace(key, slip)
-    with pytest.raises(RefusedError, match=f"would delete its objects, and .*{slip}` on line"):
+    with pytest.raises(RefusedError, match=f"would delete Secret a/b, and .*{slip}` on line"):
         check_with_deletion(addon, text)
     check_with_deletion(other, text)
 
@@ -96,3 +101,22 @@ def test_a_slip_does_not_take_a_guard_a_file_or_a_login_away(setting, slip):
     with pytest.raises(RefusedError, match="looks like a slip"):
         check_on_hosts(FILE + slip, before=FILE + setting)
     check_on_hosts(FILE + slip)
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "complaint"),
+    [
+        ("values_files", "\n", r"drop size from shop, and .*shop\.yaml is empty"),
+        ("value_files", "a: 1", "a slip"),
+        ("values_files", "# none", None),
+    ],
+)
+def test_an_emptied_or_mistyped_values_file_does_not_drop_a_releases_values(tmp_path, key, text, complaint):
+    (tmp_path / "shop.yaml").write_text(text)
+    read = read_text(f"{NODE}charts:\n- {{name: shop, chart: {tmp_path}, {key}: [{tmp_path}/shop.yaml]}}")
+    release = HelmRelease("default", "shop", Package("shop", "1", {}), {}, (), 1)
+    install = Install(release, "", ReleaseSeen("deployed", "shop", "1", {"size": 1}, "digest"))
+    plan = SimpleNamespace(steps=[SimpleNamespace(action=InstallChart("helm", install))])
+    given = SimpleNamespace(observed=SimpleNamespace(api=ApiSeen()))
+    with pytest.raises(RefusedError, match=complaint) if complaint else nullcontext():
+        typo_guard.check(read.require("cluster.yml"), read.problems, given, plan)

@@ -6,6 +6,7 @@ import pytest
 
 from kdeploy.features.converge import review
 from kdeploy.model.charts import ReleaseSeen
+from kdeploy.plan.chart_changes import Install
 from kdeploy.plan.charts import InstallChart
 from kdeploy.plan.graph import Graph
 from tests.unit.features.history.operator import settings
@@ -33,7 +34,7 @@ def test_a_value_that_was_a_reference_stays_masked(operator, monkeypatch, has_re
     observed = change.plan_input.observed
     observed = replace(observed, api=replace(observed.api, releases={release.place: seen}))
     graph = Graph()
-    graph.add("n1", InstallChart("helm", release, True), "its values differ")
+    graph.add("n1", InstallChart("helm", Install(release, "", seen)), "its values differ")
     change = replace(change, plan_input=replace(change.plan_input, observed=observed), plan=graph.finish())
     [step] = review.described(change)
     assert {found.path: (found.old, found.new) for found in step.changes} == {

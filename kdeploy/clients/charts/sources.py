@@ -10,18 +10,15 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import urljoin, urlsplit
-
-from pydantic import SecretStr
 
 from kdeploy.clients.registry import sources
 from kdeploy.config import ClusterConfig
 from kdeploy.config.charts import OCI, Chart
 from kdeploy.desired.objects import manifests
 from kdeploy.desired.setups.runtime import authorities
-from kdeploy.model.charts import HelmRelease, Package
-from kdeploy.support import parallel
+from kdeploy.model.charts import Package
 from kdeploy.support.errors import InputError, KdeployError, TransientError, some
 from kdeploy.support.image_reference import ImageReference
 from kdeploy.support.text_files import UnreadableError
@@ -32,19 +29,6 @@ if TYPE_CHECKING:
 
 _CHART_LAYER = "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
 _MAX_INDEX_BYTES = 200 * 10**6
-
-
-def releases(config: ClusterConfig) -> tuple[HelmRelease, ...]:
-    """Fetch every chart, and return the releases in the cluster file's order, with the network plugin first."""
-
-    def release(chart: Chart) -> HelmRelease:
-        secrets: list[str] = []
-        values = _reveal_secrets(chart.values, secrets)
-        timeout, is_network = chart.timeout or config.timeouts.addons, chart.name == config.network.chart
-        package = _load_package(config, chart)
-        return HelmRelease(chart.namespace, chart.name, package, values, tuple(secrets), timeout, is_network)
-
-    return tuple(sorted(parallel.each(release, config.charts, 4), key=lambda found: not found.is_network))
 
 
 def cache_name(chart: Chart) -> str:
@@ -68,7 +52,7 @@ def archive_of(config: ClusterConfig, chart: Chart) -> bytes:
     return content
 
 
-def _load_package(config: ClusterConfig, chart: Chart) -> Package:
+def load_package(config: ClusterConfig, chart: Chart) -> Package:
     """Load a chart from wherever it is, and check that it has the configured version."""
     try:
         if not chart.path:
@@ -78,11 +62,11 @@ def _load_package(config: ClusterConfig, chart: Chart) -> Package:
         else:
             package = _from_archive(chart, chart.path.read_bytes())
     except OSError as error:
-        raise _chart_error(
+        raise chart_error(
             chart, f"{error.filename}: {error.strerror}", "Correct `chart`; a name needs `repository`."
         ) from None
     if chart.version and chart.version.removeprefix("v") != package.version.removeprefix("v"):
-        raise _chart_error(
+        raise chart_error(
             chart, f"it has the version {package.version}, not {chart.version}", "Correct `version`."
         )
     return package
@@ -90,17 +74,17 @@ def _load_package(config: ClusterConfig, chart: Chart) -> Package:
 
 def _from_folder(chart: Chart, folder: Path) -> Package:
     if chart.sha256:
-        raise _chart_error(chart, f"{folder} is a folder, which has no checksum", "Remove `sha256`.")
+        raise chart_error(chart, f"{folder} is a folder, which has no checksum", "Remove `sha256`.")
     description = (folder / "Chart.yaml").read_bytes()
-    return _build_package(chart, description, dict(_files_in(folder, "chart")))
+    return _build_package(chart, description, dict(files_in(folder, "chart")))
 
 
-def _files_in(folder: Path, name: str) -> list[tuple[str, bytes]]:
+def files_in(folder: Path, name: str) -> list[tuple[str, bytes]]:
     """Return each file below a folder, with its path under `name`. Symlinks are followed, as Helm does."""
     files = []
     for path in sorted(folder.iterdir()):
         if path.is_dir() and path.name != ".git":
-            files += _files_in(path, f"{name}/{path.name}")
+            files += files_in(path, f"{name}/{path.name}")
         elif path.is_file():
             files.append((f"{name}/{path.name}", path.read_bytes()))
     return files
@@ -114,7 +98,7 @@ def _from_archive(chart: Chart, content: bytes) -> Package:
             member = next(entry for entry in archive if entry.name.partition("/")[2] == "Chart.yaml")
             description = (archive.extractfile(member) or io.BytesIO()).read()
     except (tarfile.TarError, StopIteration, EOFError, OSError, zlib.error):
-        raise _chart_error(
+        raise chart_error(
             chart, "it is not a chart's archive", "Name what `helm package` has made."
         ) from None
     return _build_package(chart, description, {"chart.tgz": content})
@@ -126,7 +110,7 @@ def _build_package(chart: Chart, description: bytes, files: dict[str, bytes]) ->
         fields = load_as_text(description)
         return Package(str(fields["name"]), str(fields["version"]), files)
     except (UnreadableError, KeyError, TypeError):
-        raise _chart_error(
+        raise chart_error(
             chart, "its Chart.yaml does not give a name and a version", "Correct that file."
         ) from None
 
@@ -142,14 +126,14 @@ def _download_from_repository(chart: Chart) -> bytes:
         }
         if not (entry := offered.get(str(chart.version).removeprefix("v"))):
             cause = f"its repository has no version {chart.version}, only {some(list(offered))}"
-            raise _chart_error(chart, cause, "Correct `version`.")
+            raise chart_error(chart, cause, "Correct `version`.")
         url = urljoin(base, entry["urls"][0])
     except (UnreadableError, KeyError, TypeError, IndexError):
-        raise _chart_error(
+        raise chart_error(
             chart, f"its repository lists no chart {chart.chart}", "Correct `chart` or `repository`."
         ) from None
     if url.startswith(OCI):
-        raise _chart_error(chart, f"its repository points to {url}", "Give that as `chart`, without its tag.")
+        raise chart_error(chart, f"its repository points to {url}", "Give that as `chart`, without its tag.")
     # The login is the repository's, and an index may point to any server.
     content = manifests.download(url, login=login if urlsplit(url)[:2] == urlsplit(base)[:2] else None)
     return manifests.verified(content, entry.get("digest") or None, manifests.shown_url(url))
@@ -174,7 +158,7 @@ def _download_from_registry(config: ClusterConfig, chart: Chart) -> bytes:
             failures.append(error)
     failure = sources.every_source_failed(failures)
     if not isinstance(failure, TransientError) and "HTTP 404" in failure.message:
-        raise _chart_error(
+        raise chart_error(
             chart, f"its registry has no version {chart.version} of it", "Correct `chart` or `version`."
         )
     raise failure
@@ -190,23 +174,13 @@ def _chart_layer(chart: Chart, repository: "Repository") -> bytes:
         )
         digest, size = layer["digest"], layer["size"]
     except (ValueError, KeyError, TypeError):
-        raise _chart_error(chart, f"{repository.image} is not a chart", "Correct `chart`.") from None
+        raise chart_error(chart, f"{repository.image} is not a chart", "Correct `chart`.") from None
     with TemporaryDirectory() as folder:
         repository.download(digest, size, Path(folder, "chart"))
         return Path(folder, "chart").read_bytes()
 
 
-def _reveal_secrets(value: Any, secrets: list[str]) -> Any:
-    """Return the values with each secret as plain text, and append those texts to `secrets`."""
-    if isinstance(value, SecretStr):
-        secrets.append(value.get_secret_value())
-        return secrets[-1]
-    if isinstance(value, dict):
-        return {key: _reveal_secrets(item, secrets) for key, item in value.items()}
-    return [_reveal_secrets(item, secrets) for item in value] if isinstance(value, list) else value
-
-
-def _chart_error(chart: Chart, cause: str, remedy: str) -> InputError:
+def chart_error(chart: Chart, cause: str, remedy: str) -> InputError:
     return InputError(
         f"the chart of {chart.name}: {cause}", code="bad_chart", remedy=f"{remedy} Nothing was changed."
     )

@@ -9,12 +9,13 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from kdeploy.clients.helm import CONTAINER
-from kdeploy.lab import conda, debian, network
+from kdeploy.clients.charts.helm import CONTAINER
+from kdeploy.lab import debian, network
 from kdeploy.lab.layers import with_loader
 from tests import CHECKOUT
 from tests.lab import faults, workloads
-from tests.lab.harness import eventually, run
+from tests.lab.charts.helpers import helm, releases
+from tests.lab.harness import eventually
 from tests.lab.sharing import shared_lab
 from tests.lab.workloads import failed, planned, read_until, refused, up
 
@@ -37,15 +38,6 @@ def lab(boot):
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-
-
-def helm(lab, *words):
-    variables = {"KUBECONFIG": str(lab.kubeconfig_path), "HOME": str(lab.directory)}
-    return run([conda.helm(print), *words], cwd=lab.directory, env=variables).stdout
-
-
-def releases(lab):
-    return {r["name"]: (r["chart"], r["status"]) for r in json.loads(helm(lab, "list", "-A", "-o", "json"))}
 
 
 def set_chart(lab, source=None, **values):
@@ -126,9 +118,9 @@ def test_a_release_is_installed_upgraded_rolled_back_and_removed(lab, monkeypatc
 
     # A first install that fails must not take the kept volume with it.
     set_chart(lab, volume=True, port=1)
-    assert failed(lab, "up")["error"]["code"] == "chart_failed" and releases(lab) == {}
-    assert "deletionTimestamp" not in lab.kubectl_json("get", "-n", "shop", "pvc/shop")["metadata"]
+    assert failed(lab, "up")["error"]["code"] == "chart_failed" and releases(lab)["shop"][1] == "failed"
     drop_charts(lab)
+    assert "deletionTimestamp" not in lab.kubectl_json("get", "-n", "shop", "pvc/shop")["metadata"]
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""Gets charts, runs Helm, and compares releases with the cluster."""
