@@ -147,6 +147,8 @@ class HostPool:
         ssh = self.ssh.connection(self.target(entry))
         ssh.fence = self._control.require_hold
         ssh.is_one_of_many = not entry.is_critical and len(self._hosts) >= _MANY_HOSTS
+        is_new = bool(self._state) and not self.record_of(entry)
+        ssh.keeps_a_spare = entry.is_critical or (is_new and not ssh.is_one_of_many)
         timeout = self._config.timeouts.docker
         host = Host(entry.name, ssh, entry.docker_socket, entry.sudo, self._helper_images, timeout)
         if self.bundle:

@@ -206,18 +206,17 @@ def _wait_served(context: Context, specs: Collection[NodeSpec], service: Json) -
     is_metrics = service["spec"].get("group") == serving.METRICS and monitoring.provider != "none"
 
     def wait(node: str) -> None:
-        api = context.clients.api_on(node)
-
-        def check() -> str | None:
-            return serving.not_served(api, service) or (
-                serving.missing_metrics(api, monitoring, nodes) if is_metrics else None
-            )
-
+        check = partial(serving.not_served, context.clients.api_on(node), service)
         context.control.wait(
             f"its API server to serve {service['metadata']['name']}", check, node, limit="addons"
         )
 
-    parallel.each(wait, [spec.record.name for spec in specs if layout.API_SERVER in spec.containers])
+    def wait_for_metrics() -> None:
+        check = partial(serving.missing_metrics, context.api, monitoring, nodes)
+        context.control.wait("the first metrics", check, limit="addons")
+
+    servers = [spec.record.name for spec in specs if layout.API_SERVER in spec.containers]
+    parallel.together(*(partial(wait, node) for node in servers), *([wait_for_metrics] if is_metrics else []))
 
 
 def _leader_problem(context: Context, name: str, nodes: list[str]) -> str | None:

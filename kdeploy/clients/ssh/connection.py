@@ -39,6 +39,8 @@ class SshConnection:
         self.target = target
         self.relaying = False
         """Whether sshd has refused to forward, so that `dial` uses up a session."""
+        self.keeps_a_spare = False
+        """Whether to open the next command's session in advance, as the whole run waits for this host."""
         self.is_one_of_many = False
         """Whether to keep few idle channels. With a thousand hosts, one more on each costs 8 MB."""
         self.fence: Callable[[], None] = lambda: None
@@ -216,6 +218,8 @@ class SshConnection:
     def _execute(self, kind: type[AnyStream], sessions: Sessions, command: str, timeout: float) -> AnyStream:
         stream = kind(sessions.link, sessions.open(timeout), sessions.release)
         try:
+            if self.keeps_a_spare:
+                sessions.open_spare()
             stream.execute(command)
         except BaseException:
             stream.close()

@@ -30,11 +30,13 @@ class Sessions:
         self._opened = 0
         self._refused = False
         self._queue = threading.Lock()
+        self._spare: paramiko.Channel | None = None
+        self._opening_spare = threading.Lock()
 
     def open(self, timeout: float) -> paramiko.Channel:
         """Open a session, waiting for a free one if need be. Call `release` after closing its channel."""
         deadline = time.monotonic() + timeout
-        if not self._queue.locked() and (channel := self._ask_sshd(deadline)):
+        if not self._queue.locked() and (channel := self._spare_or_new(deadline)):
             return channel
         # Only the head of the queue asks again, because sshd logs every refusal.
         if not self._queue.acquire(timeout=max(deadline - time.monotonic(), 0)):
@@ -43,6 +45,23 @@ class Sessions:
             return self._await_turn(deadline, timeout)
         finally:
             self._queue.release()
+
+    def open_spare(self) -> None:
+        """Open a session in the background, which saves the next command a round trip."""
+
+        def work() -> None:
+            try:
+                with suppress(KdeployError):
+                    if not self._spare and (channel := self._ask_sshd(time.monotonic() + self._timeout)):
+                        with self._changed:
+                            self._spare = channel
+                            self._changed.notify()
+            finally:
+                self._opening_spare.release()
+
+        # sshd logs every refusal.
+        if not (self._spare or self._refused) and self._opening_spare.acquire(blocking=False):
+            threading.Thread(target=work, daemon=True).start()
 
     def release(self) -> None:
         """Note that a session has been closed, and wake the next caller in the queue."""
@@ -61,7 +80,7 @@ class Sessions:
         while True:
             # The deadline can pass while sshd's answer is on its way. The cause is still the shortage.
             with suppress(StreamTimeoutError):
-                if channel := self._ask_sshd(deadline):
+                if channel := self._spare_or_new(deadline):
                     return channel
             waited = time.monotonic() - started
             if time.monotonic() >= deadline or (self._too_low and waited >= self._timeout):
@@ -72,10 +91,20 @@ class Sessions:
                 released = self._changed.wait(min(pause, max(deadline - time.monotonic(), 0)))
             pause = 0.002 if released else min(2 * pause, _LONGEST_PAUSE)
 
-    def _ask_sshd(self, deadline: float) -> paramiko.Channel | None:
-        """Ask once for a new session. Return None if sshd refuses, or is expected to."""
+    def _spare_or_new(self, deadline: float) -> paramiko.Channel | None:
+        """Take the spare session, or else ask once for a new one."""
         if not self.link.alive:
             raise self.link.loss()
+        with self._changed:
+            spare, self._spare = self._spare, None
+        if spare and spare.closed:  # sshd's ChannelTimeout
+            self.release()
+        elif spare:
+            return spare
+        return self._ask_sshd(deadline)
+
+    def _ask_sshd(self, deadline: float) -> paramiko.Channel | None:
+        """Ask once for a new session. Return None if sshd refuses, or is expected to."""
         with self._changed:
             if self._held >= _DEFAULT_LIMIT:
                 return None

@@ -14,6 +14,11 @@ def trusted(node: NodeInputs, files: ComponentFiles) -> str:
     return files.add("trusted.crt", node.cluster.state.trusted("cluster"))
 
 
+def probe_on(port: int) -> Probe:
+    """Return the health probe of a component that listens on `port`."""
+    return Probe(port, "/healthz", "cluster")
+
+
 def _can_be_scraped(node: NodeInputs) -> bool:
     """Return whether metrics are served to other hosts, and not only on the loopback."""
     as_under_rke = node.cluster.state.keeps_rkes_defaults and node.config.profile != "cis"
@@ -49,7 +54,7 @@ def container(
         name=name,
         image=image,
         command=(f"/usr/local/bin/{name}", *files.arguments(flags, service)),
-        probe=Probe(port_of(service, "secure-port", port), "/healthz", "cluster"),
+        probe=probe_on(port_of(service, "secure-port", port)),
         files=files.all(),
         binds=with_extra_binds((files.bind, shared_files_bind(node)), service),
         env=service.extra_env,

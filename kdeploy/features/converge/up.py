@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kdeploy.config import Node
 from kdeploy.engine import preflight, revisions, state_copies
+from kdeploy.engine.early_connections import open_connections
 from kdeploy.engine.etcd_path import with_etcd_series
 from kdeploy.engine.execution import StepLog, context_for
 from kdeploy.engine.host_observations import HostObservations, observe_listed
@@ -61,6 +62,7 @@ def up(options: RunOptions, request: Request) -> Result:
         if request.reviewed:
             request.reviewed.require_cluster(session)
         session.check_intent()
+        open_connections(session)
         observations, scope = _observe_hosts(session, request)
         stale_file.require_reconciled(session, observations.state, yes=request.consent.yes)
         # The checks of new hosts need no plan, so they run while it is made.

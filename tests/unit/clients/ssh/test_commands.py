@@ -94,12 +94,36 @@ def test_a_late_command_leaves_the_connection_usable(sshd, pool, command):
     assert sshd.log.count("Accepted publickey") == 1
 
 
+@pytest.mark.parametrize("spare", [False, True])
 @pytest.mark.parametrize("limit", [2, 4, 10])
-def test_commands_queue_within_max_sessions(start_sshd, pool, limit):
+def test_commands_queue_within_max_sessions(start_sshd, pool, limit, spare):
     connection = pool.connection(start_sshd(f"MaxSessions {limit}").target())
+    connection.keeps_a_spare = spare
     with connection.start("cat"):
         outputs = each(lambda n: connection.run(f"echo {n}", timeout=60).stdout, range(60))
     assert outputs == [b"%d\n" % n for n in range(60)]
+
+
+def with_spare(connection):
+    connection.keeps_a_spare = True
+    connection.run("true", timeout=20)
+    sessions = connection._sessions
+    wait_until(lambda: sessions._spare)
+    return sessions._spare
+
+
+def test_with_a_spare_session_a_command_starts_without_an_answer_from_sshd(sshd, pool, serve):
+    cable = Cable(sshd.port)
+    connection = pool.connection(sshd.target(port=serve(cable).port))
+    with_spare(connection)
+    cable.frozen = True
+    connection.start("true", timeout=1).close()
+
+
+def test_a_spare_session_that_has_been_closed_is_passed_over(sshd, pool):
+    connection = pool.connection(sshd.target())
+    with_spare(connection).close()
+    assert connection.run("echo still", timeout=20).stdout == b"still\n"
 
 
 @pytest.mark.parametrize("delay", [0, 0.15], ids=["near", "far"])
