@@ -123,6 +123,36 @@ def test_a_release_of_helm_3_is_taken_over_and_its_values_need_consent(lab):
     assert live["metadata"]["uid"] == first and "env" not in live["spec"]["template"]["spec"]["containers"][0]
 
 
+@pytest.mark.long
+def test_a_takeover_from_helm_3_that_fails_is_rolled_back_and_its_saved_values_need_no_consent(lab):
+    def page(probe):
+        return deployment("page", container={"readinessProbe": {probe: {"port": 80}}})
+
+    for verb, probe in (("install", "tcpSocket"), ("upgrade", "httpGet")):
+        words = by_hand(verb, "old", "undone", page(probe), config_map("extra"))
+        helm(lab, *words, "--create-namespace", "--set=db.size=big,off=null", version=conda.HELM_3_VERSION)
+    first = uid(lab, "undone", "deployment/page")
+    for kept, lost in (
+        ({"db": {"size": "big"}}, "lacks: off"),
+        ({"db": {"other": 1}, "off": None}, "lacks: db.size"),
+    ):
+        want(lab, release("old", "undone", values=kept | {"objects": []}))
+        assert refused(lab, "up")["message"].endswith(lost)
+
+    (lab.directory / "old.yaml").write_text(helm(lab, "get", "values", "old", "-n", "undone", "-o", "yaml"))
+    want(lab, release("old", "undone", deployment("page", replicas=1), values_files=["old.yaml"], timeout=5))
+    assert "The previous revision is in place." in failed(lab, "up")["error"]["message"]
+    assert (
+        get(lab, "undone", "configmap/extra")
+        and get(lab, "undone", "deployment/page")["spec"]["replicas"] == 0
+    )
+    want(lab, release("old", "undone", page("tcpSocket"), values_files=["old.yaml"]))
+    converge(lab)
+    live = get(lab, "undone", "deployment/page")
+    [container] = live["spec"]["template"]["spec"]["containers"]
+    assert live["metadata"]["uid"] == first and "httpGet" not in container["readinessProbe"]
+
+
 @pytest.mark.parametrize(
     "version", [conda.HELM_VERSION, pytest.param(conda.HELM_3_VERSION, marks=pytest.mark.long)]
 )

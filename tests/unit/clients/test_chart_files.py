@@ -10,6 +10,7 @@ import pytest
 from kdeploy.clients.charts import dependencies, releases, sources
 from kdeploy.desired.objects import chart_files, manifests
 from kdeploy.support.errors import InputError
+from kdeploy.support.yaml_reader.values import load_as_text
 from tests.unit.config.helpers import NODE, config_of, problems_of
 
 VALUES = "dashboards: {file: custom.json}\npodLabels: {env: PROD}\nlist: [1, 2]\nname: Zo\u00eb\n"
@@ -166,12 +167,15 @@ def test_only_a_template_that_looks_something_up_may_render_later(error, expecte
     assert chart_files.may_fail_by_lookup(files, error) == expected
 
 
-def test_a_repository_with_an_index_of_4_mb(monkeypatch):
+@pytest.mark.parametrize(
+    "saved", [str, lambda text: text.replace("\n", "\r\n"), lambda text: json.dumps(load_as_text(text))]
+)
+def test_a_repository_with_an_index_of_4_mb(monkeypatch, saved):
     packed = archive({"shop/Chart.yaml": b"{name: shop, version: 1.2.7}"})
     entry = "  - {{description: {0}, urls: [shop-{1}.tgz], version: 1.2.{1}}}\n"
     versions = "".join(entry.format("words " * 70, number) for number in range(100))
     index = "entries:\n" + "".join(f"  {name}:\n{versions}" for name in (*range(90), "shop"))
-    served = {"index.yaml": index.encode(), "shop-7.tgz": packed}
+    served = {"index.yaml": saved(index).encode(), "shop-7.tgz": packed}
     monkeypatch.setattr(manifests, "download", lambda url, **_: served[url.rpartition("/")[2]])
     [release] = releases.load(config("repository: https://example.com, version: 1.2.7"))
     assert len(index) > 4e6 and release.package.files == {"chart.tgz": packed}
