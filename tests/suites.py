@@ -13,7 +13,7 @@ def pytest_addoption(parser):
     add = parser.getgroup("kdeploy").addoption
     for speed, description in {
         "quick": "run only the tests that need no lab",
-        "full": "run every feature in the lab, as CI does; a path, -k or -m implies it",
+        "full": "run most features in the lab, as CI does; a path, -k or -m implies it",
         "long": "run --full, and the slow tests of rare faults",
     }.items():
         add(f"--{speed}", dest="speed", action="store_const", const=speed, help=description)

@@ -31,6 +31,8 @@ class Api:
     def answer(self, request: Request) -> Reply:
         if request.path == "/apis" or request.path.startswith(_METRICS):
             return 200, self._metrics(request.path)
+        if kubelet := re.fullmatch(r"/api/v1/nodes/([^/]+)/proxy/healthz", request.path):
+            return (200, "ok") if self._world.hosts[kubelet[1]].runs(layout.KUBELET) else (503, "refused")
         if not (place := _PATH.fullmatch(request.path)):
             raise request.unknown("the API")
         namespace, plural, name = place.groups("")
@@ -57,12 +59,20 @@ class Api:
                 items = [
                     body
                     for (inside, _), body in self._objects[plural].items()
-                    if namespace in ("", inside) and (not selector or selector in body["metadata"]["labels"])
+                    if namespace in ("", inside)
+                    and (not selector or selector in body["metadata"].get("labels", ()))
                 ]
                 page = items[: int(request.query.get("limit", len(items)))]
                 return 200, {"items": [self._with_status(body) for body in page]}
             case "POST", "nodes":
-                return 201, self._store(plural, "", request.json())
+                # As the controller manager would, for flannel.
+                body, number = request.json(), len(self._objects[plural])
+                body["spec"].setdefault("podCIDR", f"10.{42 + number // 256}.{number % 256}.0/24")
+                return 201, self._store(plural, "", body)
+            case "POST", "deployments" | "replicasets" | "pods":
+                return 201, self._store(plural, namespace, request.json())
+            case "DELETE", "deployments" | "replicasets" | "pods":
+                return (200, {}) if self._objects[plural].pop((namespace, name), None) else _MISSING
             case "PATCH", _ if "force" in request.query:
                 return 200, self._store(plural, namespace, request.json())
         raise request.unknown("the API")
@@ -96,6 +106,8 @@ class Api:
         match body["kind"]:
             case "Node":
                 status = self._node_status(body["metadata"]["name"])
+            case "Pod":
+                status = {"conditions": [{"type": "PodScheduled", "status": "False"}]}
             case "Namespace":
                 status = {"phase": "Active"}
             case "Deployment":

@@ -55,4 +55,5 @@ def _status(container: Container) -> str:
 def _details(name: str, container: Container) -> Json:
     state = {"Status": _status(container), "Restarting": False, "StartedAt": container.started}
     command = {"Path": container.config["Entrypoint"][0], "Args": container.config["Cmd"]}
-    return {"Name": f"/{name}", "Config": container.config, "State": state, "RestartCount": 0, **command}
+    settings = {"Config": container.config, "HostConfig": container.config["HostConfig"]}
+    return {"Name": f"/{name}", "State": state, "RestartCount": 0, **settings, **command}

@@ -50,6 +50,7 @@ def facts(host: Host) -> outputs.FactsOutput:
         open_files=524288,
         resolv_conf="/etc/resolv.conf",
         nameservers=("192.0.2.53",),
+        now=int(time.time()),
     )
 
 
@@ -123,4 +124,8 @@ def inventory(host: Host) -> outputs.InventoryOutput:
             if path.endswith("/applied")
         ),
         outdated_setups=(),
+        has_service_rules=host.runs(layout.KUBE_PROXY),
+        lost_host_ports=(),
+        has_cni_config=host.runs(layout.KUBELET),
+        cni_programs=("flannel",),
     )

@@ -10,6 +10,7 @@ from benchmarks.fleet.protocol import HttpServer, Program, Send, UnknownRequestE
 from benchmarks.fleet.services import SERVED
 from benchmarks.fleet.world import File, Host, World
 from kdeploy.desired import layout
+from kdeploy.observe.pod_network import Attempt, TunnelOutput
 from kdeploy.observe.preflight.reach import Connection, ProbeOutput
 
 _ROOT_REQUEST = re.compile(r"eval (.*)\) </dev/null 2>&1 >&3 .* printf '(\w+)%s", re.DOTALL)
@@ -86,6 +87,9 @@ class _UserShell(Program):
             return held
         if script.startswith("# Tries peers' ports"):
             return self._probe(script)
+        if script.startswith("# Tries the pod network"):
+            tried = re.findall(r"(?m)^try (\S+) ", script)
+            return printed(TunnelOutput(tuple(Attempt(address, "answered") for address in tried)))
         if f"then touch -c {LOCK};" in script:
             return ""
         if f"then : >{LOCK};" in script:

@@ -33,6 +33,14 @@ class Keys(ClusterBase):
 
         return rotate.rotate_encryption_key(self._applied_options(pulls=True))
 
+    def cancel_rotation(self, *, encryption_key: bool = False) -> bool:
+        """Give up an unfinished rotation of certificates, or of the `encryption_key`. Return whether there was one."""
+        from kdeploy.features.rotation import rotate
+
+        return rotate.cancel(
+            self._applied_options(), "encrypt rotate-key" if encryption_key else "cert rotate"
+        )
+
     def generate_csrs(self, cert_dir: AnyPath | None = None) -> list[SigningRequest]:
         """Write a key and a signing request for each certificate, for an outside authority. Contacts no host."""
         from kdeploy.features.rotation import certificates

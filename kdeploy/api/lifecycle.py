@@ -82,7 +82,7 @@ class Lifecycle(ClusterBase):
         keep_config: bool = False,
         drain_timeout: float | None = None,
     ) -> Result:
-        """Take nodes, by name or address, out of the cluster and the file. `force` overrides a blocked drain."""
+        """Take nodes, by name, address or pool, out of the cluster and the file. `force` overrides a blocked drain."""
         from kdeploy.features.converge.consent import Consent
         from kdeploy.features.nodes.remove_node import remove_nodes
         from kdeploy.steps.context import DrainOptions
@@ -91,8 +91,14 @@ class Lifecycle(ClusterBase):
         edit = not keep_config and self._given is None
         return remove_nodes(self._applied_options(), names, consent, drain, dry_run=dry_run, edit=edit)
 
+    def reset_host(self, address: str, *, forget: bool = False, yes: bool = False) -> Result:
+        """Clean a host that is no node of a live cluster. `forget` gives up a removed one that is gone for good."""
+        from kdeploy.features.nodes.reset_host import reset_host
+
+        return reset_host(self._applied_options(), address, forget=forget, yes=yes, confirm=self._confirm)
+
     def remove(self, *, yes: bool = False) -> Result:
-        """Take the cluster down. Snapshots, images and users' volumes stay."""
+        """Take a last snapshot, and then the cluster down. Snapshots, images and users' volumes stay."""
         from kdeploy.features.nodes import teardown
 
         return teardown.remove(self._applied_options(files_nodes=True), yes=yes, confirm=self._confirm)

@@ -72,6 +72,12 @@ class Maintenance(ClusterBase):
 
         return etcd_care.status(self._applied_options())
 
+    def move_etcd_data(self, folder: str, *nodes: str) -> Result:
+        """Move etcd's data into `folder` on the named nodes' hosts, or on all, one member at a time."""
+        from kdeploy.features.maintenance import etcd_move
+
+        return etcd_move.move_data(self._applied_options(), folder, nodes)
+
     def defragment_etcd(self, *, compact: bool = True) -> Defragmentation:
         """Give etcd's unused space back, one member at a time. `compact` first drops its history."""
         from kdeploy.features.maintenance import etcd_care

@@ -45,7 +45,9 @@ def _group(name: str, help: str) -> typer.Typer:
 
 
 _add(app, configure.init, configure.validate, configure.schema, configure.versions)
-_add(app, cluster.plan, cluster.up, cluster.remove_node, cluster.remove, cluster.import_rke)
+_add(
+    app, cluster.plan, cluster.up, cluster.remove_node, cluster.reset_host, cluster.remove, cluster.import_rke
+)
 _add(app, maintenance.reboot, maintenance.drain, maintenance.uncordon, maintenance.restart, maintenance.logs)
 _add(app, hosts.check, hosts.prepare, hosts.tunnel, recovery.trust)
 _add(app, diagnostics.status, diagnostics.verify, diagnostics.support_bundle, diagnostics.version)
@@ -71,7 +73,7 @@ etcd = _group("etcd", "Back up, restore, recover and defragment etcd.")
 _add(etcd, backups.snapshot_save, backups.snapshot_list, backups.snapshot_download, backups.snapshot_restore)
 etcd.command("recover")(command(recovery.recover_etcd))
 etcd.command("status")(command(maintenance.etcd_status))
-_add(etcd, maintenance.defrag)
+_add(etcd, maintenance.defrag, maintenance.move_data)
 state = _group("state", "Recover or encrypt the state file, or clear its lock.")
 _add(state, recovery.recover, recovery.passphrase, recovery.unlock)
 

@@ -1,4 +1,4 @@
-"""`plan`, `up`, `remove-node`, `remove` and `import-rke`."""
+"""`plan`, `up`, `remove-node`, `reset-host`, `remove` and `import-rke`."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -139,7 +139,9 @@ def remove_node(
     run: LockingRun,
     names: Annotated[
         list[str],
-        typer.Argument(metavar="NAME...", help="Node names or addresses.", autocompletion=node_names),
+        typer.Argument(
+            metavar="NAME...", help="Nodes' names or addresses, or pools.", autocompletion=node_names
+        ),
     ],
     yes: Yes = False,
     force: Annotated[
@@ -165,6 +167,19 @@ def remove_node(
     )
     if not dry_run:
         run.say(f"Not in the cluster: {', '.join(names)} ({count_done(result)}).")
+
+
+def reset_host(
+    run: LockingRun,
+    address: Annotated[str, typer.Argument(metavar="[USER@]ADDRESS[:PORT]", help="The host.")],
+    forget: Annotated[
+        bool, typer.Option("--forget", help="Give up a removed host that is gone for good.")
+    ] = False,
+    yes: Yes = False,
+) -> None:
+    """Clean a host that has left its cluster, or whose cluster is gone."""
+    result = run.steps(lambda: run.cluster.reset_host(address, forget=forget, yes=yes))
+    run.say(f"{address} is {'given up' if forget else 'clean'} ({count_done(result)}).")
 
 
 def remove(

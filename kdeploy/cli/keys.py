@@ -14,6 +14,8 @@ from kdeploy.cli.run import LockingRun, Run, count_done
 from kdeploy.model.reports import CertificateReport
 from kdeploy.support.errors import InputError
 
+_Cancel = Annotated[bool, typer.Option("--cancel", help="Give up a rotation that has stopped halfway.")]
+
 
 def _lifetime(value: str) -> float:
     days = value.strip().removesuffix("d")
@@ -34,10 +36,14 @@ def rotate(
         typer.Option(metavar="NAME", help="Only this component, such as kubelet. May be repeated."),
     ] = None,
     rotate_ca: Annotated[bool, typer.Option("--rotate-ca", help="Replace the authorities too.")] = False,
+    cancel: _Cancel = False,
     _yes: Yes = False,
     _any_docker: AnyDocker = False,
 ) -> None:
     """Replace certificates and their keys, one node at a time."""
+    if cancel:
+        _cancel(run, encryption_key=False)
+        return
     if rotate_ca and service:
         raise InputError("--rotate-ca replaces every certificate", remedy="Leave out --service.")
     result = run.steps(
@@ -59,10 +65,25 @@ def generate_csr(run: Run, cert_dir: CertDir = None) -> None:
     run.say("Save the certificate for each NAME-csr.pem as NAME.pem, then run `kdeploy up --custom-certs`.")
 
 
-def rotate_key(run: LockingRun, _yes: Yes = False, _any_docker: AnyDocker = False) -> None:
+def rotate_key(
+    run: LockingRun, cancel: _Cancel = False, _yes: Yes = False, _any_docker: AnyDocker = False
+) -> None:
     """Encrypt every Secret with a new key."""
+    if cancel:
+        _cancel(run, encryption_key=True)
+        return
     result = run.steps(run.cluster.rotate_encryption_key)
     run.say(f"Every Secret is encrypted with the new key ({count_done(result)}).")
+
+
+def _cancel(run: LockingRun, *, encryption_key: bool) -> None:
+    was_under_way = run.cluster.cancel_rotation(encryption_key=encryption_key)
+    run.add(changed=was_under_way)
+    run.say(
+        "The rotation is given up. Run `kdeploy up` to bring every node to the keys that it had saved."
+        if was_under_way
+        else "No such rotation is under way."
+    )
 
 
 def get_state_file(run: LockingRun, _any_docker: AnyDocker = False) -> None:

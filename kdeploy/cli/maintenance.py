@@ -1,4 +1,4 @@
-"""`reboot`, `drain`, `uncordon`, `restart`, `logs`, `etcd status` and `etcd defrag`."""
+"""`reboot`, `drain`, `uncordon`, `restart`, `logs`, `etcd status`, `etcd defrag` and `etcd move-data`."""
 
 from dataclasses import asdict
 from typing import Annotated
@@ -134,6 +134,17 @@ def defrag(
             [("NODE", "BEFORE", "AFTER"), *((old.node, _mib(old.size), _mib(new.size)) for old, new in pairs)]
         )
     )
+
+
+def move_data(
+    run: LockingRun,
+    folder: Annotated[str, typer.Argument(help="An empty folder on the hosts, on the other disk.")],
+    limit: Limit = None,
+    _yes: Yes = False,
+) -> None:
+    """Move etcd's data to another disk, one member at a time."""
+    result = run.steps(lambda: run.cluster.move_etcd_data(folder, *limit or ()))
+    run.say(f"etcd's data is in {folder} ({count_done(result)}).")
 
 
 def _as_json(report: EtcdReport) -> list[dict[str, object]]:

@@ -230,9 +230,14 @@ def reason(response: Response) -> str:
 
 
 def _drop_large_fields(part: Json) -> Json:
-    """Drop an object's managed fields and image list. This is a hook for the JSON parser."""
+    """Drop an object's managed fields and image list. This is a hook for the JSON parser.
+
+    A Lease keeps the times of its writes, which are by the API server's clock.
+    """
     if "metadata" in part and "spec" in part and isinstance(part["metadata"], dict):
-        part["metadata"].pop("managedFields", None)
+        writes = part["metadata"].pop("managedFields", ())
+        if "renewTime" in part["spec"]:
+            part["metadata"]["managedFields"] = [{"time": w["time"]} for w in writes if "time" in w]
         part.get("status", {}).pop("images", None)
     return part
 

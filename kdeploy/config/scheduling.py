@@ -94,4 +94,4 @@ class UpgradeStrategy(Block):
     max_unavailable_controlplane: Batch = setting("1", "Control-plane nodes that may be down at once.")
     drain: bool = setting(False, "Drain each node before changing it.")
     node_drain_input: NodeDrainInput = setting(NodeDrainInput, "How to drain.")
-    pod_trial: bool = setting(True, "Put a change to a node back unless a new pod works there.")
+    pod_trial: bool = setting(True, "Prove changes and the pod network, and put back a change that fails.")

@@ -79,8 +79,8 @@ class Issuer:
         """Return the records, with up-to-date certificates for the nodes in `names`."""
         cluster = ClusterInputs(self.config, self.state, tuple(records))
         return [
-            record.but(
-                certificates=self._certificates(
+            record.with_certificates(
+                self._certificates(
                     record.name, certificates.node_requests(cluster, record), record.certificates
                 )
             )

@@ -43,6 +43,11 @@ class File:
         object.__setattr__(self, "content", sys.intern(self.content))
 
     @property
+    def data(self) -> bytes:
+        """Its bytes. Those of a binary file stand in `content` as Python's surrogate escapes."""
+        return self.content.encode(errors="surrogateescape")
+
+    @property
     def is_secret(self) -> bool:
         """Whether `plan` must show nothing of its content, old or new."""
         return self.secret or "PRIVATE KEY" in self.content
@@ -50,7 +55,7 @@ class File:
     @cached_property
     def fingerprint(self) -> str:
         """Its SHA-256, mode and owner, in the form in which hosts report them."""
-        return f"{hashlib.sha256(self.content.encode()).hexdigest()} {self.mode:o} {self.owner}"
+        return f"{hashlib.sha256(self.data).hexdigest()} {self.mode:o} {self.owner}"
 
 
 @dataclass(frozen=True)
@@ -114,8 +119,17 @@ class Container:
     capabilities: tuple[str, ...] = ()
     reads: tuple[str, ...] = ()
     """Digests of the user's files that it reads."""
+    revocations: File | None = None
+    """Its list of revoked certificates. It reads that for each connection, so a new list restarts nothing."""
+    writes_service_rules: bool = False
+    """It writes the iptables rules for Services when it starts, and may not notice for an hour that they are gone."""
     revision: int = field(default=0, compare=False)
     """The revision of the configuration that it was made from. The host records it."""
+
+    @property
+    def all_files(self) -> tuple[File, ...]:
+        """Every file in its folder."""
+        return (*self.files, self.revocations) if self.revocations else self.files
 
     @cached_property
     def digest(self) -> str:
@@ -187,6 +201,8 @@ class NodeObject:
     awaits_cloud_provider: bool = False
     ip: str | None = None
     """The address that its kubelet will report, where that is known."""
+    keeps_cordon: bool = False
+    """An unfinished operation needs kdeploy's cordon to stay."""
 
 
 @dataclass(frozen=True)
@@ -264,6 +280,8 @@ class Addon:
     """Its objects come from the user's manifests, so the server is asked about them first."""
     is_network: bool = False
     """It is the pod network, so one node tries a change before the others get it."""
+    cni_program: str = ""
+    """For the pod network: the CNI plugin that its pod installs on each node."""
     lists_retired_hosts: bool = False
     """It is made again from the state each time that it is applied."""
     leaves_nothing: bool = False

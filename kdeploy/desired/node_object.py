@@ -46,6 +46,7 @@ def describe(node: NodeInputs) -> NodeObject:
         pod_ranges=node.record.pod_ranges,
         awaits_cloud_provider=external,
         ip=None if external or chooses_ip else node.record.ip,
+        keeps_cordon=node.record.name in node.cluster.state.busy_nodes,
     )
 
 
@@ -67,7 +68,7 @@ def new_node(wanted: NodeObject) -> Json:
 def patch(live: Json, wanted: NodeObject) -> Json:
     """Return the JSON merge patch that makes a live Node as wanted, which is empty if it already is.
 
-    Only labels and taints that kdeploy set are removed. A cordon that kdeploy set is lifted.
+    Only labels and taints that kdeploy set are removed. A cordon that kdeploy set is lifted, unless it is to be kept.
     """
     labels, annotations = (live["metadata"].get(key, {}) for key in ("labels", "annotations"))
     before = _managed(annotations)
@@ -90,7 +91,7 @@ def patch(live: Json, wanted: NodeObject) -> Json:
         spec["taints"] = taints
     if wanted.pod_ranges and not live["spec"].get("podCIDR"):
         spec |= {"podCIDR": wanted.pod_ranges[0], "podCIDRs": list(wanted.pod_ranges)}
-    if CORDONED in annotations:
+    if CORDONED in annotations and not wanted.keeps_cordon:
         annotation_changes[CORDONED] = None
         spec["unschedulable"] = None
 

@@ -10,7 +10,7 @@ from kdeploy.desired.model import NodeSpec, Setup
 from kdeploy.engine.host_observations import HostObservations
 from kdeploy.engine.node_specs import node_specs
 from kdeploy.engine.session import Session
-from kdeploy.plan import encryption
+from kdeploy.plan import clocks, encryption
 from kdeploy.plan.inputs import Desired
 from kdeploy.plan.membership import Membership
 from kdeploy.plan.scope import Scope
@@ -21,6 +21,8 @@ from kdeploy.steps.state_writer import copy_files
 def desired_for(session: Session, observations: HostObservations, scope: Scope) -> Desired:
     """Return what the planner should bring about. The caller adds the add-ons and the charts."""
     config, membership = session.config, observations.membership
+    staying = {r.name: observations.seen[r.name] for r in membership.staying if r.name in observations.seen}
+    clocks.check_new_certificates(session.store.state, observations.state, staying)
     listed = set(config.nodes)
     return Desired(
         membership=membership,

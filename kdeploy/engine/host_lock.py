@@ -92,7 +92,7 @@ class Lease:
 
     def check(self) -> None:
         """Abort the run if no renewal has succeeded for so long that the lock is about to expire."""
-        if self._hosts and (silence := self._clock() - self._renewed) > EXPIRY - _MARGIN:
+        if self._hosts and (silence := abs(self._clock() - self._renewed)) > EXPIRY - _MARGIN:
             message = (
                 f"the lock lapsed after {silence:.0f} s in which this run was suspended, or reached no host"
             )
@@ -154,8 +154,9 @@ def _try_lock(host: Host, holder: Holder, displaced: str, owner: int | None) -> 
     `owner` is the SSH user's ID, who is given the file. If it is None, the user probably owns the file
     already, so the first attempt is made without root.
     """
+    # The age's sign is dropped, or a lock would outlast its holder by as much as the clock was set back.
     unless_held = (
-        f"{_FLOCK}if [ -s {_LOCK} ] && [ $(($(date +%s) - $(stat -c %Y {_LOCK}))) -lt {EXPIRY} ] "
+        f"{_FLOCK}if [ -s {_LOCK} ] && age=$(($(date +%s) - $(stat -c %Y {_LOCK}))) && [ ${{age#-}} -lt {EXPIRY} ] "
         f"&& ! grep -qF -e {holder.run} -e {quote(displaced)} {_LOCK}; then cat {_LOCK}; exit; fi\n"
     )
     write = f"printf %s {quote(holder.model_dump_json())} >{_LOCK}"

@@ -16,7 +16,7 @@ from kdeploy.engine.session import Session
 from kdeploy.engine.user_sources import UserSources
 from kdeploy.model.observed import HostSeen
 from kdeploy.pki.outside import CertDir
-from kdeploy.plan import guards, next_state, versions
+from kdeploy.plan import clocks, guards, next_state, versions
 from kdeploy.plan.membership import Listing, Membership, OutsideLimitError, Sighting, match, recorded
 from kdeploy.state import history
 from kdeploy.state.model import NodeRecord, State, names_with
@@ -110,6 +110,7 @@ def observe_listed(
 ) -> HostObservations:
     """Observe the nodes that cluster.yml lists, as `up` does. `outside` are workers not to ask, by entry name."""
     listings = _listings(session, (), outside or {})
+    _check_own_clock(listings)
     failures = [
         (listing.entry, listing.sighting)
         for listing in listings
@@ -135,14 +136,16 @@ def observe_listed(
 def observe_recorded(
     session: Session, removing: Collection[str] = (), *, check_settings: bool = True
 ) -> HostObservations:
-    """Observe the nodes that the state records. Those that `removing` names, or gives the address of, leave."""
+    """Observe the nodes that the state records. Those whose names are in `removing` leave."""
     listings = [listing for listing in _listings(session, removing, {}) if listing.record]
     state = session.require_state()
+    if session.may_change:
+        _check_own_clock(listings)
     if check_settings:
         guards.check_fixed(state.fixed, guards.fixed_settings(session.config))
         state = versions.unless_withdrawn(state, session.config.kubernetes_version)
-    named = {item.record.host_id for item in listings if item.record and is_named(item.entry, removing)}
-    named |= {r.host_id for r in state.nodes if r.aliases & set(removing)}
+    named = {item.record.host_id for item in listings if item.record and item.entry.name in removing}
+    named |= {r.host_id for r in state.nodes if r.name in removing}
     newest = {record.name: record for record in state.nodes}
     membership = Membership(
         staying=tuple(sorted((r for r in newest.values() if r.host_id not in named), key=lambda r: r.name)),
@@ -156,9 +159,8 @@ def observe_recorded(
     return _complete(session, state, membership, listings, follows_file=check_settings)
 
 
-def is_named(entry: Node, names: Collection[str]) -> bool:
-    """Whether `names` has the entry's name or one of its addresses."""
-    return any(text in names for text in (entry.name, entry.address.lower(), entry.internal_address.lower()))
+def _check_own_clock(listings: Sequence[Listing]) -> None:
+    clocks.check_own_clock([item.sighting for item in listings if isinstance(item.sighting, HostSeen)])
 
 
 def _is_founding(session: Session) -> bool:
@@ -179,7 +181,7 @@ def _listings(
         # A changed host key or a bad key file stops the run, unless that host is the one being removed.
         if isinstance(sighting, InputError | RefusedError):
             record = recorded(entry, state.nodes) if state else None
-            if not (is_named(entry, removing) or (record and record.name in removing)):
+            if not (entry.name in removing or (record and record.name in removing)):
                 raise sighting
     _check_fresh(session, {entry.name: sighting for entry, sighting in pairs})
     holders = {

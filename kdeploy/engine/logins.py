@@ -20,8 +20,9 @@ def unlisted_entry(config: ClusterConfig, node: NodeRecord | Leftover) -> Node:
         "user": login.user,
         "docker_socket": login.docker_socket,
         "sudo": login.sudo,
-        "hostname_override": node.name,
-        "internal_address": node.ip if isinstance(node, NodeRecord) else "",
+        # A leftover's name may be another node's by now, whose host key must not be expected of it.
+        "hostname_override": node.name if isinstance(node, NodeRecord) else login.place,
+        "internal_address": node.ip if isinstance(node, NodeRecord) else login.address,
         "roles": node.roles if isinstance(node, NodeRecord) else frozenset(),
         "host_key": None,
     }

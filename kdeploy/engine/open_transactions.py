@@ -5,7 +5,7 @@ from contextlib import suppress
 from kdeploy.engine.graph_run import Outcome
 from kdeploy.model.events import Notice
 from kdeploy.model.results import Status
-from kdeploy.plan.actions import ChangesPart, Commit
+from kdeploy.plan.actions import ChangesPart, Commit, ProveNetwork
 from kdeploy.plan.graph import Plan
 from kdeploy.steps import transaction
 from kdeploy.steps.context import Context
@@ -43,6 +43,8 @@ def open_transactions(plan: Plan, outcome: Outcome) -> dict[str, Commit]:
         has_run = report.status is not Status.SKIPPED or report.seconds > 0  # or it gave up halfway
         if isinstance(action, ChangesPart) and action.transaction and has_run:
             begun.add(node)
+            has_failed |= report.status is Status.FAILED
+        elif isinstance(action, ProveNetwork):
             has_failed |= report.status is Status.FAILED
         elif isinstance(action, Commit) and report.status is Status.DONE:
             begun.discard(node)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kdeploy.config import Node
 from kdeploy.engine import root_access
@@ -10,10 +10,20 @@ from kdeploy.engine.host_lock import host_lock, ssh_user_owns_lock
 from kdeploy.engine.host_pool import HostPool
 from kdeploy.engine.run_options import RunOptions
 from kdeploy.state.lock import local_lock
-from kdeploy.state.model import State
+from kdeploy.state.model import REMOVAL, Intent, State
 from kdeploy.state.store import Store
 from kdeploy.steps.control import Control, StoppedError
 from kdeploy.support.errors import KdeployError, RefusedError, combine
+
+_WAYS_OUT = {
+    "reboot": "To give it up, run `kdeploy reboot --cancel`.",
+    "cert rotate": "To give it up, run `kdeploy cert rotate --cancel`.",
+    "cert rotate --rotate-ca": "To give it up, run `kdeploy cert rotate --cancel`.",
+    "encrypt rotate-key": "To give it up, run `kdeploy encrypt rotate-key --cancel`.",
+    "etcd recover": "To give it up, restore a snapshot with `kdeploy etcd snapshot-restore`.",
+    "etcd snapshot-restore": "To give it up, restore another snapshot.",
+    REMOVAL: "To have the cluster back, then restore its last snapshot with `kdeploy etcd snapshot-restore`.",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +34,8 @@ class Session(RunOptions):
     store: Store
     pool: HostPool
     control: Control
+    may_change: bool = False
+    """It holds the locks."""
 
     def require_state(self) -> State:
         """Return the state, or refuse the command if there is none."""
@@ -49,11 +61,17 @@ class Session(RunOptions):
         self.check_takeover()
         intent = self.store.state.intent if self.store.state else None
         if intent and self.command not in (intent.command, *intent.allows):
-            raise RefusedError(
-                f"`kdeploy {intent.command}` was started and has not finished",
-                code="unfinished",
-                remedy=f"Run `kdeploy {intent.command}` again, with the same arguments, to finish it.",
-            )
+            raise unfinished(intent)
+
+
+def unfinished(intent: Intent) -> RefusedError:
+    """Return the refusal that says how to finish an interrupted operation, and how to give it up."""
+    way_out = _WAYS_OUT.get(intent.command, "")
+    return RefusedError(
+        f"`kdeploy {intent.command}` was started and has not finished",
+        code="unfinished",
+        remedy=f"Run `kdeploy {intent.command}` again, with the same arguments, to finish it. {way_out}".strip(),
+    )
 
 
 @contextmanager
@@ -112,7 +130,7 @@ def changing(
             host_lock(hosts, holder, options.lock_timeout, session.control, as_user),
             _stopping_steps_on_interrupt(session.control),
         ):
-            yield session
+            yield replace(session, may_change=True)
 
 
 def _listed_and_recorded(session: Session) -> list[Node]:

@@ -62,7 +62,13 @@ class ContainerSeen:
     by_rke: bool = False
     image: str = ""
     started: str | None = None
-    """By the host's clock. Read only for the components that renew a lease."""
+    """By the host's clock."""
+    uptime: float | None = None
+    """The seconds since then."""
+    restarts: int = 0
+    """How often Docker has restarted it after a crash."""
+    altered: str = ""
+    """Which of its settings were changed by hand, as with `docker update`."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +97,15 @@ class HostSeen:
     """Those that still run a program which a package upgrade has replaced."""
     revisions: Mapping[str, int] = field(default_factory=dict)
     """By container or set-up: the revision of the configuration that it was made from, where it says."""
+    clock_ahead: float = 0
+    """By how many seconds its clock is ahead of this machine's."""
+    has_service_rules: bool = True
+    """False if iptables is known to lack the rules that kube-proxy writes."""
+    lost_host_ports: tuple[str, ...] = ()
+    """The runtime's network records of the running pods whose `hostPort` rules are gone."""
+    has_cni_config: bool = True
+    cni_programs: frozenset[str] = frozenset()
+    """The CNI plugins that are installed and not empty."""
 
     def runs(self, container: str) -> bool:
         """Return whether the named container is running."""

@@ -31,6 +31,8 @@ class NodeStatus:
     version: str | None
     components: Mapping[str, str]
     """For each container, `healthy` or what is wrong."""
+    restarts: Mapping[str, int] = field(default_factory=dict)
+    """For each container, how often Docker has restarted it after a crash."""
 
 
 @dataclass(frozen=True)

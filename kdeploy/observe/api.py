@@ -17,6 +17,7 @@ from kdeploy.support import parallel
 
 NODES = "/api/v1/nodes"
 NODE_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
+LEADER_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 
 
 def read_api(
@@ -55,9 +56,14 @@ def renewed(lease: Json | None) -> datetime | None:
 
 
 def is_held(lease: Json | None, api: KubernetesClient) -> bool:
-    """Return whether the lease is still valid, by the API server's clock."""
+    """Return whether the lease is still valid.
+
+    Its holder's clock may be wrong, so this goes by the time that the API server noted for the last write.
+    """
     if not lease or not (renewed_at := renewed(lease)):
         return False
+    writes = [entry["time"] for entry in lease["metadata"].get("managedFields", ()) if "time" in entry]
+    renewed_at = datetime.fromisoformat(max(writes)) if writes else renewed_at
     return api.server_time < renewed_at + timedelta(seconds=lease["spec"].get("leaseDurationSeconds", 0))
 
 

@@ -2,10 +2,12 @@
 
 import base64
 import json
+import time
 import tomllib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from functools import lru_cache
 from operator import methodcaller
 from typing import Any
@@ -18,6 +20,7 @@ from kdeploy.clients.scripts import ask_as_root
 from kdeploy.config import Node, Role
 from kdeploy.desired import layout
 from kdeploy.desired.components.etcd import DATA_DIR
+from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.setups import runtime
 from kdeploy.desired.setups.snapshots import SUFFIX
 from kdeploy.model.observed import ContainerSeen, Facts, HostSeen, Identity, Json
@@ -36,6 +39,8 @@ from kdeploy.support.image_reference import ImageReference
 
 _CAP_SYS_RESOURCE = 1 << 24
 _OPEN_FILES = 1048576
+# What `docker update` can set, and kdeploy never does.
+_LIMITS = ("Memory", "NanoCpus", "CpuQuota", "CpusetCpus", "CpusetMems", "PidsLimit")
 _HEALTH_PORTS = (layout.KUBELET_HEALTH_PORT, layout.KUBE_PROXY_HEALTH_PORT)
 
 
@@ -62,32 +67,20 @@ def observe_host(
     if with_health:
         ports = (*_HEALTH_PORTS, *(() if Role.CONTROLPLANE in entry.roles else (layout.API_PORT,)))
         script += AnswersOutput.script(identity=layout.IDENTITY, ports=ports)
-    elected = (layout.CONTROLLER_MANAGER, layout.SCHEDULER) if Role.CONTROLPLANE in entry.roles else ()
-    inventory = _inventory_script(paths, paths.etcd)
-    found = survey(host, script, inventory, (layout.KUBELET, *elected))
-    facts = _facts(FactsOutput.parse(found.facts, host.name), host, entry.internal_address)
-    listed = found.containers
-    starts = {
-        name: record["State"]["StartedAt"]
-        for name, record in found.details.items()
-        if record["State"]["Status"] == "running"
-    }
+    found = survey(host, script, _inventory_script(paths, paths.etcd), tuple(COMPONENTS))
+    output, listed = FactsOutput.parse(found.facts, host.name), found.containers
+    facts, clock_ahead = _facts(output, host, entry.internal_address), output.now - time.time()
     containers = {
-        name: ContainerSeen(
-            item["State"] == "running",
-            labels.get(layout.SPEC_LABEL),
-            RKE_LABEL in labels,
-            item.get("Image", ""),
-            starts.get(name),
-        )
-        for item, labels in ((item, item["Labels"] or {}) for item in listed)
+        name: _container(item, found.details.get(name), output.now)
+        for item in listed
         for name in (name.lstrip("/") for name in item["Names"] or ())
     }
     if not facts.identity:
         facts = replace(facts, identity=_labelled_identity(listed))
     replies = AnswersOutput.parse(found.facts, host.name).answers if with_health else ()
     answers = {port: int(status) for port, status in replies if status.isdecimal()}
-    seen = HostSeen(facts, host.ssh.host_key or "", containers, image_names(found.images), answers=answers)
+    seen = HostSeen(facts, host.ssh.host_key or "", containers, image_names(found.images))
+    seen = replace(seen, answers=answers, clock_ahead=clock_ahead)
     if install_helper:
         install_helper(host, seen.images)
     kubelet = containers.get(layout.KUBELET)
@@ -101,6 +94,30 @@ def observe_host(
             return seen
         error.remedy = "Run `kdeploy up`, which pulls it."
         raise
+
+
+def _container(listed: Json, details: Json | None, now: float) -> ContainerSeen:
+    """Describe a container from Docker's list, and a component's also from its `details`. `now` is the host's time."""
+    labels = listed["Labels"] or {}
+    seen = ContainerSeen(
+        listed["State"] == "running",
+        labels.get(layout.SPEC_LABEL),
+        RKE_LABEL in labels,
+        listed.get("Image", ""),
+    )
+    if not details:
+        return seen
+    seen = replace(seen, restarts=details["RestartCount"], altered=_altered_settings(details["HostConfig"]))
+    if details["State"]["Status"] != "running":
+        return seen
+    started = details["State"]["StartedAt"]
+    return replace(seen, started=started, uptime=now - int(datetime.fromisoformat(started).timestamp()))
+
+
+def _altered_settings(settings: Json) -> str:
+    """Name the settings of a container that are not as kdeploy makes them."""
+    policy = [] if settings["RestartPolicy"]["Name"] == "always" else ["RestartPolicy"]
+    return ", ".join([*policy, *(key for key in _LIMITS if settings.get(key) not in (None, "", 0, -1))])
 
 
 def image_names(listed: list[Json]) -> frozenset[str]:
@@ -246,6 +263,10 @@ def _with_inventory(
         etcd_damage="some of its files are gone" if is_incomplete else "",
         has_snapshots=inventory.has_snapshots,
         state_copy=header,
+        has_service_rules=inventory.has_service_rules,
+        lost_host_ports=inventory.lost_host_ports,
+        has_cni_config=inventory.has_cni_config,
+        cni_programs=frozenset(inventory.cni_programs),
     )
 
 

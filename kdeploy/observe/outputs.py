@@ -43,6 +43,8 @@ class FactsOutput(AddressOutput):
     open_files: int | Literal["unlimited"]
     resolv_conf: str
     nameservers: tuple[str, ...]
+    now: int
+    """The host's time, in seconds since 1970."""
 
 
 class Answer(NamedTuple):
@@ -91,7 +93,17 @@ class AppliedSetup(NamedTuple):
 
 
 @dataclass(frozen=True)
-class InventoryOutput(DockerProxyOutput):
+class PodNetworkPartsOutput(ScriptOutput):
+    TEMPLATE = "host/pod-network-parts.sh.j2"
+
+    has_service_rules: bool
+    lost_host_ports: tuple[str, ...]
+    has_cni_config: bool
+    cni_programs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class InventoryOutput(DockerProxyOutput, PodNetworkPartsOutput):
     TEMPLATE = "host/inventory.sh.j2"
 
     has_etcd_data: bool

@@ -6,8 +6,10 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from operator import methodcaller
 from typing import Any
 
+from kdeploy.clients.docker_errors import DockerNotFoundError
 from kdeploy.clients.host import Host
 from kdeploy.desired import layout
 from kdeploy.model.observed import Json
@@ -44,7 +46,12 @@ def survey(host: Host, facts: str, inventory: str, inspected: Sequence[str]) -> 
         return _in_one_command(host, facts, None if host.root.has_helper else inventory, inspected)
     containers, images = host.docker.call(lambda client: (client.containers(all=True), client.images()))
     output = host.ssh.run("sh", stdin=facts.encode(), timeout=host.timeout).stdout
-    return Survey(output.decode(errors="replace"), containers, images)
+    present = {name.lstrip("/") for entry in containers for name in entry["Names"] or ()}
+    details = {}
+    for name in filter(present.__contains__, inspected):
+        with suppress(DockerNotFoundError):
+            details[name] = host.docker.call(methodcaller("inspect_container", name))
+    return Survey(output.decode(errors="replace"), containers, images, details)
 
 
 def _in_one_command(host: Host, facts: str, inventory: str | None, inspected: Sequence[str]) -> Survey:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import ClassVar, dataclass_transform
 
 from kdeploy.desired.layout import DataPaths
-from kdeploy.desired.model import WHOLE, Addon, Container, NodeObject, NodeSpec, Portion, Setup
+from kdeploy.desired.model import WHOLE, Addon, Container, File, NodeObject, NodeSpec, Portion, Setup
 from kdeploy.model.results import Impact
-from kdeploy.state.model import NodeRecord, State
+from kdeploy.state.model import Leftover, NodeRecord, State
 from kdeploy.support.tar_stream import Archive
 
 
@@ -163,6 +163,8 @@ class RunContainer(StartsContainer, ChangesPart):
     trial: bool = False
     """It is rolled back unless a new pod then works on the node."""
     pauses_api: bool = False
+    must_lead: bool = False
+    """It is made the leader of its copies, and is rolled back unless it then does its job."""
 
     @property
     def title(self) -> str:
@@ -174,6 +176,37 @@ class RunContainer(StartsContainer, ChangesPart):
     @property
     def replacements(self) -> tuple[Container, ...]:
         return (self.container,) if self.replaces else ()
+
+
+class ProveNetwork(Action):
+    """Checks that pods on these nodes reach each other, while the network's change can still be rolled back."""
+
+    verb = "prove network"
+    nodes: tuple[str, ...]
+
+
+class RestoreHostPorts(Action):
+    """Writes the iptables rules for running pods' `hostPort`s again."""
+
+    verb = "restore host ports"
+    records: tuple[str, ...]
+
+
+class RestartNetworkPod(Action):
+    """Replaces the network plugin's pod on a node, so that it installs its files again."""
+
+    verb = "restart network pod"
+    addon: Addon
+
+    def impact(self, node: str) -> Impact:
+        return Impact(restarts=(f"{self.addon.name}'s pod",))
+
+
+class WriteRevocations(Action):
+    """Gives an etcd member the list of the certificates that it must refuse."""
+
+    verb = "update revocation list"
+    file: File
 
 
 class Uninstall(Action):
@@ -315,6 +348,14 @@ class CleanHost(Action):
     verb = "clean host"
     host_id: str
     keep_etcd_data: bool = True
+
+
+class ForgetLeftover(Action):
+    """Stops waiting for a host to be cleaned. Unless it is known to be `clean`, it is given up."""
+
+    verb = "forget host"
+    leftover: Leftover
+    clean: bool
 
 
 class ForgetNode(Action):

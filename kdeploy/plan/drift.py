@@ -38,6 +38,9 @@ def of_container(wanted: Container, host: HostSeen) -> Drift | None:
     if differing:
         reason = f"{differing} on the host is damaged or missing"
         return Drift(reason, exists=True, running=True, damaged=True, untried=interrupted)
+    if found.altered:
+        reason = f"its container's {found.altered} was changed on the host"
+        return Drift(reason, exists=True, running=True, damaged=True, untried=interrupted)
     if interrupted:
         return Drift("its replacement was interrupted", exists=True, running=True, damaged=True, untried=True)
     return None

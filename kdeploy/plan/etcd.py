@@ -12,6 +12,18 @@ from kdeploy.plan.node_changes import NodeChanges, Round
 from kdeploy.plan.run import Run
 
 
+def update_revocations(run: Run, ready: ByNode) -> ByNode:
+    """Write the revocation list where it is old or damaged, which takes no restart. Return `ready` anew."""
+    updated = {}
+    for name, node in run.nodes.items():
+        wanted, found = node.spec.containers.get(layout.ETCD), node.host.containers.get(layout.ETCD)
+        # A container that is replaced gets the list with its other files.
+        file = wanted.revocations if wanted and found and found.spec == wanted.digest else None
+        if file and drift.differing_files((file,), node.host):
+            updated[name] = run.graph.add(name, actions.WriteRevocations(file), "it differs", ready[name])
+    return {**ready, **updated}
+
+
 def found_cluster(run: Run, saved: Step, ready: ByNode) -> tuple[ByNode, Step]:
     """Start a new cluster's members. Return `ready` anew, and the step after which they have a quorum.
 

@@ -171,7 +171,8 @@ def _check_replaced_node_is_gone(name: str, address: str, plan_input: PlanInput)
             f"the node of this name at {address} is still alive",
             code="name_in_use",
             node=name,
-            remedy=f"Give the new host another name, or first run `kdeploy remove-node {name}` with the old address.",
+            remedy="Give the new host another name, or put the old address back and "
+            f"run `kdeploy remove-node {name}` first.",
         )
 
 

@@ -59,6 +59,12 @@ def _needs(left: list[Step], plan_input: PlanInput) -> Iterator[tuple[str, list[
             "in an upgrade, every API server goes first",
             [s for s, name in starts if COMPONENTS[name].tier is Tier.API],
         )
+    joining = {name for name, spec in plan_input.specs.items() if not spec.record.joined}
+    if joining & set(plan_input.state.shut_out_hosts.values()):
+        yield (
+            "every API server has to shut out the unclean host whose name a new node takes",
+            [s for s, name in starts if COMPONENTS[name].tier is Tier.API],
+        )
     yield (
         "an etcd member or an API server has stopped, and has to start first",
         [

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from kdeploy.config import Node
 from kdeploy.model.observed import HostSeen
-from kdeploy.state.model import NodeRecord, State
+from kdeploy.state.model import NodeRecord, State, place_of
 from kdeploy.support.errors import InputError, KdeployError, RefusedError
 
 Sighting = HostSeen | KdeployError
@@ -46,6 +46,13 @@ class Membership:
     @property
     def everyone(self) -> tuple[NodeRecord, ...]:
         return *self.staying, *self.leaving
+
+    def was_reinstalled(self, replaced: NodeRecord) -> bool:
+        """Whether a replaced node's successor has its very addresses, so that nothing is left of it.
+
+        The SSH address alone may be a name or a floating address that has moved to another machine.
+        """
+        return any((r.login.place, r.ip) == (replaced.login.place, replaced.ip) for r in self.staying)
 
 
 class Records:
@@ -105,14 +112,16 @@ def _match_by_identity(
             "this host is part of a cluster, but there is no state file",
             code="state_missing",
             node=entry.name,
-            remedy="Run `kdeploy state recover` to fetch the copy from the control-plane hosts.",
+            remedy="Run `kdeploy state recover` to fetch the copy from the control-plane hosts. "
+            f"If that cluster is gone for good, clean this host with `{_reset(entry)}`.",
         )
     if identity.cluster_id != state.cluster_id:
         raise RefusedError(
             f"this host belongs to another cluster ({identity.cluster_id})",
             code="foreign_host",
             node=entry.name,
-            remedy="Check its address. To move it, first run `kdeploy remove-node` or `remove` for that cluster.",
+            remedy="Check its address. To move it, first run `kdeploy remove-node` or `remove` for that cluster. "
+            f"If that cluster is gone for good, run `{_reset(entry)}`.",
         )
     if identity.host_id in state.retired_hosts:
         return None
@@ -139,6 +148,10 @@ def _match_by_identity(
             remedy=f"If the key was changed on purpose, run `kdeploy trust {entry.name}`.",
         )
     return record
+
+
+def _reset(entry: Node) -> str:
+    return f"kdeploy reset-host {place_of(entry.address, entry.port)} --yes"
 
 
 def _match_by_name_or_address(

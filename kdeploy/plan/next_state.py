@@ -3,7 +3,7 @@
 import base64
 import ipaddress
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import timedelta
 from pathlib import Path
 
@@ -16,7 +16,16 @@ from kdeploy.pki import certificates as pki
 from kdeploy.pki.outside import CertDir
 from kdeploy.plan import guards, versions
 from kdeploy.plan.membership import Listing, Membership
-from kdeploy.state.model import EncryptionKey, Login, NodeRecord, Reservation, State
+from kdeploy.state.model import (
+    EncryptionKey,
+    FormerNode,
+    Leftover,
+    Login,
+    NodeRecord,
+    Reservation,
+    State,
+    place_of,
+)
 from kdeploy.support.errors import InputError, KdeployError
 
 
@@ -78,7 +87,11 @@ def with_nodes(
     issuer = issuing.Issuer(config, state, supplied)
     staying = issuer.for_nodes(staying, answering)
     met = [listing.entry for listing in listings if listing.name in answering]
-    met_names, met_addresses = {entry.name for entry in met}, {entry.address for entry in met}
+    met_names, met_places = {entry.name for entry in met}, {place_of(e.address, e.port) for e in met}
+    identities = (item.sighting.facts.identity for item in listings if isinstance(item.sighting, HostSeen))
+    # The run wipes these, and forgets them then.
+    listed_again = {identity.host_id for identity in identities if identity}
+    membership = Membership(tuple(staying), tuple(leaving), tuple(replaced))
     state = state.but(
         nodes=(*replaced, *leaving, *staying),
         certificates=issuer.for_operator(),
@@ -86,10 +99,26 @@ def with_nodes(
             name: key for name, key in state.trusted_host_keys.items() if name not in met_names
         },
         leftovers=tuple(
-            leftover for leftover in state.leftovers if leftover.login.address not in met_addresses
+            host
+            for host in state.leftovers
+            if host.host_id in listed_again or host.login.place not in met_places
         ),
     )
-    return state, Membership(tuple(staying), tuple(leaving), tuple(replaced))
+    return _with_namesakes_shut_out(state, membership, listed_again), membership
+
+
+def _with_namesakes_shut_out(state: State, membership: Membership, to_wipe: Collection[str]) -> State:
+    """Shut out the hosts that may still boot, and would then run the pods of the node that has their name."""
+    names = {record.name for record in membership.staying}
+    unclean: list[NodeRecord | Leftover | FormerNode] = [
+        *(record for record in membership.replaced if not membership.was_reinstalled(record)),
+        *state.leftovers,
+        *(node for node in state.former_nodes if node.given_up),
+    ]
+    namesakes = {
+        host.host_id: host.name for host in unclean if host.name in names and host.host_id not in to_wipe
+    }
+    return state.but(shut_out_hosts=state.shut_out_hosts | namesakes)
 
 
 def _record(
@@ -129,6 +158,7 @@ def _record(
         reservation=reservation,
         revision=old.revision if old else 0,
         certificates=old.certificates if old else {},
+        earlier_etcd_serials=old.earlier_etcd_serials if old else (),
     )
 
 

@@ -103,9 +103,13 @@ def _control_plane_change(
         return api_server_replacement(plan_input, node, wanted, found) if must_restart else None
     if tier is Tier.CONTROLLER and membership_only:
         return None
+    if tier is Tier.API:
+        return _container_change(actions.RunContainer(wanted, found.exists), found, in_turn=False)
+    # Without an API there is no leader to take over from. The end of the run proves whichever copy wins.
+    action = actions.RunContainer(wanted, found.exists, must_lead=plan_input.observed.api is not None)
+    has_rivals = action.must_lead and len(plan_input.staying(Role.CONTROLPLANE)) > 1
     # Elected components have no quorum to keep, so one that crashes on a peer holds up no repair.
-    in_turn = tier is Tier.CONTROLLER and found.running
-    return _container_change(actions.RunContainer(wanted, found.exists), found, in_turn=in_turn)
+    return _container_change(action, found, in_turn=found.running, note=rollout.LEADER_NOTE * has_rivals)
 
 
 def _member_change(
@@ -124,7 +128,11 @@ def _member_change(
 
 def _node_container_change(plan_input: PlanInput, node: str, wanted: Container) -> PartChange | None:
     component, api = COMPONENTS[wanted.name], plan_input.observed.api
-    found = drift.of_container(wanted, plan_input.observed.hosts[node])
+    host = plan_input.observed.hosts[node]
+    found = drift.of_container(wanted, host)
+    # Until it has reached the API, it has no rules to write.
+    if not found and wanted.writes_service_rules and api and not host.has_service_rules:
+        found = Drift("its iptables rules are gone", exists=True, running=True, damaged=True)
     if not found and component.runs_pods and api and node not in api.nodes:
         found = Drift("its Node was deleted", exists=True, running=True, damaged=True)
     if not found:

@@ -17,6 +17,7 @@ from kdeploy.plan import (
     images,
     limit,
     nodes,
+    pod_network,
     removal,
     routes,
     transactions,
@@ -50,6 +51,7 @@ def add_phases(run: Run, pulled: images.Pulled, closing: Closing | None = None) 
     ready = hosts.place_files_for_starts(run, claimed)
 
     # Bring etcd to its full strength.
+    ready = etcd.update_revocations(run, ready)
     ready, founded = etcd.found_cluster(run, saved, ready)
     repaired = etcd.repair_members(run, founded, ready)
     grown = etcd.add_members(run, repaired, ready)
@@ -86,11 +88,12 @@ def add_phases(run: Run, pulled: images.Pulled, closing: Closing | None = None) 
     # Take away.
     shrunk = etcd.remove_members(run, old_stopped)
     removal.uninstall_dropped_etcd(run, shrunk, ready)
-    removal.remove_nodes(run, shrunk)
+    removal.remove_nodes(run, shrunk, names_freed)
 
     # Bring the API's objects up to date.
     begun = addons.begin_user_objects(run, restarted)
     addons.apply_builtin_addons(run, restarted, begun.cleared)
+    pod_network.repair_nodes(run)
     if closing:
         closing(run.graph, run.plan_input, restarted)
     network = addons.finish_user_objects(run, begun, running, started)

@@ -1,13 +1,17 @@
 """The phases for what leaves: whole nodes, and the roles that a staying node gives up."""
 
+from dataclasses import replace
+
 from kdeploy.config import Role
-from kdeploy.desired import layout
+from kdeploy.desired import layout, revocations
 from kdeploy.desired.components.declaration import Tier
 from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.plan import actions, drift
 from kdeploy.plan.graph import ByNode, Step
 from kdeploy.plan.nodes import is_demoted
 from kdeploy.plan.run import Run
+
+_LEAVING = "it is leaving the cluster"
 
 
 def retire_replaced_nodes(run: Run, api_answers: Step) -> ByNode:
@@ -18,7 +22,8 @@ def retire_replaced_nodes(run: Run, api_answers: Step) -> ByNode:
         name = record.name
         retired = graph.add(name, actions.RetireNode(record), reason, api_answers, freed.get(name))
         # Forgotten before the successor registers, or a second attempt would delete the successor's Node.
-        freed[name] = graph.add(name, actions.ForgetNode(record, cleaned=True), reason, retired)
+        forget = actions.ForgetNode(record, cleaned=run.plan_input.membership.was_reinstalled(record))
+        freed[name] = graph.add(name, forget, reason, retired)
     return freed
 
 
@@ -70,12 +75,14 @@ def uninstall_dropped_etcd(run: Run, shrunk: Step, ready: ByNode) -> None:
             run.graph.add(name, actions.Uninstall((layout.ETCD,)), "it gave up the role", moved, ready[name])
 
 
-def remove_nodes(run: Run, shrunk: Step) -> None:
-    """Delete each leaving node from the API, clean its host, and forget it."""
+def remove_nodes(run: Run, shrunk: Step, names_freed: ByNode) -> None:
+    """Delete each leaving node from the API, have etcd refuse it, clean its host, and forget it."""
     graph, membership, hosts = run.graph, run.plan_input.membership, run.plan_input.observed.hosts
-    for record in membership.leaving:
-        name, reason = record.name, "it is leaving the cluster"
-        last = graph.add(name, actions.RetireNode(record), reason, shrunk)
+    retired = [graph.add(r.name, actions.RetireNode(r), _LEAVING, shrunk) for r in membership.leaving]
+    revoked = _revoke_certificates(run, shrunk, *retired, *names_freed.values())
+    for record, last in zip(membership.leaving, retired, strict=True):
+        name, reason = record.name, _LEAVING
+        last = graph.milestone("shut out", last, *revoked) if revoked else last
         if name in hosts:
             last = graph.add(
                 name, actions.CleanHost(record.host_id), reason, _move_snapshots(run, name, last)
@@ -83,6 +90,25 @@ def remove_nodes(run: Run, shrunk: Step) -> None:
         elif name not in membership.blank:
             reason = "its host did not answer and stays uncleaned"
         graph.add(name, actions.ForgetNode(record, name in hosts or name in membership.blank), reason, last)
+
+
+def _revoke_certificates(run: Run, *after: Step) -> list[Step]:
+    """Tell each etcd member of the certificates of the hosts that this run retires."""
+    membership = run.plan_input.membership
+    if not (gone := [r.host_id for r in (*membership.leaving, *membership.replaced) if r.etcd_serials]):
+        return []
+    content = revocations.etcd_list(run.plan_input.state.retiring(gone))
+    lists = {
+        spec.record.name: spec.containers[layout.ETCD].revocations
+        for spec in run.plan_input.specs_with(Role.ETCD)
+    }
+    return [
+        run.graph.add(
+            name, actions.WriteRevocations(replace(file, content=content)), "a host has left", *after
+        )
+        for name, file in lists.items()
+        if file
+    ]
 
 
 def _move_snapshots(run: Run, name: str, after: Step) -> Step:

@@ -8,6 +8,7 @@ from kdeploy.state.model import NodeRecord
 
 Turn = Callable[[str, Step | None], Step]
 """Adds the named node's steps after the given one, and returns the step that ends with the node proven."""
+LEADER_NOTE = "; the leader restarts too, so that this copy can prove itself as leader"
 
 
 def roll_out(

@@ -60,28 +60,46 @@ def update_api_lists(run: Run, drained: Step, ready: ByNode) -> Step:
 def _apply_settings(run: Run, wanted: dict[str, Setup], ready: ByNode) -> ByNode:
     """Apply settings where they differ.
 
-    One node tries a change of the static network first. The others follow together, as nodes with the old and the
-    new settings may not reach each other.
+    Those that change the static network go first, in `_change_network`.
     """
-    graph, nodes = run.graph, run.nodes
+    nodes = run.nodes
     reasons = {
         name: found.reason
         for name, setup in wanted.items()
         if (found := drift.of_setup(setup, nodes[name].host))
     }
-    applied: dict[str, Step] = {}
-    trial = None
-    if changing := [name for name in reasons if _changes_network(wanted[name], nodes[name])]:
-        name = min(
-            changing, key=lambda name: (not drift.has_rollback(wanted[name].name, nodes[name].host), name)
-        )
-        action = actions.ApplySetup(wanted[name], trial=True, transaction=nodes[name].spec)
-        tried = graph.add(name, action, reasons.pop(name), ready[name])
-        trial = applied[name] = transactions.commit(graph, nodes[name].spec, [wanted[name].name], tried)
+    changing = {
+        name: reasons.pop(name) for name in list(reasons) if _changes_network(wanted[name], nodes[name])
+    }
+    applied = _change_network(run, wanted, changing, ready) if changing else {}
+    trial = next(iter(applied.values()), None)
     for name, reason in reasons.items():
         intact = drift.intact_files(wanted[name].files, nodes[name].host)
         applied[name] = _apply(run, nodes[name], wanted[name], reason, ready[name], trial, intact=intact)
     return applied
+
+
+def _change_network(
+    run: Run, wanted: dict[str, Setup], reasons: dict[str, str], ready: ByNode
+) -> dict[str, Step]:
+    """Change the static network on the nodes of `reasons`, and return each one's commit.
+
+    One node tries the change with a pod. The others follow together, as nodes with the old and the new settings
+    may not reach each other. All are rolled back unless they reach each other then.
+    """
+    graph, nodes = run.graph, run.nodes
+    order = sorted(
+        reasons, key=lambda name: (not drift.has_rollback(wanted[name].name, nodes[name].host), name)
+    )
+    changed: list[Step] = []
+    for name in order:
+        action = actions.ApplySetup(wanted[name], trial=not changed, transaction=nodes[name].spec)
+        changed.append(graph.add(name, action, reasons[name], ready[name], *changed[:1]))
+    if len(order) > 1 and run.plan_input.observed.api:
+        last = graph.add(None, actions.ProveNetwork(tuple(order)), "its settings have changed", *changed)
+    else:
+        last = graph.milestone("network changed", *changed)
+    return {name: transactions.commit(graph, nodes[name].spec, [wanted[name].name], last) for name in order}
 
 
 def _apply(

@@ -6,10 +6,13 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, field_serializer
 
 from kdeploy.config import Role
-from kdeploy.pki.certificates import KeyPair
+from kdeploy.pki.certificates import KeyPair, load_certificate
 
 ENCRYPTION = "services.kube-api.secrets_encryption_config"
 MOVING = "moving"
+_SSH_PORT = 22
+_KEPT_SERIALS = 16
+_CERTIFICATES_FOR_ETCD = ("etcd", "etcd-client")
 
 
 class Record(BaseModel):
@@ -31,6 +34,18 @@ class Login(Record):
     certificate_path: str | None = None
     docker_socket: str = "/var/run/docker.sock"
     sudo: bool = False
+
+    @property
+    def place(self) -> str:
+        """The address, and the port if there is one, as a command line takes them."""
+        return place_of(self.address, self.port)
+
+
+def place_of(address: str, port: int | None) -> str:
+    """Return `ADDRESS` or `ADDRESS:PORT`."""
+    if port in (None, _SSH_PORT):
+        return address.lower()
+    return f"[{address}]:{port}".lower() if ":" in address else f"{address}:{port}".lower()
 
 
 class Resources(Record):
@@ -78,6 +93,8 @@ class NodeRecord(Record):
     revision: int = 0
     """The last revision that a run applied to all of this node. Its host records any part that is newer."""
     certificates: dict[str, KeyPair] = Field(default_factory=dict)
+    earlier_etcd_serials: tuple[str, ...] = ()
+    """Of the certificates that those have replaced. Its host may have gone down before it got the new ones."""
 
     @field_serializer("roles")
     def _sorted_roles(self, roles: frozenset[Role]) -> list[str]:
@@ -95,7 +112,23 @@ class NodeRecord(Record):
     @property
     def aliases(self) -> set[str]:
         """What a user may call it on a command line."""
-        return {self.name, self.login.address.lower(), self.ip}
+        return {self.name, self.login.address.lower(), self.login.place, self.ip}
+
+    @property
+    def etcd_serials(self) -> tuple[str, ...]:
+        """The serial numbers of its certificates that open etcd, in hexadecimal, the newest last."""
+        pairs = filter(None, map(self.certificates.get, _CERTIFICATES_FOR_ETCD))
+        return *self.earlier_etcd_serials, *(
+            f"{load_certificate(pair.cert).serial_number:x}" for pair in pairs
+        )
+
+    def with_certificates(self, certificates: dict[str, KeyPair]) -> Self:
+        """Return the record with other certificates. It remembers those for etcd that they replace."""
+        record = self.but(certificates=certificates)
+        if all(certificates.get(name) == self.certificates.get(name) for name in _CERTIFICATES_FOR_ETCD):
+            return record
+        replaced = [serial for serial in self.etcd_serials if serial not in record.etcd_serials]
+        return record.but(earlier_etcd_serials=(*self.earlier_etcd_serials, *replaced)[-_KEPT_SERIALS:])
 
 
 def names_with(role: Role, records: Iterable[NodeRecord]) -> list[str]:
@@ -103,11 +136,37 @@ def names_with(role: Role, records: Iterable[NodeRecord]) -> list[str]:
 
 
 class Leftover(Record):
-    """A removed host that could not be cleaned."""
+    """A host that has left the cluster, and is neither clean nor given up."""
 
     name: str
     host_id: str
     login: Login
+
+    @property
+    def aliases(self) -> set[str]:
+        return {self.name, self.login.address.lower(), self.login.place}
+
+    @property
+    def advice(self) -> str:
+        """A sentence that names this host beyond doubt, as its name may be another's by now."""
+        command = f"kdeploy reset-host {self.login.place}"
+        return (
+            f"the host at {self.login.place}, which was {self.name}, has left the cluster and is not clean: "
+            f"run `{command}` once it is up, or `{command} --forget` if it is gone for good"
+        )
+
+
+class FormerNode(Record):
+    """A node that the cluster once had."""
+
+    name: str
+    host_id: str
+    aliases: tuple[str, ...]
+    """What a command line could call it."""
+    etcd_serials: tuple[str, ...] = ()
+    """The serial numbers of the certificates that etcd refuses."""
+    given_up: bool = False
+    """Its host was never cleaned, and so may still boot."""
 
 
 class EncryptionKey(Record):
@@ -121,6 +180,10 @@ REMOVAL = "remove"
 """The command of an intent that nothing may follow but itself."""
 
 
+WAITING_KEY, BUSY_KEY = "node ", "busy "
+"""In an intent's details, before a node's name: its turn is not over, and it is in the middle of it."""
+
+
 class Intent(Record):
     """An operation that must finish before another may start."""
 
@@ -128,6 +191,19 @@ class Intent(Record):
     details: dict[str, str] = Field(default_factory=dict)
     allows: tuple[str, ...] = ()
     """Commands that may run all the same, because finishing can depend on them."""
+
+    def nodes(self, prefix: str) -> dict[str, str]:
+        """Return the details whose keys are `prefix` and a node's name, by that name."""
+        return {
+            key.removeprefix(prefix): text for key, text in self.details.items() if key.startswith(prefix)
+        }
+
+    def without_node(self, name: str) -> "Intent | None":
+        """Return what is left once a node has gone: nothing, if it was the last to wait for its turn."""
+        if self.nodes(WAITING_KEY).keys() == {name}:
+            return None
+        gone = (WAITING_KEY + name, BUSY_KEY + name)
+        return self.but(details={key: text for key, text in self.details.items() if key not in gone})
 
 
 class Upgrade(Record):
@@ -204,6 +280,9 @@ class State(Record):
     nodes: tuple[NodeRecord, ...] = ()
     retired_hosts: tuple[str, ...] = ()
     leftovers: tuple[Leftover, ...] = ()
+    former_nodes: tuple[FormerNode, ...] = ()
+    shut_out_hosts: dict[str, str] = Field(default_factory=dict)
+    """By ID, with its name: each host that was never cleaned, and whose name another has taken."""
     intent: Intent | None = None
     upgrade: Upgrade | None = None
     encryption_stage: str | None = None
@@ -247,9 +326,48 @@ class State(Record):
         """Return the state in which the API servers run with `document`, on the way to or from a custom one."""
         return self.but(encryption_stage=MOVING, encryption_config=document)
 
+    @property
+    def busy_nodes(self) -> set[str]:
+        """The nodes that an unfinished operation is in the middle of. They stay cordoned."""
+        return set(self.intent.nodes(BUSY_KEY)) if self.intent else set()
+
     def retiring(self, host_ids: Iterable[str]) -> Self:
         """Return the state in which these hosts are shut out of the cluster."""
-        return self.but(retired_hosts=tuple(sorted({*self.retired_hosts, *host_ids})))
+        new = set(host_ids) - set(self.retired_hosts)
+        former = (
+            FormerNode(
+                name=r.name, host_id=r.host_id, aliases=tuple(sorted(r.aliases)), etcd_serials=r.etcd_serials
+            )
+            for r in self.nodes
+            if r.host_id in new
+        )
+        return self.but(
+            retired_hosts=tuple(sorted({*self.retired_hosts, *new})),
+            former_nodes=(*self.former_nodes, *former),
+        )
+
+    def forgetting(self, record: NodeRecord, *, cleaned: bool) -> Self:
+        """Return the state without a node. A host that was not `cleaned` is remembered as a leftover."""
+        state = self.retiring([record.host_id]).with_clean_host(record.host_id)
+        leftover = Leftover(name=record.name, host_id=record.host_id, login=record.login)
+        return state.but(
+            nodes=tuple(other for other in self.nodes if other.host_id != record.host_id),
+            leftovers=state.leftovers if cleaned else (*state.leftovers, leftover),
+            intent=self.intent and self.intent.without_node(record.name),
+        )
+
+    def with_clean_host(self, host_id: str) -> Self:
+        """Return the state in which a host that has left is no leftover."""
+        return self.but(leftovers=tuple(host for host in self.leftovers if host.host_id != host_id))
+
+    def giving_up(self, host: Leftover) -> Self:
+        """Return the state in which nobody waits for a leftover to be cleaned. It stays shut out."""
+        earlier = next((node for node in self.former_nodes if node.host_id == host.host_id), None)
+        node = earlier or FormerNode(
+            name=host.name, host_id=host.host_id, aliases=tuple(sorted(host.aliases))
+        )
+        others = (other for other in self.former_nodes if other is not earlier)
+        return self.with_clean_host(host.host_id).but(former_nodes=(*others, node.but(given_up=True)))
 
     def trusted(self, authority: str) -> str:
         """The certificates to verify against, as PEM."""

@@ -4,7 +4,8 @@ import getpass
 import os
 import secrets
 import socket
-from datetime import UTC, datetime
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from kdeploy.state import codec
@@ -15,6 +16,7 @@ from kdeploy.support.errors import InputError, KdeployError
 KEPT_GENERATIONS = 20
 KEPT_REVISIONS = 64
 SECRETS_SUFFIX = ".secrets"
+_NAME_FORMAT = "%Y%m%dT%H%M%S.%fZ.kdstate"
 
 
 def writer(command: str) -> Writer:
@@ -132,11 +134,21 @@ class Store:
             return
         self.history.mkdir(mode=0o700, exist_ok=True)
         content = self.path.read_bytes()
-        write_private(self.history / f"{prefix}{_now():%Y%m%dT%H%M%S.%fZ}.kdstate", content)
+        write_private(self.history / f"{prefix}{self._next_time():{_NAME_FORMAT}}", content)
         for old in sorted(self.history.glob("2*.kdstate"))[:-KEPT_GENERATIONS]:
             old.unlink()
         if self.passphrase:
             self._encrypt_history(self.passphrase)
+
+    def _next_time(self) -> datetime:
+        """Return the time that names a new copy. It is after every other's, whatever the clock has done since."""
+        times = [_now()]
+        for path in self.history.glob("2*.kdstate"):
+            with suppress(ValueError):
+                times.append(
+                    datetime.strptime(path.name, _NAME_FORMAT).replace(tzinfo=UTC) + timedelta(microseconds=1)
+                )
+        return max(times)
 
     def _encrypt_history(self, passphrase: str) -> None:
         """Encrypt the history folder. A passphrase protects nothing while the same keys lie there in plain text."""

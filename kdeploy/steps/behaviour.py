@@ -1,5 +1,6 @@
 """The moments in a container's life at which a component may need something of its own."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
 from kdeploy.config import ClusterConfig
@@ -38,6 +39,13 @@ class Behaviour:
 
     def hand_over(self, context: "Context", node: str) -> None:
         """Pass its work to another node, before a running container stops."""
+
+    def as_leader(self, context: "Context", node: str, container: Container) -> AbstractContextManager[None]:
+        """For a block that starts a copy: have it win the election among its copies, and then do its job."""
+        return nullcontext()
+
+    def prove_at_work(self, context: "Context", seconds: float | None = None) -> None:
+        """Give a job to whichever copy leads, and wait until it is done."""
 
     def take_over(self, context: "Context", node: str) -> None:
         """Wait until a successor that `overlaps` can serve in the old container's place."""

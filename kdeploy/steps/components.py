@@ -1,5 +1,6 @@
 """Starts or replaces a container. In a transaction, the old one stays on the host as its rollback copy."""
 
+from contextlib import nullcontext
 from functools import partial
 
 from kdeploy.desired import layout
@@ -27,18 +28,19 @@ def run_container(context: Context, node: str, action: RunContainer) -> None:
         if trial:
             trial.run()
     if action.cordon:
-        control.wait("the API to uncordon it", partial(drain.uncordon, context.api, node), node, insist=True)
+        control.wait("the API to uncordon it", partial(drain.uncordon, context, node), node, insist=True)
 
 
 def _replace(context: Context, node: str, action: RunContainer, container: Container) -> None:
     behaviour = context.behaviours[container.name]
     has_previous = _set_aside(context, node, action)
-    containers.launch(context, node, container)
-    if has_previous and behaviour.overlaps:
-        behaviour.take_over(context, node)
-        containers.stop(context.host(node), layout.previous(container.name), behaviour.stop_seconds)
-    # With a container to go back to, a verdict is needed even if another step has failed meanwhile.
-    health.wait_working(context, node, container, insist=has_previous, after_charts=False)
+    with behaviour.as_leader(context, node, container) if action.must_lead else nullcontext():
+        containers.launch(context, node, container)
+        if has_previous and behaviour.overlaps:
+            behaviour.take_over(context, node)
+            containers.stop(context.host(node), layout.previous(container.name), behaviour.stop_seconds)
+        # With a container to go back to, a verdict is needed even if another step has failed meanwhile.
+        health.wait_working(context, node, container, insist=has_previous, after_charts=False)
     if action.replaces:
         behaviour.wait_resumed(context, node, insist=has_previous)
 

@@ -47,9 +47,9 @@ def is_running(details: dict[str, Any] | None) -> bool:
 def launch(context: Context, node: str, spec: Container, *, restart: str = "always") -> None:
     """Write a container's files, then create and start it. No container of its name may exist."""
     host = context.host(node)
-    script = replace_script(spec.name, spec.files)
+    script = replace_script(spec.name, spec.all_files)
     for directory in map(quote, spec.data_directories):
-        script += f"mkdir -p {directory}; chmod 700 {directory}; chown -R {spec.user} {directory}\n"
+        script += f"mkdir -p {directory}; chmod 700 {directory}; chown -R {spec.user} {directory}/\n"
     host.root.run(script)
     host_config: dict[str, Any] = {
         "NetworkMode": "host",

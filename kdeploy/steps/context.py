@@ -53,7 +53,7 @@ class Context(HostContext):
     drain: DrainOptions = DrainOptions()
     applying: threading.Lock = field(default_factory=threading.Lock)
     untried: set[str] = field(default_factory=set)
-    """Nodes that changed while they were not Ready, and so still have to prove that they run pods."""
+    """Nodes that still have to prove that they run pods: after a repair, a doubt, or a change while not Ready."""
     vacant: set[tuple[str, str]] = field(default_factory=set)
     """On hosts that had no container: the components that the run has yet to start, by node and name."""
     starts: dict[tuple[str, str], str] = field(default_factory=dict)

@@ -1,5 +1,6 @@
 """Moves pods off nodes through the eviction API, which honours disruption budgets."""
 
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
@@ -14,7 +15,7 @@ from kdeploy.observe.rollout import has_ended, owners, pod_path
 from kdeploy.plan.actions import Drain
 from kdeploy.steps.context import Context
 from kdeploy.steps.control import StoppedError
-from kdeploy.support.errors import KdeployError
+from kdeploy.support.errors import KdeployError, TransientError
 
 
 def drain(context: Context, _: str, action: Drain) -> None:
@@ -50,8 +51,14 @@ def cordon(api: KubernetesClient, node: str) -> None:
         api.patch(f"{NODES}/{node}", {"metadata": metadata, "spec": {"unschedulable": True}})
 
 
-def uncordon(api: KubernetesClient, node: str) -> None:
-    """Lift a cordon that kdeploy set. An administrator's cordon stays."""
+def uncordon(context: Context, node: str) -> None:
+    """Lift a cordon that kdeploy set, unless an unfinished operation needs it. An administrator's cordon stays."""
+    if node not in context.state.busy_nodes:
+        lift_own_cordon(context.api, node)
+
+
+def lift_own_cordon(api: KubernetesClient, node: str) -> None:
+    """Lift a node's cordon if kdeploy set it."""
     live = api.get(f"{NODES}/{node}")
     if live and CORDONED in live["metadata"].get("annotations", {}):
         api.patch(
@@ -63,7 +70,7 @@ def uncordon(api: KubernetesClient, node: str) -> None:
 def try_to_uncordon(context: Context, node: str) -> None:
     """Uncordon a node after a failure. Should this fail too, the next run lifts the cordon."""
     with suppress(KdeployError):
-        context.control.retry(partial(uncordon, context.api, node))
+        context.control.retry(partial(uncordon, context, node))
 
 
 def pods_on(api: KubernetesClient, node: str) -> list[Json]:
@@ -100,6 +107,7 @@ def wait_evicted(
     """
     api, which = context.api, which or must_move
     leaving: dict[str, Json] = {}
+    evictions = _Evictions(context, grace)
 
     def emptied() -> str | None:
         # A node that dies meanwhile can stop no pod.
@@ -113,9 +121,7 @@ def wait_evicted(
         replaced = {owner for pod in leaving.values() for owner in _owner_ids(pod)}
         pods = [pod for pod in found if pod["metadata"]["uid"] in leaving or not replaced & _owner_ids(pod)]
         leaving.update({pod["metadata"]["uid"]: pod for pod in pods})
-        blocked = [
-            f"{pod_name(pod)} on {pod['spec']['nodeName']} ({_evict(context, pod, grace)})" for pod in pods
-        ]
+        blocked = [f"{pod_name(pod)} on {pod['spec']['nodeName']} ({evictions.ask(pod)})" for pod in pods]
         return "; ".join(blocked) or None
 
     try:
@@ -162,25 +168,44 @@ def must_move(pod: Json) -> bool:
     return not (owners(pod) & {"DaemonSet", "Node"} or has_ended(pod))
 
 
-def _evict(context: Context, pod: Json, grace: int | None) -> str:
-    """Ask for a pod's eviction, and return why it is still there."""
-    metadata = pod["metadata"]
-    if "deletionTimestamp" in metadata:
-        return "terminating"
-    eviction = {
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
-        "metadata": {"name": metadata["name"], "namespace": metadata["namespace"]},
-        "deleteOptions": {"preconditions": {"uid": metadata["uid"]}, "gracePeriodSeconds": grace},
-    }
-    response = context.api.request("POST", f"{pod_path(pod)}/eviction", eviction)
-    if response.status < 300 or response.status == 404:
-        if not owners(pod):
-            context.control.warn(f"pod {pod_name(pod)} has no controller, so nothing will start it again")
-        return "terminating"
-    with suppress(ValueError, KeyError, TypeError, IndexError):
-        return str(response.json()["details"]["causes"][0]["message"])
-    return reason(response)
+class _Evictions:
+    """Asks the API to evict pods, each no more often than the API allows."""
+
+    def __init__(self, context: Context, grace: int | None) -> None:
+        self._context, self._grace = context, grace
+        self._refusals: dict[str, tuple[float, str]] = {}
+        """By a pod's ID: when to ask again, and why it was refused."""
+
+    def ask(self, pod: Json) -> str:
+        """Ask for a pod's eviction, and return why it is still there. One pod's trouble holds up no other."""
+        metadata = pod["metadata"]
+        if "deletionTimestamp" in metadata:
+            return "terminating"
+        not_before, cause = self._refusals.get(metadata["uid"], (0.0, ""))
+        if time.monotonic() < not_before:
+            return cause
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": metadata["name"], "namespace": metadata["namespace"]},
+            "deleteOptions": {"preconditions": {"uid": metadata["uid"]}, "gracePeriodSeconds": self._grace},
+        }
+        try:
+            response = self._context.api.request("POST", f"{pod_path(pod)}/eviction", eviction)
+        except TransientError as error:  # such as the 500 for a pod under two disruption budgets
+            return error.message
+        if response.status < 300 or response.status == 404:
+            if not owners(pod):
+                self._context.control.warn(
+                    f"pod {pod_name(pod)} has no controller, so nothing will start it again"
+                )
+            return "terminating"
+        cause = reason(response)
+        with suppress(ValueError, KeyError, TypeError, IndexError):
+            cause = str(response.json()["details"]["causes"][0]["message"])
+        if (pause := response.headers.get("retry-after", "")).isdecimal():
+            self._refusals[metadata["uid"]] = time.monotonic() + int(pause), cause
+        return cause
 
 
 def pod_name(pod: Json) -> str:

@@ -18,6 +18,7 @@ from kdeploy.plan.etcd_changes import RECOVER
 from kdeploy.steps import containers, health
 from kdeploy.steps.context import Context
 from kdeploy.steps.control import StoppedError
+from kdeploy.steps.files import write_script
 from kdeploy.steps.hosts import set_etcd_data_aside
 from kdeploy.support.errors import KdeployError
 from kdeploy.support.templating import render
@@ -149,6 +150,11 @@ def join_etcd(context: Context, node: str, action: actions.JoinEtcd) -> None:
 def leave_etcd(context: Context, _: str, action: actions.LeaveEtcd) -> None:
     """Remove a member from etcd."""
     _remove_member(context, action.member_id)
+
+
+def write_revocations(context: Context, node: str, action: actions.WriteRevocations) -> None:
+    """Replace a member's list of revoked certificates, which holds from its next connection on."""
+    context.host(node).root.run(write_script([action.file]))
 
 
 def move_etcd_member(context: Context, node: str, action: actions.MoveEtcdMember) -> None:

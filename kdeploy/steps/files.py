@@ -22,7 +22,7 @@ def write_script(files: Sequence[File]) -> str:
         lines += _directory_lines(directory, owner)
     staged = {file: quote(f"{file.path}.new") for file in files}
     for file, path in staged.items():
-        lines.append(f"umask {0o777 & ~file.mode:03o}; printf %b '{escaped(file.content.encode())}' >{path}")
+        lines.append(f"umask {0o777 & ~file.mode:03o}; printf %b '{escaped(file.data)}' >{path}")
         if file.owner != ROOT:
             lines.append(f"chown {file.owner} {path}")
     lines += [_USUAL_UMASK, f"sync {' '.join(staged.values())}"] if files else []

@@ -44,7 +44,7 @@ class CrashWatch:
         for node, name in self._watched:
             details = containers.inspect(self._context.host(node), name)
             if not details or details["State"]["Status"] in ("exited", "dead"):
-                raise self._failure(node, name, _STOPPED, exists=bool(details))
+                raise crash_error(self._context, node, name, _STOPPED, exists=bool(details))
             count = details["RestartCount"]
             # Docker doubles its pause before each restart, so a long pause shows earlier crashes.
             earlier = CRASHES if details["State"]["Restarting"] and count >= 2 * CRASHES else 0
@@ -53,7 +53,7 @@ class CrashWatch:
             )
         for name, counts in crashes.items():
             if sum(counts.values()) >= CRASHES:
-                raise self._failure(max(counts, key=counts.__getitem__), name, "keeps crashing")
+                raise crash_error(self._context, max(counts, key=counts.__getitem__), name, "keeps crashing")
 
     def log_tail(self) -> str:
         """Return the end of the first watched container's log, for an error message."""
@@ -63,17 +63,18 @@ class CrashWatch:
                 return f"\nThe end of {name}'s log on {node}:\n{tail}"
         return ""
 
-    def _failure(self, node: str, name: str, what: str, exists: bool = True) -> KdeployError:
-        """Return the error for a container that has stopped or keeps crashing, with its log."""
-        message = f"{name} {what}"
-        if explained := self._context.behaviours[name].explain_crash(self._context, node, message):
-            return explained
-        if exists:
-            cause, tail = containers.log_excerpt(self._context.host(node), name)
-            message += f": {cause}" + (f"\nThe end of its log:\n{tail}" if cause not in tail else "")
-        # Docker restarts what crashes, so something else has stopped it.
-        remedy = "Run the command again, which starts it." if what == _STOPPED else _remedy_for(name)
-        return KdeployError(message, code="crash_loop", node=node, remedy=remedy)
+
+def crash_error(context: Context, node: str, name: str, what: str, exists: bool = True) -> KdeployError:
+    """Return the error for a container that has stopped or crashed, with its log."""
+    message = f"{name} {what}"
+    if explained := context.behaviours[name].explain_crash(context, node, message):
+        return explained
+    if exists:
+        cause, tail = containers.log_excerpt(context.host(node), name)
+        message += f": {cause}" + (f"\nThe end of its log:\n{tail}" if cause not in tail else "")
+    # Docker restarts what crashes, so something else has stopped it.
+    remedy = "Run the command again, which starts it." if what == _STOPPED else _remedy_for(name)
+    return KdeployError(message, code="crash_loop", node=node, remedy=remedy)
 
 
 def _remedy_for(name: str) -> str:
@@ -91,6 +92,7 @@ def wait_watching(
     node: str | None,
     *,
     limit: str = "component",
+    seconds: float | None = None,
     insist: bool = False,
     changes: Sequence[str] = (),
 ) -> None:
@@ -110,7 +112,9 @@ def wait_watching(
 
     try:
         with Watch(context.api, changes) if changes else nullcontext() as wake:
-            context.control.wait(condition, check_and_look, node, limit=limit, insist=insist, watch=wake)
+            context.control.wait(
+                condition, check_and_look, node, limit=limit, seconds=seconds, insist=insist, watch=wake
+            )
     except KdeployError as error:
         if error.code == "timeout":
             error.message += watch.log_tail()

@@ -1,13 +1,14 @@
 """Steps that change a host outside its containers."""
 
+from kdeploy.catalogue import Version
 from kdeploy.clients.root_shell import HELPER_LABEL
 from kdeploy.desired import layout
 from kdeploy.desired.inputs import images_for
 from kdeploy.desired.model import File
 from kdeploy.desired.setups import host, runtime
-from kdeploy.plan.actions import ClaimHost, CleanHost, SaveState, StopContainers, Uninstall
+from kdeploy.plan.actions import ClaimHost, CleanHost, ForgetLeftover, SaveState, StopContainers, Uninstall
 from kdeploy.steps import containers
-from kdeploy.steps.context import Context
+from kdeploy.steps.context import Context, HostContext
 from kdeploy.steps.files import write_script
 from kdeploy.steps.setups import undo_script
 from kdeploy.support.templating import render
@@ -50,14 +51,31 @@ def set_etcd_data_aside(context: Context, node: str) -> None:
 def clean_host(context: Context, node: str, action: CleanHost) -> None:
     """Take everything of kdeploy's off a host, unless it has become another node."""
     context.writer.excuse(node)
+    wipe(context, node, action, context.paths, context.version)
+    if any(leftover.host_id == action.host_id for leftover in context.state.leftovers):
+        context.writer.update(lambda state: state.with_clean_host(action.host_id))
+
+
+def forget_leftover(context: Context, _: str, action: ForgetLeftover) -> None:
+    """Take a host off the list of those that are to be cleaned."""
+    host = action.leftover
+    context.writer.update(
+        lambda state: state.with_clean_host(host.host_id) if action.clean else state.giving_up(host)
+    )
+
+
+def wipe(
+    context: HostContext, node: str, action: CleanHost, paths: layout.DataPaths, version: Version
+) -> None:
+    """Run the script that cleans a host. It needs no state."""
     script = render(
         "host/clean.sh.j2",
         layout=layout,
         host=host,
         runtime_unit=runtime.UNIT,
         helper_label=HELPER_LABEL,
-        paths=context.paths,
-        kube_proxy=images_for(context.config, context.version)["kube_proxy"],
+        paths=paths,
+        kube_proxy=images_for(context.config, version)["kube_proxy"],
         host_id=action.host_id,
         keep_etcd_data=action.keep_etcd_data,
     )

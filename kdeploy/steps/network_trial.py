@@ -1,4 +1,4 @@
-"""Gives a change of the network plugin to one node, and rolls it back unless a new pod works there."""
+"""Changes the network plugin on one node and then on all, and rolls it back unless pods work after each."""
 
 import json
 from collections.abc import Callable
@@ -10,8 +10,12 @@ from kdeploy.desired.objects import placement
 from kdeploy.desired.setups.host import NETWORK_TEST
 from kdeploy.model.observed import Json
 from kdeploy.observe import rollout
+from kdeploy.observe.api import NODES
+from kdeploy.plan.actions import ProveNetwork, RestartNetworkPod
 from kdeploy.steps.context import Context
+from kdeploy.steps.network_proof import prove_network
 from kdeploy.steps.pod_trial import PodTrial
+from kdeploy.support.errors import KdeployError, TransientError
 
 # In the cluster, so that the run after a kill still knows what worked.
 _ROLLBACK_CONFIG_MAP = {
@@ -21,33 +25,74 @@ _ROLLBACK_CONFIG_MAP = {
 }
 
 
-def try_on_one_node(context: Context, addon: Addon, apply: Callable[[Addon], None]) -> None:
-    """Update the network plugin's pod on one node, and roll it back unless a new pod then works there.
+def change_network(context: Context, addon: Addon, apply: Callable[[Addon], None]) -> None:
+    """Apply the network plugin. If that replaces its pods, prove the change, or else roll it back.
 
-    Afterwards the DaemonSet holds its other pods back, until the add-on is applied as it is.
+    A new pod has to work on the first node that gets it. Once all have it, they have to reach each other.
     """
     api, retry = context.api, context.control.retry
     [daemon_set] = placement.of_kind(addon.objects, "DaemonSet")
-    if _updates_on_delete(daemon_set) or not context.config.upgrade_strategy.pod_trial:
-        return
-    if not (
-        rollback := retry(lambda: _saved_rollback(context) or _save_rollback(context, addon, daemon_set))
-    ):
+    is_tried = context.config.upgrade_strategy.pod_trial and not _updates_on_delete(daemon_set)
+    rollback = is_tried and retry(
+        lambda: _saved_rollback(context) or _save_rollback(context, addon, daemon_set)
+    )
+    if not rollback:
+        apply(addon)
         return
     node, previous = rollback
-
-    def change() -> None:
+    trial, has_spread = PodTrial(context, node, NETWORK_TEST), False
+    try:
         apply(replace(addon, objects=tuple(_with_updates_paused(body) for body in addon.objects)))
         _replace_pod(context, daemon_set, node)
-
-    def put_back() -> None:
-        for body in previous:
-            retry(partial(api.apply, body))
-        _replace_pod(context, daemon_set, node)
-        retry(lambda: api.delete(api.path_of(_ROLLBACK_CONFIG_MAP)))
-
-    PodTrial(context, node, NETWORK_TEST).guard(change, put_back)
+        trial.run()
+        has_spread = True
+        apply(addon)
+        if nodes := wait_rolled_out(context, daemon_set):
+            prove_network(context, "", ProveNetwork(nodes))
+    except TransientError:
+        raise  # the step is tried again, and finds the saved objects
+    except KdeployError as error:
+        try:
+            for body in previous:
+                retry(partial(api.apply, body))
+            _replace_pod(context, daemon_set, node)
+            if has_spread:
+                wait_rolled_out(context, daemon_set)
+            retry(lambda: api.delete(api.path_of(_ROLLBACK_CONFIG_MAP)))
+        except KdeployError as second:
+            error.message += (
+                f"\nPutting the previous settings back failed too: {second.message.splitlines()[0]}"
+            )
+        else:
+            error.message += "\nThe previous settings are back."
+            trial.blame(error)
+        raise
     retry(lambda: api.delete(api.path_of(_ROLLBACK_CONFIG_MAP)))
+
+
+def restart_network_pod(context: Context, node: str, action: RestartNetworkPod) -> None:
+    """Replace the network plugin's pod on a node, and wait until its successor works."""
+    [daemon_set] = placement.of_kind(action.addon.objects, "DaemonSet")
+    _replace_pod(context, daemon_set, node)
+
+
+def wait_rolled_out(context: Context, daemon_set: Json) -> tuple[str, ...]:
+    """Wait until every node has the plugin's new pod, and return the nodes.
+
+    A node that is down would hold the rollout up for good. Then nothing is waited for, and none is returned.
+    """
+    api, watch = context.api, rollout.PodWatch(context.api)
+    nodes = tuple(node["metadata"]["name"] for node in context.control.retry(lambda: api.slim_items(NODES)))
+    if not context.hosts.keys() >= set(nodes):
+        return ()
+
+    def check() -> str | None:
+        if not (live := api.get(api.path_of(daemon_set))):
+            return None  # `--limit` has left it for a later run
+        return (problem := rollout.not_rolled_out(live, len(nodes))) and (watch.look(live) or problem)
+
+    context.control.wait("the network plugin to roll out", check, limit="addons", insist=True)
+    return nodes
 
 
 def _saved_rollback(context: Context) -> tuple[str, list[Json]] | None:

@@ -15,7 +15,7 @@ from kdeploy.observe.api import NODE_LEASES, NODES
 from kdeploy.observe.rollout import pod_path
 from kdeploy.plan.actions import ApplyAddon, ForgetNode, RetireNode, RunContainer, SyncNode
 from kdeploy.plan.graph import Plan
-from kdeploy.state.model import Leftover, NodeRecord, State
+from kdeploy.state.model import NodeRecord
 from kdeploy.steps import network_trial
 from kdeploy.steps.context import Context
 from kdeploy.steps.drain import pods_on
@@ -58,9 +58,9 @@ def apply_addon(context: Context, _: str, action: ApplyAddon) -> None:
         with context.applying:
             # Other steps of this run may have retired more hosts since the plan was made.
             apply(access.retired_hosts(context.state.retired_hosts, context.version))
+    elif addon.is_network:
+        network_trial.change_network(context, addon, apply)
     else:
-        if addon.is_network:
-            network_trial.try_on_one_node(context, addon, apply)
         apply(addon)
 
 
@@ -110,16 +110,7 @@ def retire_node(context: Context, node: str, action: RetireNode) -> None:
 
 def forget_node(context: Context, _: str, action: ForgetNode) -> None:
     """Take a node out of the state. A host that was not cleaned is remembered as a leftover."""
-    record = action.record
-
-    def without(state: State) -> State:
-        leftovers = [leftover for leftover in state.leftovers if leftover.host_id != record.host_id]
-        if not action.cleaned:
-            leftovers.append(Leftover(name=record.name, host_id=record.host_id, login=record.login))
-        nodes = tuple(other for other in state.nodes if other.host_id != record.host_id)
-        return state.but(nodes=nodes, leftovers=tuple(leftovers))
-
-    context.writer.update(without)
+    context.writer.update(lambda state: state.forgetting(action.record, cleaned=action.cleaned))
 
 
 def _still_admitted(context: Context, record: NodeRecord) -> str | None:

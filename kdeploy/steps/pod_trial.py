@@ -1,16 +1,18 @@
 """Proves a node with a new pod, which has to start there and reach a Service."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
 
 from kdeploy.clients.kubernetes import ApiError
 from kdeploy.clients.watch import Watch, of_object
+from kdeploy.desired import layout
 from kdeploy.desired.inputs import images_for
 from kdeploy.desired.model import PodTest, digest
 from kdeploy.desired.objects import placement
 from kdeploy.model.observed import Json
 from kdeploy.observe import rollout
 from kdeploy.observe.api import NODES, nodes_with_stuck_pods, not_ready
+from kdeploy.steps import health
 from kdeploy.steps.context import Context
 from kdeploy.steps.control import StoppedError
 from kdeploy.steps.drain import pods_on
@@ -76,11 +78,15 @@ class PodTrial:
     def _run_once(self, seconds: float | None) -> None:
         """Run one pod until it passes or the time is up, and then delete it."""
         self._pod, answered = None, False
+        # A kubelet may answer its probe and crash a moment later. The pod would then only be pending.
+        is_reachable = self._node in self._context.clients.hosts
+        crashes = health.CrashWatch(self._context, [(self._node, layout.KUBELET)] if is_reachable else [])
 
         def check() -> str | None:
             nonlocal answered
             answered = False
-            problem = self._pod_problem()
+            if problem := self._pod_problem():
+                crashes.look()
             answered = True
             return problem
 
@@ -118,24 +124,6 @@ class PodTrial:
         else:
             error.message += "\nWithout the change, a new pod works there."
             error.remedy = f"Correct {self._test.suspect}, then run the command again."
-
-    def guard(self, change: Callable[[], None], put_back: Callable[[], None]) -> None:
-        """Make a change, try it, and roll it back if the pod fails. After a transient error, it stays."""
-        try:
-            change()
-            self.run()
-        except TransientError:
-            raise
-        except KdeployError as error:
-            try:
-                put_back()
-            except KdeployError as second:
-                cause = second.message.splitlines()[0]
-                error.message += f"\nPutting the previous settings back failed too: {cause}"
-            else:
-                error.message += "\nThe previous settings are back."
-                self.blame(error)
-            raise
 
     def _obstacle(self) -> str | None:
         """Say why the node or the API would not take the pod, or return None."""
@@ -237,7 +225,10 @@ class PodTrial:
 def try_doubtful_nodes(
     context: Context, nodes: Collection[str], seconds: float | None = None
 ) -> list[KdeployError]:
-    """Try a pod on those of `nodes` that are Ready, and that have stuck pods or a change that is still untried."""
+    """Try a pod on those of `nodes` that have stuck pods, or that are among the run's `untried` ones.
+
+    The caller has found them Ready, but that report may be older than the fault.
+    """
     if not context.config.upgrade_strategy.pod_trial:
         return []
     api, retry = context.api, context.control.retry
@@ -245,7 +236,10 @@ def try_doubtful_nodes(
 
     def attempt(node: str) -> None:
         trial = PodTrial(context, node)
-        if retry(lambda: not not_ready(api.get(f"{NODES}/{node}")) and trial.is_possible()):
+        has_network = context.config.network.is_installed or not not_ready(
+            retry(lambda: api.get(f"{NODES}/{node}"))
+        )
+        if has_network and retry(trial.is_possible):
             trial.run(seconds)
 
     outcomes = parallel.attempt_each(attempt, sorted(doubtful), context.config.concurrency)

@@ -15,7 +15,7 @@ from kdeploy.desired.model import Addon, NodeSpec
 from kdeploy.desired.objects import placement
 from kdeploy.model.observed import Json
 from kdeploy.observe import rollout, serving
-from kdeploy.observe.api import NODE_LEASES, NODES, is_held, renewed
+from kdeploy.observe.api import LEADER_LEASES, NODE_LEASES, NODES, is_held, renewed
 from kdeploy.state.model import names_with
 from kdeploy.steps import containers, health
 from kdeploy.steps.context import Context
@@ -23,7 +23,6 @@ from kdeploy.steps.control import Check
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError
 
-LEADER_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 _SERVICE_ACCOUNTS = "/api/v1/namespaces/default/serviceaccounts"
 _NODE_SAMPLE_SIZE = 64
 

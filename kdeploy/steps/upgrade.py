@@ -77,7 +77,7 @@ def undrainable(objected: list[str]) -> KdeployError:
 
 def uncordon(context: Context, node: str, _: Uncordon) -> None:
     """Lift kdeploy's cordon from a node."""
-    context.control.obtain("the API to uncordon it", partial(drain.uncordon, context.api, node), node)
+    context.control.obtain("the API to uncordon it", partial(drain.uncordon, context, node), node)
 
 
 def objection(pod: Json, settings: NodeDrainInput) -> str | None:

@@ -4,7 +4,6 @@ import json
 import signal
 import subprocess
 import time
-from collections import Counter
 from contextlib import contextmanager, suppress
 from random import Random
 
@@ -12,13 +11,13 @@ import pytest
 
 from kdeploy.engine.host_lock import EXPIRY
 from tests.lab import faults, workloads
-from tests.lab.fault_operations import HOSTS, NEW, OLD, Subject, dealt
+from tests.lab.fault_operations import HOSTS, NEW, OLD, Subject, dealt, furnish
 from tests.lab.harness import eventually
 from tests.lab.outside_writer import writing
 from tests.lab.workloads import up, verified
 
 pytestmark = pytest.mark.faults
-TIMEOUTS = {"ssh": 10, "docker": 20, "component": 75, "node": 90, "addons": 120, "drain": 120}
+TIMEOUTS = {"ssh": 10, "docker": 20, "component": 75, "node": 90, "addons": 120, "drain": 120, "trial": 30}
 MOST_TRIES, MOST_IN_A_TRY = 3, 4
 
 
@@ -32,12 +31,13 @@ def has_ended(process, within):
     return process.returncode is not None
 
 
-def hurt(lab, process, random, tally):
+def hurt(subject, process, random):
     """A fault counts only if kdeploy is still running when it strikes."""
+    lab, tally, hosts = subject.lab, subject.tally, [name for name in HOSTS if name not in subject.off]
     for _ in range(MOST_IN_A_TRY):
         if has_ended(process, random.uniform(0.5, 5)):
             return None
-        fault, name = random.choice([*faults.ON_HOSTS, None]), random.choice(HOSTS)
+        fault, name = random.choice([*faults.ON_HOSTS, None]), random.choice(hosts)
         is_long, seconds = random.random() < 0.08, random.uniform(1, 5)
         if fault:
             say(
@@ -81,13 +81,13 @@ def attempt(lab, command, harm):
     return process.returncode, said, at_its_end
 
 
-def carry_out(subject, command, seed, tally):
-    lab = subject.lab
+def carry_out(subject, command, seed):
+    lab, tally = subject.lab, subject.tally
     for number in range(MOST_TRIES):
         # Its own dice, so that timing does not change the later rounds.
         random = Random(f"{seed} {subject.round} {number}")
         code, said, at_its_end = attempt(
-            lab, command, lambda process, random=random: hurt(lab, process, random, tally)
+            lab, command, lambda process, random=random: hurt(subject, process, random)
         )
         tally["runs under faults"] += 1
         if not code:
@@ -114,6 +114,8 @@ def carry_out(subject, command, seed, tally):
         return workloads.etcd_members(lab, members[0].removeprefix("etcd-")) == members
 
     eventually(has_converged, "a healthy cluster with nothing planned", 60)
+    pods = [pod for name in HOSTS if name not in subject.off for pod in workloads.running_pods(lab, name)]
+    assert len(pods) == len(set(pods)) > 0, "a pod runs twice"
 
 
 @contextmanager
@@ -144,9 +146,11 @@ def test_the_cluster_converges_after_faults(boot, pytestconfig, seed):
     record = folder and folder / f"seed-{seed}.json"
     if record and record.exists() and faults_in(json.loads(record.read_text())) >= wanted:
         pytest.skip(f"it has passed: see {record}")
-    lab, tally = boot(nodes=3, spare=1, kubernetes=OLD, preload=False), Counter()
+    lab = boot(nodes=3, spare=1, kubernetes=OLD, preload=False)
     lab.build(NEW)
     subject = Subject(lab, Random(seed))
+    tally = subject.tally
+    furnish(subject)
     with lab.edit() as config:
         config["timeouts"] = TIMEOUTS
         # Otherwise a disk that was full for a moment keeps pods off its node for five minutes.
@@ -158,7 +162,7 @@ def test_the_cluster_converges_after_faults(boot, pytestconfig, seed):
             for subject.round, kind in enumerate(dealt(seed), start=1):
                 with kind(subject) as command:
                     say(f"round {subject.round}: {kind.__name__}: {' '.join(command)}, with {subject.roles}")
-                    carry_out(subject, command, seed, tally)
+                    carry_out(subject, command, seed)
                 tally[f"operation: {kind.__name__}"] += 1
                 say(f"so far {faults_in(tally)} faults")
                 if faults_in(tally) >= wanted:

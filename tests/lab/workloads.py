@@ -229,3 +229,14 @@ def kill_at(lab, pattern, *args, once=lambda: True):
         finally:
             process.kill()
     assert process.returncode == -9
+
+
+def remedy_in(text, command=""):
+    """Return the arguments of the first kdeploy command that a message advises, or of the first that starts so."""
+    return re.search(f"`kdeploy ({command}[^`]*)`", text)[1].split()
+
+
+def running_pods(lab, host):
+    """Return the IDs of the pods that have a process on a host, whatever the API says."""
+    script = "cat /proc/[0-9]*/cgroup 2>/dev/null | grep -oE 'pod[0-9a-f_]{36}' | sort -u"
+    return lab.sh(host, script, check=False).stdout.split()

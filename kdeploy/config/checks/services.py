@@ -7,14 +7,17 @@ from kdeploy.config.model import ClusterConfig
 from kdeploy.config.problems import Kind, Problem, choice, error, warning
 
 _REMOVE_ADVICE = "remove it"
-_MOVE_ADVICE = "move the directory with `prefix_path`"
+_MOVE_ADVICE = (
+    "remove it, and mount the other disk at /var/lib/kubelet; only a new cluster can set `prefix_path`"
+)
 _NAME_ADVICE = "use the node's `hostname_override`"
 # For each service, the flags that kdeploy cannot follow, and what to do instead.
 _RESERVED_FLAGS = {
     "etcd": {
         "name": _NAME_ADVICE,
-        "data-dir": _MOVE_ADVICE,
-        "wal-dir": "mount the faster disk at /var/lib/etcd",
+        **dict.fromkeys(
+            ("data-dir", "wal-dir"), "remove it, and after `up` run `kdeploy etcd move-data FOLDER`"
+        ),
         "config-file": "give its settings as flags",
         **dict.fromkeys(
             ("initial-cluster", "initial-cluster-state", "initial-cluster-token"), _REMOVE_ADVICE

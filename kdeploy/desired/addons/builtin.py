@@ -31,6 +31,7 @@ _MODULES = (
 BUILTIN: list[BuiltinAddon] = [
     addon for name in _MODULES for addon in import_module(f"{__package__}.{name}").ADDONS
 ]
+_CNI_PROGRAMS = {"canal": "calico", "calico": "calico", "flannel": "flannel"}
 
 
 def access_addons(cluster: ClusterInputs) -> list[Addon]:
@@ -96,6 +97,7 @@ def _addon(declared: BuiltinAddon, inputs: AddonInputs) -> Addon:
         follows_nodes,
         rke_block=block if is_rkes else "",
         is_network=name == config.network.plugin,
+        cni_program=_CNI_PROGRAMS.get(name, "") if objects and not is_rkes else "",
         leaves_nothing=declared.leaves_nothing,
     )
 

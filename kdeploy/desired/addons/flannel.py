@@ -13,6 +13,7 @@ from kdeploy.support.templating import render
 
 # What each back end adds to a packet.
 _OVERHEAD = {"vxlan": 50, "host-gw": 0, "wireguard": 80, "ipip": 20, "udp": 28}
+_VXLAN_PORT = 8472
 _FIRST_WITH_READINESS = Version(0, 28, 9)
 
 
@@ -65,7 +66,8 @@ def _overhead(config: ClusterConfig) -> int:
 def _backend(network: Network) -> Json:
     """Return the `Backend` section of flannel's net-conf.json."""
     kind = network.flannel_backend
-    backend: Json = {"Type": kind}
+    # Told no port, flanneld would keep a tunnel that has another, and so never go back to the usual one.
+    backend: Json = {"Type": kind, **({"Port": _VXLAN_PORT} if kind == "vxlan" else {})}
     if (port := network.flannel_option("port")) and kind in ("vxlan", "udp", "wireguard"):
         backend["ListenPort" if kind == "wireguard" else "Port"] = int(port)
     if (vni := network.flannel_option("vni")) and kind == "vxlan":

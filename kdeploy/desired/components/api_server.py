@@ -5,7 +5,7 @@ import posixpath
 import re
 
 from kdeploy.config import Role
-from kdeploy.desired import access, cis, encryption, layout
+from kdeploy.desired import access, cis, encryption, layout, revocations
 from kdeploy.desired.certificates import front_proxy_client
 from kdeploy.desired.components import etcd, oidc
 from kdeploy.desired.components.declaration import Component, FlagTrial, Tier, with_role
@@ -44,7 +44,6 @@ def _container(node: NodeInputs, image: str) -> Container:
         "allow-privileged": True,
         "anonymous-auth": False,
         "profiling": False,
-        "authorization-mode": "AlwaysAllow" if config.authorization.mode == "none" else "Node,RBAC",
         "client-ca-file": files.authority(),
         "tls-cert-file": files.cert("kube-apiserver"),
         "tls-private-key-file": files.key("kube-apiserver"),
@@ -68,6 +67,7 @@ def _container(node: NodeInputs, image: str) -> Container:
         del flags["kubelet-certificate-authority"]
     flags |= cis.api_flags(config)
     for part in (
+        _authorization_flags,
         _etcd_flags,
         _encryption_flags,
         _admission_flags,
@@ -144,6 +144,17 @@ def _displaced_plugins(node: NodeInputs, flags: Flags) -> tuple[str, ...]:
     named = re.findall(r"\w+", f"{extra_args[flag]} {extra_args.get('disable-admission-plugins', '')}")
     displaced = [plugin for plugin in str(flags[flag]).split(",") if plugin not in named]
     return (f"--{flag}={','.join(displaced)}",) if displaced else ()
+
+
+def _authorization_flags(node: NodeInputs, files: ComponentFiles) -> Flags:
+    state, version, service = node.cluster.state, node.cluster.version, node.config.services.kube_api
+    modes = ["AlwaysAllow"] if node.config.authorization.mode == "none" else ["Node", "RBAC"]
+    user_flags = [*service.extra_args, *service.extra_args_array]
+    if not (state.shut_out_hosts and revocations.can_deny_reads(version, user_flags)):
+        return {"authorization-mode": ",".join(modes)}
+    webhook = files.add("no-webhook.json", _as_json(revocations.NO_WEBHOOK))
+    document = revocations.authorization_config(state, modes, version, webhook)
+    return {"authorization-config": files.add("authorization.json", _as_json(document))}
 
 
 def _etcd_flags(node: NodeInputs, files: ComponentFiles) -> Flags:

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from kdeploy.config import Role
-from kdeploy.desired import layout
+from kdeploy.desired import layout, revocations
 from kdeploy.desired.components.declaration import Component, FlagTrial, Tier, scrapers, with_role
 from kdeploy.desired.inputs import ComponentFiles, NodeInputs, with_extra_binds
-from kdeploy.desired.model import Container, Port, Probe
+from kdeploy.desired.model import Container, File, Port, Probe
 from kdeploy.model.observed import member_name, peer_url
 
 DATA_DIR = "/var/lib/etcd"
@@ -29,6 +29,9 @@ def _container(node: NodeInputs, image: str) -> Container:
     files = ComponentFiles(node, layout.ETCD, owner)
     ca_file, cert, key = files.authority("etcd"), files.cert("etcd"), files.key("etcd")
     tls = {"trusted-ca-file": ca_file, "cert-file": cert, "key-file": key, "client-cert-auth": True}
+    revoked = File(
+        f"{files.directory}/revoked.crl", revocations.etcd_list(node.cluster.state), owner=owner, secret=True
+    )
     flags = {
         "name": member_name(record.name),
         "data-dir": DATA_DIR,
@@ -40,6 +43,8 @@ def _container(node: NodeInputs, image: str) -> Container:
         "heartbeat-interval": 200,
         "election-timeout": 2000,
         "snapshot-count": 10000,
+        "client-crl-file": revoked.path,
+        "peer-crl-file": revoked.path,
         **tls,
         **{f"peer-{flag}": value for flag, value in tls.items()},
     }
@@ -51,6 +56,7 @@ def _container(node: NodeInputs, image: str) -> Container:
         command=("/usr/local/bin/etcd", *files.arguments(flags, service)),
         probe=Probe(layout.ETCD_PORT, layout.ETCD_HEALTH, "etcd"),
         files=files.all(),
+        revocations=revoked,
         binds=with_extra_binds(
             (files.bind, f"{paths.etcd}:{DATA_DIR}", f"{paths.snapshots}:{SNAPSHOT_DIR}"), service
         ),

@@ -41,7 +41,14 @@ def _container(node: NodeInputs, image: str) -> Container:
         binds=with_extra_binds(binds, service),
         env=service.extra_env,
         privileged=True,
+        writes_service_rules=_uses_iptables(node.config),
     )
+
+
+def _uses_iptables(config: ClusterConfig) -> bool:
+    """Whether kube-proxy is known to write iptables rules. It does so with IPVS too."""
+    arguments = config.services.kubeproxy.extra_args
+    return "config" not in arguments and arguments.get("proxy-mode", "iptables") in ("iptables", "ipvs")
 
 
 def _needs_strict_arp(config: ClusterConfig) -> bool:

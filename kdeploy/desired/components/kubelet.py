@@ -1,6 +1,7 @@
 """The kubelet: a container that runs its binary in the host's own mount namespace."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 from shlex import quote
 
@@ -26,13 +27,12 @@ def binary_path(node: NodeInputs) -> str:
 def binary(node: NodeInputs) -> Setup:
     """Describe the set-up that copies the kubelet's binary from its image to the host."""
     image, path = node.cluster.images["kubelet"], binary_path(node)
+    values = {"path": path, "record": quote(path)}
     return Setup(
         name=layout.KUBELET_BINARY,
         purpose="the kubelet's binary",
-        apply=render_for_digest(
-            "host/kubelet-binary.sh.j2", image=image, path=path, directory=layout.BIN_DIR
-        ),
-        check=f"test -x {quote(path)}\n",
+        apply=render_for_digest("host/kubelet-binary.sh.j2", image=image, directory=layout.BIN_DIR, **values),
+        check=render_for_digest("host/kubelet-binary-check.sh.j2", **values),
         images=(image,),
         is_heavy=True,
     )
@@ -66,6 +66,16 @@ def _reservation_settings(node: NodeInputs) -> dict[str, dict[str, str]]:
     if not reservation or node.cluster.state.is_converting or reservations.is_set_by_user(node.kubelet):
         return {}
     return reservations.as_settings(reservation.granted)
+
+
+def _manager_policies(settings: Mapping[str, object], flags: Mapping[str, str]) -> dict[str, object]:
+    """Return the policies of the CPU manager and the memory manager, by the name of their checkpoint file."""
+    return {
+        f"{kind}_manager_state": flags.get(f"{kind}-manager-policy")
+        or settings.get(f"{kind}ManagerPolicy")
+        or "none"
+        for kind in ("cpu", "memory")
+    }
 
 
 def _as_text(settings: dict[str, object]) -> str:
@@ -110,7 +120,13 @@ def _container(node: NodeInputs, image: str) -> Container:
     }
     if node.config.cloud_provider.external:
         flags["cloud-provider"] = "external"
-    start = files.add("start.sh", render_for_digest("host/kubelet-start.sh.j2", socket=layout.RUNTIME_SOCKET))
+    policies = _manager_policies(settings, service.extra_args)
+    start = files.add(
+        "start.sh",
+        render_for_digest(
+            "host/kubelet-start.sh.j2", socket=layout.RUNTIME_SOCKET, root=root, policies=policies
+        ),
+    )
     taints = ",".join(
         f"{taint.key}={taint.value}:{taint.effect}" for taint in node_object.describe(node).taints
     )

@@ -64,10 +64,14 @@ def containerd(node: NodeInputs) -> Setup:
         purpose="the pod runtime",
         apply=apply + restart,
         is_current=f"test /proc/$(systemctl show --value --property MainPID {UNIT})/exe -ef {program}\n",
-        check=f"systemctl is-active --quiet {UNIT} && test -L /etc/systemd/system/multi-user.target.wants/{UNIT}\n",
+        check=render_for_digest("host/containerd-check.sh.j2", unit=UNIT, directory=_DIR),
         contents=(
             _config_file(node, handlers),
             File(f"{_DIR}/regroup.sh", render_for_digest("host/containerd-regroup.sh.j2")),
+            File(
+                f"{_DIR}/cni-folder.sh",
+                render_for_digest("host/cni-folder.sh.j2", socket=layout.RUNTIME_SOCKET),
+            ),
             File(f"/etc/systemd/system/{UNIT}", unit, 0o644),
             *_registry_files(node.config),
             *([File(f"{_DIR}/proxy.env", http_proxy.environment_file(proxy), secret=True)] if proxy else []),
@@ -112,15 +116,19 @@ def _require_program(program: str) -> str:
 
 def cni_plugins(node: NodeInputs) -> Setup:
     """Describe the set-up that installs the standard CNI plugins."""
-    image = node.cluster.images["cni_plugins"]
+    image, is_static = node.cluster.images["cni_plugins"], node.config.network.plugin == "static"
+    values = {
+        "used": ("loopback", "bridge", "host-local", "portmap"),
+        "record": f"{layout.BIN_DIR}/cni-plugins" if is_static else "",
+    }
     return Setup(
         name=layout.CNI_PLUGINS,
         purpose="the standard CNI plugins",
-        apply=render_for_digest("host/cni-plugins.sh.j2", image=image, directory=layout.BIN_DIR),
-        check="cd /opt/cni/bin && test -x loopback -a -x bridge -a -x host-local -a -x portmap\n",
+        apply=render_for_digest("host/cni-plugins.sh.j2", image=image, directory=layout.BIN_DIR, **values),
+        check=render_for_digest("host/cni-plugins-check.sh.j2", **values),
         images=(image,),
         reload="true\n",  # the runtime looks for a plugin each time that it needs one
-        also_changes=("/opt/cni/bin",),
+        also_changes=("/opt/cni/bin", f"{layout.BIN_DIR}/cni-plugins.contents"),
         pod_trial=PodTest("`system_images.cni_plugins`"),
         is_heavy=True,
     )

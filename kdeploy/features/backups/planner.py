@@ -13,7 +13,7 @@ from kdeploy.model.observed import member_name, peer_url
 from kdeploy.plan import actions, drift, guards, images
 from kdeploy.plan.graph import Graph, Plan, Step
 from kdeploy.plan.inputs import PlanInput
-from kdeploy.state.model import Leftover, NodeRecord, State
+from kdeploy.state.model import NodeRecord, State
 from kdeploy.support.errors import RefusedError
 
 # Each holds a cache of what the API said. Pods, and the proxy that has no such cache, keep running.
@@ -91,14 +91,11 @@ def check_restorable(plan_input: PlanInput) -> None:
 def without_the_dead(plan_input: PlanInput) -> State:
     """Return the state without the nodes that are gone. The restored data has nothing of theirs to drain."""
     membership, state = plan_input.membership, plan_input.state
-    gone = {record.host_id for record in (*membership.leaving, *membership.replaced)}
-    uncleaned = [
-        Leftover(name=record.name, host_id=record.host_id, login=record.login)
-        for record in membership.leaving
-        if record.name not in membership.blank
-    ]
-    nodes = without_lost_members(membership.staying, plan_input.observed.hosts)
-    return state.retiring(gone).but(nodes=nodes, leftovers=(*state.leftovers, *uncleaned))
+    for record in membership.leaving:
+        state = state.forgetting(record, cleaned=record.name in membership.blank)
+    for record in membership.replaced:
+        state = state.forgetting(record, cleaned=membership.was_reinstalled(record))
+    return state.but(nodes=without_lost_members(membership.staying, plan_input.observed.hosts))
 
 
 def without_lost_members(records: Iterable[NodeRecord], up: Collection[str]) -> tuple[NodeRecord, ...]:

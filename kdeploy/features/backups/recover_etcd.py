@@ -2,6 +2,7 @@
 
 from kdeploy.config import Role
 from kdeploy.desired import layout
+from kdeploy.engine import node_names
 from kdeploy.engine.execution import StepLog, context_for, run_plan
 from kdeploy.engine.host_observations import HostObservations, observe_recorded
 from kdeploy.engine.missing_values import require_values
@@ -32,7 +33,7 @@ def recover(options: RunOptions, survivor: str, *, confirm: Confirm | None) -> R
         if session.require_state().intent != _REBUILT:
             observations = observe_recorded(session)
             plan_input = gather_plan_input(session, observations, MEMBERSHIP)
-            name = _member_named(survivor.lower(), observations, plan_input)
+            name = _member_named(node_names.resolve_one(session, survivor), observations, plan_input)
             stopped = (spec.containers.get(c) for spec in plan_input.specs.values() for c in _STOPPED)
             require_values(observations.applied, ((None, part) for part in stopped if part))
             _require_rebuildable(name, plan_input, confirm)
@@ -44,13 +45,12 @@ def recover(options: RunOptions, survivor: str, *, confirm: Confirm | None) -> R
         return result
 
 
-def _member_named(survivor: str, observations: HostObservations, plan_input: PlanInput) -> str:
-    """Return the etcd node that the user's word means. Raise an error if there is none, or it is down."""
-    members = {alias: r.name for r in plan_input.staying(Role.ETCD) for alias in r.aliases}
-    if not (name := members.get(survivor)):
-        known = ", ".join(sorted(set(members.values()))) or "none, as its etcd is external"
+def _member_named(name: str, observations: HostObservations, plan_input: PlanInput) -> str:
+    """Return the name of a node, or raise an error unless it is an etcd node that answers."""
+    if name not in (members := [record.name for record in plan_input.staying(Role.ETCD)]):
+        known = ", ".join(members) or "none, as its etcd is external"
         raise InputError(
-            f"{survivor} is not an etcd node of this cluster", remedy=f"Its etcd nodes are: {known}."
+            f"{name} is not an etcd node of this cluster", remedy=f"Its etcd nodes are: {known}."
         )
     if name in observations.absent:
         raise observations.absent[name]

@@ -7,14 +7,13 @@ from kdeploy.clients.snapshots import on_host
 from kdeploy.desired import layout
 from kdeploy.features.backups.planner import Halt, NoteStage, SwapEtcdData, TidyRestored, UnpackSnapshot
 from kdeploy.model.observed import member_name, peer_url
-from kdeploy.observe.api import NODE_LEASES, NODES
+from kdeploy.observe.api import LEADER_LEASES, NODE_LEASES, NODES
 from kdeploy.observe.rollout import pod_path
 from kdeploy.state.model import State
 from kdeploy.steps import containers
 from kdeploy.steps.context import Context
 from kdeploy.steps.dispatch import Performers
 from kdeploy.steps.drain import pods_on
-from kdeploy.steps.readiness import LEADER_LEASES
 from kdeploy.support.templating import render
 
 _MIN_REVISION_BUMP = 1_000_000

@@ -6,6 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
+from kdeploy.catalogue import resolve
+from kdeploy.config import ClusterConfig
+from kdeploy.desired import revocations
 from kdeploy.desired.components import api_server
 from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.model import Container
@@ -82,7 +85,10 @@ class Change:
 
     @cached_property
     def stranded_volumes(self) -> list[str]:
-        return volumes.stranded(self.observations) if self.plan_input.observed.api else []
+        """The claims that lose their volumes. Raises an error if the API answered before, and now does not."""
+        if not self.plan_input.observed.api:
+            return []
+        return self.session.control.retry(partial(volumes.stranded, self.observations))
 
     @property
     def lost_values(self) -> dict[str, list[str]]:
@@ -224,8 +230,13 @@ class Change:
         pulls = (step.action for step in self.plan.steps if isinstance(step.action, actions.PullImages))
         if bundle and (pulled := sorted({reference for pull in pulls for reference in pull.references})):
             warn(f"not in {bundle.path}, so to be pulled: {', '.join(pulled)}")
-        for name in (leftover.name for leftover in observations.state.leftovers):
-            warn(f"removed, but its host is not clean: run `kdeploy remove-node {name}` once it is up", name)
+        for leftover in observations.state.leftovers:
+            warn(leftover.advice)
+        if namesakes := _namesakes_that_can_read(self.session.config, self.plan_input):
+            warn(
+                f"the host that was {some(namesakes)} before would run its successor's pods if it boots: "
+                "keep it off until it is reinstalled, or see docs/security.md"
+            )
 
 
 def change_for(
@@ -248,6 +259,18 @@ def warn_of_left_addons(session: Session, observations: HostObservations, *, wit
             f"add-ons{' and charts' if with_charts else ''} are left as they are, since a manifest, a chart or one "
             "of their secrets is no longer what was applied; run `kdeploy up` afterwards"
         )
+
+
+def _namesakes_that_can_read(config: ClusterConfig, plan_input: PlanInput) -> list[str]:
+    """Name the nodes that join under an unclean host's name, in a cluster whose API cannot shut that host out."""
+    state, service = plan_input.state, config.services.kube_api
+    if revocations.can_deny_reads(
+        resolve(state.kubernetes_version), [*service.extra_args, *service.extra_args_array]
+    ):
+        return []
+    return sorted(
+        {r.name for r in plan_input.membership.staying if not r.joined} & set(state.shut_out_hosts.values())
+    )
 
 
 def _lasting_edits(plan_input: PlanInput) -> Iterator[str]:

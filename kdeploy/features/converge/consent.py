@@ -72,20 +72,22 @@ class Consent:
                 )
 
     def require_for_nodes(self, change: Change) -> None:
-        """Ask before nodes go, naming the claims that lose their volumes.
-
-        Without `storage`, a script is only warned.
-        """
-        if not (stranded := change.stranded_volumes) or self.yes or not self.remove:
-            self.require(change.plan_input.membership)
+        """Ask before nodes go, naming the claims that lose their volumes. For those, a script has to pass --yes."""
+        membership, observed = change.plan_input.membership, change.plan_input.observed
+        loss = ""
+        if stranded := change.stranded_volumes:
+            loss = f"these claims would lose their volumes: {', '.join(stranded)}"
+        elif not observed.api and any(r.joined and r.name in observed.hosts for r in membership.leaving):
+            loss = "the API is down, so it is not known which claims would lose their volumes"
+        if not loss or self.yes or not self.remove:
+            self.require(membership)
             return
-        guards.check_removal_size(change.plan_input.membership)
-        loss = f"these claims would lose their volumes: {', '.join(stranded)}"
-        names = ", ".join(record.name for record in change.plan_input.membership.leaving)
-        if self.confirm and not self.confirm(f"Remove {names}, although {loss}?"):
-            raise RefusedError(f"{names} stay in the cluster", code="removal_declined")
-        if not self.confirm and change.session.config.storage.provider != "none":
+        guards.check_removal_size(membership)
+        names = ", ".join(record.name for record in membership.leaving)
+        if not self.confirm:
             raise RefusedError(loss, code="not_confirmed", remedy="Move their data first, or pass --yes.")
+        if not self.confirm(f"Remove {names}, although {loss}?"):
+            raise RefusedError(f"{names} stay in the cluster", code="removal_declined")
 
     def require_nothing_more(self, agreed: Membership, plan_input: PlanInput, plan: Plan) -> None:
         """Refuse a run's second plan if it deletes what the first one, which was agreed to, did not."""

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from contextlib import suppress
 
+from kdeploy.engine import node_names
 from kdeploy.engine.session import Session
-from kdeploy.features.converge import node_names
 from kdeploy.plan.membership import Records
 from kdeploy.state.model import NodeRecord
 from kdeploy.support.errors import InputError

@@ -102,7 +102,7 @@ class _Review:
             for env in (old.env, wanted.env)
         )
         yield from self._differ.compare("environment", old_env, new_env, secret=True)
-        yield from self._files(node, wanted.name, wanted.files)
+        yield from self._files(node, wanted.name, wanted.all_files)
 
     def _files(self, node: str, owner: str, wanted: tuple[File, ...]) -> Iterator[Difference]:
         """Compare a part's files with those on its host. A secret file is not read."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kdeploy.config import Node
-from kdeploy.engine import preflight, revisions, state_copies
+from kdeploy.engine import node_names, preflight, revisions, state_copies
 from kdeploy.engine.early_connections import open_connections
 from kdeploy.engine.etcd_path import with_etcd_series
 from kdeploy.engine.execution import StepLog, context_for
@@ -15,7 +15,7 @@ from kdeploy.engine.plan_input import gather_plan_input
 from kdeploy.engine.reservations import with_reservations
 from kdeploy.engine.run_options import RunOptions
 from kdeploy.engine.session import Session, changing, reading
-from kdeploy.features.converge import advice, node_names, review, saved_plan, stale_file, update_only, usable
+from kdeploy.features.converge import advice, review, saved_plan, stale_file, update_only, usable
 from kdeploy.features.converge.change import Change
 from kdeploy.features.converge.consent import Consent
 from kdeploy.features.converge.newcomers import unconcerned_workers

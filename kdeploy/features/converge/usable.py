@@ -4,16 +4,18 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from http import HTTPStatus
+from typing import Any
 
 from kdeploy.desired import layout
 from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.model import Probe
 from kdeploy.engine.host_observations import HostObservations
 from kdeploy.engine.session import Session
+from kdeploy.features.converge import proofs
 from kdeploy.model import findings
 from kdeploy.observe.endpoint import REMEDY as ENDPOINT_REMEDY
 from kdeploy.observe.endpoint import endpoint_fault
-from kdeploy.plan.actions import ApplyAddon, ApplySetup, SnapshotEtcd, SyncNode
+from kdeploy.plan.actions import ApplyAddon, ApplySetup, RunContainer, SnapshotEtcd, SyncNode
 from kdeploy.plan.graph import Plan
 from kdeploy.plan.inputs import PlanInput
 from kdeploy.steps import etcd_alarms, pod_trial, readiness
@@ -29,7 +31,7 @@ _RESTART_NO_CONTAINER = (ApplySetup, SyncNode, SnapshotEtcd)
 def wait(
     context: Context, given: PlanInput, plan: Plan, failed: set[str], absent: Collection[str]
 ) -> tuple[str, ...]:
-    """Wait for healthy components, Ready nodes, leaders and add-ons. Return the add-ons that cannot run yet.
+    """Wait until components, nodes, the network and add-ons work. Return the add-ons that cannot run yet.
 
     Nodes that `failed` in this run, and what the plan left for a later one, are not waited for.
     """
@@ -63,9 +65,13 @@ def wait(
 
     checks = (check_components, check_alarms)
     _all_at_once(context, *checks, partial(readiness.wait_controllers, context, specs))
-    # What add-ons report counts only once the nodes and controllers work.
-    pending = readiness.wait_addons(context, specs, addons, not (failed or absent))
+    # What add-ons report counts only once the nodes and controllers work. A broken network may hold them up too.
     nodes = [] if given.scope.membership_only else [spec.record.name for spec in checked_specs]
+    *_, pending = _all_at_once(
+        context,
+        *proofs.due(context, given, plan, nodes),
+        partial(readiness.wait_addons, context, specs, addons, not (failed or absent)),
+    )
     if nodes and (failures := pod_trial.try_doubtful_nodes(context, nodes)):
         raise combine(failures)
     if time.monotonic() - checked > _STAYS_TRUE_FOR:
@@ -73,10 +79,10 @@ def wait(
     return tuple(pending)
 
 
-def _all_at_once(context: Context, *waits: Callable[[], None]) -> None:
+def _all_at_once(context: Context, *waits: Callable[[], object]) -> list[Any]:
     """Run the waits in parallel. Raise the first failure in their order, which goes from causes to symptoms."""
     try:
-        parallel.together(*waits)
+        return parallel.together(*waits)
     except KdeployError:
         context.control.stopping.set()
         raise
@@ -104,11 +110,16 @@ def _shows_health(probe: Probe, answers: Mapping[int, int]) -> bool:
 def _undisturbed_starts(given: PlanInput, plan: Plan) -> dict[tuple[str, str], str]:
     """Return the observed start time of each container on the nodes where the plan restarts none."""
     disturbed = {step.node for step in plan.steps if not isinstance(step.action, _RESTART_NO_CONTAINER)}
+    elected = {
+        s.action.container.name
+        for s in plan.steps
+        if isinstance(s.action, RunContainer) and s.action.must_lead
+    }
     return {
         (node, name): container.started
         for node, host in given.observed.hosts.items()
         for name, container in host.containers.items()
-        if container.started and node not in disturbed
+        if container.started and node not in disturbed and name not in elected
     }
 
 

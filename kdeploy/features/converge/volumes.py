@@ -1,24 +1,19 @@
 """Volumes that exist only on nodes that are leaving."""
 
-from contextlib import suppress
-
 from kdeploy.engine.host_observations import HostObservations
 from kdeploy.model.observed import Json
-from kdeploy.support.errors import KdeployError
 
 
 def stranded(observations: HostObservations) -> list[str]:
     """List the claims whose local volumes are on leaving nodes, each with its node."""
     leaving = {record.name for record in observations.membership.leaving if record.joined}
-    with suppress(KdeployError):
-        volumes = observations.clients.api.items("/api/v1/persistentvolumes") if leaving else []
-        homes = ((volume["spec"].get("claimRef"), _nodes_of(volume)) for volume in volumes)
-        return sorted(
-            f"{claim['namespace']}/{claim['name']} on {min(nodes)}"
-            for claim, nodes in homes
-            if claim and nodes and nodes <= leaving
-        )
-    return []
+    volumes = observations.clients.api.items("/api/v1/persistentvolumes") if leaving else []
+    homes = ((volume["spec"].get("claimRef"), _nodes_of(volume)) for volume in volumes)
+    return sorted(
+        f"{claim['namespace']}/{claim['name']} on {min(nodes)}"
+        for claim, nodes in homes
+        if claim and nodes and nodes <= leaving
+    )
 
 
 def _nodes_of(volume: Json) -> set[str]:

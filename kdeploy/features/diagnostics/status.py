@@ -1,23 +1,24 @@
 """`status` and `version`: what runs now. Neither takes a lock, and `status` needs no API."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from kdeploy.clients.cluster import ClusterClients
 from kdeploy.clients.snapshots.store import SnapshotStore
 from kdeploy.config import Kind, Role
 from kdeploy.desired import layout
-from kdeploy.desired.model import Container
+from kdeploy.desired.model import Container, NodeSpec
 from kdeploy.engine import revisions
 from kdeploy.engine.execution import context_for
 from kdeploy.engine.host_observations import HostObservations, observe_listed, observe_recorded
 from kdeploy.engine.node_specs import node_specs
 from kdeploy.engine.run_options import RunOptions
-from kdeploy.engine.session import Session, reading
+from kdeploy.engine.session import Session, reading, unfinished
 from kdeploy.features.converge.change import change_for
-from kdeploy.model.observed import FULL, Json
+from kdeploy.model.observed import FULL, HostSeen, Json
 from kdeploy.model.reports import HEALTHY, ClusterStatus, Dated, EtcdStatus, Finding, NodeStatus, Versions
 from kdeploy.model.results import StepReport
 from kdeploy.observe import rollout
@@ -28,7 +29,8 @@ from kdeploy.observe.releases import release_problems
 from kdeploy.pki.certificates import load_certificate
 from kdeploy.plan.actions import Commit
 from kdeploy.state.model import NodeRecord, State, names_with
-from kdeploy.steps import pod_trial
+from kdeploy.steps import health, pod_trial, steadiness
+from kdeploy.steps.network_proof import NetworkProof
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, combine
 
@@ -69,6 +71,7 @@ class Examination:
         self.observations, self.clients = look(session)
         self._records = self.observations.staying
         self._specs = node_specs(session.config, self.observations.state, self.observations)
+        self._plugin = session.config.network.plugin
         self._problems: list[Finding] = []
         self._warnings: list[Finding] = []
 
@@ -78,7 +81,7 @@ class Examination:
         nodes = parallel.each(lambda record: self._node(record, live), self._records, limit)
         members = parallel.each(self._member, [r for r in self._records if Role.ETCD in r.roles])
         if live is not None:
-            self._try_pods()
+            self._prove({name: node for name, node in live.items() if not not_ready(node)})
             if fault := endpoint_fault(self._session.config, self.clients, state.trusted("cluster")):
                 (self._warnings if fault.is_only_here else self._problems).append(Finding(fault.message))
         if members and not any(member.healthy for member in members):
@@ -86,9 +89,9 @@ class Examination:
         if state.is_converting:
             self._problems.append(Finding("the takeover from RKE has not finished; run `kdeploy up`"))
         if state.intent:
-            self._problems.append(
-                Finding(f"`kdeploy {state.intent.command}` was started and has not finished")
-            )
+            refusal = unfinished(state.intent)
+            self._problems.append(Finding(f"{refusal.message}. {refusal.remedy}"))
+        self._warnings += [Finding(leftover.advice) for leftover in state.leftovers]
         return ClusterStatus(
             kubernetes_version=state.kubernetes_version,
             api=live is not None,
@@ -113,14 +116,23 @@ class Examination:
 
     def _node(self, record: NodeRecord, live: Mapping[str, Json] | None) -> NodeStatus:
         """Examine one node's host, components and Node, and note its problems."""
-        name, components = record.name, {}
+        name, components, restarts = record.name, {}, {}
         if seen := self.observations.seen.get(name):
             containers = self._specs[name].containers
             components = {key: self._component(name, wanted) for key, wanted in containers.items()}
+            restarts = {key: seen.containers[key].restarts for key in containers if key in seen.containers}
+            self._problems += [
+                Finding(text, (name,)) for text in _lost_parts(self._specs[name], seen, self._plugin) if live
+            ]
         else:
             self._problems.append(Finding(self.observations.absent[name].message, (name,)))
         self._problems += [
             Finding(f"{key} {text}", (name,)) for key, text in components.items() if text != HEALTHY
+        ]
+        self._warnings += [
+            Finding(f"{key} has crashed {count} times since it was started", (name,))
+            for key, count in restarts.items()
+            if count >= health.CRASHES
         ]
         cause = not_ready(live.get(name)) if live is not None else None
         if cause:
@@ -135,6 +147,7 @@ class Examination:
             ready=None if live is None else not cause,
             version=_kubelet_version((live or {}).get(name, {})),
             components=components,
+            restarts=restarts,
         )
 
     def _without_quorum(self) -> str:
@@ -149,14 +162,20 @@ class Examination:
             return "no etcd member that answers has a quorum"
         return "etcd had no quorum a moment ago"
 
-    def _try_pods(self) -> None:
-        """Start a pod on each node where pods seem to be stuck, and note those where that fails."""
+    def _prove(self, ready: Mapping[str, Json]) -> None:
+        """Run the proofs that `up` ends with, and note those that fail. Only a doubt makes them start a pod."""
         context = context_for(self._session, self.observations)
         seconds = self._session.config.timeouts.trial / 4
-        try:
-            failures = pod_trial.try_doubtful_nodes(
-                context, [record.name for record in self._records], seconds
+        tests: list[Callable[[], None]] = [
+            *steadiness.proofs(context, self.observations.own, 2 * seconds),
+            partial(NetworkProof(context, ready).run, seconds),
+        ]
+        for failure in filter(None, parallel.attempt_each(lambda test: test(), tests)):
+            self._problems.append(
+                _about(failure.node, " ".join(filter(None, (f"{failure.message}.", failure.remedy))))
             )
+        try:
+            failures = pod_trial.try_doubtful_nodes(context, ready.keys() & context.host_ids.keys(), seconds)
         except KdeployError as error:
             failures = [error]
         for failure in failures:
@@ -260,6 +279,19 @@ class Examination:
         except KdeployError as error:
             self._warnings.append(_about(error.node, f"`up` would stop: {error.message}"))
             return None
+
+
+def _lost_parts(spec: NodeSpec, seen: HostSeen, plugin: str) -> Iterator[str]:
+    """Describe what a node has lost that its pods need, though every container may be healthy."""
+    if not seen.has_service_rules and any(wanted.writes_service_rules for wanted in spec.containers.values()):
+        yield "kube-proxy's iptables rules are gone"
+    if plugin != "none" and seen.lost_host_ports:
+        yield "the iptables rules for its pods' host ports are gone"
+    if plugin != "none" and not seen.has_cni_config:
+        yield "it has no CNI configuration"
+    for name, setup in spec.setups.items():
+        if setup.pod_trial and not seen.setups.get(name):
+            yield f"{setup.purpose}: damaged or missing"
 
 
 def _reported(text: str, node: str) -> Finding:

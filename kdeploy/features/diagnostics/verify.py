@@ -3,9 +3,7 @@
 import secrets
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
-from typing import Literal, NamedTuple
 
 from kdeploy.clients.pod_exec import Execution, execute
 from kdeploy.config import Role
@@ -21,28 +19,14 @@ from kdeploy.model.reports import Check, Finding, Outcome, Verification
 from kdeploy.observe import rollout, serving
 from kdeploy.observe.api import NODES, not_ready
 from kdeploy.observe.endpoint import endpoint_fault
+from kdeploy.observe.pod_network import PEER_PORT, PodNetworkOutput
 from kdeploy.steps.images import offer_to_pods
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError
-from kdeploy.support.script_output import ScriptOutput
 
-PORT = 8080
 # Each pod tries this many others, which is every pair in a cluster of up to 41 workers.
 PEERS = 20
 _AT_ONCE = 8
-
-
-class PeerFault(NamedTuple):
-    address: str
-    kind: Literal["unreachable", "narrow"]
-
-
-@dataclass(frozen=True)
-class PodNetworkOutput(ScriptOutput):
-    TEMPLATE = "addons/verify-peers.sh.j2"
-
-    mtu: int
-    faults: tuple[PeerFault, ...]
 
 
 def verify(options: RunOptions, patience: float) -> Verification:
@@ -81,7 +65,7 @@ class _Trial:
             "verify",
             namespace=self._namespace,
             image=image,
-            port=PORT,
+            port=PEER_PORT,
             apps=["probe", "guarded"] if self._has_policy else ["probe"],
             ingress_class=None if provider == "none" else provider,
         )
@@ -127,7 +111,7 @@ class _Trial:
         usable = set(self._pods) - {name for problem in runs.problems for name in problem.nodes}
 
         def reaches(name: str) -> str | None:
-            done = self._shell(name, f"timeout 2 wget -q -O - http://{service}:{PORT}/")
+            done = self._shell(name, f"timeout 2 wget -q -O - http://{service}:{PEER_PORT}/")
             return (
                 None if self._namespace in done.output else f"its pod cannot reach the Service at {service}"
             )
@@ -146,7 +130,7 @@ class _Trial:
         if self._config.services.is_dual_stack:
             detail = "each pod reaches the others and a Service over IPv6"
             checks.append(self._check("ipv6", detail, usable, partial(self._over_ipv6, ipv6_service)))
-        extras = BareMetalTrial(self._cluster, self._observations, self._namespace, PORT, self._settled)
+        extras = BareMetalTrial(self._cluster, self._observations, self._namespace, PEER_PORT, self._settled)
         return [*checks, self._ingress(), self._policy(usable), self._metrics(), *extras.run()]
 
     def _over_ipv6(self, service: str | None, name: str) -> str | None:
@@ -158,7 +142,7 @@ class _Trial:
             if not address:
                 return f"{target} has no IPv6 address"
             if not self._shell(
-                name, f"timeout 3 wget -q -O /dev/null http://[{address}]:{PORT}/large"
+                name, f"timeout 3 wget -q -O /dev/null http://[{address}]:{PEER_PORT}/large"
             ).succeeded:
                 return f"its pod cannot reach {target} at {address}"
         return None
@@ -200,17 +184,12 @@ class _Trial:
 
         def probe(name: str) -> str | None:
             peers = {self._pods[peer]["status"]["podIP"]: peer for peer in peers_of(name, self._pods)}
-            done = self._shell(name, PodNetworkOutput.script(port=PORT, addresses=peers))
+            done = self._shell(name, PodNetworkOutput.script(port=PEER_PORT, addresses=peers))
             if not done.succeeded:
                 return f"the probe failed: {done.errors}"
             output = PodNetworkOutput.parse(done.output, name, done.errors)
-            mtu = str(output.mtu)
-            mtus.add(mtu)
-            texts = {
-                "unreachable": "their pods cannot reach each other",
-                "narrow": f"small packets pass between their pods, but not those of {mtu} bytes; see `network.mtu`",
-            }
-            broken[name] = {peers[address]: texts[fault] for address, fault in output.faults}
+            mtus.add(str(output.mtu))
+            broken[name] = {peers[address]: output.describe(fault) for address, fault in output.faults}
             return f"no way to {', '.join(broken[name])}" if broken[name] else None
 
         failed = _on_each(usable, lambda name: self._settled(name, probe))
@@ -263,7 +242,7 @@ class _Trial:
             """Check that the policy blocks one direction. The other has to pass, or the network is merely broken."""
             own, peer = self._guarded[name], self._pods[next(iter(peers_of(name, nodes)), name)]
             for direction, (source, target) in {"Ingress": (peer, own), "Egress": (own, peer)}.items():
-                script = f"timeout 2 wget -q -O - http://{target['status']['podIP']}:{PORT}/"
+                script = f"timeout 2 wget -q -O - http://{target['status']['podIP']}:{PEER_PORT}/"
                 passes = (
                     self._namespace
                     in execute(self._api, rollout.pod_path(source), ["sh", "-c", script]).output

@@ -86,6 +86,19 @@ class CompactEtcd(Action):
     verb = "compact etcd"
 
 
+class MoveEtcdData(Action):
+    """Moves one member's data to another folder, once the members on `peers` are healthy."""
+
+    verb = "move etcd's data"
+    container: Container
+    folder: str
+    peers: tuple[str, ...]
+    pauses_api: bool
+
+    def impact(self, node: str) -> Impact:
+        return Impact(restarts=(self.container.name,), pauses_api=self.pauses_api)
+
+
 class Defragment(Action):
     """Frees the unused space in one member's database."""
 

@@ -9,10 +9,10 @@ from kdeploy.desired import layout
 from kdeploy.desired.components.declaration import Tier
 from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.setups import runtime
+from kdeploy.engine import node_names
 from kdeploy.engine.execution import context_for, run_plan
 from kdeploy.engine.run_options import RunOptions
 from kdeploy.engine.session import Session, changing, reading
-from kdeploy.features.converge import node_names
 from kdeploy.features.maintenance import actions, planner
 from kdeploy.features.maintenance.running import Running, component_named
 from kdeploy.model.results import Result
@@ -91,15 +91,14 @@ def _restart_container(context: Context, node: str, action: actions.RestartConta
     behaviour.hand_over(context, node)
     # One call, so that a killed run leaves nothing stopped.
     context.host(node).docker.call(lambda client: client.restart(spec.name, timeout=behaviour.stop_seconds))
-    health.wait_working(context, node, spec, insist=True)
+    with behaviour.as_leader(context, node, spec):
+        health.wait_working(context, node, spec, insist=True)
     behaviour.wait_resumed(context, node, insist=True)
 
 
 def _host_named(session: Session, word: str) -> Host:
     """Return the one host that a word names. One whose first install has failed may be in no state file."""
-    name, *others = node_names.resolve(session, [word])
-    if others:
-        raise InputError("`logs` takes one node", remedy="Run it once for each.")
+    name = node_names.resolve_one(session, word)
     state = session.store.state
     record = next((record for record in (state.nodes if state else ()) if record.name == name), None)
     entries = (entry for entry in session.config.nodes if entry.name == name)

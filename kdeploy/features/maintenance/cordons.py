@@ -5,7 +5,7 @@ from functools import partial
 from kdeploy.desired.node_object import CORDONED
 from kdeploy.engine.execution import context_for, run_plan
 from kdeploy.engine.run_options import RunOptions
-from kdeploy.engine.session import changing
+from kdeploy.engine.session import changing, unfinished
 from kdeploy.features.maintenance import actions
 from kdeploy.features.maintenance.running import Running
 from kdeploy.model.results import Result
@@ -39,6 +39,8 @@ def uncordon_node(options: RunOptions, name: str) -> Result:
     with changing(options, "uncordon") as session:
         running, graph = Running(session, [name]), Graph()
         context = context_for(session, running.observations)
+        if context.state.intent and context.state.busy_nodes.intersection(running.chosen):
+            raise unfinished(context.state.intent)
         for live in session.control.retry(lambda: context.api.items(NODES)):
             if live["metadata"]["name"] in running.chosen and live["spec"].get("unschedulable"):
                 graph.add(live["metadata"]["name"], actions.LiftCordon(), "asked for")

@@ -7,7 +7,7 @@ from kdeploy.desired import layout
 from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.model import NodeSpec
 from kdeploy.features.maintenance import actions
-from kdeploy.plan.actions import ClearEtcdAlarms, Vacate
+from kdeploy.plan.actions import ClearEtcdAlarms, SnapshotEtcd, Vacate
 from kdeploy.plan.graph import Graph, Plan, Step
 from kdeploy.plan.rollout import outage_note, pauses_api, roll_out
 
@@ -88,6 +88,29 @@ def plan_defragmentation(members: Sequence[str], *, compact: bool, is_full: bool
         last = graph.add(node, actions.Defragment(pauses), reason, last)
     if is_full:
         graph.add(None, ClearEtcdAlarms(), "it is full, and refuses writes", last)
+    return graph.finish()
+
+
+def plan_data_moves(specs: Specs, nodes: Sequence[str], folder: str) -> Plan:
+    """Plan a snapshot, and then the move of etcd's data on each of `nodes`."""
+    graph, members = Graph(), [node for node, spec in specs.items() if layout.ETCD in spec.containers]
+    reason, pauses = (
+        f"to {folder}{outage_note(layout.ETCD, len(members))}",
+        _causes_outage(specs, layout.ETCD),
+    )
+
+    def turn(node: str, last: Step | None) -> Step:
+        peers = tuple(other for other in members if other != node)
+        return graph.add(
+            node,
+            actions.MoveEtcdData(specs[node].containers[layout.ETCD], folder, peers, pauses),
+            reason,
+            last,
+        )
+
+    if nodes:
+        snapshot = graph.add(nodes[0], SnapshotEtcd(), "before the data moves")
+        roll_out(graph, [specs[node].record for node in nodes], turn, snapshot)
     return graph.finish()
 
 

@@ -45,7 +45,7 @@ def reboot(
         for component in REPLICATED:
             running.require_peers(component, waiting, excused=begun)
         running.require_up(waiting)
-        if request.drain and not begun:
+        if request.drain and not current.busy:
             _require_drainable(context, waiting)
         plan = planner.plan_reboots(running.specs, waiting, begun, request, current.run, running.batch)
         if dry_run:
@@ -91,6 +91,14 @@ def _resume_or_start_round(running: Running, request: RebootRequest) -> Round:
         )
         return earlier
     nodes = list(running.chosen)
+    # A corrected command may take the place of one that failed.
+    if earlier and (left := [n for n in earlier.half_patched if not (request.command and n in nodes)]):
+        raise RefusedError(
+            f"the command of an earlier `kdeploy reboot --run` has not finished on {some(left)}",
+            code="unfinished",
+            node=left[0],
+            remedy="Run that again, or with a corrected command. To give it up, run `kdeploy reboot --cancel`.",
+        )
     if request.if_required and not request.command:
         running.require_up(nodes)
         nodes = _nodes_needing_reboot(session, running, nodes)

@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from kdeploy.state.model import Intent, State
+from kdeploy.state.model import BUSY_KEY, WAITING_KEY, Intent, State
 
 COMMAND = "reboot"
 # Whatever may be needed to mend a host that did not come back, and whatever cannot disturb the round.
@@ -12,7 +12,6 @@ _ALLOWED_COMMANDS = (
     *("up", "plan", "remove-node", "etcd recover", "etcd snapshot-restore"),
     *("etcd snapshot-save", "etcd defrag", "restart"),
 )
-_NODE_KEY_PREFIX = "node "
 
 
 @dataclass(frozen=True)
@@ -24,13 +23,14 @@ class Round:
     run: str
     waiting: Mapping[str, str]
     """For each node whose turn is not over: the boot that it was told to end, or else empty text."""
+    busy: frozenset[str] = frozenset()
+    """The nodes whose command has been started, or that have been told to reboot."""
 
     @classmethod
     def new(cls, request: str, nodes: Iterable[str], earlier: "Round | None") -> "Round":
         """Start a round over `nodes`. A node that an earlier round left halfway is still proved and uncordoned."""
-        return cls(
-            request, secrets.token_hex(4), dict.fromkeys(nodes, "") | (earlier.begun if earlier else {})
-        )
+        waiting = dict.fromkeys(nodes, "") | (earlier.begun if earlier else {})
+        return cls(request, secrets.token_hex(4), waiting, earlier.busy if earlier else frozenset())
 
     @classmethod
     def of(cls, state: State | None) -> "Round | None":
@@ -38,14 +38,13 @@ class Round:
         if not (state and state.intent and state.intent.command == COMMAND):
             return None
         details, members = state.intent.details, {record.name for record in state.nodes}
-        waiting = {
-            key.removeprefix(_NODE_KEY_PREFIX): boot
-            for key, boot in details.items()
-            if key.startswith(_NODE_KEY_PREFIX)
-        }
-        return cls(
-            details["request"], details["run"], {n: boot for n, boot in waiting.items() if n in members}
-        )
+        waiting = {name: boot for name, boot in state.intent.nodes(WAITING_KEY).items() if name in members}
+        return cls(details["request"], details["run"], waiting, frozenset(state.busy_nodes & members))
+
+    @property
+    def half_patched(self) -> list[str]:
+        """The nodes whose command has been started, and that have not been told to reboot."""
+        return sorted(self.busy - self.begun.keys())
 
     @property
     def begun(self) -> dict[str, str]:
@@ -54,9 +53,9 @@ class Round:
 
     def recorded_in(self, state: State) -> State:
         """Return the state with this round as its intent, or with no intent once no node waits."""
-        details = {"request": self.request, "run": self.run} | {
-            _NODE_KEY_PREFIX + n: b for n, b in self.waiting.items()
-        }
+        details = {"request": self.request, "run": self.run}
+        details |= {WAITING_KEY + name: boot for name, boot in self.waiting.items()}
+        details |= {BUSY_KEY + name: "" for name in sorted(self.busy & self.waiting.keys())}
         return state.but(
             intent=Intent(command=COMMAND, details=details, allows=_ALLOWED_COMMANDS)
             if self.waiting
@@ -65,8 +64,11 @@ class Round:
 
 
 def with_node(state: State, node: str, boot: str | None) -> State:
-    """Return the state with the boot ID that a node was told to end. None ends the node's turn."""
+    """Return the state with the boot ID that a node was told to end, or with empty text before that.
+
+    None ends the node's turn.
+    """
     current = Round.of(state)
     assert current
     waiting = {name: mark for name, mark in {**current.waiting, node: boot}.items() if mark is not None}
-    return replace(current, waiting=waiting).recorded_in(state)
+    return replace(current, waiting=waiting, busy=current.busy | {node}).recorded_in(state)

@@ -45,6 +45,8 @@ def run_command(context: Context, node: str, action: actions.RunCommand) -> None
     host, folder = context.host(node), f"{layout.RUN_DIR}/command-{action.run}"
     values = {"unit": _UNIT, "folder": folder, "path": layout.HOST_PATH}
     script = write_script([File(f"{folder}/command", f"{action.command}\n")])
+    _wait_for_earlier_command(context, node, unless_in=folder)
+    context.writer.update(lambda state: with_node(state, node, ""))
     host.root.run(script + render("host/command-start.sh.j2", **values))
     outcome = CommandOutput(running=True, status=None, last_lines=())
 
@@ -70,6 +72,18 @@ def run_command(context: Context, node: str, action: actions.RunCommand) -> None
         context.control.emit(Notice(f"the command's output ends:{tail}", node))
 
 
+def _wait_for_earlier_command(context: Context, node: str, unless_in: str = "") -> None:
+    """Wait until a command that another round has started on the host has ended. This round's runs in `unless_in`."""
+
+    def ended() -> str | None:
+        script = f"! systemctl is-active --quiet {_UNIT} || systemctl show --value --property WorkingDirectory {_UNIT}"
+        return (
+            None if context.host(node).root.run(script).strip() in ("", unless_in) else "it is still running"
+        )
+
+    context.control.wait("the command of an earlier round to end", ended, node, limit="command")
+
+
 def is_required(host: Host) -> bool:
     """Return whether a host's updates need a reboot."""
     return ask_as_root(host, RebootRequiredOutput).required
@@ -81,6 +95,7 @@ def reboot(context: Context, node: str, action: actions.Reboot) -> None:
     boot, before = _boot_id(host), current.begun.get(node) if current else None
     if before and before != boot:
         return
+    _wait_for_earlier_command(context, node)
     if not before and action.if_required and not is_required(host):
         context.control.emit(Notice("it needs no reboot", node))
         return
@@ -174,7 +189,7 @@ def _was_ended_by_shutdown(status: Json) -> bool:
 def reopen(context: Context, node: str, _: actions.Reopen) -> None:
     """Uncordon a node, and record that its turn is over."""
     context.control.wait(
-        "the API to uncordon it", partial(drain.uncordon, context.api, node), node, insist=True
+        "the API to uncordon it", partial(drain.lift_own_cordon, context.api, node), node, insist=True
     )
     context.writer.update(lambda state: with_node(state, node, None))
 

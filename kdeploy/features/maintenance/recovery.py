@@ -4,8 +4,7 @@ from pathlib import Path
 
 from kdeploy.clients.ssh import fingerprint
 from kdeploy.desired import layout
-from kdeploy.engine import host_lock, state_copies
-from kdeploy.engine.host_observations import is_named
+from kdeploy.engine import host_lock, node_names, state_copies
 from kdeploy.engine.root_access import start_helpers
 from kdeploy.engine.run_options import RunOptions
 from kdeploy.engine.session import changing, reading
@@ -13,7 +12,7 @@ from kdeploy.features.converge import stale_file
 from kdeploy.features.converge.kubeconfig import write_kubeconfig
 from kdeploy.plan.membership import recorded
 from kdeploy.state.lock import local_lock
-from kdeploy.support.errors import InputError, KdeployError, RefusedError, combine
+from kdeploy.support.errors import KdeployError, RefusedError, combine
 
 
 def recover(options: RunOptions) -> Path:
@@ -28,7 +27,8 @@ def recover(options: RunOptions) -> Path:
                 KdeployError(
                     "none of the listed hosts has a copy of the state",
                     code="state_missing",
-                    remedy=f"List a control-plane host of the cluster, or look in {session.store.history}.",
+                    remedy=f"List a control-plane host of the cluster, or look in {session.store.history}. "
+                    "If the cluster is gone for good, clean each of its hosts with `kdeploy reset-host ADDRESS --yes`.",
                 )
             )
         serving = {seen.facts.ip for seen in sightings if seen.runs(layout.API_SERVER)}
@@ -63,22 +63,16 @@ def trust(options: RunOptions, name: str, expected: str | None) -> str:
         reading(options, "trust") as session,
     ):
         pool, state, wanted = session.pool, session.require_state(), name.lower()
-        entries = [*session.config.nodes, *map(pool.entry_for, state.nodes)]
-        entry = next(
-            (
-                e
-                for e in entries
-                if is_named(e, [wanted]) or getattr(recorded(e, state.nodes), "name", "") == wanted
-            ),
-            None,
-        )
         bastion = pool.bastion_target()
         if bastion and wanted not in ("bastion", bastion.address.lower()):
             bastion = None
-        if not (target := pool.target(entry) if entry else bastion):
-            raise InputError(
-                f"there is no node {name}", remedy="Give a name or an address from the cluster file."
-            )
+        entry = None
+        if not bastion or node_names.Names(session).find(name):
+            node = node_names.resolve_one(session, name)
+            entries = (*session.config.nodes, *map(pool.entry_for, state.nodes))
+            entry = next(e for e in entries if (recorded(e, state.nodes) or e).name == node)
+        target = pool.target(entry) if entry else bastion
+        assert target
         key = pool.ssh.scan_host_key(target)
         if expected and expected.strip().rstrip("=").removeprefix("SHA256:") != fingerprint(key).removeprefix(
             "SHA256:"

@@ -7,11 +7,11 @@ from kdeploy.desired import layout
 from kdeploy.desired.components import api_server
 from kdeploy.desired.components.declaration import Tier
 from kdeploy.desired.components.registry import COMPONENTS, components_of
+from kdeploy.engine import node_names
 from kdeploy.engine.desired_cluster import worker_batch
 from kdeploy.engine.host_observations import observe_recorded
 from kdeploy.engine.node_specs import node_specs
 from kdeploy.engine.session import Session
-from kdeploy.features.converge import node_names
 from kdeploy.model.observed import member_name
 from kdeploy.observe.etcd import read_etcd
 from kdeploy.state.model import names_with

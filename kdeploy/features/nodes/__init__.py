@@ -1,1 +1,1 @@
-"""Taking nodes or the whole cluster away. Start at `remove_node.remove_nodes` or `teardown.remove`."""
+"""Taking nodes or the whole cluster away. Start at `remove_node`, `reset_host` or `teardown`."""

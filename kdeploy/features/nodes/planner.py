@@ -1,49 +1,56 @@
 """Plans the cleaning of hosts that are no longer part of a cluster."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 
-from kdeploy.model.observed import HostSeen
 from kdeploy.plan import actions
 from kdeploy.plan.graph import Graph, Plan
 from kdeploy.plan.membership import Membership
 from kdeploy.state.model import REMOVAL, Intent, Leftover, State
 
+LAST_SNAPSHOT = "snapshot"
+"""The key of a removal's intent that names the snapshot from before it."""
 
-def plan_teardown(state: State, membership: Membership, reached: Collection[str]) -> Plan:
-    """Plan `remove`: record the intent, then clean each host that answers, etcd's data included."""
-    graph = Graph()
-    noted = graph.add(None, actions.SaveState(state.but(intent=Intent(command=REMOVAL))), "note the removal")
+
+class TakeLastSnapshot(actions.Action):
+    """Takes the snapshot from which a removed cluster can be brought back."""
+
+    verb = "snapshot etcd"
+    name: str
+
+
+def plan_teardown(state: State, membership: Membership, reached: Collection[str], snapshot: str) -> Plan:
+    """Plan `remove`: record the intent, then clean each host that answers.
+
+    etcd's data is deleted if there is a last `snapshot`, and otherwise set aside.
+    """
+    graph, intent = Graph(), Intent(command=REMOVAL, details={LAST_SNAPSHOT: snapshot})
+    noted = graph.add(None, actions.SaveState(state.but(intent=intent)), "note the removal")
     for record in membership.staying:
         if record.name in reached:
-            action = actions.CleanHost(record.host_id, keep_etcd_data=False)
+            action = actions.CleanHost(record.host_id, keep_etcd_data=not snapshot)
             graph.add(record.name, action, "the cluster is being removed", noted, isolated=True)
     return graph.finish()
 
 
-def plan_leftovers(
-    state: State, reached: Sequence[tuple[Leftover, HostSeen]], keeper: str | None, renewal: str | None
-) -> Plan:
-    """Plan the cleaning of hosts that were down when they were removed, and now answer.
+def plan_leftovers(reached: Mapping[Leftover, bool | None], keeper: str | None) -> Plan:
+    """Plan the cleaning of hosts that were down when they left, and whose addresses now answer.
 
-    Their steps go by address, as a node may have taken the name. `keeper` takes their snapshots.
-
-    `renewal` names the copies of the state that a removal's last step did not reach.
+    `reached` says of each whether it has snapshots, which `keeper` takes, or has None if another system answers
+    there. The steps go by address, as a node may have taken the name.
     """
-    graph, reason = Graph(), "it was down when it was removed"
-    for leftover, seen in reached:
-        if seen.facts.identity and seen.facts.identity.host_id == leftover.host_id:
-            address = leftover.login.address
-            moved = (
-                graph.add(address, actions.MoveSnapshots(keeper), reason)
-                if seen.has_snapshots and keeper
-                else None
-            )
-            graph.add(address, actions.CleanHost(leftover.host_id), reason, moved)
-    if settled := [leftover for leftover, _ in reached]:
-        remaining = tuple(leftover for leftover in state.leftovers if leftover not in settled)
-        graph.add(
-            None, actions.SaveState(state.but(leftovers=remaining)), "nothing is left to clean", *graph.steps
-        )
-    elif renewal:
-        graph.add(None, actions.SaveState(state), renewal)
+    graph, reason = Graph(), "it was down when it left the cluster"
+    for leftover, has_snapshots in reached.items():
+        place = leftover.login.place
+        if has_snapshots is None:
+            graph.add(place, actions.ForgetLeftover(leftover, clean=True), "nothing is left of it there")
+            continue
+        moved = graph.add(place, actions.MoveSnapshots(keeper), reason) if has_snapshots and keeper else None
+        graph.add(place, actions.CleanHost(leftover.host_id), reason, moved)
+    return graph.finish()
+
+
+def plan_one(node: str, action: actions.Action, reason: str) -> Plan:
+    """Plan a single step."""
+    graph = Graph()
+    graph.add(node, action, reason, isolated=True)
     return graph.finish()

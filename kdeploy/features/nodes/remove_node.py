@@ -3,24 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from kdeploy.config import Role, editing
-from kdeploy.config.problems import closest
+from kdeploy.config import editing
 from kdeploy.engine import revisions
 from kdeploy.engine.desired_cluster import copies_to_renew
 from kdeploy.engine.execution import context_for, run_plan
-from kdeploy.engine.host_observations import HostObservations, is_named, observe_recorded
-from kdeploy.engine.root_access import install_helpers, start_helpers
+from kdeploy.engine.host_observations import HostObservations, observe_recorded
+from kdeploy.engine.node_names import Named, Names, split
 from kdeploy.engine.run_options import RunOptions
 from kdeploy.engine.session import Session, changing, reading
 from kdeploy.features.converge.change import change_for, warn_of_left_addons
 from kdeploy.features.converge.consent import Consent
-from kdeploy.features.nodes.planner import plan_leftovers
+from kdeploy.features.nodes.leftovers import clean_leftovers
 from kdeploy.model.events import Notice
-from kdeploy.model.observed import HostSeen
 from kdeploy.model.results import Result
+from kdeploy.plan import actions
+from kdeploy.plan.graph import Graph
 from kdeploy.plan.membership import Records
 from kdeploy.plan.scope import MEMBERSHIP
-from kdeploy.state.model import names_with
 from kdeploy.steps.context import DrainOptions
 
 
@@ -34,9 +33,10 @@ def remove_nodes(
     edit: bool,
 ) -> Result:
     """Drain these nodes and take them out of the cluster, and with `edit` out of the cluster file."""
-    wanted = {name.lower() for name in names}
     with (reading if dry_run else changing)(options, "remove-node") as session:
         session.check_intent()
+        hosts = _hosts_named(session, names)
+        wanted = {host.name for host in hosts if not host.leftover}
         observations = observe_recorded(session, wanted)
         entries = _entries(session, observations, wanted)
         if observations.membership.leaving:
@@ -45,17 +45,29 @@ def remove_nodes(
                 editing.check_removable(session.files.config, entries)
             change.refuse_unintended()
             warn_of_left_addons(session, observations, with_charts=False)
-            if dry_run:
-                return change.preview()
-            consent.require_for_nodes(change)
-            result = change.apply(drain)
+            if not dry_run:
+                consent.require_for_nodes(change)
+            result = change.preview() if dry_run else change.apply(drain)
         else:
-            result = _clean_leftovers(session, observations, wanted, dry_run)
-        _mention_unknown(session, observations, wanted)
+            result = _renew_copies(session, observations, dry_run)
         if not dry_run:
             _record_removal(session, observations, wanted)
             _drop_entries(session, entries, edit)
-        return result
+        leftovers = [host.leftover for host in hosts if host.leftover]
+        cleaning = clean_leftovers(session, observations, leftovers, dry_run=dry_run, must_answer=False)
+        return replace(result, steps=(*result.steps, *cleaning.steps))
+
+
+def _hosts_named(session: Session, words: Sequence[str]) -> list[Named]:
+    """Return the hosts that the words mean. A node that has been removed already is no error, and a typo is."""
+    session.require_state()
+    names, hosts = Names(session, for_removal=True), list[Named]()
+    for word in split(words):
+        if names.is_gone(word):
+            session.control.emit(Notice(f"{word} is not in the cluster, so there is nothing to remove"))
+        else:
+            hosts += names.require(word)
+    return hosts
 
 
 def _entries(session: Session, observations: HostObservations, wanted: set[str]) -> set[str]:
@@ -66,7 +78,7 @@ def _entries(session: Session, observations: HostObservations, wanted: set[str])
     names = {
         entry.name
         for entry in session.cluster_file.nodes
-        if is_named(entry, wanted) or find(entry) in leaving or (entry.address, entry.port) in places
+        if entry.name in wanted or find(entry) in leaving or (entry.address, entry.port) in places
     }
     # An entry with an invalid value is missing from that list, and can still be taken out.
     if any(problem.key.startswith("nodes.") for problem in session.cluster_file.errors):
@@ -80,7 +92,7 @@ def _record_removal(session: Session, observations: HostObservations, wanted: se
         return
     state = session.require_state()
     removed = {record.name for record in observations.membership.leaving}
-    removed |= {entry.name for entry in session.applied.newest_config.nodes if is_named(entry, wanted)}
+    removed |= wanted | {node.name for node in state.former_nodes} - {record.name for record in state.nodes}
     if (after := revisions.without_removed_nodes(session, state, removed)) != state:
         writer = context_for(session, observations).writer
         for record in observations.membership.leaving:
@@ -104,39 +116,10 @@ def _drop_entries(session: Session, entries: set[str], may_edit: bool) -> None:
         )
 
 
-def _clean_leftovers(
-    session: Session, observations: HostObservations, wanted: set[str], dry_run: bool
-) -> Result:
-    """Clean the named hosts that were down when their nodes were removed."""
-    pool, state = session.pool, observations.state
-    leftovers = [item for item in state.leftovers if {item.name, item.login.address.lower()} & wanted]
-    contacts = [pool.entry_for(leftover) for leftover in leftovers]
-    lacking = start_helpers(pool, contacts)
-    if not dry_run:
-        install_helpers(pool, lacking)
-    hosts, reached = dict(observations.hosts), []
-    for leftover, contact, seen in zip(leftovers, contacts, pool.observe(contacts), strict=True):
-        if isinstance(seen, HostSeen):
-            hosts[leftover.login.address] = pool.host(contact)
-            reached.append((leftover, seen))
-        else:
-            session.control.warn(f"its host still cannot be cleaned: {seen.message}", leftover.name)
-    members = names_with(Role.ETCD, observations.staying)
-    keeper = next((name for name in members if name in observations.hosts), None)
-    plan = plan_leftovers(state, reached, keeper, copies_to_renew(session, observations))
-    if dry_run:
-        return Result(plan.reports)
-    return run_plan(context_for(session, replace(observations, hosts=hosts)), plan).require()
-
-
-def _mention_unknown(session: Session, observations: HostObservations, wanted: set[str]) -> None:
-    """Say which of the names the cluster does not have."""
-    known = {alias for record in observations.membership.leaving for alias in record.aliases}
-    known |= {text for entry in session.cluster_file.nodes for text in (entry.name, entry.address.lower())}
-    known |= {
-        text for item in observations.state.leftovers for text in (item.name, item.login.address.lower())
-    }
-    for name in sorted(wanted - known):
-        similar = closest(name, (record.name for record in observations.staying))
-        hint = f" (did you mean {similar}?)" if similar else ""
-        session.control.emit(Notice(f"{name} is not in the cluster, so there is nothing to remove{hint}"))
+def _renew_copies(session: Session, observations: HostObservations, dry_run: bool) -> Result:
+    """Renew the copies of the state that the last step of an earlier removal did not reach."""
+    graph = Graph()
+    if reason := copies_to_renew(session, observations):
+        graph.add(None, actions.SaveState(observations.state), reason)
+    plan = graph.finish()
+    return Result(plan.reports) if dry_run else run_plan(context_for(session, observations), plan).require()

@@ -51,7 +51,7 @@ def with_new_certificates(config: ClusterConfig, state: State, names: Collection
     def without(held: dict[str, pki.KeyPair]) -> dict[str, pki.KeyPair]:
         return {name: pair for name, pair in held.items() if name not in names}
 
-    nodes = [record.but(certificates=without(record.certificates)) for record in state.nodes]
+    nodes = [record.with_certificates(without(record.certificates)) for record in state.nodes]
     issuer = Issuer(config, state.but(certificates=without(state.certificates)))
     nodes = issuer.for_nodes(nodes, [record.name for record in nodes])
     return state.but(nodes=tuple(nodes), certificates=issuer.for_operator())

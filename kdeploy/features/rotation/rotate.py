@@ -6,7 +6,7 @@ from dataclasses import replace
 from kdeploy.clients.kubernetes import ApiError
 from kdeploy.config import ClusterConfig
 from kdeploy.desired import issuing
-from kdeploy.engine.execution import StepLog
+from kdeploy.engine.execution import StepLog, context_for
 from kdeploy.engine.host_observations import HostObservations, observe_recorded
 from kdeploy.engine.run_options import RunOptions
 from kdeploy.engine.session import Session, changing
@@ -79,6 +79,20 @@ def rotate_encryption_key(options: RunOptions) -> Result:
         result, change = _roll(session, observations, state)
         change.end_intent()
         return result
+
+
+def cancel(options: RunOptions, command: str) -> bool:
+    """Give up an unfinished rotation whose command starts with `command`. Return whether there was one.
+
+    The new keys are saved, and some nodes use them. So they stay, and the next `up` takes them to the others.
+    """
+    with changing(options, command) as session:
+        intent = session.require_state().intent
+        if not (intent and intent.command.startswith(command)):
+            return False
+        writer = context_for(session, observe_recorded(session, check_settings=False)).writer
+        writer.update(lambda state: state.but(intent=None))
+        return True
 
 
 def _intent(session: Session, **details: str) -> Intent:

@@ -16,9 +16,9 @@ from kdeploy.features.takeover import comeback, graceful_stop, workloads
 from kdeploy.features.takeover.actions import ConvertNode, RevertNode
 from kdeploy.model import rke
 from kdeploy.model.observed import Json
-from kdeploy.observe.api import renewed
+from kdeploy.observe.api import LEADER_LEASES, renewed
 from kdeploy.state.model import State
-from kdeploy.steps import containers, drain, health, readiness
+from kdeploy.steps import containers, drain, health
 from kdeploy.steps.context import Context
 from kdeploy.steps.control import StoppedError
 from kdeploy.support.errors import KdeployError, TransientError
@@ -42,7 +42,7 @@ def convert_node(context: Context, node: str, action: ConvertNode) -> None:
         for spec in ours[:-1]:
             _switch(context, node, spec)
         _switch_runtime(context, node, ours[-1])
-        context.control.obtain("the API to uncordon it", partial(drain.uncordon, context.api, node), node)
+        context.control.obtain("the API to uncordon it", partial(drain.uncordon, context, node), node)
         comeback.wait_for_owners(context, node)
     except KdeployError as error:
         # A passing fault is retried, and the retry goes on from here.
@@ -67,7 +67,7 @@ def revert_node(context: Context, node: str, action: RevertNode) -> None:
     had_our_pods = found[-1] is not None and not _is_rke_container(found[-1])
     _restore_rke_containers(context, node, action.spec, _LONGEST_GRACE)
     comeback.wait_for_pods(context, node, [], restarted=had_our_pods)
-    control.obtain("the API to uncordon it", partial(drain.uncordon, api, node), node)
+    control.obtain("the API to uncordon it", partial(drain.uncordon, context, node), node)
     comeback.wait_for_owners(context, node)
     control.obtain("the API to take the Node", partial(comeback.forget, api, node), node)
     context.writer.update(partial(_with_converted, node=node, is_converted=False))
@@ -145,7 +145,7 @@ def _wait_for_leaders(context: Context) -> None:
 
     def check() -> str | None:
         for name in (layout.CONTROLLER_MANAGER, layout.SCHEDULER):
-            lease = context.api.get(f"{readiness.LEADER_LEASES}/{name}")
+            lease = context.api.get(f"{LEADER_LEASES}/{name}")
             if lease and first.setdefault(name, renewed(lease)) == renewed(lease):
                 return f"nobody has renewed {name}'s lease"
         return None

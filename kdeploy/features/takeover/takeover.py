@@ -17,7 +17,7 @@ from kdeploy.plan import planner as ordinary
 from kdeploy.plan.graph import Plan
 from kdeploy.plan.guards import fixed_settings
 from kdeploy.plan.inputs import PlanInput
-from kdeploy.state.model import ENCRYPTION, NodeRecord, State
+from kdeploy.state.model import ENCRYPTION, NodeRecord, State, Takeover
 from kdeploy.steps.dispatch import Performers
 from kdeploy.support import parallel
 from kdeploy.support.errors import RefusedError
@@ -37,6 +37,8 @@ PERFORMERS: Performers = {
 def plan(session: Session, observations: HostObservations, plan_input: PlanInput) -> Plan:
     """Plan a run on a cluster that RKE built: the nodes' conversion if that is unfinished, and then the rest."""
     state = plan_input.state
+    if state.rke and not observations.applied:
+        _require_safe_replacements(session.config, state.rke)
     if not (state.rke and state.is_converting):
         return ordinary.plan(plan_input.desired, plan_input.observed, plan_input.scope, planner.plan_closing)
     closing = replace(observations, state=state.but(rke=state.rke.but(stage="closing", converted=())))
@@ -50,6 +52,26 @@ def plan(session: Session, observations: HostObservations, plan_input: PlanInput
             charts=plan_input.desired.charts,
         ),
     )
+
+
+def _require_safe_replacements(config: ClusterConfig, takeover: Takeover) -> None:
+    """Refuse to replace one of RKE's add-ons where a default, or a setting that RKE ignored, would cut traffic off."""
+    replaced = {block for block in config.replace_rke_addons if takeover.kept_addons.get(block)}
+    if "ingress" in replaced and "provider" not in config.ingress.model_fields_set:
+        raise RefusedError(
+            "Traefik, the default, would take the place of RKE's nginx, and does not serve Ingresses of its class",
+            code="unsafe_replacement",
+            remedy="Set `ingress.provider: nginx` to keep them served, or name `traefik` if that is what you want.",
+        )
+    usual = {"port": "8472", "vni": "1"}
+    unusual = [key for key, value in usual.items() if (config.network.flannel_option(key) or value) != value]
+    if "network" in replaced and config.network.plugin == "canal" and unusual:
+        raise RefusedError(
+            f"RKE's Canal ignores `canal_flannel_backend_{unusual[0]}` and kdeploy's does not, "
+            "so nodes would lose each other while they change",
+            code="unsafe_replacement",
+            remedy="Take that option out of `network.options`, and the network stays as it runs now.",
+        )
 
 
 def require_import(files: ClusterFiles) -> None:
@@ -127,17 +149,9 @@ def warn_of_old_keys(session: Session, before: State) -> None:
 
 
 def addon_warnings(config: ClusterConfig, state: State) -> Iterator[str]:
-    """Yield warnings about settings that do not reach RKE's add-ons, or that replace its ingress."""
+    """Yield warnings about settings that do not reach RKE's add-ons."""
     if not (takeover := state.rke):
         return
-    is_replaced = "ingress" in takeover.kept_addons and not takeover.keeps(
-        "ingress", config.replace_rke_addons
-    )
-    if is_replaced and "provider" not in config.ingress.model_fields_set:
-        yield (
-            "Traefik takes the place of RKE's nginx on all nodes at once, and does not serve Ingresses of its "
-            "class; to keep nginx, set `ingress.provider: nginx`"
-        )
     for block, digest in takeover.kept_addons.items():
         if takeover.keeps(block, config.replace_rke_addons) and settings_digest(config, block) != digest:
             yield f"changes to `{block}` are not applied to RKE's add-on; list it under `replace_rke_addons`"

@@ -48,6 +48,13 @@ def overlay(config: ClusterConfig) -> str | None:
     return "vxlan" if network.plugin == "static" and network.static_backend == "vxlan" else None
 
 
+def pod_traffic(config: ClusterConfig) -> str:
+    """Say what must pass between two hosts for their pods to reach each other."""
+    needed = [f"port {port.number}/{port.protocol}" for port in _pod_network_ports(config)]
+    needed += ["IP-in-IP (protocol 4)"] if overlay(config) == "ipip" else []
+    return " and ".join(needed) or f"the pod range {config.services.pods_ipv4}"
+
+
 def flows(config: ClusterConfig, nodes: Sequence[Node]) -> Iterator[Flow]:
     """Yield the connections between these nodes that are to be tested.
 

@@ -1,5 +1,7 @@
 """Images under upstream's names, in both of Docker's image stores, from a mirror that has a token service."""
 
+import pytest
+
 from tests.unit.features.airgap.servers import new_authority, serving, token_mirror_of, token_service
 
 PASSWORD, TOKEN = "pa\"ss 'w$(ord)", "a-token"
@@ -9,6 +11,7 @@ def image_of(lab, node, container):
     return lab.sh(node, f"docker inspect --format '{{{{.Config.Image}}}}' {container}").stdout.strip()
 
 
+@pytest.mark.long
 def test_a_private_token_service_is_reached_and_an_image_that_is_there_is_never_pulled(boot):
     lab = boot(nodes=1, workers=1, modern=["n1"], real_names=True, preload=False)
     authority, give_token, clients = new_authority(), token_service(TOKEN, "puller", PASSWORD), set()

@@ -260,7 +260,10 @@ def test_a_recurring_snapshot_in_s3_outlives_every_host_and_the_state(lab, s3):
     before = listed(lab)
     lab.kdeploy("remove", "--yes", env=PASSPHRASE)
     assert lab.sh("n1", "systemctl list-units --all --no-legend 'kdeploy-*'").stdout == ""
-    assert listed(lab) == before and ["n1", "s3"] in [snapshot["places"] for snapshot in before.values()]
+    after = listed(lab)
+    [last] = after.keys() - before.keys()
+    assert last.startswith("before-remove-") and after.pop(last)["places"] == ["n1"]
+    assert after == before and ["n1", "s3"] in [snapshot["places"] for snapshot in before.values()]
 
 
 @pytest.mark.long

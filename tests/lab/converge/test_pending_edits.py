@@ -34,6 +34,7 @@ COMMANDS = {
     "trust": (("n2",), NOTHING),
     "etcd status": ((), NOTHING),
     "etcd defrag": ((), NOTHING),
+    "etcd move-data": (("/srv/etcd",), ("n1/etcd", "n1/kube-controller-manager", "n1/kube-scheduler")),
     "etcd snapshot-save": (("--name=kept",), NOTHING),
     "etcd snapshot-list": ((), NOTHING),
     "etcd snapshot-download": (("--name=kept",), NOTHING),
@@ -47,7 +48,7 @@ COMMANDS = {
     "etcd snapshot-restore": (("--name=kept",), EVERYTHING),
 }
 # The test runs these too, but they do not fit the table.
-APART = {"etcd recover", "remove"}
+APART = {"etcd recover", "remove", "reset-host"}
 TOKENS = "/etc/kubernetes/tokens.csv"
 MANIFEST = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "included"}}
 
@@ -113,6 +114,7 @@ def test_only_up_applies_edits(boot):
             assert "run `kdeploy up` afterwards" in result.stderr
         before = after
 
+    assert lab.kdeploy("reset-host", lab.address("n2"), "--output=json").json["steps"] == []
     revisions = lab.kdeploy("history", "--output=json").json["revisions"]
     assert [(r["command"], r["finished"]) for r in revisions] == [("up", True), ("remove-node", True)]
     assert "first,robot" not in json.dumps(state_of(lab))

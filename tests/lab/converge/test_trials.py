@@ -96,8 +96,10 @@ def test_a_static_network_that_cannot_be_set_up_is_put_back_and_a_good_one_reach
     assert [(step["node"], step["action"], step["status"]) for step in result["steps"]] == [
         (None, "save state", "done"),
         ("n1", "configure host", "failed"),
-        ("n1", "commit", "skipped"),
         ("n2", "configure host", "skipped"),
+        (None, "prove network", "skipped"),
+        ("n1", "commit", "skipped"),
+        ("n2", "commit", "skipped"),
     ]
     assert [lab.sh(node, port).stdout for node in lab.hosts] == [before, before]
     lab.sh("n1", "ip link delete taken")
@@ -107,9 +109,9 @@ def test_a_static_network_that_cannot_be_set_up_is_put_back_and_a_good_one_reach
 
 
 def test_a_node_that_cannot_start_pods_fails_status_and_up_and_is_not_blamed_on_a_change(lab):
-    lab.sh(
-        "n1", "cd /opt/cni/bin; mv bridge bridge.away; printf '#!/bin/sh\\nexit 1' >bridge; chmod +x bridge"
-    )
+    # A network that someone else has added, and that the runtime prefers because its name sorts first.
+    network = '{"cniVersion": "1.0.0", "name": "mine", "plugins": [{"type": "no-such-plugin"}]}'
+    lab.sh("n1", "cat >/etc/cni/net.d/00-mine.conflist", input=network)
     try:
         workloads.apply(lab, workloads.pod(lab, "stuck", "n1"))
         eventually(
@@ -126,7 +128,7 @@ def test_a_node_that_cannot_start_pods_fails_status_and_up_and_is_not_blamed_on_
             config["upgrade_strategy"] = {"pod_trial": False}
         finish(lab, "up")
     finally:
-        lab.sh("n1", "mv /opt/cni/bin/bridge.away /opt/cni/bin/bridge")
+        lab.sh("n1", "rm /etc/cni/net.d/00-mine.conflist")
         lab.kubectl("delete", "pod", "stuck", "--force")
         with lab.edit() as config:
             config.pop("upgrade_strategy", None)

@@ -70,6 +70,7 @@ def test_docker_comes_from_a_signed_mirror_and_an_idle_one_is_upgraded(lab, tmp_
 
 
 @pytest.mark.spoils
+@pytest.mark.long
 def test_a_node_with_the_systems_packages_moves_to_dockers_only_on_request(lab, tmp_path):
     only_the_bare_host(lab, "n3")
     unfit = lab.kdeploy("check", check=False)

@@ -3,6 +3,7 @@
 import shutil
 from contextlib import contextmanager
 
+import pytest
 import requests
 
 from tests.lab import issuer, outside_writer, prometheus
@@ -17,6 +18,7 @@ OLD, NEW = "1.33.4", "1.34.3"
 SNAPSHOT = "before-the-rotations"
 
 
+@pytest.mark.long
 def test_a_long_life(boot):
     lab = boot(nodes=3, workers=1, kubernetes=OLD)
     with issuer.serving(lab.caller_address, lab.directory) as provider:

@@ -6,6 +6,8 @@ containerd 1.7 and iptables-legacy. All pull images by their upstream names, thr
 
 import shutil
 
+import pytest
+
 from kdeploy.lab import debian
 from tests.lab import workloads
 from tests.lab.harness import eventually
@@ -26,6 +28,7 @@ runtimes.added = {runtime_type = "io.containerd.runc.v2", options = {SystemdCgro
 RUNTIME_PROGRAM = "readlink /proc/$(systemctl show --value --property MainPID kdeploy-containerd)/exe"
 
 
+@pytest.mark.long
 def test_a_cluster_on_both_kinds_of_host(boot):
     lab = boot(
         nodes=1, workers=2, modern=["n1", "n3"], legacy_iptables=["n2"], real_names=True, kubernetes="1.33"

@@ -22,7 +22,7 @@ from kdeploy.support.errors import KdeployError
 
 ADDRESS = "192.0.2.1"
 PATHS = layout.DataPaths("/")
-_TOOLS = """awk base64 bash cat chmod cut date find grep gzip ls mkdir mv readlink rm sed sh sha256sum sort tail
+_TOOLS = """awk base64 bash cat chmod cut date dd find grep gzip head ls mkdir mv readlink rm sed sh sha256sum sort tail
     timeout tr xargs"""
 _ABSOLUTE_PATH = re.compile(r"(?<![\w/.}*-])(?=/(etc|host|opt|proc|run|snap|sys|usr/lib|usr/share|var)\b)")
 

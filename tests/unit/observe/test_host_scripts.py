@@ -3,16 +3,21 @@
 import hashlib
 import os
 import resource
+import socket
 from dataclasses import replace
 
 from kdeploy.catalogue import Version
+from kdeploy.clients.https import TlsIdentity
 from kdeploy.clients.scripts import ask_as_user
 from kdeploy.config import Node
 from kdeploy.desired import layout
+from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.model.observed import Facts, Identity
-from kdeploy.observe import installed
+from kdeploy.observe import installed, pod_network, stray_host
 from kdeploy.observe.host import observe_host, with_pod_images
 from kdeploy.observe.outputs import AnswersOutput
+from kdeploy.pki.certificates import KeyPair
+from kdeploy.pki.kubeconfig import kubeconfig
 from tests.unit.features.airgap.servers import serving
 from tests.unit.observe.local_host import ADDRESS, PATHS
 from tests.unit.observe.mutants import runs
@@ -22,13 +27,13 @@ HEADER = (
     '{"format": 2, "cluster_id": "c1", "generation": 3, "revisions": ["r"], '
     r'"writer": {"user": "CORP\\nina", "machine": "m", "command": "up", "time": "2026-01-01T00:00:00Z"}}'
 )
-# Docker, with a kubelet of ours that lends its container. `system dial-stdio` answers three requests.
+# Docker, with a kubelet of ours that lends its container. `system dial-stdio` answers each request.
 DOCKER = f"""reply() {{ printf 'HTTP/1.1 %s X\\r\\nContent-Length: %s\\r\\n\\r\\n%s' "$1" "${{#2}}" "$2"; }}
 [ "$3" != exec ] || exec sh
 reply 200 '[{{"Id": "{KUBELET_ID}", "Names": ["/kubelet"], "State": "running",
   "Labels": {{"{layout.SPEC_LABEL}": "s"}}}}]'
 reply 200 []
-reply 404 {{}}"""
+for _ in {" ".join(COMPONENTS)}; do reply 404 {{}}; done"""
 
 
 def observe(host):
@@ -147,3 +152,77 @@ def test_files_are_read_whole(host):
     for path, content in files.items():
         host.write(path, content)
     assert installed.read_files(host, files) == files
+
+
+SANDBOX = "cd" * 32
+RULES = f"""-A FORWARD -m comment --comment "kubernetes forwarding rules" -j KUBE-FORWARD
+-A PREROUTING -m comment --comment "kubernetes service portals" -j KUBE-SERVICES
+-A PREROUTING -m addrtype --dst-type LOCAL -j CNI-HOSTPORT-DNAT
+-A OUTPUT -m comment --comment "kubernetes service portals" -j KUBE-SERVICES
+-A POSTROUTING -m comment --comment "kubernetes postrouting rules" -j KUBE-POSTROUTING
+-A CNI-DN-0a1b -p tcp -m tcp --dport 80 -j DNAT --to-destination 10.42.0.5:8080
+-A CNI-HOSTPORT-DNAT -p tcp -m comment --comment "dnat name: kdeploy id: {SANDBOX}" -j CNI-DN-0a1b
+-A KUBE-SERVICES -m addrtype --dst-type LOCAL -j KUBE-NODEPORTS
+"""
+
+
+@runs("host/pod-network-parts")
+def test_a_host_says_which_rules_and_files_of_the_pod_network_it_has_lost(host):
+    def losses(rules):
+        host.install("iptables-save", f"cat <<'END'\n{rules}END")
+        seen = observe(host)
+        return not seen.has_service_rules, seen.lost_host_ports
+
+    def without(word):
+        return "".join(line for line in RULES.splitlines(keepends=True) if not line.startswith(f"-A {word}"))
+
+    record = f"/var/lib/cni/results/kdeploy-{SANDBOX}-eth0"
+    namespace = host.write("/var/run/netns/cni-1")
+    host.write(record, f'{{"portMappings":[{{"HostPort":80}}],"sandbox":"{namespace}"}}')
+    assert losses(RULES) == losses("# Table `nat' is incompatible, use 'nft' tool.\n") == (False, ())
+    assert losses(without("KUBE-SERVICES")) == losses(without("FORWARD")) == (True, ())
+    assert losses(without("CNI-HOSTPORT-DNAT")) == (False, (record,))
+    assert losses("") == (True, (record,))
+    namespace.unlink()
+    assert losses("") == (True, ())
+    host.install("iptables-save", "exit 1")
+    assert observe(host).has_service_rules
+
+    host.write("/etc/cni/net.d/10-emptied.conflist")
+    assert not observe(host).has_cni_config
+    host.write("/etc/cni/net.d/10-canal.conflist", "{}")
+    for name, content in (("calico", "program"), ("emptied", "")):
+        host.write(f"/opt/cni/bin/{name}", content).chmod(0o755)
+    assert (observe(host).has_cni_config, observe(host).cni_programs) == (True, {"calico"})
+
+
+@runs("host/tunnels")
+def test_a_host_tells_an_answer_from_a_refusal_and_from_silence(host):
+    with (
+        serving("127.0.0.1", lambda _: (200, {}, b"")) as server,
+        socket.create_server(("127.0.0.3", 0)) as mute,
+    ):
+        services = {"127.0.0.1": server.server_port, "127.0.0.2": server.server_port}
+        outcomes = pod_network.try_from_host(host, ["127.0.0.3"], mute.getsockname()[1], services, 1)
+    assert outcomes == {"127.0.0.1": "answered", "127.0.0.2": "refused", "127.0.0.3": "failed"}
+
+
+@runs("host/stray-host")
+def test_a_host_without_a_state_says_whose_it_is(host):
+    assert stray_host.read(host, PATHS).known_as is None
+    host.install("docker", "echo c2 h2")
+    assert stray_host.read(host, PATHS).known_as == Identity("c2", "h2")
+    host.write(layout.IDENTITY, "c1 h1\n")
+    host.write("/var/lib/etcd-snapshots/one.tar.gz")
+    for name in ("etcd-ca.crt", "etcd.crt", "etcd.key"):
+        host.write(f"/etc/kdeploy/etcd/{name}", f"{name} a\n")
+    pair = KeyPair("cert\n", "key\n")
+    host.write(
+        "/etc/kdeploy/kubelet/kubeconfig", kubeconfig({"local": "https://x"}, "local", "ca\n", "u", pair)
+    )
+    found = stray_host.read(host, PATHS)
+    assert (found.known_as, found.has_snapshots) == (Identity("c1", "h1"), True)
+    assert stray_host._identity(found.kubelet_tls) == TlsIdentity("ca\n", "cert\n", "key\n")
+    assert stray_host._identity(found.etcd_tls) == TlsIdentity(
+        "etcd-ca.crt a\n", "etcd.crt a\n", "etcd.key a\n"
+    )

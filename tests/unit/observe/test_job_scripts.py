@@ -8,11 +8,11 @@ from kdeploy.clients.scripts import ask_as_root, ask_as_user
 from kdeploy.clients.snapshots import on_host
 from kdeploy.desired.setups import snapshots, user_files
 from kdeploy.features.diagnostics import support_bundle
-from kdeploy.features.diagnostics.verify import PodNetworkOutput
 from kdeploy.features.maintenance import reboot_steps
 from kdeploy.features.maintenance.reboot_outputs import CommandOutput
 from kdeploy.features.takeover import readiness
 from kdeploy.observe import installed
+from kdeploy.observe.pod_network import PodNetworkOutput
 from kdeploy.support.templating import render
 from tests.unit.observe.local_host import PATHS
 from tests.unit.observe.mutants import runs

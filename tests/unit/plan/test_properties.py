@@ -12,7 +12,7 @@ from kdeploy.plan import actions
 from kdeploy.support.errors import RefusedError, TransientError
 from tests.unit.plan.world import Machine, World, config_for
 
-SEEDS = range(120)
+SEEDS = range(140)
 MIXES = ("ecw", "ecw", "ec", "e", "c", "w", "ew", "cw")
 
 

@@ -220,7 +220,7 @@ class World:
                     container.name
                 )
                 assert rival not in machine.containers, "the port is taken"
-                machine.files |= {file.path: file.fingerprint for file in container.files}
+                machine.files |= {file.path: file.fingerprint for file in container.all_files}
                 machine.containers[container.name] = container
                 if container.name not in (layout.ETCD, layout.API_SERVER):
                     assert self.has_api(), f"{container.name} on {name} would wait for ever"
@@ -229,12 +229,13 @@ class World:
                     machine.uninstall(part)
                 if layout.ETCD in names:
                     machine.etcd_member = None
-            case actions.CleanHost():
+            case actions.WriteRevocations(file):
+                machine.files[file.path] = file.fingerprint
+            case actions.CleanHost(host_id):
                 self.machines[name] = Machine(images=machine.images)
-            case actions.ForgetNode(record):
-                self.state = self.state.but(
-                    nodes=tuple(r for r in self.state.nodes if r.host_id != record.host_id)
-                )
+                self.state = self.state.with_clean_host(host_id)
+            case actions.ForgetNode(record, cleaned):
+                self.state = self.state.forgetting(record, cleaned=cleaned)
 
     def _change_etcd(self, name, machine, action):
         match action:
@@ -277,4 +278,4 @@ class World:
                     "deleted without a drain"
                 )
                 self.nodes.pop(name, None)
-                self.state = self.state.but(retired_hosts=(*self.state.retired_hosts, record.host_id))
+                self.state = self.state.retiring([record.host_id])

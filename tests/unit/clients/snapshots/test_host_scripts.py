@@ -123,3 +123,19 @@ def test_only_etcd_hosts_get_the_timer_and_only_s3_needs_rclone():
     line = next(line for line in content(setup, "run.sh").splitlines() if line.startswith("remote="))
     said = subprocess.run(["sh", "-c", f'{line}; printf %s "$remote"'], capture_output=True, text=True).stdout
     assert said == f"s3:b/{HOSTILE}/"
+
+
+def test_snapshots_from_a_wrong_clock_neither_push_good_ones_out_nor_make_the_next_due(host):
+    script = host.timer()
+    assert host.run(script).returncode == 0
+    [first] = host.names()
+    owner = first.partition("Z-")[2]
+    future = [f"recurring-2200010{day}T000000Z-{owner}" for day in (1, 2, 3)]
+    for name in future:
+        (host.directory / name).touch()
+        os.utime(host.directory / name, (7e9, 7e9))
+    yesterdays = (host.directory / first).rename(host.directory / f"recurring-20200102T000000Z-{owner}")
+    assert host.run(script).returncode == 0 and host.names() == [yesterdays.name, *future]
+    os.utime(yesterdays, (1, 1))
+    assert host.run(script).returncode == 0
+    assert (host.names()[0], host.names()[2:]) == (yesterdays.name, future)

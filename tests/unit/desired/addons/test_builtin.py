@@ -39,7 +39,10 @@ def test_canal_takes_the_range_and_the_narrowest_hosts_mtu():
     cache_upstream()
     canal = addons_of(RANGE, mtus=(9000, 1460))["canal"]
     settings = only(canal, "ConfigMap")["data"]
-    assert json.loads(settings["net-conf.json"]) == {"Network": "10.80.0.0/14", "Backend": {"Type": "vxlan"}}
+    assert json.loads(settings["net-conf.json"]) == {
+        "Network": "10.80.0.0/14",
+        "Backend": {"Type": "vxlan", "Port": 8472},
+    }
     assert settings["veth_mtu"] == "1410"
     assert variables(container(canal, "kube-flannel"))["FLANNELD_IFACE"] == {
         "fieldRef": {"fieldPath": "status.hostIP"}
@@ -202,8 +205,8 @@ def test_canals_flanneld_is_probed_where_it_can_answer(image, probed):
 @pytest.mark.parametrize(
     ("options", "left"),
     [
-        ("{}", ["flannel.1"]),
-        ("{flannel_backend_vni: 7}", ["flannel.7"]),
+        ("{}", ["flannel-v6.1", "flannel.1"]),
+        ("{flannel_backend_vni: 7}", ["flannel-v6.7", "flannel.7"]),
         ("{flannel_backend_type: host-gw}", []),
     ],
 )
@@ -211,7 +214,15 @@ def test_only_the_tunnel_in_use_stays(tmp_path, options, left):
     cache_upstream()
     flannel = addons_of(f"network: {{plugin: flannel, options: {options}}}")["flannel"]
     (links := tmp_path / "links").mkdir()
-    for name in ("eth0", "flannel.1", "flannel.7", "flannel-wg"):
+    for name in (
+        "eth0",
+        "flannel.1",
+        "flannel.7",
+        "flannel-v6.1",
+        "flannel-v6.7",
+        "flannel-wg",
+        "flannel-wg-v6",
+    ):
         (links / name).touch()
     script = container(flannel, "remove-old-tunnels")["command"][-1].replace("/sys/class/net", str(links))
     subprocess.run(["sh", "-ec", f'ip() {{ rm "$3"; }}\n{script}'], check=True)

@@ -117,6 +117,8 @@ def test_everything_is_unpacked_before_anything_stops_and_stopped_before_any_dat
     state = planner.without_the_dead(given)
     assert [record.name for record in state.nodes] == ["n1", "n4", "n5", "n6"]
     assert len(state.retired_hosts) == 2
+    assert [host.name for host in state.leftovers] == ["n2", "n3"]
+    assert [len(node.etcd_serials) for node in state.former_nodes] == [2, 2]
     steps = planner.plan_swap(given, state, planner.Seed(Path(), "token", 1), "next").steps
 
     def of(*kinds):

@@ -25,7 +25,8 @@ ONE = {"n1": "ecw"}
 def checks(monkeypatch):
     checks = Mock()
     checks.wait_addons.return_value = checks.try_doubtful_nodes.return_value = []
-    for name in ("readiness", "etcd_alarms", "pod_trial", "time"):
+    checks.due.return_value = [checks.a_proof]
+    for name in ("readiness", "etcd_alarms", "pod_trial", "proofs", "time"):
         monkeypatch.setattr(usable, name, checks)
     checks.monotonic.return_value, checks.JustSeen = 0, JustSeen
     return checks
@@ -60,7 +61,9 @@ def test_what_a_host_said_of_its_health_counts_only_if_nothing_was_done(checks, 
     assert checks.wait_components.call_args.args[-1] == (None if has_steps else seen)
 
 
-@pytest.mark.parametrize("name", ["wait_components", "require_writable", "wait_controllers", "wait_addons"])
+@pytest.mark.parametrize(
+    "name", ["wait_components", "require_writable", "wait_controllers", "wait_addons", "a_proof"]
+)
 def test_any_condition_that_fails_fails_the_run(checks, name):
     assert wait_usable() == ()
     getattr(checks, name).side_effect = KdeployError(name)

@@ -1,6 +1,7 @@
 """The comparison with RKE's hosts, and the plan, for a cluster that exists only as values."""
 
 import json
+from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -26,7 +27,7 @@ RKE_RUNS = ContainerSeen(True, None, by_rke=True)
 
 
 def config(roles=ROLES, **settings):
-    return config_for(roles, network={"plugin": "flannel"}, **settings)
+    return config_for(roles, **({"network": {"plugin": "flannel"}} | settings))
 
 
 def rke_host(name="n4", **changes):
@@ -298,8 +299,19 @@ def test_the_way_back_starts_with_a_half_converted_node_and_leaves_untouched_one
 
 
 @pytest.mark.parametrize(
-    ("ingress", "warns"), [({}, True), ({"provider": "nginx"}, False), ({"provider": "traefik"}, False)]
+    ("block", "settings", "words"),
+    [
+        ("ingress", {}, "Traefik, the default"),
+        ("ingress", {"provider": "nginx"}, None),
+        ("ingress", {"provider": "traefik"}, None),
+        ("network", {"plugin": "canal", "options": {"canal_flannel_backend_port": "4789"}}, "backend_port"),
+        ("network", {"plugin": "canal", "options": {"canal_flannel_backend_vni": "7"}}, "backend_vni"),
+        ("network", {"plugin": "canal", "options": {"canal_flannel_backend_port": "8472"}}, None),
+    ],
 )
-def test_nginx_does_not_give_way_to_the_default_unnoticed(state, ingress, warns):
-    warnings = takeover.addon_warnings(config(replace_rke_addons=["ingress"], ingress=ingress), state)
-    assert any("Traefik takes the place" in text for text in warnings) == warns
+def test_a_replacement_that_would_cut_traffic_off_is_refused(state, block, settings, words):
+    takeover._require_safe_replacements(config(**{block: settings}), state.rke)
+    with pytest.raises(RefusedError, match=words) if words else nullcontext():
+        takeover._require_safe_replacements(
+            config(replace_rke_addons=[block], **{block: settings}), state.rke
+        )
