@@ -91,7 +91,13 @@ def register_role_mixes(lab):
         record = SimpleNamespace(name=name, roles=frozenset(roles), pod_ranges=(), ip=None)
         node = node_object.new_node(
             node_object.describe(
-                SimpleNamespace(record=record, entry=None, config=config, kubelet=config.services.kubelet)
+                SimpleNamespace(
+                    cluster=SimpleNamespace(state=SimpleNamespace(busy_nodes=set())),
+                    record=record,
+                    entry=None,
+                    config=config,
+                    kubelet=config.services.kubelet,
+                )
             )
         )
         node["metadata"]["labels"] |= {"kubernetes.io/os": "linux", "kubernetes.io/hostname": name}
