@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import NameOID
 
 from kdeploy.catalogue import Version
+from kdeploy.config import ClusterConfig
 from kdeploy.desired.certificates import host_group
 from kdeploy.model.observed import Json
 from kdeploy.state.model import State
@@ -38,9 +39,12 @@ def etcd_list(state: State) -> str:
     return builder.sign(key, None).public_bytes(Encoding.DER).decode(errors="surrogateescape")
 
 
-def can_deny_reads(kubernetes: Version, user_flags: list[str]) -> bool:
+def can_deny_reads(kubernetes: Version, config: ClusterConfig) -> bool:
     """Whether the API server can take `authorization_config`, which excludes all other authorization flags."""
-    is_users = any(flag.startswith("authorization-") for flag in user_flags)
+    service = config.services.kube_api
+    is_users = any(
+        flag.startswith("authorization-") for flag in (*service.extra_args, *service.extra_args_array)
+    )
     return kubernetes.minor >= _FIRST_MINOR_WITH_AUTHORIZATION_FILE and not is_users
 
 

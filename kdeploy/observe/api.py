@@ -16,6 +16,7 @@ from kdeploy.observe.rollout import has_ended, pod_path
 from kdeploy.support import parallel
 
 NODES = "/api/v1/nodes"
+SYSTEM_PODS = "/api/v1/namespaces/kube-system/pods"
 NODE_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 LEADER_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 

@@ -1,7 +1,7 @@
 """Asks a host whose cluster may be unknown what it is, with no help from a state file."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cryptography.x509.oid import NameOID
 
@@ -25,12 +25,9 @@ class StrayHostOutput(ScriptOutput):
 
     identity: tuple[str, ...]
     has_snapshots: bool
-    kubelet_tls: tuple[str, ...]
+    kubelet_tls: tuple[str, ...] = field(repr=False)
     """The lines of its kubelet's CA, certificate and key, with a line `-` after each."""
-    etcd_tls: tuple[str, ...]
-
-    def __repr__(self) -> str:
-        return f"StrayHostOutput({self.identity})"
+    etcd_tls: tuple[str, ...] = field(repr=False)
 
     @property
     def known_as(self) -> Identity | None:

@@ -15,12 +15,16 @@ _SET_IT = (
 )
 
 
+def common_offset(offsets: Collection[float]) -> float:
+    """Return the median of the hosts' offsets from this machine's clock. In a tie, the nearer hosts are right."""
+    return min(statistics.median_low(offsets), statistics.median_high(offsets), key=abs)
+
+
 def check_own_clock(hosts: Collection[HostSeen]) -> None:
     """Refuse to go on if this machine's clock is far from those of most hosts."""
     if not (offsets := [host.clock_ahead for host in hosts]):
         return
-    # Where the hosts are evenly split, those that agree with this machine are taken to be right.
-    offset = min(statistics.median_low(offsets), statistics.median_high(offsets), key=abs)
+    offset = common_offset(offsets)
     if abs(offset) > _TOLERANCE:
         message = (
             f"this machine's clock is {_span(offset)} {'behind' if offset > 0 else 'ahead of'} the hosts'"

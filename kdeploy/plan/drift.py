@@ -1,5 +1,6 @@
 """Compares what a host has with what it should have."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from kdeploy.desired import layout
@@ -62,6 +63,11 @@ def of_setup(wanted: Setup, host: HostSeen) -> Drift | None:
         reason = f"{wanted.purpose} still runs a program that has been upgraded"
         return Drift(reason, exists=True, running=True, untried=True)
     return None
+
+
+def lost_service_rules(wanted: Iterable[Container], host: HostSeen) -> bool:
+    """Whether one of these containers writes the iptables rules for Services, and the host lacks them."""
+    return not host.has_service_rules and any(container.writes_service_rules for container in wanted)
 
 
 def has_rollback(name: str, host: HostSeen) -> bool:

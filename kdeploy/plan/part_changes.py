@@ -131,7 +131,7 @@ def _node_container_change(plan_input: PlanInput, node: str, wanted: Container) 
     host = plan_input.observed.hosts[node]
     found = drift.of_container(wanted, host)
     # Until it has reached the API, it has no rules to write.
-    if not found and wanted.writes_service_rules and api and not host.has_service_rules:
+    if not found and api and drift.lost_service_rules([wanted], host):
         found = Drift("its iptables rules are gone", exists=True, running=True, damaged=True)
     if not found and component.runs_pods and api and node not in api.nodes:
         found = Drift("its Node was deleted", exists=True, running=True, damaged=True)

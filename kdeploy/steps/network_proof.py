@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 from kdeploy.config import Role
-from kdeploy.desired import node_object
+from kdeploy.desired import layout, node_object
 from kdeploy.desired.inputs import ClusterInputs, port_of
 from kdeploy.model.observed import Json
 from kdeploy.observe.api import NODES, not_ready
@@ -47,7 +47,7 @@ class NetworkProof:
         }
         self._nodes = sorted(self._addresses, key=lambda name: (name not in changed, name))
         self._callers = self._nodes[:_CALLERS]
-        self._kubelet_port = port_of(config.services.kubelet, "port", 10250)
+        self._kubelet_port = port_of(config.services.kubelet, "port", layout.KUBELET_PORT)
         self._doubtful_pairs: set[Pair] = set()
 
     def run(self, seconds: float | None = None) -> None:

@@ -9,6 +9,7 @@ from kdeploy.desired.model import digest
 from kdeploy.desired.objects import placement
 from kdeploy.model.observed import Json
 from kdeploy.observe import rollout
+from kdeploy.observe.api import SYSTEM_PODS
 from kdeploy.observe.pod_network import PEER_PORT, PodNetworkOutput
 from kdeploy.observe.preflight import ports
 from kdeploy.steps.context import Context
@@ -19,7 +20,6 @@ from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, TransientError
 
 Pair = tuple[str, str]
-_PODS = "/api/v1/namespaces/kube-system/pods"
 
 
 class PodNetworkError(KdeployError):
@@ -82,7 +82,7 @@ class PeerPods:
             deadline=int(self._context.config.timeouts.trial) + 60,
         )
         self._delete(pod)
-        self._created[node] = self._api.create(_PODS, pod)
+        self._created[node] = self._api.create(SYSTEM_PODS, pod)
         return self._created[node]
 
     def _call_peers(self, node: str, pods: dict[str, Json]) -> None:

@@ -11,7 +11,7 @@ from kdeploy.desired.model import PodTest, digest
 from kdeploy.desired.objects import placement
 from kdeploy.model.observed import Json
 from kdeploy.observe import rollout
-from kdeploy.observe.api import NODES, nodes_with_stuck_pods, not_ready
+from kdeploy.observe.api import NODES, SYSTEM_PODS, nodes_with_stuck_pods, not_ready
 from kdeploy.steps import health
 from kdeploy.steps.context import Context
 from kdeploy.steps.control import StoppedError
@@ -21,7 +21,6 @@ from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, TransientError
 
 SWITCH = "upgrade_strategy.pod_trial"
-_PODS = "/api/v1/namespaces/kube-system/pods"
 _SERVICES = "/api/v1/namespaces/kube-system/services"
 _SLICES = "/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices"
 _NODE_TEST = PodTest("the node")
@@ -91,7 +90,7 @@ class PodTrial:
             return problem
 
         try:
-            with Watch(self._api, [of_object(_PODS, self._name)]) as watch:
+            with Watch(self._api, [of_object(SYSTEM_PODS, self._name)]) as watch:
                 self._context.control.wait(
                     "a new pod to work",
                     check,
@@ -171,7 +170,7 @@ class PodTrial:
         if self._expects_dns():
             name = f"kubernetes.default.svc.{self._context.config.services.kubelet.cluster_domain}."
             tests["dns"] = f"timeout 2 nslookup -type=a {name} | grep -q ^Name:"
-        self._pod = api.create(_PODS, self._manifest(tests))
+        self._pod = api.create(SYSTEM_PODS, self._manifest(tests))
 
     def _manifest(self, tests: dict[str, str]) -> Json:
         """Return the pod's manifest, with a container for each test."""
@@ -216,7 +215,7 @@ class PodTrial:
 
     def _clean_up(self) -> None:
         """Delete the pod, and the Service that was made for it."""
-        self._api.delete(f"{_PODS}/{self._name}", {"gracePeriodSeconds": 0})
+        self._api.delete(f"{SYSTEM_PODS}/{self._name}", {"gracePeriodSeconds": 0})
         if self._test.needs_new_service:
             self._api.delete(f"{_SLICES.format('kube-system')}/{self._name}")
             self._api.delete(f"{_SERVICES}/{self._name}")

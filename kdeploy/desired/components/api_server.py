@@ -147,10 +147,9 @@ def _displaced_plugins(node: NodeInputs, flags: Flags) -> tuple[str, ...]:
 
 
 def _authorization_flags(node: NodeInputs, files: ComponentFiles) -> Flags:
-    state, version, service = node.cluster.state, node.cluster.version, node.config.services.kube_api
+    state, version = node.cluster.state, node.cluster.version
     modes = ["AlwaysAllow"] if node.config.authorization.mode == "none" else ["Node", "RBAC"]
-    user_flags = [*service.extra_args, *service.extra_args_array]
-    if not (state.shut_out_hosts and revocations.can_deny_reads(version, user_flags)):
+    if not (state.shut_out_hosts and revocations.can_deny_reads(version, node.config)):
         return {"authorization-mode": ",".join(modes)}
     webhook = files.add("no-webhook.json", _as_json(revocations.NO_WEBHOOK))
     document = revocations.authorization_config(state, modes, version, webhook)

@@ -157,7 +157,7 @@ def _container(node: NodeInputs, image: str) -> Container:
 def _ports(config: ClusterConfig) -> list[Port]:
     service = config.services.kubelet
     return [
-        Port(port_of(service, "port", 10250), "the kubelet", frozenset({Role.CONTROLPLANE})),
+        Port(port_of(service, "port", layout.KUBELET_PORT), "the kubelet", frozenset({Role.CONTROLPLANE})),
         Port(port_of(service, "healthz-port", layout.KUBELET_HEALTH_PORT), "the kubelet's health"),
     ]
 

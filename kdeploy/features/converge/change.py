@@ -263,10 +263,8 @@ def warn_of_left_addons(session: Session, observations: HostObservations, *, wit
 
 def _namesakes_that_can_read(config: ClusterConfig, plan_input: PlanInput) -> list[str]:
     """Name the nodes that join under an unclean host's name, in a cluster whose API cannot shut that host out."""
-    state, service = plan_input.state, config.services.kube_api
-    if revocations.can_deny_reads(
-        resolve(state.kubernetes_version), [*service.extra_args, *service.extra_args_array]
-    ):
+    state = plan_input.state
+    if revocations.can_deny_reads(resolve(state.kubernetes_version), config):
         return []
     return sorted(
         {r.name for r in plan_input.membership.staying if not r.joined} & set(state.shut_out_hosts.values())

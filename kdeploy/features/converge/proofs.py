@@ -38,9 +38,7 @@ def _was_damaged(given: PlanInput, node: str) -> bool:
     containers = [c for c in spec.containers.values() if COMPONENTS[c.name].tier is Tier.NODE]
     found = [drift.of_container(container, host) for container in containers]
     found += [drift.of_setup(setup, host) for setup in spec.setups.values() if setup.pod_trial]
-    lost_rules = not host.has_service_rules and any(
-        container.writes_service_rules for container in containers
-    )
+    lost_rules = drift.lost_service_rules(containers, host)
     return spec.record.joined and (lost_rules or any(f and (f.damaged or not f.running) for f in found))
 
 

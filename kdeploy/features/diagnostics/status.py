@@ -28,6 +28,7 @@ from kdeploy.observe.etcd import UNKNOWN, EtcdUnknownError, read_etcd
 from kdeploy.observe.releases import release_problems
 from kdeploy.pki.certificates import load_certificate
 from kdeploy.plan.actions import Commit
+from kdeploy.plan.drift import lost_service_rules
 from kdeploy.state.model import NodeRecord, State, names_with
 from kdeploy.steps import health, pod_trial, steadiness
 from kdeploy.steps.network_proof import NetworkProof
@@ -283,7 +284,7 @@ class Examination:
 
 def _lost_parts(spec: NodeSpec, seen: HostSeen, plugin: str) -> Iterator[str]:
     """Describe what a node has lost that its pods need, though every container may be healthy."""
-    if not seen.has_service_rules and any(wanted.writes_service_rules for wanted in spec.containers.values()):
+    if lost_service_rules(spec.containers.values(), seen):
         yield "kube-proxy's iptables rules are gone"
     if plugin != "none" and seen.lost_host_ports:
         yield "the iptables rules for its pods' host ports are gone"

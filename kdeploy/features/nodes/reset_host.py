@@ -57,7 +57,7 @@ def _contact(session: Session, word: str, named: Named | None) -> Node:
     """Return how to log in: as the host's entry or record says, or else as to the file's first node."""
     state, listed = session.store.state, (*session.cluster_file.nodes, *session.config.nodes)
     recorded = map(session.pool.entry_for, state.nodes if state else ())
-    for entry in (*listed, *recorded) if named else ():
+    for entry in (*listed, *recorded):
         if named and place_of(entry.address, entry.port) == named.place:
             return entry
     login = {"port": None} | parse_login(word)
@@ -87,6 +87,8 @@ def _reset_stranger(session: Session, contact: Node, *, yes: bool, confirm: Conf
                 remedy=f"With that cluster's file, run `kdeploy remove-node {place}`, or `kdeploy remove` to take "
                 "it all down. Without its state file, first run `kdeploy state recover`.",
             )
+        if state and state.cluster_id == identity.cluster_id:
+            session.check_intent()  # a restore, say, stops the cluster for a while and still needs this host
         question = f"End all pods on {place}, and take the node off it? Snapshots and etcd's data stay."
         if not (yes or (confirm and confirm(question))):
             raise RefusedError(

@@ -1,6 +1,5 @@
 """The preflight checks that need only the facts that a host reported."""
 
-import statistics
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import date
@@ -8,6 +7,7 @@ from typing import Literal
 
 from kdeploy.catalogue import Version, version_in
 from kdeploy.config import ClusterConfig, Node
+from kdeploy.desired import layout
 from kdeploy.desired.setups.host import TUNNEL
 from kdeploy.model.findings import FOREIGN, Finding
 from kdeploy.observe.preflight import containerd_support, firewall, ports
@@ -19,6 +19,7 @@ from kdeploy.observe.preflight.fitness import (
     Peer,
     version_of,
 )
+from kdeploy.plan.clocks import common_offset
 from kdeploy.support.errors import KdeployError
 
 STAGED_UPGRADE = "/run/kdeploy-upgrade-docker"
@@ -135,7 +136,7 @@ def _check_foreign_installation(subject: Subject) -> Iterator[Verdict]:
     # A listening port tells the host's own from one inside a container, such as kind's.
     signs = [
         f"a running {name}"
-        for name, port in (("kubelet", 10250), ("etcd", 2379), ("etcd", 2380))
+        for name, port in (("kubelet", layout.KUBELET_PORT), ("etcd", 2379), ("etcd", 2380))
         if name in subject.facts.processes and host.listener("tcp", port) is not None
     ]
     signs += [f"the service {unit}" for unit in subject.facts.foreign_units]
@@ -294,9 +295,7 @@ def _check_disk_space(subject: Subject) -> Iterator[Verdict]:
 
 def _check_clock(subject: Subject) -> Iterator[Verdict]:
     """Check the host's clock against the other hosts' median, and against this machine's."""
-    # Where the hosts are evenly split, those nearer to the operator's clock are taken to be right.
-    offsets = [sum(host.clock) / 2 for host in subject.peers.values()]
-    median_offset = min(statistics.median_low(offsets), statistics.median_high(offsets), key=abs)
+    median_offset = common_offset([sum(host.clock) / 2 for host in subject.peers.values()])
     least, most = subject.host.clock
     skew = max(least - median_offset, median_offset - most)
     remedy = "Set its clock, and keep it set: `timedatectl set-ntp true`."

@@ -13,7 +13,7 @@ from kdeploy.observe.preflight import ports
 from kdeploy.support.script_output import ScriptOutput
 
 _ALLOWS_ALL = re.compile(r"^default zone trusted$|target: ACCEPT|allow \(incoming\)|^Status: inactive", re.M)
-_NAMED_PORTS = {layout.API_PORT: r"kube-(api|control-plane)", 10250: r"kubelet|kube-worker"}
+_NAMED_PORTS = {layout.API_PORT: r"kube-(api|control-plane)", layout.KUBELET_PORT: r"kubelet|kube-worker"}
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class FirewallOutput(ScriptOutput):
 
 def closed_to_pods(rules: str, config: ClusterConfig, node: Node) -> int | None:
     """Return the port that pods must reach on their own host if the firewall blocks it, or else None."""
-    port = layout.API_PORT if Role.CONTROLPLANE in node.roles else 10250
+    port = layout.API_PORT if Role.CONTROLPLANE in node.roles else layout.KUBELET_PORT
     pods = config.services.pods_ipv4
     rules = re.sub(r"(?m)^.*\b(DENY|REJECT|FWD)\b.*$", "", rules)
     sources = (

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.lab.harness import eventually
+from tests.lab.proofs.helpers import filtering
 from tests.lab.sharing import shared_lab
 from tests.lab.workloads import failed, state_of, up
 
@@ -30,15 +31,6 @@ def lab(boot):
         config["addons"] = json.dumps(secret | {"stringData": {"word": PASSWORDS["manifest"]}})
     lab.first_log = up(lab, "--debug").stderr
     return lab
-
-
-@contextmanager
-def dropping(lab, host, rule):
-    lab.sh(host, f"iptables -w -t raw -I PREROUTING {rule} -j DROP")
-    try:
-        yield
-    finally:
-        lab.sh(host, f"iptables -w -t raw -D PREROUTING {rule} -j DROP")
 
 
 @contextmanager
@@ -85,7 +77,7 @@ def test_status_and_version_describe_a_healthy_cluster(lab):
 
 @pytest.mark.long
 def test_verify_names_the_pair_whose_pod_traffic_is_blocked(lab):
-    with dropping(lab, "n3", f"-s {pod_range(lab, 'n1')}"):
+    with filtering(lab, "n3", f"-s {pod_range(lab, 'n1')}"):
         assert network_problems(lab) == [
             {"nodes": ["n1", "n3"], "message": "their pods cannot reach each other"}
         ]
@@ -93,7 +85,7 @@ def test_verify_names_the_pair_whose_pod_traffic_is_blocked(lab):
 
 @pytest.mark.long
 def test_verify_names_the_pair_that_loses_full_size_packets(lab):
-    with dropping(lab, "n2", f"-s {pod_range(lab, 'n3')} -m length --length 1400:65535"):
+    with filtering(lab, "n2", f"-s {pod_range(lab, 'n3')} -m length --length 1400:65535"):
         [problem] = network_problems(lab)
     assert problem["nodes"] == ["n2", "n3"]
     assert "not those of 1450 bytes" in problem["message"]

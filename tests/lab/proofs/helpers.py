@@ -9,11 +9,11 @@ from tests.lab.harness import eventually
 @contextmanager
 def filtering(lab, node, rule):
     """Drops the packets that arrive at a host and match an iptables rule."""
-    lab.sh(node, f"iptables -t raw -I PREROUTING {rule} -j DROP")
+    lab.sh(node, f"iptables -w -t raw -I PREROUTING {rule} -j DROP")
     try:
         yield
     finally:
-        lab.sh(node, f"iptables -t raw -D PREROUTING {rule} -j DROP")
+        lab.sh(node, f"iptables -w -t raw -D PREROUTING {rule} -j DROP")
 
 
 def problems(lab):
