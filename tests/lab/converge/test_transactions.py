@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.lab.harness import eventually
 from tests.lab.sharing import shared_lab
 from tests.lab.workloads import failed, kill_at, planned_changes, up
 
@@ -30,12 +31,18 @@ def unchanged(lab):
     text, before = lab.config_path.read_text(), settings(lab)
     yield
     lab.config_path.write_text(text)
-    assert settings(lab) == before
+
+    def is_as_before():
+        assert settings(lab) ^ before == set()
+        return True
+
+    # A controller exits if it loses its lease while its API server is down, and Docker then restarts it.
+    eventually(is_as_before, "the hosts to be as they were", 10)
     assert planned_changes(lab) == []
 
 
 def settings(lab):
-    return {name: lab.sh(name, SETTINGS).stdout.splitlines() for name in lab.hosts}
+    return {(name, line) for name in lab.hosts for line in lab.sh(name, SETTINGS).stdout.splitlines()}
 
 
 def break_the_file_and_change_etcd(lab):
