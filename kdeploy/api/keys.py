@@ -27,6 +27,15 @@ class Keys(ClusterBase):
 
         return rotate.rotate_authorities(self._applied_options(pulls=True))
 
+    def rotate_all_keys(self, *, yes: bool = False, dry_run: bool = False) -> Result:
+        """Replace the CAs, the token key and the encryption key, so that an old copy of the state opens nothing."""
+        from kdeploy.features.rotation import all_keys
+
+        options = self._applied_options(pulls=True)
+        return (
+            all_keys.preview(options) if dry_run else all_keys.rotate(options, yes=yes, confirm=self._confirm)
+        )
+
     def rotate_encryption_key(self) -> Result:
         """Encrypt every Secret with a new key, and drop the old one."""
         from kdeploy.features.rotation import rotate

@@ -36,16 +36,31 @@ def rotate(
         typer.Option(metavar="NAME", help="Only this component, such as kubelet. May be repeated."),
     ] = None,
     rotate_ca: Annotated[bool, typer.Option("--rotate-ca", help="Replace the authorities too.")] = False,
+    all_keys: Annotated[
+        bool,
+        typer.Option("--all-keys", help="End a leak: replace the CAs, the token key and the encryption key."),
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="With --all-keys: only show the stages, and what stops working.")
+    ] = False,
     cancel: _Cancel = False,
-    _yes: Yes = False,
+    yes: Yes = False,
     _any_docker: AnyDocker = False,
 ) -> None:
     """Replace certificates and their keys, one node at a time."""
+    if dry_run and (cancel or not all_keys):
+        raise InputError(
+            "--dry-run goes only with --all-keys", remedy="Leave it out, or give only those two."
+        )
     if cancel:
         _cancel(run, encryption_key=False)
         return
-    if rotate_ca and service:
-        raise InputError("--rotate-ca replaces every certificate", remedy="Leave out --service.")
+    if service and (rotate_ca or all_keys):
+        flag = "--all-keys" if all_keys else "--rotate-ca"
+        raise InputError(f"{flag} replaces every certificate", remedy="Leave out --service.")
+    if all_keys:
+        _rotate_all_keys(run, yes=yes, dry_run=dry_run)
+        return
     result = run.steps(
         run.cluster.rotate_authorities
         if rotate_ca
@@ -54,6 +69,16 @@ def rotate(
     run.say(f"The certificates are replaced ({count_done(result)}).")
     if rotate_ca:
         run.say(f"Earlier kubeconfigs no longer work. The new one is {result.kubeconfig}")
+        run.say(
+            "The token key and the encryption key stay. After a leak, run `kdeploy cert rotate --all-keys`."
+        )
+
+
+def _rotate_all_keys(run: LockingRun, *, yes: bool, dry_run: bool) -> None:
+    result = run.steps(lambda: run.cluster.rotate_all_keys(yes=yes, dry_run=dry_run), ran=not dry_run)
+    if not dry_run:
+        run.say(f"Every key is replaced ({count_done(result)}). The new kubeconfig is {result.kubeconfig}")
+        run.say("Earlier snapshots have the old keys, so take a new one with `kdeploy etcd snapshot-save`.")
 
 
 def generate_csr(run: Run, cert_dir: CertDir = None) -> None:

@@ -54,6 +54,9 @@ class S3Backup(Block):
     access_key: Secret | None = setting(None, "The access key.")
     secret_key: Secret | None = setting(None, "The secret key.")
     custom_ca: Content | None = setting(None, "The authority of the server's certificate, as PEM.")
+    unencrypted: bool = setting(
+        False, "Upload without a passphrase. Whoever can read the bucket then has every key of the cluster."
+    )
 
 
 def _none_if_blank(value: Any) -> Any:

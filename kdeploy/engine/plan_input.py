@@ -19,7 +19,7 @@ from kdeploy.engine.host_observations import HostObservations
 from kdeploy.engine.session import Session
 from kdeploy.model.charts import HelmRelease
 from kdeploy.model.observed import ApiSeen, Observed, Unseen, member_name
-from kdeploy.observe.api import read_api
+from kdeploy.observe.api import publishes_any, read_api
 from kdeploy.observe.etcd import EtcdUnknownError, EtcdView, read_etcd
 from kdeploy.observe.etcd_damage import read_damage
 from kdeploy.observe.unseen import read_unseen
@@ -160,9 +160,15 @@ def _api(
     only = observations.seen.keys() if observations.outside else None
     if only:  # what follows all nodes cannot be compared
         addons = tuple(addon for addon in addons if not addon.follows_nodes)
+    api, issuers = observations.clients.api, observations.state.outside_issuers
+
+    def read() -> ApiSeen:
+        seen = read_api(api, addons, charts, only, len(observations.staying))
+        # Only `up` brings every API server to the settings without those.
+        is_due = session.command in ("up", "plan") and publishes_any(api, issuers)
+        return replace(seen, publishes_outside_issuer=is_due)
+
     try:
-        return session.control.retry(
-            lambda: read_api(observations.clients.api, addons, charts, only, len(observations.staying))
-        )
+        return session.control.retry(read)
     except TransientError:
         return None

@@ -77,7 +77,7 @@ class PublicConfig:
 
 def keys_of(state: State) -> Iterator[str]:
     """Yield every private key and encryption key in the state."""
-    yield state.service_account_key
+    yield from filter(None, (state.service_account_key, state.next_token_key))
     yield from (key.secret for key in state.encryption_keys)
     yield from re.findall(r'"secret": "([^"]+)"', json.dumps(state.encryption_config))
     yield from (pair.key for pair in state.authorities.values())

@@ -19,6 +19,7 @@ _WAYS_OUT = {
     "reboot": "To give it up, run `kdeploy reboot --cancel`.",
     "cert rotate": "To give it up, run `kdeploy cert rotate --cancel`.",
     "cert rotate --rotate-ca": "To give it up, run `kdeploy cert rotate --cancel`.",
+    "cert rotate --all-keys": "To give it up, run `kdeploy cert rotate --cancel`.",
     "encrypt rotate-key": "To give it up, run `kdeploy encrypt rotate-key --cancel`.",
     "etcd recover": "To give it up, restore a snapshot with `kdeploy etcd snapshot-restore`.",
     "etcd snapshot-restore": "To give it up, restore another snapshot.",

@@ -169,6 +169,8 @@ class ApiSeen:
     other_releases: frozenset[Place] = frozenset()
     namespaces: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """For each listed release's namespace that exists: the labels that kdeploy has set there."""
+    publishes_outside_issuer: bool = False
+    """Extension servers are told to trust the root above one of the cluster's CAs."""
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ NODES = "/api/v1/nodes"
 SYSTEM_PODS = "/api/v1/namespaces/kube-system/pods"
 NODE_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 LEADER_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
+PUBLISHED_AUTHORITIES = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication"
 
 
 def read_api(
@@ -48,6 +49,12 @@ def read_api(
         labels = namespaces.read(api, {release.namespace for release in charts})
         seen = replace(seen, releases=releases, other_releases=others, namespaces=labels)
     return replace(seen, addon_changes=addon_changes.result())
+
+
+def publishes_any(api: KubernetesClient, certificates: Collection[str]) -> bool:
+    """Whether extension servers are told to trust one of these certificates."""
+    published = (api.get(PUBLISHED_AUTHORITIES) or {}).get("data", {}) if certificates else {}
+    return any(certificate in bundle for certificate in certificates for bundle in published.values())
 
 
 def renewed(lease: Json | None) -> datetime | None:

@@ -189,6 +189,11 @@ def split(pem: str) -> list[str]:
     return texts
 
 
+def split_chain(pem: str) -> list[str]:
+    """Cut a chain that is known to be sound into its certificates. Unlike `split`, it keeps their text as it is."""
+    return re.findall(r".*?-----END CERTIFICATE-----\s*", pem, re.DOTALL)
+
+
 def outline(pem: str) -> dict[str, str]:
     """Return a certificate's subject and alternative names, for a plan to show. A renewal changes neither."""
     certificate = load_certificate(pem)

@@ -18,6 +18,7 @@ from kdeploy.plan import (
     limit,
     nodes,
     pod_network,
+    published_authorities,
     removal,
     routes,
     transactions,
@@ -102,5 +103,6 @@ def add_phases(run: Run, pulled: images.Pulled, closing: Closing | None = None) 
     # Finish what takes stages.
     upgrade.record_end(run)
     encryption.change_encryption(run)
+    published_authorities.withdraw_roots(run)
 
     limit.refuse_unsafe_scope(run.graph, run.plan_input)

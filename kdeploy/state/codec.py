@@ -114,7 +114,7 @@ def _encrypt(plain: bytes, bound: bytes, passphrase: str) -> dict[str, str]:
     parts = {
         "salt": salt,
         "nonce": nonce,
-        "data": AESGCM(_key(passphrase, salt)).encrypt(nonce, plain, bound),
+        "data": AESGCM(derived_keys(passphrase, salt)[0]).encrypt(nonce, plain, bound),
     }
     return {"cipher": CIPHER} | {name: base64.b64encode(part).decode() for name, part in parts.items()}
 
@@ -125,10 +125,28 @@ def _decrypt(bound: bytes, sealed: dict[str, str], source: str, passphrase: str 
         raise RefusedError(f"{source} is encrypted", code="state_passphrase", remedy=remedy)
     salt, nonce, data = (base64.b64decode(sealed[part]) for part in ("salt", "nonce", "data"))
     try:
-        return AESGCM(_key(passphrase, salt)).decrypt(nonce, data, bound)
+        return AESGCM(derived_keys(passphrase, salt)[0]).decrypt(nonce, data, bound)
     except InvalidTag:
         message = f"the passphrase does not open {source}, or the file was altered"
         raise RefusedError(message, code="state_passphrase", remedy=remedy) from None
+
+
+def salt_of(content: bytes) -> bytes | None:
+    """Return the salt with which a state file is encrypted, or None for a plain one."""
+    sealed = _is_sealed(content) and json.loads(content).get("encrypted")
+    return base64.b64decode(sealed["salt"]) if sealed else None
+
+
+def renew_salt() -> None:
+    """Have later saves use another salt, and so other keys from the same passphrase."""
+    _salt.cache_clear()
+
+
+@lru_cache(maxsize=4)
+def derived_keys(passphrase: str, salt: bytes) -> tuple[bytes, bytes]:
+    """Return two independent keys for a passphrase: one for the state, and one for snapshots."""
+    keys = Scrypt(salt, length=64, n=2**16, r=8, p=1).derive(passphrase.encode())
+    return keys[:32], keys[32:]
 
 
 def _checksum(document: dict[str, Any]) -> str:
@@ -145,11 +163,6 @@ def _bound(header: Header) -> bytes:
 def _salt() -> bytes:
     """Return one salt for the whole process, so that the slow derivation runs once however often the state is saved."""
     return os.urandom(16)
-
-
-@lru_cache(maxsize=4)
-def _key(passphrase: str, salt: bytes) -> bytes:
-    return Scrypt(salt, length=32, n=2**16, r=8, p=1).derive(passphrase.encode())
 
 
 def unreadable(source: str, how: str = "is damaged, or is not a state file") -> RefusedError:

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, field_serializer
 
 from kdeploy.config import Role
-from kdeploy.pki.certificates import KeyPair, load_certificate
+from kdeploy.pki.certificates import KeyPair, load_certificate, split_chain
 
 ENCRYPTION = "services.kube-api.secrets_encryption_config"
 MOVING = "moving"
@@ -269,6 +269,13 @@ class State(Record):
     fixed: dict[str, str]
     authorities: dict[str, KeyPair]
     service_account_key: str = Field(repr=False)
+    """The token key: it signs service-account tokens."""
+    next_token_key: str | None = Field(default=None, repr=False)
+    """During a rotation: the key that API servers accept already, and do not sign with yet."""
+    former_token_keys: tuple[str, ...] = ()
+    """Public keys that stay accepted until a rotation ends."""
+    retired_token_keys: tuple[str, ...] = ()
+    """The ID of each key that was replaced, and that no restore may bring back."""
     encryption_keys: tuple[EncryptionKey, ...] = ()
     certificates: dict[str, KeyPair] = Field(default_factory=dict)
     etcd_cluster_id: str | None = None
@@ -370,8 +377,19 @@ class State(Record):
         return self.with_clean_host(host.host_id).but(former_nodes=(*others, node.but(given_up=True)))
 
     def trusted(self, authority: str) -> str:
-        """The certificates to verify against, as PEM."""
+        """The certificates to verify against, as PEM. An intermediate CA stands alone, without its root."""
+        return split_chain(self.authorities[authority].cert)[0] + self.former_authorities.get(authority, "")
+
+    def trusted_with_root(self, authority: str) -> str:
+        """The same with an intermediate's root, for clients that use OpenSSL and accept no shorter chain."""
         return self.authorities[authority].cert + self.former_authorities.get(authority, "")
+
+    @property
+    def outside_issuers(self) -> list[str]:
+        """The certificates above the cluster's intermediate CAs. Their other children are strangers."""
+        chains = [split_chain(pair.cert) for pair in self.authorities.values()]
+        own = {chain[0] for chain in chains}
+        return [certificate for chain in chains for certificate in chain if certificate not in own]
 
     def leaves(self) -> Iterator[tuple[str | None, str, KeyPair]]:
         """Each certificate but the authorities', with its node and its name."""

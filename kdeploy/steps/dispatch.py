@@ -5,13 +5,16 @@ from typing import Any
 
 from kdeploy.plan import actions
 from kdeploy.plan.charts import InstallChart, PrepareNamespace, RemoveChart, RepairChart
+from kdeploy.plan.defragmentation import CompactEtcd, Defragment
 from kdeploy.plan.encryption import RecordEncryption, RewriteSecrets
 from kdeploy.plan.graph import Step
+from kdeploy.plan.published_authorities import PublishAuthorities
 from kdeploy.plan.upgrade import RecordUpgrade
 from kdeploy.steps import (
     chart_objects,
     charts,
     components,
+    defragmentation,
     drain,
     encryption,
     etcd,
@@ -74,6 +77,9 @@ SHARED: Performers = {
     RecordUpgrade: upgrade.record_upgrade,
     RecordEncryption: encryption.record_encryption,
     RewriteSecrets: encryption.rewrite_secrets,
+    PublishAuthorities: objects.publish_authorities,
+    CompactEtcd: defragmentation.compact,
+    Defragment: defragmentation.defragment,
 }
 
 

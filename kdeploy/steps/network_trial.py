@@ -43,7 +43,7 @@ def change_network(context: Context, addon: Addon, apply: Callable[[Addon], None
     trial, has_spread = PodTrial(context, node, NETWORK_TEST), False
     try:
         apply(replace(addon, objects=tuple(_with_updates_paused(body) for body in addon.objects)))
-        _replace_pod(context, daemon_set, node)
+        replace_pod(context, daemon_set, node)
         trial.run()
         has_spread = True
         apply(addon)
@@ -55,7 +55,7 @@ def change_network(context: Context, addon: Addon, apply: Callable[[Addon], None
         try:
             for body in previous:
                 retry(partial(api.apply, body))
-            _replace_pod(context, daemon_set, node)
+            replace_pod(context, daemon_set, node)
             if has_spread:
                 wait_rolled_out(context, daemon_set)
             retry(lambda: api.delete(api.path_of(_ROLLBACK_CONFIG_MAP)))
@@ -73,7 +73,7 @@ def change_network(context: Context, addon: Addon, apply: Callable[[Addon], None
 def restart_network_pod(context: Context, node: str, action: RestartNetworkPod) -> None:
     """Replace the network plugin's pod on a node, and wait until its successor works."""
     [daemon_set] = placement.of_kind(action.addon.objects, "DaemonSet")
-    _replace_pod(context, daemon_set, node)
+    replace_pod(context, daemon_set, node)
 
 
 def wait_rolled_out(context: Context, daemon_set: Json) -> tuple[str, ...]:
@@ -142,7 +142,7 @@ def _with_updates_paused(body: Json) -> Json:
     return body | {"spec": body["spec"] | {"updateStrategy": {"type": "OnDelete"}}}
 
 
-def _replace_pod(context: Context, daemon_set: Json, node: str) -> None:
+def replace_pod(context: Context, daemon_set: Json, node: str) -> None:
     """Delete the DaemonSet's pod on a node, and wait until its successor works."""
     api, watch = context.api, rollout.PodWatch(context.api, node)
     old: set[str] | None = None

@@ -11,10 +11,11 @@ from kdeploy.desired.components.declaration import Tier
 from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.model import Addon
 from kdeploy.desired.objects import manifests
-from kdeploy.observe.api import NODE_LEASES, NODES
+from kdeploy.observe.api import NODE_LEASES, NODES, PUBLISHED_AUTHORITIES
 from kdeploy.observe.rollout import pod_path
 from kdeploy.plan.actions import ApplyAddon, ForgetNode, RetireNode, RunContainer, SyncNode
 from kdeploy.plan.graph import Plan
+from kdeploy.plan.published_authorities import PublishAuthorities
 from kdeploy.state.model import NodeRecord
 from kdeploy.steps import network_trial
 from kdeploy.steps.context import Context
@@ -127,3 +128,17 @@ def _still_admitted(context: Context, record: NodeRecord) -> str | None:
         if response.status != 401 and access.RETIRED_POLICY not in reason(response):
             return f"the API server on {server} still admits it"
     return None
+
+
+def publish_authorities(context: Context, _: str, __: PublishAuthorities) -> None:
+    """Have extension servers trust the cluster's present CAs, and no others."""
+    data = {
+        "client-ca-file": context.state.trusted("cluster"),
+        "requestheader-client-ca-file": context.state.trusted("front-proxy"),
+    }
+
+    def publish() -> None:
+        if context.api.get(PUBLISHED_AUTHORITIES):
+            context.api.patch(PUBLISHED_AUTHORITIES, {"data": data})
+
+    context.control.obtain("the API to publish the CAs", publish)

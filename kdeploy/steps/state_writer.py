@@ -8,6 +8,7 @@ from pathlib import Path
 from kdeploy.clients.host import Host
 from kdeploy.desired import layout
 from kdeploy.desired.model import File
+from kdeploy.state import snapshot_key
 from kdeploy.state.model import Header, State
 from kdeploy.state.store import Store
 from kdeploy.steps import state_patch
@@ -18,11 +19,13 @@ from kdeploy.support.errors import KdeployError
 from kdeploy.support.templating import render
 
 
-def copy_files(store: Store) -> tuple[File, File]:
-    """Return the two files of a host's copy of the state: its content and its header."""
+def copy_files(store: Store) -> tuple[File, File, File]:
+    """Return the files of a host's copy of the state: its content, the key for uploads, and its header."""
     assert store.header
-    return File(layout.STATE_COPY, store.content.decode()), File(
-        layout.STATE_HEADER, store.header.model_dump_json()
+    return (
+        File(layout.STATE_COPY, store.content.decode()),
+        File(layout.UPLOAD_KEY, snapshot_key.for_hosts(store.content, store.passphrase), secret=True),
+        File(layout.STATE_HEADER, store.header.model_dump_json()),
     )
 
 
@@ -97,9 +100,9 @@ class StateWriter:
         `before` is the content that they probably have, so that a patch may do.
         """
         guard = render("host/state-guard.sh.j2", path=layout.STATE_HEADER, header=self._store.header)
-        copy, header = copy_files(self._store)
+        copy, *small = copy_files(self._store)
         patch, making = state_patch.script(before, self._store.content), threading.Lock()
-        made = cache(lambda: guard + write_script([copy, header]))
+        made = cache(lambda: guard + write_script([copy, *small]))
 
         def whole() -> str:
             with making:  # it takes several times the state's size in memory
@@ -107,7 +110,7 @@ class StateWriter:
 
         def send(node: str) -> None:
             run = partial(self._holders[node].root.run, repeatable=True)
-            if not patch or (other := run(guard + patch + write_script([header]))) == state_patch.DIFFERS:
+            if not patch or (other := run(guard + patch + write_script(small))) == state_patch.DIFFERS:
                 other = run(whole())
             if other:
                 raise KdeployError(

@@ -16,6 +16,7 @@ from pydantic import BaseModel, ValidationError
 
 from kdeploy.clients.snapshots import sealing
 from kdeploy.desired.setups.snapshots import FORMAT
+from kdeploy.state.snapshot_key import FAMILY
 from kdeploy.support.errors import RefusedError
 
 MANIFEST, STATE, DATABASE = "manifest.json", "cluster.kdstate", "etcd.db"
@@ -78,7 +79,7 @@ def _read_any(file: IO[bytes], label: str, passphrase: str | None, scratch: Path
     """Tell the format from the file's first bytes, and read it."""
     start = file.read(64)
     file.seek(0)
-    if start.startswith(sealing.FAMILY):
+    if start.startswith(FAMILY):
         with tempfile.TemporaryFile(dir=scratch) as plain:
             plain.writelines(sealing.unseal(file, passphrase, label))
             plain.seek(0)

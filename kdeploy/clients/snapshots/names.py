@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from kdeploy.desired.setups.snapshots import BEFORE_CHANGE, RECURRING, SUFFIX
+from kdeploy.desired.setups.snapshots import BEFORE_CHANGE, ENCRYPTED_ENDING, RECURRING, SUFFIX
 from kdeploy.support.errors import InputError
 
-SEALED_SUFFIX = f"{SUFFIX}.enc"
+SEALED_SUFFIX = SUFFIX + ENCRYPTED_ENDING
 RKE_SUFFIX = ".zip"
 SUFFIXES = (SEALED_SUFFIX, SUFFIX, RKE_SUFFIX)
 S3 = "s3"

@@ -17,7 +17,7 @@ _HAPROXY_CONFIG = f"{_SERVERS_DIR}/haproxy.cfg"
 def _container(node: NodeInputs, image: str) -> Container:
     files = ComponentFiles(node, layout.API_PROXY)
     pair = node.record.certificates["api-proxy"]
-    files.authority()
+    files.add("ca.crt", node.cluster.state.trusted_with_root("cluster"))
     files.add("client.pem", pair.cert + pair.key)
     return Container(
         name=layout.API_PROXY,

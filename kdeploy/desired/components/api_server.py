@@ -13,6 +13,7 @@ from kdeploy.desired.inputs import ComponentFiles, NodeInputs, shared_files_bind
 from kdeploy.desired.model import Container, Port, Probe
 from kdeploy.model.observed import Json
 from kdeploy.pki.certificates import public_key
+from kdeploy.state.model import State
 
 Flags = dict[str, object]
 PROBE = Probe(layout.API_PORT, "/readyz", "cluster")
@@ -55,7 +56,7 @@ def _container(node: NodeInputs, image: str) -> Container:
         "proxy-client-key-file": files.key("front-proxy-client"),
         **request_header_flags(node, files),
         **_token_claim_flags(node),
-        "service-account-key-file": files.add("service-account.pub", public_key(state.service_account_key)),
+        "service-account-key-file": files.add("service-account.pub", _accepted_token_keys(state)),
         "service-account-signing-key-file": files.add("service-account.key", state.service_account_key),
         "service-cluster-ip-range": service.service_cluster_ip_range,
         "service-node-port-range": service.service_node_port_range,
@@ -105,6 +106,12 @@ def request_header_flags(node: NodeInputs, files: ComponentFiles) -> Flags:
         "requestheader-group-headers": "X-Remote-Group",
         "requestheader-extra-headers-prefix": "X-Remote-Extra-",
     }
+
+
+def _accepted_token_keys(state: State) -> str:
+    """Return the public keys whose tokens are valid. There are several only during a rotation."""
+    own = filter(None, (state.service_account_key, state.next_token_key))
+    return "".join((*map(public_key, own), *state.former_token_keys))
 
 
 def _token_claim_flags(node: NodeInputs) -> Flags:

@@ -20,7 +20,7 @@ def _container(node: NodeInputs, image: str) -> Container:
         "allocate-node-cidrs": config.network.plugin != "static",
         "cluster-cidr": config.services.kube_controller.cluster_cidr,
         "service-cluster-ip-range": config.services.kube_api.service_cluster_ip_range,
-        "root-ca-file": elected.trusted(node, files),
+        "root-ca-file": files.add("for-pods.crt", state.trusted_with_root("cluster")),
         "service-account-private-key-file": files.add("service-account.key", state.service_account_key),
         "use-service-account-credentials": config.authorization.mode != "none",
         "terminated-pod-gc-threshold": 1000,

@@ -6,14 +6,6 @@ from kdeploy.desired.inputs import ComponentFiles, NodeInputs, port_of, shared_f
 from kdeploy.desired.model import Container, Probe
 
 
-def trusted(node: NodeInputs, files: ComponentFiles) -> str:
-    """Add the bundle of trusted cluster CAs to a component's files, and return its path.
-
-    It is apart from ca.crt, which signs and so must hold one certificate even while several are trusted.
-    """
-    return files.add("trusted.crt", node.cluster.state.trusted("cluster"))
-
-
 def probe_on(port: int) -> Probe:
     """Return the health probe of a component that listens on `port`."""
     return Probe(port, "/healthz", "cluster")
@@ -42,7 +34,8 @@ def container(
         "authorization-kubeconfig": kubeconfig,
         # Given these files, it need not wait for the API server to publish them.
         "authentication-skip-lookup": True,
-        "client-ca-file": trusted(node, files),
+        # Apart from ca.crt, which signs and so must hold one certificate even while several are trusted.
+        "client-ca-file": files.add("trusted.crt", node.cluster.state.trusted("cluster")),
         **request_header_flags(node, files),
         "bind-address": "0.0.0.0" if _can_be_scraped(node) else "127.0.0.1",
         "tls-cert-file": files.cert(name),

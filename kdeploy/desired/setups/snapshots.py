@@ -10,16 +10,15 @@ from kdeploy.desired import layout
 from kdeploy.desired.components import etcd
 from kdeploy.desired.inputs import NodeInputs
 from kdeploy.desired.model import File, Setup
+from kdeploy.state.model import State
 from kdeploy.support.templating import render_for_digest
 
 FORMAT = 1
 SUFFIX = ".tar.gz"
+ENCRYPTED_ENDING = ".enc"
 RECURRING = "recurring"
 BEFORE_CHANGE = "before-change"
 TIMEOUT_KEY = "services.etcd.backup_config.timeout"
-PLAIN_UPLOAD = (
-    "snapshots go to S3 with the cluster's keys in plain text; set KDEPLOY_STATE_PASSPHRASE to encrypt them"
-)
 
 SETUP = "snapshots"
 SERVICE, TIMER = "kdeploy-snapshot.service", "kdeploy-snapshot.timer"
@@ -76,6 +75,14 @@ class S3Place:
         return f"s3://{self.bucket}/{self.prefix}"
 
 
+def may_upload_plain(settings: S3Backup, state: State) -> bool:
+    """Whether a snapshot may go to S3 as it is, where there is no passphrase.
+
+    A cluster that 0.1.0 built has no revision until its next `up`, and must not lose its backups meanwhile.
+    """
+    return settings.unencrypted or not state.history
+
+
 def once(
     paths: layout.DataPaths, name: str, state: bytes, timeout: float, kept: int, tools: str | None = None
 ) -> str:
@@ -115,6 +122,9 @@ def recurring(node: NodeInputs) -> Setup:
         "kept": service.snapshots_kept,
         "timeout": service.backup_config.timeout,
         "place": place,
+        "upload_key": layout.UPLOAD_KEY,
+        "encrypted_ending": ENCRYPTED_ENDING,
+        "may_be_plain": settings and may_upload_plain(settings, node.cluster.state),
         "has_authority": bool(settings and settings.custom_ca),
         "rclone": node.cluster.images["rclone"],
         "failure": FAILURE,

@@ -18,7 +18,7 @@ from kdeploy.clients.snapshots import archive, names
 from kdeploy.clients.snapshots.store import scratch_beside
 from kdeploy.config import Role, S3Backup
 from kdeploy.desired.model import digest
-from kdeploy.engine import preflight, state_copies
+from kdeploy.engine import preflight, state_copies, uploads
 from kdeploy.engine.execution import StepLog, context_for, run_plan
 from kdeploy.engine.host_observations import HostObservations
 from kdeploy.engine.plan_input import gather_plan_input
@@ -167,6 +167,8 @@ def _swap(session: Session, request: Request, verified: _Verified) -> Result:
     """Check everything, then stop the cluster and give each etcd member the snapshot's data."""
     state, is_live = _starting_state(session, request, verified.origin)
     session = restore_config.following_state(session)
+    if not is_live:
+        uploads.require_encryption(uploads.scheduled_target(session.config), session.store.passphrase)
     # In memory only: the first step that saves it comes after every check.
     session.store.state = restore_state.fitted(session.config, state, verified.origin, verified.key_names)
     observations = restore_config.observe(session, request.cert_dir)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from kdeploy import catalogue
 from kdeploy.config import ClusterConfig
 from kdeploy.features.backups.origin import Origin
+from kdeploy.pki.tokens import key_id
 from kdeploy.plan import guards, next_state, versions
 from kdeploy.state.model import ENCRYPTION, MOVING, State, Takeover
 from kdeploy.support.errors import InputError, RefusedError
@@ -15,7 +16,7 @@ def is_foreign(state: State, origin: Origin) -> bool:
     """Whether the snapshot is of another cluster than the state."""
     if origin.state:
         return origin.state.cluster_id != state.cluster_id
-    return origin.service_account_key not in (None, state.service_account_key)
+    return _unknown_token_key(state, origin) is not None
 
 
 def new_state(config: ClusterConfig, origin: Origin) -> State:
@@ -30,7 +31,7 @@ def new_state(config: ClusterConfig, origin: Origin) -> State:
 def fitted(config: ClusterConfig, state: State, origin: Origin, key_names: Collection[str]) -> State:
     """Return the state that suits the snapshot's data. `key_names` are the encryption keys that the data mentions."""
     _check_settings(config, origin)
-    signer = origin.service_account_key if is_foreign(state, origin) else None
+    signer = _unknown_token_key(state, origin) if is_foreign(state, origin) else None
     return _able_to_read(state, origin, key_names).but(
         kubernetes_version=str(_version(config, state, origin)),
         # Everything is stopped, so every node starts with that version.
@@ -41,6 +42,12 @@ def fitted(config: ClusterConfig, state: State, origin: Origin, key_names: Colle
         service_account_key=signer or state.service_account_key,
         rke=_takeover(state, origin),
     )
+
+
+def _unknown_token_key(state: State, origin: Origin) -> str | None:
+    """Return the snapshot's token key, unless the cluster has it now or has replaced it."""
+    key, known = origin.service_account_key, (key_id(state.service_account_key), *state.retired_token_keys)
+    return key if key and key_id(key) not in known else None
 
 
 def _takeover(state: State, origin: Origin) -> Takeover | None:

@@ -12,7 +12,8 @@ from kdeploy.clients.snapshots.store import SnapshotStore, scratch_beside
 from kdeploy.config import Role, S3Backup
 from kdeploy.config.placeholders import fingerprints_in
 from kdeploy.desired import layout
-from kdeploy.desired.setups.snapshots import PLAIN_UPLOAD, SUFFIX
+from kdeploy.desired.setups.snapshots import SUFFIX, S3Place, may_upload_plain
+from kdeploy.engine import uploads
 from kdeploy.engine.host_observations import HostObservations, observe_recorded
 from kdeploy.engine.missing_values import missing_value
 from kdeploy.engine.root_access import start_helpers
@@ -24,6 +25,7 @@ from kdeploy.observe.etcd import EtcdUnknownError, read_etcd
 from kdeploy.plan.etcd_changes import quorum_refusal
 from kdeploy.state import codec
 from kdeploy.state.lock import local_lock
+from kdeploy.state.snapshot_key import FAMILY
 from kdeploy.support import parallel
 from kdeploy.support.atomic import open_private
 from kdeploy.support.errors import InputError, KdeployError, RefusedError, combine
@@ -48,6 +50,7 @@ def save(
         scratch_beside(session.files.state) as scratch,
     ):
         session.check_intent()
+        _check_upload(session, settings)
         observations = observe_recorded(session, check_settings=False)
         earlier, s3_failure = _copies_named(snapshots, name)
         if not replace:
@@ -137,6 +140,24 @@ def snapshot_store(
         yield SnapshotStore(hosts, paths, bucket, session.control.warn)
 
 
+def _check_upload(session: Session, given: S3Backup | None) -> None:
+    """Refuse a readable upload that the cluster file does not allow. `given` is a target from the command line."""
+    in_file = session.config.services.etcd.backup_config.s3backupconfig
+    if not (target := given or in_file) or session.store.passphrase:
+        return
+    if in_file and (S3Place.of(in_file).url, in_file.bucket_name) == (
+        S3Place.of(target).url,
+        target.bucket_name,
+    ):
+        target = in_file
+    if not may_upload_plain(target, session.require_state()):
+        uploads.require_encryption(target, None)
+    elif not target.unencrypted:
+        session.control.warn(
+            "the snapshot goes to S3 with the cluster's keys readable, which ends with the next `up`"
+        )
+
+
 def _connect(session: Session, *, only_s3: bool) -> list[KdeployError]:
     """Log in to the hosts that keep snapshots. Warn of each failure, and return them."""
     entries = [entry for entry in session.config.nodes if entry.is_critical and not only_s3]
@@ -223,8 +244,6 @@ def _upload(
     """Upload the snapshot to S3, and delete the earlier copies of its name there."""
     if not (bucket := snapshots.bucket):
         return []
-    if not session.store.passphrase:
-        session.control.warn(PLAIN_UPLOAD)
     key = bucket.place.prefix + name + _suffix(session.store.passphrase)
     try:
         bucket.upload(file, key)
@@ -244,7 +263,7 @@ def _suffix(passphrase: str | None) -> str:
 def _for_export(file: Path, passphrase: str | None) -> Path:
     """Return the snapshot as it may leave the hosts: encrypted, if there is a passphrase."""
     with file.open("rb") as source:
-        if not passphrase or source.peek(len(sealing.FAMILY)).startswith(sealing.FAMILY):
+        if not passphrase or source.peek(len(FAMILY)).startswith(FAMILY):
             return file
         with (sealed := file.with_name("sealed")).open("wb") as target:
             target.writelines(sealing.seal(source, passphrase))

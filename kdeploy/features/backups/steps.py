@@ -10,7 +10,7 @@ from kdeploy.model.observed import member_name, peer_url
 from kdeploy.observe.api import LEADER_LEASES, NODE_LEASES, NODES
 from kdeploy.observe.rollout import pod_path
 from kdeploy.state.model import State
-from kdeploy.steps import containers
+from kdeploy.steps import containers, token_secrets
 from kdeploy.steps.context import Context
 from kdeploy.steps.dispatch import Performers
 from kdeploy.steps.drain import pods_on
@@ -79,6 +79,7 @@ def tidy_restored(context: Context, _: str, action: TidyRestored) -> None:
 
     def tidy() -> None:
         _delete_stale_nodes(context)
+        token_secrets.empty_old_ones(context)  # the snapshot may be from before the token key was replaced
         # Or the controllers would wait for a leader of the past to time out.
         for name in (layout.CONTROLLER_MANAGER, layout.SCHEDULER):
             context.api.delete(f"{LEADER_LEASES}/{name}")

@@ -10,7 +10,7 @@ from kdeploy import catalogue
 from kdeploy.clients.cluster import ClusterClients
 from kdeploy.desired import layout
 from kdeploy.desired.components.registry import COMPONENTS
-from kdeploy.desired.setups.snapshots import PLAIN_UPLOAD
+from kdeploy.engine.run_config import S3_KEY
 from kdeploy.engine.session import Session
 from kdeploy.features.converge import pod_security
 from kdeploy.features.takeover import takeover
@@ -26,15 +26,15 @@ _DEPRECATED = re.compile(r"^apiserver_requested_deprecated_apis\{(.*)\} 1$", re.
 
 
 def give(session: Session, plan_input: PlanInput, clients: ClusterClients) -> None:
-    """Warn of expiring certificates, unencrypted uploads, rejected pods and APIs that an upgrade removes."""
+    """Warn of expiring certificates, rejected pods and APIs that an upgrade removes."""
     if session.store.state:
         for warning in expiring(session.store.state, plan_input.state, datetime.now(UTC)):
             session.control.warn(warning)
     for warning in takeover.addon_warnings(session.config, plan_input.state):
         session.control.warn(warning)
-    etcd = session.config.services.etcd
-    if etcd.recurring_snapshots and etcd.backup_config.s3backupconfig and not session.store.passphrase:
-        session.control.warn(PLAIN_UPLOAD)
+    bucket = session.config.services.etcd.backup_config.s3backupconfig
+    if bucket and bucket.unencrypted and session.store.passphrase:
+        session.control.warn(f"`{S3_KEY}.unencrypted` has no effect, as a passphrase is set")
     if (
         session.config.services.kube_api.pod_security_configuration == "restricted"
         and plan_input.observed.api
@@ -103,7 +103,9 @@ def removed_apis(metrics: str, target: catalogue.Version) -> Iterator[str]:
 
 def expiring(recorded: State, planned: State, now: datetime) -> Iterator[str]:
     """Yield a warning for each CA and each group of certificates that is near its end."""
-    if recorded.former_authorities:
+    if recorded.former_token_keys:
+        yield "the former token key is still accepted; run `kdeploy cert rotate --all-keys`"
+    elif recorded.former_authorities:
         yield "the former authorities are still trusted; finish with `kdeploy cert rotate --rotate-ca`"
     for name, pair in planned.authorities.items():
         end = pki.expiry(pair.cert)

@@ -31,7 +31,7 @@ def write_kubeconfig(
         # Scripts written for RKE name the context after the cluster.
         servers, current = {name: servers[current]} | servers, name
     user = user or (f"kube-admin-{name}", state.certificates["admin"])
-    content = kubeconfig(servers, current, state.trusted("cluster"), *user).encode()
+    content = kubeconfig(servers, current, state.trusted_with_root("cluster"), *user).encode()
     if not path.exists() or path.read_bytes() != content:
         write_private(path, content)
     return path

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kdeploy.config import Node
-from kdeploy.engine import node_names, preflight, revisions, state_copies
+from kdeploy.engine import node_names, preflight, revisions, state_copies, uploads
 from kdeploy.engine.early_connections import open_connections
 from kdeploy.engine.etcd_path import with_etcd_series
 from kdeploy.engine.execution import StepLog, context_for
@@ -46,6 +46,7 @@ class Request:
 
 def up(options: RunOptions, request: Request) -> Result:
     """Make the cluster match its file, and record that file as the applied configuration."""
+    uploads.require_encryption(uploads.scheduled_target(options.config), options.passphrase)
     if not request.recover_state:
         takeover.require_import(options.files)
 
@@ -112,6 +113,7 @@ def up_as_planned(options: RunOptions, request: Request, path: Path) -> Result:
 
 def plan(options: RunOptions, request: Request, out: Path | None = None) -> Result:
     """Return the steps that `up` would run, and save them to `out`."""
+    uploads.require_encryption(uploads.scheduled_target(options.config), options.passphrase)
     if out:
         saved_plan.require_place(out)
     if not request.recover_state:

@@ -80,12 +80,6 @@ class LiftCordon(Action):
     verb = "uncordon"
 
 
-class CompactEtcd(Action):
-    """Drops etcd's history of revisions."""
-
-    verb = "compact etcd"
-
-
 class MoveEtcdData(Action):
     """Moves one member's data to another folder, once the members on `peers` are healthy."""
 
@@ -97,13 +91,3 @@ class MoveEtcdData(Action):
 
     def impact(self, node: str) -> Impact:
         return Impact(restarts=(self.container.name,), pauses_api=self.pauses_api)
-
-
-class Defragment(Action):
-    """Frees the unused space in one member's database."""
-
-    verb = "defragment etcd"
-    pauses_api: bool
-
-    def impact(self, node: str) -> Impact:
-        return Impact(pauses_api=self.pauses_api)

@@ -7,14 +7,11 @@ from kdeploy.desired import layout
 from kdeploy.engine.execution import context_for, run_plan
 from kdeploy.engine.run_options import RunOptions
 from kdeploy.engine.session import changing, reading
-from kdeploy.features.maintenance import actions, planner
 from kdeploy.features.maintenance.running import Running
 from kdeploy.model.observed import FULL
 from kdeploy.model.reports import Defragmentation, EtcdMember, EtcdReport
+from kdeploy.plan.defragmentation import plan_defragmentation
 from kdeploy.state.model import names_with
-from kdeploy.steps.context import Context
-from kdeploy.steps.dispatch import Performers
-from kdeploy.steps.etcd import wait_for_quorum
 from kdeploy.support import parallel
 from kdeploy.support.errors import InputError, KdeployError, RefusedError
 
@@ -40,8 +37,8 @@ def defragment(options: RunOptions, *, compact: bool) -> Defragmentation:
             )
         order = [member.node for member in sorted(before.members, key=lambda member: member.leader)]
         is_full = any(FULL in member.alarms for member in before.members)
-        plan = planner.plan_defragmentation(order, compact=compact, is_full=is_full)
-        result = run_plan(context_for(session, running.observations), plan, _PERFORMERS).require()
+        plan = plan_defragmentation(order, compact=compact, is_full=is_full)
+        result = run_plan(context_for(session, running.observations), plan).require()
         return Defragmentation(result.steps, before=before, after=_report(running))
 
 
@@ -75,24 +72,3 @@ def _member_status(running: Running, node: str) -> EtcdMember:
         )
     except KdeployError as error:
         return EtcdMember(node, problem=error.message)
-
-
-def _compact(context: Context, _: str, __: actions.CompactEtcd) -> None:
-    view = wait_for_quorum(context)
-    context.clients.etcd(next(iter(view.nodes.values()))).compact(context.config.timeouts.component)
-
-
-def _defragment_member(context: Context, node: str, _: actions.Defragment) -> None:
-    """Defragment one member, with all members healthy before and after."""
-
-    def check() -> str | None:
-        down = [other for other in context.clients.etcd_nodes if not context.clients.etcd(other).is_healthy()]
-        return f"the member on {down[0]} is not" if down else None
-
-    context.control.wait("every etcd member to be healthy", check, node)
-    context.behaviours[layout.ETCD].hand_over(context, node)
-    context.clients.etcd(node).defragment(context.config.timeouts.component)
-    context.control.wait("every etcd member to be healthy", check, node, insist=True)
-
-
-_PERFORMERS: Performers = {actions.CompactEtcd: _compact, actions.Defragment: _defragment_member}

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from kdeploy.engine import uploads
 from kdeploy.engine.execution import context_for
 from kdeploy.engine.host_observations import observe_recorded
 from kdeploy.engine.run_options import RunOptions
@@ -16,6 +17,9 @@ def change(options: RunOptions, new: str | None) -> PassphraseChange:
     with changing(replace(options, passphrase=_in_force(options, new)), "state passphrase") as session:
         store = session.store
         session.require_state()
+        applied = session.applied.newest_config if session.applied else session.config
+        remedy = "Keep the passphrase, or first change cluster.yml and run `kdeploy up`."
+        uploads.require_encryption(uploads.scheduled_target(applied), new, remedy)
         observations = observe_recorded(session, check_settings=False)
         for name in (r.name for r in observations.staying if r.is_critical and r.name in observations.absent):
             raise RefusedError(

@@ -7,7 +7,7 @@ from kdeploy.desired import layout
 from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.model import NodeSpec
 from kdeploy.features.maintenance import actions
-from kdeploy.plan.actions import ClearEtcdAlarms, SnapshotEtcd, Vacate
+from kdeploy.plan.actions import SnapshotEtcd, Vacate
 from kdeploy.plan.graph import Graph, Plan, Step
 from kdeploy.plan.rollout import outage_note, pauses_api, roll_out
 
@@ -76,18 +76,6 @@ def plan_runtime_restarts(specs: Specs, nodes: Sequence[str], batch: int) -> Pla
         return graph.add(node, actions.RestartRuntime(), "asked for", last)
 
     roll_out(graph, [specs[node].record for node in nodes], turn, batch=batch)
-    return graph.finish()
-
-
-def plan_defragmentation(members: Sequence[str], *, compact: bool, is_full: bool) -> Plan:
-    """Plan the defragmentation of `members`, in their order, which ends with the leader."""
-    graph, pauses = Graph(), pauses_api(layout.ETCD, len(members))
-    last = graph.add(None, actions.CompactEtcd(), "drop its history") if compact else None
-    reason = "free its unused space" + "; the API waits meanwhile, as too few nodes run etcd" * pauses
-    for node in members:
-        last = graph.add(node, actions.Defragment(pauses), reason, last)
-    if is_full:
-        graph.add(None, ClearEtcdAlarms(), "it is full, and refuses writes", last)
     return graph.finish()
 
 

@@ -10,6 +10,7 @@ from kdeploy.config import ClusterConfig
 from kdeploy.desired.issuing import Issuer
 from kdeploy.pki import certificates as pki
 from kdeploy.pki import outside
+from kdeploy.pki.tokens import key_id
 from kdeploy.plan import next_state
 from kdeploy.state.model import State
 from kdeploy.support.errors import InputError, RefusedError
@@ -39,14 +40,12 @@ def certificates_of(services: Collection[str]) -> set[str]:
 
 def with_new_certificates(config: ClusterConfig, state: State, names: Collection[str]) -> State:
     """Return the state with new keys and certificates under these names."""
-    keyless = [pair.cert for pair in state.authorities.values() if not pair.key]
-    for _, name, pair in state.leaves():
-        if name in names and any(pki.issued_by(pair.cert, authority) for authority in keyless):
-            raise RefusedError(
-                f"the certificate {name} comes from an outside authority",
-                code="outside_authority",
-                remedy=outside.SIGN,
-            )
+    if supplied := sorted(_from_keyless_authorities(state).intersection(names)):
+        raise RefusedError(
+            f"the certificate {supplied[0]} comes from an outside authority",
+            code="outside_authority",
+            remedy=outside.SIGN,
+        )
 
     def without(held: dict[str, pki.KeyPair]) -> dict[str, pki.KeyPair]:
         return {name: pair for name, pair in held.items() if name not in names}
@@ -57,15 +56,16 @@ def with_new_certificates(config: ClusterConfig, state: State, names: Collection
     return state.but(nodes=tuple(nodes), certificates=issuer.for_operator())
 
 
-def with_new_authorities(config: ClusterConfig, state: State) -> State:
-    """Return the state with new CAs.
+def with_new_authorities(config: ClusterConfig, state: State, names: Collection[str]) -> State:
+    """Return the state with these CAs replaced, and with every certificate replaced that kdeploy can issue.
 
     The old ones stay trusted and cross-sign them, so nodes may change in any order.
     """
     now, lifetime = datetime.now(UTC), timedelta(days=config.pki.authority_days)
-    authorities, former, crossed = {}, {}, {}
-    for name, old in state.authorities.items():
-        if not _may_cross_sign(old):
+    authorities, former, crossed = dict(state.authorities), {}, {}
+    for name in names:
+        old = state.authorities[name]
+        if name in outside_authorities(state):
             raise RefusedError(
                 f"the {name} authority is an outside one, which kdeploy cannot replace",
                 code="outside_authority",
@@ -77,9 +77,11 @@ def with_new_authorities(config: ClusterConfig, state: State) -> State:
             # A pod may have outlived more than one rotation.
             earlier = pki.split(text) if (text := state.cross_certificates.get(name)) else []
             chain = [pki.cross_signed(authorities[name], old), *(c for c in earlier if pki.expiry(c) > now)]
-            former[name], crossed[name] = old.cert, "".join(chain[:_GENERATIONS])
+            # A rotation that was given up may have left nodes with the CA before this one.
+            former[name] = old.cert + state.former_authorities.get(name, "")
+            crossed[name] = "".join(chain[:_GENERATIONS])
     state = state.but(authorities=authorities, former_authorities=former, cross_certificates=crossed)
-    return with_new_certificates(config, state, certificates_of(()))
+    return with_new_certificates(config, state, certificates_of(()) - _from_keyless_authorities(state))
 
 
 def without_former_authorities(state: State) -> State:
@@ -92,7 +94,42 @@ def without_former_authorities(state: State) -> State:
 
 
 def with_new_encryption_key(state: State) -> State:
-    return state.encrypting("adding", (*state.encryption_keys, next_state.new_encryption_key()))
+    """Return the state with another key for Secrets: beside the one in use, or in place of one that is not."""
+    new = next_state.new_encryption_key()
+    if state.encryption == "on":
+        return state.encrypting("adding", (*state.encryption_keys, new))
+    return state.but(encryption_keys=(new,))
+
+
+def with_next_token_key(config: ClusterConfig, state: State) -> State:
+    """Return the state in which API servers also accept a new token key."""
+    return state.but(next_token_key=pki.new_key(config.pki.key_algorithm))
+
+
+def signing_with_next_token_key(state: State) -> State:
+    """Return the state in which that key signs. The former one stays accepted."""
+    return state.but(
+        service_account_key=state.next_token_key,
+        next_token_key=None,
+        former_token_keys=(*state.former_token_keys, pki.public_key(state.service_account_key)),
+        retired_token_keys=(*state.retired_token_keys, key_id(state.service_account_key)),
+    )
+
+
+def without_former_keys(state: State) -> State:
+    """Return the state that accepts only the new CAs and the new token key."""
+    return without_former_authorities(state).but(former_token_keys=())
+
+
+def outside_authorities(state: State) -> list[str]:
+    """Name the CAs that kdeploy cannot replace: it lacks their keys, or they are no roots."""
+    return [name for name, pair in state.authorities.items() if not _may_cross_sign(pair)]
+
+
+def _from_keyless_authorities(state: State) -> set[str]:
+    """Return the names of the certificates that kdeploy cannot issue."""
+    keyless = [pair.cert for pair in state.authorities.values() if not pair.key]
+    return {name for _, name, pair in state.leaves() if any(pki.issued_by(pair.cert, ca) for ca in keyless)}
 
 
 def _may_cross_sign(authority: pki.KeyPair) -> bool:

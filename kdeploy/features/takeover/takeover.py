@@ -143,8 +143,8 @@ def warn_of_old_keys(session: Session, before: State) -> None:
     is_over = before.rke and state.rke and before.rke.stage != state.rke.stage == "done"
     if is_over and state.authorities["etcd"] == state.authorities["cluster"]:
         session.control.warn(
-            "copies of RKE's certificates stay valid, and every node's certificate opens etcd, "
-            "until you run `kdeploy cert rotate --rotate-ca`"
+            "copies of RKE's certificates and keys stay valid, and every node's certificate opens etcd, "
+            "until you run `kdeploy cert rotate --all-keys`"
         )
 
 

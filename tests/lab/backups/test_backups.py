@@ -14,6 +14,8 @@ from cryptography.hazmat.primitives.padding import PKCS7
 
 from kdeploy.pki.certificates import new_key
 from tests.lab import faults, s3_server, workloads
+from tests.lab.backups import bucket
+from tests.lab.converge.test_upgrades import for_now
 from tests.lab.harness import eventually
 from tests.lab.sharing import shared_lab
 from tests.lab.workloads import etcd_members, has_data, planned, read_until, ready_nodes, refused, state_of
@@ -83,9 +85,15 @@ def destroy_state(lab):
 
 
 def test_a_snapshot_is_kept_on_every_host_in_s3_and_here(lab, s3, tmp_path):
-    result = save(lab, "first:1", "--download", tmp_path, *s3.flags)
+    assert refused(lab, "etcd", "snapshot-save", *s3.flags)["code"] == "s3_unencrypted"
+    with for_now(lab):
+        with lab.edit() as config:
+            config["services"]["etcd"] = {"backup_config": {"s3backupconfig": s3.settings}}
+        assert "unencrypted: true" in refused(lab, "up")["remedy"]
+        with lab.edit() as config:
+            config["services"]["etcd"]["backup_config"]["s3backupconfig"]["unencrypted"] = True
+        result = save(lab, "first:1", "--download", tmp_path, *s3.flags)
     assert result.json["snapshot"]["places"] == ["n1", "n2", "n3", "s3"]
-    assert "KDEPLOY_STATE_PASSPHRASE" in result.stderr
     file = tmp_path / "first:1.tar.gz"
     assert file.stat().st_mode & 0o777 == 0o600
     assert s3.read(file.name) == file.read_bytes()
@@ -210,11 +218,11 @@ def test_the_legacy_keys_set_the_timer_and_its_retention(lab):
 
 
 @pytest.mark.spoils
-def test_a_recurring_snapshot_in_s3_outlives_every_host_and_the_state(lab, s3):
+def test_a_recurring_snapshot_in_s3_outlives_every_host_and_the_state(lab, s3, tmp_path):
     with lab.edit() as config:
         config["services"]["etcd"] = {"backup_config": {"retention": 2, "s3backupconfig": s3.settings}}
     lab.kdeploy("up", env=PASSPHRASE)
-    lab.kubectl("create", "configmap", "newest")
+    lab.kubectl("create", "configmap", "newest", f"--from-literal=text={bucket.PLANTED}")
     faults.leave_helpers_endpoint(lab, "n1", "kdeploy-snapshot-upload")
     # Time passes quickly on n1: its timer ticks every second, and its snapshots age at once.
     lab.sh(
@@ -226,10 +234,13 @@ def test_a_recurring_snapshot_in_s3_outlives_every_host_and_the_state(lab, s3):
 
     def uploaded_unlike(earlier):
         names = [name for name in s3.files() if name.startswith("recurring-")]
-        assert names == recurring_on(lab, "n1"), lab.sh("n1", "journalctl -n 20 -u kdeploy-snapshot").stdout
+        journal = lab.sh("n1", "journalctl -n 20 -u kdeploy-snapshot").stdout
+        assert names == [f"{name}.enc" for name in recurring_on(lab, "n1")], journal
         return names != earlier and names
 
     rounds = [eventually(lambda: uploaded_unlike([]), "the first upload", 30)]
+    # As 0.1.0 uploaded it. The next upload deletes this readable copy.
+    s3.write(rounds[0][0].removesuffix(".enc"), b"readable")
     for _ in range(2):
         lab.sh("n1", f"touch -d '13 hours ago' {SNAPSHOTS}/recurring-*")
         rounds.append(eventually(lambda: uploaded_unlike(rounds[-1]), "the next upload", 30))
@@ -237,15 +248,25 @@ def test_a_recurring_snapshot_in_s3_outlives_every_host_and_the_state(lab, s3):
     assert "notes.txt" in s3.files()
     assert s3_server.SECRET_KEY not in lab.sh("n1", "journalctl -u kdeploy-snapshot").stdout
     old_kubeconfig = lab.kubeconfig_path.read_text()
+    save(lab, "by-hand", env=PASSPHRASE)
+    bucket.require_unreadable(lab, s3, [*rounds[2], "by-hand.tar.gz.enc"], PASSPHRASE, tmp_path)
+    assert refused(lab, "state", "passphrase", "--drop", env=PASSPHRASE)["code"] == "s3_unencrypted"
 
     destroy_state(lab)
     lab.stop("n3")
     for node in ("n1", "n2"):
         lab.rebuild(node)
     workloads.set_nodes(lab, n1="e", n2="cw")
-    name = rounds[2][-1].removesuffix(".tar.gz")
+    name = rounds[2][-1].removesuffix(".tar.gz.enc")
     assert listed(lab)[name]["places"] == ["s3"]
-    assert refused(lab, "etcd", "snapshot-restore", "--name", name)["code"] == "state_passphrase"
+    s3.write("cut.tar.gz.enc", s3.read(rounds[2][-1])[:-5000])
+    wrong = {"KDEPLOY_STATE_PASSPHRASE": "wrong"}
+    assert refused(lab, "etcd", "snapshot-restore", "--name", name, env=wrong)["code"] == "state_passphrase"
+    assert (
+        refused(lab, "etcd", "snapshot-restore", "--name=cut", env=PASSPHRASE)["code"] == "snapshot_damaged"
+    )
+    assert not (lab.directory / "cluster.kdstate").exists()
+    assert lab.sh("n1", "ls -d /etc/kdeploy /var/lib/etcd", check=False).stdout == ""
     restore(lab, "--name", name, env=PASSPHRASE)
     assert has_data(lab) and exists(lab, "configmap", "newest")
     assert workloads.node_names(lab) == ready_nodes(lab) == ["n1", "n2"]

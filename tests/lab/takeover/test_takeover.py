@@ -11,6 +11,7 @@ from tests.lab import workloads
 from tests.lab.harness import eventually
 from tests.lab.journeys.stages import follow
 from tests.lab.outside_writer import writing
+from tests.lab.rotation.leak import end_a_leak
 from tests.lab.sharing import shared_lab
 from tests.lab.workloads import failed, planned, read_until, refused, up
 
@@ -131,7 +132,7 @@ def test_a_takeover_from_a_failure_to_the_first_upgrade(lab):
         the_cluster_is_imported,
         a_node_that_fails_is_put_back,
         up,
-        it_then_upgrades_loses_a_node_and_rotates_its_authorities,
+        it_then_upgrades_replaces_every_key_and_loses_a_node,
     )
 
 
@@ -163,7 +164,7 @@ def a_takeover_that_is_killed_finishes_and_keeps_everything(lab):
                 eventually(lambda: moment in lab.containers(name), moment)  # noqa: B023
                 process.kill()
             assert "service-sidekick" in lab.containers(name)
-        assert "--rotate-ca" in up(lab).stderr
+        assert "--all-keys" in up(lab).stderr
 
     assert planned(lab) == []
     assert before.items() <= objects(lab).items()
@@ -206,25 +207,26 @@ def rkes_dns_is_replaced_when_asked(lab):
     serves(lab)
 
 
-def it_then_upgrades_loses_a_node_and_rotates_its_authorities(lab):
+def it_then_upgrades_replaces_every_key_and_loses_a_node(lab):
     lab.build("1.33.4")
     with lab.edit() as config:
         config["kubernetes_version"] = "v1.33.4"
     up(lab)
     nodes = lab.kubectl_json("get", "nodes")["items"]
     assert {node["status"]["nodeInfo"]["kubeletVersion"].partition("-")[0] for node in nodes} == {"v1.33.4"}
-    lab.kdeploy("remove-node", "n3")
-    assert workloads.etcd_members(lab, "n1") == ["etcd-n1", "etcd-n2"]
-    assert lab.containers("n3") == {}
 
     with_cluster_certificate = (
         "curl -sfk --cert /etc/kdeploy/kube-apiserver/kubelet-client.crt "
         "--key /etc/kdeploy/kube-apiserver/kubelet-client.key https://127.0.0.1:2379/version"
     )
     assert lab.sh("n1", with_cluster_certificate, check=False).returncode == 0
-    lab.kdeploy("cert", "rotate", "--rotate-ca")
+    end_a_leak(lab, NODES, "n3", kill_at=["stage 2"])
     assert lab.sh("n1", with_cluster_certificate, check=False).returncode != 0
     assert with_old_kubeconfig(lab, "get", "nodes").returncode != 0
+
+    lab.kdeploy("remove-node", "n3")
+    assert workloads.etcd_members(lab, "n1") == ["etcd-n1", "etcd-n2"]
+    assert lab.containers("n3") == {}
     assert workloads.has_data(lab)
     assert planned(lab) == []
     serves(lab)

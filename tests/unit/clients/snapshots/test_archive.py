@@ -2,6 +2,7 @@ import io
 import json
 import random
 import tracemalloc
+from pathlib import Path
 
 import pytest
 
@@ -91,7 +92,9 @@ def test_parts_that_do_not_belong_together_are_refused(read, changes):
 def test_a_later_release_may_add_keys_and_files_but_not_raise_the_format(read):
     assert read(files.archive(more=1, extra={"more.txt": b"x"}))[0].state == files.STATE
     assert refusal(read, files.archive(format=2, created=None)) == "snapshot_too_new"
-    assert refusal(read, sealed(b"x").replace(b" 1\n", b" 2\n", 1), "secret") == "snapshot_too_new"
+    assert (
+        refusal(read, sealed(b"x").replace(b"snapshot 2 ", b"snapshot 3 ", 1), "secret") == "snapshot_too_new"
+    )
 
 
 def test_an_encrypted_file_needs_its_passphrase_and_all_of_its_pieces(read):
@@ -99,9 +102,16 @@ def test_an_encrypted_file_needs_its_passphrase_and_all_of_its_pieces(read):
     content = sealed(files.archive(data))
     assert read(content, "secret")[1] == data
     assert [refusal(read, content, wrong) for wrong in (None, "other")] == ["state_passphrase"] * 2
-    after_one_piece = len(sealing.MAGIC) + 32 + sealing.PIECE + 16
+    after_one_piece = content.index(b"\n") + 1 + 32 + sealing.PIECE + 16
     for size in (40, after_one_piece, len(content) - 1):
         assert refusal(read, content[:size], "secret") == "snapshot_damaged"
+
+
+def test_what_the_first_release_encrypted_still_opens(read):
+    content = Path(__file__).with_name("format-1.tar.gz.enc").read_bytes()
+    assert read(content, "secret")[1] == files.database(64)
+    assert refusal(read, content, "other") == "state_passphrase"
+    assert refusal(read, content[:-1], "secret") == "snapshot_damaged"
 
 
 def test_a_length_of_whole_pieces_survives_encryption():

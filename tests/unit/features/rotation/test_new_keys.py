@@ -55,7 +55,7 @@ def connects(tmp_path):
 
 
 def rotated(state):
-    overlap = new_keys.with_new_authorities(CONFIG, state)
+    overlap = new_keys.with_new_authorities(CONFIG, state, state.authorities)
     return overlap, new_keys.without_former_authorities(overlap)
 
 
@@ -77,7 +77,7 @@ def test_an_expired_authority_is_replaced_outright(first, connects):
     state = first.but(authorities=expired)
     with pytest.raises(RefusedError, match="--rotate-ca"):
         issuing.check_authorities(state)
-    state = new_keys.with_new_authorities(CONFIG, state)
+    state = new_keys.with_new_authorities(CONFIG, state, state.authorities)
     assert not state.former_authorities and connects(state, state)
 
 

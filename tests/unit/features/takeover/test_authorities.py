@@ -52,7 +52,9 @@ def test_a_rotation_gives_etcd_an_authority_of_its_own():
     config, old = config_for({"n1": "ecw"}), authority("kube-ca")
     state = next_state.with_settings(config, None)
     state = state.but(authorities=state.authorities | {"cluster": old, "etcd": old})
-    state = new_keys.without_former_authorities(new_keys.with_new_authorities(config, state))
+    state = new_keys.without_former_authorities(
+        new_keys.with_new_authorities(config, state, state.authorities)
+    )
     assert old.cert not in state.trusted("etcd")
     assert not pki.issued_by(state.certificates["admin"].cert, state.trusted("etcd"))
     assert pki.issued_by(state.cross_certificates["cluster"], old.cert)
