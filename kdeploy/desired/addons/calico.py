@@ -10,6 +10,8 @@ from kdeploy.model.observed import Json
 def patch(config: ClusterConfig, settings: Json, daemon_set: Json) -> None:
     """Adapt Calico's ConfigMap data (`settings`) and DaemonSet to the cluster, in place."""
     network, calico_node = config.network, placement.container(daemon_set, "calico-node")
+    # Otherwise each node sends Calico's makers its version, the cluster's ID and its size, every day.
+    placement.set_variable(calico_node, "FELIX_USAGEREPORTINGENABLED", value="false")
     # Otherwise Calico makes a pool of 192.168.0.0/16, and masquerades whatever comes from there.
     placement.set_variable(calico_node, "CALICO_IPV4POOL_CIDR", value=str(config.services.pods_ipv4))
     if config.services.is_dual_stack:
