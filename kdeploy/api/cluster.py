@@ -1,5 +1,6 @@
 """The public entry point."""
 
+from kdeploy.api.access import Access
 from kdeploy.api.diagnostics import Diagnostics
 from kdeploy.api.history import History
 from kdeploy.api.hosts import Hosts
@@ -9,7 +10,7 @@ from kdeploy.api.maintenance import Maintenance
 from kdeploy.api.recovery import Recovery
 
 
-class Cluster(Lifecycle, Maintenance, Recovery, Hosts, Keys, Diagnostics, History):
+class Cluster(Lifecycle, Maintenance, Recovery, Hosts, Keys, Access, Diagnostics, History):
     """The cluster that a cluster.yml describes. Methods read the file afresh, print nothing and raise KdeployError.
 
     Only `up` and `plan` read edits. The methods that work on a running cluster use its applied configuration,

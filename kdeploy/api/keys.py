@@ -1,6 +1,5 @@
 """Certificates and encryption keys."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from kdeploy.api.base import AnyPath, ClusterBase
@@ -47,19 +46,4 @@ class Keys(ClusterBase):
 
         return certificates.generate_requests(
             self._options(pulls=False), Path(cert_dir or self.files.certificates)
-        )
-
-    def get_kubeconfig(
-        self,
-        user: str | None = None,
-        *,
-        groups: Sequence[str] = (),
-        ttl: float | None = None,
-        path: AnyPath | None = None,
-    ) -> Path:
-        """Write the administrator's kubeconfig, or one for `user` that lasts `ttl` seconds (8 hours by default)."""
-        from kdeploy.features.rotation import certificates
-
-        return certificates.get_kubeconfig(
-            self._applied_options(), user, groups, ttl, Path(path) if path else None
         )

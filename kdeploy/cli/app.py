@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from kdeploy.cli import (
+    access,
     backups,
     cluster,
     completion,
@@ -49,7 +50,7 @@ _add(
     app, cluster.plan, cluster.up, cluster.remove_node, cluster.reset_host, cluster.remove, cluster.import_rke
 )
 _add(app, maintenance.reboot, maintenance.drain, maintenance.uncordon, maintenance.restart, maintenance.logs)
-_add(app, hosts.check, hosts.prepare, hosts.tunnel, recovery.trust)
+_add(app, access.kubeconfig, hosts.check, hosts.prepare, hosts.tunnel, recovery.trust)
 _add(app, diagnostics.status, diagnostics.verify, diagnostics.support_bundle, diagnostics.version)
 app.command("config", hidden=True)(command(configure.init))
 app.command()(completion.completion)
@@ -67,7 +68,7 @@ cert = _group("cert", "List, rotate and request certificates.")
 cert.command("list")(command(keys.list_certificates))
 _add(cert, keys.rotate, keys.generate_csr)
 _add(_group("encrypt", "Manage the key that encrypts Secrets."), keys.rotate_key)
-_add(_group("util", "Get the state file or a kubeconfig."), keys.get_state_file, keys.get_kubeconfig)
+_add(_group("util", "Get the state file or a kubeconfig."), keys.get_state_file, access.get_kubeconfig)
 
 etcd = _group("etcd", "Back up, restore, recover and defragment etcd.")
 _add(etcd, backups.snapshot_save, backups.snapshot_list, backups.snapshot_download, backups.snapshot_restore)

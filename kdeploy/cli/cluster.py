@@ -210,7 +210,8 @@ def _refuse_modes(lab_command: str, local: bool, dind: bool) -> None:
 
 
 def say_ready(report: Report, result: Result) -> None:
-    report.say(f"The cluster is ready ({count_done(result)}). Its kubeconfig is {result.kubeconfig}")
+    kubeconfig = f" Its kubeconfig is {result.kubeconfig}" if result.kubeconfig else ""
+    report.say(f"The cluster is ready ({count_done(result)}).{kubeconfig}")
     if result.left:
         report.say(f"Left for a full `up`: {counted(len(result.left), 'step')}.")
 

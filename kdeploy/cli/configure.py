@@ -160,6 +160,10 @@ def _confirm_overwrite(path: Path, yes: bool, inventory: Path | None) -> None:
     if path.is_dir() or (inventory and inventory.resolve() == path.resolve()):
         what = "a folder" if path.is_dir() else "the inventory itself"
         raise InputError(f"{path} is {what}", remedy="Name the file to write with --config.")
+    if path.exists():
+        from kdeploy.config.starter import CLUSTER_FILE
+
+        CLUSTER_FILE.check(path)
     if path.exists() and not yes and not (on_terminal() and typer.confirm(f"Replace {path}?", err=True)):
         raise RefusedError(
             f"{path} exists",

@@ -1,25 +1,19 @@
-"""The `cert`, `encrypt` and `util` commands."""
+"""The `cert`, `encrypt` and `util get-state-file` commands."""
 
 from dataclasses import asdict
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from kdeploy.cli import recovery
-from kdeploy.cli.options import AnyDocker, CertDir, Yes, seconds
+from kdeploy.cli.options import AnyDocker, CertDir, Yes
 from kdeploy.cli.reporting import table
 from kdeploy.cli.run import LockingRun, Run, count_done
 from kdeploy.model.reports import CertificateReport
 from kdeploy.support.errors import InputError
 
 _Cancel = Annotated[bool, typer.Option("--cancel", help="Give up a rotation that has stopped halfway.")]
-
-
-def _lifetime(value: str) -> float:
-    days = value.strip().removesuffix("d")
-    return int(days) * 86400 if value.strip().endswith("d") and days.isdecimal() else seconds(value)
 
 
 def list_certificates(run: Run) -> None:
@@ -89,27 +83,6 @@ def _cancel(run: LockingRun, *, encryption_key: bool) -> None:
 def get_state_file(run: LockingRun, _any_docker: AnyDocker = False) -> None:
     """The same as `state recover`."""
     recovery.recover(run)
-
-
-def get_kubeconfig(
-    run: Run,
-    user: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Issue a certificate for this user.")
-    ] = None,
-    group: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A group of the user. May be repeated.")
-    ] = None,
-    ttl: Annotated[
-        float | None,
-        typer.Option(parser=_lifetime, metavar="DURATION", help="How long it lasts: 30m, 8h (default), 7d."),
-    ] = None,
-    file: Annotated[Path | None, typer.Option(help="Where to write it.")] = None,
-    _any_docker: AnyDocker = False,
-) -> None:
-    """Write the administrator's kubeconfig again, or a short-lived one for a user."""
-    path = run.cluster.get_kubeconfig(user, groups=group or (), ttl=ttl, path=file)
-    run.add(kubeconfig=path.absolute())
-    run.say(f"The kubeconfig is {path}")
 
 
 def _table(certificates: list[CertificateReport]) -> str:

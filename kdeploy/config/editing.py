@@ -2,7 +2,6 @@
 
 import os
 import re
-import stat
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +11,7 @@ from pydantic import ValidationError
 
 from kdeploy.config import document
 from kdeploy.config.nodes import Node, Role
-from kdeploy.support.atomic import write_private
+from kdeploy.support.atomic import rewrite
 from kdeploy.support.errors import InputError
 from kdeploy.support.text_files import UnreadableError, decode, encode_like, read_bytes
 from kdeploy.support.yaml_reader.events import LINE_BREAK
@@ -37,12 +36,7 @@ def remove_nodes(path: Path, names: Collection[str]) -> None:
     content = _content_without(path, names)
     if content is None:
         return
-    before = path.stat()
-    write_private(path, content)
-    if hasattr(os, "chown"):
-        with suppress(PermissionError):
-            os.chown(path, before.st_uid, before.st_gid)
-    path.chmod(stat.S_IMODE(before.st_mode))
+    rewrite(path, content)
 
 
 def _content_without(path: Path, names: Collection[str]) -> bytes | None:

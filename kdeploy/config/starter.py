@@ -14,9 +14,11 @@ from kdeploy.config.model import ClusterConfig
 from kdeploy.config.nodes import Role
 from kdeploy.config.problems import Problem
 from kdeploy.config.reader import read_text
-from kdeploy.support.atomic import write_private
 from kdeploy.support.errors import InputError
+from kdeploy.support.output_files import OutputKind
 from kdeploy.support.templating import render
+from kdeploy.support.text_files import UnreadableError, read_text_file
+from kdeploy.support.yaml_reader.values import load_as_text
 
 ALL_ROLES = (Role.CONTROLPLANE.value, Role.ETCD.value, Role.WORKER.value)
 
@@ -58,13 +60,25 @@ def parse_node(text: str) -> dict[str, Any]:
     return entry | {"role": parse_roles(roles)}
 
 
+def _is_cluster_file(path: Path) -> bool:
+    """Whether a file is YAML with one of a cluster file's keys, or has the usual name, however broken it is."""
+    if path.resolve().name == "cluster.yml":
+        return True
+    try:
+        settings = load_as_text(read_text_file(path))
+    except UnreadableError:
+        return False
+    return isinstance(settings, dict) and not settings.keys().isdisjoint(ClusterConfig.attributes())
+
+
+CLUSTER_FILE = OutputKind("a cluster file", _is_cluster_file)
+
+
 def write(path: Path, text: str) -> None:
     """Write a cluster file that only its owner can read, creating its folder if need be."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        if path.exists() and not path.is_file():
-            raise InputError(f"{path} is not a regular file", remedy="To see the text, use --print.")
-        write_private(path, text.encode())
+        CLUSTER_FILE.write(path, text.encode())
     except OSError as failure:
         raise InputError(f"{path}: {failure.strerror}", remedy="Name another file with --config.") from None
 

@@ -12,6 +12,18 @@ HEALTHY = "healthy"
 
 
 @dataclass(frozen=True)
+class MergedKubeconfig:
+    """Where a cluster's entries were merged."""
+
+    path: Path
+    """The file that has the context."""
+    context: str
+    is_current: bool
+    """Whether kubectl uses that context unless it is told another."""
+    changed: bool
+
+
+@dataclass(frozen=True)
 class Finding:
     message: str
     nodes: tuple[str, ...] = ()

@@ -9,8 +9,8 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.x509.oid import NameOID
 
 from kdeploy.pki import certificates as pki
-from kdeploy.support.atomic import write_private
 from kdeploy.support.errors import InputError
+from kdeploy.support.output_files import OutputKind
 
 # Each CA's file name. They are RKE's names, where it has that CA.
 AUTHORITY_FILES = {
@@ -49,11 +49,16 @@ class CertDir:
         An existing key is kept, as a certificate may have been issued for it.
         """
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not (key := self._read_key(name)):
+        path, key = self.file(f"{name}-csr"), self._read_key(name)
+        kind = OutputKind(
+            "an earlier request for this certificate", lambda file: _asks_for(file, request, key)
+        )
+        kind.check(path)
+        if not key:
             key = pki.new_key(algorithm)
-            write_private(self.file(f"{name}-key"), key.encode())
-        write_private(self.file(f"{name}-csr"), pki.signing_request(request, key).encode())
-        return self.file(f"{name}-csr")
+            OutputKind("a key").write(self.file(f"{name}-key"), key.encode())
+        kind.write(path, pki.signing_request(request, key).encode())
+        return path
 
     def groups(self, name: str) -> list[str]:
         """Return the organizations, which Kubernetes reads as groups, of a certificate or else of its
@@ -149,6 +154,17 @@ def objection(pem: str, request: pki.Request, authority: pki.KeyPair) -> str | N
             sides = ["client"] * request.client + ["server"] * bool(request.hosts)
             return f"must allow {' and '.join(sides)} authentication"
     return None
+
+
+def _asks_for(path: Path, request: pki.Request, key: str | None) -> bool:
+    """Whether a file is a signing request with this request's common name, or for this key."""
+    try:
+        found = x509.load_pem_x509_csr(_read_ascii(path) or b"")
+    except ValueError:
+        return False
+    return _attribute_values(found.subject, NameOID.COMMON_NAME) == [request.common_name] or (
+        key is not None and found.public_key() == pki.load_key(key).public_key()
+    )
 
 
 def _read_ascii(path: Path) -> bytes | None:

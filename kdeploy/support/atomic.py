@@ -1,9 +1,10 @@
 """Writes a private file so that a crash leaves either the old or the new content."""
 
 import os
+import stat
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,6 +13,17 @@ def write_private(path: Path, content: bytes) -> None:
     """Replace a file atomically with one that only its owner can read."""
     with open_private(path) as file:
         file.write(content)
+
+
+def rewrite(path: Path, content: bytes) -> None:
+    """Replace the content of an existing file atomically, keeping its mode and, if allowed, its owner."""
+    before = path.stat()
+    with open_private(path) as file:
+        file.write(content)
+        if os.name == "posix":
+            with suppress(PermissionError):
+                os.fchown(file.fileno(), before.st_uid, before.st_gid)
+            os.fchmod(file.fileno(), stat.S_IMODE(before.st_mode))
 
 
 @contextmanager

@@ -22,7 +22,7 @@ from kdeploy.engine.run_options import RunOptions
 from kdeploy.engine.session import Session, reading
 from kdeploy.features.airgap.chart_images import rendered_images
 from kdeploy.features.airgap.download import Downloader
-from kdeploy.model.bundle import Bundle, BundledImage, Catalogue, pack
+from kdeploy.model.bundle import CATALOGUE, CHECKSUM, Bundle, BundledImage, Catalogue, pack
 from kdeploy.model.events import Notice
 from kdeploy.model.observed import HostSeen
 from kdeploy.model.results import Result
@@ -34,9 +34,11 @@ from kdeploy.steps.control import Control
 from kdeploy.support import parallel
 from kdeploy.support.errors import InputError, KdeployError
 from kdeploy.support.image_reference import ImageReference, is_listed
+from kdeploy.support.output_files import OutputKind, tar_starts_with
 from kdeploy.support.tar_stream import Archive
 
 _PARALLEL_DOWNLOADS = 4
+_BUNDLE_FILE = OutputKind("an image bundle", lambda path: tar_starts_with(path, CATALOGUE, CHECKSUM))
 
 
 def _versions_to_run(options: RunOptions) -> tuple[catalogue.Version, list[str]]:
@@ -75,20 +77,23 @@ def needed(options: RunOptions) -> dict[str, bool]:
 def save(options: RunOptions, path: Path, platforms: Sequence[str], extra: Sequence[str]) -> str:
     """Download the needed images, manifests and charts into a bundle, and return its SHA-256."""
     wanted = _loadable(needed(options)) | {_parse_reference(text): True for text in extra}
-    _check_output_path(path)
+    _BUNDLE_FILE.check(path)
     if not (options.config.kubernetes_version or options.files.state.exists()):
         Control(options.config, options.listener).warn(
             f"this bundle is for a new cluster, with Kubernetes {catalogue.default_version()}; for one that "
             "exists, set `kubernetes_version` or save beside its state file"
         )
-    with TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.", ignore_cleanup_errors=True) as folder:
+    with TemporaryDirectory(
+        dir=path.resolve().parent, prefix=f".{path.name}.", ignore_cleanup_errors=True
+    ) as folder:
         downloader, draft = Downloader(options.config, platforms, Path(folder)), Path(folder, "bundle")
         wanted |= dict.fromkeys(_chart_images(options, Path(folder)), True)
         contents = _download(options, downloader, wanted)
         checksum = _write(
             pack(contents, {digest: downloader.path(digest) for digest in contents.digests}), draft
         )
-        draft.replace(path)
+        _BUNDLE_FILE.check(path)
+        draft.replace(path.resolve())
     return checksum
 
 
@@ -191,16 +196,3 @@ def _parse_reference(text: str) -> str:
     if not re.fullmatch(r"[a-z0-9][\w.:/-]*(@sha256:[0-9a-f]{64})?", text, re.ASCII):
         raise InputError(f"{text!r} is not an image's name", remedy="Write it as `registry/path:tag`.")
     return str(ImageReference.parse(text))
-
-
-def _check_output_path(path: Path) -> None:
-    """Refuse a path that is a folder, is in no folder, or holds a file that is no bundle."""
-    if path.is_dir() or not path.parent.is_dir():
-        raise InputError(f"{path} is not a place for a file", remedy="Name a file in a folder that exists.")
-    try:
-        if path.exists():
-            Bundle(path)
-    except KdeployError:
-        raise InputError(
-            f"{path} exists and is no bundle", remedy="Name another file, or delete it."
-        ) from None

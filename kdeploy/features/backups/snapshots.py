@@ -18,6 +18,7 @@ from kdeploy.engine.missing_values import missing_value
 from kdeploy.engine.root_access import start_helpers
 from kdeploy.engine.run_options import Confirm, RunOptions
 from kdeploy.engine.session import Session, changing, reading
+from kdeploy.features.backups.local_copy import SNAPSHOT_FILE
 from kdeploy.model.events import Notice
 from kdeploy.model.reports import Snapshot
 from kdeploy.observe.etcd import EtcdUnknownError, read_etcd
@@ -25,8 +26,8 @@ from kdeploy.plan.etcd_changes import quorum_refusal
 from kdeploy.state import codec
 from kdeploy.state.lock import local_lock
 from kdeploy.support import parallel
-from kdeploy.support.atomic import open_private
 from kdeploy.support.errors import InputError, KdeployError, RefusedError, combine
+from kdeploy.support.output_files import require_place
 
 
 def save(
@@ -42,6 +43,8 @@ def save(
     name = names.for_new(name)
     require_own_etcd(options)
     target = _target(download, name, options.passphrase) if download else None
+    if target:
+        SNAPSHOT_FILE.check(target)
     with (
         changing(options, "etcd snapshot-save") as session,
         snapshot_store(session, settings) as snapshots,
@@ -253,12 +256,11 @@ def _for_export(file: Path, passphrase: str | None) -> Path:
 
 def _target(destination: Path, name: str, passphrase: str | None, suffix: str | None = None) -> Path:
     """Return the path to download to, given a file or a directory."""
-    path = destination.expanduser().absolute()
+    path = destination.expanduser()
     if path.is_dir():
-        return path / f"{name}{suffix or _suffix(passphrase)}"
-    if not path.parent.is_dir():
-        raise InputError(f"there is no directory {path.parent}", remedy="Create it, or name another place.")
-    return path
+        path /= f"{name}{suffix or _suffix(passphrase)}"
+    require_place(path)
+    return path.absolute()
 
 
 def _summary(copies: list[Copy], file: Path | None = None) -> Snapshot:
@@ -268,5 +270,5 @@ def _summary(copies: list[Copy], file: Path | None = None) -> Snapshot:
 
 
 def _deliver(file: Path, target: Path) -> None:
-    with file.open("rb") as source, open_private(target) as copy:
+    with file.open("rb") as source, SNAPSHOT_FILE.open(target) as copy:
         copyfileobj(source, copy)

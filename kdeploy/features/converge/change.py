@@ -20,7 +20,7 @@ from kdeploy.engine.host_observations import HostObservations
 from kdeploy.engine.plan_input import gather_plan_input
 from kdeploy.engine.session import Session
 from kdeploy.features.converge import typo_guard, usable, volumes
-from kdeploy.features.converge.kubeconfig import write_kubeconfig
+from kdeploy.features.converge.kubeconfig import ClusterAccess, refresh_kubeconfig
 from kdeploy.features.takeover import takeover
 from kdeploy.model.events import Notice
 from kdeploy.model.results import Result, Status, StepReport
@@ -192,7 +192,7 @@ class Change:
         if state and (
             not has_failed or any(r.joined for r in state.nodes) or any(map(is_healthy, clients.api_nodes))
         ):
-            return write_kubeconfig(session.files.kubeconfig, session.config, state, is_healthy).absolute()
+            return refresh_kubeconfig(session, ClusterAccess.of(session.config, state, is_healthy))
         return None
 
     def _warn(self) -> None:

@@ -1,14 +1,108 @@
-"""Keeps the administrator's kubeconfig current."""
+"""Writes a cluster's kubeconfig as a file of its own, and tells such a file from anyone else's."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from kdeploy.config import ClusterConfig, Role
 from kdeploy.desired.layout import API_PORT
-from kdeploy.pki.certificates import KeyPair
-from kdeploy.pki.kubeconfig import kubeconfig, server_url
+from kdeploy.engine.session import Session
+from kdeploy.pki.certificates import KeyPair, split
+from kdeploy.pki.kubeconfig import MARK, authorities_in, kubeconfig, server_url
 from kdeploy.state.model import State
-from kdeploy.support.atomic import write_private
+from kdeploy.support import kubeconfig_file
+from kdeploy.support.errors import InputError
+from kdeploy.support.output_files import OutputKind
+from kdeploy.support.text_files import UnreadableError, read_text_file
+
+ADMIN_PREFIX = "kube-admin-"
+
+
+@dataclass(frozen=True)
+class ClusterAccess:
+    """What a kubeconfig says: where a cluster's API is, and who logs in."""
+
+    state: State
+    name: str
+    """Of the current context."""
+    servers: dict[str, str]
+    """The URL of each context."""
+    user: str
+    pair: KeyPair
+
+    @classmethod
+    def of(
+        cls,
+        config: ClusterConfig,
+        state: State,
+        is_healthy: Callable[[str], bool],
+        user: tuple[str, KeyPair] | None = None,
+    ) -> "ClusterAccess":
+        """Return the access of the administrator, or of another `user`, through a healthy API server."""
+        name = config.cluster_name
+        if config.api_endpoint_url:
+            servers = {name: config.api_endpoint_url}
+        else:
+            urls = {
+                record.name: server_url(record.login.address, API_PORT)
+                for record in state.nodes
+                if Role.CONTROLPLANE in record.roles
+            }
+            # Scripts written for RKE name the context after the cluster.
+            servers = {name: urls[next(filter(is_healthy, urls), next(iter(urls)))]}
+            servers |= {f"{name}-{node}": url for node, url in urls.items()}
+        return cls(state, name, servers, *(user or (ADMIN_PREFIX + name, state.certificates["admin"])))
+
+    @property
+    def text(self) -> str:
+        """The kubeconfig."""
+        authority = self.state.trusted("cluster")
+        return kubeconfig(self.servers, self.name, authority, self.user, self.pair, self.state.cluster_id)
+
+    def write(self, path: Path, *, is_default: bool = False) -> Path:
+        """Write the kubeconfig, unless `path` holds someone else's file.
+
+        `is_default` says that kdeploy chose the name. The file may then be left from an earlier cluster.
+        """
+        # A link can lead anywhere, so its name says nothing.
+        any_cluster = is_default and not path.is_symlink()
+        kind = OutputKind(
+            "a kubeconfig of this cluster alone", lambda file: self.owns(file, any_cluster=any_cluster)
+        )
+        kind.check(path)
+        content = self.text.encode()
+        if not path.exists() or path.read_bytes() != content:
+            kind.write(path, content)
+        return path
+
+    def owns(self, path: Path, *, any_cluster: bool = False) -> bool:
+        """Whether a file is a kubeconfig that kdeploy or RKE wrote for this cluster, with no one else's entries.
+
+        With `any_cluster`, one that kdeploy wrote for another cluster counts too.
+        """
+        try:
+            found = kubeconfig_file.parse(read_text_file(path))
+        except UnreadableError:
+            return False
+        users, clusters = (kubeconfig_file.entries(found, section) for section in ("users", "clusters"))
+        if len(users) != 1 or not clusters:
+            return False
+        [user] = users
+        marks = set(map(_marked_cluster_id, clusters.values()))
+        if marks == {self.state.cluster_id} or (any_cluster and None not in marks):
+            return True
+        # RKE's file has no mark, and a cluster that was rebuilt on the same hosts has another.
+        is_our_user = user == self.user or user.startswith(ADMIN_PREFIX)
+        return is_our_user and all(map(self._leads_here, clusters.values()))
+
+    def _leads_here(self, cluster: dict[str, Any]) -> bool:
+        """Whether a kubeconfig's cluster has this cluster's CA or one of its addresses."""
+        nodes = (server_url(record.login.address, API_PORT) for record in self.state.nodes)
+        if cluster.get("server") in (*self.servers.values(), *nodes):
+            return True
+        theirs = authorities_in(str(cluster.get("certificate-authority-data")))
+        return not set(theirs).isdisjoint(split(self.state.trusted("cluster")))
 
 
 def write_kubeconfig(
@@ -19,19 +113,40 @@ def write_kubeconfig(
     user: tuple[str, KeyPair] | None = None,
 ) -> Path:
     """Write a kubeconfig for the administrator, or for another `user`, and return its path."""
-    name = config.cluster_name
-    if config.api_endpoint_url:
-        servers, current = {name: config.api_endpoint_url}, name
+    return ClusterAccess.of(config, state, is_healthy, user).write(path)
+
+
+def refresh_kubeconfig(session: Session, access: ClusterAccess) -> Path | None:
+    """Write the kubeconfig beside the cluster file, and return its path.
+
+    Someone else's file of that name is only a warning, as the work on the cluster has succeeded.
+    """
+    try:
+        return access.write(session.files.kubeconfig, is_default=True).absolute()
+    except InputError as error:
+        session.control.warn(
+            f"no kubeconfig was written: {error.message}. Move it and run `kdeploy kubeconfig`, "
+            "or run `kdeploy kubeconfig --merge`"
+        )
+        return None
+
+
+def delete_kubeconfig(session: Session) -> None:
+    """Delete the kubeconfig beside the cluster file, unless it is someone else's."""
+    path, state = session.files.kubeconfig, session.require_state()
+    if not (path.is_file() and "admin" in state.certificates):
+        return
+    name = session.config.cluster_name
+    servers = {name: url} if (url := session.config.api_endpoint_url) else {}
+    if ClusterAccess(state, name, servers, ADMIN_PREFIX + name, state.certificates["admin"]).owns(path):
+        path.unlink()
     else:
-        nodes = {record.name: record for record in state.nodes if Role.CONTROLPLANE in record.roles}
-        servers = {
-            f"{name}-{node}": server_url(record.login.address, API_PORT) for node, record in nodes.items()
-        }
-        current = f"{name}-{next(filter(is_healthy, nodes), next(iter(nodes)))}"
-        # Scripts written for RKE name the context after the cluster.
-        servers, current = {name: servers[current]} | servers, name
-    user = user or (f"kube-admin-{name}", state.certificates["admin"])
-    content = kubeconfig(servers, current, state.trusted("cluster"), *user).encode()
-    if not path.exists() or path.read_bytes() != content:
-        write_private(path, content)
-    return path
+        session.control.warn(f"{path} is kept, as it is not a kubeconfig of this cluster alone")
+
+
+def _marked_cluster_id(cluster: dict[str, Any]) -> str | None:
+    """Return the ID that kdeploy wrote into a kubeconfig's cluster, if it did."""
+    match cluster.get("extensions"):
+        case [{"name": name, "extension": {"cluster-id": str(cluster_id)}}] if name == MARK:
+            return cluster_id
+    return None

@@ -21,8 +21,8 @@ from kdeploy.plan.actions import PullImages
 from kdeploy.plan.charts import InstallChart
 from kdeploy.state.model import Writer
 from kdeploy.state.store import writer
-from kdeploy.support.atomic import write_private
 from kdeploy.support.errors import InputError, RefusedError, some
+from kdeploy.support.output_files import OutputKind
 from kdeploy.support.text_files import UnreadableError, read_text_file
 
 FORMAT = 1
@@ -101,19 +101,19 @@ def write(
         steps=steps,
         marks=_marks(change, cert_dir),
     ).model_dump(mode="json")
-    write_private(path, json.dumps(document | {"checksum": _checksum(document)}, indent=2).encode() + b"\n")
+    PLAN_FILE.write(path, json.dumps(document | {"checksum": _checksum(document)}, indent=2).encode() + b"\n")
 
 
-def require_place(path: Path) -> None:
-    """Refuse to save a plan over another kind of file, such as the cluster file or the state."""
-    if not path.absolute().parent.is_dir():
-        raise InputError(f"{path} is in a folder that does not exist", remedy="Make the folder first.")
-    if path.exists() and (
-        not path.is_file() or (path.stat().st_size and b'"marks"' not in path.read_bytes())
-    ):
-        raise InputError(
-            f"{path} exists, and is not a plan", code="exists", remedy="Give --out another name."
-        )
+def _is_plan(path: Path) -> bool:
+    """Whether a file is a saved plan, though perhaps an edited one or another release's."""
+    try:
+        document = json.loads(read_text_file(path))
+    except ValueError:
+        return False
+    return isinstance(document, dict) and {"kdeploy", "marks", "checksum"} <= document.keys()
+
+
+PLAN_FILE = OutputKind("a saved plan", _is_plan)
 
 
 def read(path: Path) -> SavedPlan:

@@ -113,7 +113,7 @@ def up_as_planned(options: RunOptions, request: Request, path: Path) -> Result:
 def plan(options: RunOptions, request: Request, out: Path | None = None) -> Result:
     """Return the steps that `up` would run, and save them to `out`."""
     if out:
-        saved_plan.require_place(out)
+        saved_plan.PLAN_FILE.check(out)
     if not request.recover_state:
         takeover.require_import(options.files)
     with reading(options, "plan", damaged_ok=request.recover_state) as session:

@@ -24,8 +24,8 @@ from kdeploy.features.diagnostics.status import Examination
 from kdeploy.observe import rollout
 from kdeploy.observe.api import NODES
 from kdeploy.support import parallel
-from kdeploy.support.atomic import write_private
-from kdeploy.support.errors import InputError, KdeployError
+from kdeploy.support.errors import KdeployError
+from kdeploy.support.output_files import OutputKind
 from kdeploy.support.redaction import Redactor
 from kdeploy.support.templating import render
 
@@ -33,15 +33,15 @@ _LOG_LINES = 2000
 _PODS_PER_WORKLOAD = 5
 _INSPECT = "{{.Config.Image}} {{json .Args}} restarts={{.RestartCount}} {{json .State}}"
 _FOLDER = "kdeploy-support"
+# An earlier bundle is not replaced, as it records a moment that cannot be recorded again.
+_BUNDLE_FILE = OutputKind("a support bundle")
 
 Files = Iterator[tuple[str, str]]
 
 
 def write(options: RunOptions, path: Path) -> Path:
     """Gather logs, facts and the applied settings into a new archive, without secrets."""
-    if path.exists() or not path.absolute().parent.is_dir():
-        problem = "exists already" if path.exists() else "is in a folder that does not exist"
-        raise InputError(f"{path} {problem}", remedy="Name a new file in an existing folder.")
+    _BUNDLE_FILE.check(path)
     config = PublicConfig(options.config)
     files = {"settings.json": _json(config.settings), "version.txt": f"kdeploy {version('kdeploy')}\n"}
     gaps: list[str] = []
@@ -67,7 +67,7 @@ def write(options: RunOptions, path: Path) -> Path:
     pending = options.cluster_file.salvaged if options.applied else None
     known = [*config.secrets, *(PublicConfig(pending).secrets if pending else ())]
     redact = Redactor([*known, *(keys_of(state) if state else ()), options.passphrase or ""])
-    write_private(path, _archive({name: redact(text) for name, text in sorted(files.items())}))
+    _BUNDLE_FILE.write(path, _archive({name: redact(text) for name, text in sorted(files.items())}))
     return path
 
 

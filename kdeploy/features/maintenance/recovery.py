@@ -9,7 +9,7 @@ from kdeploy.engine.root_access import start_helpers
 from kdeploy.engine.run_options import RunOptions
 from kdeploy.engine.session import changing, reading
 from kdeploy.features.converge import stale_file
-from kdeploy.features.converge.kubeconfig import write_kubeconfig
+from kdeploy.features.converge.kubeconfig import ClusterAccess, refresh_kubeconfig
 from kdeploy.plan.membership import recorded
 from kdeploy.state.lock import local_lock
 from kdeploy.support.errors import KdeployError, RefusedError, combine
@@ -34,7 +34,7 @@ def recover(options: RunOptions) -> Path:
         serving = {seen.facts.ip for seen in sightings if seen.runs(layout.API_SERVER)}
         healthy = {record.name for record in state.nodes if record.ip in serving}
         config = session.following(session.store).config
-        write_kubeconfig(session.files.kubeconfig, config, state, healthy.__contains__)
+        refresh_kubeconfig(session, ClusterAccess.of(config, state, healthy.__contains__))
         stale_file.compare_after_recovery(session, replaced)
         return session.files.state
 

@@ -12,10 +12,11 @@ from kdeploy.config import Role
 from kdeploy.desired.layout import API_PORT
 from kdeploy.engine.run_options import RunOptions
 from kdeploy.engine.session import reading
-from kdeploy.pki.kubeconfig import kubeconfig, server_url
+from kdeploy.features.converge.kubeconfig import ADMIN_PREFIX, ClusterAccess
+from kdeploy.pki.kubeconfig import server_url
 from kdeploy.plan.membership import recorded
-from kdeploy.support.atomic import write_private
-from kdeploy.support.errors import InputError, KdeployError, RefusedError, combine
+from kdeploy.support.errors import KdeployError, RefusedError, combine
+from kdeploy.support.output_files import OutputKind
 
 _STICKY_SECONDS = 5
 
@@ -24,8 +25,9 @@ _STICKY_SECONDS = 5
 def tunnel(options: RunOptions, port: int, path: Path | None) -> Iterator[tuple[str, Path]]:
     """Forward the API to a local port. Yield its URL, and a kubeconfig that lasts as long as the tunnel."""
     files = options.files
-    if path and path.exists():
-        raise InputError(f"{path} exists", remedy="Name a new file: the tunnel deletes its kubeconfig.")
+    if path:
+        # It has to be new, as the tunnel deletes it.
+        OutputKind("a kubeconfig").check(path)
     with reading(options, "tunnel") as session:
         config, state, pool = session.config, session.require_state(), session.pool
         listed = {r.host_id: entry for entry in config.nodes if (r := recorded(entry, state.nodes))}
@@ -42,17 +44,13 @@ def tunnel(options: RunOptions, port: int, path: Path | None) -> Iterator[tuple[
             servers.dial, port, lambda e: session.control.warn(e.message, e.node)
         ) as forwarder:
             url, name = server_url(LOOPBACK, forwarder.port), config.cluster_name
-            authority, admin = state.authorities["cluster"].cert, state.certificates["admin"]
-            path = (
-                path or files.kubeconfig.with_stem(f"{files.kubeconfig.stem}_{forwarder.port}")
-            ).absolute()
-            write_private(
-                path, kubeconfig({name: url}, name, authority, f"kube-admin-{name}", admin).encode()
-            )
+            access = ClusterAccess(state, name, {name: url}, ADMIN_PREFIX + name, state.certificates["admin"])
+            default = files.kubeconfig.with_stem(f"{files.kubeconfig.stem}_{forwarder.port}")
+            written = access.write(path or default, is_default=not path).absolute()
             try:
-                yield url, path
+                yield url, written
             finally:
-                path.unlink(missing_ok=True)
+                written.resolve().unlink(missing_ok=True)
 
 
 class _ApiServers:

@@ -8,6 +8,7 @@ from kdeploy.engine.execution import StepLog, context_for, run_plan
 from kdeploy.engine.host_observations import HostObservations, observe_recorded
 from kdeploy.engine.run_options import Confirm, RunOptions
 from kdeploy.engine.session import Session, changing
+from kdeploy.features.converge.kubeconfig import delete_kubeconfig
 from kdeploy.features.nodes.planner import LAST_SNAPSHOT, TakeLastSnapshot, plan_one, plan_teardown
 from kdeploy.model.events import Notice
 from kdeploy.model.results import Result
@@ -30,7 +31,7 @@ def remove(options: RunOptions, *, yes: bool, confirm: Confirm | None) -> Result
         snapshot = _last_snapshot(context, observations, log)
         plan = plan_teardown(observations.state, observations.membership, observations.hosts, snapshot)
         result = log.add(run_plan(context, plan).require(*_uncleaned_host_errors(session, observations)))
-        session.files.kubeconfig.unlink(missing_ok=True)
+        delete_kubeconfig(session)
         session.store.retire()
         return result
 

@@ -26,6 +26,7 @@ COMMANDS = {
     "history show": (("1",), NOTHING),
     "history diff": (("1",), NOTHING),
     "cert list": ((), NOTHING),
+    "kubeconfig": (("--merge", "--file=merged-kubeconfig"), NOTHING),
     "util get-kubeconfig": ((), NOTHING),
     "util get-state-file": ((), NOTHING),
     "state recover": ((), NOTHING),

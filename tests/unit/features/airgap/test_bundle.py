@@ -168,7 +168,7 @@ def test_a_blob_that_arrives_damaged_is_refused(save, registry, monkeypatch):
 def test_only_a_bundle_is_overwritten(save, tmp_path):
     assert save().sha256 == save().sha256
     (tmp_path / "images.tar").write_text("my notes")
-    with pytest.raises(InputError, match="is no bundle"):
+    with pytest.raises(InputError, match="is not an image bundle"):
         save()
     assert (tmp_path / "images.tar").read_text() == "my notes"
 
