@@ -43,6 +43,7 @@ def for_upstream():
     build("1.31")
     other_hosts.with_kernel()
     debian.tool("bird2", print)
+    machine.install_missing({"tcpdump": "tcpdump"}, print)
 
 
 NEEDS = {

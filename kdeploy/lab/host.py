@@ -59,6 +59,12 @@ class Host:
         return self._daemon.pid is not None
 
     @property
+    def network_namespace(self) -> str:
+        """The path of its network namespace, for running one of this machine's programs there."""
+        self.require_running()
+        return f"/proc/{self._daemon.pid}/ns/net"
+
+    @property
     def _daemon(self) -> Daemon:
         return Daemon(self.workspace, self.name)
 

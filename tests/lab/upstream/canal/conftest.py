@@ -1,4 +1,4 @@
-"""These tests need only Canal's archives."""
+"""These tests need only Canal's archives, and one of them metrics-server's."""
 
 import pytest
 
