@@ -21,15 +21,14 @@ class OutputKind:
     """For messages, such as "a saved plan"."""
     recognises: Callable[[Path], bool] | None = None
     """Whether an existing file is of this kind, and so may be replaced. Without it, the file has to be new."""
+    remedy: str = "Name another file, or move this one."
 
     def check(self, path: Path) -> None:
         """Raise InputError unless such a file may be written at `path`. Call it before any slow work, too."""
         require_place(path)
         if path.exists() and not self.may_replace(path):
             problem = f"exists, and is not {self.description}" if self.recognises else "exists"
-            raise InputError(
-                f"{path} {problem}", code="exists", remedy="Name another file, or move this one."
-            )
+            raise InputError(f"{path} {problem}", code="exists", remedy=self.remedy)
 
     def may_replace(self, path: Path) -> bool:
         """Whether the file at `path` is of this kind, or is empty, as `mktemp` leaves one."""
@@ -55,7 +54,7 @@ def require_place(path: Path) -> None:
     """Raise InputError unless `path` names a file in a folder that exists."""
     require_file_name(path)
     if not (folder := path.resolve().parent).is_dir():
-        raise InputError(f"the folder {folder} does not exist", remedy="Make it, or name another file.")
+        raise InputError(f"there is no directory {folder}", remedy="Create it, or name another place.")
 
 
 def require_file_name(path: Path) -> None:

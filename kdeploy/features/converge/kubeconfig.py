@@ -68,7 +68,9 @@ class ClusterAccess:
         # A link can lead anywhere, so its name says nothing.
         any_cluster = is_default and not path.is_symlink()
         kind = OutputKind(
-            "a kubeconfig of this cluster alone", lambda file: self.owns(file, any_cluster=any_cluster)
+            "a kubeconfig of this cluster alone",
+            lambda file: self.owns(file, any_cluster=any_cluster),
+            "Name another file. To add this cluster to a kubeconfig, use `kdeploy kubeconfig --merge`.",
         )
         kind.check(path)
         content = self.text.encode()
