@@ -1,25 +1,20 @@
-"""The `cert`, `encrypt` and `util` commands."""
+"""The `cert`, `encrypt` and `util get-state-file` commands."""
 
 from dataclasses import asdict
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from kdeploy.cli import recovery
-from kdeploy.cli.options import AnyDocker, CertDir, Yes, seconds
+from kdeploy.cli.options import AnyDocker, CertDir, Yes
 from kdeploy.cli.reporting import table
 from kdeploy.cli.run import LockingRun, Run, count_done
 from kdeploy.model.reports import CertificateReport
+from kdeploy.model.results import Result
 from kdeploy.support.errors import InputError
 
 _Cancel = Annotated[bool, typer.Option("--cancel", help="Give up a rotation that has stopped halfway.")]
-
-
-def _lifetime(value: str) -> float:
-    days = value.strip().removesuffix("d")
-    return int(days) * 86400 if value.strip().endswith("d") and days.isdecimal() else seconds(value)
 
 
 def list_certificates(run: Run) -> None:
@@ -68,7 +63,7 @@ def rotate(
     )
     run.say(f"The certificates are replaced ({count_done(result)}).")
     if rotate_ca:
-        run.say(f"Earlier kubeconfigs no longer work. The new one is {result.kubeconfig}")
+        _name_the_kubeconfig(run, result)
         run.say(
             "The token key and the encryption key stay. After a leak, run `kdeploy cert rotate --all-keys`."
         )
@@ -77,8 +72,18 @@ def rotate(
 def _rotate_all_keys(run: LockingRun, *, yes: bool, dry_run: bool) -> None:
     result = run.steps(lambda: run.cluster.rotate_all_keys(yes=yes, dry_run=dry_run), ran=not dry_run)
     if not dry_run:
-        run.say(f"Every key is replaced ({count_done(result)}). The new kubeconfig is {result.kubeconfig}")
+        run.say(f"Every key is replaced ({count_done(result)}).")
+        _name_the_kubeconfig(run, result)
         run.say("Earlier snapshots have the old keys, so take a new one with `kdeploy etcd snapshot-save`.")
+
+
+def _name_the_kubeconfig(run: LockingRun, result: Result) -> None:
+    new = (
+        f"The new one is {result.kubeconfig}"
+        if result.kubeconfig
+        else "`kdeploy kubeconfig` writes a new one."
+    )
+    run.say(f"Earlier kubeconfigs no longer work. {new}")
 
 
 def generate_csr(run: Run, cert_dir: CertDir = None) -> None:
@@ -114,27 +119,6 @@ def _cancel(run: LockingRun, *, encryption_key: bool) -> None:
 def get_state_file(run: LockingRun, _any_docker: AnyDocker = False) -> None:
     """The same as `state recover`."""
     recovery.recover(run)
-
-
-def get_kubeconfig(
-    run: Run,
-    user: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Issue a certificate for this user.")
-    ] = None,
-    group: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A group of the user. May be repeated.")
-    ] = None,
-    ttl: Annotated[
-        float | None,
-        typer.Option(parser=_lifetime, metavar="DURATION", help="How long it lasts: 30m, 8h (default), 7d."),
-    ] = None,
-    file: Annotated[Path | None, typer.Option(help="Where to write it.")] = None,
-    _any_docker: AnyDocker = False,
-) -> None:
-    """Write the administrator's kubeconfig again, or a short-lived one for a user."""
-    path = run.cluster.get_kubeconfig(user, groups=group or (), ttl=ttl, path=file)
-    run.add(kubeconfig=path.absolute())
-    run.say(f"The kubeconfig is {path}")
 
 
 def _table(certificates: list[CertificateReport]) -> str:

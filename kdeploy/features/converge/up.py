@@ -115,7 +115,7 @@ def plan(options: RunOptions, request: Request, out: Path | None = None) -> Resu
     """Return the steps that `up` would run, and save them to `out`."""
     uploads.require_encryption(uploads.scheduled_target(options.config), options.passphrase)
     if out:
-        saved_plan.require_place(out)
+        saved_plan.PLAN_FILE.check(out)
     if not request.recover_state:
         takeover.require_import(options.files)
     with reading(options, "plan", damaged_ok=request.recover_state) as session:

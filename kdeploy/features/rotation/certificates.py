@@ -1,19 +1,14 @@
-"""`cert list`, `cert generate-csr` and `util get-kubeconfig`. None of them changes the cluster."""
+"""`cert list` and `cert generate-csr`. Neither changes the cluster."""
 
 import ipaddress
-import re
-from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 
-from kdeploy.clients.cluster import ClusterClients
 from kdeploy.config import Node
 from kdeploy.desired import certificates, issuing
-from kdeploy.desired.components import api_server
 from kdeploy.desired.inputs import ClusterInputs
 from kdeploy.engine.run_options import RunOptions
-from kdeploy.engine.session import Session, reading
-from kdeploy.features.converge.kubeconfig import write_kubeconfig
+from kdeploy.engine.session import reading
 from kdeploy.model.reports import CertificateReport, SigningRequest
 from kdeploy.pki import certificates as pki
 from kdeploy.pki import outside
@@ -21,9 +16,7 @@ from kdeploy.plan import next_state
 from kdeploy.plan.membership import recorded
 from kdeploy.plan.next_state import login_of
 from kdeploy.state.model import NodeRecord, State
-from kdeploy.support.errors import InputError, KdeployError, RefusedError
-
-DEFAULT_TTL = 8 * 3600
+from kdeploy.support.errors import InputError
 
 
 def listed(options: RunOptions) -> list[CertificateReport]:
@@ -55,59 +48,6 @@ def generate_requests(options: RunOptions, directory: Path) -> list[SigningReque
         )
         for name, request in requests.items()
     ]
-
-
-def get_kubeconfig(
-    options: RunOptions, user: str | None, groups: Sequence[str], ttl: float | None, path: Path | None
-) -> Path:
-    """Write the administrator's kubeconfig, or a short-lived one for `user`."""
-    if user is None and (groups or ttl is not None):
-        raise InputError("--group and --ttl need --user", remedy="Name the user whom the certificate is for.")
-    with reading(options, "util get-kubeconfig") as session:
-        state, default = session.require_state(), session.files.kubeconfig
-        if path and path.resolve() in (session.files.state.resolve(), session.files.config.resolve()):
-            raise InputError(f"{path} is one of the cluster's own files", remedy="Name another file.")
-        identity = None
-        if user is not None:
-            identity = user, _short_lived(session, user, tuple(groups), DEFAULT_TTL if ttl is None else ttl)
-            default = default.with_stem(f"{default.stem}_{re.sub(r'[^A-Za-z0-9@.-]', '_', user)}")
-        elif pki.expiry(state.certificates["admin"].cert) <= datetime.now(UTC):
-            session.control.warn("the administrator's certificate has expired; `kdeploy up` renews it")
-        return write_kubeconfig(
-            path or default, session.config, state, lambda node: _serves(session, state, node), identity
-        )
-
-
-def _short_lived(session: Session, user: str, groups: tuple[str, ...], ttl: float) -> pki.KeyPair:
-    """Issue a client certificate for a user and groups."""
-    state = session.require_state()
-    if not 0 < ttl <= 36500 * 86400:
-        raise InputError("--ttl must be more than zero, and at most 100 years", remedy="Give one such as 8h.")
-    if not all(name.strip() and name.isprintable() and len(name.encode()) <= 64 for name in (user, *groups)):
-        raise InputError("a user or group must be 1 to 64 printable characters", remedy="Correct the name.")
-    if not state.authorities["cluster"].key:
-        raise RefusedError(
-            "kdeploy does not have the key of this cluster's authority",
-            code="outside_authority",
-            remedy="Have that authority issue the user's certificate.",
-        )
-    issuing.check_authorities(state)
-    return issuing.Issuer(session.config, state).issue(
-        pki.Request("cluster", user, groups), timedelta(seconds=ttl)
-    )
-
-
-def _serves(session: Session, state: State, node: str) -> bool:
-    """Whether a node's API server is healthy."""
-    entries = (e for e in session.config.nodes if (r := recorded(e, state.nodes)) and r.name == node)
-    if not (entry := next(entries, None)):
-        return False
-    try:
-        return ClusterClients({node: session.pool.host(entry)}, state, (), ()).is_healthy(
-            node, api_server.PROBE
-        )
-    except KdeployError:
-        return False
 
 
 def _as_planned(entry: Node, state: State, folder: outside.CertDir) -> NodeRecord:
