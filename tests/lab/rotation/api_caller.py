@@ -9,7 +9,6 @@ from itertools import pairwise
 from tests.lab import workloads
 from tests.lab.harness import eventually
 
-LONGEST_GAP = 10
 SCRIPT = r"""
 account=/var/run/secrets/kubernetes.io/serviceaccount
 cp $account/ca.crt /host/tmp/caller-ca.crt
@@ -26,7 +25,7 @@ done >/host/tmp/caller.log
 
 
 @contextmanager
-def calling_from(lab, node):
+def calling_from(lab, node, longest_gap=10):
     """Fails if the pod is ever refused, goes unanswered for too long, or loses a write."""
     lab.kubectl("create", "namespace", "caller")
     lab.kubectl("create", "serviceaccount", "caller")
@@ -59,7 +58,7 @@ def calling_from(lab, node):
     acknowledged = {name: int(moment) for moment, name, status in made if status == "201"}
     gap = max(later - earlier for earlier, later in pairwise(acknowledged.values()))
     print(f"{len(acknowledged)} of {len(made)} writes acknowledged; the longest gap was {gap} s")
-    assert [call for call in made if call[2] in ("401", "403")] == [] and gap <= LONGEST_GAP
+    assert [call for call in made if call[2] in ("401", "403")] == [] and gap <= longest_gap
     stored = lab.kubectl_json("get", "configmaps", "--namespace=caller")["items"]
     assert acknowledged.keys() <= {item["metadata"]["name"] for item in stored}
     lab.kubectl("delete", "pod", "caller")

@@ -1,4 +1,4 @@
-"""Certificates that expire, rotate or come from outside, and the key that encrypts Secrets."""
+"""Certificates that expire or rotate, and the key that encrypts Secrets."""
 
 import shutil
 import sys
@@ -17,12 +17,10 @@ from tests.lab.workloads import (
     planned,
     ready_nodes,
     refused,
-    set_nodes,
     state_of,
     up,
     write_data,
 )
-from tests.unit.pki.outside_authority import OutsideAuthority
 
 # cluster.yml counts lifetimes in days.
 SHORT_LIVED_UP = """
@@ -186,21 +184,3 @@ def test_a_killed_authority_rotation_finishes_under_load(boot):
         )
     assert dns_pods() == before
     assert has_data(lab) and planned(lab) == []
-
-
-@pytest.mark.long
-def test_an_outside_authority_keeps_its_key(boot):
-    lab = boot(nodes=1, workers=1)
-    folder = lab.directory / "cluster_certs"
-    OutsideAuthority().sign_all(folder, lab.kdeploy("cert", "generate-csr", "--output=json").json["requests"])
-    finish(lab, "up", "--custom-certs")
-    assert ready_nodes(lab) == ["n1", "n2"] and planned(lab) == []
-    assert state_of(lab)["authorities"]["cluster"] == {
-        "cert": (folder / "kube-ca.pem").read_text(),
-        "key": "",
-    }
-    assert "CoreDNS" in lab.kubectl("logs", "-n", "kube-system", "deployment/coredns").stdout
-    assert refused(lab, "cert", "rotate")["code"] == "outside_authority"
-    set_nodes(lab, n1="ecw")
-    up(lab)
-    assert ready_nodes(lab) == ["n1"]

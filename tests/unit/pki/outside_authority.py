@@ -12,7 +12,7 @@ from kdeploy.pki import certificates as pki
 
 class OutsideAuthority:
     def __init__(self):
-        root = pki.new_authority("root", "rsa", timedelta(days=900))
+        self.root = root = pki.new_authority("root", "rsa", timedelta(days=900))
         self._own = pki.new_authority("intermediate", "ecdsa", timedelta(days=800))
         self.chain = pki.cross_signed(self._own, root) + root.cert
 
