@@ -40,7 +40,7 @@ class OldTokens:
 
 def old_tokens(host: Host, api: KubernetesClient, node: str, state: State) -> OldTokens:
     """Read a host's tokens. Those that have expired, or whose pods have ended, do not count."""
-    found = ask_as_root(host, TokensOutput, repeatable=True, mounts="/proc/mounts", cni_folder=CNI_FOLDER)
+    found = ask_as_root(host, TokensOutput, repeatable=True, cni_folder=CNI_FOLDER)
     pods = {
         pod["metadata"]["uid"]: name_of(pod)
         for pod in api.items(f"/api/v1/pods?fieldSelector=spec.nodeName%3D{node}")

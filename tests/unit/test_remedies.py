@@ -56,6 +56,6 @@ def test_every_advised_command_exists():
 def test_every_operation_that_can_be_left_unfinished_has_a_way_out():
     commands = set()
     for path in (CHECKOUT / "kdeploy/features").rglob("*.py"):
-        if "Intent(" in (source := path.read_text()):
+        if re.search(r"Intent\(|intent_of\(", source := path.read_text()):
             commands.update(re.findall(r'(?:^COMMAND = |changing\(options, )"([^"]+)"', source, re.MULTILINE))
-    assert len(commands) >= 6 and commands <= session._WAYS_OUT.keys()
+    assert len(commands) >= 7 and commands <= session._WAYS_OUT.keys()

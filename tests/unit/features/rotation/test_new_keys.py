@@ -1,14 +1,21 @@
 """Who accepts whom at each stage of a rotation, judged by real TLS handshakes."""
 
+import re
 import ssl
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 
 import pytest
 
 from kdeploy.desired import issuing
+from kdeploy.desired.components import api_server
+from kdeploy.desired.inputs import ClusterInputs, NodeInputs
+from kdeploy.features.backups import restore_state
+from kdeploy.features.backups.origin import Origin
 from kdeploy.features.converge import advice
 from kdeploy.features.rotation import new_keys
+from kdeploy.model.observed import Facts
 from kdeploy.pki import certificates as pki
 from kdeploy.support.errors import InputError, RefusedError
 from tests.unit.plan.world import World, config_for
@@ -107,3 +114,45 @@ def test_warnings_come_only_when_there_is_something_to_do(first):
     renewed = new_keys.with_new_certificates(CONFIG, first, {"kubelet"})
     (warning,) = advice.expiring(first, renewed, now + timedelta(days=3000))
     assert "due for renewal: 2" in warning
+
+
+def accepted_and_signing(state):
+    """Returns the public keys that an API server accepts, and the one that it signs with."""
+    inputs = NodeInputs(
+        ClusterInputs(CONFIG, state, state.nodes), state.nodes[0], CONFIG.nodes[0], Facts("192.0.2.1")
+    )
+    server = api_server.COMPONENT.container(inputs, "image")
+    files = {file.path.rpartition("/")[2]: file.content for file in server.files}
+    accepted = re.findall(r"-----BEGIN.*?END PUBLIC KEY-----\n", files["service-account.pub"], re.DOTALL)
+    return set(accepted), pki.public_key(files["service-account.key"])
+
+
+def test_each_stage_accepts_the_tokens_of_its_neighbours_and_the_last_none_of_the_first(first):
+    accepting = new_keys.with_next_token_key(CONFIG, first)
+    signing = new_keys.signing_with_next_token_key(accepting)
+    stages = list(
+        map(accepted_and_signing, (first, accepting, signing, new_keys.without_former_keys(signing)))
+    )
+    for (accepted, signer), (next_accepted, next_signer) in pairwise(stages):
+        assert signer in next_accepted and next_signer in accepted
+    assert stages[-1][0] == {stages[-1][1]} != {stages[0][1]}
+
+
+def test_a_rotation_after_one_that_was_given_up_still_serves_the_nodes_that_missed_it(first, connects):
+    halfway = rotated(first)[0]
+    again = rotated(halfway)[0]
+    for earlier in (first, halfway):
+        assert connects(earlier, again) and connects(again, earlier)
+
+
+@pytest.mark.parametrize("mode", ["off", "custom"])
+def test_an_encryption_key_that_is_not_in_use_is_replaced_too(first, mode):
+    state = new_keys.with_new_encryption_key(first.encrypting(mode, first.encryption_keys))
+    assert state.encryption == mode and not set(state.encryption_keys) & set(first.encryption_keys)
+
+
+def test_rkes_snapshot_does_not_bring_a_replaced_token_key_back(first):
+    state = new_keys.signing_with_next_token_key(new_keys.with_next_token_key(CONFIG, first))
+    of_rke = Origin(first.kubernetes_version, service_account_key=first.service_account_key)
+    assert not restore_state.is_foreign(state, of_rke)
+    assert restore_state.fitted(CONFIG, state, of_rke, ()).service_account_key == state.service_account_key
