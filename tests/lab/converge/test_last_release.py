@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests import CHECKOUT
-from tests.lab import steady_load, workloads
+from tests.lab import s3_server, steady_load, workloads
 from tests.lab.harness import run
 from tests.lab.workloads import has_data, planned, up, verified, write_data
 
@@ -80,3 +80,36 @@ def test_each_release_comes_forward_under_load(boot, tmp_path, release, its_form
     lab.kdeploy("etcd", "snapshot-restore", "--name", "then")
     assert has_data(lab) and state_format(lab) == 3
     assert workloads.ready_nodes(lab) == list(lab.hosts)
+
+
+@pytest.mark.long
+def test_the_last_releases_uploads_go_on_until_up_encrypts_them(boot, tmp_path, tmp_path_factory):
+    lab, released = boot(nodes=1), check_out(LAST_RELEASE, tmp_path)
+    s3 = boot.enter_context(s3_server.running(tmp_path_factory.mktemp("s3"), lab.caller_address))
+    with lab.edit() as config:
+        config["kubernetes_version"] = f"v{lab.build().version}"
+        config["services"]["etcd"] = {"backup_config": {"s3backupconfig": s3.settings}}
+    up(lab, env=released)
+
+    def after_the_next_upload():
+        lab.sh("n1", "touch -c -d '13 hours ago' /var/lib/etcd-snapshots/recurring-*")
+        lab.sh("n1", "systemctl start kdeploy-snapshot")
+        return [name.partition(".")[2] for name in s3.files() if name.startswith("recurring-")]
+
+    assert after_the_next_upload() == ["tar.gz"]
+    assert workloads.refused(lab, "up")["code"] == "s3_unencrypted"
+    lab.kdeploy("cert", "rotate", "--service=kubelet")
+    assert after_the_next_upload() == ["tar.gz"] * 2
+    assert "readable" in lab.kdeploy("etcd", "snapshot-save", "--name=by-hand").stderr
+
+    passphrase = {"KDEPLOY_STATE_PASSPHRASE": "correct horse"}
+    up(lab, env=passphrase)
+    assert after_the_next_upload() == ["tar.gz.enc"] * 3
+
+    # A host that has lost its key uploads nothing, until `up` has given it back.
+    lab.sh("n1", "rm /etc/kdeploy/state/upload.key")
+    with pytest.raises(AssertionError, match="kdeploy-snapshot"):
+        after_the_next_upload()
+    assert "no key to encrypt" in lab.kdeploy("etcd", "snapshot-list", env=passphrase).stderr
+    up(lab, env=passphrase)
+    assert after_the_next_upload() == ["tar.gz.enc"] * 5

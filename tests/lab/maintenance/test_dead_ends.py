@@ -93,29 +93,57 @@ def test_a_lock_from_the_future_has_expired(lab):
     up(lab)
 
 
-def test_a_pod_under_two_budgets_is_named_and_the_others_leave(lab):
-    budget = {"selector": {"matchLabels": {"app": "a-guarded"}}, "maxUnavailable": 1}
-    workloads.apply(
-        lab,
-        *(workloads.deployment(lab, name, "n4") for name in ("a-guarded", "z-free")),
-        *(
-            {
-                "apiVersion": "policy/v1",
-                "kind": "PodDisruptionBudget",
-                "metadata": {"name": name},
-                "spec": budget,
-            }
-            for name in ("one", "two")
-        ),
-    )
-    assert {workloads.running_pod(lab, name)["spec"]["nodeName"] for name in ("a-guarded", "z-free")} == {
-        "n4"
+def budget(name, app, unavailable):
+    spec = {"selector": {"matchLabels": {"app": app}}, "maxUnavailable": unavailable}
+    return {
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": {"name": name},
+        "spec": spec,
     }
+
+
+def dead_webhook_for_evictions_of(app):
+    rule = {
+        "apiGroups": [""],
+        "apiVersions": ["v1"],
+        "operations": ["CREATE"],
+        "resources": ["pods/eviction"],
+    }
+    webhook = {
+        "name": "evictions.example.test",
+        "rules": [rule],
+        "matchConditions": [{"name": "app", "expression": f"request.name.startsWith('{app}')"}],
+        "clientConfig": {"url": "https://127.0.0.1:1/"},
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+    }
+    kind = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration"}
+    return kind | {"metadata": {"name": "evictions"}, "webhooks": [webhook]}
+
+
+def test_each_pod_that_cannot_leave_is_named_and_the_others_leave(lab):
+    causes = {
+        "a-two-budgets": "more than one PodDisruptionBudget",
+        "b-spent-budget": "The disruption budget spent",
+        "c-dead-webhook": "failed calling webhook",
+    }
+    deployments = {name: workloads.deployment(lab, name, "n4") for name in (*causes, "z-free")}
+    budgets = (
+        budget("one", "a-two-budgets", 1),
+        budget("two", "a-two-budgets", 1),
+        budget("spent", "b-spent-budget", 0),
+    )
+    workloads.apply(lab, *deployments.values(), *budgets, dead_webhook_for_evictions_of("c-dead-webhook"))
+    assert {workloads.running_pod(lab, name)["spec"]["nodeName"] for name in deployments} == {"n4"}
+
     error = failed(lab, "remove-node", "n4", "--drain-timeout=10")["error"]
-    assert error["code"] == "drain_blocked" and "default/a-guarded" in error["message"]
-    assert "more than one PodDisruptionBudget" in error["message"] and "z-free" not in error["message"]
+
+    named = {part.partition("-")[0]: part for part in error["message"].split("default/")[1:]}
+    assert error["code"] == "drain_blocked" and named.keys() == {"a", "b", "c"}, error
+    assert all(cause in named[app[0]] for app, cause in causes.items()), error
     assert workloads.running_pod(lab, "z-free")["spec"]["nodeName"] != "n4"
-    lab.kubectl("delete", "deployments,poddisruptionbudgets", "--all")
+    lab.kubectl("delete", "deployments,poddisruptionbudgets,validatingwebhookconfigurations", "--all")
 
 
 def test_the_cpu_managers_policy_can_be_changed_and_a_crash_is_named_as_the_cause(lab):

@@ -55,6 +55,18 @@ def test_a_lost_revocation_list_is_written_again(lab):
     assert changes_in(up(lab).json["steps"]) == [("n1", "update revocation list")]
 
 
+def test_a_repair_that_leaves_a_node_unable_to_run_pods_fails(lab):
+    foreign = '{"cniVersion": "1.0.0", "name": "foreign", "plugins": [{"type": "absent"}]}'
+    lab.sh(
+        "n2", f"echo '{foreign}' >/etc/cni/net.d/00-foreign.conflist; {SCRIPTS['deleted the CNI plugins']}"
+    )
+    error = workloads.failed(lab, "up")["error"]
+    assert error["node"] == "n2" and "absent" in error["message"]
+    lab.sh("n2", "rm /etc/cni/net.d/00-foreign.conflist")
+    up(lab)
+    assert "network" in verified(lab)
+
+
 @pytest.mark.spoils
 def test_a_mended_node_survives_a_reboot_and_one_that_was_wiped_by_hand_runs_pods_at_once(lab):
     lab.sh("n2", "; ".join(SCRIPTS[name] for name in SCRIPTS if "disabled" in name or "policy" in name))
@@ -69,3 +81,10 @@ def test_a_mended_node_survives_a_reboot_and_one_that_was_wiped_by_hand_runs_pod
     )
     up(lab)
     assert workloads.ready_nodes(lab) == ["n1", "n2"] and "network" in verified(lab)
+
+    lab.sh(
+        "n2",
+        "systemctl stop kdeploy-containerd; rm -r /var/lib/cni /etc/cni /etc/kdeploy/runtime /opt/cni/bin/*",
+    )
+    up(lab)
+    assert "network" in verified(lab)

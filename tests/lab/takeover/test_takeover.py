@@ -8,6 +8,7 @@ import zipfile
 import pytest
 
 from tests.lab import workloads
+from tests.lab.converge.test_upgrades import for_now
 from tests.lab.harness import eventually
 from tests.lab.journeys.stages import follow
 from tests.lab.outside_writer import writing
@@ -111,6 +112,43 @@ def test_the_import_changes_no_host(lab):
     assert refused(lab, "remove-node", "n3")["code"] == "unfinished"
     assert (hosts_now(lab), [path.read_bytes() for path in rke_files]) == before
     (lab.directory / "cluster.kdstate").unlink()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("block", "in_rke", "in_file", "words"),
+    [
+        ("ingress", {"provider": "nginx"}, {}, "Traefik, the default"),
+        (
+            "network",
+            {"plugin": "canal"},
+            {"plugin": "canal", "options": {"canal_flannel_backend_port": "4789"}},
+            "port",
+        ),
+        (
+            "network",
+            {"plugin": "canal"},
+            {"plugin": "canal", "options": {"canal_flannel_backend_vni": "7"}},
+            "vni",
+        ),
+    ],
+)
+def test_a_replacement_that_would_cut_traffic_off_changes_nothing(lab, block, in_rke, in_file, words):
+    """The lab's copy of RKE runs neither add-on, so only RKE's state file says that it does."""
+    state = json.loads((lab.directory / "cluster.rkestate").read_text())
+    state["currentState"]["rkeConfig"][block] |= in_rke
+    (lab.directory / "other.rkestate").write_text(json.dumps(state))
+    before = hosts_now(lab)
+    with for_now(lab):
+        with lab.edit() as config:
+            config[block] = in_file
+        lab.kdeploy("import-rke", "--from=other.rkestate")
+        with lab.edit() as config:
+            config["replace_rke_addons"] = [block]
+        error = refused(lab, "up")
+    (lab.directory / "cluster.kdstate").unlink()
+    assert error["code"] == "unsafe_replacement" and words in error["message"]
+    assert hosts_now(lab) == before
 
 
 @pytest.mark.spoils

@@ -3,7 +3,7 @@
 from tests.lab.converge.test_upgrades import for_now
 from tests.lab.damage import SCRIPTS
 from tests.lab.proofs.helpers import filtering, problems
-from tests.lab.workloads import changes_in, failed, planned, up, verified
+from tests.lab.workloads import changes_in, failed, make_dual_stack, planned, up, verified
 
 
 def tunnels(lab):
@@ -38,3 +38,13 @@ def test_a_filtered_tunnel_fails_up_a_change_that_cuts_a_node_off_is_put_back_an
     lab.sh("n2", f"{SCRIPTS['deleted the CNI folder']}; {SCRIPTS['flushed rules']}")
     assert ("n2", "restart network pod") in changes_in(up(lab).json["steps"])
     assert planned(lab) == [] and {"network", "dns", "policy"} <= verified(lab)
+
+
+def test_a_new_vni_leaves_no_tunnel_of_the_old_one(boot, folder):
+    lab = boot(nodes=1, workers=1, image_folder=folder)
+    make_dual_stack(lab, {"plugin": "canal"})
+    up(lab)
+    with lab.edit() as config:
+        config["network"]["options"] = {"canal_flannel_backend_vni": 7}
+    up(lab)
+    assert tunnels(lab) == {"flannel.7 dstport 8472 flannel-v6.7 dstport 8472"} and "network" in verified(lab)
