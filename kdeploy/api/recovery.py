@@ -106,10 +106,10 @@ class Recovery(ClusterBase):
         return recovery.unlock(self._applied_options(files_nodes=True))
 
     def trust(self, name: str, *, fingerprint: str | None = None) -> str:
-        """Accept the host key that a node shows now, and return its fingerprint."""
-        from kdeploy.features.maintenance import recovery
+        """Accept the host key that a node or a jump host shows now, and return its fingerprint."""
+        from kdeploy.features.maintenance import trust
 
-        return recovery.trust(self._applied_options(files_nodes=True), name, fingerprint)
+        return trust.trust(self._applied_options(files_nodes=True), name, fingerprint)
 
 
 def _checked(settings: S3Settings | None) -> "S3Backup | None":

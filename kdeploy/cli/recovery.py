@@ -69,7 +69,7 @@ def recover_etcd(
 
 def trust(
     run: Run,
-    name: Annotated[str, typer.Argument(help="A node's name or address, or `bastion`.")],
+    name: Annotated[str, typer.Argument(help="A node's name or address, `bastion`, or a ProxyJump host.")],
     fingerprint: Annotated[
         str | None, typer.Option(help="Accept only the key with this SHA256 fingerprint.")
     ] = None,

@@ -9,7 +9,7 @@ from kdeploy.clients.cluster import ClusterClients
 from kdeploy.clients.host import Host
 from kdeploy.config import ClusterConfig, Node, Role
 from kdeploy.desired import issuing, layout
-from kdeploy.engine import state_copies
+from kdeploy.engine import logins, state_copies
 from kdeploy.engine.applied_config import AppliedConfig
 from kdeploy.engine.custom_encryption import with_dropped_config
 from kdeploy.engine.session import Session
@@ -127,10 +127,8 @@ def observe_listed(
     lost = [error for entry, error in failures if Role.CONTROLPLANE in entry.roles]
     if len(lost) == sum(Role.CONTROLPLANE in entry.roles for entry in session.config.nodes):
         raise combine(lost)
-    keys = session.pool.bastion_keys()
-    return _complete(
-        session, state.but(bastion_host_keys=keys or state.bastion_host_keys), membership, listings
-    )
+    state = logins.pinning_jump_hosts(session.config, state, session.pool.bastion_keys())
+    return _complete(session, state, membership, listings)
 
 
 def observe_recorded(

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from kdeploy import catalogue
@@ -37,7 +38,7 @@ class HostPool:
         self, config: ClusterConfig, state: State | None, control: Control, bundle: Bundle | None = None
     ) -> None:
         self._config, self._state, self._control, self.bundle = config, state, control, bundle
-        self.ssh = SshPool(config.timeouts.ssh)
+        self.ssh = SshPool(config.timeouts.ssh, control.warn, partial(logins.with_jump_host_pin, state))
         self.helper = HelperContainer(config, control)
         self.allows_nat = bool(state and state.rke)
         """Whether a node's address may be translated, as RKE's files can name a host by its public address alone."""
@@ -79,10 +80,8 @@ class HostPool:
         return logins.bastion_target(self._config, self._state)
 
     def bastion_keys(self) -> dict[str, str]:
-        """Return the host key that the bastion showed in this run, by its address, for the state to pin."""
-        keys = (host.ssh.bastion_host_key for host in self._hosts.values())
-        key = next(filter(None, keys), None)
-        return {self._config.bastion_host.address: key} if self._config.bastion_host and key else {}
+        """Return the keys that the bastion and the ProxyJump hosts showed in this run, for the state to pin."""
+        return self.ssh.jump_host_keys()
 
     def may_be_nat(self, entry: Node) -> bool:
         """Whether the host need not have the entry's address on any of its interfaces."""

@@ -1,11 +1,13 @@
 """Works out how to log in to a host, from cluster.yml and from what the state remembers."""
 
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
 from kdeploy.clients.ssh import SshTarget
 from kdeploy.config import ClusterConfig, Node, SshLogin
 from kdeploy.state.model import Leftover, NodeRecord, State
+from kdeploy.support.errors import RefusedError
 
 
 def unlisted_entry(config: ClusterConfig, node: NodeRecord | Leftover) -> Node:
@@ -47,8 +49,33 @@ def bastion_target(config: ClusterConfig, state: State | None) -> SshTarget | No
     """Return the bastion's SSH settings and pinned host key, or None if there is no bastion."""
     if not (bastion := config.bastion_host):
         return None
-    pinned_key = state.bastion_host_keys.get(bastion.address) if state else None
-    return replace(_target(bastion.address, bastion), pinned_key=pinned_key)
+    return with_jump_host_pin(state, _target(bastion.address, bastion))
+
+
+def with_jump_host_pin(state: State | None, jump: SshTarget) -> SshTarget:
+    """Return a jump host's SSH settings with the host key that the state has pinned for it."""
+    if not state:
+        return jump
+    pinned_key = state.bastion_host_keys.get(jump.name)
+    return replace(jump, pinned_key=pinned_key, trust_pin=jump.name in state.trusted_jump_hosts)
+
+
+def pinning_jump_hosts(config: ClusterConfig, state: State, shown: dict[str, str]) -> State:
+    """Return the state with the keys that the jump hosts have `shown`, or refuse if one has changed.
+
+    A run that fetched the state from the hosts had to log in before it knew the pinned keys.
+    """
+    bastion = config.bastion_host
+    named_in_file = bastion.address if bastion and bastion.host_key else None
+    for name, key in shown.items():
+        if name != named_in_file and state.bastion_host_keys.get(name, key) != key:
+            raise RefusedError(
+                f"the jump host {name} shows another SSH key than the one in the state",
+                code="host_key_changed",
+                remedy="Another machine may be answering. "
+                f"If the host was rebuilt, run `kdeploy trust {shlex.quote(name)}`.",
+            )
+    return state.but(bastion_host_keys=state.bastion_host_keys | shown)
 
 
 def _target(name: str, login: SshLogin) -> SshTarget:

@@ -275,6 +275,9 @@ class State(Record):
     etcd_series: str
     """The minor of etcd that the cluster runs, or is moving to."""
     bastion_host_keys: dict[str, str] = Field(default_factory=dict)
+    """Of `bastion_host` by its address, and of each ProxyJump host by `HOST:PORT`."""
+    trusted_jump_hosts: tuple[str, ...] = ()
+    """Those of them whose key was accepted with `trust`, and so outranks known_hosts."""
     trusted_host_keys: dict[str, str] = Field(default_factory=dict)
     """Keys accepted with `trust`, by entry name, until `up` has met them."""
     nodes: tuple[NodeRecord, ...] = ()

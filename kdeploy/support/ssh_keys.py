@@ -60,9 +60,9 @@ def certificate_problem(data: bytes) -> str | None:
     if certificate.type is not serialization.SSHCertificateType.USER:
         return "this is a host certificate; logging in needs a user certificate"
     if certificate.valid_before <= time.time():
-        return f"the SSH certificate expired on {_format_time(certificate.valid_before)}; have the key signed again"
+        return f"the SSH certificate expired on {format_time(certificate.valid_before)}; have the key signed again"
     if certificate.valid_after > time.time():
-        return f"the SSH certificate is not valid until {_format_time(certificate.valid_after)}"
+        return f"the SSH certificate is not valid until {format_time(certificate.valid_after)}"
     return None
 
 
@@ -160,6 +160,6 @@ def _openssh_body(text: bytes) -> bytes:
     return body[len(_OPENSSH_MAGIC) :] if body.startswith(_OPENSSH_MAGIC) else b""
 
 
-def _format_time(seconds: int) -> str:
+def format_time(seconds: int) -> str:
     last_printable = 253402300799
     return f"{datetime.fromtimestamp(min(seconds, last_printable), UTC):%Y-%m-%d %H:%M} UTC"

@@ -2,7 +2,7 @@
 
 from kdeploy.clients.ssh.connection import CommandResult, SshConnection
 from kdeploy.clients.ssh.failures import StreamClosedError, StreamTimeoutError, UnreachableError
-from kdeploy.clients.ssh.host_keys import fingerprint
 from kdeploy.clients.ssh.pool import SshPool
+from kdeploy.clients.ssh.public_keys import fingerprint
 from kdeploy.clients.ssh.stream import Stream
 from kdeploy.clients.ssh.target import SshTarget

@@ -64,9 +64,10 @@ class SshConnection:
         return self._dialer.host_key
 
     @property
-    def bastion_host_key(self) -> str | None:
-        """The verified key of the target's `bastion`, known after `open`."""
-        return self._dialer.bastion_host_key
+    def key_to_pin(self) -> str | None:
+        """The key to keep in the state, known after a login. A ProxyJump host that known_hosts lists has none."""
+        is_left_to_known_hosts = self.target.is_proxy_jump and not self._dialer.was_first_use
+        return None if is_left_to_known_hosts else self._dialer.host_key
 
     @property
     def closed(self) -> bool:

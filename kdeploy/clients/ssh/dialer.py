@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from kdeploy.clients.ssh.failures import ChannelRefusedError, StreamTimeoutError, closed_error, unreachable
 from kdeploy.clients.ssh.handshake import Handshake, HandshakeResetError
-from kdeploy.clients.ssh.host_keys import HostKeyCheck, key_type
+from kdeploy.clients.ssh.host_keys import HostKeyCheck
 from kdeploy.clients.ssh.internals import Link
 from kdeploy.clients.ssh.local import LocalSide
-from kdeploy.clients.ssh.ssh_config import Route
+from kdeploy.clients.ssh.public_keys import CERTIFICATE_SUFFIX, key_type, signature_algorithms
+from kdeploy.clients.ssh.route import Route
 from kdeploy.clients.ssh.target import SshTarget
 from kdeploy.clients.ssh.wire import Wire
 from kdeploy.support.errors import KdeployError, RefusedError, TransientError
@@ -17,8 +18,8 @@ from kdeploy.support.retry import retry
 
 _TRIES = 6
 
-BastionLink = Callable[[SshTarget], tuple[Link, str]]
-"""Gives the shared link to a bastion, and its host key."""
+BastionLink = Callable[[SshTarget], Link]
+"""Gives the shared link to a bastion."""
 
 
 class Dialer:
@@ -26,7 +27,8 @@ class Dialer:
 
     def __init__(self, target: SshTarget, timeout: float, local: LocalSide, bastion: BastionLink) -> None:
         self.host_key: str | None = None
-        self.bastion_host_key: str | None = None
+        self.was_first_use = False
+        """Whether nothing vouched for that key."""
         self.cancelled = threading.Event()
         self._target = target
         self._timeout = timeout
@@ -44,12 +46,15 @@ class Dialer:
         if self.host_key:  # a reconnection must find the same machine
             target = replace(target, host_key=None, pinned_key=self.host_key, trust_pin=True)
         route = self._local.route(target)
+        warn = self._local.warn_once
+        for unhonoured in () if self.host_key else route.unhonoured:
+            warn(str(unhonoured))
         identities = self._local.keyring.identities(target, route)
-        check = HostKeyCheck(target, self._local.known_keys(route))
-        key_types = check.preferred_types()
+        check = HostKeyCheck(target, route, self._local.known_host(route), warn)
+        algorithms = check.preferred_algorithms()
         mismatch: RefusedError | None = None
         while True:
-            handshake = Handshake(target.name, route, key_types, check.verify, identities)
+            handshake = Handshake(target.name, route, algorithms, check.verify, warn, identities)
             try:
                 link = self._perform(handshake, route)
             except KdeployError as error:
@@ -58,18 +63,25 @@ class Dialer:
                 if not (isinstance(error, RefusedError) and check.type_unknown and handshake.host_key):
                     raise
                 mismatch = mismatch or error
-                key_types = [kind for kind in key_types if kind != key_type(handshake.host_key)]
-                if not key_types:
+                tried = signature_algorithms(key_type(handshake.host_key) or "")
+                algorithms = [
+                    name for name in algorithms if name.removesuffix(CERTIFICATE_SUFFIX) not in tried
+                ]
+                if not algorithms:
                     raise mismatch from None
             else:
                 self.host_key = handshake.host_key
+                self.was_first_use |= check.is_first_use
                 return link
 
     def scan(self) -> str:
         """Return the key that the host shows, without verifying it or logging in."""
         route = self._local.route(self._target)
-        key_types = HostKeyCheck(self._target, self._local.known_keys(route)).preferred_types()
-        handshake = Handshake(self._target.name, route, key_types, lambda _: None, None)
+        warn = self._local.warn_once
+        algorithms = HostKeyCheck(
+            self._target, route, self._local.known_host(route), warn
+        ).preferred_algorithms()
+        handshake = Handshake(self._target.name, route, algorithms, lambda *_: None, warn, None)
         self._perform(handshake, route).close()
         return handshake.host_key
 
@@ -110,7 +122,7 @@ class Dialer:
                 raise KdeployError(message, code="ssh_proxy", remedy="Check this machine's limits.") from None
         else:
             try:
-                wire.connect(route.host, route.port, self._timeout)
+                wire.connect(route.host, route.port, route.address_family, self._timeout)
             except UnicodeError:
                 raise unreachable(self._target.name, route.place, "invalid name") from None
             except OSError as error:
@@ -119,10 +131,9 @@ class Dialer:
     def _connect_through(self, jump: SshTarget, wire: Wire, route: Route) -> None:
         place = f"{route.place} (from the bastion {jump.address})"
         try:
-            link, key = self._bastion(jump)
+            link = self._bastion(jump)
         except KdeployError as error:
             raise self._bastion_failure(jump, error) from error
-        self.bastion_host_key = key if self._target.bastion else None
         try:
             wire.attach(link.channel(self._timeout, (route.host, route.port)))
         except ChannelRefusedError as refusal:
@@ -143,8 +154,5 @@ class Dialer:
         """Restate a bastion's error. It is never an UnreachableError, as it says nothing about the node."""
         transient = isinstance(error, TransientError)
         code = "ssh_bastion" if transient else {"ssh_auth": "ssh_bastion_auth"}.get(error.code, error.code)
-        remedy = error.remedy
-        if code == "host_key_changed" and self._target.bastion is None:
-            remedy = "If this ProxyJump host was rebuilt, replace its entry in known_hosts."
         kind = TransientError if transient else type(error)
-        return kind(f"bastion {jump.address}: {error.message}", code=code, remedy=remedy)
+        return kind(f"bastion {jump.address}: {error.message}", code=code, remedy=error.remedy)

@@ -1,7 +1,8 @@
 """One attempt at an SSH handshake: agree on keys, verify the host, then log in."""
 
+import base64
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import fabric
 import paramiko
@@ -9,11 +10,12 @@ import paramiko
 from kdeploy.clients.ssh.failures import SLOW_REMEDY, last_words
 from kdeploy.clients.ssh.identities import AgentError, Identities
 from kdeploy.clients.ssh.internals import Link
-from kdeploy.clients.ssh.ssh_config import Route
+from kdeploy.clients.ssh.public_keys import signature_algorithms
+from kdeploy.clients.ssh.route import Route
 from kdeploy.clients.ssh.wire import Wire
 from kdeploy.support.errors import KdeployError, TransientError
 
-# The route already holds ~/.ssh/config's answers.
+# The route already holds ssh_config's answers.
 _NO_SETTINGS = fabric.Config(lazy=True)
 
 
@@ -35,15 +37,17 @@ class Handshake(paramiko.MissingHostKeyPolicy):
         self,
         node: str,
         route: Route,
-        key_types: list[str],
-        verify: Callable[[str], None],
+        key_algorithms: list[str],
+        verify: Callable[[str, str | None], None],
+        warn: Callable[[str], None],
         identities: Identities | None,
     ) -> None:
-        """Without `identities`, the handshake ends once the host has shown its key."""
+        """`verify` gets the host's key and its certificate. Without `identities`, the handshake ends there."""
         self.host_key = ""
         self._node = node
         self._route = route
-        self._key_types = key_types
+        self._key_algorithms = key_algorithms
+        self._warn = warn
         self._verify = verify
         self._identities = identities
 
@@ -51,14 +55,7 @@ class Handshake(paramiko.MissingHostKeyPolicy):
         """Run the handshake over a connected wire, and return the SSH transport."""
         link = Link(wire, self._node)
         link.handshake_timeout = 2 * timeout  # only a backstop: the client's own deadline comes first
-        options = link.get_security_options()
-        # With the others, paramiko checks each packet's MAC byte by byte, in Python.
-        options.ciphers = sorted(options.ciphers, key=lambda name: "-gcm" not in name)
-        options.key_types = [
-            algorithm
-            for kind in self._key_types
-            for algorithm in (("rsa-sha2-512", "rsa-sha2-256") if kind == "ssh-rsa" else (kind,))
-        ]
+        self._choose_algorithms(link)
         connection = _Connection(
             self._route.host,
             user=self._route.user,
@@ -90,12 +87,16 @@ class Handshake(paramiko.MissingHostKeyPolicy):
                 slow = not hung_up or time.monotonic() - started >= timeout
                 raise self._explain(error, link, timeout if slow else None) from error
             raise
+        self._report_forbidden_algorithms(link)
         return link
 
     def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
         """Verify the host's key. paramiko calls this for every key, as it is given no known hosts."""
         self.host_key = f"{key.get_name()} {key.get_base64()}"
-        self._verify(self.host_key)
+        blob = key.public_blob
+        certificate = f"{blob.key_type} {base64.b64encode(blob.key_blob).decode()}" if blob else None
+        self._verify(self.host_key, certificate)
+        self._report_if_short(key)
 
     def authenticate(self, transport: Link) -> None:
         """Offer each identity in turn, until sshd accepts one."""
@@ -123,6 +124,9 @@ class Handshake(paramiko.MissingHostKeyPolicy):
                     raise
                 continue
             if transport.is_authenticated():
+                kind = key.public_blob.key_type if key.public_blob else key.get_name()
+                self._report_if_forbidden("pubkeyacceptedalgorithms", signature_algorithms(kind))
+                self._report_if_short(key)
                 return
             if "publickey" not in further:
                 raise self._refusal(
@@ -134,6 +138,40 @@ class Handshake(paramiko.MissingHostKeyPolicy):
             "Check the user, and that the public key is in that user's ~/.ssh/authorized_keys on the host.",
         )
 
+    def _choose_algorithms(self, link: Link) -> None:
+        """Offer what ssh_config allows. If it allows nothing that paramiko has, offer everything."""
+
+        def offer(keyword: str, algorithms: Sequence[str]) -> list[str]:
+            return self._route.allowed(keyword, algorithms) or list(algorithms)
+
+        options = link.get_security_options()
+        # With the others, paramiko checks each packet's MAC byte by byte, in Python.
+        options.ciphers = offer("ciphers", sorted(options.ciphers, key=lambda name: "-gcm" not in name))
+        options.digests = offer("macs", options.digests)
+        options.kex = offer("kexalgorithms", options.kex)
+        options.key_types = self._key_algorithms
+
+    def _report_forbidden_algorithms(self, link: Link) -> None:
+        self._report_if_forbidden("hostkeyalgorithms", [link.host_key_type or ""])
+        self._report_if_forbidden("kexalgorithms", link.get_security_options().kex)
+        self._report_if_forbidden("ciphers", [link.local_cipher])
+        if "-gcm" not in link.local_cipher:  # GCM uses no MAC
+            self._report_if_forbidden("macs", [link.local_mac or ""])
+
+    def _report_if_forbidden(self, keyword: str, algorithms: Sequence[str]) -> None:
+        if not self._route.allowed(keyword, algorithms):
+            line = self._route.algorithm_limits[keyword]
+            self._warn(
+                f"{line.place}: {line.written} is not honoured; kdeploy needs {' or '.join(algorithms[:3])}"
+            )
+
+    def _report_if_short(self, key: paramiko.PKey) -> None:
+        line = self._route.minimum_rsa_size
+        if line and key.get_name() == "ssh-rsa" and key.get_bits() < int(line.value):
+            self._warn(
+                f"{line.place}: {line.written} is not honoured; an RSA key of {key.get_bits()} bits is used"
+            )
+
     def _refusal(self, reason: str, remedy: str) -> KdeployError:
         message = f"cannot log in to {self._route.place} as {self._route.user}: {reason}"
         return KdeployError(message, code="ssh_auth", remedy=remedy)
@@ -142,8 +180,10 @@ class Handshake(paramiko.MissingHostKeyPolicy):
         """Turn paramiko's failure into an error with a remedy. `waited` is set if the handshake timed out."""
         place, proxy_output = self._route.place, link.wire.proxy_output
         if isinstance(error, paramiko.ssh_exception.IncompatiblePeer):
+            lines = self._route.algorithm_limits.values()
+            limits = "".join(f"; {line.written} is limited by {line.place}" for line in lines)
             return KdeployError(
-                f"{place} and kdeploy have no SSH algorithm in common: {error}",
+                f"{place} and kdeploy have no SSH algorithm in common: {error}{limits}",
                 code="ssh_algorithms",
                 remedy="Let sshd offer curve25519 or ECDH, AES, and an Ed25519, ECDSA or RSA-SHA2 host key.",
             )

@@ -1,145 +1,162 @@
 """Decides whether the key that a host shows is the right one."""
 
-import base64
-import binascii
-import hashlib
-import hmac
-import re
-from collections import defaultdict
-from contextlib import suppress
+import shlex
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
-from kdeploy.clients.ssh.ssh_config import matches
+from kdeploy.clients.ssh import host_certificates
+from kdeploy.clients.ssh.known_hosts import KnownHost
+from kdeploy.clients.ssh.public_keys import (
+    CERTIFICATE_SUFFIX,
+    KEY_TYPES,
+    fingerprint,
+    key_type,
+    signature_algorithms,
+)
+from kdeploy.clients.ssh.route import Route
 from kdeploy.clients.ssh.target import SshTarget
-from kdeploy.support.errors import InputError, RefusedError
-from kdeploy.support.ssh_keys import tidy
-
-KEY_TYPES = ("ssh-ed25519", "ecdsa-sha2-nistp256", "ecdsa-sha2-nistp384", "ecdsa-sha2-nistp521", "ssh-rsa")
-_KEY = re.compile(r"(?:^|\s)((?:ssh|ecdsa|sk)-\S+)\s+(AAAA[A-Za-z0-9+/]+=*)")
+from kdeploy.support.errors import RefusedError
 
 
-def fingerprint(key_line: str) -> str:
-    """Return a key's SHA256 fingerprint as OpenSSH prints it. A fingerprint is returned as it is."""
-    if key_line.strip().startswith("SHA256:"):
-        return key_line.split()[0].rstrip("=")
-    if key := _KEY.search(key_line):
-        with suppress(binascii.Error):
-            digest = hashlib.sha256(base64.b64decode(key[2])).digest()
-            return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
-    raise InputError(
-        "a host key is neither a public key line nor a SHA256: fingerprint",
-        code="host_key",
-        remedy="Copy a line from the host's /etc/ssh/ssh_host_*_key.pub.",
-    )
-
-
-def key_type(key_line: str) -> str | None:
-    """Return a key line's type, such as `ssh-ed25519`, or None for a fingerprint."""
-    key = _KEY.search(key_line)
-    return key[1] if key else None
-
-
-@dataclass(frozen=True)
-class KnownKey:
-    line: str
-    file: Path
-    revoked: bool
-
-
-class KnownHosts:
-    """One known_hosts file. paramiko's reader fails on markers and does not match wildcards."""
-
-    def __init__(self, path: Path) -> None:
-        self._plain: dict[str, list[KnownKey]] = defaultdict(list)
-        self._patterns: list[tuple[list[str], KnownKey]] = []
-        self._hashed: list[tuple[bytes, bytes, KnownKey]] = []
-        with suppress(OSError):
-            for line in tidy(path.read_bytes()).decode(errors="replace").splitlines():
-                with suppress(ValueError, InputError):  # like ssh, pass over a damaged line
-                    self._add(line, path)
-
-    def lookup(self, name: str) -> list[KnownKey]:
-        return [
-            *self._plain.get(name, ()),
-            *(key for patterns, key in self._patterns if matches(patterns, name)),
-            *(key for salt, mac, key in self._hashed if hmac.digest(salt, name.encode(), "sha1") == mac),
-        ]
-
-    def _add(self, line: str, path: Path) -> None:
-        if line.startswith(("#", "@cert-authority")):
-            return
-        names, kind, body, *_ = line.removeprefix("@revoked").split()
-        key = KnownKey(f"{kind} {body}", path, revoked=line.startswith("@revoked"))
-        fingerprint(key.line)
-        if names.startswith("|1|"):
-            salt, mac = names.removeprefix("|1|").split("|")
-            self._hashed.append((base64.b64decode(salt), base64.b64decode(mac), key))
-        elif re.search(r"[*?!]", names):
-            self._patterns.append((names.split(","), key))
-        else:
-            for name in names.lower().split(","):
-                self._plain[name].append(key)
-
-
-@dataclass(frozen=True)
+@dataclass
 class HostKeyCheck:
     """Checks a host's key against cluster.yml, the state's pinned key and known_hosts."""
 
     target: SshTarget
-    known: list[KnownKey]
+    route: Route
+    known: KnownHost
+    warn: Callable[[str], None]
+    is_first_use: bool = False
+    """Set by `verify` if nothing vouched for the key."""
 
-    def preferred_types(self) -> list[str]:
-        """Return the key types to ask the host for, with those of its known keys first."""
-        wanted = self.target.host_key
-        lines = [wanted, self.target.pinned_key, *(key.line for key in self.known if not key.revoked)]
+    def preferred_algorithms(self) -> list[str]:
+        """Return the host key algorithms to ask for, starting with those that lead to a key that can be verified."""
+        wanted, known = self.target.host_key, self.known
+        lines = [
+            wanted,
+            self.target.pinned_key,
+            *(entry.key for entry in known.keys or known.keys_without_port),
+        ]
         if wanted:
             lines.sort(key=lambda line: not line or fingerprint(line) != fingerprint(wanted))
         types = [key_type(line) for line in lines if line]
-        return list(dict.fromkeys(kind for kind in (*types, *KEY_TYPES) if kind and kind in KEY_TYPES))
+        plain = list(dict.fromkeys(kind for kind in (*types, *KEY_TYPES) if kind and kind in KEY_TYPES))
+        certified = [kind + CERTIFICATE_SUFFIX for kind in plain]
+        if not (known.authorities or known.revoked):
+            order = plain + certified
+        elif known.authorities and not (wanted or self.target.pinned_key):
+            order = certified + plain
+        else:  # the expected key comes first, with its certificate, whose CA may be revoked
+            order = [kind for pair in zip(certified, plain, strict=True) for kind in pair]
+        algorithms = [name for kind in order for name in signature_algorithms(kind)]
+        allowed = self.route.allowed("hostkeyalgorithms", algorithms)
+        # A key of another type would look like a changed one.
+        expected = signature_algorithms(plain[0]) if wanted or self.target.pinned_key else []
+        kept = [] if set(expected) & set(allowed) else expected
+        return kept + allowed if allowed else algorithms
 
     @property
     def type_unknown(self) -> bool:
         """Whether cluster.yml gives only a fingerprint, which could be that of any of the host's keys."""
         return bool(self.target.host_key and key_type(self.target.host_key) is None)
 
-    def verify(self, offered: str) -> None:
-        """Raise RefusedError if the key is revoked or differs from the expected one. Accept a first key."""
-        target, shown = self.target, fingerprint(offered)
-        for key in self.known:
-            if key.revoked and fingerprint(key.line) == shown:
-                raise RefusedError(
-                    f"the host's key {shown} is marked as revoked in {key.file}",
-                    code="host_key_revoked",
-                    remedy="Give the host new SSH host keys.",
-                )
-        trust = f"run `kdeploy trust {target.name}`"
-        expected = target.host_key or target.pinned_key
-        owner = target.key_owners.get(offered)
-        if owner not in (None, target.name) and expected and fingerprint(expected) != shown:
+    def verify(self, key: str, certificate: str | None) -> None:
+        """Raise RefusedError unless the key is the expected one, or is a first key that may be pinned."""
+        self._refuse_revoked(key, certificate)
+        self._refuse_other_nodes_key(key)
+        target, known = self.target, self.known
+        if target.host_key:
+            if fingerprint(target.host_key) != fingerprint(key):
+                action = f"correct or remove host_key, and {self._trust}"
+                raise self._changed(key, target.host_key, "host_key", action)
+        elif target.pinned_key and fingerprint(target.pinned_key) != fingerprint(key):
+            raise self._changed(key, target.pinned_key, "the key seen before", self._trust)
+        elif not (target.pinned_key and target.trust_pin):
+            self._check_known_hosts(key, certificate)
+        for unread in known.unread_revocations:
+            self.warn(str(unread))
+
+    @property
+    def _trust(self) -> str:
+        return f"run `kdeploy trust {shlex.quote(self.target.name)}`"
+
+    def _refuse_revoked(self, key: str, certificate: str | None) -> None:
+        signer = host_certificates.signing_key(certificate) if certificate else None
+        for entry in self.known.revoked:
+            if entry.key == key:
+                subject, remedy = "the host's key", "Give the host new SSH host keys."
+            elif entry.key == signer:
+                subject = "the host certificate's CA"
+                remedy = "Have the host's key signed by another CA, and reload its sshd."
+            else:
+                continue
+            message = f"{subject} {fingerprint(entry.key)} is marked as revoked in {entry.place}"
+            raise RefusedError(message, code="host_key_revoked", remedy=remedy)
+
+    def _refuse_other_nodes_key(self, key: str) -> None:
+        target = self.target
+        expected, owner = target.host_key or target.pinned_key, target.key_owners.get(key)
+        if owner not in (None, target.name) and expected and fingerprint(expected) != fingerprint(key):
             raise RefusedError(
                 f"{target.address} shows the SSH key of {owner}, so the two addresses may be swapped",
                 code="host_key_changed",
                 remedy="Give each node the address of its own host in the cluster file.",
             )
-        if target.host_key:
-            if fingerprint(target.host_key) != shown:
-                raise _changed(shown, target.host_key, "host_key", f"correct or remove host_key, and {trust}")
+
+    def _check_known_hosts(self, key: str, certificate: str | None) -> None:
+        """Verify a key that is either the pinned one or new. As in ssh, a listed key needs no certificate."""
+        known, is_pinned = self.known, bool(self.target.pinned_key)
+        problem = None
+        if known.authorities:
+            if not (
+                fault := host_certificates.certificate_problem(certificate, self.route, known.authorities)
+            ):
+                return
+            problem = f"{known.authorities[0].place} names a CA for {self.route.known_as}, but {fault}"
+        if any(entry.key == key for entry in known.keys or known.keys_without_port):
             return
-        known = [key for key in self.known if not key.revoked]
-        if target.pinned_key:
-            if fingerprint(target.pinned_key) != shown:
-                raise _changed(shown, target.pinned_key, "the key seen before", trust)
-            # The host proved the pinned key, so an entry of another type is no contradiction.
-            known = [key for key in known if key_type(key.line) == key_type(offered) and not target.trust_pin]
-        if known and all(fingerprint(key.line) != shown for key in known):
-            closest = min(known, key=lambda key: key_type(key.line) != key_type(offered))
-            raise _changed(shown, closest.line, f"the key in {closest.file}", trust)
+        if problem and not is_pinned:
+            raise RefusedError(
+                problem,
+                code="host_certificate",
+                remedy="Another machine may be answering. If not, give the host a valid certificate for "
+                f"{self.route.principal} from that CA, or {self._vouch(key)}.",
+            )
+        # If the host proved the pinned key, an entry of another type is no contradiction.
+        if others := [entry for entry in known.keys if not is_pinned or key_type(entry.key) == key_type(key)]:
+            closest = min(others, key=lambda entry: key_type(entry.key) != key_type(key))
+            action = f"remove its old keys from that file or, once the cluster exists, {self._trust}"
+            raise self._changed(key, closest.key, f"the key in {closest.place}", action)
+        if not is_pinned:
+            self._accept_first_key(key)
+        elif problem and certificate:
+            self.warn(f"{problem}; {self.target.name} is accepted by its pinned key")
 
+    def _accept_first_key(self, key: str) -> None:
+        """Accept a key that nothing vouches for, unless ssh_config or an unusable line stands against that."""
+        doubts = (*self.known.damaged_keys, *self.known.unread_revocations, *self.route.unhonoured)
+        reasons = [str(doubt) for doubt in doubts if doubt.decides_host_key]
+        if (strict := self.route.strict_checking) and strict.value == "yes":
+            reasons.append(f"{strict.place}: {strict.written} is on")
+        if reasons:
+            raise RefusedError(
+                f"the host's key is not known, and is not accepted on first use, because of {'; '.join(reasons)}",
+                code="host_key_unknown",
+                remedy=f"Change that, or {self._vouch(key)}.",
+            )
+        self.is_first_use = True
 
-def _changed(shown: str, expected: str, source: str, action: str) -> RefusedError:
-    return RefusedError(
-        f"the host's SSH key has changed: it shows {shown}, but {source} is {fingerprint(expected)}",
-        code="host_key_changed",
-        remedy=f"Another machine may be answering. If the host was rebuilt, {action}.",
-    )
+    def _vouch(self, key: str) -> str:
+        """Return the advice on how to accept a key by hand."""
+        check = f"check at the host's console that its key is {fingerprint(key)}"
+        if not self.target.is_proxy_jump:
+            return f"{check}, and set that as its host_key"
+        return f"{check}, and add `{self.route.known_as} {key}` to known_hosts"
+
+    def _changed(self, key: str, expected: str, source: str, action: str) -> RefusedError:
+        shown = fingerprint(key)
+        message = f"the host's SSH key has changed: it shows {shown}, but {source} is {fingerprint(expected)}"
+        if (strict := self.route.strict_checking) and strict.value == "no":
+            message += f"; kdeploy checks keys in spite of {strict.written} in {strict.place}"
+        remedy = f"Another machine may be answering. If the host was rebuilt, {action}."
+        return RefusedError(message, code="host_key_changed", remedy=remedy)

@@ -15,8 +15,9 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from paramiko.pkey import PublicBlob
 
+from kdeploy.clients.ssh.config_file import expand_home
 from kdeploy.clients.ssh.internals import SharedAgent
-from kdeploy.clients.ssh.ssh_config import Route, expand_home
+from kdeploy.clients.ssh.route import Route
 from kdeploy.clients.ssh.target import SshTarget
 from kdeploy.support import ssh_keys
 from kdeploy.support.errors import InputError
@@ -59,27 +60,28 @@ class Keyring:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._agent: SharedAgent | None = None
-        self._held: dict[bytes, _AgentKey] = {}
+        self._agents: list[SharedAgent] = []
+        self._held: dict[Path | None, dict[bytes, _AgentKey]] = {}
+        """Each agent's keys, by its socket. None stands for the usual agent."""
 
     def identities(self, target: SshTarget, route: Route) -> Identities:
         """Return the keys to offer to a host, certificates first. Raise InputError if there is none."""
         with self._lock:  # so that a key shared by many hosts is decrypted once
             found = Identities()
-            named = bool(target.key or target.key_path)
-            files = [expand_home(target.key_path)] if target.key_path else list(route.identity_files)
-            defaults = [] if named or files else [Path.home() / ".ssh" / name for name in _DEFAULT_FILES]
+            files = [expand_home(target.key_path)] if target.key_path else list(route.identity_files or ())
+            uses_defaults = not target.names_key and route.identity_files is None
+            defaults = [Path.home() / ".ssh" / name for name in _DEFAULT_FILES if uses_defaults]
             if target.key:
                 files = []
-                self._add(found, "ssh_key", target.key.encode(), target.passphrase)
-            self._add_files(found, files, target.passphrase)
-            if target.use_agent or not (named or route.identities_only):
-                found.keys += [
-                    (f"agent key {key.comment}".strip(), key) for key in self._agent_keys().values()
-                ]
-                if target.use_agent and not self._held:
-                    found.passed_over.append("no SSH agent is running, or it holds no key")
-            self._add_files(found, [path for path in defaults if path.exists()], target.passphrase)
+                self._add(found, route, "ssh_key", target.key.encode(), target.passphrase)
+            self._add_files(found, route, files, target.passphrase)
+            if target.use_agent or not (target.names_key or route.identities_only):
+                held = self._agent_keys(route)
+                found.keys += [(f"agent key {key.comment}".strip(), key) for key in held.values()]
+                if not held and (target.use_agent or route.agent):
+                    found.passed_over.append(_why_no_agent_keys(route))
+            self._add_files(found, route, [path for path in defaults if path.exists()], target.passphrase)
+        found.passed_over = list(dict.fromkeys(found.passed_over))
         if not found.keys:
             raise _key_error("; ".join(found.passed_over) or "no SSH key was found, in ~/.ssh or in an agent")
         keys = _certified(found, target, route, files + defaults) + found.keys
@@ -89,33 +91,55 @@ class Keyring:
         return Identities(list(unique.values()), found.passed_over)
 
     def close(self) -> None:
-        if self._agent:
-            self._agent.close()
+        for agent in self._agents:
+            agent.close()
 
-    def _add_files(self, found: Identities, paths: list[Path], passphrase: str | None) -> None:
+    def _add_files(self, found: Identities, route: Route, paths: list[Path], passphrase: str | None) -> None:
         for path in paths:
             try:
-                self._add(found, str(path), path.read_bytes(), passphrase, Path(f"{path}.pub"))
+                self._add(found, route, str(path), path.read_bytes(), passphrase, Path(f"{path}.pub"))
             except OSError as error:
                 found.passed_over.append(f"cannot read {path}: {error.strerror}")
 
     def _add(
-        self, found: Identities, label: str, data: bytes, passphrase: str | None, public: Path | None = None
+        self,
+        found: Identities,
+        route: Route,
+        label: str,
+        data: bytes,
+        passphrase: str | None,
+        public: Path | None = None,
     ) -> None:
         key = _signer(data, passphrase)
         if isinstance(key, paramiko.PKey):
             found.keys.append((label, key))
-        elif held := self._agent_keys().get(_public_blob(data, public)):
+        elif held := self._agent_keys(route).get(_public_blob(data, public)):
             found.keys.append((f"{label} (in the agent)", held))
         else:
             found.passed_over.append(f"{label}: {key}")
+            if route.agent and not self._agent_keys(route):
+                found.passed_over.append(_why_no_agent_keys(route))
 
-    def _agent_keys(self) -> dict[bytes, _AgentKey]:
-        if self._agent is None:
+    def _agent_keys(self, route: Route) -> dict[bytes, _AgentKey]:
+        """Return the keys in a host's agent, by their public halves."""
+        path = route.agent.socket if route.agent else None
+        if route.agent and path is None:
+            return {}
+        if path not in self._held:
             with suppress(OSError, paramiko.SSHException):
-                self._agent = agent = SharedAgent()
-                self._held = {key.blob: _AgentKey(agent, key.blob, key.comment) for key in agent.get_keys()}
-        return self._held
+                self._agents.append(agent := SharedAgent(path))
+                self._held[path] = {
+                    key.blob: _AgentKey(agent, key.blob, key.comment) for key in agent.get_keys()
+                }
+        return self._held.get(path, {})
+
+
+def _why_no_agent_keys(route: Route) -> str:
+    if not (agent := route.agent):
+        return "no SSH agent is running, or it holds no key"
+    if agent.socket is None:
+        return f"{agent.line.place}: IdentityAgent {agent.line.value} names no agent"
+    return f"{agent.line.place}: no SSH agent answers at {agent.socket}, or it holds no key"
 
 
 @lru_cache(maxsize=2048)

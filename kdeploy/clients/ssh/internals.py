@@ -5,6 +5,7 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -48,6 +49,11 @@ class Link(paramiko.Transport):
     @property
     def alive(self) -> bool:
         return self.is_active() and self.wire.ended is None
+
+    @property
+    def preferred_keys(self) -> tuple[str, ...]:
+        """The host key algorithms exactly as they were set. paramiko would add a certificate type for each."""
+        return tuple(self.get_security_options().key_types)
 
     def loss(self) -> KdeployError:
         """Return the error that says why the connection ended."""
@@ -173,9 +179,20 @@ class Link(paramiko.Transport):
 class SharedAgent(paramiko.Agent):
     """A connection to the SSH agent that threads take turns on."""
 
-    def __init__(self) -> None:
+    def __init__(self, path: Path | None) -> None:
+        """Connect to the agent at a socket's `path`, or else to the usual one."""
         self._turn = threading.Lock()
-        super().__init__()
+        if path is None:
+            super().__init__()
+            return
+        paramiko.agent.AgentSSH.__init__(self)
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            connection.connect(str(path))
+            self._connect(connection)
+        except BaseException:
+            connection.close()
+            raise
 
     def _connect(self, conn: Any) -> None:
         if isinstance(conn, socket.socket):

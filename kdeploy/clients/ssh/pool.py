@@ -1,13 +1,15 @@
 """All the SSH connections of one run."""
 
 import threading
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 
 from kdeploy.clients.ssh.connection import SshConnection
 from kdeploy.clients.ssh.dialer import Dialer
 from kdeploy.clients.ssh.internals import Link
 from kdeploy.clients.ssh.local import LocalSide
-from kdeploy.clients.ssh.target import SshTarget
+from kdeploy.clients.ssh.target import SshTarget, endpoint
 from kdeploy.support.errors import KdeployError
 
 _FILES_WANTED = 8192
@@ -16,10 +18,20 @@ _FILES_WANTED = 8192
 class SshPool(AbstractContextManager["SshPool"]):
     """Holds one connection for each host and bastion, and closes them together."""
 
-    def __init__(self, timeout: float) -> None:
-        """`timeout` limits connecting and logging in. A host that is silent six times as long is dropped."""
+    def __init__(
+        self,
+        timeout: float,
+        warn: Callable[[str], None] = lambda _: None,
+        with_pin: Callable[[SshTarget], SshTarget] = lambda jump: jump,
+    ) -> None:
+        """`timeout` limits connecting and logging in. A host that is silent six times as long is dropped.
+
+        `warn` hears of lines in ssh_config and known_hosts that are not honoured. `with_pin` adds the state's
+        key to a ProxyJump host.
+        """
         self._timeout = timeout
-        self._local = LocalSide()
+        self._with_pin = with_pin
+        self._local = LocalSide(warn)
         self._lock = threading.Lock()
         self._nodes: dict[SshTarget, SshConnection] = {}
         self._bastions: dict[SshTarget, SshConnection] = {}
@@ -40,6 +52,20 @@ class SshPool(AbstractContextManager["SshPool"]):
         except KdeployError as error:
             error.node = target.name
             raise
+
+    def jump_hosts(self, target: SshTarget) -> Iterator[SshTarget]:
+        """Yield the bastion and the ProxyJump hosts on the way to a target, the nearest to it first."""
+        while jump := self._local.route(target).jump:
+            yield (target := self._identified(jump))
+
+    def jump_host_keys(self) -> dict[str, str]:
+        """Return the keys to pin for the jump hosts that were logged in to, by name."""
+        with self._lock:
+            return {jump.name: key for jump, ssh in self._bastions.items() if (key := ssh.key_to_pin)}
+
+    def place(self, target: SshTarget) -> str:
+        """Return the host and port that a target stands for."""
+        return self._local.route(target).place
 
     def close(self) -> None:
         with self._lock:
@@ -64,9 +90,15 @@ class SshPool(AbstractContextManager["SshPool"]):
     def _dialer(self, target: SshTarget) -> Dialer:
         return Dialer(target, self._timeout, self._local, self._bastion)
 
-    def _bastion(self, target: SshTarget) -> tuple[Link, str]:
-        bastion = self._cached(self._bastions, target)
-        return bastion.link(), bastion.host_key
+    def _bastion(self, target: SshTarget) -> Link:
+        return self._cached(self._bastions, self._identified(target)).link()
+
+    def _identified(self, jump: SshTarget) -> SshTarget:
+        """Give a ProxyJump host its name in the state and its pinned key. Its alias may differ between operators."""
+        if not jump.is_proxy_jump:
+            return jump
+        route = self._local.route(jump)
+        return self._with_pin(replace(jump, name=endpoint(route.principal, route.port)))
 
 
 def _allow_many_sockets() -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class SshTarget:
-    """A host's SSH settings. Any that is None comes from ~/.ssh/config, and then from OpenSSH's defaults."""
+    """A host's SSH settings. Any that is None comes from ssh_config, and then from OpenSSH's defaults."""
 
     name: str
     address: str
@@ -27,8 +27,15 @@ class SshTarget:
     trust_pin: bool = False
     """The user ran `trust`, so the pin outranks known_hosts."""
     bastion: "SshTarget | None" = None
+    is_proxy_jump: bool = False
+    """A ProxyJump line names it, so it has no entry in cluster.yml."""
     key_owners: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
     """For each key that the state has pinned, its node."""
+
+    @property
+    def names_key(self) -> bool:
+        """Whether cluster.yml gives the private key, so that ssh_config's keys are not used."""
+        return bool(self.key or self.key_path)
 
 
 def endpoint(host: str, port: int) -> str:

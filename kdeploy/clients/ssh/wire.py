@@ -44,12 +44,12 @@ class Wire:
         self.proxy_output = ""
         """What the ProxyCommand wrote to standard error, once the wire is closed."""
 
-    def connect(self, host: str, port: int, timeout: float) -> None:
+    def connect(self, host: str, port: int, family: socket.AddressFamily, timeout: float) -> None:
         """Open a TCP connection, trying each of the host's addresses."""
-        addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        for position, (family, kind, protocol, _, address) in enumerate(addresses, 1):
+        addresses = socket.getaddrinfo(host, port, family, type=socket.SOCK_STREAM)
+        for position, (domain, kind, protocol, _, address) in enumerate(addresses, 1):
             try:
-                tcp = socket.socket(family, kind, protocol)
+                tcp = socket.socket(domain, kind, protocol)
                 self.attach(tcp)  # first, so that `close` can interrupt the attempt
                 tcp.settimeout(timeout)
                 tcp.connect(address)

@@ -1,18 +1,15 @@
-"""`state recover`, `state unlock` and `trust`."""
+"""`state recover` and `state unlock`."""
 
 from pathlib import Path
 
-from kdeploy.clients.ssh import fingerprint
 from kdeploy.desired import layout
-from kdeploy.engine import host_lock, node_names, state_copies
+from kdeploy.engine import host_lock, state_copies
 from kdeploy.engine.root_access import start_helpers
 from kdeploy.engine.run_options import RunOptions
 from kdeploy.engine.session import changing, reading
 from kdeploy.features.converge import stale_file
 from kdeploy.features.converge.kubeconfig import write_kubeconfig
-from kdeploy.plan.membership import recorded
-from kdeploy.state.lock import local_lock
-from kdeploy.support.errors import KdeployError, RefusedError, combine
+from kdeploy.support.errors import KdeployError, combine
 
 
 def recover(options: RunOptions) -> Path:
@@ -54,38 +51,3 @@ def unlock(options: RunOptions) -> list[str]:
         if len(failures) == len(session.config.nodes):
             raise combine(failures)
         return sorted({str(holder) for host in hosts if (holder := host_lock.clear(host))})
-
-
-def trust(options: RunOptions, name: str, expected: str | None) -> str:
-    """Accept the host key that a node or the bastion shows now, and return its fingerprint."""
-    with (
-        local_lock(options.files.state, "trust", options.lock_timeout),
-        reading(options, "trust") as session,
-    ):
-        pool, state, wanted = session.pool, session.require_state(), name.lower()
-        bastion = pool.bastion_target()
-        if bastion and wanted not in ("bastion", bastion.address.lower()):
-            bastion = None
-        entry = None
-        if not bastion or node_names.Names(session).find(name):
-            node = node_names.resolve_one(session, name)
-            entries = (*session.config.nodes, *map(pool.entry_for, state.nodes))
-            entry = next(e for e in entries if (recorded(e, state.nodes) or e).name == node)
-        target = pool.target(entry) if entry else bastion
-        assert target
-        key = pool.ssh.scan_host_key(target)
-        if expected and expected.strip().rstrip("=").removeprefix("SHA256:") != fingerprint(key).removeprefix(
-            "SHA256:"
-        ):
-            raise RefusedError(
-                f"the host shows the key {fingerprint(key)}, not {expected}",
-                code="host_key_changed",
-                node=target.name,
-                remedy="Compare with `ssh-keygen -lf` on each of /etc/ssh/ssh_host_*_key.pub, at the host's console.",
-            )
-        if entry:
-            state = state.but(trusted_host_keys=state.trusted_host_keys | {entry.name: key})
-        if bastion:
-            state = state.but(bastion_host_keys={bastion.address: key})
-        session.store.save(state, session.command)
-        return fingerprint(key)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from kdeploy.clients.ssh import SshPool
+from kdeploy.clients.ssh import SshPool, ssh_config
 from tests.unit.clients.ssh.sshd import SSHD, Sshd, TcpServer, keygen, wait_until
 
 
@@ -14,6 +14,7 @@ def home(tmp_path, monkeypatch):
     (tmp_path / "home/.ssh").mkdir(parents=True)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+    monkeypatch.setattr(ssh_config, "SYSTEM_DIRECTORY", tmp_path / "etc")
     return tmp_path / "home"
 
 
@@ -56,8 +57,14 @@ def either_way(request, start_sshd, pool):
 
 
 @pytest.fixture
-def pool():
-    with SshPool(20) as pool:
+def warned():
+    """The warnings that `pool` has given."""
+    return []
+
+
+@pytest.fixture
+def pool(warned):
+    with SshPool(20, warned.append) as pool:
         yield pool
 
 

@@ -1,3 +1,4 @@
+import re
 import subprocess
 
 import pytest
@@ -27,7 +28,7 @@ def test_the_known_type_is_negotiated(sshd, pool, home, kind, source):
     known_hosts.write_text("" if given else f"{name} {key}\n")
     if source == "hashed":
         subprocess.run(["ssh-keygen", "-H", "-f", known_hosts], check=True, capture_output=True)
-    text = f"@cert-authority * {key}\ndamaged line\n{known_hosts.read_text()}"
+    text = f"@cert-authority *.invalid {key}\ndamaged line\n{known_hosts.read_text()}"
     known_hosts.write_text(text)
     assert pool.connection(sshd.target(**given)).host_key == key
     assert known_hosts.read_text() == text
@@ -91,3 +92,55 @@ def test_a_reconnection_must_find_the_same_key(start_sshd, sshd, pool, serve, ke
         stream.recv(1)
     with pytest.raises(RefusedError, match="has changed"):
         connection.open()
+
+
+@pytest.mark.parametrize(
+    ("config", "known_hosts", "place", "warns_if_pinned"),
+    [
+        ("StrictHostKeyChecking yes", "", "config, line 1", False),
+        ("KnownHostsCommand /bin/true", "", "config, line 1", True),
+        ("Match exec true\n UserKnownHostsFile ~/other", "", "config, line 1", True),
+        ("RevokedHostKeys ~/absent", "", "config, line 1", True),
+        ("RevokedHostKeys ~/krl", "", "config, line 1", True),
+        ("UserKnownHostsFile ~/.ssh", "", ".ssh: cannot be read", True),
+        ("", "\n\n@cert-authority * {cut}", "known_hosts, line 3", False),
+        ("", "@cert-authority {key} the hosts are missing", "known_hosts, line 1", False),
+        ("", "@cert-authorty * {key}", "known_hosts, line 1", True),
+        ("", "@revoked * {cut}", "known_hosts, line 1", True),
+        ("", "[127.0.0.1]:* {cut}", "known_hosts, line 1", False),
+    ],
+)
+def test_a_line_that_could_forbid_a_first_key_stops_only_the_first_use(
+    sshd, pool, home, keys, warned, config, known_hosts, place, warns_if_pinned
+):
+    subprocess.run(["ssh-keygen", "-q", "-k", "-f", home / "krl", keys / "other.pub"], check=True)
+    (home / ".ssh/config").write_text(config)
+    other, key = public(keys / "other"), sshd.host_keys["ed25519"]
+    (home / ".ssh/known_hosts").write_text(known_hosts.format(key=other, cut=other[:-8]))
+    pool.connection(sshd.target(pinned_key=key)).open()
+    assert [place in warning for warning in warned] == [True] * warns_if_pinned
+    with pytest.raises(RefusedError, match=place) as caught:
+        pool.connection(sshd.target()).open()
+    assert caught.value.code == "host_key_unknown"
+    advised = re.search(r"SHA256:[\w+/]+", caught.value.remedy)[0]
+    assert pool.connection(sshd.target(host_key=advised)).host_key == key
+
+
+def test_other_hosts_damaged_lines_are_passed_over_in_silence(sshd, pool, home, warned):
+    (home / ".ssh/known_hosts").write_text(
+        "@revoked elsewhere x\n@what elsewhere x y\n|1|x\n@revoked\nelsewhere\n"
+    )
+    assert (pool.connection(sshd.target()).host_key, warned) == (sshd.host_keys["ed25519"], [])
+
+
+def test_revoked_host_keys_names_a_file_of_keys(sshd, pool, home):
+    (home / ".ssh/config").write_text("RevokedHostKeys ~/revoked\n")
+    (home / "revoked").write_text(f"# stolen\n{sshd.host_keys['ed25519']} n1\n")
+    with pytest.raises(RefusedError, match="revoked, line 2"):
+        pool.connection(sshd.target(pinned_key=sshd.host_keys["ed25519"])).open()
+
+
+def test_checking_cannot_be_turned_off_and_the_error_says_so(sshd, pool, home, keys):
+    (home / ".ssh/config").write_text("StrictHostKeyChecking no\n")
+    with pytest.raises(RefusedError, match=r"has changed.*config, line 1"):
+        pool.connection(sshd.target(pinned_key=public(keys / "other"))).open()

@@ -1,4 +1,5 @@
 import errno
+import os
 import shutil
 import socket
 import subprocess
@@ -190,7 +191,7 @@ def test_hosts_share_one_bastion_connection(start_sshd, pool):
     targets = [node.target(name=f"n{n}", bastion=bastion.target(name="bastion")) for n in range(12)]
     assert all(each(lambda target: works(pool, target), targets))
     assert bastion.log.count("Accepted publickey") == 1
-    assert pool.connection(targets[0]).bastion_host_key == bastion.host_keys["ed25519"]
+    assert pool.jump_host_keys() == {"bastion": bastion.host_keys["ed25519"]}
 
 
 def test_bastion_failures_are_not_blamed_on_the_node(start_sshd, sshd, pool, keys):
@@ -230,3 +231,76 @@ def test_identities_only_leaves_other_agent_keys_out(sshd, pool, home, agent, ke
     )
     assert works(pool, sshd.target(address="lax", key_path=None))
     assert failure(pool, sshd.target(address="strict", key_path=None)).code == "ssh_auth"
+
+
+@pytest.mark.parametrize("value", ["{socket}", "$OTHER_AGENT", "${{OTHER_AGENT}}", "~/%r.sock"])
+def test_identity_agent_chooses_the_agent_for_each_host(sshd, pool, home, agent, monkeypatch, value):
+    agent(sshd.key)
+    path = os.environ["SSH_AUTH_SOCK"]
+    monkeypatch.setenv("OTHER_AGENT", path)
+    monkeypatch.delenv("SSH_AUTH_SOCK")
+    monkeypatch.setenv("HOME", str(Path(path).parent))  # a socket's path must be short
+    (Path.home() / f"{USER}.sock").symlink_to(path)
+    (Path.home() / ".ssh").symlink_to(home / ".ssh")
+    (home / ".ssh/config").write_text(
+        f"HostName 127.0.0.1\nHost a\n IdentityAgent {value.format(socket=path)}\n"
+    )
+    assert works(pool, sshd.target(address="a", key_path=None))
+    assert "no SSH key" in failure(pool, sshd.target(address="b", key_path=None)).message
+
+
+@pytest.mark.parametrize("value", ["none", "$UNSET", "~/absent", "${UNSET}/s"])
+def test_an_identity_agent_without_keys_is_named(sshd, pool, home, agent, value):
+    agent(sshd.key)
+    (home / ".ssh/config").write_text(f"\nIdentityAgent {value}\n")
+    assert f"{home}/.ssh/config, line 2" in failure(pool, sshd.target(key_path=None)).message
+
+
+def test_identity_file_none_leaves_the_default_keys_out(sshd, pool, home):
+    shutil.copy(sshd.key, home / ".ssh/id_ed25519")
+    (home / ".ssh/config").write_text("IdentityFile none\n")
+    assert failure(pool, sshd.target(key_path=None)).code == "ssh_key"
+
+
+def test_address_family_limits_the_addresses(sshd, pool, home):
+    (home / ".ssh/config").write_text("AddressFamily inet6\n")
+    assert failure(pool, sshd.target()).code == "ssh_unreachable"
+
+
+def test_algorithm_lists_limit_what_is_offered(sshd, pool, home, warned):
+    (home / ".ssh/config").write_text(
+        "Ciphers aes192-ctr\nMACs -*256*,*etm*\nKexAlgorithms curve25519-sha256\nHostKeyAlgorithms rsa-sha2-256\n"
+    )
+    link = pool.connection(sshd.target()).link()
+    assert (link.local_cipher, link.local_mac, link.host_key_type) == (
+        "aes192-ctr",
+        "hmac-sha2-512",
+        "rsa-sha2-256",
+    )
+    assert (link.preferred_kex, warned) == (("curve25519-sha256@libssh.org",), [])
+
+
+def test_a_list_that_shares_nothing_with_the_host_is_named(start_sshd, pool, home):
+    (home / ".ssh/config").write_text("Ciphers aes192-ctr\n")
+    error = failure(pool, start_sshd("Ciphers aes256-ctr").target())
+    assert (error.code, "config, line 1" in error.message) == ("ssh_algorithms", True)
+
+
+@pytest.mark.parametrize(
+    ("line", "pin"),
+    [
+        ("Ciphers chacha20-poly1305@openssh.com", "ed25519"),
+        ("KexAlgorithms sntrup761x25519-sha512@openssh.com", "ed25519"),
+        ("HostKeyAlgorithms -ssh-ed25519*", "ed25519"),
+        ("PubkeyAcceptedKeyTypes rsa-sha2-512", "ed25519"),
+        ("MACs umac-128@openssh.com\nCiphers aes128-ctr", "ed25519"),
+        ("RequiredRSASize 3072", "rsa"),
+        ("BindAddress 127.0.0.2", "ed25519"),
+        ("KnownHostsCommand /bin/true", "ed25519"),
+    ],
+)
+def test_a_line_that_is_not_honoured_is_named_once_for_all_hosts(sshd, pool, home, warned, line, pin):
+    (home / ".ssh/config").write_text(f"# first\n{line}\n")
+    for name in ("n1", "n2"):
+        assert works(pool, sshd.target(name=name, pinned_key=sshd.host_keys[pin]))
+    assert [warning.partition(": ")[0] for warning in warned] == [f"{home}/.ssh/config, line 2"]
