@@ -10,6 +10,7 @@ from kdeploy.cli import recovery
 from kdeploy.cli.options import AnyDocker, CertDir, Yes
 from kdeploy.cli.reporting import table
 from kdeploy.cli.run import LockingRun, Run, count_done
+from kdeploy.model.events import Event, Notice
 from kdeploy.model.reports import CertificateReport
 from kdeploy.model.results import Result
 from kdeploy.support.errors import InputError
@@ -70,6 +71,14 @@ def rotate(
 
 
 def _rotate_all_keys(run: LockingRun, *, yes: bool, dry_run: bool) -> None:
+    warnings: list[str] = []
+
+    def note(event: Event) -> None:
+        if isinstance(event, Notice) and event.warning:
+            warnings.append(event.message)
+
+    run.listeners.append(note)
+    run.add(warnings=warnings)
     result = run.steps(lambda: run.cluster.rotate_all_keys(yes=yes, dry_run=dry_run), ran=not dry_run)
     if not dry_run:
         run.say(f"Every key is replaced ({count_done(result)}).")

@@ -37,14 +37,14 @@ _STAGES = {
 def preview(options: RunOptions) -> Result:
     """Return the stages that remain, and warn of what will stop working."""
     with reading(options, COMMAND) as session:
-        return _announce(session, _observe_at_start(session))
+        return _announce(session, _observe(session))
 
 
 def rotate(options: RunOptions, *, yes: bool, confirm: Confirm | None) -> Result:
     """Replace the CAs, the token key and the encryption key."""
     codec.renew_salt()  # and with it the hosts' key for uploads
     with changing(options, COMMAND) as session, StepLog() as log:
-        observations = _observe_at_start(session)
+        observations = _observe(session)
         state = observations.state
         if not state.intent:
             _ask(session, _announce(session, observations), yes=yes, confirm=confirm)
@@ -53,15 +53,15 @@ def rotate(options: RunOptions, *, yes: bool, confirm: Confirm | None) -> Result
 
         if _begins(session, state, ACCEPT):
             log.add(stages.roll(session, observations, state)[0])
-            observations = stages.observe(session)
+            observations = _observe(session)
             state = _at(session, SIGN, _with_new_signers(session, observations.state))
         if _begins(session, state, SIGN):
             log.add(stages.roll(session, observations, state)[0])
-            observations = stages.observe(session)
+            observations = _observe(session)
             state = _at(session, RENEW, observations.state)
         if _begins(session, state, RENEW):
             log.add(_renew_tokens(session, observations, state))
-            observations = stages.observe(session)
+            observations = _observe(session)
             state = _at(session, DROP, new_keys.without_former_keys(observations.state))
         _begins(session, state, DROP)
         result, change = stages.roll(session, observations, state)
@@ -73,11 +73,11 @@ def rotate(options: RunOptions, *, yes: bool, confirm: Confirm | None) -> Result
         return result
 
 
-def _observe_at_start(session: Session) -> HostObservations:
-    """Observe the nodes. A new rotation needs all of them, as one that missed it could not reach the API."""
+def _observe(session: Session) -> HostObservations:
+    """Observe the nodes. Each stage needs all of them, as one that missed it would keep trusting the old keys."""
     observations = stages.observe(session)
+    stages.require_up(observations, observations.absent)
     if not observations.state.intent:
-        stages.require_up(observations, observations.absent)
         issuing.check_authorities(observations.state)
         if observations.state.encryption_stage:
             raise stages.unsettled("a change of encryption")
@@ -130,7 +130,6 @@ def _with_new_signers(session: Session, state: State) -> State:
 
 def _renew_tokens(session: Session, observations: HostObservations, state: State) -> Result:
     """Record the stage, and renew what is old. Most kubelets have done so when they took their new certificates."""
-    stages.require_up(observations, observations.absent)
     context = context_for(session, observations)
     context.writer.save(state)
     specs = node_specs(session.config, state, observations)

@@ -89,21 +89,20 @@ class Leak:
 
 
 def end_a_leak(lab, servers, worker, kill_at=MOMENTS):
-    """Replaces every key under load, with a kill at each of these moments. Returns the last run's steps."""
+    """Replaces every key under load, with a kill at each of these moments."""
     leak = Leak.of(lab)
     assert leak.ways_in(servers) == WAYS_IN
     with calling_from(lab, worker):
         for moment in kill_at:
             _kill_in(lab, moment)
             assert "--all-keys" in workloads.refused(lab, "plan")["message"]
-        steps = lab.kdeploy(*ROTATE, "--output=json").json["steps"]
+        lab.kdeploy(*ROTATE)
     assert leak.ways_in(servers) == set()
     assert all(is_admitted(lab, secrets_token(lab), node) for node in servers)
     state = json.dumps(workloads.state_of(lab))
     keys = re.findall(r"-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]+", json.dumps(leak.state))
     assert len(keys) > 10 and [key for key in keys if key in state] == []
     assert workloads.has_data(lab) and workloads.planned(lab) == []
-    return leak, steps
 
 
 def _kill_in(lab, moment):
