@@ -62,6 +62,10 @@ def forget_leftover(context: Context, _: str, action: ForgetLeftover) -> None:
     context.writer.update(
         lambda state: state.with_clean_host(host.host_id) if action.clean else state.giving_up(host)
     )
+    if not action.clean:
+        context.control.warn(
+            f"{host.login.place} still has keys; if others can get its disk, run `kdeploy cert rotate --all-keys`"
+        )
 
 
 def wipe(

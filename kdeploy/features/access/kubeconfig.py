@@ -61,7 +61,7 @@ def merge(options: RunOptions, identity: Identity, path: Path | None) -> MergedK
     user = ADMIN_PREFIX + cluster if identity.user is None else context
     servers = {cluster: access.servers[access.name]}
     own = kubeconfig_file.parse(
-        kubeconfig(servers, cluster, access.state.trusted("cluster"), user, access.pair)
+        kubeconfig(servers, cluster, access.state.trusted_with_root("cluster"), user, access.pair)
     )
     own["contexts"][0]["name"] = context
     return merging.merge(own, files, lambda message: options.listener(Notice(message, warning=True)))
