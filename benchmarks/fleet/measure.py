@@ -26,7 +26,7 @@ from kdeploy.support.atomic import write_private
 
 ROUND_TRIP = 0.05
 _CHECKOUT = Path(__file__).parents[2]
-_BOOKKEEPING = {LOCK, layout.STATE_COPY, layout.STATE_HEADER}
+_BOOKKEEPING = {LOCK, layout.STATE_COPY, layout.UPLOAD_KEY, layout.STATE_HEADER}
 _USER = "deploy"
 
 
