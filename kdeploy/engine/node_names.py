@@ -1,7 +1,7 @@
 """Turns the names, addresses, pools and lists with commas on a command line into hosts, for every command."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from kdeploy.config import Node
@@ -70,12 +70,13 @@ class Names:
                 self._pools.setdefault(entry.pool.lower(), {})[host] = None
         for leftover in state.leftovers if state and for_removal else ():
             self._add(Named(leftover.name, leftover.login.place, leftover), leftover.aliases)
+        self._joined = {record.name for record in records if record.joined}
         self._former = {alias for node in (state.former_nodes if state else ()) for alias in node.aliases}
 
     def find(self, word: str) -> list[Named]:
         """Return the hosts that a word means, which may be none. Refuse a word that could mean two things."""
         hosts, pool = list(self._hosts.get(_key(word), ())), list(self._pools.get(_key(word), ()))
-        if len(hosts) > 1 or (hosts and pool and hosts != pool):
+        if self._are_several(hosts) or (hosts and pool and hosts != pool):
             meanings = [*map(str, hosts), *(["the pool of that name"] if pool else [])]
             raise InputError(
                 f"{word!r} could mean {' or '.join(meanings)}",
@@ -106,6 +107,16 @@ class Names:
     def is_gone(self, word: str) -> bool:
         """Whether a word means no host, but is a removed node's or an empty pool's name."""
         return not self.find(word) and (_key(word) in self._former or _key(word) in self._pools)
+
+    def _are_several(self, hosts: Sequence[Named]) -> bool:
+        """Whether these are different hosts.
+
+        A leftover still has its entry after a removal that was cut short, or that left the file alone. Those two
+        are one host, unless a live node has their name.
+        """
+        if any(host.name in self._joined for host in hosts):
+            return len(hosts) > 1
+        return len({(host.name, host.place) for host in hosts}) > 1
 
     def _add(self, host: Named, aliases: Iterable[str]) -> None:
         # A host on SSH's usual port can be told from others at its address by naming that port.

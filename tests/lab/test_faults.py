@@ -119,7 +119,8 @@ def carry_out(subject, command, seed):
 
 
 @contextmanager
-def showing_hosts_on_failure(lab):
+def showing_hosts_on_failure(subject):
+    lab = subject.lab
     script = """
         docker ps -a --format '{{.Names}} {{.Status}}'
         for name in $(docker ps -a --format '{{.Names}}'); do
@@ -132,7 +133,7 @@ def showing_hosts_on_failure(lab):
         yield
     except AssertionError:
         print(lab.kubectl("get", "nodes,pods", "-A", "-owide", "--request-timeout=5s", check=False).stdout)
-        for name in HOSTS:
+        for name in sorted(set(HOSTS) - subject.off):
             print(f"=== {name}\n{lab.sh(name, script, check=False).stdout}")
         raise
 
@@ -155,7 +156,7 @@ def test_the_cluster_converges_after_faults(boot, pytestconfig, seed):
         config["timeouts"] = TIMEOUTS
         # Otherwise a disk that was full for a moment keeps pods off its node for five minutes.
         config["services"]["kubelet"]["extra_args"]["eviction-pressure-transition-period"] = "5s"
-    with faults.own_disks(lab), showing_hosts_on_failure(lab):
+    with faults.own_disks(lab), showing_hosts_on_failure(subject):
         up(lab)
         workloads.write_data(lab)
         with writing(lab, HOSTS, follow=True) as subject.writer:

@@ -116,8 +116,10 @@ def test_lists_pools_a_reused_name_a_host_that_is_gone_and_a_lost_cluster(lab, t
     assert leaving("n3,n4") == leaving("edge") == leaving(f"N3., {lab.address('n4')}:22") == ["n3", "n4"]
     lab.stop("n3")
     lab.stop("n4")
-    lab.kdeploy("remove-node", "edge")
-    assert workloads.node_names(lab) == ["n1", "n2"] and len(advice(lab)) == 2
+    lab.kdeploy("remove-node", "edge", "--keep-config")
+    assert workloads.node_names(lab) == ["n1", "n2"] and lab.address("n4") in lab.config_path.read_text()
+    lab.kdeploy("remove-node", "n3", lab.address("n4"))
+    assert lab.address("n4") not in lab.config_path.read_text() and len(advice(lab)) == 2
 
     assert "--forget" in failed(lab, "reset-host", lab.address("n4"))["error"]["remedy"]
     for _ in range(2):

@@ -125,6 +125,21 @@ def test_a_word_that_could_mean_two_hosts_is_refused(world):
         removing.require("n9")
 
 
+@pytest.mark.parametrize("word", ["n5", address("n5"), f"{address('n5')}:22"])
+def test_a_leftover_and_the_entry_that_it_still_has_are_one_host(world, word):
+    old = Leftover(name="n5", host_id="old", login=Login(address=address("n5"), port=22))
+    world.state = world.state.but(leftovers=(old,))
+    removing = names(world, config_for(FOUR | {"n5": "w"}), for_removal=True)
+    assert [(host.name, host.leftover) for host in removing.require(word)] == [("n5", None), ("n5", old)]
+
+
+def test_a_leftover_and_a_live_node_of_its_name_and_address_are_two_hosts(world):
+    old = Leftover(name="n4", host_id="old", login=Login(address=address("n4"), port=22))
+    world.state = world.state.but(leftovers=(old,))
+    with pytest.raises(InputError, match="could mean"):
+        names(world, config_for(FOUR), for_removal=True).find(address("n4"))
+
+
 def test_the_new_address_of_a_live_nodes_entry_does_not_name_it_for_removal(world):
     removing = names(world, replacing("n4", "n5"), for_removal=True)
     with pytest.raises(InputError, match="a new host for n4"):
