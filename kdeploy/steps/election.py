@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from kdeploy.clients.watch import of_object
 from kdeploy.config import Role
 from kdeploy.model.observed import Json
-from kdeploy.observe.api import LEADER_LEASES, is_held, renewed
+from kdeploy.observe.api import LEADER_LEASES, is_held
 from kdeploy.state.model import names_with
 from kdeploy.steps import containers, health
 from kdeploy.steps.context import Context
@@ -80,8 +80,7 @@ class Election:
         """Whether the process that now runs on the candidate's node has the lease."""
         if self._node_of(_holder(lease)) != self._candidate:
             return False
-        start, renewal = health.started_at(self._context, self._candidate, self._name), renewed(lease)
-        return bool(start and renewal and renewal >= start)
+        return health.renewed_since_start(self._context, self._candidate, self._name, lease)
 
     def _clear_the_way(self) -> bool:
         """End the leader's term, pause the rivals and free the lease. Return False if the leader is out of reach."""

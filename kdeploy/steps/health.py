@@ -160,6 +160,12 @@ def started_at(context: Context, node: str, name: str) -> datetime | None:
     )
 
 
+def renewed_since_start(context: Context, node: str, name: str, lease: Json | None) -> bool:
+    """Whether a lease was renewed after a running container started, and so not by an earlier process."""
+    start, renewal = started_at(context, node, name), renewed(lease)
+    return bool(start and renewal and renewal >= start)
+
+
 def wait_node_ready(context: Context, node: str, *, insist: bool = False, after_charts: bool = True) -> None:
     """Wait until the kubelet that runs now says that its node is Ready, or without a network has registered it."""
     settings = context.config.network
@@ -188,8 +194,9 @@ def node_problem(live: Json | None, *, needs_network: bool) -> str | None:
 
 def lease_problem(context: Context, node: str, lease: Json | None) -> str | None:
     """Return a problem unless the kubelet has renewed its lease since it last started."""
-    renewal, start = renewed(lease), started_at(context, node, layout.KUBELET)
-    return None if renewal and start and renewal >= start else "its kubelet has not renewed its lease"
+    if renewed_since_start(context, node, layout.KUBELET, lease):
+        return None
+    return "its kubelet has not renewed its lease"
 
 
 def wait_pods_adopted(context: Context, node: str, *, insist: bool = False) -> None:

@@ -15,7 +15,7 @@ from kdeploy.desired.model import Addon, NodeSpec
 from kdeploy.desired.objects import placement
 from kdeploy.model.observed import Json
 from kdeploy.observe import rollout, serving
-from kdeploy.observe.api import LEADER_LEASES, NODE_LEASES, NODES, is_held, renewed
+from kdeploy.observe.api import LEADER_LEASES, NODE_LEASES, NODES, is_held
 from kdeploy.state.model import names_with
 from kdeploy.steps import containers, health
 from kdeploy.steps.context import Context
@@ -225,12 +225,9 @@ def _leader_problem(context: Context, name: str, nodes: list[str]) -> str | None
         return "nobody holds its lease"
     holder = lease["spec"].get("holderIdentity", "").rpartition("_")[0]
     if node := next((node for node in nodes if containers.short_name(node) == holder), None):
-        start, renewal = health.started_at(context, node, name), renewed(lease)
-        return (
-            None
-            if start and renewal and renewal >= start
-            else f"an earlier {name} on {node} still holds its lease"
-        )
+        if health.renewed_since_start(context, node, name, lease):
+            return None
+        return f"an earlier {name} on {node} still holds its lease"
     # The leader may be on a node that only SSH cannot reach.
     known = holder in map(containers.short_name, names_with(Role.CONTROLPLANE, context.state.nodes))
     return None if known else f"its lease is still held by {holder or 'nobody'}"
