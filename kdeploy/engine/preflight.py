@@ -18,6 +18,7 @@ from kdeploy.observe.preflight import checks, ports
 from kdeploy.observe.preflight.fitness import Fitness, Peer
 from kdeploy.observe.preflight.port_check import PortCheck
 from kdeploy.observe.preflight.reading import read_fitness, read_peer
+from kdeploy.observe.preflight.subject import Subject
 from kdeploy.plan import versions
 from kdeploy.plan.actions import RunContainer
 from kdeploy.plan.graph import Plan
@@ -161,14 +162,14 @@ def read_hosts(
     return fitness, unread
 
 
-def subjects_of(session: Session, nodes: Sequence[Node], fitness: Mapping[str, Peer]) -> list[checks.Subject]:
+def subjects_of(session: Session, nodes: Sequence[Node], fitness: Mapping[str, Peer]) -> list[Subject]:
     """Bundle each fully read host with all else that its checks need."""
     # Not the pool's version: a restore may have taken its state from the hosts or a snapshot since.
     state = session.store.state
     running = catalogue.resolve(state.kubernetes_version) if state else None
     version = versions.wanted(session.config.kubernetes_version, running or session.pool.version)
     return [
-        checks.Subject(session.config, version, node, host, fitness, running)
+        Subject(session.config, version, node, host, fitness, running)
         for node in nodes
         if isinstance(host := fitness.get(node.name), Fitness)
     ]

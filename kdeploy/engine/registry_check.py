@@ -10,8 +10,8 @@ from kdeploy.desired.setups.runtime import authorities, system_pod_images
 from kdeploy.engine.session import Session
 from kdeploy.model.bundle import runtime_name
 from kdeploy.model.findings import REGISTRY, Finding
-from kdeploy.observe.preflight.checks import Subject
 from kdeploy.observe.preflight.fitness import DockerSeen
+from kdeploy.observe.preflight.subject import Subject
 from kdeploy.support import parallel
 from kdeploy.support.image_reference import ImageReference, is_listed
 

@@ -12,6 +12,7 @@ from kdeploy.features.hosts.repairs import Choices, Repair, repairs
 from kdeploy.model import findings
 from kdeploy.model.results import Result
 from kdeploy.observe.preflight import checks
+from kdeploy.observe.preflight.subject import Subject
 from kdeploy.plan.actions import Action
 from kdeploy.plan.graph import Graph, Plan
 from kdeploy.steps.context import HostContext
@@ -53,7 +54,7 @@ def prepare(
         return result, commands
 
 
-def _read_hosts(session: Session) -> list[checks.Subject]:
+def _read_hosts(session: Session) -> list[Subject]:
     """Read every host. Raise an error if one does not answer, or belongs to another installation."""
     fitness, unread = preflight.read_hosts(session, session.config.nodes)
     subjects = preflight.subjects_of(session, session.config.nodes, fitness)
@@ -63,7 +64,7 @@ def _read_hosts(session: Session) -> list[checks.Subject]:
     return subjects
 
 
-def _plan_repairs(subjects: list[checks.Subject], choices: Choices) -> tuple[Plan, dict[str, list[str]]]:
+def _plan_repairs(subjects: list[Subject], choices: Choices) -> tuple[Plan, dict[str, list[str]]]:
     """Return the plan of the repairs, and each node's commands."""
     graph = Graph()
     commands: dict[str, list[str]] = {}
@@ -77,7 +78,7 @@ def _plan_repairs(subjects: list[checks.Subject], choices: Choices) -> tuple[Pla
     return graph.finish(), commands
 
 
-def _root_shell(subject: checks.Subject) -> str:
+def _root_shell(subject: Subject) -> str:
     return "sh" if subject.facts.uid == 0 else "sudo -n sh"
 
 

@@ -7,8 +7,9 @@ from kdeploy.clients.root_shell import HELPER_LABEL
 from kdeploy.desired.setups import http_proxy
 from kdeploy.features.hosts import packages
 from kdeploy.observe.preflight import containerd_support, firewall
-from kdeploy.observe.preflight.checks import STAGED_UPGRADE, Subject
+from kdeploy.observe.preflight.checks import STAGED_UPGRADE
 from kdeploy.observe.preflight.fitness import DockerSeen
+from kdeploy.observe.preflight.subject import Subject
 
 # After a change of packages the old socket unit can linger, and the new daemon then fails to start.
 _RESTART_DOCKER = (

@@ -12,6 +12,7 @@ from kdeploy.features.hosts.repairs import Choices, repairs
 from kdeploy.model import findings
 from kdeploy.observe.preflight import checks, ports
 from kdeploy.observe.preflight.fitness import Disk, DockerSeen, Listener, Unit
+from kdeploy.observe.preflight.subject import Subject
 from kdeploy.support.errors import InputError, KdeployError
 from tests.unit.observe.local_host import fit_host
 
@@ -38,9 +39,7 @@ def subject(facts=(), *, settings=(), minor=34, running=None, **of_host):
     """A fit host, with these fields of its script's output and of its `Fitness` changed."""
     cluster = config(**dict(settings))
     host = replace(fit_host(), facts=replace(fit_host().facts, **dict(facts)), **{"clock": (0, 0)} | of_host)
-    return checks.Subject(
-        cluster, Version(1, minor, 0), cluster.nodes[0], host, {"192.0.2.1": host}, running, TODAY
-    )
+    return Subject(cluster, Version(1, minor, 0), cluster.nodes[0], host, {"192.0.2.1": host}, running, TODAY)
 
 
 def listening(*places, program=""):
