@@ -19,6 +19,7 @@ from kdeploy.cli import (
     go_flags,
     history,
     hosts,
+    init,
     keys,
     lab,
     maintenance,
@@ -45,14 +46,14 @@ def _group(name: str, help: str) -> typer.Typer:
     return group
 
 
-_add(app, configure.init, configure.validate, configure.schema, configure.versions)
+_add(app, init.init, configure.validate, configure.schema, configure.versions)
 _add(
     app, cluster.plan, cluster.up, cluster.remove_node, cluster.reset_host, cluster.remove, cluster.import_rke
 )
 _add(app, maintenance.reboot, maintenance.drain, maintenance.uncordon, maintenance.restart, maintenance.logs)
 _add(app, access.kubeconfig, hosts.check, hosts.prepare, hosts.tunnel, recovery.trust)
 _add(app, diagnostics.status, diagnostics.verify, diagnostics.support_bundle, diagnostics.version)
-app.command("config", hidden=True)(command(configure.init))
+app.command("config", hidden=True)(command(init.init))
 app.command()(completion.completion)
 
 revisions = typer.Typer()

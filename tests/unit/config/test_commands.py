@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from kdeploy import catalogue
-from kdeploy.cli import configure
+from kdeploy.cli import init
 from kdeploy.cli.app import app
 from kdeploy.config import load, read
 from tests.unit.config.helpers import NODE, ROOT
@@ -48,7 +48,7 @@ def test_init_never_asks_without_a_terminal(run):
 
 
 def test_the_wizard_asks_again_after_a_mistake(run, monkeypatch):
-    monkeypatch.setattr(configure, "on_terminal", lambda: True)
+    monkeypatch.setattr(init, "on_terminal", lambda: True)
     answers = ["a b", "a", "", "192.0.2.1", "b", "boss", "worker", "", "", "ops", "", "", "", "1.2", "1.33"]
     assert run("init", answers="\n".join(answers) + "\n").exit_code == 0
     config, _ = load("cluster.yml")
