@@ -141,7 +141,10 @@ class ClusterConfig(SshCredentials):
     )
     files: Items[HostFile] = setting((), "Your own files on the hosts.")
     profile: Choice[Literal["none", "cis"]] = setting("none", "`cis` applies the CIS Kubernetes Benchmark.")
-    cluster_name: Word = setting("local", "The cluster's name in the kubeconfig.")
+    cluster_name: Word = setting(
+        "local",
+        "The cluster's name in the kubeconfig. Unset, a new cluster is also named after its file or folder.",
+    )
     kubernetes_version: Annotated[str, spelled(supported_version)] | None = setting(
         None, "A minor such as `1.34`, or a patch. Unset: the default at first, then what the cluster runs."
     )

@@ -14,6 +14,7 @@ from kdeploy.engine.applied_config import AppliedConfig
 from kdeploy.engine.custom_encryption import with_dropped_config
 from kdeploy.engine.session import Session
 from kdeploy.engine.user_sources import UserSources
+from kdeploy.model.cluster_name import name_from_path
 from kdeploy.model.observed import HostSeen
 from kdeploy.pki.outside import CertDir
 from kdeploy.plan import clocks, guards, next_state, versions
@@ -119,6 +120,8 @@ def observe_listed(
     if blocking := [error for entry, error in failures if _is_founding(session) and entry.is_critical]:
         raise combine(blocking)
     state = next_state.with_settings(session.config, session.store.state)
+    if not session.store.state:
+        state = state.but(default_name=name_from_path(session.files.state))
     supplied = CertDir(cert_dir) if cert_dir else None
     if supplied:
         state = issuing.with_outside_authorities(state, supplied, is_new=not session.store.state)

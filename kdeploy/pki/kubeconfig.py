@@ -22,14 +22,17 @@ def kubeconfig(
     user: str,
     pair: KeyPair,
     cluster_id: str | None = None,
+    alias: str | None = None,
 ) -> str:
     """Render a kubeconfig with one user, and a context for each of `servers` (name to URL).
 
     `authority` is the CA certificate, and `current` names the context to use. `cluster_id` goes into the mark.
+    `alias` is a second name for the current context.
     """
     return render(
         "kubeconfig.yml.j2",
         servers=servers,
+        contexts={name: name for name in servers} | ({alias: current} if alias else {}),
         current=current,
         user=user,
         mark=MARK,

@@ -265,6 +265,8 @@ class Revision(Record):
 
 class State(Record):
     cluster_id: str
+    default_name: str | None = None
+    """The cluster's name while `cluster_name` is unset. None if RKE or 0.1.0 built it, and so called it `local`."""
     kubernetes_version: str
     fixed: dict[str, str]
     authorities: dict[str, KeyPair]

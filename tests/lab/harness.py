@@ -89,6 +89,10 @@ class Harness(Lab):
     def kubectl_json(self, *args):
         return self.kubectl(*args, "--output=json").json
 
+    def context_of(self, name):
+        """The kubeconfig's context that leads to one node's API server."""
+        return f"{self.kubectl('config', 'current-context').stdout.strip()}-{name}"
+
     def sh(self, name, script, check=True, **options):
         """Run a bash script as root on a host, even one whose cable is cut."""
         return run(self.host(name).command("bash", "-c", script), check=check, **options)

@@ -40,9 +40,9 @@ def test_kubectl_sees_the_new_context_and_all_that_it_saw_before(kubectl, tmp_pa
 
 
 def test_a_kubeconfig_that_kubectl_has_rewritten_is_still_kdeploys(kubectl, tmp_path):
-    operator = cluster_in(tmp_path / "cluster")
+    operator = cluster_in(tmp_path / "prod")
     path = operator.cluster.get_kubeconfig(path=tmp_path / "config")
-    kubectl("set-cluster", "local", "--server=https://elsewhere.example")
+    kubectl("set-cluster", "prod", "--server=https://elsewhere.example")
     assert "elsewhere" in path.read_text()
     replace_ca(operator)
     assert operator.cluster.get_kubeconfig(path=path).read_text() == operator.cluster.kubeconfig()

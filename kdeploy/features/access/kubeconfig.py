@@ -55,7 +55,7 @@ def merge(options: RunOptions, identity: Identity, path: Path | None) -> MergedK
             remedy="Unset KUBECONFIG to merge into ~/.kube/config, or name another file with --file.",
         )
     access = _access(options, identity)
-    # Many clusters are called `local`. The ID tells them apart, and outlasts a change of CA or of hosts.
+    # Two clusters may have one name. The ID tells them apart, and outlasts a change of CA or of hosts.
     cluster = f"{access.name}-{access.state.cluster_id[:8]}"
     context = cluster if identity.user is None else f"{identity.user}@{cluster}"
     user = ADMIN_PREFIX + cluster if identity.user is None else context

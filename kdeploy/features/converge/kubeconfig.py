@@ -1,7 +1,7 @@
 """Writes a cluster's kubeconfig as a file of its own, and tells such a file from anyone else's."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,13 @@ from kdeploy.support.text_files import UnreadableError, read_text_file
 ADMIN_PREFIX = "kube-admin-"
 
 
+def cluster_name(config: ClusterConfig, state: State) -> str:
+    """Return the cluster's name in kubeconfigs: `cluster_name`, or else the one that it got when it was built."""
+    if state.default_name and not config.is_set("cluster_name"):
+        return state.default_name
+    return config.cluster_name
+
+
 @dataclass(frozen=True)
 class ClusterAccess:
     """What a kubeconfig says: where a cluster's API is, and who logs in."""
@@ -30,6 +37,8 @@ class ClusterAccess:
     """The URL of each context."""
     user: str
     pair: KeyPair
+    alias: str | None
+    """A second name for the current context."""
 
     @classmethod
     def of(
@@ -40,25 +49,36 @@ class ClusterAccess:
         user: tuple[str, KeyPair] | None = None,
     ) -> "ClusterAccess":
         """Return the access of the administrator, or of another `user`, through a healthy API server."""
-        name = config.cluster_name
         if config.api_endpoint_url:
-            servers = {name: config.api_endpoint_url}
+            access = cls.through(config, state, config.api_endpoint_url)
         else:
             urls = {
                 record.name: server_url(record.login.address, API_PORT)
                 for record in state.nodes
                 if Role.CONTROLPLANE in record.roles
             }
-            # Scripts written for RKE name the context after the cluster.
-            servers = {name: urls[next(filter(is_healthy, urls), next(iter(urls)))]}
-            servers |= {f"{name}-{node}": url for node, url in urls.items()}
-        return cls(state, name, servers, *(user or (ADMIN_PREFIX + name, state.certificates["admin"])))
+            access = cls.through(config, state, urls[next(filter(is_healthy, urls), next(iter(urls)))])
+            by_node = {f"{access.name}-{node}": url for node, url in urls.items()}
+            access = replace(access, servers=access.servers | by_node)
+        return replace(access, user=user[0], pair=user[1]) if user else access
+
+    @classmethod
+    def through(cls, config: ClusterConfig, state: State, url: str | None) -> "ClusterAccess":
+        """Return the administrator's access through one URL. Without a URL, it only serves to recognise a file."""
+        name = cluster_name(config, state)
+        # Scripts name the context after `cluster_name`, whose default is `local`.
+        alias = config.cluster_name if config.cluster_name != name else None
+        return cls(
+            state, name, {name: url} if url else {}, ADMIN_PREFIX + name, state.certificates["admin"], alias
+        )
 
     @property
     def text(self) -> str:
         """The kubeconfig."""
         authority = self.state.trusted_with_root("cluster")
-        return kubeconfig(self.servers, self.name, authority, self.user, self.pair, self.state.cluster_id)
+        return kubeconfig(
+            self.servers, self.name, authority, self.user, self.pair, self.state.cluster_id, self.alias
+        )
 
     def write(self, path: Path, *, is_default: bool = False) -> Path:
         """Write the kubeconfig, unless `path` holds someone else's file.
@@ -127,9 +147,7 @@ def delete_kubeconfig(session: Session) -> None:
     path, state = session.files.kubeconfig, session.require_state()
     if not (path.is_file() and "admin" in state.certificates):
         return
-    name = session.config.cluster_name
-    servers = {name: url} if (url := session.config.api_endpoint_url) else {}
-    if ClusterAccess(state, name, servers, ADMIN_PREFIX + name, state.certificates["admin"]).owns(path):
+    if ClusterAccess.through(session.config, state, session.config.api_endpoint_url).owns(path):
         path.unlink()
     else:
         session.control.warn(f"{path} is kept, as it is not a kubeconfig of this cluster alone")

@@ -12,7 +12,7 @@ from kdeploy.config import Role
 from kdeploy.desired.layout import API_PORT
 from kdeploy.engine.run_options import RunOptions
 from kdeploy.engine.session import reading
-from kdeploy.features.converge.kubeconfig import ADMIN_PREFIX, ClusterAccess
+from kdeploy.features.converge.kubeconfig import ClusterAccess
 from kdeploy.pki.kubeconfig import server_url
 from kdeploy.plan.membership import recorded
 from kdeploy.support.errors import KdeployError, RefusedError, combine
@@ -43,8 +43,8 @@ def tunnel(options: RunOptions, port: int, path: Path | None) -> Iterator[tuple[
         with LocalForwarder(
             servers.dial, port, lambda e: session.control.warn(e.message, e.node)
         ) as forwarder:
-            url, name = server_url(LOOPBACK, forwarder.port), config.cluster_name
-            access = ClusterAccess(state, name, {name: url}, ADMIN_PREFIX + name, state.certificates["admin"])
+            url = server_url(LOOPBACK, forwarder.port)
+            access = ClusterAccess.through(config, state, url)
             default = files.kubeconfig.with_stem(f"{files.kubeconfig.stem}_{forwarder.port}")
             written = access.write(path or default, is_default=not path).absolute()
             try:

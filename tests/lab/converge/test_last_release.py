@@ -49,6 +49,7 @@ def test_the_last_releases_pods_keep_running_and_its_snapshot_restores(boot, tmp
     steps = planned(lab)
     assert {(step["node"], step["action"]) for step in up(lab).json["steps"]} == set(steps)
     assert users_containers() == before and planned(lab) == []
+    assert lab.kubectl("config", "current-context").stdout == "local\n"
     assert verified(lab) >= {"pods", "network", "service", "dns"}
 
     lab.kubectl("delete", "secret", "precious")

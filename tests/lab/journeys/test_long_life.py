@@ -113,7 +113,10 @@ def defragment_etcd_and_take_a_snapshot(company):
 
 def old_kubeconfig_is_refused(company):
     for name in company.control_plane:
-        old = (f"--kubeconfig={company.lab.directory / 'old-kubeconfig'}", f"--context=local-{name}")
+        old = (
+            f"--kubeconfig={company.lab.directory / 'old-kubeconfig'}",
+            f"--context={company.lab.context_of(name)}",
+        )
         assert "logged in" in company.lab.kubectl(*old, "get", "--raw=/version", check=False).stderr, name
 
 

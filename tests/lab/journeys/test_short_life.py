@@ -67,6 +67,8 @@ def three_nodes_are_up_without_sudo(lab):
     assert lab.kubectl_json("get", "node", "n1")["metadata"]["labels"]["zone"] == "a"
     for path in (lab.kubeconfig_path, lab.directory / "cluster.kdstate"):
         assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    assert lab.kubectl("config", "current-context").stdout != "local\n"
+    assert lab.kubectl("--context=local", "get", "--raw=/readyz").stdout == "ok"
     assert lab.kubectl("--tls-server-name=api.example.test", "get", "--raw=/readyz").stdout == "ok"
 
 
@@ -219,7 +221,7 @@ def the_worker_outlives_a_control_plane_host(lab):
     # The one that the worker's kubelet is talking to.
     peers = lab.sh("n4", "ss -Htn state established dport = :6443").stdout
     off = max(NODES, key=lambda name: peers.count(f"{lab.address(name)}:6443"))
-    context = f"--context=local-{next(name for name in NODES if name != off)}"
+    context = f"--context={lab.context_of(next(name for name in NODES if name != off))}"
     lab.stop(off)
 
     def readiness():

@@ -161,7 +161,7 @@ def test_a_killed_authority_rotation_finishes_under_load(boot):
     for node in ("n1", "n2", "n3"):
         assert (
             "logged in"
-            in kubectl_with(lab, old, f"--context=local-{node}", "get", "--raw", "/version").stderr
+            in kubectl_with(lab, old, f"--context={lab.context_of(node)}", "get", "--raw", "/version").stderr
         )
     published = lab.kubectl_json(
         "get", "-n", "kube-system", "configmap", "extension-apiserver-authentication"

@@ -212,6 +212,7 @@ def a_takeover_that_is_killed_finishes_and_keeps_everything(lab):
     server = f"--server=https://{lab.address('n2')}:6443"
     as_pod = ("--kubeconfig=/dev/null", server, "--insecure-skip-tls-verify", f"--token={token}")
     assert "system:serviceaccount:default:default" in lab.kubectl(*as_pod, "auth", "whoami").stdout
+    assert lab.kubectl("config", "current-context").stdout == "local\n"
     serves(lab)
     lab.kdeploy("status")
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from graphlib import TopologicalSorter
+from pathlib import Path
 from types import SimpleNamespace
 
 from kdeploy.config import ClusterConfig
@@ -139,7 +140,8 @@ class World:
             bastion_keys=dict,
         )
         store = SimpleNamespace(state=self.state, header=None)
-        observations = observe_listed(SimpleNamespace(config=config, pool=pool, store=store))
+        files = SimpleNamespace(state=Path("/model/cluster.kdstate"))
+        observations = observe_listed(SimpleNamespace(config=config, pool=pool, store=store, files=files))
         specs = node_specs(config, observations.state, observations)
         live = frozenset(name for name in self.nodes if self.machines[name].up)
         api = ApiSeen(dict(self.nodes), live) if self.has_api() else None

@@ -15,7 +15,7 @@ from tests.unit.features.access.helpers import OTHERS, SAVED_AS, cluster_in, loa
 
 def test_the_first_merge_makes_a_private_file_and_the_second_changes_nothing(run, usual, operator):
     first, second = (json.loads(run("kubeconfig", "--merge", "--output=json").stdout) for _ in range(2))
-    name = f"local-{operator.store.state.cluster_id[:8]}"
+    name = f"first-{operator.store.state.cluster_id[:8]}"
     expected = {"ok": True, "error": None, "kubeconfig": str(usual), "context": name, "current": True}
     assert (first, second) == (expected | {"changed": True}, expected | {"changed": False})
     assert loaded(usual)["current-context"] == name
