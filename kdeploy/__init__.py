@@ -3,12 +3,13 @@
 from typing import TYPE_CHECKING
 
 from kdeploy.api.cluster import Cluster
-from kdeploy.api.hosts import Preparation, SavedBundle, Tunnel
+from kdeploy.api.hosts import SavedBundle, Tunnel
 from kdeploy.api.offline import import_inventory, kubernetes_releases, schema
 from kdeploy.catalogue import Release
 from kdeploy.features.takeover.blockers import Blocker, TakeoverBlockedError
 from kdeploy.model.events import Event, Notice, Planned, StepFinished, StepStarted, Waiting
 from kdeploy.model.findings import CheckResult, Finding
+from kdeploy.model.preparation import Preparation
 from kdeploy.model.reports import (
     ClusterStatus,
     Defragmentation,

@@ -1,19 +1,15 @@
 """Checking and preparing hosts, their images, and a tunnel to the API."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kdeploy.api.base import AnyPath, ClusterBase
+from kdeploy.api.base import AnyPath, ClusterBase, Names, as_names
+from kdeploy.api.readiness import readiness
 from kdeploy.model.findings import CheckResult, skipped
+from kdeploy.model.preparation import Preparation
 from kdeploy.model.results import Result
-
-
-@dataclass(frozen=True)
-class Preparation(Result):
-    commands: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """What ran, or would run, as root on each node that needed anything."""
 
 
 @dataclass(frozen=True)
@@ -29,12 +25,16 @@ class Tunnel:
 
 
 class Hosts(ClusterBase):
-    def check(self, *, skip_checks: Iterable[str] = ()) -> CheckResult:
-        """Examine every host, changing nothing. Findings are returned; the result's `require` raises them."""
-        skip = skipped(skip_checks)
-        from kdeploy.engine import preflight
+    def check(self, *, skip_checks: Iterable[str] = (), wait_for_hosts: float = 0) -> CheckResult:
+        """Examine every host, changing nothing. Findings are returned; the result's `require` raises them.
 
-        return preflight.check(self._options(), skip)
+        `wait_for_hosts` gives hosts that are still booting so many seconds.
+        """
+        skip = skipped(skip_checks)
+        from kdeploy.features.hosts.check import check
+
+        wait = readiness(wait_for_hosts=wait_for_hosts).wait
+        return check(self._options(), skip, wait)
 
     def prepare(
         self,
@@ -45,19 +45,27 @@ class Hosts(ClusterBase):
         system_packages: bool = False,
         stage_upgrade: bool = False,
         skip_checks: Iterable[str] = (),
+        limit: Names = (),
+        wait_for_hosts: float = 0,
     ) -> Preparation:
         """Install Docker and set up the hosts, as root or with sudo. Then check them.
 
         Docker comes from its own repository, from the mirror at `docker_repository`, or with `system_packages` from
         the repositories that a host has. `stage_upgrade` readies a newer Docker on nodes, for `reboot` to install.
+        A host that fails stops no other; its error is raised at the end.
         """
         skip = skipped(skip_checks)
-        from kdeploy.features.hosts import packages, prepare, repairs
+        from kdeploy.features.hosts.prepare import prepare
 
-        repository = packages.docker_repository(docker_repository, system_packages=system_packages)
-        choices = repairs.Choices(repository, open_firewall=firewall, stage_upgrade=stage_upgrade)
-        result, commands = prepare.prepare(self._options(), skip, choices, dry_run=dry_run)
-        return Preparation(result.steps, commands=commands)
+        hosts = readiness(
+            wait_for_hosts=wait_for_hosts,
+            prepare=True,
+            system_packages=system_packages,
+            docker_repository=docker_repository,
+            firewall=firewall,
+            stage_upgrade=stage_upgrade,
+        )
+        return prepare(self._options(), skip, hosts, as_names(limit), dry_run=dry_run)
 
     def list_images(self, *, upstream: bool = False) -> list[str]:
         """Every image that the cluster and its built-in add-ons run. `upstream` ignores the default registry."""

@@ -1,9 +1,11 @@
 """Creating, adopting, changing and removing a cluster."""
 
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 from kdeploy.api.base import AnyPath, ClusterBase, Names, as_names
+from kdeploy.api.readiness import readiness
 from kdeploy.model.findings import skipped
 from kdeploy.model.reports import RkeImport
 from kdeploy.model.results import Result
@@ -49,14 +51,23 @@ class Lifecycle(ClusterBase):
         init: bool = False,
         limit: Names = (),
         plan: AnyPath | None = None,
+        wait_for_hosts: float = 0,
+        prepare: bool = False,
+        system_packages: bool = False,
+        docker_repository: str | None = None,
+        firewall: bool = False,
     ) -> Result:
         """Make the cluster match the file, and return once it is usable. New hosts are checked first.
 
         `update_only` replaces no running etcd or control-plane container. `init` only writes a new state file.
         `limit` names the only nodes to touch. `plan` is a saved plan, which runs only if nothing has moved since.
+
+        `wait_for_hosts` gives hosts that are still booting so many seconds, and late workers join as they come.
+        `prepare` first does for new hosts what the method `prepare` does, whose three options it shares.
         """
         from kdeploy.features.converge import up
         from kdeploy.features.converge.consent import Consent
+        from kdeploy.features.hosts.rounds import up_in_rounds
         from kdeploy.steps.context import DrainOptions
 
         request = up.Request(
@@ -69,9 +80,17 @@ class Lifecycle(ClusterBase):
             cert_dir=self._cert_dir(custom_certs, cert_dir),
             limit=as_names(limit),
         )
+        hosts = readiness(
+            wait_for_hosts=wait_for_hosts,
+            prepare=prepare,
+            system_packages=system_packages,
+            docker_repository=docker_repository,
+            firewall=firewall,
+        )
+        run = partial(up_in_rounds, readiness=hosts) if hosts.is_wanted else up.up
         if plan:
-            return up.up_as_planned(self._options(bundle), request, Path(plan))
-        return up.up(self._options(bundle), request)
+            return up.up_as_planned(self._options(bundle), request, Path(plan), run)
+        return run(self._options(bundle), request)
 
     def remove_node(
         self,

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from kdeploy.cli.completion import node_names
+from kdeploy.cli.host_options import HostFlags
 from kdeploy.cli.options import (
     AnyDocker,
     BundlePath,
@@ -78,6 +79,7 @@ def plan(
 def up(
     run: LockingRun,
     waivers: Waivers,
+    hosts: HostFlags,
     yes: Yes = False,
     no_remove: Annotated[
         bool, typer.Option("--no-remove", help="Refuse to remove nodes or their roles.")
@@ -126,6 +128,7 @@ def up(
                 init=init,
                 limit=limit or (),
                 plan=saved,
+                **hosts.keywords(),
             ),
         )
         stopwatch.result = result

@@ -9,10 +9,11 @@ from typing import Annotated
 
 import typer
 
-from kdeploy.api.hosts import Preparation
-from kdeploy.cli.options import Format, SkipChecks, Waivers
+from kdeploy.cli.host_options import DockerRepository, Firewall, SystemPackages, WaitForHosts
+from kdeploy.cli.options import Format, Limit, SkipChecks, Waivers
 from kdeploy.cli.run import Run, count_done
-from kdeploy.support.errors import InputError, counted
+from kdeploy.model.preparation import Preparation
+from kdeploy.support.errors import InputError, KdeployError, counted
 
 DEFAULT_BUNDLE = Path("kdeploy-images.tar")
 
@@ -20,9 +21,9 @@ DEFAULT_BUNDLE = Path("kdeploy-images.tar")
 BundleFile = Annotated[Path, typer.Argument(metavar="[FILE]", help="The bundle.")]
 
 
-def check(run: Run, waivers: Waivers) -> None:
+def check(run: Run, waivers: Waivers, wait_for_hosts: WaitForHosts = 0) -> None:
     """Check that the hosts are fit to be nodes and reach each other. Changes nothing."""
-    result = run.cluster.check(skip_checks=waivers.checks())
+    result = run.cluster.check(skip_checks=waivers.checks(), wait_for_hosts=wait_for_hosts)
     run.add(nodes=result.nodes, findings=[asdict(finding) for finding in result.findings])
     for finding in result.findings:
         if finding.level == "warning":
@@ -34,37 +35,44 @@ def check(run: Run, waivers: Waivers) -> None:
 def prepare(
     run: Run,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the commands.")] = False,
-    firewall: Annotated[bool, typer.Option("--firewall", help="Open ports in firewalld or ufw.")] = False,
-    docker_repository: Annotated[
-        str | None, typer.Option(metavar="URL", help="A mirror of https://download.docker.com/linux.")
-    ] = None,
-    system_packages: Annotated[
-        bool, typer.Option("--system-packages", help="Take Docker from the repositories that a host has.")
-    ] = False,
+    firewall: Firewall = False,
+    docker_repository: DockerRepository = None,
+    system_packages: SystemPackages = False,
     stage_upgrade: Annotated[
         bool,
         typer.Option("--stage-upgrade", help="On nodes, download a newer Docker for `reboot` to install."),
     ] = False,
     skip: SkipChecks = None,
+    limit: Limit = None,
+    wait_for_hosts: WaitForHosts = 0,
 ) -> None:
     """Install Docker and set up the hosts. Needs root or sudo there."""
 
     def work() -> Preparation:
-        done = run.cluster.prepare(
-            dry_run=dry_run,
-            firewall=firewall,
-            docker_repository=docker_repository,
-            system_packages=system_packages,
-            stage_upgrade=stage_upgrade,
-            skip_checks=skip or (),
-        )
-        run.add(commands=done.commands)
+        done = Preparation()
+        try:
+            done = run.cluster.prepare(
+                dry_run=dry_run,
+                firewall=firewall,
+                docker_repository=docker_repository,
+                system_packages=system_packages,
+                stage_upgrade=stage_upgrade,
+                skip_checks=skip or (),
+                limit=limit or (),
+                wait_for_hosts=wait_for_hosts,
+            )
+        except KdeployError as error:
+            done = error.result if isinstance(error.result, Preparation) else done
+            raise
+        finally:
+            run.add(commands=done.commands)
+            for node, lines in done.commands.items() if dry_run else ():
+                run.say("\n".join([f"# {node}, as root", *lines, ""]))
         return done
 
     if dry_run:
-        commands = work().commands
-        blocks = ("\n".join([f"# {node}, as root", *lines]) for node, lines in commands.items())
-        run.say("\n\n".join(blocks) or "# No host needs anything.")
+        if not work().commands:
+            run.say("# No host needs anything.")
         return
     result = run.steps(work)
     run.say(f"The hosts are ready ({count_done(result)}).")

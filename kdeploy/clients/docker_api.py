@@ -234,7 +234,10 @@ class DockerApi:
             remedy = "Install sudo, or add the user to the docker group and drop sudo."
         elif error.status == 127 or "command not found" in said:
             code, message = "docker_missing", "the docker command is not installed, or not on the PATH"
-            remedy = "Run `kdeploy prepare`, or install Docker with its command-line client."
+            remedy = (
+                "Run `kdeploy up --prepare`, which installs Docker first, or only `kdeploy prepare`. "
+                "Or install Docker with its command-line client yourself."
+            )
         elif "permission denied" in said.lower():
             code, message = "docker_permission", f"the SSH user may not use {self._socket_path}"
             remedy = "Add the user to the docker group (`usermod -aG docker USER`), or run `kdeploy prepare`."

@@ -1,5 +1,6 @@
 """Starts the helper container, which gives kdeploy a root shell on a host, and pulls its image."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 from kdeploy.clients.host import Host
@@ -8,7 +9,7 @@ from kdeploy.config import ClusterConfig
 from kdeploy.steps import images
 from kdeploy.steps.control import Control
 from kdeploy.support import parallel
-from kdeploy.support.errors import KdeployError
+from kdeploy.support.errors import KdeployError, TransientError
 from kdeploy.support.image_reference import is_listed
 
 
@@ -20,9 +21,13 @@ class HelperContainer:
 
     def start(self, host: Host) -> bool:
         """Check that Docker works, and start the helper. Return False if the host lacks its image."""
-        of_helper, of_docker = parallel.attempt_each(
-            self._control.retry, (host.root.open, lambda: host.docker.connect())
-        )
+        tasks: tuple[Callable[[], object], ...] = (host.root.open, lambda: host.docker.connect())
+        of_helper, of_docker = parallel.attempt_each(lambda task: task(), tasks)
+        # Where Docker is missing or shuts the user out, trying the helper again would only repeat the shell's error.
+        if isinstance(of_docker, KdeployError) and not isinstance(of_docker, TransientError):
+            raise of_docker
+        if isinstance(of_helper, TransientError) or isinstance(of_docker, TransientError):
+            of_helper, of_docker = parallel.attempt_each(self._control.retry, tasks)
         # If both fail, Docker's own error has the better diagnosis.
         for outcome in (of_docker, of_helper):
             if isinstance(outcome, KdeployError) and not isinstance(outcome, NoHelperImageError):

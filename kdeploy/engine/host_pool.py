@@ -1,7 +1,7 @@
 """The hosts of one run: one connection to each, and the reason why any of them failed."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -59,8 +59,16 @@ class HostPool:
         self._key_owners = {record.host_key: record.name for record in records if record.host_key}
         self._hosts: dict[Endpoint, Host] = {}
         self._failures: dict[Endpoint, KdeployError] = {}
+        self._earlier_keys: Mapping[str, str] = {}
         self._lock = threading.Lock()
         self.is_closing = False
+
+    def remember(self, absent: Mapping[str, KdeployError], host_keys: Mapping[str, str]) -> None:
+        """Take over what the command has learnt already, by entry: which hosts are not ready, and their keys."""
+        self._earlier_keys = host_keys
+        for entry in self._config.nodes:
+            if entry.name in absent:
+                self._failures[entry.address, entry.port] = absent[entry.name]
 
     def entry_of(self, record: NodeRecord) -> Node:
         """Return a node's entry in cluster.yml, or make one up if the file no longer lists it."""
@@ -74,7 +82,10 @@ class HostPool:
     def target(self, entry: Node) -> SshTarget:
         """Return all that is needed to log in to a host and to verify its key."""
         target = logins.node_target(entry, self.record_of(entry), self._state)
-        return replace(target, bastion=self.bastion_target(), key_owners=self._key_owners)
+        pinned_key = target.pinned_key or self._earlier_keys.get(entry.name)
+        return replace(
+            target, pinned_key=pinned_key, bastion=self.bastion_target(), key_owners=self._key_owners
+        )
 
     def bastion_target(self) -> SshTarget | None:
         return logins.bastion_target(self._config, self._state)

@@ -30,6 +30,12 @@ def resolve(session: Session, words: Iterable[str], *, joined_only: bool = False
     return tuple(dict.fromkeys(host.name for word in split(words) for host in names.require(word)))
 
 
+def entries_within(session: Session, limit: Iterable[str]) -> list[Node]:
+    """Return the entries that a `--limit` means, or all of them if it is empty."""
+    names, record_of = set(resolve(session, limit)), session.pool.record_of
+    return [entry for entry in session.config.nodes if not names or (record_of(entry) or entry).name in names]
+
+
 def resolve_one(session: Session, word: str) -> str:
     """Return the name of the one node that a word means."""
     name, *others = resolve(session, [word])

@@ -138,6 +138,8 @@ def read_hosts(
     """
 
     def read(node: Node) -> Peer:
+        if node.name in session.absent:
+            raise session.absent[node.name]
         host = session.pool.host(node)
         host.ssh.open()
         with host.ssh.noticing_a_hang():
@@ -156,7 +158,8 @@ def read_hosts(
             outcome.node = outcome.node or node.name
             raise outcome
         if isinstance(outcome, KdeployError):
-            unread.append(Finding(findings.SSH, node.name, "error", outcome.message, outcome.remedy or ""))
+            remedy = outcome.remedy or ""
+            unread.append(Finding(findings.SSH, node.name, "error", outcome.message, remedy, outcome.code))
         else:
             fitness[node.name] = outcome
     return fitness, unread

@@ -1,7 +1,7 @@
 """What the caller of any command provides."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from kdeploy.config import ClusterConfig, Problem, Reading
@@ -12,6 +12,7 @@ from kdeploy.model.events import Listener
 from kdeploy.model.files import ClusterFiles
 from kdeploy.state import history
 from kdeploy.state.store import Store
+from kdeploy.support.errors import KdeployError
 
 Confirm = Callable[[str], bool]
 
@@ -34,6 +35,10 @@ class RunOptions:
     """None for a command that reads edits, and in a cluster that has recorded no revision."""
     files_nodes: bool = False
     """With `applied`: `config` has the file's own list of nodes."""
+    absent: Mapping[str, KdeployError] = field(default_factory=dict, kw_only=True)
+    """The entries whose hosts are not ready, and why. They count as down, and are not asked."""
+    host_keys: Mapping[str, str] = field(default_factory=dict, kw_only=True)
+    """The SSH key that each entry's host showed earlier in this command, while it was waited for or prepared."""
 
     @property
     def warnings(self) -> tuple[Problem, ...]:

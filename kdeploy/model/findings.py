@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from kdeploy.support.errors import InputError, KdeployError, RefusedError, counted
+from kdeploy.support.errors import InputError, KdeployError, RefusedError, combine, counted
 
 SKIPPABLE = (
     "systemd",
@@ -52,6 +52,8 @@ class Finding:
     level: Literal["error", "warning"]
     message: str
     remedy: str
+    code: str = "preflight"
+    """For the check `ssh`, the code of the error that kept the host from being read."""
 
     def __str__(self) -> str:
         return f"{self.node}: [{self.check}] {self.message}. {self.remedy}"
@@ -80,7 +82,12 @@ class CheckResult:
 
 
 def failure(errors: Sequence[Finding]) -> KdeployError:
-    """Build the error for these failed checks. A host with another tool's installation makes it a refusal."""
+    """Build the error for these failed checks. A host with another tool's installation makes it a refusal.
+
+    If the only fault is that hosts could not be read, the error is theirs, as in every other command.
+    """
+    if all(finding.check == SSH for finding in errors):
+        return combine([KdeployError(f.message, code=f.code, node=f.node, remedy=f.remedy) for f in errors])
     lines = "\n".join(f"  {finding}" for finding in errors)
     if foreign := [finding for finding in errors if finding.check == FOREIGN]:
         return RefusedError(

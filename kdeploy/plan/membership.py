@@ -107,22 +107,7 @@ def _match_by_identity(
     identity = seen.facts.identity
     if not identity:
         return None
-    if not state:
-        raise RefusedError(
-            "this host is part of a cluster, but there is no state file",
-            code="state_missing",
-            node=entry.name,
-            remedy="Run `kdeploy state recover` to fetch the copy from the control-plane hosts. "
-            f"If that cluster is gone for good, clean this host with `{_reset(entry)}`.",
-        )
-    if identity.cluster_id != state.cluster_id:
-        raise RefusedError(
-            f"this host belongs to another cluster ({identity.cluster_id})",
-            code="foreign_host",
-            node=entry.name,
-            remedy="Check its address. To move it, first run `kdeploy remove-node` or `remove` for that cluster. "
-            f"If that cluster is gone for good, run `{_reset(entry)}`.",
-        )
+    state = require_own_cluster(entry, identity.cluster_id, state)
     if identity.host_id in state.retired_hosts:
         return None
     if not (record := by_id.get(identity.host_id)):
@@ -148,6 +133,27 @@ def _match_by_identity(
             remedy=f"If the key was changed on purpose, run `kdeploy trust {entry.name}`.",
         )
     return record
+
+
+def require_own_cluster(entry: Node, cluster_id: str, state: State | None) -> State:
+    """Refuse a host whose identity names a cluster other than the state's. Return the state."""
+    if not state:
+        raise RefusedError(
+            "this host is part of a cluster, but there is no state file",
+            code="state_missing",
+            node=entry.name,
+            remedy="Run `kdeploy state recover` to fetch the copy from the control-plane hosts. "
+            f"If that cluster is gone for good, clean this host with `{_reset(entry)}`.",
+        )
+    if cluster_id != state.cluster_id:
+        raise RefusedError(
+            f"this host belongs to another cluster ({cluster_id})",
+            code="foreign_host",
+            node=entry.name,
+            remedy="Check its address. To move it, first run `kdeploy remove-node` or `remove` for that cluster. "
+            f"If that cluster is gone for good, run `{_reset(entry)}`.",
+        )
+    return state
 
 
 def _reset(entry: Node) -> str:

@@ -1,6 +1,6 @@
 """`plan` and `up`."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -95,8 +95,10 @@ def up(options: RunOptions, request: Request) -> Result:
         return result
 
 
-def up_as_planned(options: RunOptions, request: Request, path: Path) -> Result:
-    """Apply a saved plan. Fail without changes if the cluster or the file has changed since."""
+def up_as_planned(
+    options: RunOptions, request: Request, path: Path, run: Callable[[RunOptions, Request], Result] = up
+) -> Result:
+    """Apply a saved plan with `run`. Fail without changes if the cluster or the file has changed since."""
     if request.limit or request.update_only or request.init:
         raise InputError(
             "a saved plan runs as it is, so --plan takes no --limit, --update-only or --init",
@@ -104,7 +106,7 @@ def up_as_planned(options: RunOptions, request: Request, path: Path) -> Result:
         )
     reviewed = saved_plan.read(path)
     try:
-        return up(options, replace(request, reviewed=reviewed, limit=reviewed.limit))
+        return run(options, replace(request, reviewed=reviewed, limit=reviewed.limit))
     except RefusedError as error:
         if error.code == "state_stale":
             raise saved_plan.stale(error.message) from error
@@ -258,7 +260,9 @@ def _plan_to_rejoin(first: Change, request: Request, node: str | None) -> Change
 
 def _require_complete(change: Change, request: Request) -> None:
     """Fail if a host was down, a change was held back, or `api_endpoint` does not answer."""
-    if absent := list(change.absent.values()):
+    # Hosts that the caller has left out are its own to report, unless a change had to wait for them.
+    excused = () if change.plan.held else change.session.absent
+    if absent := [error for error in change.absent.values() if error.node not in excused]:
         raise combine(absent)
     if change.plan.held:
         raise KdeployError(change.held_back, code="incomplete", remedy="Run `kdeploy up` again.")

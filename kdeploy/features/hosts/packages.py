@@ -89,7 +89,10 @@ class Apt:
     def _preamble(self) -> list[str]:
         """Return the commands that every use of apt begins with."""
         # dpkg first finishes what an interrupted run left; apt reports it if that was needed and failed.
-        return [_RETRY_WHILE_LOCKED, "patiently dpkg --configure -a || true", f"{_APT} update"]
+        commands = [_RETRY_WHILE_LOCKED, "patiently dpkg --configure -a || true", f"{_APT} update"]
+        if self.facts.has_unfinished_packages:  # it may have stopped before it had unpacked all dependencies
+            commands.append(f"{_APT} --fix-broken --no-remove install")
+        return commands
 
     def _add_source(self) -> list[str]:
         """Return the commands that add Docker's repository."""

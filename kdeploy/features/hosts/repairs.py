@@ -1,5 +1,6 @@
 """The commands with which `prepare` makes a host fit. A host that is fit gets none."""
 
+import re
 from dataclasses import dataclass, field
 from shlex import join, quote
 
@@ -68,10 +69,24 @@ def repairs(subject: Subject, choices: Choices) -> list[Repair]:
             *(join(["systemctl", "mask", unit]) for unit in host.facts.boot_swap if unit.endswith(".swap")),
         )
         needed.append(Repair("turn swap off", commands))
-    if choices.open_firewall and (kind := host.facts.firewall):
-        opening = firewall.opening(kind, subject.config, subject.node, subject.addresses)
-        needed.append(Repair(f"open ports in {kind}", tuple(opening)))
-    return needed
+    return needed + firewall_repairs(subject, choices)
+
+
+def repairs_before_up(subject: Subject, choices: Choices) -> list[Repair]:
+    """Return the repairs without which `up` could not work on a node. A node that works gets none."""
+    if isinstance(subject.host.docker, DockerSeen):
+        return _tool_repairs(subject)
+    return [*_tool_repairs(subject), *_runtime_repairs(subject, choices), *_docker_access_repairs(subject)]
+
+
+def firewall_repairs(subject: Subject, choices: Choices) -> list[Repair]:
+    """Open the node's ports, if that was asked for and the host has a firewall."""
+    if not (choices.open_firewall and (kind := subject.facts.firewall)):
+        return []
+    # A peer that is listed by a DNS name has no known address until it answers.
+    addresses = {name: text for name, text in subject.addresses.items() if re.fullmatch(r"[\d.]+", text)}
+    opening = firewall.opening(kind, subject.config, subject.node, addresses)
+    return [Repair(f"open ports in {kind}", tuple(opening))]
 
 
 def _module_repairs(subject: Subject) -> list[Repair]:
@@ -92,12 +107,14 @@ def _tool_repairs(subject: Subject) -> list[Repair]:
 def _runtime_repairs(subject: Subject, choices: Choices) -> list[Repair]:
     """Install Docker where it is missing, and upgrade an unsupported one where that stops no container."""
     facts = subject.facts
-    is_missing = not (facts.dockerd and facts.docker_cli) and not isinstance(subject.host.docker, DockerSeen)
+    # After a reboot in the middle of an installation, the programs may be there without their group or service.
+    is_whole = facts.dockerd and facts.docker_cli and not facts.has_unfinished_packages
+    is_missing = not is_whole and not isinstance(subject.host.docker, DockerSeen)
     if facts.has_only_snap_docker or not (is_missing or _needs_upgrade(subject, choices)):
         return []
     manager = packages.package_manager(subject.node.name, facts, choices.repository, "Docker")
     advice = _OTHER_SOURCES_ADVICE if choices.repository else ""
-    if is_missing and facts.dockerd:
+    if is_missing and facts.dockerd and not facts.has_unfinished_packages:
         return [_installation(subject, "install Docker's client", manager.install_client())]
     if is_missing:
         return [_installation(subject, "install Docker", manager.install_docker(), advice)]

@@ -73,6 +73,8 @@ class FitnessOutput(FactsOutput, PeerOutput):
     docker_cli: str
     debian_packages: tuple[str, ...]
     """The installed ones that have to do with Docker."""
+    has_unfinished_packages: bool
+    """dpkg is at work, or was cut short, as by a reboot."""
     containerd_advisories: tuple[str, ...]
     """The CVEs that the changelog of the distribution's containerd package names."""
     docker_snap: bool

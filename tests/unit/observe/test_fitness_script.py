@@ -186,3 +186,11 @@ def test_a_virtual_ip_is_looked_for_on_the_host_and_on_its_link(host):
     host.install("docker", "echo '[manager --address=192.0.2.9 --arp]'")
     host.environment["HOLDS"] = "yes"
     assert look() == VipOutput("eth1", False, True, True, "")
+
+
+@runs("host/fitness")
+def test_an_installation_that_was_cut_short_shows(host):
+    host.install("dpkg-query", "echo installed; echo config-files")
+    assert_reports(host, has_unfinished_packages=False)
+    host.install("dpkg-query", "echo installed; echo half-installed")
+    assert_reports(host, has_unfinished_packages=True)

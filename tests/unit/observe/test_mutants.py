@@ -12,7 +12,13 @@ import kdeploy
 from kdeploy.observe import host as observing
 from kdeploy.support import templating
 from kdeploy.support.errors import KdeployError
-from tests.unit.observe import test_fitness_script, test_host_scripts, test_job_scripts, test_tokens_script  # noqa: F401
+from tests.unit.observe import (  # noqa: F401
+    test_fitness_script,
+    test_host_scripts,
+    test_job_scripts,
+    test_startup_script,
+    test_tokens_script,
+)
 from tests.unit.observe.local_host import LocalHost
 from tests.unit.observe.mutants import TESTS_OF, mutants
 
