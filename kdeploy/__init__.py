@@ -7,7 +7,7 @@ from kdeploy.api.hosts import SavedBundle, Tunnel
 from kdeploy.api.offline import import_inventory, kubernetes_releases, schema
 from kdeploy.catalogue import Release
 from kdeploy.features.takeover.blockers import Blocker, TakeoverBlockedError
-from kdeploy.model.events import Event, Notice, Planned, StepFinished, StepStarted, Waiting
+from kdeploy.model.events import Event, Notice, Planned, Pulling, StepFinished, StepStarted, Waiting
 from kdeploy.model.findings import CheckResult, Finding
 from kdeploy.model.preparation import Preparation
 from kdeploy.model.reports import (
@@ -50,6 +50,7 @@ __all__ = [
     "PassphraseChange",
     "Planned",
     "Preparation",
+    "Pulling",
     "RefusedError",
     "Release",
     "Result",

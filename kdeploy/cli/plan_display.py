@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import typer
 
-from kdeploy.cli.progress import CLUSTER
+from kdeploy.cli.progress_text import CLUSTER
 from kdeploy.cli.reporting import table
 from kdeploy.model.results import Difference, Impact, StepReport
 from kdeploy.support.errors import counted, some

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from kdeploy.cli.progress import CLUSTER
+from kdeploy.cli.progress_text import CLUSTER
 from kdeploy.cli.reporting import Report, table
 from kdeploy.model.events import Event, Planned
 from kdeploy.model.results import Result

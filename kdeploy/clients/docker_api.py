@@ -14,6 +14,7 @@ from docker import errors as sdk_errors
 from docker.utils import version_lt
 
 from kdeploy.clients.docker_errors import DockerConflictError, DockerNotFoundError
+from kdeploy.clients.pull_meter import PullMeter
 from kdeploy.clients.ssh import SshConnection, StreamClosedError, StreamTimeoutError
 from kdeploy.clients.ssh.dial_stdio import DialStdioAdapter, RelayEndedError
 from kdeploy.clients.ssh.sdk_internals import TunnelledClient
@@ -133,12 +134,19 @@ class DockerApi:
             return False
         return True
 
-    def pull(self, reference: str, *, auth: dict[str, str] | None, idle_timeout: float) -> dict[str, Any]:
+    def pull(
+        self,
+        reference: str,
+        *,
+        auth: dict[str, str] | None,
+        idle_timeout: float,
+        on_progress: Callable[[PullMeter], None] = lambda _: None,
+    ) -> dict[str, Any]:
         """Pull an image and return what `docker inspect` says of it.
 
-        `auth` holds `username` and `password`, or `registrytoken`.
+        `auth` holds `username` and `password`, or `registrytoken`. `on_progress` is called for each line from Docker.
         """
-        image = ImageReference.parse(reference)
+        image, meter = ImageReference.parse(reference), PullMeter()
 
         def first_error(client: docker.APIClient) -> str | None:
             events = client.pull(
@@ -147,6 +155,8 @@ class DockerApi:
             for event in events:
                 if problem := event.get("error") or (event.get("errorDetail") or {}).get("message"):
                     return str(problem)
+                meter.read(event)
+                on_progress(meter)
             return None
 
         self.connect()  # a slow daemon is not a slow registry

@@ -44,7 +44,7 @@ def with_renderings(session: Session, observations: HostObservations, plan_input
     if not due or plan_input.scope.only is not None or not (node := helm_node(plan_input)):
         return plan_input
     host, api = observations.hosts[node], observations.clients.api if observed.api else None
-    session.control.retry(lambda: images.fetch_if_missing(host, image, session.config))
+    session.control.retry(lambda: images.fetch_if_missing(host, image, session.config, session.control.emit))
     renderer = _Renderer(session, Helm(host, image, plan_input.state), api, plan_input)
     renderings = renderer.render_all(due)
     if api:

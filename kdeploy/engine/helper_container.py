@@ -36,7 +36,7 @@ class HelperContainer:
 
     def install(self, host: Host) -> None:
         """Pull the helper's image, and start the helper."""
-        self._control.retry(lambda: images.fetch(host, host.root.images[0], self._config))
+        self._control.retry(lambda: images.fetch(host, host.root.images[0], self._config, self._control.emit))
         host.root.open()
 
     def install_if_missing(self, host: Host, present: frozenset[str]) -> None:

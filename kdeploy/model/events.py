@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from kdeploy.model.results import StepReport
 
@@ -39,11 +40,30 @@ class Waiting:
 
 
 @dataclass(frozen=True)
+class Pulling:
+    """A host's Docker is pulling an image. It comes at the start, at the end, and at most once a second between."""
+
+    node: str
+    image: str
+    """The reference that is pulled, which may be a mirror's."""
+    stage: Literal["downloading", "unpacking", "done", "failed"]
+    received: int = 0
+    """Compressed bytes so far, without the layers that the host already had."""
+    total: int | None = None
+    """None until Docker has told the size of every layer."""
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether this is the pull's last event."""
+        return self.stage in ("done", "failed")
+
+
+@dataclass(frozen=True)
 class StepFinished:
     """A step has ended. Its report says how."""
 
     step: StepReport
 
 
-Event = Notice | Planned | StepStarted | Waiting | StepFinished
+Event = Notice | Planned | StepStarted | Waiting | Pulling | StepFinished
 Listener = Callable[[Event], None]

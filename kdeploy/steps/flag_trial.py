@@ -62,7 +62,7 @@ def _try_flags(context: Context, node: str, spec: Container) -> None:
     host, trial = context.host(node), COMPONENTS[spec.name].flag_trial
     if not trial or _runs_already(containers.inspect(host, spec.name), spec):
         return
-    images.fetch_if_missing(host, spec.image, context.config)
+    images.fetch_if_missing(host, spec.image, context.config, context.control.emit)
     status, output = run_isolated(host, spec.image, (*command_without_files(spec, trial), trial.exit_flag))
     judge(spec.name, status, output, node)
     context.behaviours[spec.name].check_trial_output(context, output)

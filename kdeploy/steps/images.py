@@ -15,9 +15,11 @@ from kdeploy.desired.model import digest
 from kdeploy.desired.setups import runtime
 from kdeploy.desired.setups.runtime import DOCKER_AUTHORITIES, DOCKER_AUTHORITY, authorities
 from kdeploy.model.bundle import Bundle, architecture_of, runtime_name
+from kdeploy.model.events import Listener
 from kdeploy.plan.actions import LoadImages, LoadPodImages, PullImages
 from kdeploy.steps.context import Context, HostContext
 from kdeploy.steps.control import StoppedError
+from kdeploy.steps.pull_reporter import PullReporter
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, TransientError
 from kdeploy.support.image_reference import ImageReference
@@ -48,7 +50,7 @@ def pull_images(context: Context, node: str, action: PullImages) -> None:
     def pull(reference: str) -> None:
         if context.control.stopping.is_set():
             raise StoppedError
-        fetch(context.host(node), reference, context.config)
+        fetch(context.host(node), reference, context.config, context.control.emit)
 
     parallel.each(pull, action.references, _PULLS_AT_ONCE)
 
@@ -58,16 +60,16 @@ def prefer_bundle(host: Host, bundle: Bundle) -> None:
     _history_by_host.setdefault(host, _RegistryHistory()).bundle = bundle
 
 
-def fetch_if_missing(host: Host, reference: str, config: ClusterConfig) -> None:
+def fetch_if_missing(host: Host, reference: str, config: ClusterConfig, listener: Listener) -> None:
     """Fetch an image unless the host's Docker has it."""
     if not host.docker.has_image(reference):
-        fetch(host, reference, config)
+        fetch(host, reference, config, listener)
 
 
-def fetch(host: Host, reference: str, config: ClusterConfig) -> None:
+def fetch(host: Host, reference: str, config: ClusterConfig, listener: Listener) -> None:
     """Bring an image to a host's Docker: from the bundle, or else from each mirror and then the registry.
 
-    A source that has failed, other than by lacking an image, is tried last.
+    A source that has failed, other than by lacking an image, is tried last. `listener` hears how each pull goes.
     """
     image, history = ImageReference.parse(reference), _history_by_host.setdefault(host, _RegistryHistory())
     if history.bundle and reference in history.bundle:
@@ -79,7 +81,7 @@ def fetch(host: Host, reference: str, config: ClusterConfig) -> None:
     candidates = [image] if image.digest else sources.sources(config, image)
     failures = []
     for source in sorted(candidates, key=lambda source: _location(source, image) in history.troubled):
-        if not (failure := history.refusals.get(source) or _pull(host, source, config, history)):
+        if not (failure := history.refusals.get(source) or _pull(host, source, config, history, listener)):
             if source != image:
                 _retag(host, source, image)
             return
@@ -97,7 +99,7 @@ def _location(source: ImageReference, image: ImageReference) -> str:
 
 
 def _pull(
-    host: Host, source: ImageReference, config: ClusterConfig, history: _RegistryHistory
+    host: Host, source: ImageReference, config: ClusterConfig, history: _RegistryHistory, listener: Listener
 ) -> KdeployError | None:
     """Install a source's CA and pull from it. Return the registry's failure, and raise the host's own."""
     with history.lock:
@@ -107,7 +109,8 @@ def _pull(
             transfer.unpack(host, DOCKER_AUTHORITIES, Archive([file]).chunks(), host.timeout)
             history.trusted.add(source.registry)
     try:
-        _pull_with_login(host, source, config, ca_certificate)
+        with PullReporter(host.name, str(source), listener) as reporter:
+            _pull_with_login(host, source, config, ca_certificate, reporter)
     except KdeployError as error:
         if error.code != "image_pull":
             raise
@@ -118,13 +121,19 @@ def _pull(
 
 
 def _pull_with_login(
-    host: Host, source: ImageReference, config: ClusterConfig, ca_certificate: str | None
+    host: Host,
+    source: ImageReference,
+    config: ClusterConfig,
+    ca_certificate: str | None,
+    reporter: PullReporter,
 ) -> None:
     """Pull, and if Docker distrusts the registry's token service despite `ca_cert`, fetch the token for it."""
 
     def pull(credentials: dict[str, str]) -> None:
         auth = credentials | {"serveraddress": source.registry} if credentials else None
-        host.docker.pull(str(source), auth=auth, idle_timeout=config.timeouts.pull)
+        host.docker.pull(
+            str(source), auth=auth, idle_timeout=config.timeouts.pull, on_progress=reporter.update
+        )
 
     login = sources.login(config, source)
     try:

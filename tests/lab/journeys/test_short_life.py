@@ -53,7 +53,12 @@ def up_does_what_plan_showed(lab):
     with lab.edit() as config:
         config["nodes"][0]["labels"] = {"zone": "a"}
         config["authentication"] = {"sans": ["api.example.test"]}
-    plan, result = w.planned(lab), w.up(lab).json
+    plan, up = w.planned(lab), w.up(lab, "--log-format=json")
+    result, events = up.json, map(json.loads, up.stderr.splitlines())
+    pulled = [event for event in events if event["event"] == "pulling" and event["stage"] == "done"]
+    api_servers = [event for event in pulled if "/kube-apiserver:" in event["image"]]
+    assert sorted(event["node"] for event in api_servers) == list(NODES)
+    assert all(event["received"] == event["total"] > 10**7 for event in api_servers)
     assert [(step["node"], step["action"]) for step in result["steps"]] == plan
     assert {step["status"] for step in result["steps"]} == {"done"}
     assert ("n1", "pull images") in plan

@@ -41,7 +41,7 @@ class Puller:
     """A host whose Docker fails for some registries."""
 
     def __init__(self, **failures):
-        self.asked, self.failures = [], failures
+        self.name, self.asked, self.events, self.failures = "n1", [], [], failures
         self.docker = SimpleNamespace(pull=self.pull, call=lambda _: None)
 
     def pull(self, reference, **_):
@@ -50,7 +50,7 @@ class Puller:
             raise failure
 
     def fetch(self, name):
-        images.fetch(self, name, config_for({"n1": "ecw"}, **MIRRORS))
+        images.fetch(self, name, config_for({"n1": "ecw"}, **MIRRORS), self.events.append)
 
 
 @pytest.mark.parametrize(("said", "asked"), [("403 Forbidden", "abb"), ("manifest unknown", "abab")])
@@ -59,6 +59,13 @@ def test_a_mirror_goes_last_unless_it_only_lacks_the_image(said, asked):
     host.fetch("busybox")
     host.fetch("haproxy")
     assert "".join(host.asked) == asked
+
+
+def test_a_pull_from_each_source_is_reported_to_its_end():
+    host = Puller(a=KdeployError("manifest unknown", code="image_pull"))
+    host.fetch("busybox")
+    stages = [(event.image[0], event.stage) for event in host.events]
+    assert stages == [("a", "downloading"), ("a", "failed"), ("b", "downloading"), ("b", "done")]
 
 
 def test_a_retry_asks_only_the_sources_whose_failure_can_pass():

@@ -206,6 +206,15 @@ def test_a_pull_sends_the_login_and_inspects_the_image(api, engine):
     assert "does not have" in failure(lambda: api.pull("status-404", auth=None, idle_timeout=20)).message
 
 
+def test_a_pull_tells_its_bytes_as_they_arrive(api, engine):
+    lines = [
+        {"status": "Downloading", "id": "a", "progressDetail": {"current": n, "total": 9}} for n in (2, 7)
+    ]
+    engine.pull, seen = (200, lines), []
+    api.pull(IMAGE, auth=None, idle_timeout=20, on_progress=lambda m: seen.append((m.received, m.total)))
+    assert seen == [(2, 9), (7, 9)]
+
+
 def test_pull_failures_are_permanent_unless_they_can_pass(api, engine):
     get = 'Get "https://mirror.invalid:503/v2/": '
     permanent = [
