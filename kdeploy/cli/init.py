@@ -1,14 +1,17 @@
 """The command `init`, which writes a new cluster file."""
 
-from collections.abc import Callable
+import os
 from pathlib import Path
+from shlex import quote
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from kdeploy.cli.options import DEFAULT_CONFIG, ConfigPath, Yes
 from kdeploy.cli.reporting import Report, on_terminal
-from kdeploy.support.errors import InputError, RefusedError
+from kdeploy.model.cluster_name import name_from_path
+from kdeploy.model.files import ClusterFiles
+from kdeploy.support.errors import InputError, RefusedError, counted
 
 if TYPE_CHECKING:
     from kdeploy.config.starter import Draft
@@ -29,12 +32,19 @@ def init(
             help="A node; repeat it. Only HOST is required. Roles are comma-separated, and default to all.",
         ),
     ] = None,
+    node_name: Annotated[
+        list[str] | None,
+        _option(
+            metavar="NAME",
+            help="A name for each --node, in order; repeat it or use commas. It cannot change later. Default: HOST.",
+        ),
+    ] = None,
     from_inventory: Annotated[Path | None, _option(help="Import a kubespray or kubeasz inventory.")] = None,
     user: Annotated[str | None, _option(help="The SSH user of hosts that name none.")] = None,
     ssh_key_path: Annotated[str | None, _option(help="The SSH private key file.")] = None,
     ssh_agent_auth: Annotated[bool, _option("--ssh-agent-auth", help="Log in with the SSH agent.")] = False,
     bastion: Annotated[str | None, _option(metavar="USER@HOST:PORT", help="The SSH bastion.")] = None,
-    cluster_name: Annotated[str | None, _option(help="The cluster's name.")] = None,
+    cluster_name: Annotated[str | None, _option(help="The cluster's name in the kubeconfig.")] = None,
     version: Annotated[
         str | None, _option("--version", "--kubernetes-version", help="The Kubernetes version.")
     ] = None,
@@ -57,6 +67,12 @@ def init(
         raise InputError("--all needs --list-version or --system-images")
     if sum(map(bool, (node, from_inventory, empty))) > 1:
         raise InputError("--node, --from-inventory and --empty exclude each other", remedy="Give one.")
+    hosts, names = node or [], [each for text in node_name or () for each in text.split(",")]
+    if names and len(names) != len(hosts):
+        raise InputError(
+            f"got {counted(len(names), 'name')} for {counted(len(hosts), 'node')}",
+            remedy="Give one --node-name for each --node, in the same order.",
+        )
 
     from kdeploy.config import starter
 
@@ -72,10 +88,13 @@ def init(
         "bastion_host": bastion and starter.parse_login(bastion),
         "network.plugin": network,
     }
-    draft = _draft(node, from_inventory, empty, user, {k: v for k, v in settings.items() if v})
+    given = {key: value for key, value in settings.items() if value}
+    draft = _draft(path, _named_nodes(hosts, names), from_inventory, empty, user, given)
     text, problems = (starter.render_draft(draft), []) if empty else starter.finish(draft, path.parent)
     for note in draft.notes:
         report.note(f"Note: {note}")
+    if hosts and not names:
+        report.note("Note: each node is named after its address, for good. To choose names, add --node-name.")
     for problem in problems:
         report.note(f"Warning: {problem.describe(path)}")
     report.add(notes=draft.notes, problems=[problem.to_json() for problem in problems])
@@ -85,7 +104,7 @@ def init(
     else:
         starter.write(path, text)
         report.add(config=str(path))
-        report.say(f"Wrote {path}. {'Fill it in' if empty else 'Look it over'}, then run `kdeploy up`.")
+        report.say(_next_steps(path, empty))
 
 
 def _list_catalogue(report: Report, version: str | None, every_version: bool, images: bool) -> None:
@@ -119,21 +138,45 @@ def _confirm_overwrite(path: Path, yes: bool, inventory: Path | None) -> None:
         )
 
 
+def _named_nodes(nodes: list[str], names: list[str]) -> list[dict[str, Any]]:
+    """Return the entries of `--node`, with the names of `--node-name` in the same order."""
+    from kdeploy.config import starter
+
+    entries = [starter.parse_node(text) for text in nodes]
+    if not names:
+        return entries
+    return [
+        {"hostname_override": starter.parse_name(name), **entry}
+        for name, entry in zip(names, entries, strict=True)
+    ]
+
+
 def _draft(
-    nodes: list[str] | None, inventory: Path | None, empty: bool, user: str | None, settings: dict[str, Any]
+    path: Path,
+    nodes: list[dict[str, Any]],
+    inventory: Path | None,
+    empty: bool,
+    user: str | None,
+    settings: dict[str, Any],
 ) -> "Draft":
     """Start a cluster file from the flags, an inventory or the user's answers."""
+    from kdeploy.cli.init_questions import interview
     from kdeploy.config import starter
     from kdeploy.config.inventory import import_inventory
 
     if inventory:
         draft = import_inventory(inventory, user=user)
     elif nodes:
-        draft = starter.Draft([starter.parse_node(text) for text in nodes])
+        draft = starter.Draft(nodes)
     elif empty:
-        draft = starter.Draft([{"address": "", "user": user or "", "role": list(starter.ALL_ROLES)}])
+        blank = {"hostname_override": "", "address": "", "user": user or ""}
+        draft = starter.Draft([blank | {"role": list(starter.ALL_ROLES)}])
     elif on_terminal():
-        draft, user = _ask(user, settings)
+        state = ClusterFiles(path).state
+        # Accepting a suggestion would rename a cluster that exists.
+        draft, user = interview(
+            settings, user, path.parent, None if state.exists() else name_from_path(state)
+        )
     else:
         raise InputError(
             "there is no terminal to ask on", remedy="Give --node for each host, --from-inventory or --empty."
@@ -145,36 +188,13 @@ def _draft(
     return draft
 
 
-def _ask(user: str | None, given: dict[str, Any]) -> tuple["Draft", str | None]:
-    """Ask for what the flags have not answered, and ask again after a mistake."""
-    from kdeploy.config import starter, syntax
-    from kdeploy.config.model import supported_version
-
-    def ask(question: str, read: Callable[[str], Any], default: str = "") -> Any:
-        while answer := typer.prompt(question, default=default, show_default=bool(default), err=True).strip():
-            try:
-                return read(answer)
-            except (InputError, ValueError) as failure:
-                typer.echo(str(failure), err=True)
-        return None
-
-    draft = starter.Draft()
-    typer.echo("Give each host's address. An empty answer ends the list.", err=True)
-    while (entry := ask(f"Host {len(draft.nodes) + 1}", starter.parse_node)) or not draft.nodes:
-        if entry:
-            # Three etcd members are enough for most clusters.
-            roles = ",".join(entry["role"]) if len(draft.nodes) < 3 else "worker"
-            entry["role"] = ask("  Roles", starter.parse_roles, roles) or entry["role"]
-            if internal := ask("  Address that other nodes use, if different", syntax.host):
-                entry["internal_address"] = internal
-            draft.nodes.append(entry)
-    user = user or ask("SSH user (empty: as in ~/.ssh/config)", syntax.user)
-    for key, question, read in (
-        ("ssh_key_path", "SSH private key file (empty: the usual keys)", str),
-        ("bastion_host", "Bastion as [USER@]HOST[:PORT] (empty: none)", starter.parse_login),
-        ("api_endpoint", "Load balancer for the API (empty: none)", syntax.endpoint),
-        ("kubernetes_version", "Kubernetes version (empty: the default)", supported_version),
-    ):
-        if key not in given and (answer := ask(question, read)):
-            draft.settings[key] = answer
-    return draft, user
+def _next_steps(path: Path, empty: bool) -> str:
+    """Say what to run next. No host was asked, so the command has to suit bare hosts too."""
+    found_by_default = os.environ.get("KDEPLOY_CONFIG") or os.environ.get("RKE_CONFIG") or DEFAULT_CONFIG
+    is_found = path == Path(found_by_default)
+    command = "`kdeploy up --prepare`" if is_found else f"`kdeploy up --prepare --config {quote(str(path))}`"
+    return (
+        f"Wrote {path}. {'Fill it in' if empty else 'Look it over'}, then run {command}.\n"
+        "--prepare installs Docker, and needs root or sudo without a password.\n"
+        "Leave it out if the SSH user can already use Docker on every host."
+    )

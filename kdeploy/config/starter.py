@@ -50,6 +50,17 @@ def parse_roles(text: str) -> list[str]:
     return roles
 
 
+def parse_name(text: str) -> str:
+    """Read a node's name, and return it in lower case."""
+    name = text.strip().lower()
+    if not syntax.is_dns_name(name) or len(name) > 63:
+        raise InputError(
+            f"{text!r} cannot be a node's name",
+            remedy="Use at most 63 letters, digits, '-' and '.', with a letter or digit at each end.",
+        )
+    return name
+
+
 def parse_node(text: str) -> dict[str, Any]:
     """Read `[USER@]ADDRESS[:PORT][=ROLE,...]`. Without roles, the node has all three."""
     login, _, roles = text.partition("=")
@@ -98,6 +109,11 @@ def finish(draft: Draft, folder: Path) -> tuple[str, list[Problem]]:
             remedy="Correct them and run the command again. Nothing was written.",
         )
     return text, reading.problems
+
+
+def errors_of(draft: Draft, folder: Path) -> list[Problem]:
+    """Return what is wrong with a draft so far."""
+    return list(read_text(render_draft(draft), folder=folder).errors)
 
 
 def _describe_key(key: str, draft: Draft) -> str:

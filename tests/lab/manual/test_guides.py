@@ -35,7 +35,8 @@ def test_the_tutorial_and_the_guides_to_hosts_and_nodes(boot, read):
     settings = settings_for_the_lab(lab)
     addresses = {f"ADDRESS{number}": lab.address(HOSTS[f"n{number}"]) for number in (1, 2, 3)}
     tutorial = read("tutorial", lab, SSH_USER=lab.sudo_user, **addresses)
-    tutorial.follow(until="Prepare the hosts")
+    lab.config_path.unlink()  # the tutorial starts without one
+    tutorial.follow(until="Build the cluster")
     with lab.edit() as config:
         config.update(settings)
     tutorial.follow()

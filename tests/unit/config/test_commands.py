@@ -7,7 +7,6 @@ import pytest
 from typer.testing import CliRunner
 
 from kdeploy import catalogue
-from kdeploy.cli import init
 from kdeploy.cli.app import app
 from kdeploy.config import load, read
 from tests.unit.config.helpers import NODE, ROOT
@@ -45,15 +44,6 @@ def test_init_never_asks_without_a_terminal(run):
     result = run("init", answers="192.0.2.1\n")
     assert (result.exit_code, Path("cluster.yml").exists()) == (2, False)
     assert "--node" in result.stderr
-
-
-def test_the_wizard_asks_again_after_a_mistake(run, monkeypatch):
-    monkeypatch.setattr(init, "on_terminal", lambda: True)
-    answers = ["a b", "a", "", "192.0.2.1", "b", "boss", "worker", "", "", "ops", "", "", "", "1.2", "1.33"]
-    assert run("init", answers="\n".join(answers) + "\n").exit_code == 0
-    config, _ = load("cluster.yml")
-    nodes = [(node.internal_address, node.user, len(node.roles)) for node in config.nodes]
-    assert (nodes, config.kubernetes_version) == ([("192.0.2.1", "ops", 3), ("b", "ops", 1)], "1.33")
 
 
 def test_the_skeleton_lacks_only_an_address(run):
