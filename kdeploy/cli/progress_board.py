@@ -24,7 +24,8 @@ _SPARE_LINES = 3
 class _Row:
     total: int
     done: int = 0
-    running: list[str] = field(default_factory=list)
+    running: list[tuple[str, str]] = field(default_factory=list)
+    """Each step's action and reason."""
     pulls: dict[str, Pulling] = field(default_factory=dict)
     failed_step: str | None = None
 
@@ -38,9 +39,12 @@ class _Row:
             return describe_pulls(list(self.pulls.values()), width)
         if not self.running:
             return f"failed: {self.failed_step}" if self.failed_step else ""
-        for count in range(len(self.running), 0, -1):
-            hidden = len(self.running) - count
-            text = ", ".join(self.running[:count]) + (f", +{hidden}" if hidden else "")
+        actions = [action for action, _ in self.running]
+        if len(actions) == 1 and len(text := f"{actions[0]} ({self.running[0][1]})") <= width:
+            return text
+        for count in range(len(actions), 0, -1):
+            hidden = len(actions) - count
+            text = ", ".join(actions[:count]) + (f", +{hidden}" if hidden else "")
             if len(text) <= width:
                 break
         return text
@@ -51,7 +55,6 @@ class Board:
 
     def __init__(self, row_of_each_step: Iterable[str]) -> None:
         self._rows = {name: _Row(total) for name, total in Counter(row_of_each_step).items()}
-        self._unfinished = sum(row.total for row in self._rows.values())
         self._labels_by_width: dict[int, dict[str, str]] = {}
         self._spinner = Spinner("dots", style="green")
         self._lock = threading.Lock()
@@ -61,23 +64,22 @@ class Board:
 
     @property
     def has_ended(self) -> bool:
-        """Whether every step has finished."""
-        return not self._unfinished
+        """Whether nothing runs, and each row is done or has failed."""
+        return all(not row.running and (row.is_done or row.failed_step) for row in self._rows.values())
 
     def start(self, name: str, step: StepReport) -> None:
         """Show a step as running."""
         with self._lock:
-            self._rows[name].running.append(step.action)
+            self._rows[name].running.append((step.action, step.reason))
 
     def finish(self, name: str, step: StepReport) -> None:
         """Count a step that has ended."""
         with self._lock:
             row = self._rows[name]
-            row.running.remove(step.action)
+            row.running.remove((step.action, step.reason))
             row.done += step.status is Status.DONE
             if step.status is Status.FAILED:
                 row.failed_step = row.failed_step or step.action
-            self._unfinished -= 1
 
     def pull(self, event: Pulling) -> None:
         """Show a pull in its node's row until it ends."""

@@ -68,6 +68,20 @@ def test_a_pull_shows_its_image_and_its_bytes_until_it_ends(width, name):
     assert drawn(board, width)[0].endswith("unpack etcd:3.6 5 kB")
 
 
+def test_a_step_that_runs_alone_says_why():
+    board = Board(["n1"])
+    board.start("n1", StepReport("n1", "prepare host", "install Docker", Status.DONE))
+    assert drawn(board)[0].endswith("prepare host (install Docker)")
+
+
+def test_the_board_ends_although_a_failed_nodes_later_steps_never_run():
+    board = Board(["n1", "n1", "n2"])
+    run_step(board, "n1", status=Status.FAILED)
+    assert not board.has_ended
+    run_step(board, "n2")
+    assert board.has_ended
+
+
 def test_many_nodes_fit_the_screen_with_failures_first_and_a_sum():
     names = [f"n{number:03}" for number in range(200)]
     board = Board([*names, "n199", "cluster"])
