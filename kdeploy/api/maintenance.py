@@ -1,9 +1,9 @@
-"""The daily work: reboots, drains, restarts, logs and etcd's upkeep."""
+"""The daily work: reboots, drains, restarts, logs, commands on the hosts and etcd's upkeep."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from kdeploy.api.base import ClusterBase
-from kdeploy.model.reports import Defragmentation, EtcdReport
+from kdeploy.api.base import ClusterBase, Names, as_names
+from kdeploy.model.reports import Defragmentation, EtcdReport, ExecResult, HostOutput
 from kdeploy.model.results import Result
 
 LOG_LINES = 200
@@ -65,6 +65,23 @@ class Maintenance(ClusterBase):
         from kdeploy.features.maintenance import components
 
         return components.logs(self._applied_options(), node, component, tail=int(tail), follow=follow)
+
+    def exec(
+        self,
+        *command: str,
+        limit: Names | None = None,
+        root: bool = False,
+        timeout: float | None = None,
+        on_output: Callable[[HostOutput], None] = lambda _: None,
+    ) -> ExecResult:
+        """Run a program with its arguments on all hosts, or those in `limit`. Failures are returned, not raised.
+
+        No shell reads the words. Each host has `timeout` seconds, and `on_output` is called as it finishes.
+        """
+        from kdeploy.features.maintenance import execute
+
+        request = execute.ExecRequest(command, None if limit is None else as_names(limit), root, timeout)
+        return execute.execute(self._applied_options(files_nodes=True), request, on_output)
 
     def etcd_status(self) -> EtcdReport:
         """Each member's health, size and alarms. What is unhealthy is returned, not raised."""

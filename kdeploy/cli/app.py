@@ -16,6 +16,7 @@ from kdeploy.cli import (
     completion,
     configure,
     diagnostics,
+    execute,
     go_flags,
     history,
     hosts,
@@ -51,6 +52,7 @@ _add(
     app, cluster.plan, cluster.up, cluster.remove_node, cluster.reset_host, cluster.remove, cluster.import_rke
 )
 _add(app, maintenance.reboot, maintenance.drain, maintenance.uncordon, maintenance.restart, maintenance.logs)
+app.command("exec")(command(execute.execute))
 _add(app, access.kubeconfig, hosts.check, hosts.prepare, hosts.tunnel, recovery.trust)
 _add(app, diagnostics.status, diagnostics.verify, diagnostics.support_bundle, diagnostics.version)
 app.command("config", hidden=True)(command(init.init))

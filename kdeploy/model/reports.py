@@ -7,6 +7,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from kdeploy.model.results import Result, StepReport
+from kdeploy.support.errors import KdeployError
 
 HEALTHY = "healthy"
 
@@ -90,6 +91,35 @@ class Defragmentation(Result):
 
 
 @dataclass(frozen=True)
+class HostOutput:
+    """What the command of `exec` did on one host."""
+
+    node: str
+    exit_code: int | None
+    """None if the command did not start, or was not seen to end. `error` then says why."""
+    stdout: str = ""
+    stderr: str = ""
+    truncated: bool = False
+    """Whether an output was too long, so that only its end is here."""
+    error: KdeployError | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
+
+
+@dataclass(frozen=True)
+class ExecResult:
+    """What the command of `exec` did on each host."""
+
+    hosts: tuple[HostOutput, ...]
+
+    @property
+    def ok(self) -> bool:
+        return all(host.ok for host in self.hosts)
+
+
+@dataclass(frozen=True)
 class PassphraseChange:
     state: Path
     encrypted: bool
@@ -120,6 +150,8 @@ class ClusterStatus:
     """What `up` would do; None if that cannot be planned."""
     problems: tuple[Finding, ...]
     warnings: tuple[Finding, ...]
+    snapshot_interval: float | None = None
+    """Seconds between recurring snapshots; None if the cluster takes none."""
 
     @property
     def healthy(self) -> bool:

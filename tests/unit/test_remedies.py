@@ -37,7 +37,7 @@ def unknown_word(advice):
     while words and getattr(command, "commands", None) and not words[0].startswith(("-", VALUE)):
         if not (command := command.commands.get(word := words.pop(0))):
             return word
-    flags = {"--help", *(flag for parameter in command.params for flag in parameter.opts)}
+    flags = {"--", "--help", *(flag for parameter in command.params for flag in parameter.opts)}
     return next((word for word in words if word.startswith("--") and word not in flags), None)
 
 

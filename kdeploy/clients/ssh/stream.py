@@ -78,14 +78,16 @@ class Stream(AbstractContextManager["Stream"]):
             pass
 
     def recv(self, size: int) -> bytes:
-        if self._awaited:
-            if not self.skip_to(self._awaited):
-                raise self._never_started()
-            self._awaited = None
+        self._skip_login_noise()
         if self._unread:
             data, self._unread = self._unread[:size], self._unread[size:]
             return data
         return self._read(size)
+
+    def await_start(self, timeout: float) -> None:
+        """Wait until the login shell has started the command."""
+        self.settimeout(timeout)
+        self._skip_login_noise()
 
     def skip_to(self, marker: bytes) -> bool:
         """Discard output up to and including `marker`. Return False if the output ends first."""
@@ -126,6 +128,12 @@ class Stream(AbstractContextManager["Stream"]):
             self._channel.close()
         if self._release:
             self._release()
+
+    def _skip_login_noise(self) -> None:
+        if self._awaited:
+            if not self.skip_to(self._awaited):
+                raise self._never_started()
+            self._awaited = None
 
     def _read(self, size: int) -> bytes:
         try:

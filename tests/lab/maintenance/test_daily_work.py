@@ -50,6 +50,23 @@ def test_a_restart_keeps_the_container_and_its_log_can_be_followed(lab):
         assert lab.kdeploy(*words, check=False).returncode == 2
 
 
+def test_exec_runs_as_the_user_or_as_root_and_ends_a_command_that_takes_too_long(lab):
+    def outputs(*words):
+        return {
+            host["node"]: (host["exit_code"], host["stdout"])
+            for host in lab.kdeploy("exec", "--output=json", *words, check=False).json["hosts"]
+        }
+
+    assert outputs("--", "id", "-un") == dict.fromkeys(("n1", "n2"), (0, f"{lab.user}\n"))
+    script = 'printf "%s|" "$(id -un)" "$(uname -n)" "$1"; test -r /etc/shadow && exit 7'
+    assert outputs(
+        "--root", "--limit", lab.address("n2"), "--", "sh", "-c", script, "sh", "it's $HOME *"
+    ) == {"n2": (7, "root|n2|it's $HOME *|")}
+    slow = ("--timeout=2", "--", "sh", "-c", "echo begun; sleep 4321; :")
+    assert outputs("--root", "--limit=n1", *slow) == {"n1": (None, "begun\n")}
+    eventually(lambda: lab.sh("n1", "! pgrep -f 'sleep 432[1]'"), "the command to end", 20)
+
+
 @pytest.mark.long
 def test_a_host_reboots_after_its_command_and_only_if_it_asks(lab):
     assert refused(lab, "reboot")["code"] == "not_confirmed"
