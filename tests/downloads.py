@@ -20,7 +20,7 @@ def for_full():
     for program in (conda.actionlint, conda.seaweedfs, conda.traefik, conda.vault):
         program(print)
     conda.helm(print, conda.HELM_3_VERSION)  # to make releases that are then taken over
-    for package in ("crun", "prometheus"):
+    for package in ("crun", "prometheus", "prometheus-node-exporter"):
         debian.tool(package, print)
     debian.modern_host_system(print)
     oldest_libraries.folder()

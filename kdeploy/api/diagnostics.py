@@ -1,20 +1,54 @@
 """Seeing what is wrong."""
 
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kdeploy.api.base import AnyPath, ClusterBase
 from kdeploy.model.reports import ClusterStatus, Verification, Versions
+from kdeploy.support.errors import KdeployError
+
+if TYPE_CHECKING:
+    from kdeploy.engine.run_options import RunOptions
 
 PATIENCE = 20.0
 
 
 class Diagnostics(ClusterBase):
     def status(self) -> ClusterStatus:
-        """The cluster's health, also while its API is down. What is unhealthy is returned, not raised."""
+        """The cluster's health, also while its API is down. What is unhealthy is returned, not raised.
+
+        Without a state file, it reads the hosts' copy and saves nothing.
+        """
         from kdeploy.features.diagnostics import status
 
-        return status.status(self._applied_options())
+        return status.status(self._status_options())
+
+    def export_metrics(
+        self, to: AnyPath | Callable[[str], object], *, cluster_label: str | None = None
+    ) -> ClusterStatus:
+        """Run `status`, and write it in Prometheus's text format to a file, or pass that text to a function.
+
+        If `status` fails, metrics that say so are written before its error is raised.
+        """
+        from kdeploy.features.diagnostics import metrics, metrics_file
+
+        path = None if callable(to) else Path(to)
+        if path:
+            metrics_file.METRICS_FILE.check(path)
+        label, found = cluster_label or self._cluster_label(path), None
+        try:
+            found = self.status()
+        finally:
+            text = metrics.as_text(found, label)
+            if callable(to):
+                to(text)
+            else:
+                metrics_file.write(Path(to), text)
+        return found
 
     def verify(self, *, timeout: float = PATIENCE) -> Verification:
         """Try pods, their network, DNS and ingress in a temporary namespace. Each check gets `timeout` seconds."""
@@ -39,3 +73,26 @@ class Diagnostics(ClusterBase):
         from kdeploy.features.diagnostics import status
 
         return status.versions(self._applied_options(), own)
+
+    def _status_options(self) -> "RunOptions":
+        """Return the options of `status`. A machine without the state need not have the file's secrets either."""
+        if self.files.state.exists():
+            return self._applied_options()
+        reading = self._read_existing(pulls=False).tolerating_absent_secrets()
+        return self._from_file(reading if reading.errors else replace(reading, config=reading.salvaged), None)
+
+    def _cluster_label(self, metrics_path: Path | None) -> str:
+        """Return what tells this cluster's metrics from others'. It needs no host, so a failure does not change it."""
+        from kdeploy.features.diagnostics import metrics_file
+
+        is_valid = False
+        with suppress(KdeployError):
+            reading = self._read().tolerating_absent_secrets()
+            if reading.salvaged and reading.salvaged.is_set("cluster_name"):
+                return reading.salvaged.cluster_name
+            is_valid = not reading.errors
+        # A broken file may hide its `cluster_name`.
+        if not is_valid and metrics_path and (earlier := metrics_file.cluster_label_in(metrics_path)):
+            return earlier
+        path = self.files.config.absolute()
+        return (path.stem == "cluster" and path.parent.name) or path.stem

@@ -1,25 +1,63 @@
 """`status`, `verify`, `support-bundle` and `version`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from kdeploy.api.diagnostics import PATIENCE
-from kdeploy.cli.options import seconds
+from kdeploy.cli.options import Format, seconds
 from kdeploy.cli.reporting import table
 from kdeploy.cli.run import Run
 from kdeploy.model.reports import HEALTHY, ClusterStatus, Dated, EtcdStatus, Finding, NodeStatus
-from kdeploy.support.errors import KdeployError, counted
+from kdeploy.support.errors import InputError, KdeployError, counted
 
 
-def status(run: Run) -> None:
+class StatusFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    PROMETHEUS = "prometheus"
+
+
+_StatusOutput = Annotated[
+    StatusFormat, typer.Option("--output", "-o", help="Print text, one JSON document, or metrics.")
+]
+
+
+@dataclass
+class StatusRun(Run):
+    """A `Run` whose `--output` also takes `prometheus`. Errors are then printed as for text."""
+
+    output: _StatusOutput = StatusFormat.TEXT  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        self.wants_metrics = self.output is StatusFormat.PROMETHEUS
+        self.output = Format.JSON if self.output is StatusFormat.JSON else Format.TEXT  # type: ignore[assignment]
+        super().__post_init__()
+
+
+def status(
+    run: StatusRun,
+    file: Annotated[
+        Path | None, typer.Option("--file", help="Write the metrics to this file, in one step.")
+    ] = None,
+    cluster_label: Annotated[
+        str | None,
+        typer.Option("--cluster-label", metavar="NAME", help="The metrics' label; cluster_name by default."),
+    ] = None,
+) -> None:
     """Show the health of nodes, etcd and add-ons. Exits 1 if something is unhealthy."""
-    found = run.cluster.status()
-    run.add(healthy=found.healthy, **asdict(found))
-    run.say("\n".join(_status_lines(found)))
+    if run.wants_metrics:
+        found = run.cluster.export_metrics(file or _print_metrics, cluster_label=cluster_label)
+    elif file or cluster_label:
+        raise InputError("--file and --cluster-label are for metrics", remedy="Add `--output prometheus`.")
+    else:
+        found = run.cluster.status()
+        run.add(healthy=found.healthy, **asdict(found))
+        run.say("\n".join(_status_lines(found)))
     _fail_on(
         found.problems,
         "unhealthy",
@@ -62,6 +100,11 @@ def version(run: Run) -> None:
     run.say(f"Server Version: {found.server or f'none, as there is no {run.cluster.files.state}'}")
     for name, text in found.kubelets.items():
         run.say(f"kubelet on {name}: {text}")
+
+
+def _print_metrics(text: str) -> None:
+    """Print as bytes, since the format is UTF-8 with plain line feeds whatever the locale."""
+    typer.echo(text.encode(), nl=False)
 
 
 def _fail_on(problems: Sequence[Finding], code: str, remedy: str) -> None:

@@ -29,6 +29,7 @@ Endpoint = tuple[str, int | None]
 Value = TypeVar("Value")
 # Up to this many hosts, the round trips that idle channels save matter more than their memory.
 _MANY_HOSTS = 128
+_NO_ANSWER = ("ssh_unreachable", "ssh_hangs")
 
 
 class HostPool:
@@ -152,6 +153,12 @@ class HostPool:
                 lambda host: host.root.close(), list(self._hosts.values()), self._config.concurrency
             )
         self.ssh.close()
+
+    def successor(self, config: ClusterConfig, state: State | None) -> "HostPool":
+        """Return a new pool for a state that was read through this one. It does not wait again for dead hosts."""
+        pool = HostPool(config, state, self._control, self.bundle)
+        pool._failures = {key: error for key, error in self._failures.items() if error.code in _NO_ANSWER}
+        return pool
 
     def _new_host(self, entry: Node) -> Host:
         ssh = self.ssh.connection(self.target(entry))

@@ -1,4 +1,4 @@
-"""`status` and `version`: what runs now. Neither takes a lock, and `status` needs no API."""
+"""`status` and `version`: what runs now. Neither takes a lock, and `status` needs no API and no state file."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -18,6 +18,7 @@ from kdeploy.engine.node_specs import node_specs
 from kdeploy.engine.run_options import RunOptions
 from kdeploy.engine.session import Session, reading, unfinished
 from kdeploy.features.converge.change import change_for
+from kdeploy.features.diagnostics import hosts_state
 from kdeploy.model.observed import FULL, HostSeen, Json
 from kdeploy.model.reports import HEALTHY, ClusterStatus, Dated, EtcdStatus, Finding, NodeStatus, Versions
 from kdeploy.model.results import StepReport
@@ -33,14 +34,31 @@ from kdeploy.state.model import NodeRecord, State, names_with
 from kdeploy.steps import health, pod_trial, steadiness
 from kdeploy.steps.network_proof import NetworkProof
 from kdeploy.support import parallel
-from kdeploy.support.errors import KdeployError, combine
+from kdeploy.support.errors import KdeployError, RefusedError, combine
 
 _EXPIRY_NOTICE = timedelta(days=30)
+_TRIES_WITHOUT_STATE = 3
 
 
 def status(options: RunOptions) -> ClusterStatus:
-    with reading(options, "status") as session:
-        return Examination(session).status()
+    """Examine the cluster. Without a state file, work from the hosts' copy of it."""
+    for _ in range(_TRIES_WITHOUT_STATE):
+        with reading(options, "status") as session:
+            if session.store.state:
+                return Examination(session).status()
+            with hosts_state.borrowed(session) as session_with_state:
+                try:
+                    return Examination(session_with_state).status()
+                except RefusedError as error:
+                    # A run elsewhere may have saved the state since it was fetched.
+                    if error.code != "state_stale":
+                        raise
+                    stale = error
+    stale.remedy = (
+        "If another run is changing the cluster, try again once it has ended. "
+        "Otherwise check that the cluster file lists every etcd and control-plane host."
+    )
+    raise stale
 
 
 def look(session: Session) -> tuple[HostObservations, ClusterClients]:
@@ -93,6 +111,7 @@ class Examination:
             refusal = unfinished(state.intent)
             self._problems.append(Finding(f"{refusal.message}. {refusal.remedy}"))
         self._warnings += [Finding(leftover.advice) for leftover in state.leftovers]
+        etcd = self._session.config.services.etcd
         return ClusterStatus(
             kubernetes_version=state.kubernetes_version,
             api=live is not None,
@@ -106,6 +125,7 @@ class Examination:
                 sorted(dict.fromkeys(self._problems), key=lambda finding: (not finding.nodes, finding.nodes))
             ),
             warnings=tuple(self._warnings),
+            snapshot_interval=etcd.snapshot_interval if etcd.recurring_snapshots else None,
         )
 
     def _live_nodes(self) -> dict[str, Json] | None:

@@ -8,7 +8,9 @@ import tarfile
 from contextlib import contextmanager
 
 import pytest
+from ruamel.yaml import YAML
 
+from tests.lab.diagnostics.monitoring_machine import monitoring_machine
 from tests.lab.harness import eventually
 from tests.lab.proofs.helpers import filtering
 from tests.lab.sharing import shared_lab
@@ -45,6 +47,12 @@ def stopped(lab, container, *hosts):
         eventually(lambda: lab.kdeploy("status"), "the cluster to be healthy again")
 
 
+def kdeploys_files(lab):
+    """When each of kdeploy's files and folders on the hosts last changed. A lock would change its folder."""
+    script = "find /etc/kdeploy /run/kdeploy -printf '%p %C@\\n' -path /run/kdeploy -prune"
+    return {name: lab.sh(name, script).stdout for name in ("n1", "n2", "n3")}
+
+
 def pod_range(lab, name):
     return lab.kubectl_json("get", "node", name)["spec"]["podCIDR"]
 
@@ -73,6 +81,33 @@ def test_status_and_version_describe_a_healthy_cluster(lab):
     print(text)
     assert "`up` has 1 step" in text
     up(lab)
+
+
+def test_status_without_a_state_file_says_the_same_and_saves_nothing(lab, tmp_path):
+    monitor = monitoring_machine(lab, tmp_path)
+    with_state, before = lab.kdeploy("status", "--output=json").json, kdeploys_files(lab)
+    without = lab.kdeploy("status", "--output=json", cwd=monitor).json
+    for key in ("healthy", "nodes", "addons", "first_expiry", "drift", "warnings", "snapshot_interval"):
+        assert without[key] == with_state[key]
+    assert without["drift"] == []
+    assert [path.name for path in monitor.iterdir()] == ["cluster.yml"]
+    assert kdeploys_files(lab) == before
+
+
+@pytest.mark.long
+def test_status_without_a_state_file_finds_unlisted_nodes_and_needs_no_secret(lab, tmp_path):
+    monitor = monitoring_machine(lab, tmp_path)
+    config = YAML().load(monitor / "cluster.yml")
+    del config["nodes"][1:]
+    config["services"]["etcd"] = {
+        "backup_config": {
+            "s3backupconfig": {"bucket_name": "b", "access_key": "a", "secret_key": {"env": "ABSENT_KEY"}}
+        }
+    }
+    YAML().dump(config, monitor / "cluster.yml")
+    status = lab.kdeploy("status", "--output=json", cwd=monitor).json
+    assert [(node["name"], node["ready"]) for node in status["nodes"]] == [(f"n{n}", True) for n in (1, 2, 3)]
+    assert status["drift"] is None and "secret_key" in status["warnings"][-1]["message"]
 
 
 @pytest.mark.long

@@ -64,7 +64,7 @@ def test_the_guides_to_running_a_cluster(boot, read):
     add_settings(lab, "upgrades", "Upgrade Kubernetes")
     read("upgrades", lab).follow()
     add_settings(lab, "addons", "Deploy your own manifests")
-    for page in ("addons", "team", "maintenance", "images", "backups"):
+    for page in ("addons", "team", "maintenance", "monitoring", "images", "backups"):
         read(page, lab).follow()
 
     certificates = read("certificates", lab)
