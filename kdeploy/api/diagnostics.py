@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kdeploy.api.base import AnyPath, ClusterBase
+from kdeploy.model.cluster_name import name_from_path
 from kdeploy.model.reports import ClusterStatus, Verification, Versions
 from kdeploy.support.errors import KdeployError
 
@@ -94,5 +95,4 @@ class Diagnostics(ClusterBase):
         # A broken file may hide its `cluster_name`.
         if not is_valid and metrics_path and (earlier := metrics_file.cluster_label_in(metrics_path)):
             return earlier
-        path = self.files.config.absolute()
-        return (path.stem == "cluster" and path.parent.name) or path.stem
+        return name_from_path(self.files.state) or self.files.state.stem
