@@ -1,17 +1,13 @@
-"""For a pipeline: exits 0 if the cluster matches its file, 4 if it has drifted, and changes nothing.
+"""For a pipeline: exits 4 if any of the clusters differs from its files, and changes nothing.
 
-Usage: python examples/drift_check.py [cluster.yml]
+Usage: python examples/drift_check.py dev/cluster.yml stage/cluster.yml prod/cluster.yml
 """
 
 import sys
 
-from kdeploy import Cluster, KdeployError
+from kdeploy import Cluster
 
-try:
-    steps = Cluster(sys.argv[1] if sys.argv[1:] else "cluster.yml").plan().steps
-except KdeployError as error:
-    print(error, file=sys.stderr)
-    sys.exit(error.exit_code)
-for step in steps:
-    print(f"{step.node or 'cluster'}: {step.action} ({step.reason})")
-sys.exit(4 if steps else 0)
+changes = [(path, step) for path in sys.argv[1:] or ["cluster.yml"] for step in Cluster(path).plan().steps]
+for path, step in changes:
+    print(f"{path}: {step.node or 'cluster'}: {step.action} ({step.reason})")
+sys.exit(4 if changes else 0)

@@ -31,6 +31,7 @@ def for_long():
     for_full()
     build(*(version for release in catalogue.releases() for version in release.tested))
     other_hosts.build()
+    conda.opentofu(print)
 
 
 def for_faults():

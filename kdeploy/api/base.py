@@ -1,5 +1,6 @@
 """What every method of `Cluster` starts from."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -7,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from kdeploy.api.config_source import ConfigSource
 from kdeploy.api.offline import manifest_problems
 from kdeploy.model.events import Listener, Notice
 from kdeploy.model.files import ClusterFiles
@@ -14,7 +16,6 @@ from kdeploy.support.errors import InputError, RefusedError
 
 if TYPE_CHECKING:
     from kdeploy.config import ClusterConfig, Reading
-    from kdeploy.config.reader import Check
     from kdeploy.engine.run_options import RunOptions
     from kdeploy.state.store import Store
 
@@ -32,6 +33,7 @@ class ClusterBase:
         path: AnyPath = "cluster.yml",
         *,
         config: "ClusterConfig | Mapping[str, Any] | None" = None,
+        state: AnyPath | None = None,
         on_event: Listener | None = None,
         confirm: Callable[[str], bool] | None = None,
         strict: bool = False,
@@ -39,28 +41,20 @@ class ClusterBase:
         passphrase: str | None = None,
         lock_timeout: float = 0,
     ) -> None:
-        self.files = ClusterFiles(Path(path))
-        self._given = config
+        self.files = ClusterFiles(Path(path), Path(state) if state else None, is_given=config is not None)
+        self._source = ConfigSource(self.files, config, strict, ssh_agent_auth)
         self._listener: Listener = on_event or (lambda _: None)
         self._confirm = confirm
-        self._strict, self._ssh_agent_auth = strict, ssh_agent_auth
         self._passphrase, self._lock_timeout = passphrase, lock_timeout
 
     def validate(self) -> "Reading":
         """Check the file offline. Problems are returned, not raised."""
-        return self._read(manifest_problems).noting_end_of_life()
+        return self._source.read(manifest_problems).noting_end_of_life()
 
-    def _read(self, also: "Check | None" = None) -> "Reading":
-        from kdeploy.config import reader
-
-        settings: dict[str, Any] = {
-            "strict": self._strict,
-            "ssh_agent_auth": self._ssh_agent_auth,
-            "also": also,
-        }
-        if self._given is None:
-            return reader.read(self.files.config, **settings)
-        return reader.read_given(self._given, self.files.config.parent, **settings)
+    def _cert_dir(self, custom_certs: bool, cert_dir: AnyPath | None) -> Path | None:
+        if cert_dir and not custom_certs:
+            raise InputError("--cert-dir needs --custom-certs", remedy="Give both, or neither.")
+        return Path(cert_dir or self.files.certificates) if custom_certs else None
 
     def _store(self) -> "Store":
         from kdeploy.state.store import Store, passphrase_from_environment
@@ -69,7 +63,7 @@ class ClusterBase:
 
     def _options(self, bundle: AnyPath | None = None, *, pulls: bool = True) -> "RunOptions":
         """Return the options of a method that reads edits. One that pulls nothing does without registries' logins."""
-        return self._from_file(self._read_existing(pulls), bundle)
+        return self._from_file(self._read(pulls), bundle)
 
     def _applied_options(
         self, bundle: AnyPath | None = None, *, pulls: bool = False, files_nodes: bool = False
@@ -80,7 +74,7 @@ class ClusterBase:
         """
         from kdeploy.state.history import knows_what_runs
 
-        reading, store = self._read_existing(pulls), self._store()
+        reading, store = self._read(pulls), self._store()
         # The method itself knows whether it can do without the state, and has the better error.
         with suppress(RefusedError):
             store.load()
@@ -90,35 +84,47 @@ class ClusterBase:
         from kdeploy.engine.applied_config import AppliedConfig
         from kdeploy.engine.run_config import run_config
 
-        if self._strict and any(problem.kind in (Kind.UNKNOWN, Kind.DUPLICATE) for problem in reading.errors):
-            reading.require(self._source)
-        self._warn_of(reading)
+        if self._source.strict and any(
+            problem.kind in (Kind.UNKNOWN, Kind.DUPLICATE) for problem in reading.errors
+        ):
+            reading.require(self.files.label)
+        is_missing = self.files.has_file and not os.path.exists(self.files.config)  # noqa: PTH110 - never raises
+        if not is_missing:
+            self._warn_of(reading)
         if any(problem.kind is not Kind.ABSENT for problem in reading.errors):
+            fault = "does not exist" if is_missing else "has errors"
             self._listener(
-                Notice(f"{self._source} has errors; going on with the applied configuration", warning=True)
+                Notice(f"{self.files.label} {fault}; going on with the applied configuration", warning=True)
             )
-        applied = AppliedConfig.of(store.state, store, self.files.config.parent, reading.written)
+        applied = AppliedConfig.of(store.state, store, self.files.folder, reading.written)
         options = self._run_options(run_config(applied, reading, files_nodes=files_nodes), reading, bundle)
         return replace(options, applied=applied, files_nodes=files_nodes)
 
-    @property
-    def _source(self) -> str:
-        """What messages call the configuration."""
-        return str(self.files.config) if self._given is None else "the given config"
+    def _read(self, pulls: bool) -> "Reading":
+        return self._source.read() if pulls else self._source.read().without_absent_logins()
 
-    def _read_existing(self, pulls: bool) -> "Reading":
+    def _require_file(self) -> None:
+        """Raise an error if the cluster file is missing. If the cluster exists, the remedy brings the file back."""
         from kdeploy.config.reader import require_file
 
-        if self._given is None:
-            require_file(self.files.config)
-        return self._read() if pulls else self._read().without_absent_logins()
+        try:
+            if self.files.has_file:
+                require_file(self.files.config)
+        except InputError as error:
+            if os.path.isfile(self.files.state):  # noqa: PTH113 - never raises
+                error.remedy = (
+                    "Name the cluster file with --config. To get the applied one back, "
+                    "save the output of `kdeploy history show N` for the last revision in `kdeploy history`."
+                )
+            raise
 
     def _from_file(self, reading: "Reading", bundle: AnyPath | None) -> "RunOptions":
         """Return options with the file's own configuration, or raise its errors."""
         from kdeploy.config import Role
 
+        self._require_file()
         try:
-            config = reading.require(self._source)
+            config = reading.require(self.files.label)
         except InputError:
             # For a live cluster, dropping a role's last node is an unsafe change and not a typo.
             roles = {role for node in reading.nodes for role in node.roles}
@@ -155,4 +161,4 @@ class ClusterBase:
         for problem in reading.problems:
             is_for_ssh = problem.key.rpartition(".")[2].startswith("ssh_")
             if not problem.is_choice and (problem.kind is not Kind.ABSENT or is_for_ssh):
-                self._listener(Notice(problem.describe(self._source), warning=True))
+                self._listener(Notice(problem.describe(self.files.label), warning=True))

@@ -79,7 +79,8 @@ class Diagnostics(ClusterBase):
         """Return the options of `status`. A machine without the state need not have the file's secrets either."""
         if self.files.state.exists():
             return self._applied_options()
-        reading = self._read_existing(pulls=False).tolerating_absent_secrets()
+        self._require_file()
+        reading = self._read(pulls=False).tolerating_absent_secrets()
         return self._from_file(reading if reading.errors else replace(reading, config=reading.salvaged), None)
 
     def _cluster_label(self, metrics_path: Path | None) -> str:
@@ -88,7 +89,7 @@ class Diagnostics(ClusterBase):
 
         is_valid = False
         with suppress(KdeployError):
-            reading = self._read().tolerating_absent_secrets()
+            reading = self._source.read().tolerating_absent_secrets()
             if reading.salvaged and reading.salvaged.is_set("cluster_name"):
                 return reading.salvaged.cluster_name
             is_valid = not reading.errors

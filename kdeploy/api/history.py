@@ -20,7 +20,7 @@ class History(ClusterBase):
         """
         from kdeploy.features.history import revisions
 
-        shown = revisions.show(self._store(), self.files, self._read().written, int(number))
+        shown = revisions.show(self._store(), self.files, self._source.read().written, int(number))
         for warning in shown.warnings:
             self._listener(Notice(warning, warning=True))
         return shown.text

@@ -92,30 +92,6 @@ class Lifecycle(ClusterBase):
             return up.up_as_planned(self._options(bundle), request, Path(plan), run)
         return run(self._options(bundle), request)
 
-    def remove_node(
-        self,
-        *names: str,
-        yes: bool = False,
-        force: bool = False,
-        dry_run: bool = False,
-        keep_config: bool = False,
-        drain_timeout: float | None = None,
-    ) -> Result:
-        """Take nodes, by name, address or pool, out of the cluster and the file. `force` overrides a blocked drain."""
-        from kdeploy.features.converge.consent import Consent
-        from kdeploy.features.nodes.remove_node import remove_nodes
-        from kdeploy.steps.context import DrainOptions
-
-        consent, drain = Consent(yes, confirm=self._confirm), DrainOptions(force, drain_timeout)
-        edit = not keep_config and self._given is None
-        return remove_nodes(self._applied_options(), names, consent, drain, dry_run=dry_run, edit=edit)
-
-    def reset_host(self, address: str, *, forget: bool = False, yes: bool = False) -> Result:
-        """Clean a host that is no node of a live cluster. `forget` gives up a removed one that is gone for good."""
-        from kdeploy.features.nodes.reset_host import reset_host
-
-        return reset_host(self._applied_options(), address, forget=forget, yes=yes, confirm=self._confirm)
-
     def remove(self, *, yes: bool = False) -> Result:
         """Take a last snapshot, and then the cluster down. Snapshots, images and users' volumes stay."""
         from kdeploy.features.nodes import teardown
@@ -151,8 +127,3 @@ class Lifecycle(ClusterBase):
             DrainOptions(False, drain_timeout),
             dry_run=dry_run,
         )
-
-    def _cert_dir(self, custom_certs: bool, cert_dir: AnyPath | None) -> Path | None:
-        if cert_dir and not custom_certs:
-            raise InputError("--cert-dir needs --custom-certs", remedy="Give both, or neither.")
-        return Path(cert_dir or self.files.certificates) if custom_certs else None

@@ -24,9 +24,10 @@ from kdeploy.cli import (
     keys,
     lab,
     maintenance,
+    nodes,
     recovery,
 )
-from kdeploy.cli.options import Format
+from kdeploy.cli.options import Format, refuse_second_file
 from kdeploy.cli.reporting import Report, command, group_command, verbosity
 from kdeploy.support.errors import InputError
 
@@ -48,9 +49,8 @@ def _group(name: str, help: str) -> typer.Typer:
 
 
 _add(app, init.init, configure.validate, configure.schema, configure.versions)
-_add(
-    app, cluster.plan, cluster.up, cluster.remove_node, cluster.reset_host, cluster.remove, cluster.import_rke
-)
+_add(app, cluster.plan, cluster.up, nodes.add_node, nodes.replace_node, nodes.remove_node, nodes.reset_host)
+_add(app, cluster.remove, cluster.import_rke)
 _add(app, maintenance.reboot, maintenance.drain, maintenance.uncordon, maintenance.restart, maintenance.logs)
 app.command("exec")(command(execute.execute))
 _add(app, access.kubeconfig, hosts.check, hosts.prepare, hosts.tunnel, recovery.trust)
@@ -122,6 +122,7 @@ def run() -> None:
     head = _global_flags_first(go_flags.respelled(words[:end], lambda: typer.main.get_command(app)))
     name = next((word for word in head if not word.startswith("--log-format=") and word not in _GLOBAL), "")
     try:
+        refuse_second_file(head)
         sys.exit(_narrowed_to(name)([*head, *words[end:]], prog_name="kdeploy", standalone_mode=False))
     except Exception as error:
         # Typer does not export the class of its usage errors.

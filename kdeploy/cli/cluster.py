@@ -1,4 +1,4 @@
-"""`plan`, `up`, `remove-node`, `reset-host`, `remove` and `import-rke`."""
+"""`plan`, `up`, `remove` and `import-rke`."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -8,7 +8,6 @@ from typing import Annotated
 
 import typer
 
-from kdeploy.cli.completion import node_names
 from kdeploy.cli.host_options import HostFlags
 from kdeploy.cli.options import (
     AnyDocker,
@@ -136,53 +135,6 @@ def up(
         run.say(f"{'Wrote' if result.changed else 'There already is'} {run.cluster.files.state}.")
     else:
         say_ready(run, result)
-
-
-def remove_node(
-    run: LockingRun,
-    names: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="NAME...", help="Nodes' names or addresses, or pools.", autocompletion=node_names
-        ),
-    ],
-    yes: Yes = False,
-    force: Annotated[
-        bool, typer.Option("--force", help="Go on if the drain is blocked. Never overrides quorum.")
-    ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the steps.")] = False,
-    keep_config: Annotated[
-        bool, typer.Option("--keep-config", help="Leave the cluster file as it is.")
-    ] = False,
-    drain_timeout: DrainTimeout = None,
-) -> None:
-    """Drain nodes, take them out of the cluster and its file, and clean their hosts."""
-    result = run.steps(
-        lambda: run.cluster.remove_node(
-            *names,
-            yes=yes,
-            force=force,
-            dry_run=dry_run,
-            keep_config=keep_config,
-            drain_timeout=drain_timeout,
-        ),
-        ran=not dry_run,
-    )
-    if not dry_run:
-        run.say(f"Not in the cluster: {', '.join(names)} ({count_done(result)}).")
-
-
-def reset_host(
-    run: LockingRun,
-    address: Annotated[str, typer.Argument(metavar="[USER@]ADDRESS[:PORT]", help="The host.")],
-    forget: Annotated[
-        bool, typer.Option("--forget", help="Give up a removed host that is gone for good.")
-    ] = False,
-    yes: Yes = False,
-) -> None:
-    """Clean a host that has left its cluster, or whose cluster is gone."""
-    result = run.steps(lambda: run.cluster.reset_host(address, forget=forget, yes=yes))
-    run.say(f"{address} is {'given up' if forget else 'clean'} ({count_done(result)}).")
 
 
 def remove(

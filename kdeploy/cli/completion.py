@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from kdeploy.cli.options import DEFAULT_CONFIG
+from kdeploy.model.files import ClusterFiles
 
 
 class Shell(StrEnum):
@@ -28,5 +29,6 @@ def node_names(ctx: typer.Context, incomplete: str) -> list[str]:
     """Complete a node's name from the cluster file. A file that cannot be read has none."""
     from kdeploy import config
 
-    nodes = config.read(Path(ctx.params.get("config") or DEFAULT_CONFIG)).nodes
+    files = ClusterFiles(Path(ctx.params.get("config") or DEFAULT_CONFIG))
+    nodes = config.read(files.config).nodes if files.has_file else ()
     return [node.name for node in nodes if node.name.startswith(incomplete)]

@@ -3,36 +3,54 @@
 import json
 from dataclasses import asdict
 from datetime import date
+from pathlib import Path
+from typing import Annotated
 
+import typer
+
+from kdeploy.api.cluster import Cluster
 from kdeploy.cli.options import DEFAULT_CONFIG, ConfigPath, Strict
 from kdeploy.cli.reporting import Report
 from kdeploy.support.errors import InputError, counted
 
 
-def validate(report: Report, config: ConfigPath = DEFAULT_CONFIG, strict: Strict = False) -> None:
-    """Check the cluster file, without connecting to any host."""
-    from kdeploy.api.offline import manifest_problems
+def validate(
+    report: Report,
+    config: ConfigPath = DEFAULT_CONFIG,
+    strict: Strict = False,
+    print_merged: Annotated[
+        bool, typer.Option("--print", help="Print the merged configuration, with secrets masked.")
+    ] = False,
+    _: Annotated[
+        Path | None, typer.Option("--state", hidden=True)
+    ] = None,  # scripts pass it to every command
+) -> None:
+    """Check the cluster file and the files that it names, without connecting to any host."""
     from kdeploy.config import reader
 
-    reading = reader.read(config, strict=strict, also=manifest_problems)
-    reading = reading.tolerating_absent_secrets().noting_end_of_life()
+    cluster = Cluster(config, strict=strict)
+    reading, label = cluster.validate().tolerating_absent_secrets(), cluster.files.label
     report.add(
         nodes=[
             {"name": node.name, "address": node.address, "roles": sorted(node.roles)}
             for node in reading.nodes
         ],
-        problems=[problem.to_json() for problem in reading.problems],
+        problems=[problem.to_json(label) for problem in reading.problems],
     )
-    reader.require_file(config)
+    if cluster.files.has_file:
+        reader.require_file(config)
     warnings = [problem for problem in reading.problems if problem.level == "warning"]
     for problem in warnings:
-        report.note(f"Warning: {problem.describe(config)}")
+        report.note(f"Warning: {problem.describe(label)}")
     if reading.errors:
-        lines = [problem.describe(config) for problem in reading.errors]
-        raise InputError("\n".join(lines), code="bad_config")
-    report.say(
-        f"{config} is valid: {counted(len(reading.nodes), 'node')}, {counted(len(warnings), 'warning')}."
-    )
+        raise InputError("\n".join(problem.describe(label) for problem in reading.errors), code="bad_config")
+    if print_merged:
+        report.add(text=(text := reading.merged_text()))
+        report.say(text.removesuffix("\n"))
+    else:
+        report.say(
+            f"{label} is valid: {counted(len(reading.nodes), 'node')}, {counted(len(warnings), 'warning')}."
+        )
 
 
 def schema(report: Report) -> None:

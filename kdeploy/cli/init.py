@@ -97,7 +97,7 @@ def init(
         report.note("Note: each node is named after its address, for good. To choose names, add --node-name.")
     for problem in problems:
         report.note(f"Warning: {problem.describe(path)}")
-    report.add(notes=draft.notes, problems=[problem.to_json() for problem in problems])
+    report.add(notes=draft.notes, problems=[problem.to_json(path) for problem in problems])
     if print_only:
         report.add(text=text)
         report.say(text.rstrip("\n"))

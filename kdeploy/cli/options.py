@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated
 
@@ -24,8 +25,27 @@ def seconds(value: str | float) -> float:
     return float(match[1]) * {"m": 60, "h": 3600}.get(match[2], 1)
 
 
+def refuse_second_file(words: list[str]) -> None:
+    """Refuse a command line that names two cluster files or two states, of which typer would take the last."""
+    for flag, remedy in (
+        ("--config", "list the others under `include` in it"),
+        ("--state", "a cluster has one"),
+    ):
+        named = {value for word, value in pairwise(words) if word == flag}
+        named |= {word.partition("=")[2] for word in words if word.startswith(f"{flag}=")}
+        if len(named) > 1:
+            raise typer.BadParameter(f"it is given more than once; name one file: {remedy}", param_hint=flag)
+
+
 ConfigPath = Annotated[
-    Path, typer.Option("--config", envvar=["KDEPLOY_CONFIG", "RKE_CONFIG"], help="The cluster file.")
+    Path,
+    typer.Option(
+        "--config", envvar=["KDEPLOY_CONFIG", "RKE_CONFIG"], help="The cluster file, or - for a pipe."
+    ),
+]
+StatePath = Annotated[
+    Path | None,
+    typer.Option("--state", envvar="KDEPLOY_STATE", help="The state file; NAME.kdstate for NAME.yml."),
 ]
 Output = Annotated[Format, typer.Option("--output", "-o", help="With json, print one JSON document.")]
 Strict = Annotated[bool, typer.Option("--strict", help="Treat unknown and duplicate keys as errors.")]

@@ -8,7 +8,7 @@ from typing import TypeVar
 import typer
 
 from kdeploy.api.cluster import Cluster
-from kdeploy.cli.options import DEFAULT_CONFIG, AgentAuth, ConfigPath, LockTimeout, Strict
+from kdeploy.cli.options import DEFAULT_CONFIG, AgentAuth, ConfigPath, LockTimeout, StatePath, Strict
 from kdeploy.cli.plan_display import as_markdown, as_text
 from kdeploy.cli.progress import planned_keys, progress, step_keys
 from kdeploy.cli.reporting import Report, on_terminal
@@ -22,6 +22,7 @@ AnyResult = TypeVar("AnyResult", bound=Result)
 @dataclass
 class Run(Report):
     config: ConfigPath = DEFAULT_CONFIG
+    state: StatePath = None
     strict: Strict = False
     agent: AgentAuth = False
 
@@ -35,6 +36,7 @@ class Run(Report):
     def cluster(self) -> Cluster:
         return Cluster(
             self.config,
+            state=self.state,
             on_event=self._tell,
             confirm=_ask if self.may_ask else None,
             strict=self.strict,

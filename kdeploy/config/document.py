@@ -25,6 +25,8 @@ class Document:
     data: Any = None
     lines: dict[str, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    empty_keys: set[str] = field(default_factory=set)
+    """The dotted keys that have nothing after their colon, not even `null`."""
 
     def line_of(self, key: str) -> int | None:
         """Return the line of a dotted key, or of its nearest parent that is written."""
@@ -98,6 +100,8 @@ class _Builder:
             key = f"{parent}.{text}" if parent else text
             self._check_pasted_characters(name, text, key)
             self.document.lines[key] = name.line
+            if value.start == value.end:
+                self.document.empty_keys.add(key)
             built = self.build(value, key)
             if text in own:
                 merges = isinstance(own[text], dict) and isinstance(built, dict)

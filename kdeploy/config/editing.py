@@ -1,140 +1,161 @@
-"""Takes nodes out of a cluster file, leaving every other byte as it is."""
+"""Adds, changes and removes entries of `nodes` in a cluster file, leaving every other byte as it is."""
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
-from kdeploy.config import document
-from kdeploy.config.nodes import Node, Role
+from kdeploy.config import document, text_edits
+from kdeploy.config.text_edits import Edit
+from kdeploy.config.written import Settings, name_of_entry
 from kdeploy.support.atomic import rewrite
 from kdeploy.support.errors import InputError
 from kdeploy.support.text_files import UnreadableError, decode, encode_like, read_bytes
-from kdeploy.support.yaml_reader.events import LINE_BREAK
 from kdeploy.support.yaml_reader.tree import Element
 
-Span = tuple[int, int]
 
-_REST_OF_LINE = re.compile(r"[ \t]*(?:#[^\r\n]*)?(?:\r\n|[\r\n]|\Z)")
-_COMMA = re.compile(r"(?:\s|#[^\r\n]*[\r\n])*(,[ \t]*)")
+@dataclass(frozen=True)
+class _File:
+    """A cluster file's text, and its `nodes`."""
+
+    text: str
+    root: Element
+    data: Settings
+
+    @property
+    def entries(self) -> list[Any]:
+        if not isinstance(entries := self.data.get("nodes") or [], list):
+            raise UnreadableError("has no list of nodes")
+        return entries
+
+    @property
+    def nodes(self) -> tuple[Element, Element] | None:
+        """The key `nodes` and its value."""
+        pair = next((pair for pair in reversed(self.root.children) if pair[0].content == "nodes"), None)
+        if (self.entries and not pair) or (pair and pair[1].is_alias):
+            raise UnreadableError("takes its list of nodes from an anchor")
+        return pair
+
+    @property
+    def is_json(self) -> bool:
+        return bool(re.match(r'\s*\{\s*"', self.text))
 
 
-def check_removable(path: Path, names: Collection[str]) -> None:
-    """Raise what `remove_nodes` would, without writing."""
-    _content_without(path, names)
+_Outcome = tuple[list[Edit], list[Any]]
+"""The edits of the text, and the entries that it should have afterwards."""
 
 
-def remove_nodes(path: Path, names: Collection[str]) -> None:
-    """Delete these nodes' entries from a cluster file, keeping its owner and mode.
+@dataclass(frozen=True)
+class NodeEdit:
+    """An edit of one file's `nodes`. Each method reads the file afresh, so that it keeps whatever else has changed."""
 
-    A name that the file does not list is ignored.
-    """
-    content = _content_without(path, names)
-    if content is None:
-        return
-    rewrite(path, content)
+    path: Path
+    purpose: str
+    make: Callable[[_File], _Outcome]
 
+    def check(self) -> None:
+        """Raise what `write` would, without writing."""
+        self._new_content()
 
-def _content_without(path: Path, names: Collection[str]) -> bytes | None:
-    """Return the file's content without these nodes, or None if it lists none of them.
+    def write(self) -> None:
+        """Edit the file, keeping its owner and mode. Raises InputError if anything else in it would change."""
+        if content := self._new_content():
+            rewrite(self.path, content)
 
-    Raises InputError if the file cannot be edited, or if anything else in it would change.
-    """
+    def _new_content(self) -> bytes | None:
+        try:
+            content = read_bytes(self.path)
+            parsed = document.parse(before := decode(content))
+            if not (parsed.root and parsed.root.is_mapping):
+                raise UnreadableError("has no list of nodes")
+            edits, entries = self.make(_File(before, parsed.root, parsed.data))
+        except UnreadableError as failure:
+            raise self._refusal(f"the file {failure}") from None
+        if not edits:
+            return None
+        if not (os.access(self.path, os.W_OK) and os.access(self.path.resolve().parent, os.W_OK)):
+            raise self._refusal("the file or its folder is read-only")
+        text = text_edits.applied(before, edits)
+        with suppress(UnreadableError):
+            if document.parse(text).data == parsed.data | {"nodes": entries}:
+                return encode_like(content, text)
+        raise self._refusal(
+            "other settings would change with it, as when its entry has an anchor that they use"
+        )
 
-    def refusal(reason: str) -> InputError:
+    def _refusal(self, reason: str) -> InputError:
         return InputError(
-            f"{path}: cannot take out {', '.join(sorted(names))}: {reason}",
+            f"{self.path}: cannot {self.purpose}: {reason}",
             code="config_not_editable",
-            remedy="Remove the entry by hand and run `kdeploy up`, or pass --keep-config.",
+            remedy="Edit the entry by hand and run the command again, or pass --keep-config.",
         )
 
-    try:
-        content = read_bytes(path)
-        parsed = document.parse(before := decode(content))
-    except UnreadableError as failure:
-        raise refusal(f"the file {failure}") from None
-    nodes = parsed.data.get("nodes") if isinstance(parsed.data, dict) else None
-    if not isinstance(nodes, list) or parsed.root is None:
-        raise refusal("the file has no list of nodes")
-    wanted = {name.lower() for name in names}
-    leaving = {index for index, entry in enumerate(nodes) if _node_name(entry) in wanted}
-    if not leaving:
-        return None
-    if not (path.is_file() and os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK)):
-        raise refusal("the file or its folder is read-only")
 
-    lists = [value for key, value in parsed.root.children if key.content == "nodes"]
-    if not lists or lists[-1].is_alias:
-        raise refusal("the list of nodes comes from an anchor")
-    find_spans = _flow_spans if lists[-1].is_flow else _block_spans
-    text = _cut(before, find_spans(before, lists[-1].children, leaving))
-
-    expected = parsed.data | {"nodes": [entry for index, entry in enumerate(nodes) if index not in leaving]}
-    with suppress(UnreadableError):
-        if document.parse(text).data == expected:
-            return encode_like(content, text)
-    raise refusal("other settings would change with it, as when its entry defines an anchor that they use")
+def removal(path: Path, names: Collection[str]) -> NodeEdit:
+    """Return the edit that deletes these nodes' entries. A name that the file does not list is ignored."""
+    return NodeEdit(
+        path, f"take out {', '.join(sorted(names))}", partial(_remove, {n.lower() for n in names})
+    )
 
 
-def _node_name(entry: Any) -> str | None:
-    """Return the name that a node's entry gives it, or None if the entry is not valid."""
-    if isinstance(entry, dict):
-        naming = {key: entry.get(key) for key in ("address", "hostname_override")}
-        with suppress(ValidationError):
-            return Node.model_validate(naming | {"role": [Role.WORKER]}).name
-    return None
+def addition(path: Path, entries: Sequence[Settings]) -> NodeEdit:
+    """Return the edit that appends these entries. One whose name the file lists already is ignored."""
+    return NodeEdit(path, f"add {', '.join(str(name_of_entry(e)) for e in entries)}", partial(_add, entries))
 
 
-def _line_start(text: str, index: int) -> int:
-    return max(text.rfind("\n", 0, index), text.rfind("\r", 0, index)) + 1
+def change(path: Path, name: str, keys: Settings) -> NodeEdit:
+    """Return the edit that sets keys in a node's entry. None removes a key."""
+    return NodeEdit(path, f"change the entry of {name}", partial(_change, name, keys))
 
 
-def _block_spans(text: str, entries: list[Element], leaving: set[int]) -> list[Span]:
-    """Return the spans to cut from a block list: whole lines, from an entry's dash to its last value.
-
-    Comments above and below the entry stay.
-    """
-    spans = []
-    for entry in (entries[index] for index in leaving):
-        start = _line_start(text, entry.start)
-        while start and not text[start : entry.start].lstrip().startswith("-"):
-            start = _line_start(text, start - 1)
-        end = len(text[: entry.end].rstrip())
-        line_break = LINE_BREAK.search(text, end)
-        spans.append((start, line_break.end() if line_break else len(text)))
-    return spans
+def _remove(names: set[str], file: _File) -> _Outcome:
+    leaving = {index for index, entry in enumerate(file.entries) if name_of_entry(entry) in names}
+    if not (leaving and (nodes := file.nodes)):
+        return [], []
+    (key, value), staying = nodes, [entry for index, entry in enumerate(file.entries) if index not in leaving]
+    edits = text_edits.removal(file.text, value, leaving)
+    if not (staying or value.is_flow):
+        after_colon = file.text.index(":", key.end) + 1
+        edits.append(Edit(after_colon, after_colon, " []"))
+    return edits, staying
 
 
-def _flow_spans(text: str, entries: list[Element], leaving: set[int]) -> list[Span]:
-    """Return the spans to cut from a list in brackets: the entries and their commas."""
-    commas = [_COMMA.match(text, entry.end) for entry in entries]
-    spans = []
-    for index in leaving:
-        start, end, comma = entries[index].start, entries[index].end, commas[index]
-        if comma and text[end : comma.start(1)].strip(" \t"):
-            spans.append(comma.span(1))
-        elif comma:
-            end = comma.end()
-        line_start, rest = _line_start(text, start), _REST_OF_LINE.match(text, end)
-        spans.append(
-            (line_start, rest.end()) if rest and not text[line_start:start].strip() else (start, end)
-        )
-    # The file may be JSON, where a comma after the last entry is an error.
-    last = max(set(range(len(entries))) - leaving, default=None)
-    if last is not None and not commas[-1] and (comma := commas[last]):
-        before_comment = text.startswith("#", comma.end())
-        spans.append((comma.start(1), comma.start(1) + 1 if before_comment else comma.end()))
-    return spans
+def _add(entries: Sequence[Settings], file: _File) -> _Outcome:
+    listed = set(map(name_of_entry, file.entries))
+    if not (new := [entry for entry in entries if name_of_entry(entry) not in listed]):
+        return [], []
+    if not (nodes := file.nodes):
+        edits = [text_edits.new_keys(file.text, file.root, {"nodes": new}, as_json=file.is_json)]
+    elif file.entries:
+        edits = [text_edits.new_entries(file.text, nodes[1], new, as_json=file.is_json)]
+    elif file.root.is_flow:
+        edits = [text_edits.new_value(nodes[1], new, as_json=file.is_json)]
+    else:
+        edits = text_edits.first_entries(file.text, *nodes, new)
+    return edits, [*file.entries, *new]
 
 
-def _cut(text: str, spans: list[Span]) -> str:
-    """Return the text without these spans, which may overlap."""
-    pieces, position = [], 0
-    for start, end in sorted(spans):
-        pieces.append(text[position:start])
-        position = max(position, end)
-    return "".join(pieces) + text[position:]
+def _change(name: str, keys: Settings, file: _File) -> _Outcome:
+    index = next((index for index, entry in enumerate(file.entries) if name_of_entry(entry) == name), None)
+    if index is None or not (nodes := file.nodes):
+        raise UnreadableError("no longer lists it")
+    old, element = file.entries[index], nodes[1].children[index]
+    keys = {key: value for key, value in keys.items() if (old.get(key) or None) != value}
+    written = {key.content: (position, value) for position, (key, value) in enumerate(element.children)}
+    edits = [
+        text_edits.new_value(written[key][1], value, as_json=file.is_json)
+        for key, value in keys.items()
+        if value is not None and key in written
+    ]
+    if added := {key: value for key, value in keys.items() if value is not None and key not in written}:
+        edits.append(text_edits.new_keys(file.text, element, added, as_json=file.is_json))
+    if dropped := [written[key][0] for key, value in keys.items() if value is None and key in written]:
+        edits += text_edits.removal(file.text, element, dropped)
+    if keys and not edits:
+        raise UnreadableError("takes that entry's keys from an anchor")
+    new = {key: value for key, value in (old | keys).items() if value is not None or key not in keys}
+    return edits, [*file.entries[:index], new, *file.entries[index + 1 :]]

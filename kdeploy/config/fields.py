@@ -29,6 +29,8 @@ from kdeploy.support.yaml_reader.values import typed
 
 T = TypeVar("T")
 ReferenceKey = tuple[str, str, bool]
+ENCRYPTED = re.compile(r"\s*ENC\[.*\]\s*")
+"""A value as SOPS encrypts it."""
 
 
 class AbsentSecretError(ValueError):
@@ -171,7 +173,9 @@ def local_path(value: Any, info: ValidationInfo) -> Path:
     if not info.context:
         return path
     # RKE looks in the working directory; the cluster file's folder is the other place that people mean.
-    beside = info.context["folder"] / path
+    beside: Path = info.context["folder"] / path
+    if text in info.context.get("anchored", ()):
+        return beside.absolute()
     use_beside = not os.path.exists(path) and os.path.exists(beside)  # noqa: PTH110 - never raises
     return (beside if use_beside else path).absolute()
 
@@ -202,6 +206,8 @@ def referenced_text(value: Any, info: ValidationInfo) -> str:
         raise AbsentSecretError(f"{source} is {'not set' if text is None else 'empty'}")
     if UNDECODED.search(text) or "\0" in text:
         raise ValueError(f"{source} does not hold UTF-8 text")
+    if ENCRYPTED.fullmatch(text):
+        raise ValueError(f"{source} holds a value that SOPS has not decrypted")
     note_reference(info, reference_key(value), text)
     return text
 

@@ -71,7 +71,7 @@ class Timeouts(Block):
     trial: Seconds = setting(60.0, "A new pod working on a node that has changed.")
     addons: Seconds = setting(300.0, "Add-ons rolling out.")
     drain: Seconds = setting(300.0, "Draining a node.")
-    command: Seconds = setting(1800.0, "The command of `reboot --run`.")
+    command: Seconds = setting(1800.0, "The command of `reboot --run` or `exec`.")
     reboot: Seconds = setting(900.0, "A host coming back from a reboot.")
 
 

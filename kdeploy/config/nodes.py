@@ -26,6 +26,8 @@ from kdeploy.config.fields import (
 )
 
 MAX_NODES = 5000
+OWN_KEYS = ("address", "internal_address", "hostname_override", "host_key")
+"""The keys that no two nodes share."""
 
 
 class Role(StrEnum):

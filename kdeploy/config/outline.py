@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import cache
 from typing import get_args, get_origin
 
+from kdeploy.config.composition import ClusterFile
 from kdeploy.config.fields import Block
-from kdeploy.config.model import ClusterConfig
 from kdeploy.config.problems import closest
 
 _SYNONYMS = {
@@ -24,7 +24,7 @@ _SYNONYMS = {
 @cache
 def blocks() -> dict[str, type[Block]]:
     """Return every block's class by its dotted key, with `*` for the entries of a list or a mapping."""
-    return dict(_blocks_in(ClusterConfig, ""))
+    return dict(_blocks_in(ClusterFile, ""))
 
 
 def _blocks_in(annotation: object, key: str) -> Iterator[tuple[str, type[Block]]]:

@@ -2,9 +2,12 @@
 
 import difflib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Literal
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
+
+from kdeploy.support.text_files import UnreadableError
 
 
 class Kind(StrEnum):
@@ -20,6 +23,16 @@ class Kind(StrEnum):
     ADVICE = "advice"
 
 
+class Place(NamedTuple):
+    """Where a value is written."""
+
+    file: Path | None
+    """An included file or a machine list. None stands for the cluster file itself."""
+    line: int | None
+    key: str
+    """What that file calls it, such as `node_defaults.port` for `nodes.3.port`."""
+
+
 @dataclass(frozen=True)
 class Problem:
     """An error or a warning about one dotted key of the cluster file."""
@@ -33,21 +46,45 @@ class Problem:
     """For an unknown key, the keys that it may be a typo for."""
     is_choice: bool = False
     """The user may well mean it, so only `validate` and the run that puts it into effect say so."""
+    file: Path | None = None
+    """The included file or the machine list that `line` is in. None stands for the cluster file itself."""
+    written_key: str | None = None
+    """What that file calls the key, if that differs."""
 
-    def describe(self, file: object) -> str:
+    def at(self, place: Place) -> Self:
+        """Return the problem with the place where its key is written."""
+        written_key = place.key if place.key != self.key else None
+        return replace(self, file=place.file, line=place.line, written_key=written_key)
+
+    def describe(self, cluster_file: object) -> str:
         """Return the problem as `file:line: key: message`."""
+        file = self.file or cluster_file
         place = f"{file}:{self.line}" if self.line else str(file)
-        return ": ".join(part for part in (place, self.key, self.message) if part)
+        key = self.key if self.written_key is None else self.written_key
+        return ": ".join(part for part in (place, key, self.message) if part)
 
-    def to_json(self) -> dict[str, str | int | None]:
+    def to_json(self, cluster_file: object) -> dict[str, str | int | None]:
         """Return the problem as `--output json` shows it."""
         return {
             "level": self.level,
             "key": self.key,
+            "file": str(self.file or cluster_file),
             "line": self.line,
             "message": self.message,
             "kind": self.kind.value,
         }
+
+
+class UnreadableConfigError(Exception):
+    """A part of the configuration cannot be read, so nothing can be said of the whole."""
+
+    def __init__(self, problems: list[Problem]) -> None:
+        super().__init__(problems[0].message)
+        self.problems = problems
+
+    @classmethod
+    def of(cls, failure: UnreadableError, file: Path | None = None) -> Self:
+        return cls([Problem("error", "", failure.line, str(failure), Kind.SYNTAX, file=file)])
 
 
 def error(key: str, message: str, kind: Kind = Kind.INVALID) -> Problem:
@@ -65,10 +102,10 @@ def choice(key: str, message: str) -> Problem:
     return Problem("warning", key, None, message, Kind.ADVICE, is_choice=True)
 
 
-def closest(word: str, choices: Iterable[str]) -> str | None:
+def closest(word: str, choices: Iterable[str], *, likeness: float = 0.65) -> str | None:
     """Return the choice that a misspelled word most resembles, or None. Case, `-` and `_` are ignored."""
     by_spelling = {_normalized(choice): choice for choice in choices}
-    matches = difflib.get_close_matches(_normalized(word)[:80], by_spelling, n=1, cutoff=0.65)
+    matches = difflib.get_close_matches(_normalized(word)[:80], by_spelling, n=1, cutoff=likeness)
     return by_spelling[matches[0]] if matches else None
 
 

@@ -9,19 +9,21 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-from kdeploy.config import document
+from kdeploy.config import composition, unresolved
 from kdeploy.config.checks import check
 from kdeploy.config.checks.files import check_files
 from kdeploy.config.checks.images import end_of_life
 from kdeploy.config.model import ClusterConfig
-from kdeploy.config.nodes import MAX_NODES, Node
-from kdeploy.config.placeholders import fingerprints_in
-from kdeploy.config.problems import Kind, Problem, error
-from kdeploy.config.secret_keys import slots
-from kdeploy.config.validation import salvage
-from kdeploy.config.written import Written
+from kdeploy.config.nodes import Node
+from kdeploy.config.problems import Kind, Problem, UnreadableConfigError
+from kdeploy.config.recording import masked
+from kdeploy.config.sources import Sources
+from kdeploy.config.validation import salvage, without
+from kdeploy.config.written import Settings, Written
+from kdeploy.config.yaml_writer import as_yaml
 from kdeploy.support.errors import InputError
 from kdeploy.support.text_files import UnreadableError, read_text_file
+from kdeploy.support.yaml_reader.tree import Unquoted
 
 MOST_PROBLEMS = 100
 _LOGIN = re.compile(r"(private_registries|charts|load_balancer\.peers)\.\d+\.(user|password|values)")
@@ -38,10 +40,18 @@ class Reading:
     """Whatever was valid."""
     written: Written = field(default_factory=lambda: Written({}), repr=False)
     """The settings that `salvaged` was built from."""
+    sources: Sources | None = field(default=None, repr=False)
+    """The files that it came from. None for a model, and if one of them cannot be read."""
+    known_settings: Settings = field(default_factory=dict, repr=False)
+    """The merged settings without unknown keys. Unlike `written`, they keep what this machine cannot resolve."""
 
     @property
     def errors(self) -> list[Problem]:
         return [problem for problem in self.problems if problem.level == "error"]
+
+    def merged_text(self) -> str:
+        """Return the configuration as one cluster file, with its secrets masked."""
+        return as_yaml(masked(self.known_settings))
 
     def tolerating_absent_secrets(self) -> "Reading":
         """Turn errors about absent secrets into warnings, to check a file on a machine that lacks them."""
@@ -59,13 +69,21 @@ class Reading:
         notes = end_of_life(self.config, date.today()) if self.config else []
         return replace(self, problems=[*self.problems, *notes])
 
+    def require_nodes(self, file: object, *more_keys: str) -> None:
+        """Raise the errors that leave the list of nodes, or one of `more_keys`, in doubt."""
+        needed = {"", "nodes", *composition.KEYS, *more_keys}
+        errors = [p for p in self.errors if not self.salvaged or needed & {p.key.partition(".")[0], *p.meant}]
+        if errors:
+            replace(self, config=None, problems=errors).require(file)
+
     def require(self, file: object) -> ClusterConfig:
         """Return the configuration, or raise an InputError that lists every error."""
         if self.config is None:
             raise InputError(
                 "\n".join(problem.describe(file) for problem in self.errors),
                 code="bad_config",
-                remedy=f"Correct {file}; `kdeploy validate` checks it without connecting to any host.",
+                remedy=f"Correct {self.errors[0].file or file}; "
+                "`kdeploy validate` checks it without connecting to any host.",
             )
         return self.config
 
@@ -95,53 +113,55 @@ def read(
     path: Path | str, *, strict: bool = False, ssh_agent_auth: bool = False, also: Check | None = None
 ) -> Reading:
     """Read a cluster file. `strict` makes unknown and duplicate keys errors, and `also` adds a check."""
+    path = Path(path)
     try:
-        text = read_text_file(Path(path))
+        text = read_text_file(path)
     except UnreadableError as failure:
-        return _unreadable(failure)
-    return read_text(text, folder=Path(path).parent, strict=strict, ssh_agent_auth=ssh_agent_auth, also=also)
+        return unreadable(failure)
+    return read_text(
+        text, folder=path.parent, path=path, strict=strict, ssh_agent_auth=ssh_agent_auth, also=also
+    )
 
 
 def read_text(
     text: str,
     *,
     folder: Path = Path(),
+    path: Path | None = None,
     strict: bool = False,
     ssh_agent_auth: bool = False,
     also: Check | None = None,
 ) -> Reading:
     """The same as `read`, for the text of a file in `folder`."""
     try:
-        parsed = _parse(text)
-    except UnreadableError as failure:
-        return _unreadable(failure)
-    holders = parsed.anchor_holders() - ClusterConfig.attributes().keys()
-    data = {key: value for key, value in parsed.data.items() if key not in holders and key[:2] != "x-"}
-    if ssh_agent_auth:
-        data["ssh_agent_auth"] = True
+        sources = Sources.read(text, folder, path)
+    except UnreadableConfigError as failure:
+        return Reading(None, (), _capped(failure.problems))
+    data = sources.settings | ({"ssh_agent_auth": Unquoted("true")} if ssh_agent_auth else {})
 
-    result = salvage(data, folder)
-    mistyped = {problem.key for problem in parsed.problems if problem.level == "error"}
-    problems = parsed.problems + [problem for problem in result.problems if problem.key not in mistyped]
+    result = salvage(data, folder, sources.anchored)
+    early = [*sources.problems, *map(sources.locate, unresolved.problems(data))]
+    mistyped = {problem.key for problem in early if problem.level == "error"}
+    found = [problem for problem in result.problems if problem.key not in mistyped]
     if result.config:
-        found = check(result.config, rejected=result.rejected) + check_files(result.config)
-        found += _placeholder_problems(result.written) if fingerprints_in(text) else []
-        for problem in (*found, *(also(result.config) if also else ())):
+        checked = check(result.config, rejected=result.rejected) + check_files(result.config)
+        for problem in (*checked, *(also(result.config) if also else ())):
             key = result.written_key(problem.key)
-            if not _is_under(key, result.rejected | mistyped):
-                problems.append(replace(problem, key=key))
+            if not _is_under(key, result.rejected) and not _is_under(key, mistyped):
+                found.append(replace(problem, key=key))
 
-    problems = [replace(problem, line=problem.line or parsed.line_of(problem.key)) for problem in problems]
+    problems = _each_once([*early, *map(sources.locate, found)])
     if strict:
         problems = [
             replace(problem, level="error") if problem.kind in (Kind.UNKNOWN, Kind.DUPLICATE) else problem
             for problem in problems
         ]
     problems = _capped(problems)
-    problems.sort(key=lambda problem: (problem.line is None, problem.line))
-    usable = all(problem.level == "warning" for problem in problems)
+    problems.sort(key=lambda problem: (problem.line is None, str(problem.file or ""), problem.line))
+    usable = result.config if all(problem.level == "warning" for problem in problems) else None
     nodes = result.config.nodes if result.config else ()
-    return Reading(result.config if usable else None, nodes, problems, result.config, result.written)
+    known = without(data, result.unknown)
+    return Reading(usable, nodes, problems, result.config, result.written, sources, known)
 
 
 def read_given(
@@ -158,39 +178,24 @@ def read_given(
             raise InputError("a model has its own `ssh_agent_auth`", remedy="Set it there.")
         problems = [*check(given), *check_files(given), *(also(given) if also else ())]
         usable = all(problem.level == "warning" for problem in problems)
-        return Reading(given if usable else None, given.nodes, problems, given, Written.of_model(given))
+        written = Written.of_model(given)
+        return Reading(
+            given if usable else None, given.nodes, problems, given, written, None, written.settings
+        )
     try:
         text = json.dumps(dict(given), default=os.fspath, ensure_ascii=False)
     except (TypeError, ValueError) as failure:
-        return _unreadable(UnreadableError(f"holds a value that a cluster file cannot: {failure}"))
+        return unreadable(UnreadableError(f"holds a value that a cluster file cannot: {failure}"))
     reading = read_text(text, folder=folder, strict=strict, ssh_agent_auth=ssh_agent_auth, also=also)
-    return replace(reading, problems=[replace(problem, line=None) for problem in reading.problems])
+    return replace(reading, problems=[p if p.file else replace(p, line=None) for p in reading.problems])
 
 
-def _placeholder_problems(written: Written) -> list[Problem]:
-    """Refuse the placeholders that `history show` leaves for secrets, so that none is applied as a value."""
-    return [
-        error(slot.key, "holds a placeholder from `kdeploy history show`; put the real value in its place")
-        for slot in slots(written.settings)
-        if isinstance(slot.value, str) and fingerprints_in(slot.value)
-    ]
-
-
-def _parse(text: str) -> document.Document:
-    """Parse the text, and refuse one that is plainly not a cluster file."""
-    # Counting keys is instant, where parsing that many nodes takes seconds.
-    counts = (len(re.findall(rf"(?m)^[^#\n]*?\b{key}[\"']?:", text)) for key in ("address", "role"))
-    if all(count > MAX_NODES + 1 for count in counts):
-        raise UnreadableError(f"has more than {MAX_NODES:,} nodes, the most that Kubernetes supports")
-    inventory_advice = "if it is an Ansible inventory, convert it with `kdeploy init --from-inventory`"
-    if re.match(r"(?:[ \t]*(?:[#;].*)?\r?\n)*\[[\w:-]+\][ \t]*\r?\n", text):
-        raise UnreadableError(f"is an INI file, not YAML; {inventory_advice}")
-    parsed = document.parse(text)
-    if parsed.data is None:
-        raise UnreadableError("is empty; `kdeploy init` writes a file to start from")
-    if not isinstance(parsed.data, dict) or ("all" in parsed.data and "nodes" not in parsed.data):
-        raise UnreadableError(f"is not a cluster file, which has a `nodes:` list; {inventory_advice}", 1)
-    return parsed
+def _each_once(problems: list[Problem]) -> list[Problem]:
+    """Keep one of the problems that several nodes have with the same key of `node_defaults`."""
+    first: dict[object, Problem] = {}
+    for problem in problems:
+        first.setdefault((problem.describe(""), problem.level), problem)
+    return list(first.values())
 
 
 def _capped(problems: list[Problem]) -> list[Problem]:
@@ -207,5 +212,6 @@ def _is_under(key: str, parents: set[str]) -> bool:
     return any(key.rsplit(".", cut)[0] in parents for cut in range(key.count(".") + 1))
 
 
-def _unreadable(failure: UnreadableError) -> Reading:
-    return Reading(None, (), [Problem("error", "", failure.line, str(failure), Kind.SYNTAX)])
+def unreadable(failure: UnreadableError) -> Reading:
+    """Return the reading of a cluster file that cannot be read at all."""
+    return Reading(None, (), UnreadableConfigError.of(failure).problems)

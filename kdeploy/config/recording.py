@@ -13,7 +13,7 @@ from kdeploy.config.fields import reference_key
 from kdeploy.config.nodes import SshCredentials
 from kdeploy.config.placeholders import fingerprint, placeholder
 from kdeploy.config.secret_keys import Slot, Treatment, rewritten
-from kdeploy.config.written import Settings, Written, host_files
+from kdeploy.config.written import Settings, Written, host_files, node_name
 from kdeploy.support.yaml_reader.tree import Unquoted
 from kdeploy.support.yaml_reader.values import typed
 
@@ -49,6 +49,7 @@ class Recording:
     def digest(self) -> str:
         """Return a hash that is equal for two recordings if `up` would make the same cluster of them."""
         shared = self.shared_settings()
+        shared["nodes"].sort(key=node_name)  # sorting a spreadsheet changes nothing
         # Both forms count: 1.30 is not 1.3, and "true" is not true.
         text = json.dumps([shared, typed(shared), self.fingerprints], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
@@ -76,6 +77,18 @@ def record(written: Written, cluster_id: str) -> tuple[Recording, dict[str, str]
         if "PRIVATE KEY" in original["content"] and original.get("secret") in (None, ""):
             recorded["secret"] = Unquoted("true")
     return Recording(settings, fingerprints), secrets
+
+
+def masked(settings: Settings) -> Settings:
+    """Return the settings with a placeholder, which no command accepts, for each secret that is written in place."""
+
+    def mask(slot: Slot) -> Any:
+        if isinstance(slot.value, dict):
+            return slot.value
+        text = slot.value.get_secret_value() if isinstance(slot.value, SecretStr) else slot.value
+        return _stand_in(slot, text, placeholder("0" * 16))
+
+    return rewritten(settings, mask)
 
 
 def _stand_in(slot: Slot, text: str, mark: str) -> str:

@@ -3,7 +3,8 @@
 from typing import Any
 
 from kdeploy.config import outline, retired
-from kdeploy.config.model import ClusterConfig
+from kdeploy.config.composition import NODE_DEFAULTS, ClusterFile
+from kdeploy.config.nodes import OWN_KEYS
 
 _BLANK: dict[str, Any] = {"enum": [None, "", 0, [], {}]}
 _SCALAR = {"type": ["string", "number", "boolean"]}
@@ -19,14 +20,14 @@ _SECRET = {
     ],
 }
 # Blocks that may also be written as a single value.
-_SHORT_FORMS = ("AddonSource", "ApiVip", "CloudProvider")
+_SHORT_FORMS = ("AddonSource", "ApiVip", "CloudProvider", "MachineList")
 
 
 def strict_schema() -> dict[str, Any]:
     """Return the definitions of the model's own schema, with the top level among them."""
-    schema = ClusterConfig.model_json_schema()
+    schema = ClusterFile.model_json_schema()
     definitions: dict[str, Any] = schema.pop("$defs")
-    return definitions | {ClusterConfig.__name__: schema}
+    return definitions | {ClusterFile.__name__: schema}
 
 
 def json_schema() -> dict[str, Any]:
@@ -42,12 +43,16 @@ def json_schema() -> dict[str, Any]:
         definitions[name] = {"anyOf": [{"type": "string"}, definitions[name]]}
     # `rke config` writes a bastion_host with a blank address.
     definitions["Bastion"]["properties"]["address"] = {"anyOf": [_SCALAR, _BLANK]}
-    root = definitions.pop(ClusterConfig.__name__)
+    root, node = definitions.pop(ClusterFile.__name__), definitions["Node"]
+    shared = {key: rules for key, rules in node["properties"].items() if key not in OWN_KEYS}
+    defaults = {"type": "object", "properties": shared, "additionalProperties": False}
+    root["properties"][NODE_DEFAULTS]["anyOf"] = [defaults, _BLANK]
+    # The role may come from `node_defaults`, in any layer.
+    node["required"].remove("role")
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "kdeploy cluster.yml",
         **root,
-        "required": ["nodes"],
         "patternProperties": {"^x-": {}},
         "$defs": definitions | {"Secret": _SECRET},
     }

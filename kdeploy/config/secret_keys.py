@@ -83,6 +83,11 @@ def slots(settings: Settings) -> list[Slot]:
     return found
 
 
+def takes_reference(pattern: str) -> bool:
+    """Return whether a key of the model, with `*` for each entry of a list, takes `{env: NAME}` and `{file: PATH}`."""
+    return pattern in _keys_of_references() or bool(_ENCRYPTION_KEY.fullmatch(pattern))
+
+
 def secrets_among_values(values: Mapping[str, Any]) -> list[str]:
     """List the texts among a chart's resolved values that are secret by their name or their form."""
     found = slots({"charts": [{"values": _as_text(values)}]})
@@ -104,12 +109,11 @@ class _Walk:
 
     def visit(self, value: Any, path: KeyPath, pattern: str, parent: Any) -> Any:
         """Rewrite a value under a key of the model. `pattern` is its key with `*` for each entry of a list."""
-        takes_reference = pattern in _keys_of_references() or bool(_ENCRYPTION_KEY.fullmatch(pattern))
-        is_file = pattern in _FILE_CONTENT
-        if takes_reference and value and path[-1] in _SSH_KEYS:
+        may_refer, is_file = takes_reference(pattern), pattern in _FILE_CONTENT
+        if may_refer and value and path[-1] in _SSH_KEYS:
             return self.change(Slot(path, value, Treatment.SSH_KEY, True))
         if isinstance(value, dict):
-            if takes_reference and value:
+            if may_refer and value:
                 return self.change(Slot(path, value, Treatment.REFERENCE, True, is_file))
             if _FREE_FORM.fullmatch(pattern):
                 return self._free_form(value, path, False, pattern == _CHART_VALUES)
@@ -121,18 +125,17 @@ class _Walk:
         if isinstance(value, list):
             return [self.visit(item, (*path, i), f"{pattern}.*", value) for i, item in enumerate(value)]
         if value and (_shows_a_secret(value) or _is_secret(pattern, value, parent)):
-            return self.change(Slot(path, value, Treatment.SECRET, takes_reference, is_file))
+            return self.change(Slot(path, value, Treatment.SECRET, may_refer, is_file))
         return value
 
-    def _free_form(self, value: Any, path: KeyPath, is_sensitive: bool, takes_reference: bool) -> Any:
+    def _free_form(self, value: Any, path: KeyPath, is_sensitive: bool, may_refer: bool) -> Any:
         """Rewrite flags or a chart's values. All that stands under a sensitive name is secret."""
         if isinstance(value, list):
             return [
-                self._free_form(item, (*path, i), is_sensitive, takes_reference)
-                for i, item in enumerate(value)
+                self._free_form(item, (*path, i), is_sensitive, may_refer) for i, item in enumerate(value)
             ]
         if isinstance(value, dict):
-            if takes_reference and _is_chart_reference(value):
+            if may_refer and _is_chart_reference(value):
                 return self.change(Slot(path, value, Treatment.REFERENCE, True))
             is_literal = value.keys() == {"literal"}
             return {
@@ -140,12 +143,12 @@ class _Walk:
                     item,
                     (*path, key),
                     _is_sensitive(key, value, is_sensitive),
-                    takes_reference and not is_literal,
+                    may_refer and not is_literal,
                 )
                 for key, item in value.items()
             }
         if value and (_shows_a_secret(value) or (is_sensitive and not isinstance(typed(value), bool))):
-            return self.change(Slot(path, value, Treatment.SECRET, takes_reference))
+            return self.change(Slot(path, value, Treatment.SECRET, may_refer))
         return value
 
 

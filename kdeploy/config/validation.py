@@ -1,14 +1,15 @@
 """Builds the model from parsed YAML, setting bad values aside so that one pass finds every problem."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from kdeploy.config import outline, retired
+from kdeploy.config import composition, outline, retired
 from kdeploy.config.fields import AbsentSecretError
 from kdeploy.config.model import ClusterConfig
 from kdeploy.config.problems import Kind, Problem, error, warning
@@ -45,6 +46,7 @@ class Salvage:
     """What the model was built from."""
     problems: list[Problem] = field(default_factory=list)
     rejected: set[str] = field(default_factory=set)
+    unknown: set[Location] = field(default_factory=set)
     # For each list that lost entries, the written positions of those that remain.
     positions: dict[Location, list[int]] = field(default_factory=dict)
 
@@ -62,10 +64,13 @@ class Salvage:
         return _dotted(self.as_written(parts)) if self.positions else key
 
 
-def salvage(data: dict[str, Any], folder: Path) -> Salvage:
-    """Build the model, leaving out each unknown key and each bad value until the rest is valid."""
+def salvage(data: dict[str, Any], folder: Path, anchored: Collection[str] = ()) -> Salvage:
+    """Build the model, leaving out each unknown key and each bad value until the rest is valid.
+
+    The paths in `anchored` are relative to `folder`, and are never looked for in the working directory.
+    """
     result = Salvage()
-    context: dict[str, Any] = {"folder": folder, "referenced": {}}
+    context: dict[str, Any] = {"folder": folder, "anchored": anchored, "referenced": {}}
     removed: set[Location] = set()
     words: set[str | int] = set()
     while True:
@@ -84,6 +89,7 @@ def salvage(data: dict[str, Any], folder: Path) -> Salvage:
             written = _written_part(data, location)
             if detail["type"] == "extra_forbidden":
                 words.add(location[-1])
+                result.unknown.add(location)
             is_news = _dotted(location) not in damaged
             problems = _problems(detail, location, len(words) <= _MOST_GUESSES) if is_news else []
             result.problems += problems
@@ -93,6 +99,17 @@ def salvage(data: dict[str, Any], folder: Path) -> Salvage:
                 result.rejected.add(_dotted(culprit))
         if removed == earlier or () in removed:
             return result
+
+
+def explain(failure: ValidationError) -> list[Problem]:
+    """Put all of pydantic's errors into the user's words."""
+    details = failure.errors(include_url=False)
+    return [problem for detail in details for problem in _problems(detail, detail["loc"], with_advice=True)]
+
+
+def without(data: dict[str, Any], locations: set[Location]) -> dict[str, Any]:
+    """Copy the data without what stands at these locations."""
+    return _without(data, (), locations, {}) if locations else data
 
 
 def _with_parents(keys: set[str]) -> set[str]:
@@ -109,7 +126,9 @@ def _problems(detail: ErrorDetails, location: Location, with_advice: bool) -> li
         parent = re.sub(r"^pools\.[^.]+", "pools.*", parent)
         advice, meant = outline.suggestion(parent, str(location[-1])) if with_advice else ("remove it", ())
         meant = tuple(_dotted(location[:-1]) + k[len(parent) :] if k.startswith(parent) else k for k in meant)
-        return [Problem("warning", key, None, f"unknown key; {advice}", Kind.UNKNOWN, meant)]
+        # Going on would drop a whole file's settings or nodes.
+        level: Literal["error", "warning"] = "error" if set(meant) & set(composition.KEYS) else "warning"
+        return [Problem(level, key, None, f"unknown key; {advice}", Kind.UNKNOWN, meant)]
     if location and isinstance(location[-1], int) and detail["input"] in (None, ""):
         return [warning(key, "ignored: the entry is empty", Kind.IGNORED)]
     if isinstance(cause := detail.get("ctx", {}).get("error"), AbsentSecretError):

@@ -39,6 +39,11 @@ def node_name(entry: Settings) -> str:
     return str(entry.get("hostname_override") or entry["address"]).strip().lower().removesuffix(".")
 
 
+def name_of_entry(entry: object) -> str | None:
+    """The same as `node_name`, for an entry that may be invalid. Return None if it gives no name."""
+    return node_name(entry) if isinstance(entry, dict) and isinstance(entry.get("address"), str) else None
+
+
 def host_files(settings: Settings) -> list[Settings]:
     """List the entries of `files`, and of each pool's."""
     owners = [settings, *(pool or {} for pool in (settings.get("pools") or {}).values())]

@@ -160,6 +160,25 @@ def observe_recorded(
     return _complete(session, state, membership, listings, follows_file=check_settings)
 
 
+def observe_joining(session: Session, cert_dir: Path | None) -> HostObservations:
+    """Observe the recorded nodes, which stay as they are, and the session's own entries, which join."""
+    state, joining = session.require_state(), {entry.name for entry in session.own_entries}
+    listings = [item for item in _listings(session, (), {}) if item.record or item.entry.name in joining]
+    _check_own_clock(listings)
+    new = [item for item in listings if item.entry.name in joining]
+    if failures := [item.sighting for item in new if isinstance(item.sighting, KdeployError)]:
+        raise combine(failures)
+    others = {record.name: record for record in state.nodes if record.name not in joining}
+    unchanged = [Listing(session.pool.entry_for(r), OutsideLimitError(r), r) for r in others.values()]
+    # The state's certificates follow the newest revision, finished or not.
+    config = session.applied.newest_config if session.applied else session.config
+    supplied = CertDir(cert_dir) if cert_dir else None
+    issuing.check_authorities(state)
+    state, membership = next_state.with_nodes(config, state, [*unchanged, *new], supplied)
+    state = logins.pinning_jump_hosts(session.config, state, session.pool.bastion_keys())
+    return _complete(session, state, membership, listings, follows_file=False)
+
+
 def _check_own_clock(listings: Sequence[Listing]) -> None:
     clocks.check_own_clock([item.sighting for item in listings if isinstance(item.sighting, HostSeen)])
 

@@ -1,7 +1,7 @@
 """The hosts of one run: one connection to each, and the reason why any of them failed."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -18,7 +18,7 @@ from kdeploy.model.bundle import Bundle
 from kdeploy.model.observed import HostSeen
 from kdeploy.observe.host import observe_host, with_pod_images
 from kdeploy.plan.membership import Records, Sighting
-from kdeploy.state.model import Leftover, NodeRecord, State
+from kdeploy.state.model import Leftover, NodeRecord, State, place_of
 from kdeploy.steps import images
 from kdeploy.steps.control import Control
 from kdeploy.support import parallel
@@ -46,8 +46,9 @@ class HostPool:
         self.is_converging = False
         """Set for `up`: `observe` then pulls a missing helper image, and asks the components for their health."""
         records = state.nodes if state else ()
-        self.record_of = Records(records).find
-        """Finds an entry's record in the state that the run began with."""
+        self._records = Records(records)
+        self.own_entries: Collection[Node] = ()
+        """The command's own. One that has a node's name at another address is its successor, and not that node."""
         self.version = catalogue.resolve(
             state.kubernetes_version
             if state
@@ -70,6 +71,13 @@ class HostPool:
         for entry in self._config.nodes:
             if entry.name in absent:
                 self._failures[entry.address, entry.port] = absent[entry.name]
+
+    def record_of(self, entry: Node) -> NodeRecord | None:
+        """Return an entry's record in the state that the run began with."""
+        record = self._records.find(entry)
+        if record and entry in self.own_entries and record.login.place != place_of(entry.address, entry.port):
+            return None
+        return record
 
     def entry_of(self, record: NodeRecord) -> Node:
         """Return a node's entry in cluster.yml, or make one up if the file no longer lists it."""

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from kdeploy.config.recording import Recording, record
-from kdeploy.config.written import node_name
+from kdeploy.config.written import Settings, node_name
 from kdeploy.engine.host_observations import HostObservations
 from kdeploy.engine.session import Session
 from kdeploy.engine.user_sources import UserSources
@@ -42,6 +42,11 @@ def applying(
     """
     stamps = {stamp for seen in observations.seen.values() for stamp in seen.revisions.values()}
     state = history.with_revision(observations.state, recording, writer(session.command), stamps)
+    is_new = state.history != observations.state.history
+    # A file that says the same as a script is a file to go on from. A restore keeps all but the nodes as they were.
+    if is_new or (session.files.has_file and session.command in ("up", "plan")):
+        from_file = session.files.has_file and (not session.applied or session.applied.revision.from_file)
+        state = history.with_source(state, from_file=from_file)
     number = state.history[-1].number
     changed = replace(observations, state=state, revision=number)
     return changed.with_records(
@@ -63,9 +68,19 @@ def without_removed_nodes(session: Session, state: State, removed: Collection[st
     if not (gone & set(map(node_name, recording.settings["nodes"]))):
         return state
     entries = [entry for entry in recording.settings["nodes"] if node_name(entry) not in gone]
+    return with_entries(session, state, entries)
+
+
+def with_entries(session: Session, state: State, entries: list[Settings]) -> State:
+    """Return the state with a revision that differs from the newest only in its entries of `nodes`."""
+    newest = state.history[-1]
+    recording = history.recording_of(newest)
     recording = replace(recording, settings=recording.settings | {"nodes": entries})
+    if recording.digest() == newest.digest:
+        return state
     stamps = range(min(r.revision for r in state.nodes), newest.number + 1)
     state = history.with_revision(state, recording, writer(session.command), stamps)
+    state = history.with_source(state, from_file=newest.from_file and session.files.has_file)
     current = [r.name for r in state.nodes if r.revision == newest.number]
     return history.with_progress(state, state.history[-1].number, current, finished=newest.finished)
 

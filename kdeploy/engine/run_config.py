@@ -11,7 +11,7 @@ from kdeploy.plan.membership import Records
 
 S3_KEY = "services.etcd.backup_config.s3backupconfig"
 _CREDENTIALS = tuple(name for name in SshCredentials.model_fields if name != "sudo")
-_NODE_LOGIN = (*SshLogin.model_fields, "internal_address", "docker_socket")
+NODE_LOGIN = (*SshLogin.model_fields, "internal_address", "docker_socket")
 _HOW_TO_RUN = (
     *SshCredentials.model_fields,
     "bastion_host",
@@ -80,7 +80,7 @@ def _with_files_logins(
         name = record.name if (record := find(entry)) else entry.name
         if found := in_file.get(name):
             login = {
-                key: getattr(found, key) for key in _NODE_LOGIN if key not in doubtful or found.is_set(key)
+                key: getattr(found, key) for key in NODE_LOGIN if key not in doubtful or found.is_set(key)
             }
             nodes.append(entry.model_copy(update=login | {"hostname_override": name}))
         elif not nameless:

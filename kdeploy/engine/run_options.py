@@ -1,10 +1,10 @@
 """What the caller of any command provides."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from kdeploy.config import ClusterConfig, Problem, Reading
+from kdeploy.config import ClusterConfig, Node, Problem, Reading
 from kdeploy.engine.applied_config import AppliedConfig
 from kdeploy.engine.run_config import run_config
 from kdeploy.model.bundle import Bundle
@@ -39,6 +39,8 @@ class RunOptions:
     """The entries whose hosts are not ready, and why. They count as down, and are not asked."""
     host_keys: Mapping[str, str] = field(default_factory=dict, kw_only=True)
     """The SSH key that each entry's host showed earlier in this command, while it was waited for or prepared."""
+    own_entries: tuple[Node, ...] = field(default=(), kw_only=True)
+    """The entries that the command itself brings, such as the hosts of `add-node`. `config` lists them."""
 
     @property
     def warnings(self) -> tuple[Problem, ...]:
@@ -49,6 +51,13 @@ class RunOptions:
         """Return these options with the store's applied configuration, if it has one."""
         if not history.knows_what_runs(store.state) or (self.applied and self.applied.state == store.state):
             return self
-        applied = AppliedConfig.of(store.state, store, self.files.config.parent, self.cluster_file.written)
+        applied = AppliedConfig.of(store.state, store, self.files.folder, self.cluster_file.written)
         config = run_config(applied, self.cluster_file, files_nodes=self.files_nodes)
-        return replace(self, config=config, applied=applied)
+        return replace(self, config=config, applied=applied).with_own_entries(self.own_entries)
+
+    def with_own_entries(self, entries: Sequence[Node]) -> Self:
+        """Return these options with more entries. Each takes the place of any that has its name or its address."""
+        names, places = {e.name for e in entries}, {(e.address, e.port) for e in entries}
+        others = (e for e in self.config.nodes if e.name not in names and (e.address, e.port) not in places)
+        config = self.config.model_copy(update={"nodes": (*others, *entries)})
+        return replace(self, config=config, own_entries=tuple(entries))

@@ -88,6 +88,7 @@ def reading(options: RunOptions, command: str, *, damaged_ok: bool = False) -> I
         options = options.following(store)
     control = Control(options.config, options.listener)
     pool = HostPool(options.config, store.state, control, options.bundle)
+    pool.own_entries = options.own_entries
     pool.remember(options.absent, options.host_keys)
     try:
         yield Session(**vars(options), command=command, store=store, pool=pool, control=control)

@@ -11,6 +11,7 @@ ACTIONLINT_VERSION = "1.7.12"
 COREDNS_VERSION = "1.8.4"
 HELM_VERSION = "4.2.0"
 HELM_3_VERSION = "3.19.0"
+OPENTOFU_VERSION = "1.11.5"
 SEAWEEDFS_VERSION = "4.18"
 TRAEFIK_VERSION = "3.7.1"
 VAULT_VERSION = "2.0.1"
@@ -40,6 +41,11 @@ def helm(progress: Progress, version: str = HELM_VERSION) -> Path:
 def seaweedfs(progress: Progress) -> Path:
     """Fetch SeaweedFS, an S3 server for the tests of backups, and return the program's path."""
     return _programs(f"seaweedfs-{SEAWEEDFS_VERSION}", [f"seaweedfs=={SEAWEEDFS_VERSION}"], progress) / "weed"
+
+
+def opentofu(progress: Progress) -> Path:
+    """Fetch OpenTofu, for the tests of machine lists, and return the program's path."""
+    return _programs(f"opentofu-{OPENTOFU_VERSION}", [f"opentofu=={OPENTOFU_VERSION}"], progress) / "tofu"
 
 
 def vault(progress: Progress) -> Path:

@@ -41,9 +41,11 @@ def pull_images(graph: Graph, plan_input: PlanInput, needed: Mapping[str, Sequen
             late[node] = pulled
         awaited += [loaded, None if is_late else pulled]
         proven.update(wanted)
-    if bundle and not plan_input.scope.membership_only:
+    if bundle:
         paths = layout.DataPaths(plan_input.state.fixed["prefix_path"])
         for node, spec in plan_input.specs.items():
+            if plan_input.scope.only_follows(node):
+                continue
             through_docker = spec.setups[layout.POD_IMAGES].images
             awaited.append(load_for_pods(graph, node, hosts[node], through_docker, bundle, paths))
     return Pulled(graph.milestone("images pulled", *awaited), late)

@@ -199,7 +199,7 @@ def _waits_to_start(part: PartChange, plan_input: PlanInput, spec: NodeSpec) -> 
 
 def _files_in_scope(plan_input: PlanInput, spec: NodeSpec, parts: list[PartChange]) -> PartChange | None:
     name = spec.record.name
-    if name in plan_input.desired.unlisted or (plan_input.scope.membership_only and not parts):
+    if name in plan_input.desired.unlisted or (plan_input.scope.only_follows(name) and not parts):
         return None
     return files_change(spec, plan_input.observed.hosts[name])
 

@@ -69,7 +69,7 @@ def changed_parts(plan_input: PlanInput, spec: NodeSpec, etcd: EtcdChanges) -> l
 def covers_whole_node(plan_input: PlanInput, node: str) -> bool:
     """Whether the run looks after a node's Node object, pod runtime, kubelet and proxies."""
     is_unknown = node in plan_input.desired.unlisted and not plan_input.upgrading
-    return not (plan_input.scope.membership_only or is_unknown)
+    return not (plan_input.scope.only_follows(node) or is_unknown)
 
 
 def replacement(container: Container, found: Drift, peers: tuple[str, ...], copies: int) -> PartChange:
@@ -95,13 +95,13 @@ def _control_plane_change(
     host, tier = plan_input.observed.hosts[node], COMPONENTS[wanted.name].tier
     if tier is Tier.DATASTORE:
         return _member_change(plan_input, node, wanted, etcd)
-    membership_only = plan_input.scope.membership_only
+    only_follows = plan_input.scope.only_follows(node)
     if not (found := drift.of_container(wanted, host)):
         return None
     if tier is Tier.API and host.api_ready:
-        must_restart = etcd.changes_endpoints or not membership_only
+        must_restart = etcd.changes_endpoints or not only_follows or _newcomers_concern_api(plan_input)
         return api_server_replacement(plan_input, node, wanted, found) if must_restart else None
-    if tier is Tier.CONTROLLER and membership_only:
+    if tier is Tier.CONTROLLER and only_follows:
         return None
     if tier is Tier.API:
         return _container_change(actions.RunContainer(wanted, found.exists), found, in_turn=False)
@@ -110,6 +110,15 @@ def _control_plane_change(
     has_rivals = action.must_lead and len(plan_input.staying(Role.CONTROLPLANE)) > 1
     # Elected components have no quorum to keep, so one that crashes on a peer holds up no repair.
     return _container_change(action, found, in_turn=found.running, note=rollout.LEADER_NOTE * has_rivals)
+
+
+def _newcomers_concern_api(plan_input: PlanInput) -> bool:
+    """Whether the API servers have to learn of a joining etcd member, or to shut out a joining node's namesake.
+
+    That holds even after the join, since the run that made it may have been killed before their turn.
+    """
+    members = (record.name for record in plan_input.staying(Role.ETCD))
+    return not plan_input.scope.joining.isdisjoint((*members, *plan_input.state.shut_out_hosts.values()))
 
 
 def _member_change(

@@ -44,7 +44,7 @@ def list_api_servers_for_starts(run: Run, api: ApiSteps, ready: ByNode) -> ByNod
     return {
         name: step
         for name, node in run.nodes.items()
-        if not (_is_proxying(node) or run.plan_input.scope.membership_only)
+        if not (_is_proxying(node) or run.plan_input.scope.only_follows(name))
         and (step := _list(run, node, ready[name], api.started if node.host.runs(layout.API_PROXY) else None))
     }
 
@@ -121,12 +121,12 @@ def _settings(node: NodeChanges) -> Setup:
 
 
 def _with_other_settings(run: Run) -> dict[str, NodeChanges]:
-    """Return the nodes whose host settings differ. Only `up` installs them on a host that has none."""
+    """Return the nodes whose host settings differ. One that only follows and has none gets none."""
     return {
         name: node
         for name, node in run.nodes.items()
         if (found := drift.of_setup(_settings(node), node.host))
-        and (found.exists or not run.plan_input.scope.membership_only)
+        and (found.exists or not run.plan_input.scope.only_follows(name))
     }
 
 

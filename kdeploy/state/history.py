@@ -70,6 +70,11 @@ def with_revision(state: State, recording: Recording, writer: Writer, stamps: Co
     return _pruned(state.but(history=(*state.history, revision)), stamps)
 
 
+def with_source(state: State, *, from_file: bool) -> State:
+    """Return the state that records where its newest revision came from."""
+    return state.but(history=(*state.history[:-1], state.history[-1].but(from_file=from_file)))
+
+
 def with_progress(state: State, number: int, nodes: Collection[str], *, finished: bool) -> State:
     """Return the state in which these nodes run all of a revision, and in which that may be finished."""
     return state.but(

@@ -261,6 +261,8 @@ class Revision(Record):
     """Of the settings and the fingerprints, without what is personal or only steers a run."""
     finished: bool = False
     """A run has carried out every step for it."""
+    from_file: bool = True
+    """False if it came from a script's mapping or from a pipe, so that no cluster file is known to say it."""
 
 
 class State(Record):

@@ -4,6 +4,7 @@ import codecs
 import json
 import re
 from pathlib import Path
+from typing import BinaryIO
 
 MAX_BYTES = 10_000_000
 # A byte that is not UTF-8, as `surrogateescape` keeps it.
@@ -31,9 +32,14 @@ def read_bytes(path: Path) -> bytes:
     """Read a file. Raises UnreadableError if that fails or the file is larger than MAX_BYTES."""
     try:
         with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
+            return read_limited(file)
     except OSError as failure:
         raise UnreadableError(f"cannot be read: {failure.strerror}") from failure
+
+
+def read_limited(file: BinaryIO) -> bytes:
+    """Read an open file to its end. Raises UnreadableError if it is larger than MAX_BYTES."""
+    content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise UnreadableError(f"is larger than {MAX_BYTES // 1_000_000} MB, the most that kdeploy reads")
     return content

@@ -80,7 +80,8 @@ class _Verified:
 
 def restore(options: RunOptions, request: Request) -> Result:
     """Replace the cluster's data with a snapshot's, and return once the cluster is usable."""
-    restore_config.require_nodes_and_version(options.cluster_file, options.files.config)
+    # A node that an error had dropped from the list would count as dead.
+    options.cluster_file.require_nodes(options.files.label, "kubernetes_version")
     require_own_etcd(options)
     if isinstance(request.source, Path) and not request.source.is_file():
         raise InputError(

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-from kdeploy.config import Reading
 from kdeploy.config.recording import Recording, record
 from kdeploy.config.written import Settings, node_name
 from kdeploy.engine import missing_values, revisions
@@ -13,13 +12,6 @@ from kdeploy.engine.session import Session
 from kdeploy.plan.inputs import PlanInput
 
 _OF_THE_NODE_OBJECT = ("pool", "labels", "taints")
-
-
-def require_nodes_and_version(cluster_file: Reading, path: Path) -> None:
-    """Refuse a file with an error in what a restore takes from it. A node that dropped out would count as dead."""
-    needed = ("", "nodes", "kubernetes_version")
-    if errors := [problem for problem in cluster_file.errors if problem.key.partition(".")[0] in needed]:
-        replace(cluster_file, config=None, problems=errors).require(path)
 
 
 def following_state(session: Session) -> Session:

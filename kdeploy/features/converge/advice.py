@@ -69,7 +69,7 @@ def mention_new_choices(session: Session, plan: Plan) -> None:
         if problem.is_choice and (
             not session.store.state or any(_takes_effect(problem.key, step.action) for step in plan.steps)
         ):
-            session.control.warn(problem.describe(session.files.config))
+            session.control.warn(problem.describe(session.files.label))
 
 
 def _takes_effect(key: str, action: actions.Action | None) -> bool:

@@ -88,7 +88,9 @@ class Change:
         """The claims that lose their volumes. Raises an error if the API answered before, and now does not."""
         if not self.plan_input.observed.api:
             return []
-        return self.session.control.retry(partial(volumes.stranded, self.observations))
+        return self.session.control.retry(
+            partial(volumes.stranded, self.observations, self.observations.membership.leaving)
+        )
 
     @property
     def lost_values(self) -> dict[str, list[str]]:

@@ -23,19 +23,16 @@ class Consent:
 
     def require_for_roles(self, before: State | None, membership: Membership) -> None:
         """Ask before a node loses a role, or refuse that with --no-remove."""
-        had = {record.host_id: record.roles for record in (before.nodes if before else ()) if record.joined}
-        for record in membership.staying:
-            if not (lost := " and ".join(sorted(had.get(record.host_id, frozenset()) - record.roles))):
-                continue
+        for name, lost in _lost_roles(before, membership).items():
             if not self.remove:
                 raise RefusedError(
                     f"the cluster file no longer gives it {lost}, and --no-remove was given",
                     code="removal_declined",
-                    node=record.name,
+                    node=name,
                     remedy="Put its roles back, or run `kdeploy up` without --no-remove.",
                 )
-            if not self.yes and self.confirm and not self.confirm(f"Take {lost} away from {record.name}?"):
-                raise RefusedError(f"{record.name} keeps its roles", code="removal_declined")
+            if not self.yes and self.confirm and not self.confirm(f"Take {lost} away from {name}?"):
+                raise RefusedError(f"{name} keeps its roles", code="removal_declined")
 
     def require(self, membership: Membership) -> None:
         """Ask before nodes are removed. Refuse that with --no-remove, and for most of the nodes without --yes."""
@@ -56,9 +53,28 @@ class Consent:
         """Get consent for all that a change takes away."""
         if not self.remove:
             typo_guard.refuse_deletions(change.plan_input, change.plan)
+        self._require_for_machine_lists(change)
         self.require_for_roles(change.session.store.state, change.plan_input.membership)
         self.require_for_values(change)
         self.require_for_nodes(change)
+
+    def _require_for_machine_lists(self, change: Change) -> None:
+        """Refuse a script's run that takes nodes or roles away without --yes, if the nodes come from lists.
+
+        A list that was cut short between two rows looks just like one from which rows were deleted.
+        """
+        sources, membership = change.session.cluster_file.sources, change.plan_input.membership
+        if self.yes or self.confirm or not (self.remove and sources and sources.has_machine_lists):
+            return
+        losses = [f"remove {record.name}" for record in membership.leaving if record.joined]
+        lost_roles = _lost_roles(change.session.store.state, membership)
+        losses += (f"take {lost} away from {name}" for name, lost in lost_roles.items())
+        if losses:
+            raise RefusedError(
+                f"this would {some(losses)}, and a machine list may have been cut short",
+                code="not_confirmed",
+                remedy="Check that the lists of `nodes_from` are whole, then pass --yes or run `kdeploy remove-node`.",
+            )
 
     def require_for_values(self, change: Change) -> None:
         """Ask before a release that is taken over loses values. A script has to pass --yes."""
@@ -95,3 +111,10 @@ class Consent:
             typo_guard.refuse_deletions(plan_input, plan)
         if more := {r.name for r in plan_input.membership.leaving} - {r.name for r in agreed.leaving}:
             raise RefusedError(f"nobody agreed to remove {', '.join(sorted(more))}", code="removal_declined")
+
+
+def _lost_roles(before: State | None, membership: Membership) -> dict[str, str]:
+    """Return the roles that each staying node gives up, as words."""
+    had = {record.host_id: record.roles for record in (before.nodes if before else ()) if record.joined}
+    lost = {record.name: had.get(record.host_id, frozenset()) - record.roles for record in membership.staying}
+    return {name: " and ".join(sorted(roles)) for name, roles in lost.items() if roles}

@@ -9,6 +9,7 @@ from kdeploy.engine.applied_config import AppliedConfig
 from kdeploy.engine.revision_file import as_cluster_file, flattened
 from kdeploy.engine.session import Session
 from kdeploy.engine.user_sources import CHART, MANIFEST, UserSources
+from kdeploy.features.converge import other_source
 from kdeploy.state import history
 from kdeploy.state.model import State
 from kdeploy.support.atomic import write_private
@@ -30,7 +31,7 @@ def compare_after_recovery(session: Session, replaced: State | None, *, offer: b
     newest, recording = state.history[-1], _present_recording(session, state)
     if recording.digest() == newest.digest:
         return
-    name, made = session.files.config, f"revision {newest.number}, which {newest.writer} applied"
+    name, made = session.files.label, f"revision {newest.number}, which {newest.writer} applied"
     before = replaced.history[-1] if replaced and replaced.history else None
     if before and (
         lacking := _lacking(history.recording_of(before), history.recording_of(newest), recording)
@@ -49,6 +50,7 @@ def compare_after_recovery(session: Session, replaced: State | None, *, offer: b
 
 def require_reconciled(session: Session, state: State, *, yes: bool) -> None:
     """Refuse an `up` that would record a new revision while the offered file waits. `state` is what it would save."""
+    other_source.require_same_source(session, state, yes=yes)
     offered, saved = _offered(session), session.store.state
     if (
         yes
@@ -57,10 +59,10 @@ def require_reconciled(session: Session, state: State, *, yes: bool) -> None:
     ):
         return
     with suppress(OSError):
-        if offered == session.files.config.read_bytes():
+        if session.files.has_file and offered == session.files.config.read_bytes():
             return
     raise RefusedError(
-        f"{session.files.config} would undo changes that {saved.history[-1].writer} applied",
+        f"{session.files.label} would undo changes that {saved.history[-1].writer} applied",
         code="config_stale",
         remedy=f"Get their cluster file, or take what yours lacks from {session.files.applied} and delete that. "
         "To apply yours as it is, pass --yes.",
@@ -101,7 +103,7 @@ def _offer(session: Session, state: State) -> None:
             remedy=f"Compare your file with the output of `kdeploy history show {newest.number}` before any `up`.",
         )
     present = session.cluster_file.written
-    shown = as_cluster_file(AppliedConfig.of(state, session.store, path.parent, present, newest))
+    shown = as_cluster_file(AppliedConfig.of(state, session.store, session.files.folder, present, newest))
     notes = "".join(f"# {' '.join(note.splitlines())}\n" for note in shown.warnings)
     write_private(path, _HEADING + f" Revision {newest.number}.\n{notes}{shown.text}".encode())
     session.control.warn(

@@ -33,8 +33,9 @@ def check(config: ClusterConfig, problems: Sequence[Problem], plan_input: PlanIn
         for problem in problems:
             if meant := next((key for key in problem.meant if re.fullmatch(keys, key)), None):
                 raise RefusedError(
-                    f"this would {deletion}, and `{problem.key}`"
-                    f"{f' on line {problem.line}' if problem.line else ''} looks like a slip for `{meant}`",
+                    f"this would {deletion}, and `{problem.written_key or problem.key}`"
+                    f"{f' on line {problem.line}' if problem.line else ''}"
+                    f"{f' of {problem.file}' if problem.file else ''} looks like a slip for `{meant}`",
                     code="near_miss",
                     remedy="Correct that key, or take it out if you mean the deletion.",
                 )

@@ -18,7 +18,7 @@ from kdeploy.observe.endpoint import endpoint_fault
 from kdeploy.plan.actions import ApplyAddon, ApplySetup, RunContainer, SnapshotEtcd, SyncNode
 from kdeploy.plan.graph import Plan
 from kdeploy.plan.inputs import PlanInput
-from kdeploy.steps import etcd_alarms, pod_trial, readiness
+from kdeploy.steps import etcd_alarms, health, pod_trial, readiness
 from kdeploy.steps.context import Context
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, combine
@@ -36,6 +36,9 @@ def wait(
     Nodes that `failed` in this run, and what the plan left for a later one, are not waited for.
     """
     unchanged = {step.node for step in plan.left if step.node and not given.scope.covers(step.node)}
+    is_removal = given.scope.membership_only and not given.scope.joining
+    if given.scope.joining:
+        unchanged |= _workers_that_were_not_ready(context, given)
     # A node outside the limit may have yet to join, or be waiting for its repair.
     specs = [
         spec
@@ -45,7 +48,7 @@ def wait(
     checked_specs = [spec for spec in specs if spec.record.name not in unchanged]
     waiting = {step.action.addon.name for step in plan.left if isinstance(step.action, ApplyAddon)}
     addons = [addon for addon in given.desired.addons if addon.name not in waiting]
-    names = [layout.ETCD, layout.API_SERVER] if given.scope.membership_only else list(COMPONENTS)
+    names = [layout.ETCD, layout.API_SERVER] if is_removal else list(COMPONENTS)
     if plan.held:
         names.remove(layout.ETCD)  # a member may be among what was held back
     if not any(layout.API_SERVER in spec.containers for spec in specs):
@@ -66,7 +69,7 @@ def wait(
     checks = (check_components, check_alarms)
     _all_at_once(context, *checks, partial(readiness.wait_controllers, context, specs))
     # What add-ons report counts only once the nodes and controllers work. A broken network may hold them up too.
-    nodes = [] if given.scope.membership_only else [spec.record.name for spec in checked_specs]
+    nodes = [] if is_removal else [spec.record.name for spec in checked_specs]
     *_, pending = _all_at_once(
         context,
         *proofs.due(context, given, plan, nodes),
@@ -77,6 +80,18 @@ def wait(
     if time.monotonic() - checked > _STAYS_TRUE_FOR:
         _all_at_once(context, *checks)
     return tuple(pending)
+
+
+def _workers_that_were_not_ready(context: Context, given: PlanInput) -> set[str]:
+    """Return the workers that were broken before others joined. Only `up` mends them."""
+    live = given.observed.api.nodes if given.observed.api else {}
+    return {
+        name
+        for name, spec in given.specs.items()
+        if given.scope.only_follows(name)
+        and not spec.record.is_critical
+        and health.node_problem(live.get(name), needs_network=context.config.network.is_installed)
+    }
 
 
 def _all_at_once(context: Context, *waits: Callable[[], object]) -> list[Any]:

@@ -1,12 +1,15 @@
 """Volumes that exist only on nodes that are leaving."""
 
+from collections.abc import Iterable
+
 from kdeploy.engine.host_observations import HostObservations
 from kdeploy.model.observed import Json
+from kdeploy.state.model import NodeRecord
 
 
-def stranded(observations: HostObservations) -> list[str]:
-    """List the claims whose local volumes are on leaving nodes, each with its node."""
-    leaving = {record.name for record in observations.membership.leaving if record.joined}
+def stranded(observations: HostObservations, nodes_that_go: Iterable[NodeRecord]) -> list[str]:
+    """List the claims whose local volumes are on these nodes, each with its node."""
+    leaving = {record.name for record in nodes_that_go if record.joined}
     volumes = observations.clients.api.items("/api/v1/persistentvolumes") if leaving else []
     homes = ((volume["spec"].get("claimRef"), _nodes_of(volume)) for volume in volumes)
     return sorted(

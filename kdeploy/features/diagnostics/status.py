@@ -290,7 +290,7 @@ class Examination:
             )
             return None
         try:
-            config = self._session.cluster_file.require(self._session.files.config)
+            config = self._session.cluster_file.require(self._session.files.label)
             session = replace(self._session, config=config, applied=None)
             listed = revisions.applying_file(
                 session, observe_listed(session), revisions.load_sources(session)

@@ -37,9 +37,7 @@ def listing(store: Store) -> list[RevisionReport]:
 def show(store: Store, files: ClusterFiles, present: Written, number: int) -> RevisionFile:
     """Write a revision as a cluster file. `present` is whatever the cluster file holds now, if anything."""
     state = _require_state(store)
-    return as_cluster_file(
-        AppliedConfig.of(state, store, files.config.parent, present, _numbered(state, number))
-    )
+    return as_cluster_file(AppliedConfig.of(state, store, files.folder, present, _numbered(state, number)))
 
 
 def diff(store: Store, first: int, second: int | None) -> list[Difference]:

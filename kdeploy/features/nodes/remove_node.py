@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from kdeploy.config import editing
+from kdeploy.config.machine_lists.rows import Row
 from kdeploy.engine import revisions
 from kdeploy.engine.desired_cluster import copies_to_renew
 from kdeploy.engine.execution import context_for, run_plan
@@ -14,6 +15,7 @@ from kdeploy.engine.session import Session, changing, reading
 from kdeploy.features.converge.change import change_for, warn_of_left_addons
 from kdeploy.features.converge.consent import Consent
 from kdeploy.features.nodes.leftovers import clean_leftovers
+from kdeploy.features.nodes.newcomers import file_of_entries
 from kdeploy.model.events import Notice
 from kdeploy.model.results import Result
 from kdeploy.plan import actions
@@ -41,8 +43,8 @@ def remove_nodes(
         entries = _entries(session, observations, wanted)
         if observations.membership.leaving:
             change = change_for(session, observations, MEMBERSHIP)
-            if edit and entries:
-                editing.check_removable(session.files.config, entries)
+            if edit and (removal := _removal(session, entries)):
+                removal.check()
             change.refuse_unintended()
             warn_of_left_addons(session, observations, with_charts=False)
             if not dry_run:
@@ -100,19 +102,31 @@ def _record_removal(session: Session, observations: HostObservations, wanted: se
         writer.save(after)
 
 
+def _rows(session: Session, entries: set[str]) -> dict[str, Row]:
+    """Return those of the entries that come from machine lists, which kdeploy never edits."""
+    sources = session.cluster_file.sources
+    return {name: row for name in sorted(entries) if sources and (row := sources.row_of(name))}
+
+
+def _removal(session: Session, entries: set[str]) -> editing.NodeEdit | None:
+    """Return the edit of the file that holds `nodes`, if one of the entries is there."""
+    own = entries - _rows(session, entries).keys()
+    return editing.removal(file_of_entries(session), own) if own else None
+
+
 def _drop_entries(session: Session, entries: set[str], may_edit: bool) -> None:
-    """Take the entries out of the cluster file, or warn that it still lists them."""
+    """Take the entries out of their file, or say where they still stand."""
+    warn, rows = session.control.warn, _rows(session, entries)
     if not session.cluster_file.salvaged:
-        session.control.warn(
-            "the cluster file cannot be read: if it lists a removed node, `up` adds that again"
-        )
-    elif not entries:
+        warn("the cluster file cannot be read: if it lists a removed node, `up` adds that again")
         return
-    elif may_edit:
-        editing.remove_nodes(session.files.config, entries)
-    else:
-        session.control.warn(
-            f"the cluster file still lists {', '.join(sorted(entries))}: `up` would add it again"
+    for name, row in rows.items():
+        warn(f"{row} still lists {name}: take it out at that list's source, or `up` adds it again")
+    if (removal := _removal(session, entries)) and may_edit:
+        removal.write()
+    elif removal:
+        warn(
+            f"the cluster file still lists {', '.join(sorted(entries - rows.keys()))}: `up` would add it again"
         )
 
 

@@ -1,5 +1,7 @@
 """Runs the commands of the tutorial and of each guide, as they are written."""
 
+import re
+
 import pytest
 from ruamel.yaml import YAML
 
@@ -11,7 +13,7 @@ from tests.unit.pki.outside_authority import OutsideAuthority
 pytestmark = pytest.mark.manual
 
 # The pages' nodes, and the lab's hosts for them. The first three have no Docker.
-HOSTS = {"n1": "n2", "n2": "n3", "n3": "n4", "n4": "n1"}
+HOSTS = {"n1": "n3", "n2": "n4", "n3": "n5", "n4": "n1"}
 
 
 def add_settings(lab, page, heading):
@@ -30,8 +32,8 @@ def settings_for_the_lab(lab):
 
 
 def test_the_tutorial_and_the_guides_to_hosts_and_nodes(boot, read):
-    lab = boot(nodes=1, bare=3)
-    docker_mirror.add_as_local_source(lab, "n2", "n3", "n4")
+    lab = boot(nodes=1, spare=1, bare=3)
+    docker_mirror.add_as_local_source(lab, "n3", "n4", "n5")
     settings = settings_for_the_lab(lab)
     addresses = {f"ADDRESS{number}": lab.address(HOSTS[f"n{number}"]) for number in (1, 2, 3)}
     tutorial = read("tutorial", lab, SSH_USER=lab.sudo_user, **addresses)
@@ -43,9 +45,8 @@ def test_the_tutorial_and_the_guides_to_hosts_and_nodes(boot, read):
     read("hosts", lab).follow()
     read("troubleshooting", lab).follow()
 
-    nodes = read("nodes", lab)
-    with lab.edit() as config:
-        config["nodes"].append(lab.node(HOSTS["n4"], ["worker"]) | {"hostname_override": "n4"})
+    nodes = read("nodes", lab, ADDRESS=f"{lab.user}@{lab.address(HOSTS['n4'])}")
+    nodes.variables["NEW_ADDRESS"] = lab.address("n2")
     nodes.follow(until="Bring back a rebuilt host")
     lab.rebuild(HOSTS["n4"])
     key = lab.sh(HOSTS["n4"], "ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub").stdout
@@ -54,6 +55,21 @@ def test_the_tutorial_and_the_guides_to_hosts_and_nodes(boot, read):
     for name in ("n2", "n3"):
         lab.stop(HOSTS[name])
     nodes.follow()
+
+
+def test_the_guide_to_provisioning(boot, read):
+    lab = boot(nodes=1, bare=3)
+    docker_mirror.add_as_local_source(lab, "n2", "n3", "n4")
+    with lab.edit() as config:
+        del config["nodes"]
+    lab.config_path.rename(lab.directory / "lab.yml")
+    files = {block.path: block.text for block in blocks("provisioning")}
+    table = re.sub(
+        r"192\.0\.2\.1(\d)", lambda host: lab.address(f"n{int(host[1]) + 1}"), files["machines.csv"]
+    )
+    (lab.directory / "machines.csv").write_text(table)
+    lab.config_path.write_text(f"include: [lab.yml]\n{files['cluster.yml'].replace('ops', lab.sudo_user)}")
+    read("provisioning", lab).follow()
 
 
 def test_the_guides_to_running_a_cluster(boot, read):

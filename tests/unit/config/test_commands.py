@@ -72,7 +72,7 @@ def test_validate_lists_nodes_beside_errors(run):
 
 def test_schema_and_versions(run):
     schema = json.loads(run("schema").stdout)
-    assert schema["$defs"]["Node"]["required"] == ["address", "role"]
+    assert schema["$defs"]["Node"]["required"] == ["address"]
     assert "kube-api" in schema["$defs"]["Services"]["properties"]
     versions = json.loads(run("versions", "--output", "json").stdout)["versions"]
     assert [entry["minor"] for entry in versions if entry["default"]] == [catalogue.default_version().series]

@@ -1,9 +1,13 @@
 import json
+import random
 
 import pytest
+import yaml
 
-from kdeploy.config.editing import check_removable, remove_nodes
+from kdeploy.config import editing
 from kdeploy.support.errors import InputError
+from kdeploy.support.yaml_reader.tree import Unquoted
+from kdeploy.support.yaml_reader.values import load_as_text
 
 HEAD = "# Zürich\nnodes:  # ours\n"
 A = "  - address: a\n    role: [etcd]\n"
@@ -13,6 +17,14 @@ C = "  - &c {address: c,\n     role: [worker]}  # spare\n"
 D = "  - address: d\n    ssh_key: |\n      text\n"
 TAIL = "\n# the end\ncluster_name: x\n"
 PARTS = {"head": HEAD, "a": A, "above": ABOVE, "b": B, "c": C, "d": D, "tail": TAIL}
+
+
+def remove_nodes(path, names):
+    editing.removal(path, names).write()
+
+
+def check_removable(path, names):
+    editing.removal(path, names).check()
 
 
 @pytest.fixture
@@ -96,3 +108,98 @@ def test_the_link_and_the_mode_stay_and_checking_writes_nothing(path, tmp_path):
     assert target.read_text() == HEAD + A + D
     remove_nodes(path, ["d"])
     assert (path.is_symlink(), target.stat().st_mode & 0o777, target.read_text()) == (True, 0o664, HEAD + A)
+
+
+def test_the_last_entry_leaves_an_empty_list_which_still_hides_an_included_one(path):
+    path.write_text("nodes:  # ours\n  - address: a\nnodes_from: m.csv\n")
+    remove_nodes(path, ["a"])
+    assert path.read_text() == "nodes: []  # ours\nnodes_from: m.csv\n"
+
+
+NEW = {"address": "192.0.2.9", "port": Unquoted("22"), "role": ["worker"]}
+ON_ONE_LINE = "{address: 192.0.2.9, port: 22, role: [worker]}"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (
+            "nodes:\n  - address: a  # first\n\n# the end\nsudo: true\n",
+            "nodes:\n  - address: a  # first\n  - address: 192.0.2.9\n    port: 22\n    role: [worker]\n"
+            "\n# the end\nsudo: true\n",
+        ),
+        ("nodes:\r\n- {address: a}", f"nodes:\r\n- {{address: a}}\r\n- {ON_ONE_LINE}\r\n"),
+        ("nodes: [{address: a}]  # all\n", f"nodes: [{{address: a}}, {ON_ONE_LINE}]  # all\n"),
+        ("nodes: [\n  {address: a},\n]\n", f"nodes: [\n  {{address: a}},\n  {ON_ONE_LINE},\n]\n"),
+        ("nodes: []  # none\nsudo: true\n", f"nodes:  # none\n  - {ON_ONE_LINE}\nsudo: true\n"),
+        ("nodes:\nsudo: true\n", f"nodes:\n  - {ON_ONE_LINE}\nsudo: true\n"),
+        ("nodes_from: m.csv\n# the end\n", f"nodes_from: m.csv\nnodes:\n  - {ON_ONE_LINE}\n# the end\n"),
+        (
+            '{"sudo": true}',
+            '{"sudo": true, "nodes": [{"address": "192.0.2.9", "port": 22, "role": ["worker"]}]}',
+        ),
+    ],
+)
+def test_a_new_entry_takes_the_style_of_the_file_and_is_written_once(path, before, after):
+    path.write_bytes(before.encode())
+    for _ in range(2):
+        editing.addition(path, [NEW]).write()
+        assert path.read_bytes() == after.encode()
+
+
+@pytest.mark.parametrize("text", ["no", "022", "1e3", "null", "a: b", "#x", "{a}", "it's", "é", "a\nb", "*a"])
+def test_a_new_value_stays_text(path, text):
+    path.write_text("nodes:\n  - address: a\n")
+    editing.addition(path, [{"address": "b", "user": text}]).write()
+    assert yaml.safe_load(path.read_text())["nodes"][1]["user"] == text
+
+
+MOVE = {"address": "b", "hostname_override": "a", "host_key": None}
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (
+            "- address: 'a'  # rack 1\n  host_key: k\n  role: etcd\n- address: z\n",
+            "- address: b  # rack 1\n  role: etcd\n  hostname_override: a\n- address: z\n",
+        ),
+        ("- host_key: k\n  address: a\n", "- address: b\n  hostname_override: a\n"),
+        ("- address: a\n  host_key: k", "- address: b\n  hostname_override: a\n"),
+        ("- {host_key: k, address: a}  # x\n", "- {address: b, hostname_override: a}  # x\n"),
+        ("- {address: a, host_key: k}\n", "- {address: b, hostname_override: a}\n"),
+        ("- address: a\n  hostname_override:\n", "- address: b\n  hostname_override: a\n"),
+    ],
+)
+def test_an_entry_changes_only_in_its_keys(path, before, after):
+    path.write_text(f"nodes:\n{before}")
+    editing.change(path, "a", MOVE).write()
+    assert path.read_text() == f"nodes:\n{after}"
+
+
+def test_an_entry_that_others_merge_is_not_changed(path):
+    path.write_text(text := "nodes:\n- &a {address: a}\n- {<<: *a, address: c}\n")
+    with pytest.raises(InputError, match="anchor"):
+        editing.change(path, "a", MOVE).write()
+    assert path.read_text() == text
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_adding_and_removing_an_entry_gives_the_same_bytes_in_any_layout(path, seed):
+    choose = random.Random(seed).choice
+    data = {
+        "sudo": True,
+        "nodes": [{"address": "a", "role": ["etcd"]}, {"address": "b", "labels": {"k": "v"}}],
+    }
+    style = {
+        "default_flow_style": choose([None, True, False]),
+        "indent": choose([2, 4]),
+        "width": choose([30, 99]),
+    }
+    text = choose([yaml.safe_dump(data, **style), json.dumps(data, indent=choose([None, 2, "\t"])) + "\n"])
+    before = text.replace("\n", choose(["\n", "\r\n"])).encode(choose(["utf-8", "utf-8-sig", "utf-16"]))
+    path.write_bytes(before)
+    editing.addition(path, [NEW]).write()
+    assert load_as_text(path.read_bytes())["nodes"][2] == NEW
+    remove_nodes(path, ["192.0.2.9"])
+    assert path.read_bytes() == before

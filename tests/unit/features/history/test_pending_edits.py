@@ -2,7 +2,7 @@
 
 import pytest
 
-from kdeploy import InputError, RefusedError
+from kdeploy import Cluster, InputError, RefusedError
 from kdeploy.engine import plan_input, revisions
 from kdeploy.engine.host_observations import observe_recorded
 from kdeploy.features.backups import restore_config
@@ -68,7 +68,7 @@ def test_errors_are_warnings_unless_strict(live):
     live.session()
     assert "dns.provider" in live.notices[0] and "going on with the applied configuration" in live.notices[-1]
     live.write(EDITS["typo"])
-    live.cluster._strict = True
+    live.cluster = Cluster(live.files.config, strict=True)
     with pytest.raises(InputError, match="authentcation"):
         live.session()
 

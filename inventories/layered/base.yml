@@ -1,0 +1,13 @@
+# What dev, stage and prod share. A change here shows in the plan of each.
+kubernetes_version: "1.36"
+node_defaults:
+  user: ops
+  role: [worker]
+pools:
+  batch:
+    taints: [{key: batch, effect: NoSchedule}]
+services:
+  etcd:
+    backup_config: {interval_hours: 12, retention: 6}
+  kubelet:
+    config: {containerLogMaxSize: 20Mi}

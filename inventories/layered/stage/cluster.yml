@@ -1,0 +1,3 @@
+# The hosts come from a spreadsheet.
+include: [../base.yml]
+nodes_from: [machines.csv]
