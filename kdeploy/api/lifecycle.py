@@ -87,6 +87,9 @@ class Lifecycle(ClusterBase):
             docker_repository=docker_repository,
             firewall=firewall,
         )
+        if prepare and (plan or init):
+            job = "--init only writes the state" if init else "--plan runs only the saved steps"
+            raise InputError(f"{job}, so it takes no --prepare", remedy="Run `kdeploy prepare` first.")
         run = partial(up_in_rounds, readiness=hosts) if hosts.is_wanted else up.up
         if plan:
             return up.up_as_planned(self._options(bundle), request, Path(plan), run)

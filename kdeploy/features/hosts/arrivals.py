@@ -43,7 +43,7 @@ class Arrivals(AbstractContextManager["Arrivals"]):
     def pending(self) -> dict[str, KdeployError]:
         """The hosts that `take` has not handed out, each with an error that says so."""
         with self._changed:
-            delays = {name: self._awaited.get(name) for name in (*self._awaited, *self._outcomes)}
+            delays = self._delays() | dict.fromkeys(self._outcomes)
         return {
             name: delay.as_error("still waiting")
             if delay
@@ -89,18 +89,22 @@ class Arrivals(AbstractContextManager["Arrivals"]):
         self._start_watching(rebooted)
         return rebooted
 
+    def _delays(self) -> dict[str, Delay | None]:
+        """Return why each awaited host is not there, or None if that is not known yet."""
+        return {name: delay or self._watches[name].silence for name, delay in self._awaited.items()}
+
     def _has_news(self, required: Collection[str]) -> bool:
         for error in self._outcomes.values():
             if isinstance(error, InputError | RefusedError):  # such as a changed host key
                 raise error
-        if any(not delay or name in required for name, delay in self._awaited.items()):
+        if any(not delay or name in required for name, delay in self._delays().items()):
             return False
         return bool(self._outcomes or not self._awaited)
 
     def _report(self) -> None:
         """Say what each host is waited for, when that changes and then every so often."""
         now = time.monotonic()
-        for name, delay in self._awaited.items():
+        for name, delay in self._delays().items():
             condition, when = self._reported.get(name, ("", 0.0))
             if delay and (delay.condition != condition or now - when >= _REPORT_EVERY):
                 self._reported[name] = delay.condition, now

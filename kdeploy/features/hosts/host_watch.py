@@ -53,6 +53,16 @@ class HostWatch:
         self._session, self._deadline, self._slots = session, deadline, slots
         self._target = session.pool.target(entry)
         self._ssh: SshConnection | None = None
+        self._calling_since: float | None = None
+
+    @property
+    def silence(self) -> Delay | None:
+        """A delay if the login under way has had a quarter of its timeout. A host that is off may use all of it."""
+        since, patience = self._calling_since, self._session.config.timeouts.ssh / 4
+        if since is None or time.monotonic() - since < patience:
+            return None
+        message = f"{self.entry.address} has not answered yet"
+        return Delay("sshd", KdeployError(message, code="ssh_unreachable", node=self.entry.name))
 
     def look(self) -> Delay | None:
         """Ask the host once. Return None if it has finished starting, and raise an error that waiting cannot cure."""
@@ -100,7 +110,11 @@ class HostWatch:
         target = replace(self._target, pinned_key=self._target.pinned_key or self.host_key)
         self._ssh = ssh = self._ssh or self._session.pool.ssh.connection(target)
         with self._slots:
-            ssh.open()
+            self._calling_since = time.monotonic()
+            try:
+                ssh.open()
+            finally:
+                self._calling_since = None
             with ssh.noticing_a_hang():
                 return read_startup(ssh, self._session.config.timeouts.docker)
 

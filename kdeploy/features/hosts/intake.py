@@ -51,6 +51,7 @@ def make_ready(
         with taking_in(options, session, entries, readiness, log) as intake:
             intake.neighbours = others
             intake.admit(required=names, all_or_none=True)
+            intake.require_all()
             return intake.options, log.add(Result())
 
 

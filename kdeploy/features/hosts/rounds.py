@@ -1,7 +1,7 @@
 """`up` with `--prepare` or `--wait-for-hosts`: one ordinary `up` for each group of hosts that arrives."""
 
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from kdeploy.config import Node
@@ -21,9 +21,6 @@ def up_in_rounds(options: RunOptions, request: up.Request, readiness: Readiness)
 
     The first round waits for every etcd and control-plane host. No lock is held between rounds.
     """
-    if readiness.prepare and (request.reviewed or request.init):
-        flag = "--init starts" if request.init else "--plan runs only the saved steps, and installs"
-        raise InputError(f"{flag} nothing, so it takes no --prepare", remedy="Run `kdeploy prepare` first.")
     with StepLog() as log, reading(options, "up", damaged_ok=request.recover_state) as session:
         early_refusals.before_waiting(session, request)
         entries = node_names.entries_within(session, request.limit)
@@ -33,58 +30,66 @@ def up_in_rounds(options: RunOptions, request: up.Request, readiness: Readiness)
         with taking_in(options, session, entries, readiness, log) as intake:
             intake.guard = partial(early_refusals.before_installing, request=request)
             is_founding = not (request.recover_state or _has_started(session))
-            newcomers = {e.name for e in entries if e.name not in required and not _has_joined(session, e)}
-            rounds = _Rounds(intake, request, newcomers, log)
+            newcomers = {entry.name for entry in entries if not _has_joined(session, entry)}
+            rounds = _Rounds(intake, request, required, newcomers, log)
             while intake.admit(required, all_or_none=is_founding or bool(request.reviewed)):
                 rounds.run_one()
-            intake.require_all(replace(rounds.last, steps=()))
-            return replace(rounds.last, steps=log.add(Result()).steps)
+            outcome = replace(rounds.last or Result(), steps=())  # the log has them
+            intake.require_all(outcome)
+            return log.add(outcome)
 
 
+@dataclass
 class _Rounds:
-    """Runs the rounds, and keeps one new worker's failure from costing the others their turn."""
+    """Runs the rounds, and keeps a reboot, or one new worker's failure, from ending them."""
 
-    def __init__(self, intake: Intake, request: up.Request, newcomers: Collection[str], log: StepLog) -> None:
-        self.last = Result()
-        self._intake, self._request, self._newcomers, self._log = intake, request, newcomers, log
-        self._is_first = True
+    intake: Intake
+    request: up.Request
+    required: Collection[str]
+    """The hosts that a round waits for."""
+    newcomers: Collection[str]
+    """The hosts that were no nodes when the command began."""
+    log: StepLog
+    last: Result | None = None
+    """The result of the last round that ran."""
 
     def run_one(self) -> None:
         """Run `up` on the hosts that are ready."""
-        while True:
-            options = self._intake.options
-            try:
-                self.last = self._log.add(up.up(options, self._request))
-                break
-            except KdeployError as error:
-                if not self._sets_aside(error, options.absent):
-                    raise self._with_other_failures(error) from error.__cause__
-                if error.result:  # the round ran, and only that worker is missing
-                    self.last = self._log.add(error.result)
-                    break
-        self._is_first = False
-        self._request = replace(self._request, recover_state=False)
+        options = self.intake.options
+        try:
+            result = up.up(options, self.request)
+        except KdeployError as error:
+            if not self._sets_aside(error, options.absent):
+                raise self._with_other_failures(error) from error.__cause__
+            if not error.result:  # nothing ran, so the other hosts have yet to have their turn
+                if self.intake.ready and error.node not in self.required:
+                    self.run_one()
+                return
+            result = error.result
+        self.last = self.log.add(result)
+        self.request = replace(self.request, recover_state=False)
 
     def _sets_aside(self, error: KdeployError, absent: Collection[str]) -> bool:
-        """Set aside the new worker that caused an error, if the run can go on without it. Return whether it can."""
-        intake, name = self._intake, error.node
-        others = set(error.result.failed_nodes if error.result else ()) - {*absent, *self._newcomers}
-        if isinstance(error, InputError | RefusedError) or others:
+        """Set aside the host that caused an error, if the run can go on without it. Return whether it can."""
+        name, result = error.node, error.result or Result()
+        if isinstance(error, InputError | RefusedError) or name is None or name not in self.intake.ready:
             return False
-        if name is None or name not in self._newcomers or name not in intake.ready:
+        # A change that fails on a live node may be a bad one, and must not go on to the next node.
+        if result.changed and {name, *result.failed_nodes} - {*absent, *self.newcomers}:
             return False
-        if intake.wait_again_if_rebooted(name):
+        if self.intake.wait_again_if_rebooted(name):
             return True
-        if self._is_first and not error.result:  # as in any `up`, a failed check stops it before it starts
+        # As in any `up`, a failed check stops the first round before it starts.
+        if name in self.required or name not in self.newcomers or not (self.last or error.result):
             return False
-        intake.give_up(name, error)
+        self.intake.give_up(name, error)
         return True
 
     def _with_other_failures(self, error: KdeployError) -> KdeployError:
         """Add to a round's error the hosts that had failed before it, unless it is about one of them."""
-        if error.node in self._intake.failures:
+        if error.node in self.intake.failures:
             return error
-        return combine([error, *self._intake.failures.values()])
+        return combine([error, *self.intake.failures.values()])
 
 
 def _has_started(session: Session) -> bool:

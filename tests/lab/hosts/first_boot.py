@@ -25,8 +25,10 @@ def with_cloud_init():
 def cloud_host(lab, user_data, **settings):
     """Return a bare host that is off, and whose cloud-init reads `user_data` from a seed on its own disk."""
     host = new_host(lab, with_cloud_init())
+    # cloud-init's generator reads this file line by line.
+    lines = (f"{key}: {json.dumps(value)}\n" for key, value in (_SETTINGS | settings).items())
     files = {
-        "upper/etc/cloud/cloud.cfg.d/90-lab.cfg": json.dumps(_SETTINGS | settings),
+        "upper/etc/cloud/cloud.cfg.d/90-lab.cfg": "".join(lines),
         "lib/cloud/seed/nocloud/meta-data": f"instance-id: {host.name}\n",
         "lib/cloud/seed/nocloud/user-data": f"#cloud-config\n{json.dumps(user_data)}\n",
     }

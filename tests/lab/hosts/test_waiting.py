@@ -11,7 +11,7 @@ import kdeploy
 from tests.lab import workloads as w
 from tests.lab.harness import ALL_ROLES, eventually, run
 from tests.lab.hosts.first_boot import cloud_host, dpkg_is_locked
-from tests.lab.other_hosts import entry
+from tests.lab.other_hosts import entry, new_host, with_firewalls
 
 WORKER = ("worker",)
 UP = ("up", "--prepare", "--system-packages")
@@ -45,7 +45,7 @@ class Running:
         assert re.search(pattern, self.progress)
 
     def finish(self, exit_code=0):
-        output, _ = self._process.communicate(timeout=300)
+        output, _ = self._process.communicate(timeout=150)
         assert self._process.returncode == exit_code
         return json.loads(output)
 
@@ -124,7 +124,8 @@ def test_a_first_install_rides_out_the_package_lock_and_a_reboot_in_the_middle_o
     with running_while_locked(lab, "n2", *UP, *PATIENTLY) as up:
         eventually(lambda: lab.sh("n2", "test -d /stuck"), "dpkg to be halfway")
         if cut == "reboot":
-            lab.sh("n2", "systemctl reboot", check=False)
+            # apt asks logind to block `systemctl reboot` while dpkg works.
+            lab.sh("n2", "systemctl --no-block start reboot.target")
         else:
             lab.stop("n2")
             lab.start("n2")
@@ -260,3 +261,22 @@ def test_a_late_worker_that_fails_a_check_does_not_cost_the_next_its_turn(boot):
         failed = up.finish(exit_code=1)
     assert (failed["error"]["code"], failed["failed_nodes"]) == ("preflight", ["n2"])
     assert w.ready_nodes(lab) == ["n1", "n3"]
+
+
+@pytest.mark.long
+def test_a_live_nodes_firewall_is_opened_only_in_the_run_that_adds_a_host(boot):
+    lab = boot(nodes=1)
+    host = new_host(lab, with_firewalls())
+    host.boot()
+    start = "systemctl disable --now firewalld; ufw allow 22; ufw --force enable"
+    run(host.command("sh", "-ec", f"{start}; cp -r /home/{lab.user}/.ssh /root/"))
+    guarded = entry(lab, host, ("etcd", "controlplane")) | {"user": "root"}
+    up = (*UP, "--firewall", "-o", "json")
+    list_nodes(lab, guarded)
+    assert prepared(lab.kdeploy(*up).json["steps"]) == {host.name}
+    assert lab.kdeploy(*up).json["steps"] == []
+
+    list_nodes(lab, guarded, lab.node("n1", WORKER))
+    assert prepared(lab.kdeploy(*up).json["steps"]) == {host.name}
+    assert lab.address("n1") in run(host.command("ufw", "status")).stdout
+    assert w.ready_nodes(lab) == ["n1", host.name]

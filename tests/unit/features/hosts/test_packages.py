@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from kdeploy.features.hosts.packages import docker_repository
-from kdeploy.features.hosts.repairs import Choices, repairs
+from kdeploy.features.hosts.repairs import Choices, repairs, repairs_before_up
 from kdeploy.observe.preflight import checks
 from kdeploy.observe.preflight.reading import read_fitness
 from kdeploy.support.errors import InputError, KdeployError
@@ -195,3 +195,20 @@ def test_a_system_without_a_repository_is_named(facts, complaint):
 def test_a_mirror_that_cannot_be_used_is_refused(url, system_packages):
     with pytest.raises(InputError):
         docker_repository(url, system_packages=system_packages)
+
+
+def test_an_installation_that_a_reboot_cut_short_is_finished(host):
+    host.install("dockerd", "exit 1")
+    assert "install" not in " ".join(repair.reason for repair in repairs(as_read(host), SYSTEM))
+    host.write("/var/lib/dpkg/updates/0001")
+    log = run_installations(host, as_read(host), SYSTEM)
+    assert log.index("--fix-broken --no-remove install") < log.index("install docker.io containerd")
+
+
+def test_up_repairs_a_node_only_if_it_could_not_work_on_it(host):
+    host.install("dockerd", "exit 1")
+    host.set_units(docker=("inactive", "disabled"))
+    stopped = as_read(host)
+    assert [r.reason for r in repairs_before_up(stopped, DEFAULT)] == ["start Docker, now and at boot"]
+    working = replace(stopped, host=replace(stopped.host, docker=DOCKER))
+    assert repairs(working, DEFAULT) and repairs_before_up(working, DEFAULT) == []
