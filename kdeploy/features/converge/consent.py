@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from kdeploy.engine.run_options import Confirm
+from kdeploy.engine.session import Session
 from kdeploy.features.converge import typo_guard
 from kdeploy.features.converge.change import Change
 from kdeploy.plan import guards
@@ -53,21 +54,21 @@ class Consent:
         """Get consent for all that a change takes away."""
         if not self.remove:
             typo_guard.refuse_deletions(change.plan_input, change.plan)
-        self._require_for_machine_lists(change)
+        self.require_for_machine_lists(change.session, change.plan_input.membership)
         self.require_for_roles(change.session.store.state, change.plan_input.membership)
         self.require_for_values(change)
         self.require_for_nodes(change)
 
-    def _require_for_machine_lists(self, change: Change) -> None:
+    def require_for_machine_lists(self, session: Session, membership: Membership) -> None:
         """Refuse a script's run that takes nodes or roles away without --yes, if the nodes come from lists.
 
         A list that was cut short between two rows looks just like one from which rows were deleted.
         """
-        sources, membership = change.session.cluster_file.sources, change.plan_input.membership
+        sources = session.cluster_file.sources
         if self.yes or self.confirm or not (self.remove and sources and sources.has_machine_lists):
             return
         losses = [f"remove {record.name}" for record in membership.leaving if record.joined]
-        lost_roles = _lost_roles(change.session.store.state, membership)
+        lost_roles = _lost_roles(session.store.state, membership)
         losses += (f"take {lost} away from {name}" for name, lost in lost_roles.items())
         if losses:
             raise RefusedError(

@@ -46,4 +46,6 @@ def before_installing(session: Session, subjects: Collection[Subject], request: 
         listed |= {identity.host_id for _, identity in claimed}
         staying = tuple(record for record in state.nodes if record.host_id in listed)
         leaving = tuple(r for r in state.nodes if r.host_id not in listed and r.name not in records)
-        replace(request.consent, confirm=None).require(Membership(staying, leaving))
+        membership = Membership(staying, leaving)
+        request.consent.require_for_machine_lists(session, membership)
+        replace(request.consent, confirm=None).require(membership)

@@ -118,6 +118,8 @@ def test_a_first_install_rides_out_the_package_lock_and_a_reboot_in_the_middle_o
     lab = boot(nodes=1, bare=1, preload=False)
     lab.stop("n1")
     list_nodes(lab, bare(lab, "n2", ALL_ROLES))
+    with lab.edit() as config:
+        config["timeouts"] = {"ssh": 3}
     # On the first try, dpkg stops for good once it has unpacked everything and configured nothing.
     hook = "case $DPKG_HOOK_ACTION in configure) test -e /usr/bin/docker && mkdir /stuck && sleep 600 ;; esac; true"
     lab.sh("n2", f"echo 'pre-invoke={hook}' >/etc/dpkg/dpkg.cfg.d/stuck")
@@ -128,6 +130,8 @@ def test_a_first_install_rides_out_the_package_lock_and_a_reboot_in_the_middle_o
             lab.sh("n2", "systemctl --no-block start reboot.target")
         else:
             lab.stop("n2")
+            # A lab host boots within the step's own retries, which a real machine does not.
+            up.wait_for("n2: it has rebooted or gone down")
             lab.start("n2")
         up.finish()
     assert w.ready_nodes(lab) == ["n2"]
@@ -205,6 +209,13 @@ def test_later_changes_keep_to_the_limit_and_to_one_consent(boot):
     list_nodes(lab, lab.node("n1"), bare(lab, "n3"), bare(lab, "n4"))
     refused = lab.kdeploy(*UP, "--no-remove", "-o", "json", check=False)
     assert (refused.json["error"]["code"], refused.json["steps"]) == ("removal_declined", [])
+    (lab.directory / "machines.json").write_text(json.dumps([bare(lab, "n3"), bare(lab, "n4")]))
+    with lab.edit() as config:
+        config["nodes"], config["nodes_from"] = [lab.node("n1")], ["machines.json"]
+    refused = lab.kdeploy(*UP, "-o", "json", check=False)
+    assert (refused.json["error"]["code"], refused.json["steps"]) == ("not_confirmed", [])
+    with lab.edit() as config:
+        del config["nodes_from"]
     lab.sh("n3", "! command -v docker")
 
     list_nodes(lab, lab.node("n1"), lab.node("n2", WORKER), bare(lab, "n3"), bare(lab, "n4"))
@@ -249,7 +260,8 @@ def test_a_node_that_another_run_adds_meanwhile_is_not_removed(boot):
 @pytest.mark.long
 def test_a_late_worker_that_fails_a_check_does_not_cost_the_next_its_turn(boot):
     lab = boot(nodes=1, spare=2)
-    lab.sh("n2", "mkdir -p /etc/cni/net.d && echo {} >/etc/cni/net.d/10-other.conf && sync")
+    # From its next boot, sshd also listens on the kubelet's port.
+    lab.sh("n2", "printf 'Port 22\\nPort 10250\\n' >/etc/ssh/sshd_config.d/ports.conf")
     lab.stop("n2")
     lab.stop("n3")
     list_nodes(lab, lab.node("n1"), lab.node("n2", WORKER), lab.node("n3", WORKER))
