@@ -20,7 +20,7 @@ from kdeploy.pki.outside import CertDir
 from kdeploy.plan import clocks, guards, next_state, versions
 from kdeploy.plan.membership import Listing, Membership, OutsideLimitError, Sighting, match, recorded
 from kdeploy.state import history
-from kdeploy.state.model import NodeRecord, State, names_with
+from kdeploy.state.model import NodeRecord, State, names_with, place_of
 from kdeploy.support.errors import InputError, KdeployError, RefusedError, combine
 
 
@@ -168,6 +168,8 @@ def observe_joining(session: Session, cert_dir: Path | None) -> HostObservations
     new = [item for item in listings if item.entry.name in joining]
     if failures := [item.sighting for item in new if isinstance(item.sighting, KdeployError)]:
         raise combine(failures)
+    for listing in new:
+        _refuse_changed_node(listing)
     others = {record.name: record for record in state.nodes if record.name not in joining}
     unchanged = [Listing(session.pool.entry_for(r), OutsideLimitError(r), r) for r in others.values()]
     # The state's certificates follow the newest revision, finished or not.
@@ -177,6 +179,24 @@ def observe_joining(session: Session, cert_dir: Path | None) -> HostObservations
     state, membership = next_state.with_nodes(config, state, [*unchanged, *new], supplied)
     state = logins.pinning_jump_hosts(session.config, state, session.pool.bastion_keys())
     return _complete(session, state, membership, listings, follows_file=False)
+
+
+def _refuse_changed_node(listing: Listing) -> None:
+    """Refuse a joining host that is a node already, unless it is as its entry says. Only `up` changes a node."""
+    entry, node = listing.entry, listing.record
+    wanted = (entry.name, place_of(entry.address, entry.port), entry.roles)
+    if (
+        node
+        and (node.joined or node.name != entry.name)
+        and (node.name, node.login.place, node.roles) != wanted
+    ):
+        roles = ",".join(sorted(node.roles))
+        raise InputError(
+            f"this host is the node {node.name} at {node.login.place}, with the roles {roles}",
+            code="duplicate_host",
+            node=entry.name,
+            remedy="To change its address or its roles, edit its entry and run `kdeploy up`.",
+        )
 
 
 def _check_own_clock(listings: Sequence[Listing]) -> None:

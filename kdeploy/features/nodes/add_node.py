@@ -16,6 +16,7 @@ from kdeploy.features.nodes.newcomers import Newcomers
 from kdeploy.model.results import Result
 from kdeploy.support.errors import InputError, RefusedError
 
+_OF_THE_NODE = ("hostname_override", "internal_address", "role", "pool", "labels", "taints")
 _SHARED_LOGIN = ("user", "port", "sudo", "ssh_key_path", "ssh_cert_path", "ssh_agent_auth", "docker_socket")
 
 
@@ -40,19 +41,22 @@ def find_newcomers(options: RunOptions, hosts: Sequence[str], keys: Settings, *,
         applied = newcomers.require_applied(session)
         nodes = {record.name for record in applied.state.nodes}
         recorded = [entry for entry in newcomers.applied_entries(applied) if node_name(entry) in nodes]
-        listed, wanted, to_write = newcomers.listed_entries(session), list[Settings](), list[Settings]()
-        as_listed = list[Settings]()
+        listed = newcomers.listed_entries(session)
+        as_listed: dict[str, Settings] = {}
+        wanted: dict[str, Settings] = {}
+        to_write: list[Settings] = []
         for word in hosts:
-            asked = _asked(word, keys)
-            of_cluster, of_file = _find(recorded, asked), _find([*listed, *as_listed], asked)
+            asked, known = _asked(word, keys), newcomers.with_entries(listed, list(as_listed.values()))
+            of_cluster, of_file = _find(recorded, asked), _find(known, asked)
             if not of_file:
-                to_write.append(entry := _new_entry(session, asked, of_cluster))
-                of_file = with_defaults(entry, _defaults(session))
-            _require_own_name(of_file, [*recorded, *listed, *as_listed])
-            if of_file not in as_listed:
-                as_listed.append(of_file)
-                wanted.append(of_cluster or of_file)
-        found = newcomers.build(session, applied, as_listed, wanted)
+                to_write.append(_new_entry(session, _as_recorded(asked, of_cluster)))
+                of_file = with_defaults(to_write[-1], _defaults(session))
+            _require_own_name(of_file, [*recorded, *known])
+            name = node_name(of_cluster or of_file)
+            login = {key: asked[key] for key in ("user", "host_key") if key in asked}
+            as_listed[name] = of_file | login | {"hostname_override": name}
+            wanted[name] = of_cluster or of_file
+        found = newcomers.build(session, applied, list(as_listed.values()), list(wanted.values()))
         return _with_edit(session, found, to_write, edit) if to_write else found
 
 
@@ -64,14 +68,19 @@ def _asked(word: str, keys: Settings) -> Settings:
 
 def _find(entries: Sequence[Settings], asked: Settings) -> Settings | None:
     """Return the entry that has the host already. Refuse one that says something else of it."""
-    if not (entry := next((entry for entry in entries if is_at(entry, asked)), None)):
+    if not (matches := [entry for entry in entries if is_at(entry, asked)]):
         return None
-    name, roles = node_name(entry), {role.lower() for role in as_list(entry["role"])}
+    if len(matches) > 1:
+        message = f"{' and '.join(map(node_name, matches))} have the address {asked['address']}"
+        raise InputError(message, code="ambiguous_node", remedy="Give the host as ADDRESS:PORT.")
+    [entry] = matches
+    name, roles, pool = node_name(entry), {role.lower() for role in as_list(entry["role"])}, entry.get("pool")
+    internal = entry.get("internal_address") or entry["address"]
     differences = {
         f"the name {name}": asked.get("hostname_override", name).lower() != name,
         f"the roles {','.join(sorted(roles))}": set(asked.get("role", roles)) != roles,
-        f"the pool {entry.get('pool') or '(none)'}": asked.get("pool", entry.get("pool"))
-        != entry.get("pool"),
+        f"the pool {pool}" if pool else "no pool": asked.get("pool", pool) != pool,
+        f"the internal address {internal}": asked.get("internal_address", internal) != internal,
     }
     if facts := [fact for fact, differs in differences.items() if differs]:
         raise InputError(
@@ -86,17 +95,15 @@ def _defaults(session: Session) -> Settings:
     return session.cluster_file.sources.node_defaults if session.cluster_file.sources else {}
 
 
-def _new_entry(session: Session, asked: Settings, recorded: Settings | None) -> Settings:
+def _as_recorded(asked: Settings, recorded: Settings | None) -> Settings:
+    """Complete the keys of a host that is a node already, though the cluster file does not list it."""
+    return {key: value for key, value in (recorded or {}).items() if key in _OF_THE_NODE} | asked
+
+
+def _new_entry(session: Session, asked: Settings) -> Settings:
     """Return the entry to write. It logs in as all other nodes do, and without a role it is a worker."""
-    if recorded:
-        asked = {
-            k: recorded[k] for k in ("hostname_override", "internal_address", "role", "pool") if k in recorded
-        } | asked
-    sources, listed, defaults = (
-        session.cluster_file.sources,
-        newcomers.listed_entries(session),
-        _defaults(session),
-    )
+    sources, listed = session.cluster_file.sources, newcomers.listed_entries(session)
+    defaults = _defaults(session)
     # A path is copied as the file that gets the entry has written it.
     is_beside = not (sources and sources.file_of_entries)
     shared = {
