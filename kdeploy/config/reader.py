@@ -82,8 +82,7 @@ class Reading:
             raise InputError(
                 "\n".join(problem.describe(file) for problem in self.errors),
                 code="bad_config",
-                remedy=f"Correct {self.errors[0].file or file}; "
-                "`kdeploy validate` checks it without connecting to any host.",
+                remedy="Correct that; `kdeploy validate` checks it without connecting to any host.",
             )
         return self.config
 
