@@ -133,6 +133,10 @@ def change_nodes(subject):
     roles, random = subject.roles, subject.random
     if spare := [name for name in HOSTS if name not in roles]:
         roles[spare[0]] = random.choice(["w", "ecw", "ecw"])
+        if random.random() < 0.5:
+            subject.write_nodes()
+            yield "add-node", subject.lab.address(spare[0])
+            return
     else:
         name = random.choice([name for name in roles if roles[name] == "w"] or sorted(roles))
         del roles[name]
@@ -141,6 +145,21 @@ def change_nodes(subject):
             return
     subject.write_nodes()
     yield ("up",)
+
+
+@contextmanager
+def replace_host(subject):
+    """A node moves to the spare host without faults, and back under them. It makes room first, if need be."""
+    lab, roles = subject.lab, subject.roles
+    if len(roles) == len(HOSTS):
+        lab.kdeploy("remove-node", leaving := min(roles, key=lambda name: len(roles[name])))
+        del roles[leaving]
+    name, spare = subject.random.choice(sorted(roles)), next(name for name in HOSTS if name not in roles)
+    lab.kdeploy("replace-node", name, lab.address(spare))
+    yield "replace-node", name, lab.address(name)
+    if workloads.state_of(lab)["leftovers"]:  # a fault made it miss its cleaning
+        lab.kdeploy("reset-host", lab.address(spare))
+    assert lab.containers(spare) == {}
 
 
 @contextmanager
@@ -209,10 +228,10 @@ def rotate_encryption_key(subject):
 
 
 KINDS = (
-    *(change_nodes, damage_hosts, upgrade, change_addons, damage_hosts, filter_port),
+    *(replace_host, change_nodes, damage_hosts, upgrade, change_addons, damage_hosts, filter_port),
     *(rotate_certificates, damage_hosts, remove_host_that_is_off, restore, damage_hosts),
     *(change_settings, rotate_encryption_key, damage_hosts, change_nodes, filter_port, change_addons),
-    *(damage_hosts, rotate_authorities, remove_host_that_is_off),
+    *(damage_hosts, rotate_authorities, remove_host_that_is_off, replace_host),
 )
 
 

@@ -25,7 +25,7 @@ from kdeploy.plan.graph import Graph
 from kdeploy.plan.scope import MEMBERSHIP
 from kdeploy.state.model import NodeRecord
 from kdeploy.steps.context import DrainOptions
-from kdeploy.support.errors import RefusedError
+from kdeploy.support.errors import KdeployError, RefusedError
 
 _COMMAND = "replace-node"
 
@@ -35,7 +35,7 @@ def replace_node(options: RunOptions, request: JoinRequest, consent: Consent, dr
     [name], opening = request.newcomers.names, reading if request.dry_run else changing
     with StepLog() as log:
         with opening(options, _COMMAND) as session:
-            observations = join.examine(session, request)
+            observations = _examine(session, request)
             if not (old := _predecessor(session, observations, name)):
                 return join.carry_out(join.plan(session, observations, request), request)
             if change := _plan_if_dead(session, observations, old, request):
@@ -55,6 +55,17 @@ def replace_node(options: RunOptions, request: JoinRequest, consent: Consent, dr
             return log.add(
                 join.carry_out(join.plan(session, join.examine(session, request), request), request)
             )
+
+
+def _examine(session: Session, request: JoinRequest) -> HostObservations:
+    """Examine the successor. Its errors say so, as they carry a name that the old host still has."""
+    [successor] = request.newcomers.nodes
+    try:
+        return join.examine(session, request)
+    except KdeployError as error:
+        if error.node == successor.name:
+            error.step = error.step or f"the new host {successor.address}"
+        raise
 
 
 def _predecessor(session: Session, observations: HostObservations, name: str) -> NodeRecord | None:
