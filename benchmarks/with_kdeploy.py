@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.meter import Timings
 from kdeploy import KdeployError
-from kdeploy.config.editing import remove_nodes
+from kdeploy.config import editing
 from kdeploy.lab import Lab
 from kdeploy.lab.images import Build
 from kdeploy.lab.machine import run
@@ -40,7 +40,7 @@ class Kdeploy:
 
     def choose(self, nodes: Collection[str]) -> None:
         self.lab.config_path.write_text(self._with_every_host)
-        remove_nodes(self.lab.config_path, self.lab.hosts.keys() - nodes)
+        editing.removal(self.lab.config_path, self.lab.hosts.keys() - nodes).write()
 
     def choose_later_version(self) -> None:
         assert self._later

@@ -6,7 +6,7 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from benchmarks import pod_network
-from kdeploy.config.editing import remove_nodes
+from kdeploy.config import editing
 from kdeploy.lab import Lab
 from kdeploy.lab.images import Build
 from kdeploy.lab.machine import run
@@ -36,7 +36,7 @@ class Rke:
 
     def choose(self, nodes: Collection[str]) -> None:
         self.lab.config_path.write_text(self._with_every_host)
-        remove_nodes(self.lab.config_path, self.lab.hosts.keys() - nodes)
+        editing.removal(self.lab.config_path, self.lab.hosts.keys() - nodes).write()
 
     def up(self) -> None:
         rke_program.deploy(self._program, self.lab.config_path)

@@ -90,6 +90,8 @@ def fitness(host: Host) -> FitnessOutput:
         waiting_images=(),
         selinux_enforcing=False,
         leftovers=(),
+        hides_leftovers=False,
+        has_unfinished_packages=False,
     )
 
 

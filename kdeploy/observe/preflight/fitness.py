@@ -95,6 +95,8 @@ class FitnessOutput(FactsOutput, PeerOutput):
     waiting_images: tuple[str, ...]
     selinux_enforcing: bool
     leftovers: tuple[str, ...]
+    hides_leftovers: bool
+    """The SSH user may not look where another network plugin's files would be."""
 
     def unit(self, name: str) -> Unit | None:
         """Return the systemd service of this name, or None if it is not installed."""

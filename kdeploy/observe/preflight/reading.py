@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from kdeploy.clients.host import Host
-from kdeploy.clients.root_shell import HELPER_LABEL
+from kdeploy.clients.root_shell import HELPER_LABEL, NoHelperImageError
 from kdeploy.clients.scripts import ask_as_root, ask_as_user
 from kdeploy.desired import layout
 from kdeploy.desired.components.registry import COMPONENTS
@@ -22,9 +23,18 @@ from kdeploy.observe.preflight.fitness import (
 )
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, TransientError
-from kdeploy.support.script_output import ScriptOutputError
+from kdeploy.support.script_output import ScriptOutput, ScriptOutputError
 
 _Timed = TypeVar("_Timed", bound=PeerOutput)
+
+
+@dataclass(frozen=True)
+class LeftoversOutput(ScriptOutput):
+    """The files that an earlier installation of Kubernetes has left."""
+
+    TEMPLATE = "host/leftovers.sh.j2"
+
+    leftovers: tuple[str, ...]
 
 
 def read_fitness(
@@ -53,13 +63,24 @@ def read_fitness(
     facts, clock = shell
     seen, labelled = (docker, False) if isinstance(docker, KdeployError) else docker
     rules = _firewall_rules(host, facts.firewall) if facts.firewall else ""
-    return Fitness(facts, clock, labelled or bool(facts.identity), seen, rules)
+    is_ours = labelled or bool(facts.identity)
+    if facts.hides_leftovers and not (is_ours or isinstance(docker, KdeployError)):
+        facts = replace(facts, leftovers=_leftovers(host, paths) or facts.leftovers)
+    return Fitness(facts, clock, is_ours, seen, rules)
 
 
 def read_peer(host: Host, internal_address: str, *, may_be_nat: bool) -> Peer:
     """Read only what another host's checks need of a recorded node: its address, its clock and its open ports."""
     values = {"internal_address": internal_address, "may_be_nat": may_be_nat}
     return Peer(*_ask_timed(host, PeerOutput, values), is_ours=True)
+
+
+def _leftovers(host: Host, paths: layout.DataPaths) -> tuple[str, ...]:
+    """Look for an earlier installation as root, where the helper's image is there, as it always is during `up`."""
+    try:
+        return ask_as_root(host, LeftoversOutput, paths=paths).leftovers
+    except NoHelperImageError:
+        return ()
 
 
 def _firewall_rules(host: Host, firewall: str) -> str:

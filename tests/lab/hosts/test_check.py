@@ -35,6 +35,14 @@ def test_fit_hosts_pass_and_need_no_preparing(lab):
     assert_untouched(lab)
 
 
+def test_another_networks_file_is_found_in_a_folder_that_only_root_may_list(lab):
+    lab.sh("n2", "mkdir -p /etc/cni/net.d; chmod 700 /etc/cni/net.d; touch /etc/cni/net.d/05-cilium.conflist")
+    checked = lab.kdeploy("check", "-o", "json", check=False)
+    lab.sh("n2", "rm /etc/cni/net.d/05-cilium.conflist")
+    assert found(checked) == {("n2", "leftovers", "error")}
+    assert_untouched(lab)
+
+
 def test_one_check_reports_every_fault_before_anything_changes(lab):
     lab.sh("n1", SKEWED_CLOCK)
     lab.sh("n2", f"iptables -A INPUT -s {lab.address('n3')} -p tcp --dport 2380 -j DROP")

@@ -51,10 +51,11 @@ def test_a_fit_host_reports_what_it_has(host):
         cpu_flags=("fpu", "sse2", "pni", "cx16"),
         selinux_enforcing=False,
         leftovers=(),
+        hides_leftovers=False,
     )
 
 
-@runs("host/fitness")
+@runs("host/fitness", "host/leftovers")
 def test_an_unfit_host_reports_each_fault(host):
     host.uninstall("iptables", "flock", "dockerd")
     host.install("modprobe", '[ "$2" != vxlan ]')
