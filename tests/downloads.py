@@ -6,6 +6,7 @@ from kdeploy import catalogue
 from kdeploy.lab import conda, debian, machine
 from tests.lab import fault_operations, oldest_libraries, other_hosts
 from tests.lab.harness import KDEPLOY
+from tests.lab.hosts import first_boot
 
 
 def build(*versions):
@@ -32,6 +33,7 @@ def for_long():
     build(*(version for release in catalogue.releases() for version in release.tested))
     other_hosts.build()
     conda.opentofu(print)
+    first_boot.with_cloud_init()
 
 
 def for_faults():
