@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from kdeploy.clients.host import Host
-from kdeploy.clients.root_shell import HELPER_LABEL, NoHelperImageError
+from kdeploy.clients.root_shell import HELPER_LABEL
 from kdeploy.clients.scripts import ask_as_root, ask_as_user
 from kdeploy.desired import layout
 from kdeploy.desired.components.registry import COMPONENTS
@@ -79,7 +79,9 @@ def _leftovers(host: Host, paths: layout.DataPaths) -> tuple[str, ...]:
     """Look for an earlier installation as root, where the helper's image is there, as it always is during `up`."""
     try:
         return ask_as_root(host, LeftoversOutput, paths=paths).leftovers
-    except NoHelperImageError:
+    except ScriptOutputError:
+        raise
+    except KdeployError:  # a host that can start no container has findings that say why
         return ()
 
 

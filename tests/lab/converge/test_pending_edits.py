@@ -21,6 +21,7 @@ COMMANDS = {
     "verify": ((), NOTHING),
     "support-bundle": ((), NOTHING),
     "logs": (("n1", "kubelet", "--tail=1"), NOTHING),
+    "exec": (("--", "true"), NOTHING),
     "tunnel": (("--", "true"), NOTHING),
     "history": ((), NOTHING),
     "history show": (("1",), NOTHING),
@@ -48,8 +49,8 @@ COMMANDS = {
     "remove-node": (("n2", "--yes"), ("n2/",)),
     "etcd snapshot-restore": (("--name=kept",), EVERYTHING),
 }
-# The test runs these too, but they do not fit the table.
-APART = {"etcd recover", "remove", "reset-host"}
+# They do not fit the table. The test runs the first three too, and provisioning/test_layers.py the others.
+APART = {"etcd recover", "remove", "reset-host", "add-node", "replace-node"}
 TOKENS = "/etc/kubernetes/tokens.csv"
 MANIFEST = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "included"}}
 
