@@ -6,6 +6,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from kdeploy.lab import extras
+from tests.lab.harness import eventually
 from tests.lab.hosts import docker_mirror
 from tests.pages import blocks
 from tests.unit.pki.outside_authority import OutsideAuthority
@@ -78,9 +79,14 @@ def test_the_guides_to_running_a_cluster(boot, read):
         config["private_registries"][0]["ca_cert"] = {"file": "ca.crt"}
     lab.kdeploy("up")
     add_settings(lab, "upgrades", "Upgrade Kubernetes")
+    with lab.edit() as config:  # the page's version cannot be had here
+        config["kubernetes_version"] = "v1.34.3"
     read("upgrades", lab).follow()
     add_settings(lab, "addons", "Deploy your own manifests")
-    for page in ("addons", "team", "maintenance", "monitoring", "images", "backups"):
+    for page in ("addons", "team", "maintenance"):
+        read(page, lab).follow()
+    eventually(lambda: lab.kdeploy("status"), "the pods to be back after the only node was drained")
+    for page in ("monitoring", "images", "backups"):
         read(page, lab).follow()
 
     certificates = read("certificates", lab)
