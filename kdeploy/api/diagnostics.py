@@ -79,7 +79,6 @@ class Diagnostics(ClusterBase):
         """Return the options of `status`. A machine without the state need not have the file's secrets either."""
         if self.files.state.exists():
             return self._applied_options()
-        self._require_file()
         reading = self._read(pulls=False).tolerating_absent_secrets()
         return self._from_file(reading if reading.errors else replace(reading, config=reading.salvaged), None)
 

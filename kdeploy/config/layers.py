@@ -13,7 +13,7 @@ from kdeploy.config import document, unresolved
 from kdeploy.config.composition import INCLUDE, ClusterFile, Composition
 from kdeploy.config.merging import merged
 from kdeploy.config.nodes import MAX_NODES
-from kdeploy.config.problems import Kind, Place, Problem, UnreadableConfigError
+from kdeploy.config.problems import Kind, Place, Problem, UnreadableConfigError, with_parents
 from kdeploy.config.validation import explain
 from kdeploy.config.written import Settings
 from kdeploy.support.text_files import UnreadableError, read_text_file
@@ -69,7 +69,7 @@ class Layers:
 
     def layer_of(self, key: str) -> Layer:
         """Return the layer that a dotted key's value comes from. For a key that none has, it is the last."""
-        parents = (key.rsplit(".", cut)[0] for cut in range(key.count(".") + 1))
+        parents = with_parents(key)
         return self.layers[max((self._setters[p] for p in parents if p in self._setters), default=-1)]
 
     def place_of(self, key: str) -> Place:

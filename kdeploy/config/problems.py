@@ -102,6 +102,11 @@ def choice(key: str, message: str) -> Problem:
     return Problem("warning", key, None, message, Kind.ADVICE, is_choice=True)
 
 
+def with_parents(key: str) -> list[str]:
+    """Return a dotted key and each key above it."""
+    return [key.rsplit(".", cut)[0] for cut in range(key.count(".") + 1)]
+
+
 def closest(word: str, choices: Iterable[str], *, likeness: float = 0.65) -> str | None:
     """Return the choice that a misspelled word most resembles, or None. Case, `-` and `_` are ignored."""
     by_spelling = {_normalized(choice): choice for choice in choices}

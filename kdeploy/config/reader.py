@@ -15,7 +15,7 @@ from kdeploy.config.checks.files import check_files
 from kdeploy.config.checks.images import end_of_life
 from kdeploy.config.model import ClusterConfig
 from kdeploy.config.nodes import Node
-from kdeploy.config.problems import Kind, Problem, UnreadableConfigError
+from kdeploy.config.problems import Kind, Problem, UnreadableConfigError, with_parents
 from kdeploy.config.recording import masked
 from kdeploy.config.sources import Sources
 from kdeploy.config.validation import salvage, without
@@ -208,7 +208,7 @@ def _capped(problems: list[Problem]) -> list[Problem]:
 
 
 def _is_under(key: str, parents: set[str]) -> bool:
-    return any(key.rsplit(".", cut)[0] in parents for cut in range(key.count(".") + 1))
+    return not parents.isdisjoint(with_parents(key))
 
 
 def unreadable(failure: UnreadableError) -> Reading:

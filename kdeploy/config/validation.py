@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 from kdeploy.config import composition, outline, retired
 from kdeploy.config.fields import AbsentSecretError
 from kdeploy.config.model import ClusterConfig
-from kdeploy.config.problems import Kind, Problem, error, warning
+from kdeploy.config.problems import Kind, Problem, error, warning, with_parents
 from kdeploy.config.written import Written
 
 Location = tuple[str | int, ...]
@@ -83,7 +83,7 @@ def salvage(data: dict[str, Any], folder: Path, anchored: Collection[str] = ()) 
             details = failure.errors(include_url=False)
         earlier = set(removed)
         # A block that lost a value may now fail as a whole, which is no news.
-        damaged = _with_parents(result.rejected)
+        damaged = {parent for key in result.rejected for parent in with_parents(key)}
         for detail in details:
             location = result.as_written(tuple(part for part in detail["loc"] if part != "[key]"))
             written = _written_part(data, location)
@@ -110,10 +110,6 @@ def explain(failure: ValidationError) -> list[Problem]:
 def without(data: dict[str, Any], locations: set[Location]) -> dict[str, Any]:
     """Copy the data without what stands at these locations."""
     return _without(data, (), locations, {}) if locations else data
-
-
-def _with_parents(keys: set[str]) -> set[str]:
-    return {key.rsplit(".", cut)[0] for key in keys for cut in range(key.count(".") + 1)}
 
 
 def _problems(detail: ErrorDetails, location: Location, with_advice: bool) -> list[Problem]:

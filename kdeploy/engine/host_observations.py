@@ -82,7 +82,7 @@ class HostObservations:
         return {
             name: seen
             for name, seen in self.seen.items()
-            if (_is_host_of(records[name], seen) if seen.facts.identity else self.state.is_converting)
+            if (is_host_of(records[name], seen) if seen.facts.identity else self.state.is_converting)
         }
 
     def running(self, container: str) -> list[str]:
@@ -206,7 +206,7 @@ def _check_own_clock(listings: Sequence[Listing]) -> None:
 def _is_founding(session: Session) -> bool:
     """Whether the cluster has yet to start for the first time."""
     state = session.store.state
-    return not state or not (state.etcd_cluster_id or any(record.joined for record in state.nodes))
+    return not (state and state.has_started)
 
 
 def _listings(
@@ -259,7 +259,7 @@ def _complete(
     contacts = {record.name: pool.entry_for(record) for record in unlisted}
     blank = set()
     for record, sighting in zip(unlisted, pool.observe(list(contacts.values())), strict=True):
-        if isinstance(sighting, HostSeen) and not _is_host_of(record, sighting):
+        if isinstance(sighting, HostSeen) and not is_host_of(record, sighting):
             blank.add(record.name)
             sighting = KdeployError(f"{record.login.address} no longer holds this node", node=record.name)
         sightings[record.name] = sighting
@@ -287,5 +287,6 @@ def _complete(
     )
 
 
-def _is_host_of(record: NodeRecord, seen: HostSeen) -> bool:
+def is_host_of(record: NodeRecord, seen: HostSeen) -> bool:
+    """Return whether a host carries this node's ID."""
     return seen.facts.identity is not None and seen.facts.identity.host_id == record.host_id

@@ -162,7 +162,7 @@ class HostPool:
             )
         self.ssh.close()
 
-    def successor(self, config: ClusterConfig, state: State | None) -> "HostPool":
+    def for_state(self, config: ClusterConfig, state: State | None) -> "HostPool":
         """Return a new pool for a state that was read through this one. It does not wait again for dead hosts."""
         pool = HostPool(config, state, self._control, self.bundle)
         pool._failures = {key: error for key, error in self._failures.items() if error.code in _NO_ANSWER}

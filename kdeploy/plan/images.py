@@ -28,7 +28,7 @@ def pull_images(graph: Graph, plan_input: PlanInput, needed: Mapping[str, Sequen
     workers pull while the control plane starts.
     """
     hosts, bundle = plan_input.observed.hosts, plan_input.desired.bundle
-    is_new = not (plan_input.state.etcd_cluster_id or any(record.joined for record in plan_input.state.nodes))
+    is_new = not plan_input.state.has_started
     awaited: list[Step | None] = []
     late: dict[str, Step] = {}
     proven: set[str] = set()

@@ -49,7 +49,7 @@ def with_settings(config: ClusterConfig, state: State | None) -> State:
         )
     guards.check_fixed(state.fixed, fixed)
     # With etcd formed, an API server may have stored data, though no kubelet has started.
-    if state.etcd_cluster_id or any(record.joined for record in state.nodes):
+    if state.has_started:
         return versions.moved(state, config.kubernetes_version)
     wanted = versions.wanted(config.kubernetes_version, catalogue.resolve(state.kubernetes_version))
     return state.but(kubernetes_version=str(wanted), etcd_series=versions.first_etcd_series(config, wanted))

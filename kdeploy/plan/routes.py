@@ -121,7 +121,7 @@ def _settings(node: NodeChanges) -> Setup:
 
 
 def _with_other_settings(run: Run) -> dict[str, NodeChanges]:
-    """Return the nodes whose host settings differ. One that only follows and has none gets none."""
+    """Return the nodes whose host settings differ. A removal or a join installs none on another node."""
     return {
         name: node
         for name, node in run.nodes.items()

@@ -312,6 +312,11 @@ class State(Record):
     """The applied configurations, oldest first. It is empty until the first `up` that writes format 3."""
 
     @property
+    def has_started(self) -> bool:
+        """Whether etcd has formed or a node has joined, so that the cluster may hold data."""
+        return bool(self.etcd_cluster_id) or any(record.joined for record in self.nodes)
+
+    @property
     def is_converting(self) -> bool:
         """Some nodes may still run RKE's containers."""
         return self.rke is not None and self.rke.stage == "converting"

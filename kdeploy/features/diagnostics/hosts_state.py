@@ -16,7 +16,7 @@ def borrowed(session: Session) -> Iterator[Session]:
     """Yield a session with the hosts' newest state, its applied configuration and its pinned host keys."""
     _fetch(session)
     options = session.following(session.store)
-    pool = session.pool.successor(options.config, session.store.state)
+    pool = session.pool.for_state(options.config, session.store.state)
     try:
         yield replace(options, pool=pool)
     finally:

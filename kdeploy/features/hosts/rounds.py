@@ -29,7 +29,8 @@ def up_in_rounds(options: RunOptions, request: up.Request, readiness: Readiness)
         request = replace(request, consent=StandingConsent.of(request.consent))
         with taking_in(options, session, entries, readiness, log) as intake:
             intake.guard = partial(early_refusals.before_installing, request=request)
-            is_founding = not (request.recover_state or _has_started(session))
+            state = session.store.state
+            is_founding = not (request.recover_state or (state and state.has_started))
             newcomers = {entry.name for entry in entries if not _has_joined(session, entry)}
             rounds = _Rounds(intake, request, required, newcomers, log)
             while intake.admit(required, all_or_none=is_founding or bool(request.reviewed)):
@@ -90,11 +91,6 @@ class _Rounds:
         if error.node in self.intake.failures:
             return error
         return combine([error, *self.intake.failures.values()])
-
-
-def _has_started(session: Session) -> bool:
-    state = session.store.state
-    return bool(state and (state.etcd_cluster_id or any(record.joined for record in state.nodes)))
 
 
 def _has_joined(session: Session, entry: Node) -> bool:

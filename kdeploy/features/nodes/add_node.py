@@ -46,7 +46,7 @@ def find_newcomers(options: RunOptions, hosts: Sequence[str], keys: Settings, *,
         wanted: dict[str, Settings] = {}
         to_write: list[Settings] = []
         for word in hosts:
-            asked, known = _asked(word, keys), newcomers.with_entries(listed, list(as_listed.values()))
+            asked, known = _asked(word, keys), newcomers.merged_entries(listed, list(as_listed.values()))
             of_cluster, of_file = _find(recorded, asked), _find(known, asked)
             if not of_file:
                 to_write.append(_new_entry(session, _as_recorded(asked, of_cluster)))

@@ -10,7 +10,7 @@ from kdeploy.engine.host_observations import HostObservations, observe_joining
 from kdeploy.engine.node_specs import node_specs
 from kdeploy.engine.session import Session
 from kdeploy.features.converge.change import Change, change_for, warn_of_left_addons
-from kdeploy.features.nodes.newcomers import Newcomers, applied_entries, require_applied, with_entries
+from kdeploy.features.nodes.newcomers import Newcomers, applied_entries, merged_entries, require_applied
 from kdeploy.model.results import Result
 from kdeploy.plan.scope import Scope
 from kdeploy.state import history
@@ -66,7 +66,7 @@ def _with_revision(
 ) -> HostObservations:
     """Return the observations of a run that records the new entries. New nodes get the last finished settings."""
     before = require_applied(session)
-    entries = with_entries(applied_entries(before), newcomers.entries)
+    entries = merged_entries(applied_entries(before), newcomers.entries)
     state = revisions.with_entries(session, observations.state, entries)
     numbers = {r.host_id: r.revision or history.cluster_revision(state).number for r in state.nodes}
     observations = replace(observations, state=state).with_records(

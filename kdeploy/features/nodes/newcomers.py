@@ -56,7 +56,7 @@ def applied_entries(applied: AppliedConfig) -> list[Settings]:
     return list(applied.recording_of(applied.state.history[-1].number).settings["nodes"])
 
 
-def with_entries(entries: Sequence[Settings], new: Sequence[Settings]) -> list[Settings]:
+def merged_entries(entries: Sequence[Settings], new: Sequence[Settings]) -> list[Settings]:
     """Return the entries, with each new one in the place of its namesake, or else at the end."""
     return list({node_name(entry): entry for entry in (*entries, *new)}.values())
 
@@ -75,7 +75,7 @@ def build(
     written = Written({"nodes": list(wanted)})
     entries = tuple(record(written, applied.state.cluster_id)[0].settings["nodes"])
     recording = applied.recording_of(applied.state.history[-1].number)
-    settings = recording.settings | {"nodes": with_entries(applied_entries(applied), entries)}
+    settings = recording.settings | {"nodes": merged_entries(applied_entries(applied), entries)}
     config = recall(replace(recording, settings=settings), applied.finder).config
     _require_valid(config, applied.newest_config)
     by_name = {node.name: node for node in config.nodes}

@@ -4,10 +4,8 @@ Two hosts cannot have one name at a time. So a live node leaves first, once its 
 has its images. A dead one is replaced in a single plan. Each run finds from the state how far an earlier one came.
 """
 
-from dataclasses import replace
-
 from kdeploy.engine.execution import StepLog, context_for, run_plan
-from kdeploy.engine.host_observations import HostObservations, observe_recorded
+from kdeploy.engine.host_observations import HostObservations, is_host_of, observe_recorded
 from kdeploy.engine.logins import unlisted_entry
 from kdeploy.engine.node_specs import node_specs
 from kdeploy.engine.run_options import RunOptions
@@ -79,7 +77,7 @@ def _plan_if_dead(
 ) -> Change | None:
     """Return the plan that replaces a dead node. Return None if its host, kubelet or etcd member shows life."""
     [seen] = session.pool.observe([session.pool.entry_for(old)])
-    if isinstance(seen, HostSeen) and seen.facts.identity and seen.facts.identity.host_id == old.host_id:
+    if isinstance(seen, HostSeen) and is_host_of(old, seen):
         return None
     try:
         return join.plan(session, observations, request)
@@ -142,4 +140,4 @@ def _remove(
     if dry_run:
         return change.preview()
     consent.require_for_nodes(change)
-    return replace(change.apply(drain), kubeconfig=None)
+    return change.apply(drain)
