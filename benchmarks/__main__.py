@@ -25,7 +25,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--baseline", metavar="COMMIT", help="also time the kdeploy of this commit")
     parser.add_argument("--rounds", type=int, default=5, metavar="N", help="5 by default; 0 only reports")
     parser.add_argument("--rke", type=Path, metavar="PROGRAM", help="compare with RKE too")
-    parser.add_argument("--images", type=Path, metavar="DIR", help="archives of RKE's images")
+    parser.add_argument(
+        "--images", type=Path, metavar="DIR", help="upstream's images, for RKE or fresh_default"
+    )
     parser.add_argument(
         "--record",
         type=Path,
@@ -36,8 +38,10 @@ def parse_arguments() -> argparse.Namespace:
     if arguments.rounds < (0 if arguments.record else 1):
         parser.error("--rounds must be at least 1, or 0 with --record")
     needs_rke = arguments.tool == "rke" or set(arguments.case or ()) & set(scenarios.RKE_CASES)
-    if (needs_rke or arguments.rke or arguments.images) and not (arguments.rke and arguments.images):
+    if (needs_rke or arguments.rke) and not (arguments.rke and arguments.images):
         parser.error("RKE's cases need both --rke and --images")
+    if "fresh_default" in (arguments.case or ()) and not arguments.images:
+        parser.error("fresh_default needs --images, with the default add-ons' images and manifests")
     return arguments
 
 
@@ -50,13 +54,16 @@ def recorded(path: Path) -> list[Run]:
 
 
 def measure(
-    cases: set[str], tools: list[Tool], rounds: int, rke: scenarios.RkeSupply | None
+    cases: set[str], tools: list[Tool], rounds: int, images: Path | None, rke: scenarios.RkeSupply | None
 ) -> Iterator[Run]:
     baseline.write_bytecode(baseline.CHECKOUT)
     for _ in range(rounds):
         for scenario in scenarios.BESIDE_KUBEADM:
             for tool in (tool for tool in tools if tool.name != "rke"):
                 yield from scenario(tool, cases)
+        if images:
+            for tool in (tool for tool in tools if tool.name != "rke"):
+                yield from scenarios.default_cluster(tool, cases, images.resolve())
         if rke:
             for tool in (tool for tool in tools if tool.name != "kubeadm"):
                 yield from scenarios.beside_rke(tool, cases, rke)
@@ -73,7 +80,10 @@ def main() -> None:
     with ExitStack() as cleanup:
         if arguments.baseline:
             tools.append(Tool("baseline", cleanup.enter_context(baseline.unpacked(arguments.baseline))))
-        for run in measure(set(arguments.case or scenarios.CASES), tools, arguments.rounds, rke):
+        cases = set(arguments.case or scenarios.CASES)
+        if arguments.rounds and "fresh_default" in cases and not arguments.images:
+            print("fresh_default is left out, as it needs --images", file=sys.stderr)
+        for run in measure(cases, tools, arguments.rounds, arguments.images, rke):
             print(run, file=sys.stderr)
             runs.append(run)
             if arguments.record:

@@ -5,7 +5,7 @@ import json
 import ssl
 import tempfile
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from http.client import HTTPException, HTTPSConnection
 from pathlib import Path
@@ -14,7 +14,8 @@ from ruamel.yaml import YAML
 
 from kdeploy import KdeployError
 
-PATIENCE = 120
+PATIENCE = 300
+_DEFAULT_WORKLOADS = {"canal", "calico-kube-controllers", "coredns", "metrics-server", "traefik"}
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Goal:
     """How every kubelet's version starts."""
     kube_proxy_pods: bool = False
     """kube-proxy's DaemonSet has rolled out on every node."""
+    default_addons: bool = False
+    """Every pod of Canal, CoreDNS, metrics-server and Traefik is ready, and each node has metrics."""
 
 
 def wait_until_usable(address: str, kubeconfig: str, goal: Goal) -> None:
@@ -33,7 +36,7 @@ def wait_until_usable(address: str, kubeconfig: str, goal: Goal) -> None:
     while problem := _problem(connection, goal):
         if time.monotonic() > deadline:
             raise KdeployError(f"the cluster is not usable after {PATIENCE} s: {problem}")
-        time.sleep(0.1)
+        time.sleep(0.25 if goal.default_addons else 0.1)
     connection.close()
 
 
@@ -64,10 +67,25 @@ def _problem(connection: HTTPSConnection, goal: Goal) -> str | None:
                 or pods["status"]["observedGeneration"] != pods["metadata"]["generation"]
             ):
                 return "kube-proxy has not rolled out"
+        return _addon_problem(get, goal) if goal.default_addons else None
     except (OSError, HTTPException) as error:
         connection.close()
         return str(error) or type(error).__name__
-    return None
+
+
+def _addon_problem(get: Callable[[str], bytes], goal: Goal) -> str | None:
+    # First, as it is the last to hold, and the lightest to ask.
+    measured = json.loads(get("/apis/metrics.k8s.io/v1beta1/nodes"))["items"]
+    if len(measured) < len(goal.nodes):
+        return "some nodes have no metrics"
+    ready = set()
+    for live in json.loads(get("/apis/apps/v1/daemonsets"))["items"]:
+        ready |= {live["metadata"]["name"]} if live["status"]["numberReady"] == len(goal.nodes) else set()
+    for live in json.loads(get("/apis/apps/v1/deployments"))["items"]:
+        if live["status"].get("readyReplicas") == live["spec"]["replicas"]:
+            ready.add(live["metadata"]["name"])
+    waiting = sorted(_DEFAULT_WORKLOADS - ready)
+    return f"not ready: {', '.join(waiting)}" if waiting else None
 
 
 def _identity(kubeconfig: str) -> ssl.SSLContext:

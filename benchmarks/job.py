@@ -1,6 +1,7 @@
 """The hosts that a case starts from."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from kdeploy.lab import Layout
 
@@ -14,3 +15,5 @@ class Job:
     kubernetes: str | None = None
     later: str | None = None
     """The version to upgrade to. The hosts have its images too."""
+    addons_from: Path | None = None
+    """The folder with the images and manifests of the default add-ons, if the cluster is to have them."""

@@ -1,7 +1,7 @@
 """What kubeadm leaves to its user: the programs, the runtime, the images, the kubelet's unit and the network."""
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from shlex import join
@@ -9,7 +9,8 @@ from shlex import join
 import jinja2
 
 from benchmarks import pod_network
-from kdeploy.lab import Lab, Layout, cache, debian
+from benchmarks.job import Job
+from kdeploy.lab import Lab, cache, debian
 from kdeploy.lab.host import Host
 from kdeploy.lab.images import Build
 from kdeploy.lab.machine import install_missing, run
@@ -59,9 +60,14 @@ def stock_images(hosts: Sequence[Host], builds: Sequence[Build]) -> None:
     parallel.each(stock, hosts)
 
 
+def _parallel_pulls(images: Iterable[str]) -> str:
+    return f"printf '%s\\n' {join(images)} | xargs -n 1 -P 0 ctr --namespace k8s.io images pull >/dev/null\n"
+
+
 class HostSetUp:
-    def __init__(self, lab: Lab, layout: Layout, build: Build) -> None:
-        self._lab, self._layout, self._build = lab, layout, build
+    def __init__(self, lab: Lab, job: Job, build: Build) -> None:
+        self._lab, self._layout, self._build = lab, job.layout, build
+        self._has_addons = job.addons_from is not None
         self._token = f"{secrets.token_hex(3)}.{secrets.token_hex(8)}"
         self._certificate_key = secrets.token_hex(32)
 
@@ -78,8 +84,7 @@ class HostSetUp:
         """The programs arrive while the runtime restarts and pulls."""
         build, ssh = self._build, self.ssh(host)
         wanted = _IMAGES if host.number <= self._layout.nodes else _WORKER_IMAGES
-        images = join(build.images[key] for key in wanted)
-        pulls = f"printf '%s\\n' {images} | xargs -n 1 -P 0 ctr --namespace k8s.io images pull >/dev/null\n"
+        pulls = _parallel_pulls(build.images[key] for key in wanted)
         pack = ["tar", "-ch", "-C", str(build.kubernetes), "kubeadm", "kubelet"]
         pack += ["-C", str(build.programs / "usr/lib"), "cni"]
         unpack = f"mkdir -p {PROGRAMS} && tar -x -C {PROGRAMS}"
@@ -88,6 +93,10 @@ class HostSetUp:
             partial(run, *ssh, "sh -eu", stdin=self._script(host) + (pulls if pull else "")),
         ]
         parallel.each(lambda task: task(), tasks)
+
+    def pull(self, host: Host, images: Iterable[str]) -> None:
+        """Have a host that is set up pull these images, all at once."""
+        run(*self.ssh(host), "sh -eu", stdin=_parallel_pulls(images))
 
     def ssh(self, host: Host) -> list[str]:
         """With the quickest cipher, and none of the caller's settings."""
@@ -103,13 +112,14 @@ class HostSetUp:
             has_control_plane=host.number <= self._layout.nodes,
             version=self._build.version,
             etcd=ImageReference.parse(self._build.images["etcd"]),
+            coredns=ImageReference.parse(self._build.images["coredns"]) if self._has_addons else None,
             token=self._token,
             certificate_key=self._certificate_key,
         )
         return _TEMPLATES.get_template("kubeadm-host.sh.j2").render(
             programs=PROGRAMS,
             pause=self._build.images["pod_infra_container"],
-            network=pod_network.bridge(host),
+            network=None if self._has_addons else pod_network.bridge(host),
             config=config,
             path=CONFIG,
         )

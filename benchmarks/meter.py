@@ -33,6 +33,8 @@ class Run:
     critical_path: Timings = None
     cpu_seconds: dict[str, float] | None = None
     """Of etcd, Kubernetes and haproxy; of the tool's own process; and of the whole machine."""
+    uplink_bytes: dict[str, int] | None = None
+    """What has `crossed` a limited link to the registry, and the size of `one_copy` of each layer."""
 
     @property
     def disturbed(self) -> bool:

@@ -5,10 +5,11 @@ import sys
 import tempfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from benchmarks import uplink
 from benchmarks.condition import Goal, wait_until_usable
 from benchmarks.job import Job
 from benchmarks.meter import Run, Timings, settle, timed
@@ -26,6 +27,8 @@ CASES = (
     "add_worker",
     "add_worker_from_bare",
     "fresh_cold",
+    "fresh_default",
+    "fresh_uplink",
     "upgrade_ha",
     "startup",
     *RKE_CASES,
@@ -33,6 +36,7 @@ CASES = (
 SAMPLE = Path(__file__).parents[1] / "inventories/ha.yml"
 # Short commands vary most, and cost little to repeat.
 REPEATS = 3
+_UPLINK_MEGABITS = 50
 _THREE = ("n1", "n2", "n3")
 _FOUR = (*_THREE, "n4")
 
@@ -87,6 +91,27 @@ def cold_hosts(tool: Tool, cases: Collection[str]) -> Iterator[Run]:
             yield _install("fresh_cold", tool, installer, _whole(tool, _THREE))
 
 
+def shared_uplink(tool: Tool, cases: Collection[str]) -> Iterator[Run]:
+    if "fresh_uplink" in cases:
+        nodes = tuple(f"n{number}" for number in range(1, 9))
+        with _installer(tool, Job(Layout(nodes=3, workers=5), has_images=False, bare=nodes)) as installer:
+            uplink.limit(lab := installer.lab, _UPLINK_MEGABITS)
+            run = _install("fresh_uplink", tool, installer, _whole(tool, nodes))
+            counts = {"crossed": uplink.bytes_sent(lab), "one_copy": uplink.bytes_of_one_copy(lab)}
+            yield replace(run, uplink_bytes=counts)
+
+
+def default_cluster(tool: Tool, cases: Collection[str], images: Path) -> Iterator[Run]:
+    """Run the case that needs upstream's images of the default add-ons."""
+    if "fresh_default" in cases:
+        with _installer(
+            tool, Job(Layout(nodes=3), has_images=False, bare=_THREE, addons_from=images)
+        ) as installer:
+            yield _install(
+                "fresh_default", tool, installer, replace(_whole(tool, _THREE), default_addons=True)
+            )
+
+
 def upgrade(tool: Tool, cases: Collection[str]) -> Iterator[Run]:
     if "upgrade_ha" in cases:
         with _installer(tool, Job(Layout(nodes=3), kubernetes="1.33", later="1.34")) as installer:
@@ -105,7 +130,7 @@ def startup(tool: Tool, cases: Collection[str]) -> Iterator[Run]:
             yield timed("libraries", tool.name, _import_libraries)
 
 
-BESIDE_KUBEADM = (three_nodes, one_node_and_workers, bare_worker, cold_hosts, upgrade, startup)
+BESIDE_KUBEADM = (three_nodes, one_node_and_workers, bare_worker, cold_hosts, shared_uplink, upgrade, startup)
 
 
 def beside_rke(tool: Tool, cases: Collection[str], supply: RkeSupply) -> Iterator[Run]:
@@ -171,9 +196,14 @@ def _converged(case: str, tool: Tool, installer: Kdeploy | Rke) -> Run:
 def _installer(tool: Tool, job: Job) -> Iterator[Kdeploy | Kubeadm]:
     with _lab() as lab:
         later = lab.build(job.later) if job.later else None
-        build = lab.up(job.layout, job.kubernetes, preload=job.has_images)
+        folder, has_addons = job.addons_from, job.addons_from is not None
+        build = lab.up(
+            job.layout, job.kubernetes, preload=job.has_images, image_folder=folder, defaults=has_addons
+        )
         installer = (
-            Kdeploy(tool.source, lab, build, later) if tool.source else Kubeadm(lab, job, build, later)
+            Kdeploy(tool.source, lab, build, later, dns=has_addons)
+            if tool.source
+            else Kubeadm(lab, job, build, later)
         )
         _flush_disks()
         yield installer

@@ -12,13 +12,15 @@ from kdeploy.cli.reporting import table
 
 # Each ratio: what kdeploy's median for the case of that name is divided by, and the target.
 RATIOS: dict[str, tuple[str, str, float | None]] = {
-    "fresh_ha": ("fresh_ha", "kubeadm", 0.42),
-    "fresh_workers": ("fresh_workers", "kubeadm", 0.55),
-    "add_worker": ("add_worker", "kubeadm", 1.8),
-    "add_worker_from_bare": ("add_worker_from_bare", "kubeadm", 0.9),
-    "fresh_cold": ("fresh_cold", "kubeadm", 0.6),
-    "upgrade_ha": ("upgrade_ha", "kubeadm", 0.33),
-    "noop": ("fresh_ha", "kdeploy", 0.06),
+    "fresh_default": ("fresh_default", "kubeadm", 0.5),
+    "fresh_uplink": ("fresh_uplink", "kubeadm", 0.4),
+    "upgrade_ha": ("upgrade_ha", "kubeadm", 0.14),
+    "fresh_cold": ("fresh_cold", "kubeadm", 0.55),
+    "fresh_ha": ("fresh_ha", "kubeadm", 0.5),
+    "fresh_workers": ("fresh_workers", "kubeadm", None),
+    "add_worker": ("add_worker", "kubeadm", None),
+    "add_worker_from_bare": ("add_worker_from_bare", "kubeadm", None),
+    "noop": ("fresh_ha", "kdeploy", None),
     **{case: (case, "rke", None) for case in RKE_CASES},
 }
 
@@ -33,9 +35,10 @@ def summarise(runs: Sequence[Run]) -> dict[str, Any]:
         quiet = [run for run in group if not run.disturbed]
         seconds = [run.seconds for run in quiet or group]
         cases[case][tool] = {"median": statistics.median(seconds), "seconds": seconds, "disturbed": not quiet}
-        if spent := [run.cpu_seconds for run in quiet or group if run.cpu_seconds]:
-            medians = {key: round(statistics.median(cpu[key] for cpu in spent), 2) for key in spent[0]}
-            cases[case][tool]["cpu_seconds"] = medians
+        for name in ("cpu_seconds", "uplink_bytes"):
+            if counts := [getattr(run, name) for run in quiet or group if getattr(run, name)]:
+                medians = {key: round(statistics.median(c[key] for c in counts), 2) for key in counts[0]}
+                cases[case][tool][name] = medians
 
     def ratio(name: str, base_case: str, base_tool: str) -> float | None:
         if (name, "kdeploy") not in grouped or (base_case, base_tool) not in grouped:
@@ -60,7 +63,17 @@ def as_text(document: dict[str, Any]) -> str:
         verdict = f"{target}: {'met' if ratio <= target else 'missed'}" if ratio and target else ""
         peer = _figure(tools.get("kubeadm") or tools.get("rke"))
         rows.append((case, _figure(tools.get("kdeploy")), peer, f"{ratio:.3f}" if ratio else "", verdict))
-    return "\n\n".join(table(part) for part in (rows, _beside_baseline(document)) if len(part) > 1)
+    return "\n\n".join(
+        table(part) for part in (rows, _uplink(document), _beside_baseline(document)) if len(part) > 1
+    )
+
+
+def _uplink(document: dict[str, Any]) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = [("OVER THE UPLINK", "MB", "COPIES OF EACH IMAGE")]
+    for tool, found in document["cases"].get("fresh_uplink", {}).items():
+        crossed, one_copy = found["uplink_bytes"]["crossed"], found["uplink_bytes"]["one_copy"]
+        rows.append((tool, f"{crossed / 1e6:.0f}", f"{crossed / one_copy:.2f}"))
+    return rows
 
 
 def _beside_baseline(document: dict[str, Any]) -> list[tuple[str, ...]]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks.meter import Timings
 from kdeploy import KdeployError
 from kdeploy.config import editing
+from kdeploy.desired.objects import manifests
 from kdeploy.lab import Lab
 from kdeploy.lab.images import Build
 from kdeploy.lab.machine import run
@@ -30,9 +31,13 @@ def command(source: Path, *words: str) -> str:
 
 
 class Kdeploy:
-    def __init__(self, source: Path, lab: Lab, build: Build, later: Build | None) -> None:
+    def __init__(
+        self, source: Path, lab: Lab, build: Build, later: Build | None, *, dns: bool = False
+    ) -> None:
         self._source, self.lab, self._build, self._later = source, lab, build, later
-        self._with_every_host = lab.config_path.read_text() + "dns:\n  provider: none\n"
+        self._with_every_host = lab.config_path.read_text() + ("" if dns else "dns:\n  provider: none\n")
+        for path in build.manifests:  # the lab has no way out to download them
+            manifests.remember(path.read_bytes())
         if later:
             keys = (key for key in later.images if key.startswith(("kube", "pod_infra_container")))
             pulls = "".join(f"docker pull --quiet {later.images[key]}\n" for key in keys)

@@ -1,9 +1,11 @@
 """Installs with kubeadm: `init` on the first host, then every `join` at once."""
 
+import tempfile
 from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 
-from benchmarks import kubeadm_hosts
+from benchmarks import kubeadm_addons, kubeadm_hosts
 from benchmarks.job import Job
 from benchmarks.kubeadm_hosts import CONFIG, HostSetUp
 from kdeploy import KdeployError
@@ -21,7 +23,9 @@ _UPGRADE = ("--etcd-upgrade=false", "--certificate-renewal=false", "--ignore-pre
 class Kubeadm:
     def __init__(self, lab: Lab, job: Job, build: Build, later: Build | None) -> None:
         self.lab, self._job, self._later = lab, job, later
-        self._first, self._set_up = lab.host("n1"), HostSetUp(lab, job.layout, build)
+        self._first, self._set_up = lab.host("n1"), HostSetUp(lab, job, build)
+        self._addon_images = kubeadm_addons.images(build) if job.addons_from else []
+        self._manifests = kubeadm_addons.manifests(job.addons_from, build) if job.addons_from else []
         self._installed: set[str] = set()
         self._wanted: set[str] = set()
         hosts = list(lab.hosts.values())
@@ -33,9 +37,12 @@ class Kubeadm:
         self._wanted = set(nodes)
 
     def up(self) -> None:
-        """Run `kubeadm init` and the joins. A bare host is set up while the first one runs `init`."""
+        """Run `kubeadm init` and the joins. A bare host is set up while the first one runs `init`.
+
+        Add-ons' images are pulled as soon as a host is set up, and their manifests are applied during the joins.
+        """
         new = [self.lab.host(name) for name in sorted(self._wanted - self._installed)]
-        with ThreadPoolExecutor() as pool:
+        with ThreadPoolExecutor(32) as pool:
             set_up: dict[str, Future[None]] = {
                 host.name: pool.submit(self._set_up.over_ssh, host, pull=not self._job.has_images)
                 for host in new
@@ -47,9 +54,17 @@ class Kubeadm:
                     set_up[host.name].result()
                 self._kubeadm(host, *words, "--config", CONFIG)
 
+            def pull_addons(host: Host) -> None:
+                set_up[host.name].result()
+                self._set_up.pull(host, self._addon_images)
+
+            for_addons = [pool.submit(pull_addons, host) for host in new if self._addon_images]
             if self._first in new:
                 install(self._first, "init", f"--upload-certs={self._job.layout.nodes > 1}")
+                for_addons += [pool.submit(self._apply, manifest) for manifest in self._manifests]
             parallel.each(lambda host: install(host, "join"), [host for host in new if host != self._first])
+            for task in for_addons:
+                task.result()
         self._installed |= self._wanted
 
     def choose_later_version(self) -> None:
@@ -69,6 +84,12 @@ class Kubeadm:
 
     def kubeconfig(self) -> str:
         return run(*self._first.command("cat", "/etc/kubernetes/admin.conf"))
+
+    def _apply(self, manifest: str) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "config").write_text(self.kubeconfig())
+            settings = (f"--kubeconfig={folder}/config", f"--cache-dir={folder}")
+            run(self.lab.kubectl_path, *settings, "apply", "--server-side", "--filename=-", stdin=manifest)
 
     def _prepare(self, host: Host) -> None:
         if host.name in self._job.bare:

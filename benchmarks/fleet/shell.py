@@ -4,12 +4,13 @@ import hashlib
 import re
 from functools import partial
 
-from benchmarks.fleet import docker, outputs
+from benchmarks.fleet import docker, images, outputs
 from benchmarks.fleet.outputs import LOCK, printed
 from benchmarks.fleet.protocol import HttpServer, Program, Send, UnknownRequestError
 from benchmarks.fleet.services import SERVED
 from benchmarks.fleet.world import File, Host, World
 from kdeploy.desired import layout
+from kdeploy.observe.outputs import PodImagesOutput
 from kdeploy.observe.pod_network import Attempt, TunnelOutput
 from kdeploy.observe.preflight.reach import Connection, ProbeOutput
 
@@ -28,6 +29,17 @@ def start(world: World, host: Host, command: str, send: Send) -> Program | None:
         return _UserShell(world, host, send)
     if command == "id -u":
         send(b"1000\n")
+        return None
+    if command == "uname -m":
+        send(f"{images.MACHINE}\n".encode())
+        return None
+    if command.startswith("# Serves images"):
+        return images.ImageServer(host, send)
+    if command.startswith("# Puts an archive"):
+        send(images.make_archive(host, command).encode())
+        return None
+    if pull := re.search(r" images pull --hosts-dir \S+ (\S+) ", command):
+        images.pull_for_pods(world, host, pull[1])
         return None
     if command.startswith("test -r ") and command.endswith(f" -O {LOCK}"):
         if LOCK not in host.files:
@@ -85,6 +97,9 @@ class _UserShell(Program):
             return printed(outputs.fitness(host))
         if (held := _take_lock(self._world, host, script)) is not None:
             return held
+        if script.startswith("# Takes an image's archive"):
+            images.receive(self._world, host, script)
+            return ""
         if script.startswith("# Tries peers' ports"):
             return self._probe(script)
         if script.startswith("# Tries the pod network"):
@@ -131,6 +146,8 @@ class _RootShell(Program):
     def _run(self, script: str) -> str:
         if script.startswith("# What only root can read"):
             return printed(outputs.inventory(self._host))
+        if script.startswith("# The images that the pods' runtime has"):
+            return printed(PodImagesOutput(imported=tuple(self._host.pod_images), waiting=()))
         if script.startswith("# Leaves the state's copy alone"):
             script = script.partition("\nesac\n")[2]
         if script.startswith("# Makes the new copy of the state"):

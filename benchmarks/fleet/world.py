@@ -37,6 +37,9 @@ class Host:
     number: int
     files: dict[str, File] = field(default_factory=dict)
     images: set[str] = field(default_factory=set)
+    pod_images: set[str] = field(default_factory=set)
+    archives: dict[str, str] = field(default_factory=dict)
+    """The images that it serves to other hosts, by their archives' SHA-256."""
     containers: dict[str, Container] = field(default_factory=dict)
     stand_ins: dict[int, Send] = field(default_factory=dict)
     """The ports that the port check holds open, each with its listener's output."""

@@ -39,6 +39,8 @@ class Host:
         """Taken before a long root script, so that a short one never queues behind several."""
         self.installing_helper = threading.Lock()
         """Held while the helper's image is looked for and pulled, so that it is pulled once."""
+        self.transfers = threading.Semaphore(2)
+        """Held while an image arrives. A third could take the SSH session that renewing the lock needs."""
         self._docker_socket = docker_socket
         self._docker: DockerApi | None = None
         self._clients: dict[tuple[str, int, TlsIdentity | None], HttpClient] = {}

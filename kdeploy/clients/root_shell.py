@@ -20,8 +20,8 @@ _log = logging.getLogger(__name__)
 HELPER_LABEL = "io.kdeploy.helper"
 _PIECE = 256 * 1024
 _SIGNALLED = 128
-_RUN = (
-    "run --interactive --rm --pull never --log-driver none --privileged --user 0 --pid host --network host "
+_RUN_OPTIONS = (
+    "--interactive --rm --pull never --log-driver none --privileged --user 0 --pid host --network host "
     f"--userns host --label {HELPER_LABEL} --entrypoint nsenter"
 )
 _ENTER = "-t 1 -m -u -i -- /bin/sh"
@@ -53,7 +53,7 @@ class RootShell:
         self._timeout = timeout
         self._lock = threading.RLock()
         self._stream: Stream | None = None
-        self._shell = ""
+        self._shell = self._helper_name = ""
         self._kubelets_shell = f"{docker_cli} exec --interactive --user 0 {KUBELET} nsenter {_ENTER}"
         self._is_in_kubelet = False
         self._ending: list[Stream] = []
@@ -81,8 +81,10 @@ class RootShell:
             if self._stream:
                 return
             for image in self.images:
-                self._shell = f"{self._docker_cli} {_RUN} {quote(image)} {_ENTER}"
-                self._stream = self._connection.start(self._shell)
+                self._helper_name = f"kdeploy-helper-{secrets.token_hex(4)}"
+                run, shell = f"{self._docker_cli} run", f"{_RUN_OPTIONS} {quote(image)} {_ENTER}"
+                self._shell = f"{run} {shell}"
+                self._stream = self._connection.start(f"{run} --name {self._helper_name} {shell}")
                 try:
                     self._exchange(self._stream, "true", self._timeout, self._prelude)
                 except TransientError as error:
@@ -122,6 +124,16 @@ class RootShell:
         """Start a script in a container of its own, to stream its input or output. The script shows in `ps`."""
         self.open()
         return self._connection.start(f"{self._shell} -euc {quote(self._prelude + script)}")
+
+    def in_container(self, name: str) -> str:
+        """Return the words with which the SSH user runs a program as root, by way of a privileged container."""
+        return f"{self._docker_cli} exec --user 0 {name} nsenter -t 1 -m -- env PATH={HOST_PATH}"
+
+    def beside(self) -> str:
+        """Return such words for the helper container. That program holds up no script meanwhile."""
+        with self._lock:
+            self.open()
+            return self.in_container(self._helper_name)
 
     def dismiss(self, patience: float = 0) -> None:
         """Tell the shell to end, unless it stays busy for `patience` seconds. The next script starts another."""

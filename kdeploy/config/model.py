@@ -158,6 +158,9 @@ class ClusterConfig(SshCredentials):
         "/", "The folder on hosts under which kdeploy's files go."
     )
     concurrency: Count = setting(32, "How many steps run at once.")
+    share_images: bool = setting(
+        True, "Hosts take images from the control plane, so that each is pulled once."
+    )
     ignore_docker_version: bool = setting(False, "The same as `--ignore-docker-version`.")
     bastion_host: Annotated[Bastion | None, UnlessBlank] = setting(None, "The host that SSH goes through.")
     timeouts: Timeouts = setting(Timeouts, "How long to wait for each thing.")

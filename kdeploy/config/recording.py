@@ -25,6 +25,7 @@ _ONLY_STEER_A_RUN = {
     "timeouts",
     "addon_job_timeout",
     "concurrency",
+    "share_images",
     "upgrade_strategy",
     "ignore_docker_version",
 }

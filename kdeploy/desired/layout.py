@@ -30,6 +30,7 @@ KUBE_PROXY_HEALTH_PORT = 10256
 # An alarm is cluster-wide, and says nothing about one member or about the quorum.
 ETCD_HEALTH = "/health?exclude=NOSPACE&exclude=CORRUPT"
 CANAL_FLANNEL_HEALTH_PORT = 10244
+IMAGE_SERVER_PORT = 10243
 
 CONFIG_DIR = "/etc/kdeploy"
 IDENTITY = f"{CONFIG_DIR}/identity"
@@ -40,6 +41,8 @@ STATE_HEADER = f"{STATE_DIR}/header.json"
 UPLOAD_KEY = f"{STATE_DIR}/upload.key"
 BIN_DIR = "/opt/kdeploy/bin"
 RUN_DIR = "/run/kdeploy"
+IMAGE_FOLDERS = "/var/tmp/kdeploy-images"
+"""How the names of the folders start in which archives lie while hosts share images."""
 RUNTIME_SOCKET = f"{RUN_DIR}/containerd/containerd.sock"
 RUNTIME_DROP_INS = "/etc/containerd/conf.d"
 CRICTL_CONFIG = "/etc/crictl.yaml"

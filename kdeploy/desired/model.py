@@ -280,6 +280,8 @@ class Addon:
     """Its objects come from the user's manifests, so the server is asked about them first."""
     is_network: bool = False
     """It is the pod network, so one node tries a change before the others get it."""
+    is_urgent: bool = False
+    """A new cluster waits longest for it, so its images are pulled before the others'."""
     cni_program: str = ""
     """For the pod network: the CNI plugin that its pod installs on each node."""
     lists_retired_hosts: bool = False

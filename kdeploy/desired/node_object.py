@@ -11,6 +11,7 @@ ROLE_LABEL = "node-role.kubernetes.io/"
 # What kdeploy set, so that it later removes those and never an administrator's.
 MANAGED = "kdeploy.io/managed"
 CORDONED = "kdeploy.io/cordoned"
+NOT_STARTED = "KubeletNotStarted"
 CLOUD_TAINT = {
     "key": "node.cloudprovider.kubernetes.io/uninitialized",
     "value": "true",
@@ -59,10 +60,16 @@ def new_node(wanted: NodeObject) -> Json:
     changes = patch({"metadata": {}, "spec": spec}, wanted)
     metadata = changes["metadata"] | {"name": wanted.name}
     node = {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": spec | changes["spec"]}
-    if wanted.ip:
-        # kube-proxy does not start until its Node has an address, and looks only once a second.
-        node["status"] = {"addresses": [{"type": "InternalIP", "address": wanted.ip}]}
-    return node
+    # A Node with no condition loses its not-ready taint. Pods would land ahead of the network, and then back off.
+    waiting = {
+        "type": "Ready",
+        "status": "False",
+        "reason": NOT_STARTED,
+        "message": "its kubelet has not reported yet",
+    }
+    # kube-proxy does not start until its Node has an address, and looks only once a second.
+    addresses = [{"type": "InternalIP", "address": wanted.ip}] if wanted.ip else []
+    return node | {"status": {"conditions": [waiting], "addresses": addresses}}
 
 
 def patch(live: Json, wanted: NodeObject) -> Json:

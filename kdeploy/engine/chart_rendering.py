@@ -23,7 +23,6 @@ from kdeploy.model.charts import HelmRelease, Place, Rendering
 from kdeploy.model.objects import Json, Objects
 from kdeploy.plan.chart_changes import cause_for_helm, helm_node
 from kdeploy.plan.inputs import PlanInput
-from kdeploy.steps import images
 from kdeploy.support.errors import InputError
 
 _KIND_IS_UNKNOWN = ("resource mapping not found", "no matches for kind")
@@ -44,7 +43,7 @@ def with_renderings(session: Session, observations: HostObservations, plan_input
     if not due or plan_input.scope.only is not None or not (node := helm_node(plan_input)):
         return plan_input
     host, api = observations.hosts[node], observations.clients.api if observed.api else None
-    session.control.retry(lambda: images.fetch_if_missing(host, image, session.config, session.control.emit))
+    session.control.retry(lambda: session.pool.images.fetch_if_missing(host, image))
     renderer = _Renderer(session, Helm(host, image, plan_input.state), api, plan_input)
     renderings = renderer.render_all(due)
     if api:

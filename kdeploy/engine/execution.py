@@ -28,6 +28,7 @@ def context_for(
         control=session.control,
         hosts=observations.hosts,
         critical={record.name for record in observations.state.nodes if record.is_critical},
+        images=session.pool.images,
         clients=observations.clients,
         writer=StateWriter(session.store, session.command, holders, session.control),
         host_ids={record.name: record.host_id for record in observations.staying},

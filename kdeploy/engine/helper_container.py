@@ -5,9 +5,8 @@ from contextlib import suppress
 
 from kdeploy.clients.host import Host
 from kdeploy.clients.root_shell import NoHelperImageError
-from kdeploy.config import ClusterConfig
-from kdeploy.steps import images
 from kdeploy.steps.control import Control
+from kdeploy.steps.image_supply import ImageSupply
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, TransientError
 from kdeploy.support.image_reference import is_listed
@@ -16,8 +15,8 @@ from kdeploy.support.image_reference import is_listed
 class HelperContainer:
     """What a run does about the helper on each host. `HostPool.each` applies a method to many hosts."""
 
-    def __init__(self, config: ClusterConfig, control: Control) -> None:
-        self._config, self._control = config, control
+    def __init__(self, images: ImageSupply, control: Control) -> None:
+        self._images, self._control = images, control
 
     def start(self, host: Host) -> bool:
         """Check that Docker works, and start the helper. Return False if the host lacks its image."""
@@ -36,7 +35,7 @@ class HelperContainer:
 
     def install(self, host: Host) -> None:
         """Pull the helper's image, and start the helper."""
-        self._control.retry(lambda: images.fetch(host, host.root.images[0], self._config, self._control.emit))
+        self._control.retry(lambda: self._images.fetch(host, host.root.images[0]))
         host.root.open()
 
     def install_if_missing(self, host: Host, present: frozenset[str]) -> None:

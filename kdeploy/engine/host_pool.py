@@ -3,13 +3,13 @@
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeVar
 
 from kdeploy import catalogue
 from kdeploy.clients.host import Host
 from kdeploy.clients.ssh import SshPool, SshTarget
-from kdeploy.config import ClusterConfig, Node
+from kdeploy.config import ClusterConfig, Node, Role
 from kdeploy.desired.inputs import images_for
 from kdeploy.desired.layout import DataPaths
 from kdeploy.engine import logins
@@ -19,8 +19,8 @@ from kdeploy.model.observed import HostSeen
 from kdeploy.observe.host import observe_host, with_pod_images
 from kdeploy.plan.membership import Records, Sighting
 from kdeploy.state.model import Leftover, NodeRecord, State, place_of
-from kdeploy.steps import images
 from kdeploy.steps.control import Control
+from kdeploy.steps.image_supply import ImageSupply
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError
 
@@ -40,7 +40,8 @@ class HostPool:
     ) -> None:
         self._config, self._state, self._control, self.bundle = config, state, control, bundle
         self.ssh = SshPool(config.timeouts.ssh, control.warn, partial(logins.with_jump_host_pin, state))
-        self.helper = HelperContainer(config, control)
+        self.images = ImageSupply(config, control, bundle, self._image_sources)
+        self.helper = HelperContainer(self.images, control)
         self.allows_nat = bool(state and state.rke)
         """Whether a node's address may be translated, as RKE's files can name a host by its public address alone."""
         self.is_converging = False
@@ -148,7 +149,8 @@ class HostPool:
         return list(filter(None, map(self.failure, entries)))
 
     def dismiss_helpers(self) -> None:
-        """Tell every idle root shell to end, without waiting for it."""
+        """Tell every idle root shell, and every image server, to end. It waits for none."""
+        self.images.dismiss()
         for host in list(self._hosts.values()):
             host.root.dismiss()
 
@@ -157,6 +159,7 @@ class HostPool:
         self.is_closing = True
         if gently:
             self.dismiss_helpers()
+            self.images.close()
             parallel.each(
                 lambda host: host.root.close(), list(self._hosts.values()), self._config.concurrency
             )
@@ -175,10 +178,16 @@ class HostPool:
         is_new = bool(self._state) and not self.record_of(entry)
         ssh.keeps_a_spare = entry.is_critical or (is_new and not ssh.is_one_of_many)
         timeout = self._config.timeouts.docker
-        host = Host(entry.name, ssh, entry.docker_socket, entry.sudo, self._helper_images, timeout)
-        if self.bundle:
-            images.prefer_bundle(host, self.bundle)
-        return host
+        return Host(entry.name, ssh, entry.docker_socket, entry.sudo, self._helper_images, timeout)
+
+    @cached_property
+    def _control_plane(self) -> list[Node]:
+        """The control plane's entries. Those with etcd come last, as serving images keeps a disk busy."""
+        entries = (entry for entry in self._config.nodes if Role.CONTROLPLANE in entry.roles)
+        return sorted(entries, key=lambda entry: Role.ETCD in entry.roles)
+
+    def _image_sources(self) -> dict[Host, str]:
+        return {self.host(e): e.internal_address for e in self._control_plane if not self.failure(e)}
 
     def _observe_one(self, entry: Node) -> HostSeen:
         host, retry = self.host(entry), self._control.retry

@@ -9,7 +9,7 @@ from kdeploy.catalogue import Version
 from kdeploy.clients.charts import releases as chart_releases
 from kdeploy.config import Role
 from kdeploy.desired import access, layout
-from kdeploy.desired.addons.builtin import access_addons, wanted_addons
+from kdeploy.desired.addons.builtin import access_addons, builtin_workloads, wanted_addons
 from kdeploy.desired.addons.declaration import AddonInputs
 from kdeploy.desired.components import api_server
 from kdeploy.desired.inputs import ClusterInputs
@@ -24,7 +24,7 @@ from kdeploy.observe.etcd import EtcdUnknownError, EtcdView, read_etcd
 from kdeploy.observe.etcd_damage import read_damage
 from kdeploy.observe.unseen import read_unseen
 from kdeploy.plan import guards
-from kdeploy.plan.inputs import PlanInput
+from kdeploy.plan.inputs import Desired, PlanInput
 from kdeploy.plan.scope import EVERYTHING, Scope
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, TransientError
@@ -42,23 +42,21 @@ def gather_plan_input(
         guards.check_not_occupied(name, observations.seen[name])
     serving = observations.running(layout.API_SERVER)
 
-    def of_api() -> tuple[set[str], tuple[Addon, ...], tuple[HelmRelease, ...] | None, ApiSeen | None]:
+    def of_api() -> tuple[set[str], Desired, ApiSeen | None]:
         probing = parallel.started(
             lambda: parallel.each(lambda name: clients.is_healthy(name, api_server.PROBE), serving)
         )
-        addons, charts = (
-            _addons_and_charts(session, observations, scope, lambda: any(probing.result()))
-            if with_addons
-            else ((), None)
-        )
+        whole = desired
+        if with_addons:
+            whole = _with_addons(desired, session, observations, scope, lambda: any(probing.result()))
         ready = set(compress(serving, probing.result()))
-        return ready, addons, charts, _api(session, observations, addons, charts) if ready else None
+        return ready, whole, _api(session, observations, whole.addons, whole.charts) if ready else None
 
     def of_etcd() -> tuple[EtcdView | None, KdeployError | None, list[Version]]:
         etcd, doubt = _etcd(session, observations)
         return etcd, doubt, clients.etcd_versions(observations.running(layout.ETCD)) if etcd else []
 
-    (ready, addons, charts, api), (etcd, doubt, versions) = parallel.together(of_api, of_etcd)
+    (ready, whole, api), (etcd, doubt, versions) = parallel.together(of_api, of_etcd)
     damage = _etcd_damage(observations, etcd) if etcd else {}
     observed = Observed(
         hosts={
@@ -71,33 +69,42 @@ def gather_plan_input(
         etcd_versions=tuple(versions),
         api=api,
     )
-    return PlanInput(replace(desired, addons=addons, charts=charts), observed, scope)
+    return PlanInput(whole, observed, scope)
 
 
-def _addons_and_charts(
-    session: Session, observations: HostObservations, scope: Scope, has_api: Callable[[], bool]
-) -> tuple[tuple[Addon, ...], tuple[HelmRelease, ...] | None]:
-    """Return the add-ons and the releases that the run applies. None means that it leaves releases alone."""
+def _with_addons(
+    desired: Desired,
+    session: Session,
+    observations: HostObservations,
+    scope: Scope,
+    has_api: Callable[[], bool],
+) -> Desired:
+    """Add the add-ons and the releases that the run applies to what is desired."""
     staying, seen, applied = observations.staying, observations.seen, observations.applied
     cluster = ClusterInputs(applied.config if applied else session.config, observations.state, staying)
     sources = applied.sources(with_charts=not scope.membership_only) if applied else observations.sources
     if applied and not sources:
         # The user's manifests can override any built-in object, so none of those is known either.
         vip = [access.vip_access(True)] if cluster.config.api_vip else []
-        return (*access_addons(cluster), *vip), None
+        return replace(desired, addons=(*access_addons(cluster), *vip))
     unseen = _unseen(session, observations, has_api)
     hosts = {record.name: seen[record.name] for record in staying if record.name in seen}
-    wanted = wanted_addons(
+    inputs, user_objects = (
         AddonInputs(cluster, hosts, unseen or Unseen()),
-        membership_only=scope.membership_only,
-        user_objects=sources.objects if sources else None,
+        sources.objects if sources else None,
     )
-    addons = tuple(addon for addon in wanted if unseen or not addon.follows_nodes)
+    wanted = wanted_addons(inputs, membership_only=scope.membership_only, user_objects=user_objects)
+    desired = replace(desired, addons=tuple(addon for addon in wanted if unseen or not addon.follows_nodes))
+    if scope.joining:  # it applies few add-ons, but the new nodes run the pods of all
+        with suppress(KdeployError):
+            wanted = wanted_addons(inputs, user_objects=user_objects)
+    if session.config.share_images:
+        desired = replace(desired, addon_workloads=builtin_workloads(wanted))
     if scope.membership_only:
-        return addons, None
+        return desired
     if sources or not cluster.config.charts:
-        return addons, sources.releases if sources else ()
-    return addons, session.control.retry(lambda: chart_releases.load(cluster.config))
+        return replace(desired, charts=sources.releases if sources else ())
+    return replace(desired, charts=session.control.retry(lambda: chart_releases.load(cluster.config)))
 
 
 def _etcd(session: Session, observations: HostObservations) -> tuple[EtcdView | None, KdeployError | None]:

@@ -19,6 +19,7 @@ _REMEDY = (
     "Give it a way there, or see `proxy`, `private_registries` and `registry_mirrors`. "
     "In an air gap, run `kdeploy images load` first, or use `kdeploy up --bundle`."
 )
+_FROM_THE_CLUSTER = "It can take the cluster's own images from the control plane, but not those of your pods."
 
 
 def unreachable_registries(session: Session, subjects: Sequence[Subject]) -> list[Finding]:
@@ -44,25 +45,29 @@ def _findings(session: Session, subject: Subject, needed: Sequence[str]) -> Iter
     if not isinstance(docker := subject.host.docker, DockerSeen):
         return
     waiting, bundle = subject.facts.waiting_images, session.bundle or ()
-    lacking = (
+    lacking = [
         r for r in needed if not (is_listed(r, docker.images) or runtime_name(r) in waiting or r in bundle)
-    )
+    ]
     by_registry = {image.registry: image for image in map(ImageReference.parse, lacking)}
-    daemon, trusted_later = session.pool.host(subject.node).docker, authorities(session.config)
+    host, trusted_later = session.pool.host(subject.node), authorities(session.config)
 
     def obstacle(image: ImageReference) -> str | None:
         cause = None
         for source in sources.sources(session.config, image):
-            cause = daemon.registry_obstacle(source)
+            cause = host.docker.registry_obstacle(source)
             if not cause or ("x509" in cause and source.registry in trusted_later):
                 return None
         return cause
 
     for registry, cause in zip(by_registry, parallel.each(obstacle, by_registry.values()), strict=True):
-        if cause:
+        if not cause:
+            continue
+        message = f"it cannot reach {registry}: {cause}"
+        from_there = (r for r in lacking if ImageReference.parse(r).registry == registry)
+        if all(session.pool.images.is_in_cluster(host, reference) for reference in from_there):
+            yield Finding(REGISTRY, subject.node.name, "warning", message, _FROM_THE_CLUSTER)
+        else:
             remedy = (
                 "Give its authority as `ca_cert` under `private_registries`." if "x509" in cause else _REMEDY
             )
-            yield Finding(
-                REGISTRY, subject.node.name, "error", f"it cannot reach {registry}: {cause}", remedy
-            )
+            yield Finding(REGISTRY, subject.node.name, "error", message, remedy)

@@ -17,6 +17,7 @@ _HOW_TO_RUN = (
     "bastion_host",
     "timeouts",
     "concurrency",
+    "share_images",
     "upgrade_strategy",
     "pki",
 )

@@ -235,6 +235,11 @@ class Lab:
         self.host(name).require_running()
         self._site.hub.set_cable(name, connected=True)
 
+    @property
+    def registry_log(self) -> Path:
+        """The file in which the registry lists the requests that it has answered."""
+        return self._site.registry.log
+
     def stop_registry(self) -> None:
         self._site.registry.kill()
 

@@ -41,14 +41,14 @@ class Waiting:
 
 @dataclass(frozen=True)
 class Pulling:
-    """A host's Docker is pulling an image. It comes at the start, at the end, and at most once a second between."""
+    """An image is on its way to a host. It comes at the start, at the end, and at most once a second between."""
 
     node: str
     image: str
     """The reference that is pulled, which may be a mirror's."""
     stage: Literal["downloading", "unpacking", "done", "failed"]
     received: int = 0
-    """Compressed bytes so far, without the layers that the host already had."""
+    """Compressed bytes so far, without the layers that the host had. A copy from a host tells only its end."""
     total: int | None = None
     """None until Docker has told the size of every layer."""
 

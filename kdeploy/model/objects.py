@@ -58,6 +58,8 @@ class AddonChange:
     """They have left the add-on, and are not deleted."""
     unserved: frozenset[Ref] = frozenset()
     """Those of `missing` whose kind the API does not serve yet."""
+    new_images: frozenset[str] = frozenset()
+    """Of a built-in add-on: the images that its workloads do not run yet."""
 
     def __bool__(self) -> bool:
         return bool(self.missing or self.changed or self.deleted or self.kept)

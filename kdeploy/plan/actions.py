@@ -1,5 +1,6 @@
 """What a step does, as data. `steps` has the code for each."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar, dataclass_transform
 
@@ -44,7 +45,7 @@ class Action:
 
 
 class PullImages(Action):
-    """Pulls images into a host's Docker."""
+    """Brings images from their registries to a host's Docker, by way of the control plane."""
 
     verb = "pull images"
     is_preparation = True
@@ -56,7 +57,15 @@ class LoadImages(Action):
 
     verb = "load images"
     is_preparation = True
-    archive: Archive
+    references: tuple[str, ...]
+
+
+class PullPodImages(Action):
+    """Brings add-ons' images to a node's pod runtime, ahead of their pods."""
+
+    verb = "pull pod images"
+    is_preparation = True
+    references: tuple[str, ...]
 
 
 class LoadPodImages(Action):
@@ -67,8 +76,8 @@ class LoadPodImages(Action):
 
     verb = "load pod images"
     is_preparation = True
-    archive: Archive
-    references: tuple[str, ...]
+    archives: Mapping[str, Archive]
+    """By the reference of the one image that each holds."""
     paths: DataPaths
     import_now: bool
 

@@ -1,5 +1,6 @@
 """The phases that change objects in the API: built-in add-ons, the user's manifests and Helm releases."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
@@ -30,8 +31,13 @@ def begin_user_objects(run: Run, after: Step) -> Begun:
     return Begun(cleared, run.user_objects[len(first) :])
 
 
-def apply_builtin_addons(run: Run, after: Step, charts_removed: Step) -> None:
-    """Apply each built-in add-on that differs. One that goes waits for the charts that go, as they may need it."""
+def apply_builtin_addons(
+    run: Run, after: Step, charts_removed: Step, pulls: Mapping[str, Sequence[Step]]
+) -> None:
+    """Apply each built-in add-on that differs, once the nodes have its images.
+
+    One that goes waits for the charts that go, as they may need it.
+    """
     api, scope = run.plan_input.observed.api, run.plan_input.scope
     for addon in run.plan_input.desired.addons:
         unseen = "new" if addon.objects else None
@@ -41,9 +47,8 @@ def apply_builtin_addons(run: Run, after: Step, charts_removed: Step) -> None:
             and not (addon.is_users or addon.rke_block)
             and (addon.follows_nodes or not scope.membership_only)
         ):
-            _add(
-                run, Entry(actions.ApplyAddon(addon), str(change)), after if addon.objects else charts_removed
-            )
+            needs = (after, *pulls.get(addon.name, ())) if addon.objects else (charts_removed,)
+            _add(run, Entry(actions.ApplyAddon(addon), str(change)), *needs)
 
 
 def finish_user_objects(run: Run, begun: Begun, restarted: Step, started: ByNode) -> Step | None:

@@ -63,7 +63,7 @@ def pull(
     """Add a step that pulls those of the images that the host lacks, if it lacks any."""
     if not (missing := _missing(host, references)):
         return None
-    return graph.add(node, actions.PullImages(missing), _short_names(missing), after, isolated=isolated)
+    return graph.add(node, actions.PullImages(missing), short_names(missing), after, isolated=isolated)
 
 
 def load(
@@ -78,8 +78,8 @@ def load(
     """Add a step that sends the host's Docker the bundle's images that it lacks, if it lacks any."""
     if not (missing := [reference for reference in _missing(host, references) if reference in bundle]):
         return None
-    action = actions.LoadImages(bundle.for_docker(missing, architecture_of(host.facts.architecture)))
-    return graph.add(node, action, _short_names(missing), isolated=isolated)
+    bundle.for_docker(missing, architecture_of(host.facts.architecture))  # refuses a damaged bundle
+    return graph.add(node, actions.LoadImages(tuple(missing)), short_names(missing), isolated=isolated)
 
 
 def load_for_pods(
@@ -98,9 +98,9 @@ def load_for_pods(
     )
     if not missing:
         return None
-    archive = bundle.for_containerd(missing, architecture_of(host.facts.architecture))
-    action = actions.LoadPodImages(archive, missing, paths, import_now=bool(host.setups.get(layout.RUNTIME)))
-    return graph.add(node, action, _short_names(missing), isolated=isolated)
+    archives = {r: bundle.for_containerd([r], architecture_of(host.facts.architecture)) for r in missing}
+    action = actions.LoadPodImages(archives, paths, import_now=bool(host.setups.get(layout.RUNTIME)))
+    return graph.add(node, action, short_names(missing), isolated=isolated)
 
 
 def _missing(host: HostSeen, references: Iterable[str]) -> tuple[str, ...]:
@@ -109,5 +109,6 @@ def _missing(host: HostSeen, references: Iterable[str]) -> tuple[str, ...]:
     )
 
 
-def _short_names(references: Iterable[str]) -> str:
+def short_names(references: Iterable[str]) -> str:
+    """List images by their last names and tags, for a step's reason."""
     return ", ".join(reference.partition("@")[0].rpartition("/")[2] for reference in references)

@@ -1,6 +1,6 @@
 """Everything that a planner is given."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -8,7 +8,7 @@ from kdeploy.config import Role
 from kdeploy.desired.model import Addon, NodeSpec, Setup
 from kdeploy.model.bundle import Bundle
 from kdeploy.model.charts import HelmRelease
-from kdeploy.model.observed import Observed
+from kdeploy.model.observed import Json, Observed
 from kdeploy.plan import versions
 from kdeploy.plan.membership import Membership
 from kdeploy.plan.scope import EVERYTHING, Scope
@@ -41,6 +41,8 @@ class Desired:
     unlisted: frozenset[str] = frozenset()
     """Nodes that stay though the file lacks them. Their labels, pools and files are not known, and so are left."""
     helm_image: str = ""
+    addon_workloads: Mapping[str, Sequence[Json]] = field(default_factory=dict)
+    """By built-in add-on: the workloads whose images are brought to the nodes ahead of their pods."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from kdeploy.config import Role
 from kdeploy.desired import layout, node_object
 from kdeploy.desired.components.declaration import API, Tier
 from kdeploy.desired.components.registry import COMPONENTS
@@ -12,6 +13,7 @@ from kdeploy.plan.graph import ByNode, Step
 from kdeploy.plan.inputs import PlanInput
 from kdeploy.plan.node_changes import NodeChanges
 from kdeploy.plan.part_changes import PartChange, covers_whole_node
+from kdeploy.plan.pod_images import PodPulls
 from kdeploy.plan.run import Run
 
 
@@ -40,10 +42,14 @@ def register_nodes(run: Run, api: ApiSteps, names_freed: ByNode, ready: ByNode) 
     return registered
 
 
-def start_nodes(run: Run, needs: Needs) -> ByNode:
+def start_nodes(run: Run, needs: Needs, pod_pulls: PodPulls) -> ByNode:
     """Start what each node lacks. Return, for every node, the step after which all of its starts are done."""
     started = {}
-    for name, node in run.nodes.items():
+    # The control plane first, as the others take their pods' images from its runtimes.
+    for name in sorted(
+        run.nodes, key=lambda name: Role.CONTROLPLANE not in run.nodes[name].spec.record.roles
+    ):
+        node = run.nodes[name]
         of_api = [needs.api.answers_for(name), needs.api.by_node.get(name), needs.registered.get(name)]
         done: dict[str, list[Step | None]] = {
             layout.ETCD: [needs.etcd_ready],
@@ -53,7 +59,14 @@ def start_nodes(run: Run, needs: Needs) -> ByNode:
         }
         # Copies load the disk, so they wait until the members of a new etcd have elected their leader.
         quiet = needs.etcd_ready if run.plan_input.founders_must_agree else None
-        steps = _start(run, node, node.starts_of(Tier.NODE), done, needs.ready[name], quiet)
+        parts = node.starts_of(Tier.NODE)
+        steps = _start(run, node, [p for p in parts if not p.is_container], done, needs.ready[name], quiet)
+        if is_covered := covers_whole_node(run.plan_input, name):
+            pulled = pod_pulls.before_kubelet(name, needs.ready[name], quiet, *done.get(layout.RUNTIME, ()))
+            done.setdefault(layout.POD_IMAGES, []).append(pulled)
+        steps += _start(run, node, [p for p in parts if p.is_container], done, needs.ready[name], quiet)
+        if is_covered:
+            pod_pulls.after_kubelet(name, needs.ready[name], *steps)
         own = (needs.host_settings, needs.api_lists, needs.registered)
         started[name] = run.graph.milestone(
             "node started", needs.ready[name], *steps, *(by_node.get(name) for by_node in own)

@@ -27,6 +27,7 @@ from kdeploy.plan import (
 from kdeploy.plan.graph import Graph, Plan, Step
 from kdeploy.plan.inputs import Desired, PlanInput
 from kdeploy.plan.node_changes import Round
+from kdeploy.plan.pod_images import PodPulls
 from kdeploy.plan.run import Run
 from kdeploy.plan.scope import EVERYTHING, Scope
 
@@ -66,7 +67,8 @@ def add_phases(run: Run, pulled: images.Pulled, closing: Closing | None = None) 
     api_lists = routes.list_api_servers_for_starts(run, api, ready)
     connected = routes.connect_nodes(run, ready)
     registered = nodes.register_nodes(run, api, names_freed, ready)
-    started = nodes.start_nodes(run, nodes.Needs(ready, etcd_ready, api, api_lists, connected, registered))
+    needs, pod_pulls = nodes.Needs(ready, etcd_ready, api, api_lists, connected, registered), PodPulls(run)
+    started = nodes.start_nodes(run, needs, pod_pulls)
 
     # Move pods and traffic away from what leaves.
     drained = removal.drain_nodes(run, saved, api.started, connected, started)
@@ -93,7 +95,7 @@ def add_phases(run: Run, pulled: images.Pulled, closing: Closing | None = None) 
 
     # Bring the API's objects up to date.
     begun = addons.begin_user_objects(run, restarted)
-    addons.apply_builtin_addons(run, restarted, begun.cleared)
+    addons.apply_builtin_addons(run, restarted, begun.cleared, pod_pulls.by_addon)
     pod_network.repair_nodes(run)
     if closing:
         closing(run.graph, run.plan_input, restarted)

@@ -40,6 +40,15 @@ class Behaviour:
     def hand_over(self, context: "Context", node: str) -> None:
         """Pass its work to another node, before a running container stops."""
 
+    def while_stopping(
+        self, context: "Context", node: str, *, successor_leads: bool = False
+    ) -> AbstractContextManager[None]:
+        """For a block that stops a copy: pass on what may only be passed on once it has stopped.
+
+        With `successor_leads`, the caller goes on to `as_leader` on the same node.
+        """
+        return nullcontext()
+
     def as_leader(self, context: "Context", node: str, container: Container) -> AbstractContextManager[None]:
         """For a block that starts a copy: have it win the election among its copies, and then do its job."""
         return nullcontext()

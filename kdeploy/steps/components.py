@@ -60,15 +60,16 @@ def _set_aside(context: Context, node: str, action: RunContainer) -> bool:
         for peer in action.peers:
             health.wait_healthy(context, peer, action.container)
         behaviour.hand_over(context, node)
-    if has_previous:  # from an interrupted run, and so the last that worked
-        containers.set_restart(host, previous, "no")
-    elif running and action.transaction:
-        files, copy = layout.directory(name), layout.directory(previous)
-        host.root.run(f"rm -rf {copy}; mkdir -p {files}; cp -a {files} {copy}")
-        # Before it stops: after a kill, a stopped container under its own name would pass for a broken one.
-        containers.rename(host, name, previous, restart="no")
-        has_previous = True
-    if has_previous and not behaviour.overlaps:
-        containers.stop(host, previous, behaviour.stop_seconds)
-    containers.remove(host, name, behaviour.stop_seconds)
+    with behaviour.while_stopping(context, node, successor_leads=action.must_lead):
+        if has_previous:  # from an interrupted run, and so the last that worked
+            containers.set_restart(host, previous, "no")
+        elif running and action.transaction:
+            files, copy = layout.directory(name), layout.directory(previous)
+            host.root.run(f"rm -rf {copy}; mkdir -p {files}; cp -a {files} {copy}")
+            # Before it stops: after a kill, a stopped container under its own name would pass for a broken one.
+            containers.rename(host, name, previous, restart="no")
+            has_previous = True
+        if has_previous and not behaviour.overlaps:
+            containers.stop(host, previous, behaviour.stop_seconds)
+        containers.remove(host, name, behaviour.stop_seconds)
     return has_previous

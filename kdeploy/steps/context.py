@@ -14,6 +14,7 @@ from kdeploy.model.observed import Facts
 from kdeploy.state.model import State
 from kdeploy.steps.behaviour import Behaviour
 from kdeploy.steps.control import Control
+from kdeploy.steps.image_supply import ImageSupply
 from kdeploy.steps.state_writer import StateWriter
 
 
@@ -34,6 +35,7 @@ class HostContext:
     hosts: Mapping[str, Host]
     critical: Collection[str]
     """Nodes that do not count towards `concurrency`, as the others wait for them."""
+    images: ImageSupply
 
     def host(self, node: str) -> Host:
         """Return the connection to a node's host."""

@@ -37,9 +37,10 @@ Performer = Callable[[Any, str, Any], None]
 Performers = Mapping[type[actions.Action], Performer]
 
 SHARED: Performers = {
-    actions.LoadImages: images.load_images,
+    actions.LoadImages: images.fetch_images,
     actions.LoadPodImages: images.load_pod_images,
-    actions.PullImages: images.pull_images,
+    actions.PullImages: images.fetch_images,
+    actions.PullPodImages: images.pull_pod_images,
     actions.SaveState: hosts.save_state,
     actions.ClaimHost: hosts.claim_host,
     actions.ApplySetup: setups.apply_setup,

@@ -1,6 +1,7 @@
-"""Has one copy of an elected component win the election, without two leaders ever acting at once.
+"""Passes on the leadership of an elected component, without two leaders ever acting at once.
 
-The leader restarts, which ends its term. The other copies are paused, and only then is the lease given up.
+For a chosen copy to win, the leader restarts, which ends its term. The other copies are paused, and only then
+is the lease given up.
 """
 
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from kdeploy.steps import containers, health
 from kdeploy.steps.context import Context
 from kdeploy.steps.control import StoppedError
 from kdeploy.support import parallel
-from kdeploy.support.errors import TransientError
+from kdeploy.support.errors import KdeployError, TransientError
 from kdeploy.support.templating import render
 
 # A paused copy goes on by itself after this, so a killed run cannot leave the cluster without controllers.
@@ -94,8 +95,7 @@ class Election:
             return True
         if _holder(lease) != holder:
             raise TransientError("another copy has just become the leader")
-        version = lease["metadata"]["resourceVersion"]
-        api.patch(self._lease, {"metadata": {"resourceVersion": version}, "spec": {"holderIdentity": ""}})
+        _give_up(self._context, self._lease, lease)
         return True
 
     def _node_of(self, holder: str) -> str | None:
@@ -114,6 +114,34 @@ class Election:
 
     def _resume(self, node: str) -> None:
         self._context.host(node).root.run(f"systemctl stop {self._unit} 2>/dev/null || true")
+
+
+@contextmanager
+def freeing_lease(context: Context, name: str, node: str) -> Iterator[None]:
+    """For a block that stops a node's copy: if that was the leader, give its lease up once the block has succeeded.
+
+    A holder's identity is that of one process, so a lease that still names it afterwards is held by nobody.
+    If the API cannot be asked, the lease runs out as usual.
+    """
+    path, holder = f"{LEADER_LEASES}/{name}", ""
+    namesakes = {
+        r.name for r in context.state.nodes if containers.short_name(r.name) == containers.short_name(node)
+    }
+    with suppress(KdeployError):
+        lease = context.api.get(path) if len(namesakes) == 1 else None
+        if _holder(lease).rpartition("_")[0] == containers.short_name(node):
+            context.starts.pop((node, name), None)
+            holder = _holder(lease) if health.renewed_since_start(context, node, name, lease) else ""
+    yield
+    with suppress(KdeployError):
+        if holder and (lease := context.api.get(path)) and _holder(lease) == holder:
+            _give_up(context, path, lease)
+
+
+def _give_up(context: Context, path: str, lease: Json) -> None:
+    """Empty a lease, unless it has been written since it was read."""
+    version = lease["metadata"]["resourceVersion"]
+    context.api.patch(path, {"metadata": {"resourceVersion": version}, "spec": {"holderIdentity": ""}})
 
 
 def _holder(lease: Json | None) -> str:

@@ -9,7 +9,7 @@ from kdeploy.clients.host import Host
 from kdeploy.desired.components.declaration import FlagTrial
 from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.model import Container
-from kdeploy.steps import containers, images
+from kdeploy.steps import containers
 from kdeploy.steps.context import Context
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, RefusedError
@@ -62,7 +62,7 @@ def _try_flags(context: Context, node: str, spec: Container) -> None:
     host, trial = context.host(node), COMPONENTS[spec.name].flag_trial
     if not trial or _runs_already(containers.inspect(host, spec.name), spec):
         return
-    images.fetch_if_missing(host, spec.image, context.config, context.control.emit)
+    context.images.fetch_if_missing(host, spec.image)
     status, output = run_isolated(host, spec.image, (*command_without_files(spec, trial), trial.exit_flag))
     judge(spec.name, status, output, node)
     context.behaviours[spec.name].check_trial_output(context, output)

@@ -8,7 +8,7 @@ from functools import partial
 
 from kdeploy.clients.kubernetes import KubernetesClient
 from kdeploy.clients.watch import Watch, of_object
-from kdeploy.desired import layout
+from kdeploy.desired import layout, node_object
 from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.desired.model import Container
 from kdeploy.model.observed import Json
@@ -188,7 +188,8 @@ def wait_node_ready(context: Context, node: str, *, insist: bool = False, after_
 
 def node_problem(live: Json | None, *, needs_network: bool) -> str | None:
     """Say why a Node is not Ready, or return None. Without `needs_network`, any status report will do."""
-    has_reported = bool(live and live.get("status", {}).get("conditions"))
+    conditions = live.get("status", {}).get("conditions", ()) if live else ()
+    has_reported = any(condition.get("reason") != node_object.NOT_STARTED for condition in conditions)
     return not_ready(live) if needs_network or not has_reported else None
 
 

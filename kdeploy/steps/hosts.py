@@ -38,7 +38,8 @@ def uninstall(context: Context, node: str, action: Uninstall) -> None:
     for name in action.names:
         if behaviour := context.behaviours.get(name):
             behaviour.before_removal(context, node)
-            containers.remove_with_previous(target, name, behaviour.stop_seconds)
+            with behaviour.while_stopping(context, node):
+                containers.remove_with_previous(target, name, behaviour.stop_seconds)
             behaviour.after_removal(context, node)
         target.root.run(f"{undo_script(name)}rm -rf {layout.directory(layout.previous(name))}")
 

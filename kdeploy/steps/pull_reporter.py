@@ -25,6 +25,10 @@ class PullReporter:
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         self._listener(replace(self._latest, stage="failed" if failure else "done"))
 
+    def complete(self, size: int) -> None:
+        """Note the size of an image that came in one piece."""
+        self._latest = replace(self._latest, received=size, total=size)
+
     def update(self, meter: PullMeter) -> None:
         """Note the pull's present figures, and report them if it is time."""
         self._latest = replace(

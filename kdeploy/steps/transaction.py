@@ -133,7 +133,8 @@ def _roll_back_container(context: Context, node: str, container: Container) -> N
     files, copy = layout.directory(name), layout.directory(previous)
     with suppress(KdeployError):  # it may be past handing anything over
         behaviour.hand_over(context, node)
-    containers.remove(host, name, behaviour.stop_seconds)
+    with behaviour.while_stopping(context, node):
+        containers.remove(host, name, behaviour.stop_seconds)
     host.root.run(f"if [ -d {copy} ]; then rm -rf {files}; mv {copy} {files}; fi")
     containers.rename(host, previous, name, restart="always")
     containers.start(host, name)

@@ -17,7 +17,7 @@ from kdeploy.clients.addons.dry_run import Outlook, RejectedError, refusals
 from kdeploy.clients.addons.records import LABEL, Record
 from kdeploy.clients.kubernetes import FIELD_MANAGER, ApiError, KubernetesClient, UnknownKindError
 from kdeploy.desired.model import WHOLE, Addon, Portion, digest, merged
-from kdeploy.desired.objects import kinds
+from kdeploy.desired.objects import kinds, placement
 from kdeploy.desired.objects.ownership import ADDON_DIGEST
 from kdeploy.model.objects import AddonChange, Ref
 from kdeploy.model.observed import Json
@@ -59,9 +59,21 @@ def describe_changes(api: KubernetesClient, addons: Sequence[Addon]) -> dict[str
             deleted=tuple(ref for ref in found.dropped if ref not in found.kept),
             kept=tuple(found.kept),
             unserved=found.unserved,
+            new_images=frozenset() if addon.is_users else _new_images(api, found),
         )
 
     return {addon.name: found for addon in addons if (found := change(addon))}
+
+
+def _new_images(api: KubernetesClient, found: _Difference) -> frozenset[str]:
+    """Return the images that the missing and changed workloads are to run, and do not run now."""
+    missing, changed = (
+        placement.of_kind((found.wanted[ref] for ref in refs), *placement.WORKLOADS)
+        for refs in (found.missing, found.changed)
+    )
+    live = filter(None, parallel.each(lambda body: api.get(api.path_of(body)), changed))
+    wanted = frozenset(image for body in (*missing, *changed) for image in placement.images_of(body))
+    return wanted.difference(*map(placement.images_of, live))
 
 
 def preview(api: KubernetesClient, addon: Addon) -> dict[Ref, tuple[Json | None, Json | None]]:

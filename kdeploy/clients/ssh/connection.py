@@ -73,6 +73,10 @@ class SshConnection:
     def closed(self) -> bool:
         return self._dialer.cancelled.is_set()
 
+    @property
+    def is_connected(self) -> bool:
+        return bool(self._sessions and self._sessions.link.alive)
+
     def open(self) -> None:
         """Log in, unless the connection is up."""
         self.fence()
@@ -159,6 +163,10 @@ class SshConnection:
             return self._relay(sessions, host, port, timeout)
         except StreamTimeoutError:
             raise self._dial_failure(place, f"no answer within {timeout:.3g} s") from None
+
+    def allows_fewer_sessions_than(self, count: int) -> bool:
+        """Whether sshd has turned out to allow fewer sessions than this at a time."""
+        return bool(self._sessions and self._sessions.are_fewer_than(count))
 
     def on_session_shortage(self, close_idle: Callable[[], None]) -> None:
         """Register a function that closes idle sessions when sshd has none left to give."""

@@ -70,9 +70,13 @@ class Sessions:
             self._held -= 1
             self._changed.notify()
 
+    def are_fewer_than(self, count: int) -> bool:
+        """Whether sshd has refused a session, and has never allowed this many."""
+        return self._refused and self._most_held < count
+
     @property
     def _too_low(self) -> bool:
-        return self._refused and self._most_held < 2
+        return self.are_fewer_than(2)
 
     def _await_turn(self, deadline: float, timeout: float) -> paramiko.Channel:
         """Ask for a session again and again, with back-off, until the deadline."""

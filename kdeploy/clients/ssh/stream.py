@@ -67,15 +67,14 @@ class Stream(AbstractContextManager["Stream"]):
                 raise self._ended()
             offset += sent
 
-    def feed(self, chunks: Iterable[bytes], timeout: float) -> None:
-        """Send a command all of its input, and discard its output."""
+    def feed(self, chunks: Iterable[bytes], timeout: float) -> bytes:
+        """Send a command all of its input, and then return its output."""
         self.settimeout(timeout)
         with suppress(StreamClosedError):  # a command that fails stops reading, and says why
             for chunk in chunks:
                 self.sendall(chunk)
             self.shutdown_write()
-        while self.recv(_PACKET):
-            pass
+        return b"".join(iter(lambda: self.recv(_PACKET), b""))
 
     def recv(self, size: int) -> bytes:
         self._skip_login_noise()

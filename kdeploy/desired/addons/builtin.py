@@ -1,6 +1,7 @@
 """The add-ons that a cluster should have."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -69,6 +70,12 @@ def wanted_addons(
     return tuple(addons)
 
 
+def builtin_workloads(addons: Iterable[Addon]) -> dict[str, list[Json]]:
+    """Return the workloads of each built-in add-on that kdeploy runs, by its name."""
+    ours = (addon for addon in addons if not (addon.is_users or addon.rke_block))
+    return {addon.name: placement.of_kind(addon.objects, *placement.WORKLOADS) for addon in ours}
+
+
 def addon_images(config: ClusterConfig, version: Version) -> list[str]:
     """The images of the built-in add-ons that the file turns on, as their pods name them."""
     images, wanted = images_for(config, version), (addon for addon in BUILTIN if addon.is_wanted(config))
@@ -97,6 +104,7 @@ def _addon(declared: BuiltinAddon, inputs: AddonInputs) -> Addon:
         follows_nodes,
         rke_block=block if is_rkes else "",
         is_network=name == config.network.plugin,
+        is_urgent=declared.is_urgent,
         cni_program=_CNI_PROGRAMS.get(name, "") if objects and not is_rkes else "",
         leaves_nothing=declared.leaves_nothing,
     )

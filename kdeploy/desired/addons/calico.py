@@ -17,6 +17,7 @@ def patch(config: ClusterConfig, settings: Json, daemon_set: Json) -> None:
     if config.services.is_dual_stack:
         _add_ipv6(config, settings, calico_node)
     if network.plugin == "canal":
+        _probe_more_often(calico_node.get("readinessProbe", {}))
         return
     # Calico's default takes the first interface that it finds, which may be Docker's or a public one.
     placement.set_variable(calico_node, "IP_AUTODETECTION_METHOD", value="kubernetes-internal-ip")
@@ -28,6 +29,23 @@ def patch(config: ClusterConfig, settings: Json, daemon_set: Json) -> None:
         placement.set_variable(calico_node, "CALICO_IPV4POOL_VXLAN", value="Always")
         for probe in (calico_node["livenessProbe"]["exec"], calico_node["readinessProbe"]["exec"]):
             probe["command"] = [word for word in probe["command"] if not word.startswith("-bird")]
+
+
+def probe_while_starting(controllers: Json) -> None:
+    """Have the kubelet ask Calico's controllers every second until they are ready, in place of every ten.
+
+    Their probe starts a program, so afterwards it keeps its own period.
+    """
+    for container in placement.pod_spec(controllers)["containers"]:
+        if probe := container.get("readinessProbe"):
+            container.setdefault("startupProbe", probe | {"periodSeconds": 1, "failureThreshold": 600})
+
+
+def _probe_more_often(probe: Json) -> None:
+    """Shorten an HTTP probe's period. A pod may fail it for as long as before."""
+    if "httpGet" in probe:
+        patience = probe.get("periodSeconds", 10) * probe.get("failureThreshold", 3)
+        probe |= {"periodSeconds": 2, "failureThreshold": max(patience // 2, 1)}
 
 
 def _add_ipv6(config: ClusterConfig, settings: Json, calico_node: Json) -> None:

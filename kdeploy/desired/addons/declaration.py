@@ -33,6 +33,8 @@ class BuiltinAddon:
     """Its objects depend on the node list, so removing a node applies it again."""
     keys: str | None = None
     """A pattern for the keys whose absence deletes its objects, so that a typo in one is refused."""
+    is_urgent: bool = False
+    """A new cluster waits longest for it, so its images are pulled before the others'."""
     is_fixed: bool = False
     """A live cluster can neither gain nor lose it, so there is never anything to prune."""
     leaves_nothing: bool = False

@@ -34,5 +34,6 @@ ADDONS = [
         is_wanted=lambda config: config.monitoring.provider != "none",
         objects=_objects,
         images=lambda _, images: [images["metrics_server"]],
+        is_urgent=True,  # it serves nothing until its second scrape
     )
 ]

@@ -45,6 +45,8 @@ def _patched_manifest(
             container["image"] = _resolve_image(config, images, container["image"])
         if network.plugin != "flannel":
             calico.patch(config, settings, daemon_set)
+            for controllers in placement.of_kind(objects, "Deployment"):
+                calico.probe_while_starting(controllers)
             objects += calico.pools(config)
         if network.uses_flannel:
             flannel.patch(config, settings, daemon_set, min(host_mtus, default=1500), images["helper"])
@@ -115,6 +117,7 @@ def _plugin(name: str, *health_ports: int) -> BuiltinAddon:
         images=_images,
         ports=[Port(number, "the network's health") for number in health_ports],
         follows_nodes=lambda config: name == "canal" and not config.network.mtu,
+        is_urgent=True,
         is_fixed=True,
     )
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 
+from kdeploy.config import Taint
 from kdeploy.config.scheduling import UpdateStrategy, Workload
-from kdeploy.desired.model import digest
+from kdeploy.desired.model import NodeObject, digest
 from kdeploy.desired.objects.parsing import parse
 from kdeploy.model.observed import Json
+from kdeploy.support.image_reference import ImageReference
 from kdeploy.support.templating import render
 
 WORKLOADS = ("Deployment", "DaemonSet", "StatefulSet")
@@ -38,6 +40,31 @@ def container(workload: Json, name: str) -> Json:
     """Return a workload's main container of this name."""
     by_name: dict[str, Json] = {entry["name"]: entry for entry in pod_spec(workload)["containers"]}
     return by_name[name]
+
+
+def images_of(workload: Json) -> list[str]:
+    """Return the full names of a workload's images."""
+    images = (entry.get("image") for entry in containers(pod_spec(workload)))
+    return [str(ImageReference.parse(image)) for image in images if isinstance(image, str)]
+
+
+def can_run_on(workload: Json, node: NodeObject) -> bool:
+    """Whether a workload's node selector and tolerations allow a node. Its affinities are not looked at."""
+    spec = pod_spec(workload)
+    labels = {"kubernetes.io/os": "linux", "kubernetes.io/hostname": node.name, **node.labels}
+    is_selected = all(labels.get(key) == value for key, value in (spec.get("nodeSelector") or {}).items())
+    return is_selected and all(
+        any(_tolerates(toleration, taint) for toleration in spec.get("tolerations") or ())
+        for taint in node.taints
+        if taint.effect != "PreferNoSchedule"
+    )
+
+
+def _tolerates(toleration: Json, taint: Taint) -> bool:
+    has_value = toleration.get("operator") == "Exists" or (toleration.get("value") or "") == taint.value
+    return has_value and all(
+        toleration.get(part) in (None, "", getattr(taint, part)) for part in ("key", "effect")
+    )
 
 
 def place(workload: Json, settings: Workload, priority_class: str | None = None) -> None:

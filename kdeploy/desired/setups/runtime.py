@@ -179,6 +179,14 @@ def import_waiting_images(paths: layout.DataPaths) -> str:
     return render_for_digest("host/waiting-images.sh.j2", ctr=CTR, waiting=waiting_images(paths))
 
 
+def pull_script(reference: str) -> str:
+    """Return the script that pulls an image into the pod runtime, with its mirrors, CAs and proxy, but no login."""
+    return (
+        f'set -a; for file in {_DIR}/proxy.env {_DIR}/nodes.env; do [ ! -e "$file" ] || . "$file"; done\n'
+        f"exec {CTR} images pull --hosts-dir {_DIR}/registries {quote(reference)} >/dev/null"
+    )
+
+
 def authorities(config: ClusterConfig) -> dict[str, str]:
     """Return the private registries' CA certificates, as PEM by host."""
     found: dict[str, str] = {}

@@ -108,7 +108,7 @@ def load(options: RunOptions) -> Result:
         ]
         plan = _plan_loads(session, reached)
         context = HostContext(
-            session.config, session.control, {node.name: pool.host(node) for node in nodes}, ()
+            session.config, session.control, {node.name: pool.host(node) for node in nodes}, (), pool.images
         )
         return run_plan(context, plan).require(
             *(seen for seen in sightings if isinstance(seen, KdeployError))

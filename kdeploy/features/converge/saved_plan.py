@@ -17,7 +17,7 @@ from kdeploy.desired.components.registry import COMPONENTS
 from kdeploy.engine.session import Session
 from kdeploy.features.converge.change import Change
 from kdeploy.model.results import StepReport
-from kdeploy.plan.actions import PullImages
+from kdeploy.plan.actions import PullImages, PullPodImages
 from kdeploy.plan.charts import InstallChart
 from kdeploy.state.model import Writer
 from kdeploy.state.store import writer
@@ -29,6 +29,7 @@ FORMAT = 1
 _AGAIN = "Run `kdeploy plan --out` again, and review the new plan."
 # Whoever applies a plan may log in another way than whoever made it.
 _PERSONAL = {name for name in SshLogin.model_fields if name.startswith("ssh_")} | {"user"}
+_PULLS = (PullImages.verb, PullPodImages.verb)
 _KEY = "a host has restarted, or another one answers"
 
 
@@ -70,7 +71,7 @@ class SavedPlan(BaseModel):
         if moved:
             raise stale(_KEY if _KEY in moved else some(moved))
         # An image that has arrived or gone meanwhile changes nothing that runs.
-        then, found = ({s for s in listed if s.action != PullImages.verb} for listed in (self.steps, steps))
+        then, found = ({s for s in listed if s.action not in _PULLS} for listed in (self.steps, steps))
         # A chart may make new random values each time. The marks cover what it is rendered from, and deletes.
         rendered = {step.action.title for step in change.plan.steps if isinstance(step.action, InstallChart)}
         then, found = (

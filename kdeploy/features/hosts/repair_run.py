@@ -85,7 +85,7 @@ class RepairRun:
         hosts = {name: session.pool.host(self.subjects[name].node) for name in self.repairs}
         answers = parallel.outcomes(lambda n: _require_root(hosts[n], _root_shell(self.subjects[n])), hosts)
         self.errors |= {name: error for name, error in answers if error}
-        context = HostContext(session.config, session.control, hosts, critical=())
+        context = HostContext(session.config, session.control, hosts, critical=(), images=session.pool.images)
         outcome = run_plan(context, self.plan(without=self.errors), {RepairHost: _repair_host})
         self.errors |= {error.node: error for error in outcome.errors if error.node}
         return outcome.steps

@@ -89,8 +89,11 @@ def _restart_container(context: Context, node: str, action: actions.RestartConta
         health.wait_healthy(context, peer, spec)
     behaviour = context.behaviours[spec.name]
     behaviour.hand_over(context, node)
-    # One call, so that a killed run leaves nothing stopped.
-    context.host(node).docker.call(lambda client: client.restart(spec.name, timeout=behaviour.stop_seconds))
+    with behaviour.while_stopping(context, node, successor_leads=True):
+        # One call, so that a killed run leaves nothing stopped.
+        context.host(node).docker.call(
+            lambda client: client.restart(spec.name, timeout=behaviour.stop_seconds)
+        )
     with behaviour.as_leader(context, node, spec):
         health.wait_working(context, node, spec, insist=True)
     behaviour.wait_resumed(context, node, insist=True)

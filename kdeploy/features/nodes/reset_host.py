@@ -98,7 +98,7 @@ def _reset_stranger(session: Session, contact: Node, *, yes: bool, confirm: Conf
     def wipe(context: HostContext, node: str, action: actions.CleanHost) -> None:
         hosts.wipe(context, node, action, pool.paths, pool.version)
 
-    context = HostContext(session.config, session.control, {place: pool.host(contact)}, ())
+    context = HostContext(session.config, session.control, {place: pool.host(contact)}, (), pool.images)
     plan = plan_one(place, actions.CleanHost(identity.host_id), "it is no node of a live cluster")
     return run_plan(context, plan, {actions.CleanHost: wipe}).require()
 

@@ -60,7 +60,7 @@ def opening(firewall: str, config: ClusterConfig, node: Node, addresses: Mapping
 
     peers = [peer for peer in config.nodes if peer.name != node.name and peer.name in addresses]
     private: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for port in ports.ports_of(config, node):
+    for port in (*ports.ports_of(config, node), *ports.image_sharing_ports(config, node)):
         # metrics-server may run on any node, and its calls to a kubelet come from that node's address.
         callers = frozenset(Role) if port.purpose == "the kubelet" else port.callers
         for peer in peers:

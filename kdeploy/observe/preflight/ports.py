@@ -38,6 +38,12 @@ def ingress_ports(config: ClusterConfig, node: Node) -> list[Port]:
     return [Port(number, "ingress") for number in (ingress.http_port, ingress.https_port)]
 
 
+def image_sharing_ports(config: ClusterConfig, node: Node) -> list[Port]:
+    """Return the port on which this node serves images during a run. A cluster works without it."""
+    serves = config.share_images and Role.CONTROLPLANE in node.roles
+    return [Port(layout.IMAGE_SERVER_PORT, "sharing images", _ALL_ROLES)] if serves else []
+
+
 def overlay(config: ClusterConfig) -> str | None:
     """Return how pod traffic is encapsulated between hosts, such as `vxlan` or `ipip`, or None."""
     network = config.network

@@ -5,7 +5,7 @@ A copy that waits for its turn is healthy whatever its settings. So a new copy i
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
@@ -21,7 +21,7 @@ from kdeploy.steps import health
 from kdeploy.steps.behaviour import Behaviour
 from kdeploy.steps.context import Context
 from kdeploy.steps.control import StoppedError
-from kdeploy.steps.election import Election
+from kdeploy.steps.election import Election, freeing_lease
 from kdeploy.support.errors import KdeployError, TransientError
 
 
@@ -32,6 +32,13 @@ class Elected(Behaviour):
     """It has objects that the component has to act on, and that start no pod."""
     has_acted_on: Callable[[Json], bool]
     _one_candidate: threading.Lock = field(default_factory=threading.Lock)
+
+    def while_stopping(
+        self, context: Context, node: str, *, successor_leads: bool = False
+    ) -> AbstractContextManager[None]:
+        if successor_leads and context.config.upgrade_strategy.pod_trial:
+            return nullcontext()  # the election frees the lease, once no rival can take it
+        return freeing_lease(context, self.name, node)
 
     @contextmanager
     def as_leader(self, context: Context, node: str, container: Container) -> Iterator[None]:

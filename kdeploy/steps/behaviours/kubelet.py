@@ -5,7 +5,7 @@ import re
 from kdeploy.config import ClusterConfig
 from kdeploy.desired.components import kubelet
 from kdeploy.desired.model import Container
-from kdeploy.steps import flag_trial, health, images, reservations
+from kdeploy.steps import flag_trial, health, reservations
 from kdeploy.steps.behaviour import Behaviour
 from kdeploy.steps.context import Context
 from kdeploy.support.errors import InputError
@@ -27,7 +27,7 @@ class Kubelet(Behaviour):
         has_own = config.services.kubelet.config or any(pool.kubelet.config for pool in config.pools.values())
         if not (has_own and trial):
             return
-        images.fetch_if_missing(host, container.image, config, context.control.emit)
+        context.images.fetch_if_missing(host, container.image)
         settings = next(file.content for file in container.files if file.path.endswith(kubelet.CONFIG_FILE))
         words = flag_trial.command_without_files(container, trial)
         command = (*(word for word in words if not word.startswith("--config-dir")), "--config=/dev/stdin")

@@ -1,5 +1,9 @@
 """A controller manager or a scheduler counts as working only once it has done its job as leader."""
 
+import subprocess
+from contextlib import contextmanager
+from itertools import groupby
+
 import pytest
 
 from tests.lab.converge.test_upgrades import everything, for_now, set_argument
@@ -109,3 +113,53 @@ def test_a_component_that_keeps_restarting_fails_status(lab):
     wait_healthy(lab)
     warnings = lab.kdeploy("status", "--output=json").json["warnings"]
     assert any(w["nodes"] == ["n2"] and w["message"].startswith("kube-proxy has crashed") for w in warnings)
+
+
+@contextmanager
+def holders(lab, name):
+    """Gathers every holder that a lease has during the block, by node. An empty name is a lease given up."""
+    watch = (
+        "get",
+        "lease",
+        name,
+        "-n",
+        "kube-system",
+        "--watch",
+        "-o",
+        'jsonpath={.spec.holderIdentity}{"\\n"}',
+    )
+    with subprocess.Popen(lab.kubectl_command(*watch), stdout=subprocess.PIPE, text=True) as process:
+        seen = [process.stdout.readline()]
+        try:
+            yield seen
+        finally:
+            process.terminate()
+            seen[:] = [line.strip().partition("_")[0] for line, _ in groupby([*seen, *process.stdout])]
+
+
+def leader(lab, name):
+    return lab.kubectl_json("get", "lease", name, "-n", "kube-system")["spec"]["holderIdentity"].partition(
+        "_"
+    )[0]
+
+
+def test_only_a_leader_that_was_stopped_has_its_lease_given_up(lab):
+    with for_now(lab):
+        with lab.edit() as config:
+            config["upgrade_strategy"] = {"pod_trial": False}
+        first = leader(lab, MANAGER)
+        with holders(lab, MANAGER) as seen:
+            lab.kdeploy("restart", MANAGER, next(node for node in NODES if node != first))
+        assert seen == [first]
+        with holders(lab, MANAGER) as seen:
+            lab.kdeploy("restart", MANAGER, first)
+        assert seen[:2] == [first, ""] and len(seen) == 3
+
+
+@pytest.mark.spoils
+def test_a_leader_that_is_removed_hands_over(lab):
+    first = leader(lab, MANAGER)
+    lab.kubectl("config", "use-context", lab.context_of(next(node for node in NODES if node != first)))
+    with holders(lab, MANAGER) as seen:
+        lab.kdeploy("remove-node", first, "--yes")
+    assert seen[:2] == [first, ""] and first not in seen[2:] and a_deployment_gets_its_pod(lab)

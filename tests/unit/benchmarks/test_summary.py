@@ -13,6 +13,8 @@ def test_ratios_divide_medians_and_are_null_without_both_sides():
         [
             *runs("fresh_ha", "kdeploy", 20, 90, 30),
             *runs("fresh_ha", "kubeadm", 50, 40, 51),
+            *runs("fresh_cold", "kdeploy", 30),
+            *runs("fresh_cold", "kubeadm", 60),
             *runs("noop", "kdeploy", 1.5),
             *runs("add_worker", "kdeploy", 5),
             *runs("rke_fresh", "kdeploy", 20),
@@ -20,10 +22,12 @@ def test_ratios_divide_medians_and_are_null_without_both_sides():
         ]
     )
     known = {case: ratio for case, ratio in document["ratios"].items() if ratio is not None}
-    assert known == {"fresh_ha": 0.6, "noop": 0.05, "rke_fresh": 0.25}
-    assert {"add_worker", "add_worker_from_bare", "fresh_cold", "upgrade_ha"} < document["ratios"].keys()
+    assert known == {"fresh_ha": 0.6, "fresh_cold": 0.5, "noop": 0.05, "rke_fresh": 0.25}
+    assert {"add_worker", "add_worker_from_bare", "fresh_default", "fresh_uplink", "upgrade_ha"} < document[
+        "ratios"
+    ].keys()
     verdicts = {line.split()[0]: line.split()[-1] for line in as_text(document).splitlines()}
-    assert (verdicts["fresh_ha"], verdicts["noop"]) == ("missed", "met")
+    assert (verdicts["fresh_ha"], verdicts["fresh_cold"]) == ("missed", "met")
 
 
 def test_disturbed_runs_count_only_where_there_are_no_others_and_then_are_marked():
@@ -39,3 +43,10 @@ def test_a_baseline_is_compared_case_by_case():
     )
     assert document["ratios_to_baseline"] == {"noop": 1.1}
     assert as_text(document).splitlines()[-1].split()[-1] == "1.100"
+
+
+def test_the_bytes_over_the_uplink_are_given_in_copies_of_each_image():
+    counts = {"crossed": 220e6, "one_copy": 200e6}
+    document = summarise([Run("fresh_uplink", "kdeploy", 60, busy=1.0, foreign=0.0, uplink_bytes=counts)])
+    assert document["cases"]["fresh_uplink"]["kdeploy"]["uplink_bytes"] == counts
+    assert as_text(document).splitlines()[-1].split() == ["kdeploy", "220", "1.10"]

@@ -14,6 +14,7 @@ from kdeploy.model.observed import Facts, HostSeen
 from kdeploy.pki.certificates import load_certificate
 from kdeploy.plan.membership import Listing
 from kdeploy.plan.next_state import with_nodes, with_settings
+from kdeploy.steps import health
 from kdeploy.steps.containers import priority
 from tests.unit.plan.world import config_for
 
@@ -101,9 +102,17 @@ def test_a_new_node_waits_for_the_cloud_provider(taints):
 def test_a_new_node_has_the_address_that_its_kubelet_will_report():
     spec = describe()
     assert f"--node-ip={spec.record.ip}" in spec.containers["kubelet"].command
-    assert node_object.new_node(spec.node_object)["status"] == {
-        "addresses": [{"type": "InternalIP", "address": spec.record.ip}]
-    }
+    assert node_object.new_node(spec.node_object)["status"]["addresses"] == [
+        {"type": "InternalIP", "address": spec.record.ip}
+    ]
+
+
+def test_a_new_node_is_not_ready_and_has_not_reported():
+    node = node_object.new_node(describe().node_object)
+    assert [(entry["type"], entry["status"]) for entry in node["status"]["conditions"]] == [
+        ("Ready", "False")
+    ]
+    assert health.node_problem(node, needs_network=False) == "its kubelet has not reported yet"
 
 
 @pytest.mark.parametrize(
@@ -115,7 +124,7 @@ def test_a_new_node_has_the_address_that_its_kubelet_will_report():
     ],
 )
 def test_an_address_that_something_else_chooses_is_left_out(settings):
-    assert "status" not in node_object.new_node(describe(**settings).node_object)
+    assert not node_object.new_node(describe(**settings).node_object)["status"]["addresses"]
 
 
 @pytest.mark.parametrize(

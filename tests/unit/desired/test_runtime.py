@@ -10,7 +10,7 @@ from kdeploy.desired.setups import runtime
 from kdeploy.model.observed import Facts, HostSeen
 from kdeploy.plan.membership import Listing
 from kdeploy.plan.next_state import with_nodes, with_settings
-from kdeploy.steps import images
+from kdeploy.steps.registry_pulls import RegistryPuller
 from kdeploy.support.errors import KdeployError, TransientError
 from tests.unit.plan.world import config_for
 
@@ -42,6 +42,7 @@ class Puller:
 
     def __init__(self, **failures):
         self.name, self.asked, self.events, self.failures = "n1", [], [], failures
+        self.registries = RegistryPuller(config_for({"n1": "ecw"}, **MIRRORS), self.events.append)
         self.docker = SimpleNamespace(pull=self.pull, call=lambda _: None)
 
     def pull(self, reference, **_):
@@ -50,7 +51,7 @@ class Puller:
             raise failure
 
     def fetch(self, name):
-        images.fetch(self, name, config_for({"n1": "ecw"}, **MIRRORS), self.events.append)
+        self.registries.pull(self, name)
 
 
 @pytest.mark.parametrize(("said", "asked"), [("403 Forbidden", "abb"), ("manifest unknown", "abab")])

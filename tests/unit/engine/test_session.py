@@ -7,9 +7,10 @@ from unittest.mock import MagicMock, Mock
 import pytest
 
 from kdeploy.clients.root_shell import NoHelperImageError
-from kdeploy.engine import helper_container, host_pool, session
+from kdeploy.engine import host_pool, session
 from kdeploy.engine.run_options import RunOptions
 from kdeploy.steps.control import StoppedError
+from kdeploy.steps.image_supply import ImageSupply
 from kdeploy.support.errors import KdeployError
 from tests.unit.plan.world import config_for
 
@@ -25,7 +26,7 @@ def site(tmp_path, monkeypatch):
         host = site.hosts[name] = MagicMock(pulled=False)
         host.name, host.root.open.side_effect = name, NoHelperImageError("no image")
 
-    def pull(host, *_):
+    def pull(_, host, __):
         host.pulled, host.root.open.side_effect = True, None
 
     @contextmanager
@@ -44,7 +45,7 @@ def site(tmp_path, monkeypatch):
 
     site.changing = changing
     monkeypatch.setattr(host_pool, "Host", lambda name, *_: site.hosts[name])
-    monkeypatch.setattr(helper_container.images, "fetch", pull)
+    monkeypatch.setattr(ImageSupply, "fetch", pull)
     monkeypatch.setattr(session, "host_lock", lock)
     return site
 

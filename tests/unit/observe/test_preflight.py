@@ -173,8 +173,8 @@ def commands(of, firewall=False):
 def test_a_fit_host_needs_no_command_and_a_firewall_is_touched_only_on_request():
     assert commands(subject({"ufw_enabled": True})) == ""
     opening = commands(subject({"ufw_enabled": True}), firewall=True).splitlines()
-    assert "ufw allow proto tcp from 192.0.2.2 to any port 2379,2380,10250" in opening
-    assert "ufw allow proto tcp from 192.0.2.3 to any port 10250" in opening
+    assert "ufw allow proto tcp from 192.0.2.2 to any port 2379,2380,10250,10243" in opening
+    assert "ufw allow proto tcp from 192.0.2.3 to any port 10250,10243" in opening
     assert {"ufw allow 6443/tcp", "ufw allow 30000:32767/tcp"} <= set(opening)
     opening = commands(subject(FIREWALLD), firewall=True)
     assert "address=192.0.2.2 port port=2380" in opening and "address=192.0.2.3 port port=2380" not in opening

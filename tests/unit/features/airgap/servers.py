@@ -119,6 +119,21 @@ def mirror_of(registry, authority_file, prefix, user, password):
     return respond
 
 
+def once_only(registry, authority_file):
+    """Serves each manifest and layer of each of a registry's images once, and refuses it from then on."""
+    context, served = ssl.create_default_context(cafile=authority_file), {}
+
+    def respond(request):
+        is_content = request.command == "GET" and ("/blobs/" in request.path or "sha256:" in request.path)
+        if is_content and served.setdefault(request.path, mine := object()) is not mine:
+            respond.refused.append(request.path)
+            return forbidden(request)
+        return _pass_on(request, f"https://{registry}{request.path}", context)
+
+    respond.refused = []
+    return respond
+
+
 def token_service(token, user, password):
     """Gives the token to one login, which may come in a header or, as containerd first tries, in a form."""
 

@@ -7,6 +7,7 @@ from kdeploy.engine import plan_input, revisions
 from kdeploy.engine.host_observations import observe_recorded
 from kdeploy.features.backups import restore_config
 from kdeploy.model.observed import Unseen
+from kdeploy.plan.inputs import Desired
 from kdeploy.plan.scope import MEMBERSHIP, Scope
 from tests.unit.features.history.operator import THREE, entry, settings, titles
 
@@ -86,11 +87,11 @@ def test_an_edited_source_restarts_nothing_and_is_not_written(live, source):
 def addons_of_a_removal(operator, monkeypatch):
     monkeypatch.setattr(plan_input, "_unseen", lambda *_: Unseen())
     session = operator.session("remove-node")
-    addons, charts = plan_input._addons_and_charts(
-        session, observe_recorded(session, ["n3"]), MEMBERSHIP, bool
-    )
-    assert charts is None
-    return {addon.name for addon in addons}
+    observations = observe_recorded(session, ["n3"])
+    without = Desired(observations.membership, {}, observations.state)
+    desired = plan_input._with_addons(without, session, observations, MEMBERSHIP, bool)
+    assert desired.charts is None
+    return {addon.name for addon in desired.addons}
 
 
 def test_add_ons_follow_a_removal_only_while_the_manifests_are_as_applied(live, monkeypatch):
