@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from kdeploy.config import Node
+from kdeploy.config import Node, Role
 from kdeploy.engine import node_names, preflight, revisions, state_copies, uploads
 from kdeploy.engine.early_connections import open_connections
 from kdeploy.engine.etcd_path import with_etcd_series
@@ -25,6 +25,7 @@ from kdeploy.model.results import Result, Status, StepReport
 from kdeploy.plan import actions, guards, limit
 from kdeploy.plan.inputs import PlanInput
 from kdeploy.plan.scope import EVERYTHING, Scope
+from kdeploy.state.model import names_with
 from kdeploy.steps import objects
 from kdeploy.steps.context import DrainOptions
 from kdeploy.support import parallel
@@ -226,15 +227,15 @@ def _refuse_if_all_is_held(change: Change) -> None:
 
 
 def _apply(change: Change, request: Request) -> tuple[Change, Result]:
-    """Run the plan, and a second one if a stopped etcd member turns out to be damaged once it is started."""
+    """Run the plan, and a second one if the first has met a fault that `up` can work around."""
     try:
         return change, change.apply(request.drain)
     except KdeployError as failure:
         if not (
-            failure.code == "etcd_damaged" and (second := _plan_to_rejoin(change, request, failure.node))
+            second := _plan_to_rejoin(change, request, failure)
+            or _plan_without_host(change, request, failure)
         ):
             raise
-        change.session.control.warn(f"{failure.message}. It joins again with fresh data.", failure.node)
         begun = tuple(
             step for step in (failure.result or Result()).steps if step.status is not Status.SKIPPED
         )
@@ -243,8 +244,32 @@ def _apply(change: Change, request: Request) -> tuple[Change, Result]:
         return second, log.add(second.apply(request.drain))
 
 
-def _plan_to_rejoin(first: Change, request: Request, node: str | None) -> Change | None:
-    """Return a plan in which the damaged member joins again, if it needs no further consent."""
+def _plan_to_rejoin(first: Change, request: Request, failure: KdeployError) -> Change | None:
+    """If a stopped etcd member has turned out to be damaged once started, return a plan in which it joins again."""
+    second = _plan_again(first, request) if failure.code == "etcd_damaged" else None
+    steps = second.plan.steps if second else ()
+    if not any(isinstance(step.action, actions.JoinEtcd) and step.node == failure.node for step in steps):
+        return None
+    first.session.control.warn(f"{failure.message}. It joins again with fresh data.", failure.node)
+    return second
+
+
+def _plan_without_host(first: Change, request: Request, failure: KdeployError) -> Change | None:
+    """If a control-plane host has died while images were shared, return the plan for a cluster with that host down.
+
+    That is done only while nothing that runs has changed, so it is as if the host had been down from the start.
+    """
+    reports = zip(first.plan.steps, (failure.result or Result()).steps, strict=False)
+    begun = [step.action for step, report in reports if step.action and report.status is not Status.SKIPPED]
+    serves = failure.node in names_with(Role.CONTROLPLANE, first.observations.staying)
+    if not (serves and failure.code == "ssh_unreachable" and begun and all(a.is_preparation for a in begun)):
+        return None
+    second = _plan_again(first, request)
+    return second if second and failure.node in second.absent else None
+
+
+def _plan_again(first: Change, request: Request) -> Change | None:
+    """Observe the cluster anew, and return its plan, unless that is refused or needs further consent."""
     session = first.session
     if session.control.aborted.is_set() or request.reviewed:
         return None
@@ -253,8 +278,7 @@ def _plan_to_rejoin(first: Change, request: Request, node: str | None) -> Change
         second = Change.of(session, *_observe(session, request))
         _check_edits(second)
         request.consent.require_nothing_more(first.plan_input.membership, second.plan_input, second.plan)
-        if any(isinstance(step.action, actions.JoinEtcd) and step.node == node for step in second.plan.steps):
-            return second
+        return second
     return None
 
 

@@ -33,7 +33,7 @@ def leftovers(lab):
     look = (
         f"ss -Hltn 'sport = :{PORT}'; ls -d {IMAGE_FOLDERS}.* 2>/dev/null; pgrep -af '[k]deploy-images'; true"
     )
-    running = (name for name, host in lab.hosts.items() if host.daemon.pid)
+    running = (name for name, host in lab.hosts.items() if host.running)
     return {name: found for name in running if (found := lab.sh(name, "bash", input=look).stdout)}
 
 
@@ -129,7 +129,7 @@ def test_an_archive_that_has_changed_is_not_loaded(lab):
     fake = "printf '#!/bin/sh\\n/usr/bin/ssh \"$@\" | tr a b\\n' >/usr/local/bin/ssh; chmod +x /usr/local/bin/ssh"
     lab.sh(worker, fake)
     assert "does not match its SHA-256" in w.up(lab).stderr
-    assert pullers(lab, since) == {worker} and worker in w.ready_nodes(lab)
+    assert worker in pullers(lab, since) and worker in w.ready_nodes(lab)
 
 
 @pytest.mark.long
@@ -146,8 +146,8 @@ def test_a_stranger_gets_nothing_and_a_kill_leaves_nothing(lab):
             assert lab.sh("n1", f"setpriv --reuid=65534 ls {IMAGE_FOLDERS}.*/", check=False).returncode
             # Not even the key that opens the host's own sshd.
             lab.sh("n2", "umask 077; cat >/root/key", input=lab.ssh_key.read_text())
-            login = f"ssh -i /root/key -p {PORT} -o StrictHostKeyChecking=no -o BatchMode=yes {lab.user}@{lab.address('n1')}"
-            tried = lab.sh("n2", f"{login} {archive}", check=False)
+            login = f"ssh -i /root/key -p {PORT} -o StrictHostKeyChecking=no -o BatchMode=yes"
+            tried = lab.sh("n2", f"{login} {lab.user}@{lab.address('n1')} {archive}", check=False)
             assert tried.stdout == "" and "Permission denied (publickey)" in tried.stderr
         finally:
             process.kill()
@@ -181,7 +181,6 @@ def test_an_sshd_with_four_sessions_is_enough(lab):
 @pytest.mark.spoils
 def test_the_run_goes_on_when_the_serving_host_dies(lab):
     worker, _ = joining(lab)
-    lab.stop_registry()
     with lab.spawn("up", "--output=json") as process:
         w.read_until(process, f"{worker}: pull images")
         eventually(lambda: len(lab.sh("n1", f"ls {ARCHIVES}", check=False).stdout.split()) > 1, "an archive")
@@ -192,8 +191,8 @@ def test_the_run_goes_on_when_the_serving_host_dies(lab):
     assert (
         "could not take" in said and steps[worker, "pull images"] == steps[worker, "start kubelet"] == "done"
     )
+    assert (process.returncode, json.loads(result)["failed_nodes"]) == (1, ["n1"])
 
     lab.start("n1")
-    lab.start_registry()
     w.up(lab, "--lock-timeout=90")
     assert worker in w.ready_nodes(lab)

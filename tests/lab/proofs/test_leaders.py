@@ -1,7 +1,8 @@
 """A controller manager or a scheduler counts as working only once it has done its job as leader."""
 
-import subprocess
-from contextlib import contextmanager
+import base64
+import json
+import re
 from itertools import groupby
 
 import pytest
@@ -115,51 +116,38 @@ def test_a_component_that_keeps_restarting_fails_status(lab):
     assert any(w["nodes"] == ["n2"] and w["message"].startswith("kube-proxy has crashed") for w in warnings)
 
 
-@contextmanager
-def holders(lab, name):
-    """Gathers every holder that a lease has during the block, by node. An empty name is a lease given up."""
-    watch = (
-        "get",
-        "lease",
-        name,
-        "-n",
-        "kube-system",
-        "--watch",
-        "-o",
-        'jsonpath={.spec.holderIdentity}{"\\n"}',
+def lease_of(lab):
+    """The node that has the controller manager's lease, and the lease's revision."""
+    lease = lab.kubectl_json("get", "lease", MANAGER, "-n", "kube-system")
+    return lease["spec"]["holderIdentity"].partition("_")[0], lease["metadata"]["resourceVersion"]
+
+
+def holders_since(lab, node, revision):
+    """Each holder of that lease in etcd's history, by node. An empty name is a lease that was given up."""
+    watch = f"etcdctl watch --rev={revision} --write-out=json /registry/leases/kube-system/{MANAGER}"
+    answers = lab.sh(node, f"timeout 2 docker exec etcd {watch}", check=False).stdout.splitlines()
+    values = (
+        base64.b64decode(event["kv"]["value"]) for line in answers for event in json.loads(line)["Events"]
     )
-    with subprocess.Popen(lab.kubectl_command(*watch), stdout=subprocess.PIPE, text=True) as process:
-        seen = [process.stdout.readline()]
-        try:
-            yield seen
-        finally:
-            process.terminate()
-            seen[:] = [line.strip().partition("_")[0] for line, _ in groupby([*seen, *process.stdout])]
-
-
-def leader(lab, name):
-    return lab.kubectl_json("get", "lease", name, "-n", "kube-system")["spec"]["holderIdentity"].partition(
-        "_"
-    )[0]
+    holders = (re.search(rb"n\d_[0-9a-f-]{36}|$", value)[0].decode() for value in values)
+    return [holder.partition("_")[0] for holder, _ in groupby(holders)]
 
 
 def test_only_a_leader_that_was_stopped_has_its_lease_given_up(lab):
     with for_now(lab):
         with lab.edit() as config:
             config["upgrade_strategy"] = {"pod_trial": False}
-        first = leader(lab, MANAGER)
-        with holders(lab, MANAGER) as seen:
-            lab.kdeploy("restart", MANAGER, next(node for node in NODES if node != first))
-        assert seen == [first]
-        with holders(lab, MANAGER) as seen:
-            lab.kdeploy("restart", MANAGER, first)
-        assert seen[:2] == [first, ""] and len(seen) == 3
+        first, revision = lease_of(lab)
+        lab.kdeploy("restart", MANAGER, "--limit", next(node for node in NODES if node != first))
+        assert holders_since(lab, first, revision) == [first]
+        lab.kdeploy("restart", MANAGER, "--limit", first)
+        assert holders_since(lab, first, revision) == [first, "", lease_of(lab)[0]]
 
 
 @pytest.mark.spoils
 def test_a_leader_that_is_removed_hands_over(lab):
-    first = leader(lab, MANAGER)
-    lab.kubectl("config", "use-context", lab.context_of(next(node for node in NODES if node != first)))
-    with holders(lab, MANAGER) as seen:
-        lab.kdeploy("remove-node", first, "--yes")
-    assert seen[:2] == [first, ""] and first not in seen[2:] and a_deployment_gets_its_pod(lab)
+    first, revision = lease_of(lab)
+    lab.kdeploy("remove-node", first, "--yes")
+    holders = holders_since(lab, next(node for node in NODES if node != first), revision)
+    assert holders[holders.index("") - 1] == first and first not in holders[holders.index("") :]
+    assert a_deployment_gets_its_pod(lab)

@@ -16,7 +16,12 @@ NETWORK, INGRESS = "example.com/network:1", "example.com/ingress:1"
 
 
 def daemon_set(image, **spec):
-    return {"kind": "DaemonSet", "spec": {"template": {"spec": {"containers": [{"image": image}], **spec}}}}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "DaemonSet",
+        "metadata": {"name": "a"},
+        "spec": {"template": {"spec": {"containers": [{"image": image}], **spec}}},
+    }
 
 
 def plan_for(world, roles, changes=None, **ingress):

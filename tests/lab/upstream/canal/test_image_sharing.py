@@ -11,6 +11,9 @@ def test_the_default_cluster_comes_up_and_grows_on_one_copy_of_each_image(boot, 
         said += lab.kdeploy("add-node", f"{lab.user}@{lab.address('n3')}=worker", "--name=n3", "--yes").stderr
         w.verified(lab)
     assert refused == [] and "could not take" not in said and leftovers(lab) == {}
-    reasons = {event["reason"] for event in lab.kubectl_json("get", "events", "--all-namespaces")["items"]}
-    assert "Started" in reasons and reasons.isdisjoint({"Pulling", "NetworkNotReady"})
+    events = lab.kubectl_json("get", "events", "--all-namespaces")["items"]
+    seen = {(event["reason"], event["involvedObject"]["name"].partition("-")[0]) for event in events}
+    assert ("Started", "coredns") in seen and not [name for reason, name in seen if reason == "Pulling"]
+    # The others tolerate a node that is not Ready.
+    assert not {("NetworkNotReady", name) for name in ("coredns", "metrics", "calico")} & seen
     assert w.planned(lab) == []
