@@ -47,6 +47,7 @@ class ImageSupply:
         self._servers: dict[Host, ImageServer] = {}
         self._machines: dict[Host, str] = {}
         self._turns: dict[tuple[str, str], threading.Lock] = {}
+        self._arrived: set[tuple[Host, Store, str]] = set()
         self._not_to_be_had: set[tuple[str, str]] = set()
         self._unreachable: set[tuple[Host, ImageServer]] = set()
         self._sending: Counter[ImageServer] = Counter()
@@ -213,7 +214,10 @@ class ImageSupply:
             for other in control_plane.keys() - self._servers.keys():
                 self._servers[other] = ImageServer(other, control_plane[other], self._config.timeouts.pull)
         servers = [self._servers[other] for other in control_plane]
-        parallel.each(ImageServer.open, [s for s in servers if not (s.machine or s.failure)])
+        if unopened := [server.open for server in servers if not (server.machine or server.failure)]:
+            parallel.together(
+                *unopened, *([] if host in control_plane else [partial(self._machine_of, host)])
+            )
         working = [s for s in servers if not s.failure and (host, s) not in self._unreachable]
         return [server for server in working if server.machine == self._machine_of(host)]
 
@@ -225,9 +229,12 @@ class ImageSupply:
         return self._machines[host]
 
     def _has(self, host: Host, store: Store, name: str) -> bool:
-        return host in self._servers and self._servers[host].has(store, name)
+        """Whether a host is known to have an image. The helper's arrives before the plan, which lists it too."""
+        server = self._servers.get(host)
+        return (host, store, name) in self._arrived or bool(server and server.has(store, name))
 
     def _note(self, host: Host, store: Store, name: str) -> None:
+        self._arrived.add((host, store, name))
         if server := self._servers.get(host):
             server.note(store, name)
 
