@@ -38,7 +38,7 @@ def start(world: World, host: Host, command: str, send: Send) -> Program | None:
     if command.startswith("# Puts an archive"):
         send(images.make_archive(host, command).encode())
         return None
-    if pull := re.search(r" images pull --hosts-dir \S+ (\S+) ", command):
+    if pull := re.search(r" images pull \S+ --hosts-dir \S+ (\S+) ", command):
         images.pull_for_pods(world, host, pull[1])
         return None
     if command.startswith("test -r ") and command.endswith(f" -O {LOCK}"):

@@ -46,10 +46,8 @@ def start_nodes(run: Run, needs: Needs, pod_pulls: PodPulls) -> ByNode:
     """Start what each node lacks. Return, for every node, the step after which all of its starts are done."""
     started = {}
     # The control plane first, as the others take their pods' images from its runtimes.
-    for name in sorted(
-        run.nodes, key=lambda name: Role.CONTROLPLANE not in run.nodes[name].spec.record.roles
-    ):
-        node = run.nodes[name]
+    for node in sorted(run.nodes.values(), key=lambda node: Role.CONTROLPLANE not in node.spec.record.roles):
+        name = node.name
         of_api = [needs.api.answers_for(name), needs.api.by_node.get(name), needs.registered.get(name)]
         done: dict[str, list[Step | None]] = {
             layout.ETCD: [needs.etcd_ready],

@@ -180,10 +180,14 @@ def import_waiting_images(paths: layout.DataPaths) -> str:
 
 
 def pull_script(reference: str) -> str:
-    """Return the script that pulls an image into the pod runtime, with its mirrors, CAs and proxy, but no login."""
+    """Return the script that pulls an image into the pod runtime, with its mirrors, CAs and proxy, but no login.
+
+    Unless told not to, ctr 2 fetches every platform's manifest, and Docker Hub counts each as a pull.
+    """
     return (
         f'set -a; for file in {_DIR}/proxy.env {_DIR}/nodes.env; do [ ! -e "$file" ] || . "$file"; done\n'
-        f"exec {CTR} images pull --hosts-dir {_DIR}/registries {quote(reference)} >/dev/null"
+        "skip=$(ctr images pull --help | grep -oe --skip-metadata | head -n 1)\n"
+        f"exec {CTR} images pull $skip --hosts-dir {_DIR}/registries {quote(reference)} >/dev/null"
     )
 
 

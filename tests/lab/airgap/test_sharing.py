@@ -8,7 +8,10 @@ from contextlib import contextmanager
 import pytest
 
 from kdeploy.desired.layout import IMAGE_FOLDERS, IMAGE_SERVER_PORT
+from kdeploy.lab import Lab, extras
 from kdeploy.lab.network import CALLER_LINK
+from kdeploy.model.bundle import digest_of
+from kdeploy.support.tar_stream import Archive, Member
 from tests.lab import workloads as w
 from tests.lab.harness import eventually, run
 from tests.lab.sharing import shared_lab
@@ -83,6 +86,51 @@ def test_a_bundle_is_uploaded_once(boot):
     listing = "ctr --address /run/kdeploy/containerd/containerd.sock --namespace k8s.io images list"
     assert all(re.search(f"{own} .*pinned", lab.sh(name, listing).stdout) for name in lab.hosts)
     assert w.planned(lab) == [] and leftovers(lab) == {}
+
+
+def save_traefik_for_many_platforms(folder):
+    """Write Traefik's image with an index that also lists platforms which no registry has, as upstream's do."""
+    build = extras.with_traefik(Lab(folder).build(), print)
+    tag, store = build.images["traefik"].rpartition(":")[2], build.store / "docker/registry/v2"
+    blobs = {}
+
+    def read(digest):
+        blobs[digest] = (store / "blobs/sha256" / digest[7:9] / digest[7:] / "data").read_bytes()
+        return blobs[digest]
+
+    index = json.loads(
+        read((store / f"repositories/library/traefik/_manifests/tags/{tag}/current/link").read_text())
+    )
+    [own] = index["manifests"]
+    manifest = json.loads(read(own["digest"]))
+    for part in (manifest["config"], *manifest["layers"]):
+        read(part["digest"])
+    for system, machine in (("linux", "386"), ("linux", "s390x"), ("unknown", "unknown")):
+        platform = {"os": system, "architecture": machine}
+        index["manifests"].append(own | {"digest": digest_of(machine.encode()), "platform": platform})
+    root = digest_of(listing := json.dumps(index).encode())
+    blobs[root] = listing
+    entry = {
+        "digest": root,
+        "annotations": {"io.containerd.image.name": (name := f"docker.io/library/traefik:{tag}")},
+    }
+    members = [Member.of(f"blobs/sha256/{digest[7:]}", content) for digest, content in blobs.items()]
+    members.append(Member.of("index.json", json.dumps({"manifests": [entry]}).encode()))
+    (folder / "traefik.tar").write_bytes(b"".join(Archive(members).chunks()))
+    return name
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("modern", ["n1", "n2"])
+def test_an_add_on_passes_between_both_kinds_of_host_from_a_mirror(boot, tmp_path, modern):
+    image = save_traefik_for_many_platforms(tmp_path)
+    lab = boot(nodes=1, workers=1, preload=False, real_names=True, modern=(modern,), image_folder=tmp_path)
+    with lab.edit() as config:
+        config["system_images"]["traefik"], config["ingress"] = image, {"provider": "traefik"}
+    said = w.up(lab).stderr
+    assert "n2: pulled traefik" in said and "kubelet will try" not in said
+    assert "Pulling" not in lab.kubectl("get", "events", "--all-namespaces").stdout
+    assert digest_of(b"s390x") not in lab.registry_log.read_text() and pullers(lab) == {"n1"}
 
 
 @shared_lab

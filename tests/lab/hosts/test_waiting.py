@@ -65,6 +65,7 @@ def running(lab, *words):
             print("kdeploy", *words, f"\n{log.read_text()}")
 
 
+@pytest.mark.long
 def test_a_late_bare_worker_joins_and_one_that_never_comes_is_named(boot):
     lab = boot(nodes=1, bare=2)
     list_nodes(lab, bare(lab, "n2", ALL_ROLES), bare(lab, "n3"))

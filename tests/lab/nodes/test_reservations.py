@@ -115,6 +115,7 @@ def test_a_live_node_reserves_only_what_its_pods_leave(lab):
     assert planned(lab) == []
 
 
+@pytest.mark.long
 def test_a_shutdown_waits_for_pods_to_end(lab):
     assert lab.sh("n1", DELAY).stdout.split() == ["t", "45000000"]
     server = deployment(lab, "server", "n1")

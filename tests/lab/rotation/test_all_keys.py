@@ -17,6 +17,7 @@ def test_a_leak_ends_under_load_with_a_kill_in_each_stage(boot):
     assert {"pods", "dns"} <= workloads.verified(lab)
 
 
+@pytest.mark.long
 def test_it_asks_first_and_an_earlier_snapshot_brings_no_old_key_back(boot):
     lab = boot(nodes=1)
     up(lab)
