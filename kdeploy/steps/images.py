@@ -36,7 +36,7 @@ def pull_pod_images(context: Context, node: str, action: PullPodImages) -> None:
         with _leaving_to_the_kubelet(context, node):
             ctr, name = f"{host.root.beside()} {runtime.CTR}", quote(runtime_name(reference))
             # An import that fails leaves an image that no pod could start from.
-            use = f'{ctr} images import "$archive" || {{ {ctr} images delete {name}; false; }}'
+            use = f'{ctr} {runtime.IMPORT} "$archive" || {{ {ctr} images delete {name}; false; }}'
             context.images.pass_to_pods(host, reference, use)
 
     with _leaving_to_the_kubelet(context, node):

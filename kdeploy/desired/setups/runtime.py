@@ -26,6 +26,8 @@ _INSTALL_CAS = (
     f'install -D -m 644 "$ca" "{DOCKER_AUTHORITIES}/$(basename "${{ca%/*}}")/{DOCKER_AUTHORITY}"; done\n'
 )
 CTR = f"ctr --address {layout.RUNTIME_SOCKET} --namespace k8s.io"
+# Only the host's own platform. By default, ctr 1 also wants the 386 variant that an index lists, which is not there.
+IMPORT = "images import --platform linux"
 
 
 @dataclass(frozen=True)
@@ -176,7 +178,9 @@ def waiting_images(paths: layout.DataPaths) -> str:
 
 def import_waiting_images(paths: layout.DataPaths) -> str:
     """Return the script that imports the waiting images into the pod runtime."""
-    return render_for_digest("host/waiting-images.sh.j2", ctr=CTR, waiting=waiting_images(paths))
+    return render_for_digest(
+        "host/waiting-images.sh.j2", ctr=CTR, import_=IMPORT, waiting=waiting_images(paths)
+    )
 
 
 def pull_script(reference: str) -> str:
