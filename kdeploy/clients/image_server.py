@@ -85,7 +85,7 @@ class ImageServer:
     def _ctr(self) -> str:
         """The command that reaches the pod runtime. It starts no helper where the kubelet's container will do."""
         root = self.host.root
-        return f"{root.beside() if root.has_helper else root.in_container(layout.KUBELET)} {CTR}"
+        return f"{root.in_helper() if root.has_helper else root.in_container(layout.KUBELET)} {CTR}"
 
     def open(self) -> None:
         """Start the script on the host, and learn what images it has. A failure is kept in `failure`."""

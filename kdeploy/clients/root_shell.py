@@ -129,8 +129,8 @@ class RootShell:
         """Return the words with which the SSH user runs a program as root, by way of a privileged container."""
         return f"{self._docker_cli} exec --user 0 {name} nsenter -t 1 -m -- env PATH={HOST_PATH}"
 
-    def beside(self) -> str:
-        """Return such words for the helper container. That program holds up no script meanwhile."""
+    def in_helper(self) -> str:
+        """Start the helper if need be, and return `in_container` for it. The program holds up no root script."""
         with self._lock:
             self.open()
             return self.in_container(self._helper_name)

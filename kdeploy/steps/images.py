@@ -34,7 +34,7 @@ def pull_pod_images(context: Context, node: str, action: PullPodImages) -> None:
 
     def bring(reference: str) -> None:
         with _leaving_to_the_kubelet(context, node):
-            ctr, name = f"{host.root.beside()} {runtime.CTR}", quote(runtime_name(reference))
+            ctr, name = f"{host.root.in_helper()} {runtime.CTR}", quote(runtime_name(reference))
             # An import that fails leaves an image that no pod could start from.
             use = f'{ctr} {runtime.IMPORT} "$archive" || {{ {ctr} images delete {name}; false; }}'
             context.images.pass_to_pods(host, reference, use)
@@ -65,7 +65,7 @@ def load_pod_images(context: HostContext, node: str, action: LoadPodImages) -> N
         place = (
             f'mkdir -p {quote(folder)}; cd {quote(folder)}; cp "$0" {tar}; printf %s {quote(line)} >{names}'
         )
-        use = f'{host.root.beside()} sh -ec {quote(place)} "$archive"'
+        use = f'{host.root.in_helper()} sh -ec {quote(place)} "$archive"'
         if not context.images.pass_from_bundle(host, reference, use):
             archive = action.archives[reference]
             upload = Archive([Member(tar, archive.size, archive.chunks), Member.of(names, line.encode())])

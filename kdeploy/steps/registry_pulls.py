@@ -9,8 +9,7 @@ from kdeploy.clients import transfer
 from kdeploy.clients.host import Host
 from kdeploy.clients.registry import sources
 from kdeploy.config import ClusterConfig
-from kdeploy.desired.setups import runtime
-from kdeploy.desired.setups.runtime import DOCKER_AUTHORITIES, DOCKER_AUTHORITY, authorities
+from kdeploy.desired.setups.runtime import DOCKER_AUTHORITIES, DOCKER_AUTHORITY, authorities, pull_script
 from kdeploy.model.events import Listener
 from kdeploy.steps.pull_reporter import PullReporter
 from kdeploy.support.errors import KdeployError, TransientError
@@ -63,7 +62,7 @@ class RegistryPuller:
     def pull_for_pods(self, host: Host, reference: str) -> None:
         """Pull an image that needs no login into a host's pod runtime, which keeps its layers compressed."""
         seconds = self._config.timeouts.pull
-        command = f"{host.root.beside()} timeout {seconds:.0f} sh -c {quote(runtime.pull_script(reference))}"
+        command = f"{host.root.in_helper()} timeout {seconds:.0f} sh -c {quote(pull_script(reference))}"
         with PullReporter(host.name, reference, self._listener):
             host.ssh.fence()
             result = host.ssh.run(command, timeout=seconds + host.timeout)
