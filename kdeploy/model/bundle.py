@@ -120,6 +120,12 @@ class Bundle:
         """Return each chart's archive, by its name in the cache."""
         return {name: b"".join(self._blob(digest).read()) for name, digest in self.catalogue.charts.items()}
 
+    def verify(self, references: Iterable[str], architecture: str) -> None:
+        """Raise an error if one of these images is damaged, or is not there for the architecture."""
+        for variant in (self._variant(reference, architecture) for reference in references):
+            for digest in (variant.config, *variant.layers):
+                self._blob(digest)
+
     def for_docker(self, references: Iterable[str], architecture: str) -> Archive:
         """Return an archive of these images that `docker load` reads."""
         entries, digests = [], []

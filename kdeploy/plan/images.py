@@ -1,5 +1,6 @@
 """Plans how images reach the hosts: from a bundle where it has them, and otherwise from their registries."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -32,7 +33,10 @@ def pull_images(graph: Graph, plan_input: PlanInput, needed: Mapping[str, Sequen
     awaited: list[Step | None] = []
     late: dict[str, Step] = {}
     proven: set[str] = set()
-    for node, references in needed.items():
+    demand = Counter(image for references in needed.values() for image in set(references))
+    for node, unordered in needed.items():
+        # The images that most hosts need go first, so that they spread while the others are still downloading.
+        references = sorted(unordered, key=lambda image: -demand[image])
         loaded = load(graph, node, hosts[node], references, bundle) if bundle else None
         wanted = _missing(hosts[node], (image for image in references if image not in (bundle or ())))
         is_late = is_new and not plan_input.specs[node].record.is_critical and proven.issuperset(wanted)
@@ -78,7 +82,7 @@ def load(
     """Add a step that sends the host's Docker the bundle's images that it lacks, if it lacks any."""
     if not (missing := [reference for reference in _missing(host, references) if reference in bundle]):
         return None
-    bundle.for_docker(missing, architecture_of(host.facts.architecture))  # refuses a damaged bundle
+    bundle.verify(missing, architecture_of(host.facts.architecture))
     return graph.add(node, actions.LoadImages(tuple(missing)), short_names(missing), isolated=isolated)
 
 

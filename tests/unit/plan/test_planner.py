@@ -42,6 +42,13 @@ def test_a_new_clusters_etcd_waits_for_each_image_once_and_not_for_every_worker(
     assert {step.node for step in pulls_before("n4", "claim host")} == {"n1", "n2", "n4"}
 
 
+def test_the_images_that_workers_need_too_are_pulled_first():
+    plan = World().plan(config_for({"n1": "ec", "n2": "w"}))
+    pulls = {s.node: s.action.references for s in plan.steps if isinstance(s.action, actions.PullImages)}
+    is_shared = [image in pulls["n2"] for image in pulls["n1"]]
+    assert set(is_shared) == {True, False} and is_shared == sorted(is_shared, reverse=True)
+
+
 def test_in_a_live_cluster_every_pull_comes_first(world):
     plan = world.plan(config_for(THREE | {"n5": "w", "n6": "w"}))
     [save] = (step for step in plan.steps if isinstance(step.action, actions.SaveState))
