@@ -85,7 +85,7 @@ def offer_to_pods(host: Host | None, image: str) -> None:
         with suppress(KdeployError):
             host.root.run(
                 f"{runtime.CTR} images list --quiet | grep -qxF {quote(image)} "
-                f"|| docker save {quote(image)} | {runtime.CTR} images import -"
+                f"|| docker save {quote(image)} | {runtime.CTR} {runtime.IMPORT} -"
             )
 
 

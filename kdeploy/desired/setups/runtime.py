@@ -163,7 +163,7 @@ def pod_images(node: NodeInputs) -> Setup:
     return Setup(
         name=layout.POD_IMAGES,
         purpose="the system pods' images",
-        apply=render_for_digest("host/pod-images.sh.j2", ctr=CTR, images=images, left=left)
+        apply=render_for_digest("host/pod-images.sh.j2", ctr=CTR, import_=IMPORT, images=images, left=left)
         + import_waiting_images(node.cluster.paths),
         check=check,
         images=images,
