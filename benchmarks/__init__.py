@@ -1,1 +1,1 @@
-"""Times kdeploy beside kubeadm and RKE on lab hosts. docs/speed.md has the method."""
+"""Times kdeploy beside kubeadm and RKE on lab hosts. docs/reference/speed.md has the method."""

@@ -25,7 +25,7 @@ def images(build: Build) -> list[str]:
 def manifests(folder: Path, build: Build) -> list[str]:
     """Return the text of Canal's, metrics-server's and Traefik's manifests, with the lab's images."""
     if missing := [name for name in _FILES if not (folder / name).is_file()]:
-        raise InputError(f"{folder} lacks {', '.join(missing)}", remedy="See docs/speed.md.")
+        raise InputError(f"{folder} lacks {', '.join(missing)}", remedy="See docs/reference/speed.md.")
     by_program = {_program(image): image for image in images(build)}
 
     def adapted(text: str) -> str:

@@ -1,4 +1,4 @@
-# A highly available cluster that needs nothing from a cloud. docs/production.md explains each key.
+# A highly available cluster that needs nothing from a cloud. docs/guides/production.md explains each key.
 nodes:
   - {address: 192.0.2.11, hostname_override: node1, user: ops, role: [controlplane, etcd, worker]}
   - {address: 192.0.2.12, hostname_override: node2, user: ops, role: [controlplane, etcd, worker]}

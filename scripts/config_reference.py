@@ -1,4 +1,4 @@
-"""Regenerates docs/configuration.md."""
+"""Regenerates docs/reference/configuration.md."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -104,7 +104,7 @@ def reference() -> str:
 
 
 def generated() -> dict[Path, str]:
-    return {ROOT / "docs" / "configuration.md": reference()}
+    return {ROOT / "docs/reference/configuration.md": reference()}
 
 
 if __name__ == "__main__":

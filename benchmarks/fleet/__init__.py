@@ -1,1 +1,1 @@
-"""Times the real `kdeploy up` against simulated hosts. docs/scale.md has the method."""
+"""Times the real `kdeploy up` against simulated hosts. docs/reference/scale.md has the method."""

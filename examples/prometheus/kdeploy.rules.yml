@@ -1,5 +1,5 @@
 # Alerts on the metrics of `kdeploy status --output prometheus`, for a run every five minutes.
-# See docs/monitoring.md.
+# See docs/guides/monitoring.md.
 groups:
   - name: kdeploy
     rules:

@@ -61,7 +61,7 @@ def status(
     _fail_on(
         found.problems,
         "unhealthy",
-        "`kdeploy up` mends components, etcd and add-ons. For the rest, see docs/troubleshooting.md.",
+        "`kdeploy up` mends components, etcd and add-ons. For the rest, see docs/guides/troubleshooting.md.",
     )
 
 
@@ -76,7 +76,9 @@ def verify(
     run.add(**asdict(found))
     run.say(table([(check.name, check.outcome, check.detail) for check in found.checks]))
     _fail_on(
-        found.problems, "verify_failed", "See docs/troubleshooting.md, or raise --timeout on slow hosts."
+        found.problems,
+        "verify_failed",
+        "See docs/guides/troubleshooting.md, or raise --timeout on slow hosts.",
     )
 
 

@@ -15,7 +15,7 @@ PLUGINS = ("canal", "calico", "flannel", "none", "static")
 _RETIRED_PLUGINS = {
     "weave": "Weave Net is no longer maintained; use canal, calico or flannel",
     "aci": "Cisco ACI is not supported; use `none` and install it with Cisco's own manifests",
-    "cilium": "use `none`, and install Cilium as a chart; docs/networks.md shows how",
+    "cilium": "use `none`, and install Cilium as a chart; docs/guides/networks.md shows how",
 }
 
 

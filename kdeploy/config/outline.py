@@ -51,7 +51,7 @@ def suggestion(parent: str, word: str) -> tuple[str, tuple[str, ...]]:
         )
     if guess:
         return f"did you mean `{guess}`?", (_dotted_key(parent, guess),)
-    return "docs/configuration.md lists the keys", ()
+    return "docs/reference/configuration.md lists the keys", ()
 
 
 def _dotted_key(parent: str, word: str) -> str:

@@ -13,9 +13,9 @@ from kdeploy.pki import certificates as pki
 from tests import CHECKOUT
 from tests.pages import DOCS, Reader, blocks, shows
 
-PAGES = sorted(path.stem for path in DOCS.glob("*.md"))
+PAGES = sorted(str(path.relative_to(DOCS).with_suffix("")) for path in DOCS.rglob("*.md"))
 # Their commands start labs, tests or benchmarks of their own.
-FOR_CONTRIBUTORS = {"contributing", "faults", "lab", "speed"}
+FOR_CONTRIBUTORS = {"internals/contributing", "internals/faults", "internals/lab", "reference/speed"}
 NODE = {"address": "192.0.2.1", "role": ["controlplane", "etcd", "worker"]}
 
 
@@ -26,7 +26,7 @@ def anchors(path):
 
 def test_every_link_leads_somewhere():
     broken = []
-    for page in (CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *DOCS.glob("*.md")):
+    for page in (CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *DOCS.rglob("*.md")):
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / file if file else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
@@ -56,13 +56,13 @@ def test_the_settings_that_a_page_shows_are_valid(page, monkeypatch, tmp_path):
 def test_a_test_follows_every_guide():
     tests = "".join(path.read_text() for path in (CHECKOUT / "tests/lab/manual").glob("*.py"))
     guides = {page for page in PAGES if Reader(page, DOCS).left} - FOR_CONTRIBUTORS
-    assert {page for page in guides if f'"{page}"' not in tests} == {"inventories"}
+    assert {page for page in guides if f'"{page}"' not in tests} == {"getting-started/cluster-file"}
 
 
 def test_the_guide_to_cluster_files(tmp_path):
     (tmp_path / "inventory/prod").mkdir(parents=True)
     shutil.copy(CHECKOUT / "inventories/ansible/kubespray.ini", tmp_path / "inventory/prod/hosts.ini")
-    reader = Reader("inventories", tmp_path)
+    reader = Reader("getting-started/cluster-file", tmp_path)
     reader.follow()
     assert reader.unseen == [] and sorted(path.name for path in tmp_path.glob("*.yml")) == [
         "cluster.yml",

@@ -1,4 +1,4 @@
-"""One verified SSH connection per host, shared by every thread. docs/ssh.md describes its behaviour."""
+"""One verified SSH connection per host, shared by every thread. docs/guides/ssh.md describes its behaviour."""
 
 from kdeploy.clients.ssh.connection import CommandResult, SshConnection
 from kdeploy.clients.ssh.failures import StreamClosedError, StreamTimeoutError, UnreachableError

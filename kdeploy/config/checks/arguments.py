@@ -1,4 +1,4 @@
-"""Arguments that undo a promise of docs/security.md, or take the place of another key."""
+"""Arguments that undo a promise of docs/reference/security.md, or take the place of another key."""
 
 import re
 from collections.abc import Callable, Iterator

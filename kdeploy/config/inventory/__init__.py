@@ -35,7 +35,7 @@ def import_inventory(path: Path, *, user: str | None = None) -> Draft:
         raise InputError(
             f"{path}:{failure.line}: {failure}" if failure.line else f"{path}: {failure}",
             code="bad_inventory",
-            remedy="Give an Ansible inventory file in INI or YAML form, as docs/inventories.md describes.",
+            remedy="Give an Ansible inventory file in INI or YAML form, as docs/getting-started/cluster-file.md describes.",
         ) from None
     draft.notes = list(dict.fromkeys(draft.notes))
     return draft

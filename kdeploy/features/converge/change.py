@@ -237,7 +237,7 @@ class Change:
         if namesakes := _namesakes_that_can_read(self.session.config, self.plan_input):
             warn(
                 f"the host that was {some(namesakes)} before would run its successor's pods if it boots: "
-                "keep it off until it is reinstalled, or see docs/security.md"
+                "keep it off until it is reinstalled, or see docs/reference/security.md"
             )
 
 

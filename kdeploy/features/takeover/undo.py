@@ -35,7 +35,7 @@ def undo(options: RunOptions, drain: DrainOptions, *, dry_run: bool) -> Result:
             raise RefusedError(
                 "RKE runs no node of this cluster",
                 code="no_way_back",
-                remedy="Once every node has converted, only a snapshot leads back to RKE; see docs/takeover.md.",
+                remedy="Once every node has converted, only a snapshot leads back to RKE; see docs/guides/takeover.md.",
             )
         observations = observe_listed(session)
         if observations.absent:

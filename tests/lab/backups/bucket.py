@@ -41,7 +41,9 @@ def require_unreadable(lab, s3, snapshots, environment, folder):
 
 
 def _open_as_the_manual_says(content, environment, folder):
-    page = (CHECKOUT / "docs/backups.md").read_text().partition("## Open a snapshot without kdeploy")[2]
+    page = (
+        (CHECKOUT / "docs/guides/backups.md").read_text().partition("## Open a snapshot without kdeploy")[2]
+    )
     tree = debian.unpacked("rclone", "rclone", "rclone", print)
     rclone = shlex.join(map(str, with_loader(tree, tree / "usr/bin/rclone")))
     folder.mkdir()

@@ -200,7 +200,7 @@ def test_commands_that_pull_nothing_need_no_login(lab, restored):
 
 @pytest.mark.spoils
 def test_the_workflow_of_the_guide(lab, tmp_path):
-    [block] = (block for block in blocks("team") if block.path)
+    [block] = (block for block in blocks("guides/team") if block.path)
     repository, summary = tmp_path / "repository", tmp_path / "summary.md"
     (repository / block.path).parent.mkdir(parents=True)
     (repository / block.path).write_text(block.text)

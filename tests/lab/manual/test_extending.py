@@ -13,18 +13,20 @@ IMAGE = "library/busybox:1.36.1"
 
 @pytest.mark.long
 def test_one_file_and_one_line_add_a_component(boot, read, tmp_path):
-    new_file, edit = (block for block in blocks("extending") if block.path and "component" in block.heading)
+    new_file, edit = (
+        block for block in blocks("internals/extending") if block.path and "component" in block.heading
+    )
     assert new_file.language == "python" and edit.text.count("\n+") == 1
     for folder in ("kdeploy", "templates"):
         shutil.copytree(CHECKOUT / folder, tmp_path / folder)
-    edit_as_shown("extending", tmp_path)
+    edit_as_shown("internals/extending", tmp_path)
     extended = {"PYTHONPATH": str(tmp_path)}
 
     lab = boot(nodes=1)
     up(lab)
     lab.sh("n1", f"docker tag {lab.busybox} {lab.registry}/{IMAGE}")
     before = lab.containers("n1")
-    read("extending", lab, **extended).follow()
+    read("internals/extending", lab, **extended).follow()
     greeting = lab.sh("n1", "docker exec hello wget -qO- http://127.0.0.1:8099/").stdout
     assert greeting == "Hello from n1\n"
     assert lab.containers("n1").items() > before.items()

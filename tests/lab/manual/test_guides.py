@@ -37,16 +37,16 @@ def test_the_tutorial_and_the_guides_to_hosts_and_nodes(boot, read):
     docker_mirror.add_as_local_source(lab, "n3", "n4", "n5")
     settings = settings_for_the_lab(lab)
     addresses = {f"ADDRESS{number}": lab.address(HOSTS[f"n{number}"]) for number in (1, 2, 3)}
-    tutorial = read("tutorial", lab, SSH_USER=lab.sudo_user, **addresses)
+    tutorial = read("getting-started/tutorial", lab, SSH_USER=lab.sudo_user, **addresses)
     lab.config_path.unlink()  # the tutorial starts without one
     tutorial.follow(until="Build the cluster")
     with lab.edit() as config:
         config.update(settings)
     tutorial.follow()
-    read("hosts", lab).follow()
-    read("troubleshooting", lab).follow()
+    read("guides/hosts", lab).follow()
+    read("guides/troubleshooting", lab).follow()
 
-    nodes = read("nodes", lab, ADDRESS=f"{lab.user}@{lab.address(HOSTS['n4'])}")
+    nodes = read("guides/nodes", lab, ADDRESS=f"{lab.user}@{lab.address(HOSTS['n4'])}")
     nodes.variables["NEW_ADDRESS"] = lab.address("n2")
     nodes.follow(until="Bring back a rebuilt host")
     lab.rebuild(HOSTS["n4"])
@@ -64,13 +64,13 @@ def test_the_guide_to_provisioning(boot, read):
     with lab.edit() as config:
         del config["nodes"]
     lab.config_path.rename(lab.directory / "lab.yml")
-    files = {block.path: block.text for block in blocks("provisioning")}
+    files = {block.path: block.text for block in blocks("guides/provisioning")}
     table = re.sub(
         r"192\.0\.2\.1(\d)", lambda host: lab.address(f"n{int(host[1]) + 1}"), files["machines.csv"]
     )
     (lab.directory / "machines.csv").write_text(table)
     lab.config_path.write_text(f"include: [lab.yml]\n{files['cluster.yml'].replace('ops', lab.sudo_user)}")
-    read("provisioning", lab).follow()
+    read("guides/provisioning", lab).follow()
 
 
 def test_the_guides_to_running_a_cluster(boot, read):
@@ -78,18 +78,18 @@ def test_the_guides_to_running_a_cluster(boot, read):
     with lab.edit() as config:
         config["private_registries"][0]["ca_cert"] = {"file": "ca.crt"}
     lab.kdeploy("up")
-    add_settings(lab, "upgrades", "Upgrade Kubernetes")
+    add_settings(lab, "guides/upgrades", "Upgrade Kubernetes")
     with lab.edit() as config:  # the page's version cannot be had here
         config["kubernetes_version"] = "v1.34.3"
-    read("upgrades", lab).follow()
-    add_settings(lab, "addons", "Deploy your own manifests")
-    for page in ("addons", "team", "maintenance"):
+    read("guides/upgrades", lab).follow()
+    add_settings(lab, "guides/addons", "Deploy your own manifests")
+    for page in ("guides/addons", "guides/team", "guides/maintenance"):
         read(page, lab).follow()
     eventually(lambda: lab.kdeploy("status"), "the pods to be back after the only node was drained")
-    for page in ("monitoring", "images", "backups"):
+    for page in ("guides/monitoring", "guides/images", "guides/backups"):
         read(page, lab).follow()
 
-    certificates = read("certificates", lab)
+    certificates = read("guides/certificates", lab)
     certificates.follow(until="Use an outside authority")
     lab.kdeploy("remove", "--yes")
     certificates.paste_next()
@@ -98,9 +98,9 @@ def test_the_guides_to_running_a_cluster(boot, read):
     certificates.follow()
 
     (lab.directory / "cluster.kdstate").unlink()
-    read("state", lab).follow()
+    read("guides/state", lab).follow()
     assert "PRIVATE KEY" not in (lab.directory / "cluster.kdstate").read_text()
 
 
 def test_the_guide_to_a_takeover(boot, read):
-    read("takeover", boot(nodes=1, as_rke=True)).follow()
+    read("guides/takeover", boot(nodes=1, as_rke=True)).follow()

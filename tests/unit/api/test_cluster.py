@@ -40,7 +40,7 @@ def test_an_inventory_becomes_a_valid_file(tmp_path):
 
 
 def test_the_manual_names_the_whole_api():
-    manual = set(re.findall(r"\w+", (ROOT / "docs/python.md").read_text()))
+    manual = set(re.findall(r"\w+", (ROOT / "docs/reference/python.md").read_text()))
     methods = {name for name in dir(Cluster) if not name.startswith("_")}
     assert {*methods, *kdeploy.__all__} - manual == set()
     assert all(getattr(kdeploy, name) for name in kdeploy.__all__)

@@ -83,7 +83,7 @@ def test_help_loads_no_heavy_library():
 def test_every_error_code_is_documented():
     package = Path(kdeploy.__file__).parent
     source = "".join(path.read_text() for path in package.rglob("*.py"))
-    manual = "".join(path.read_text() for path in (package.parent / "docs").glob("*.md"))
+    manual = "".join(path.read_text() for path in (package.parent / "docs").rglob("*.md"))
     codes = set(re.findall(r'code ?= ?"([a-z_]+)"', source))
     assert {code for code in codes if f"`{code}`" not in manual} == set()
 

@@ -49,7 +49,7 @@ def test_a_live_cluster_passes_the_benchmark(tools, boot_with_defaults):
     warnings = [line for line in lab.kdeploy("plan").stderr.splitlines() if "would not admit" in line]
     assert len(warnings) == 1 and "default/lax: " in warnings[0]
     up(lab)
-    guide = (DOCS / "hardening.md").read_text()
+    guide = (DOCS / "guides/hardening.md").read_text()
     for name in ("n1", "n2"):
         outcomes = benchmark(lab, name)
         assert outcomes.keys() == {"PASS", "WARN"}

@@ -89,7 +89,7 @@ def test_a_label_stays_text():
 
 def test_the_guide_names_every_metric():
     names = [line.split()[2] for line in as_text(GOOD, "prod").splitlines() if line.startswith("# TYPE")]
-    guide = (CHECKOUT / "docs/monitoring.md").read_text()
+    guide = (CHECKOUT / "docs/guides/monitoring.md").read_text()
     assert [name for name in names if f"`{name}`" not in guide] == []
 
 
