@@ -28,8 +28,9 @@ class Lifecycle(ClusterBase):
         `out` saves them for `up(plan=...)`. `recover_state` reads the state from the hosts, without writing it.
         """
         from kdeploy.features.converge import up
+        from kdeploy.features.converge.request import Request
 
-        request = up.Request(
+        request = Request(
             recover_state=recover_state,
             cert_dir=self._cert_dir(custom_certs, cert_dir),
             limit=as_names(limit),
@@ -67,10 +68,11 @@ class Lifecycle(ClusterBase):
         """
         from kdeploy.features.converge import up
         from kdeploy.features.converge.consent import Consent
+        from kdeploy.features.converge.request import Request
         from kdeploy.features.hosts.rounds import up_in_rounds
         from kdeploy.steps.context import DrainOptions
 
-        request = up.Request(
+        request = Request(
             Consent(yes, remove, self._confirm),
             DrainOptions(timeout=drain_timeout),
             recover_state=recover_state,

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from kdeploy.engine import revisions, uploads
 from kdeploy.engine.session import Session
-from kdeploy.features.converge.up import Request
+from kdeploy.features.converge.request import Request
 from kdeploy.features.takeover import takeover
 from kdeploy.model.observed import Identity
 from kdeploy.observe.preflight.subject import Subject

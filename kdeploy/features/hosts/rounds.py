@@ -10,13 +10,14 @@ from kdeploy.engine.execution import StepLog
 from kdeploy.engine.run_options import RunOptions
 from kdeploy.engine.session import Session, reading
 from kdeploy.features.converge import early_refusals, up
+from kdeploy.features.converge.request import Request
 from kdeploy.features.converge.standing_consent import StandingConsent
 from kdeploy.features.hosts.intake import Intake, Readiness, taking_in
 from kdeploy.model.results import Result
 from kdeploy.support.errors import InputError, KdeployError, RefusedError, combine
 
 
-def up_in_rounds(options: RunOptions, request: up.Request, readiness: Readiness) -> Result:
+def up_in_rounds(options: RunOptions, request: Request, readiness: Readiness) -> Result:
     """Run `up` with the hosts that are there, and again as late workers come. Fail if one never does.
 
     The first round waits for every etcd and control-plane host. No lock is held between rounds.
@@ -45,7 +46,7 @@ class _Rounds:
     """Runs the rounds, and keeps a reboot, or one new worker's failure, from ending them."""
 
     intake: Intake
-    request: up.Request
+    request: Request
     required: Collection[str]
     """The hosts that a round waits for."""
     newcomers: Collection[str]
