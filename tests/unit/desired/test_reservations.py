@@ -85,7 +85,7 @@ def test_memory_that_moves_across_the_edge_of_a_size_changes_nothing(first, late
 
 
 def test_the_manual_has_the_tables():
-    manual = (CHECKOUT / "docs/guides/nodes.md").read_text()
+    manual = (CHECKOUT / "docs/reference/reservations.md").read_text()
     for table, size, unit in (
         (reservations.MILLICORES_BY_CORES, "", "m"),
         (reservations.MIB_BY_GIB, " GiB", "Mi"),

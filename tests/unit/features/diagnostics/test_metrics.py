@@ -87,10 +87,10 @@ def test_a_label_stays_text():
     assert values(as_text(None, 'a"b\\c\nd'), r"a\"b\\c\nd") == FAILED
 
 
-def test_the_guide_names_every_metric():
+def test_the_reference_names_every_metric():
     names = [line.split()[2] for line in as_text(GOOD, "prod").splitlines() if line.startswith("# TYPE")]
-    guide = (CHECKOUT / "docs/guides/monitoring.md").read_text()
-    assert [name for name in names if f"`{name}`" not in guide] == []
+    page = (CHECKOUT / "docs/reference/metrics.md").read_text()
+    assert [name for name in names if f"`{name}`" not in page] == []
 
 
 def test_a_failure_prints_metrics_that_say_so(folder):  # noqa: F811
