@@ -123,7 +123,10 @@ def _rke_upgrade_advice(minor: int, target: int) -> str:
         if minor < min(newest, target):
             minor = min(newest, target)
             upgrades.append(f"to 1.{minor} with the last RKE v{series}")
-    return f"To take the cluster over, first upgrade it one minor at a time: {', then '.join(upgrades)}."
+    return (
+        "To take over an RKE cluster of this version, first upgrade it with RKE, one minor version at a "
+        f"time: {', then '.join(upgrades)}."
+    )
 
 
 def version_in(text: str) -> Version | None:

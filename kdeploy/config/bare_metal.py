@@ -32,16 +32,22 @@ def _address_range(text: str) -> str:
             f"{shown(text)} is not a range such as 192.0.2.100-192.0.2.120 or 192.0.2.96/28"
         ) from None
     if first.version != last.version or int(first) > int(last):
-        raise ValueError(f"{shown(text)} must run upwards, within one address family")
+        raise ValueError(
+            f"{shown(text)} must go from the lower address to the higher one, and both must be IPv4 or both IPv6"
+        )
     return f"{first}-{last}" if "-" in text else str(ipaddress.ip_network(text, strict=False))
 
 
 class ApiVip(Block):
     """Also written as just the address."""
 
-    address: Ipv4 = setting(..., "A free address on the control-plane hosts' link.")
+    address: Ipv4 = setting(
+        ..., "The virtual IP: an unused IPv4 address in the subnet that all control-plane hosts share."
+    )
     interface: Annotated[str, spelled(syntax.interface)] | None = setting(
-        None, "That link's name. Unset: the one that has each node's `internal_address`."
+        None,
+        "The network interface on which to announce the virtual IP. If unset, the one that has the node's "
+        "`internal_address`.",
     )
 
     @model_validator(mode="before")
@@ -51,24 +57,43 @@ class ApiVip(Block):
 
 
 class BgpPeer(Block):
-    address: Annotated[str, spelled(syntax.ip)] = setting(..., "The router's address.")
-    asn: SystemNumber = setting(..., "The router's AS number.")
-    my_asn: SystemNumber = setting(..., "The cluster's AS number towards it.")
-    port: Port = setting(179, "The router's port.")
-    password: Secret | None = setting(None, "The session's TCP MD5 password.")
+    address: Annotated[str, spelled(syntax.ip)] = setting(..., "The IP address of the BGP router.")
+    asn: SystemNumber = setting(..., "The router's autonomous system (AS) number.")
+    my_asn: SystemNumber = setting(
+        ..., "The AS number that the cluster uses in its sessions with this router."
+    )
+    port: Port = setting(179, "The router's BGP port.")
+    password: Secret | None = setting(None, "The TCP MD5 password of the BGP session.")
 
 
 class LoadBalancer(Block):
     addresses: Annotated[Items[Annotated[str, spelled(_address_range)]], Field(min_length=1)] = setting(
-        ..., "The addresses for Services, each as `FIRST-LAST` or `ADDRESS/LENGTH`."
+        ...,
+        "The IP addresses that MetalLB may give to Services, each as a range `FIRST-LAST` or a CIDR. IPv6 "
+        "addresses require a dual-stack cluster without `peers`.",
     )
-    peers: Items[BgpPeer] = setting((), "Routers to announce them to. Unset: they are announced on the link.")
-    manifest: AddonSource | None = setting(None, "A copy of MetalLB's pinned `metallb-native.yaml`.")
+    peers: Items[BgpPeer] = setting(
+        (),
+        "BGP routers to announce the addresses to. If unset, the addresses are announced on the local "
+        "network (layer 2 mode).",
+    )
+    manifest: AddonSource | None = setting(
+        None,
+        "The path or URL of your own copy of MetalLB's `metallb-native.yaml`, to use instead of "
+        "downloading the release that kdeploy pins.",
+    )
 
 
 class Storage(Block):
-    provider: Choice[Literal["local-path", "none"]] = setting("none", "What makes volumes for claims.")
-    path: Annotated[str, spelled(syntax.host_path)] = setting(
-        "/opt/local-path-provisioner", "The folder on each host for new volumes."
+    provider: Choice[Literal["local-path", "none"]] = setting(
+        "none",
+        "`local-path` installs the local-path provisioner, which creates each volume as a folder on one "
+        "node. With `none`, kdeploy installs no provisioner.",
     )
-    default_class: bool = setting(True, "Serve claims that name no StorageClass.")
+    path: Annotated[str, spelled(syntax.host_path)] = setting(
+        "/opt/local-path-provisioner", "The folder on each host in which new volumes are created."
+    )
+    default_class: bool = setting(
+        True,
+        "Make `local-path` the default StorageClass, so that it serves PersistentVolumeClaims that name no class.",
+    )

@@ -33,7 +33,7 @@ OCI = "oci://"
 def _release_name(text: str) -> str:
     if len(text) > 53 or not syntax.is_dns_name(text):
         raise ValueError(
-            f"{shown(text)} is not a release's name: use up to 53 lower-case letters, digits and '-'"
+            f"{shown(text)} is not a valid Helm release name: use up to 53 lower-case letters, digits and '-'"
         )
     return text
 
@@ -75,27 +75,45 @@ def _referenced_secret(reference: dict[str, Any], info: ValidationInfo) -> Secre
 
 
 class Chart(Block):
-    name: Annotated[str, spelled(_release_name)] = setting(..., "The release's name.")
+    name: Annotated[str, spelled(_release_name)] = setting(..., "The name of the Helm release.")
     namespace: Annotated[str, spelled(syntax.dns_label)] = setting(
-        "default", "Its namespace, made if need be."
+        "default", "The namespace of the release. It is created if it does not exist."
     )
-    namespace_labels: Labels = setting(dict, "Labels of that namespace, such as its pod security level.")
-    chart: Word = setting(..., "A folder, an archive, an `oci://` reference, or a name in `repository`.")
-    repository: Url | None = setting(None, "A chart repository's URL.")
+    namespace_labels: Labels = setting(
+        dict, "Labels to set on the release's namespace, such as its Pod Security level."
+    )
+    chart: Word = setting(
+        ...,
+        "The chart to install: a local folder or archive, an `oci://` reference, or the name of a chart in "
+        "`repository`.",
+    )
+    repository: Url | None = setting(None, "The URL of the Helm repository that has the chart.")
     version: Annotated[str, spelled(_version)] | None = setting(
-        None, "The chart's exact version. A repository and `oci://` need it."
+        None, "The exact version of the chart. Required with `repository` or an `oci://` reference."
     )
-    sha256: Checksum | None = setting(None, "The checksum that its archive must have.")
-    user: Content | None = setting(None, "The repository's login. For `oci://`, see `private_registries`.")
-    password: Secret | None = setting(None, "That login's password.")
-    values_files: Items[LocalPath] = setting((), "Values files, read as Helm reads them. Later ones win.")
+    sha256: Checksum | None = setting(None, "The SHA-256 checksum that the chart's archive must have.")
+    user: Content | None = setting(
+        None,
+        "The user name for `repository`. Credentials for an `oci://` chart go under `private_registries`.",
+    )
+    password: Secret | None = setting(None, "The password for `repository`.")
+    values_files: Items[LocalPath] = setting(
+        (), "Helm values files on your machine. A later file overrides an earlier one."
+    )
     values: Annotated[dict[str, Any], BeforeValidator(_resolve_references)] = setting(
         dict,
-        "Its values, which win over the files. `{env: NAME}` and `{file: PATH}` refer to secrets.",
+        "Helm values, which override `values_files`. To read a secret value from elsewhere, write `{env: "
+        "NAME}` or `{file: PATH}` in its place.",
         repr=False,
     )
-    timeout: Seconds | None = setting(None, "How long it may take to become ready. Unset: `timeouts.addons`.")
-    images: Items[Image] = setting((), "Images for `images save` that its manifests do not name.")
+    timeout: Seconds | None = setting(
+        None, "How long to wait for the release to become ready. If unset, `timeouts.addons` is used."
+    )
+    images: Items[Image] = setting(
+        (),
+        "Extra images for `kdeploy images save` to put into the bundle: those that the chart needs but its "
+        "manifests do not name.",
+    )
 
     @model_validator(mode="after")
     def _locate(self, info: ValidationInfo) -> Self:
@@ -103,7 +121,10 @@ class Chart(Block):
         if self.chart.startswith(OCI):
             syntax.image(self.chart.removeprefix(OCI))
             if self.repository or re.search(r"[:@][^/]*$", self.chart):
-                raise ValueError("with `oci://`, give no `repository`, and give the tag as `version`")
+                raise ValueError(
+                    "with an `oci://` chart, leave out `repository`, and give the tag as `version` instead "
+                    "of in `chart`"
+                )
         elif "://" in self.chart:
             raise ValueError("give the URL as `repository`, and the chart's name as `chart`")
         if self.is_remote and not self.version:

@@ -13,11 +13,20 @@ INCLUDE, NODE_DEFAULTS, NODES_FROM = KEYS = ("include", "node_defaults", "nodes_
 class MachineList(Block):
     """Also written as just the path."""
 
-    path: Word = setting(..., "A CSV, JSON or YAML file, or what `terraform output -json` printed.")
-    output: Word | None = setting(
-        None, "The Terraform output that holds the machines. Unset: the only one, else `nodes`."
+    path: Word = setting(
+        ...,
+        "The path of the machine list: a CSV, JSON or YAML file, or the saved output of `terraform output -json`.",
     )
-    may_be_empty: bool = setting(False, "Accept a list without machines, such as a pool scaled to zero.")
+    output: Word | None = setting(
+        None,
+        "The name of the Terraform output that holds the machines. If unset, the only output is used, or "
+        "else the one named `nodes`.",
+    )
+    may_be_empty: bool = setting(
+        False,
+        "Accept a list that has no machines, such as that of a pool scaled to zero. Otherwise an empty "
+        "list is an error.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -26,11 +35,23 @@ class MachineList(Block):
 
 
 class Composition(Block):
-    include: Items[Word] = setting((), "Files that are merged under this one. Later ones win.")
+    include: Items[Word] = setting(
+        (),
+        "Other config files to merge with this one. A later file overrides an earlier one, and this file "
+        "overrides them all.",
+    )
     node_defaults: Annotated[
         dict[str, Any], WithJsonSchema({"type": "object", "additionalProperties": {}})
-    ] = setting(dict, "Keys of a node, for every node that does not give them.")
-    nodes_from: Items[MachineList] = setting((), "Machine lists, whose rows are added to `nodes`.")
+    ] = setting(
+        dict,
+        "Default values for every node, such as `user` or `role`. A node's own value overrides the "
+        "default. Addresses, `hostname_override` and `host_key` are not allowed here.",
+    )
+    nodes_from: Items[MachineList] = setting(
+        (),
+        "Machine lists: CSV, JSON, YAML or Terraform output files whose machines are added to `nodes`. An "
+        "entry can be just the path.",
+    )
 
 
 class ClusterFile(ClusterConfig, Composition):

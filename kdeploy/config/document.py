@@ -118,7 +118,7 @@ class _Builder:
         if element.tag and not self.allow_tags and not _STANDARD_TAG.fullmatch(element.tag):
             raise UnreadableError("a value that starts with ! is a YAML tag; quote it", element.line)
         if isinstance(element.content, str) and "\0" in element.content:
-            raise UnreadableError("has an escape for a NUL; remove it", element.line)
+            raise UnreadableError("has an escape sequence for a NUL character; remove it", element.line)
 
     def _check_commas(self, mapping: Element) -> None:
         """Refuse `{password: a,b}`. The rest would be read as a key, and shown as an unknown one."""

@@ -37,7 +37,7 @@ class _File:
         """The key `nodes` and its value."""
         pair = next((pair for pair in reversed(self.root.children) if pair[0].content == "nodes"), None)
         if (self.entries and not pair) or (pair and pair[1].is_alias):
-            raise UnreadableError("takes its list of nodes from an anchor")
+            raise UnreadableError("gets its list of nodes from a YAML anchor")
         return pair
 
     @property
@@ -84,7 +84,8 @@ class NodeEdit:
             if document.parse(text).data == parsed.data | {"nodes": entries}:
                 return encode_like(content, text)
         raise self._refusal(
-            "other settings would change with it, as when its entry has an anchor that they use"
+            "the edit would change other settings too, for example because they use a YAML anchor in the "
+            "node's entry"
         )
 
     def _refusal(self, reason: str) -> InputError:
@@ -97,9 +98,7 @@ class NodeEdit:
 
 def removal(path: Path, names: Collection[str]) -> NodeEdit:
     """Return the edit that deletes these nodes' entries. A name that the file does not list is ignored."""
-    return NodeEdit(
-        path, f"take out {', '.join(sorted(names))}", partial(_remove, {n.lower() for n in names})
-    )
+    return NodeEdit(path, f"remove {', '.join(sorted(names))}", partial(_remove, {n.lower() for n in names}))
 
 
 def addition(path: Path, entries: Sequence[Settings]) -> NodeEdit:
@@ -142,7 +141,7 @@ def _add(entries: Sequence[Settings], file: _File) -> _Outcome:
 def _change(name: str, keys: Settings, file: _File) -> _Outcome:
     index = next((index for index, entry in enumerate(file.entries) if name_of_entry(entry) == name), None)
     if index is None or not (nodes := file.nodes):
-        raise UnreadableError("no longer lists it")
+        raise UnreadableError("no longer lists that node")
     old, element = file.entries[index], nodes[1].children[index]
     keys = {key: value for key, value in keys.items() if (old.get(key) or None) != value}
     written = {key.content: (position, value) for position, (key, value) in enumerate(element.children)}
@@ -156,6 +155,6 @@ def _change(name: str, keys: Settings, file: _File) -> _Outcome:
     if dropped := [written[key][0] for key, value in keys.items() if value is None and key in written]:
         edits += text_edits.removal(file.text, element, dropped)
     if keys and not edits:
-        raise UnreadableError("takes that entry's keys from an anchor")
+        raise UnreadableError("gets that node's keys from a YAML anchor")
     new = {key: value for key, value in (old | keys).items() if value is not None or key not in keys}
     return edits, [*file.entries[:index], new, *file.entries[index + 1 :]]

@@ -101,7 +101,9 @@ def _to_text(value: Any) -> str:
         return str(value)
     if value is None:
         return ""
-    raise ValueError("must be a single value, not a list or mapping; quote text that holds ': ' or brackets")
+    raise ValueError(
+        "must be a single value, not a list or mapping; put quotes around text that contains ': ' or brackets"
+    )
 
 
 def _to_trimmed_text(value: Any) -> str:
@@ -205,9 +207,9 @@ def referenced_text(value: Any, info: ValidationInfo) -> str:
     if not text:
         raise AbsentSecretError(f"{source} is {'not set' if text is None else 'empty'}")
     if UNDECODED.search(text) or "\0" in text:
-        raise ValueError(f"{source} does not hold UTF-8 text")
+        raise ValueError(f"{source} does not contain UTF-8 text")
     if ENCRYPTED.fullmatch(text):
-        raise ValueError(f"{source} holds a value that SOPS has not decrypted")
+        raise ValueError(f"{source} contains a value that SOPS has not decrypted; decrypt it first")
     note_reference(info, reference_key(value), text)
     return text
 

@@ -30,7 +30,7 @@ from kdeploy.config.nodes import Node, PoolName, RoleName
 from kdeploy.config.problems import shown
 
 _MAX_FILE_BYTES = 2**20
-_MANAGED_BY_KDEPLOY = "kdeploy manages it"
+_MANAGED_BY_KDEPLOY = "kdeploy manages that path"
 # Each also stands for everything below it, and holds under any `prefix_path`.
 _REFUSED_PATHS = {
     **dict.fromkeys(
@@ -40,9 +40,9 @@ _REFUSED_PATHS = {
     **dict.fromkeys(
         ("/etc/systemd/system/kdeploy-*", "/etc/*/kdeploy.*", "/etc/*/*-kdeploy.*"), _MANAGED_BY_KDEPLOY
     ),
-    "*/var/lib/kubelet": "the kubelet manages it, but for seccomp/ and config.json",
-    "/etc/containerd/conf.d": "use a pool's `runtime_handlers`",
-    **dict.fromkeys(("/run", "/var/run", "/proc", "/sys", "/dev"), "it does not outlast a reboot"),
+    "*/var/lib/kubelet": "the kubelet manages that folder; only seccomp/ and config.json in it are allowed",
+    "/etc/containerd/conf.d": "to add a container runtime, use `runtime_handlers` in a pool",
+    **dict.fromkeys(("/run", "/var/run", "/proc", "/sys", "/dev"), "files there do not survive a reboot"),
 }
 _ALLOWED_PATHS = ("*/var/lib/kubelet/seccomp/*", "*/var/lib/kubelet/config.json")
 Reader = Choice[
@@ -56,12 +56,14 @@ def _path(text: str) -> str:
     if parts[0] or any(part in ("", ".", "..") or len(part.encode()) > 200 for part in parts[1:]):
         raise ValueError(f"{shown(text)} must be a file's absolute path, without . or .. in it")
     if not text.isprintable() or "\\" in text or text != text.strip():
-        raise ValueError(f"{shown(text)} must not hold a line break, a tab or a backslash, or end in a space")
+        raise ValueError(
+            f"{shown(text)} must not contain a line break, a tab or a backslash, or end in a space"
+        )
     for pattern, cause in (
         () if any(fnmatchcase(text, allowed) for allowed in _ALLOWED_PATHS) else _REFUSED_PATHS.items()
     ):
         if fnmatchcase(f"{text}/", f"{pattern}/*"):
-            raise ValueError(f"kdeploy puts no file of yours at {shown(text)}: {cause}")
+            raise ValueError(f"you cannot put a file at {shown(text)}: {cause}")
     return text
 
 
@@ -103,20 +105,35 @@ def _owner(text: str) -> str:
 class HostFile(Block):
     MAY_BE_EMPTY_TEXT = ("content",)
 
-    path: Annotated[Text, AfterValidator(_path)] = setting(..., "Its absolute path on the hosts.")
+    path: Annotated[Text, AfterValidator(_path)] = setting(..., "The absolute path of the file on the hosts.")
     content: Annotated[str, BeforeValidator(file_content), REFERENCE_SCHEMA] = setting(
-        ..., "Its text, in place or as `{file: PATH}` or `{env: NAME}`.", repr=False
+        ...,
+        "The content of the file: inline text, `{file: PATH}` for a file on your machine, or `{env: "
+        "NAME}`. At most 1 MiB of UTF-8 text.",
+        repr=False,
     )
-    mode: Annotated[str, spelled(_mode)] = setting("", "Unset: 0600 for a secret, else 0644.")
+    mode: Annotated[str, spelled(_mode)] = setting(
+        "", "The file's permissions, in octal. If unset, 0600 for a `secret` file and 0644 for any other."
+    )
     owner: Annotated[str, spelled(_owner)] = setting(
-        "root:root", "`USER` or `USER:GROUP`, by name or number."
+        "root:root", "The file's owner, as `USER` or `USER:GROUP`, by name or numeric ID."
     )
     secret: bool | None = setting(
-        None, "Keep it out of plans and logs. Unset: yes for a reference, or a mode that others cannot read."
+        None,
+        "Hide the content in plans and logs. If unset, a file is secret if `content` comes from `{file: "
+        "PATH}` or `{env: NAME}`, if it holds a private key, or if `mode` is not world-readable.",
     )
-    roles: Items[RoleName] = setting((), "Only nodes with one of these roles get it.")
-    pools: Items[PoolName] = setting((), "Only nodes in one of these pools get it.")
-    restarts: Items[Reader] = setting((), "Components that read it, though their settings do not name it.")
+    roles: Items[RoleName] = setting(
+        (), "Write the file only to nodes that have one of these roles. If unset, the role does not matter."
+    )
+    pools: Items[PoolName] = setting(
+        (), "Write the file only to nodes in one of these pools. If unset, the pool does not matter."
+    )
+    restarts: Items[Reader] = setting(
+        (),
+        "Components to restart when the file changes. A component whose flags, settings or environment "
+        "name the file or its folder restarts without being listed.",
+    )
 
     @model_validator(mode="wrap")
     @classmethod

@@ -90,12 +90,16 @@ def read(text: str, folder: Path, path: Path | None = None) -> Layers:
             real = Path(os.path.realpath(included))
             if real in chain:
                 circle = " -> ".join(file.name for file in (*chain[chain.index(real) :], real))
-                raise _refusal(place, f"the files include each other: {circle}; take one `include` out")
+                raise _refusal(
+                    place, f"the files include each other: {circle}; remove one of these `include` entries"
+                )
             if real in seen:
                 continue
             seen.add(real)
             if len(seen) >= MOST_FILES:
-                raise _refusal(place, f"a configuration has at most {MOST_FILES} files; merge some of them")
+                raise _refusal(
+                    place, f"a configuration can have at most {MOST_FILES} files; merge some of them"
+                )
             add(_included_layer(included, place), included.parent, (*chain, real))
         layers.add(layer)
 
@@ -146,16 +150,22 @@ def _parse_settings(text: str, *, is_included: bool) -> document.Document:
     parsed = document.parse(text)
     if is_included and not text.strip():
         raise UnreadableError(
-            "is empty, as if writing it had failed; if it is meant to be, put a comment in it"
+            "is empty, perhaps because writing it failed; if it is meant to be empty, put a comment in it"
         )
     if is_included and not isinstance(parsed.data, dict | None):
-        raise UnreadableError("has no keys of a cluster file; a list of machines goes under `nodes_from`", 1)
+        raise UnreadableError(
+            "does not contain cluster.yml keys; if it is a machine list, name it under `nodes_from` "
+            "instead of `include`",
+            1,
+        )
     if parsed.data is None:
         if is_included:
             return parsed
         raise UnreadableError("is empty; `kdeploy init` writes a file to start from")
     if not isinstance(parsed.data, dict) or ("all" in parsed.data and "nodes" not in parsed.data):
-        raise UnreadableError(f"is not a cluster file, which has a `nodes:` list; {inventory_advice}", 1)
+        raise UnreadableError(
+            f"is not a kdeploy config file, which needs a `nodes:` list; {inventory_advice}", 1
+        )
     unresolved.refuse_encrypted_file(parsed)
     return parsed
 

@@ -63,27 +63,46 @@ def supported_version(text: str) -> str:
 
 
 class Timeouts(Block):
-    ssh: Seconds = setting(20.0, "Connecting and logging in.")
-    docker: Seconds = setting(120.0, "One call to Docker.")
-    pull: Seconds = setting(300.0, "A pull that makes no progress.")
-    component: Seconds = setting(300.0, "A component becoming healthy.")
-    node: Seconds = setting(300.0, "A node becoming Ready.")
-    trial: Seconds = setting(60.0, "A new pod working on a node that has changed.")
-    addons: Seconds = setting(300.0, "Add-ons rolling out.")
-    drain: Seconds = setting(300.0, "Draining a node.")
-    command: Seconds = setting(1800.0, "The command of `reboot --run` or `exec`.")
-    reboot: Seconds = setting(900.0, "A host coming back from a reboot.")
+    ssh: Seconds = setting(20.0, "How long to wait for an SSH connection and login.")
+    docker: Seconds = setting(120.0, "How long one call to a host's Docker may take.")
+    pull: Seconds = setting(300.0, "How long an image pull may go without progress.")
+    component: Seconds = setting(
+        300.0, "How long to wait for etcd or a Kubernetes component to become healthy."
+    )
+    node: Seconds = setting(300.0, "How long to wait for a node to become Ready.")
+    trial: Seconds = setting(
+        60.0,
+        "How long to wait for a test pod to work on a node that has changed. See `upgrade_strategy.pod_trial`.",
+    )
+    addons: Seconds = setting(
+        300.0, "How long to wait for add-ons, your own manifests and Helm charts to roll out."
+    )
+    drain: Seconds = setting(
+        300.0,
+        "How long to wait for pods to leave a node that is being removed. Other drains use "
+        "`upgrade_strategy.node_drain_input.timeout`.",
+    )
+    command: Seconds = setting(
+        1800.0, "How long your command may run on a host, with `kdeploy exec` or `kdeploy reboot --run`."
+    )
+    reboot: Seconds = setting(900.0, "How long to wait for a host to come back after a reboot.")
 
 
 class Pki(Block):
-    key_algorithm: Choice[Literal["ecdsa", "rsa"]] = setting("ecdsa", "The kind of new keys.")
-    authority_days: Days = setting(3650, "How long new authorities last.")
-    certificate_days: Days = setting(3650, "How long new certificates last.")
+    key_algorithm: Choice[Literal["ecdsa", "rsa"]] = setting(
+        "ecdsa", "The algorithm of the private keys that kdeploy generates from now on."
+    )
+    authority_days: Days = setting(3650, "For how many days a new CA (certificate authority) is valid.")
+    certificate_days: Days = setting(3650, "For how many days a new certificate is valid.")
 
 
 class Webhook(Block):
-    config_file: Content = setting(..., "The content of the webhook's kubeconfig.", repr=False)
-    cache_timeout: Duration = setting("5s", "How long answers are cached.")
+    config_file: Content = setting(
+        ...,
+        "The kubeconfig with which the API server calls the webhook. Give its content, or `{file: PATH}`.",
+        repr=False,
+    )
+    cache_timeout: Duration = setting("5s", "How long the API server caches the webhook's answers.")
 
 
 def _strategy(text: str) -> str:
@@ -95,18 +114,25 @@ def _strategy(text: str) -> str:
 
 class Authentication(Block):
     strategy: Annotated[Literal["x509", "x509|webhook"], spelled(_strategy)] = setting(
-        "x509", "How clients prove who they are."
+        "x509",
+        "How the API server authenticates clients. `x509` accepts client certificates. The other value "
+        "also sends bearer tokens to `webhook`.",
     )
     sans: Items[Annotated[str, spelled(syntax.certificate_name)]] = setting(
-        (), "More names and addresses for the API server's certificate."
+        (), "Extra DNS names and IP addresses (subject alternative names) for the API server's certificate."
     )
-    webhook: Annotated[Webhook | None, UnlessBlank] = setting(None, "The token webhook.")
-    oidc: Annotated[Oidc | None, UnlessBlank] = setting(None, "Logins with an OpenID Connect provider.")
+    webhook: Annotated[Webhook | None, UnlessBlank] = setting(
+        None, "A webhook that verifies bearer tokens. `strategy` must include `webhook`."
+    )
+    oidc: Annotated[Oidc | None, UnlessBlank] = setting(
+        None, "Lets users log in to the API with tokens from an OpenID Connect (OIDC) provider."
+    )
 
 
 class Authorization(Block):
     mode: Choice[Literal["rbac", "none"]] = setting(
-        "rbac", "`none` lets every authenticated client do anything."
+        "rbac",
+        "`rbac` enforces role-based access control. `none` lets every authenticated client do anything.",
     )
 
 
@@ -121,7 +147,11 @@ class CloudProvider(Block):
     name: Annotated[
         Literal["none", "external", "external-aws"],
         any_case(instead=dict.fromkeys(_IN_TREE, IN_TREE_ADVICE)),
-    ] = setting("none", "With `external`, a cloud controller manager that you deploy initialises nodes.")
+    ] = setting(
+        "none",
+        "With `external` or `external-aws`, new nodes wait until a cloud controller manager initializes "
+        "them. You deploy that controller manager yourself.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -135,64 +165,132 @@ class CloudProvider(Block):
 
 
 class ClusterConfig(SshCredentials):
-    nodes: Annotated[tuple[Node, ...], Field(max_length=MAX_NODES)] = setting((), "The cluster's hosts.")
-    pools: dict[PoolName, Annotated[Pool, BeforeValidator(lambda pool: pool or {})]] = setting(
-        dict, "Settings that a group of nodes shares, by the group's name."
+    nodes: Annotated[tuple[Node, ...], Field(max_length=MAX_NODES)] = setting(
+        (), "The hosts of the cluster, one entry for each."
     )
-    files: Items[HostFile] = setting((), "Your own files on the hosts.")
-    profile: Choice[Literal["none", "cis"]] = setting("none", "`cis` applies the CIS Kubernetes Benchmark.")
+    pools: dict[PoolName, Annotated[Pool, BeforeValidator(lambda pool: pool or {})]] = setting(
+        dict,
+        "Node pools, by name. A pool holds the labels, taints, files and kubelet settings that a group of "
+        "nodes shares. A node joins one with its `pool` key.",
+    )
+    files: Items[HostFile] = setting(
+        (), "Your own files, which kdeploy writes to the hosts and keeps up to date."
+    )
+    profile: Choice[Literal["none", "cis"]] = setting(
+        "none",
+        "`cis` hardens the cluster according to the CIS Kubernetes Benchmark. Keys that you set yourself "
+        "override the profile.",
+    )
     cluster_name: Word = setting(
         "local",
-        "The cluster's name in the kubeconfig. Unset, a new cluster is also named after its file or folder.",
+        "The name of the cluster and its context in the kubeconfig. If unset, a new cluster is named after "
+        "its state file or folder, and the context `local` works too.",
     )
     kubernetes_version: Annotated[str, spelled(supported_version)] | None = setting(
-        None, "A minor such as `1.34`, or a patch. Unset: the default at first, then what the cluster runs."
+        None,
+        "The Kubernetes version: a minor such as `1.34`, or an exact patch. Raise it to upgrade. If unset, "
+        "a new cluster gets kdeploy's default, and an existing cluster keeps its version.",
     )
     api_endpoint: Annotated[str, spelled(syntax.endpoint)] | None = setting(
-        None, "Your load balancer for the API, as `host[:port]`, for certificates and the kubeconfig."
+        None,
+        "The address of your own load balancer in front of the API servers, as `host[:port]`. kdeploy puts "
+        "it into their certificates and the kubeconfig. If unset, `api_vip` is used, if you have one.",
     )
     api_vip: Annotated[ApiVip | None, UnlessBlank] = setting(
-        None, "An address for the API that moves between the control-plane hosts."
+        None,
+        "A virtual IP (VIP) for the Kubernetes API, which kube-vip moves between the control-plane hosts. "
+        "You can give just the address in place of the block.",
     )
     prefix_path: Annotated[str, spelled(syntax.host_path)] = setting(
-        "/", "The folder on hosts under which kdeploy's files go."
+        "/",
+        "A folder on the hosts that is put in front of the data paths of etcd, its snapshots, the kubelet "
+        "and containerd, as in `PREFIX/var/lib/etcd`. It cannot change once the cluster exists.",
     )
-    concurrency: Count = setting(32, "How many steps run at once.")
+    concurrency: Count = setting(32, "How many steps kdeploy runs in parallel, across all hosts.")
     share_images: bool = setting(
-        True, "Hosts take images from the control plane, so that each is pulled once."
+        True,
+        "Let hosts copy kdeploy's images from the control-plane hosts, so that each image is pulled from "
+        "its registry only once. With `false`, every host pulls for itself.",
     )
-    ignore_docker_version: bool = setting(False, "The same as `--ignore-docker-version`.")
-    bastion_host: Annotated[Bastion | None, UnlessBlank] = setting(None, "The host that SSH goes through.")
-    timeouts: Timeouts = setting(Timeouts, "How long to wait for each thing.")
-    pki: Pki = setting(Pki, "Keys and certificates.")
-    authentication: Authentication = setting(Authentication, "Who may call the API.")
-    authorization: Authorization = setting(Authorization, "What they may do.")
-    cloud_provider: CloudProvider = setting(CloudProvider, "The cloud that the hosts run in.")
-    private_registries: Items[PrivateRegistry] = setting((), "Logins and authorities of registries.")
+    ignore_docker_version: bool = setting(
+        False, "Skip the preflight check of the Docker version, as `--ignore-docker-version` does."
+    )
+    bastion_host: Annotated[Bastion | None, UnlessBlank] = setting(
+        None, "A bastion (jump host) through which kdeploy makes all SSH connections to the nodes."
+    )
+    timeouts: Timeouts = setting(
+        Timeouts, "How long kdeploy waits for each kind of operation before it fails."
+    )
+    pki: Pki = setting(Pki, "The key algorithm and lifetime of the CAs and certificates that kdeploy issues.")
+    authentication: Authentication = setting(
+        Authentication, "How the API server authenticates clients, and extra names for its certificate."
+    )
+    authorization: Authorization = setting(
+        Authorization, "How the API server decides what an authenticated client may do."
+    )
+    cloud_provider: CloudProvider = setting(
+        CloudProvider,
+        "Whether the cluster uses an external cloud controller manager. You can give just the name in "
+        "place of the block.",
+    )
+    private_registries: Items[PrivateRegistry] = setting(
+        (),
+        "Credentials and CA certificates for image registries, and the registry that kdeploy's own images "
+        "come from.",
+    )
     registry_mirrors: dict[RegistryHost, Items[Registry]] = setting(
-        dict, "Mirrors by registry host, tried in order before the registry itself."
+        dict,
+        "A list of mirrors for each registry host, as in `docker.io: [mirror.example.com]`. The mirrors "
+        "are tried in order, and then the registry itself.",
     )
     proxy: Annotated[Proxy | None, UnlessBlank] = setting(
-        None, "The HTTP proxy for pulls. Unset: each host's Docker settings."
+        None,
+        "The HTTP proxy through which containerd pulls images for pods. If unset, each host uses the proxy "
+        "settings of its Docker.",
     )
-    system_images: SystemImages = setting(SystemImages, "Images that replace kdeploy's own, by key.")
-    services: Services = setting(Services, "etcd and the Kubernetes components.")
-    upgrade_strategy: UpgradeStrategy = setting(UpgradeStrategy, "The pace of rolling changes.")
-    network: Network = setting(Network, "The pod network.")
-    dns: Dns = setting(Dns, "Cluster DNS.")
+    system_images: SystemImages = setting(
+        SystemImages,
+        "Images to run in place of kdeploy's defaults, as `key: image`. The configuration reference lists "
+        "the keys under System images.",
+    )
+    services: Services = setting(Services, "Settings of etcd and the Kubernetes components.")
+    upgrade_strategy: UpgradeStrategy = setting(
+        UpgradeStrategy,
+        "How upgrades and other changes that restart components are rolled out across the nodes.",
+    )
+    network: Network = setting(Network, "The pod network (CNI plugin).")
+    dns: Dns = setting(Dns, "The cluster's DNS server, CoreDNS.")
     ingress: Ingress = setting(Ingress, "The ingress controller.")
-    monitoring: Monitoring = setting(Monitoring, "Resource metrics.")
+    monitoring: Monitoring = setting(
+        Monitoring, "metrics-server, and access to the control plane's metrics for Prometheus."
+    )
     load_balancer: Annotated[LoadBalancer | None, UnlessBlank] = setting(
-        None, "Addresses for Services of the type LoadBalancer."
+        None, "Installs MetalLB, which gives external IP addresses to Services of type LoadBalancer."
     )
-    storage: Storage = setting(Storage, "Volumes for claims.")
-    charts: Items[Chart] = setting((), "Helm releases. They go in this order, unless one needs a later one.")
+    storage: Storage = setting(
+        Storage, "A provisioner that creates volumes for PersistentVolumeClaims (PVCs)."
+    )
+    charts: Items[Chart] = setting(
+        (),
+        "Helm releases to install. They are installed in the listed order, except that a chart waits for a "
+        "later one that it needs.",
+    )
     replace_rke_addons: Items[Choice[Literal["network", "dns", "ingress", "monitoring"]]] = setting(
-        (), "After a takeover: the add-ons of RKE's that give way to kdeploy's."
+        (),
+        "For a cluster taken over from RKE: the add-ons to replace with kdeploy's own. RKE's add-ons that "
+        "you do not list stay as they are.",
     )
-    addons: Text = setting("", "Your own manifests, as one YAML text.", repr=False)
-    addons_include: Items[AddonSource] = setting((), "Your own manifests: URLs, files and folders.")
-    addon_job_timeout: Count | None = setting(None, "Seconds. Raises `timeouts.addons`; never lowers it.")
+    addons: Text = setting(
+        "", "Your own Kubernetes manifests, written inline as one YAML string. `up` applies them.", repr=False
+    )
+    addons_include: Items[AddonSource] = setting(
+        (),
+        "Your own Kubernetes manifests, as URLs, files or folders. `up` applies them. An entry can be just "
+        "the URL or the path.",
+    )
+    addon_job_timeout: Count | None = setting(
+        None, "RKE's timeout for add-ons, in seconds. It is used only if it is longer than `timeouts.addons`."
+    )
 
     @model_validator(mode="after")
     def _resolve(self) -> Self:

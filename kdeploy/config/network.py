@@ -15,7 +15,10 @@ PLUGINS = ("canal", "calico", "flannel", "none", "static")
 _RETIRED_PLUGINS = {
     "weave": "Weave Net is no longer maintained; use canal, calico or flannel",
     "aci": "Cisco ACI is not supported; use `none` and install it with Cisco's own manifests",
-    "cilium": "use `none`, and install Cilium as a chart; docs/guides/networks.md shows how",
+    "cilium": (
+        "kdeploy has no built-in Cilium; set `plugin: none` and install Cilium as a chart, as "
+        "docs/guides/networks.md shows"
+    ),
 }
 
 
@@ -80,28 +83,57 @@ OPTIONS: dict[str, dict[str, Callable[[str], str]]] = {
 
 
 class InterfaceProvider(Block):
-    iface: Word | None = setting(None, "The interface that carries pod traffic.")
+    iface: Word | None = setting(
+        None,
+        "The network interface that carries pod traffic. If unset, the one that has the node's "
+        "`internal_address`.",
+    )
 
 
 class CalicoProvider(Block):
-    cloudprovider: Word | None = setting(None, "The same as the option `calico_cloud_provider`.")
+    cloudprovider: Word | None = setting(
+        None, "RKE's other spelling of the option `calico_cloud_provider`. It has no effect."
+    )
 
 
 class Network(Workload):
     plugin: Annotated[
         Literal["canal", "calico", "flannel", "none", "static"], any_case(instead=_RETIRED_PLUGINS)
-    ] = setting("canal", "The pod network. `static` runs no daemon and enforces no NetworkPolicy.")
+    ] = setting(
+        "canal",
+        "The network (CNI) plugin. It cannot change once the cluster exists. `static` is kdeploy's own, "
+        "and runs no daemon. `flannel` and `static` do not enforce NetworkPolicy. With `none`, you install "
+        "a plugin yourself.",
+    )
     mtu: Annotated[int, Field(ge=576, le=65535), ZeroIsUnset] | None = setting(
-        None, "The MTU of pod interfaces. Unset: derived from the host's interface."
+        None, "The MTU of the pods' network interfaces. If unset, it is derived from the hosts' interfaces."
     )
-    options: TextMap = setting(dict, "The plugin's options, listed under Network options.")
+    options: TextMap = setting(
+        dict,
+        "Options of the chosen plugin, as `name: value`. The configuration reference lists them under "
+        "Network options.",
+    )
     manifest: AddonSource | None = setting(
-        None, "A path or URL to use instead of the pinned release manifest."
+        None,
+        "The path or URL of a manifest for Canal, Calico or flannel, to install in place of the release "
+        "that kdeploy pins.",
     )
-    chart: Word | None = setting(None, "With `plugin: none`: the entry of `charts` that is the network.")
-    canal_network_provider: InterfaceProvider = setting(InterfaceProvider, "Canal; `options` wins.")
-    flannel_network_provider: InterfaceProvider = setting(InterfaceProvider, "flannel; `options` wins.")
-    calico_network_provider: CalicoProvider = setting(CalicoProvider, "Calico; `options` wins.")
+    chart: Word | None = setting(
+        None,
+        "With `plugin: none`, the name of the entry in `charts` that installs your network plugin. `up` "
+        "installs it first, and then waits for the nodes to become Ready.",
+    )
+    canal_network_provider: InterfaceProvider = setting(
+        InterfaceProvider,
+        "RKE's other way to set the option `canal_iface`. If both are set, `options` is used.",
+    )
+    flannel_network_provider: InterfaceProvider = setting(
+        InterfaceProvider,
+        "RKE's other way to set the option `flannel_iface`. If both are set, `options` is used.",
+    )
+    calico_network_provider: CalicoProvider = setting(
+        CalicoProvider, "RKE's other way to set the option `calico_cloud_provider`, which has no effect."
+    )
 
     @model_validator(mode="after")
     def _fold_providers_into_options(self) -> Self:

@@ -67,30 +67,48 @@ def _socket(text: str) -> str:
 class Taint(Block):
     key: LabelKey = setting(..., "The taint's key.")
     value: LabelValue = setting("", "The taint's value.")
-    effect: Effect = setting(..., "What happens to pods that do not tolerate it.")
+    effect: Effect = setting(..., "What happens to pods that do not tolerate the taint.")
 
 
 class SshCredentials(Block):
     """Given at the top level, these apply to every host that does not give its own."""
 
-    ssh_key: Secret | None = setting(None, "A private key. It wins over `ssh_key_path`.")
-    ssh_key_path: LocalPath | None = setting(None, "A private key file.")
-    ssh_key_passphrase: Secret | None = setting(None, "The passphrase of an encrypted key.")
-    ssh_cert: Secret | None = setting(None, "An OpenSSH certificate for the key.")
-    ssh_cert_path: LocalPath | None = setting(None, "An OpenSSH certificate file.")
-    ssh_agent_auth: bool = setting(False, "Log in with the SSH agent, and read no key file.")
-    ssh_proxy_command: Word | None = setting(None, "A command that carries SSH, as OpenSSH's ProxyCommand.")
-    sudo: bool = setting(False, "Run Docker through `sudo -n`.")
+    ssh_key: Secret | None = setting(
+        None, "The content of the SSH private key. If `ssh_key_path` is set too, this key is used."
+    )
+    ssh_key_path: LocalPath | None = setting(
+        None,
+        "The path of the SSH private key on your machine. If no key is set, kdeploy tries the keys that "
+        "`ssh` would.",
+    )
+    ssh_key_passphrase: Secret | None = setting(
+        None, "The passphrase of the SSH private key, if the key is encrypted."
+    )
+    ssh_cert: Secret | None = setting(None, "The content of an OpenSSH user certificate for the private key.")
+    ssh_cert_path: LocalPath | None = setting(
+        None, "The path of an OpenSSH user certificate on your machine."
+    )
+    ssh_agent_auth: bool = setting(False, "Log in with the keys in your SSH agent, and read no key file.")
+    ssh_proxy_command: Word | None = setting(
+        None,
+        "A command through which to connect, like OpenSSH's `ProxyCommand`. With `bastion_host`, the "
+        "top-level command is used to reach the bastion.",
+    )
+    sudo: bool = setting(
+        False, "Run Docker on the host through `sudo -n`. The SSH user needs sudo without a password."
+    )
 
 
 class SshLogin(SshCredentials):
-    address: Host = setting(..., "The IP address or name that SSH connects to.")
-    port: Port | None = setting(None, "The SSH port. Unset: from `~/.ssh/config`, else 22.")
+    address: Host = setting(..., "The IP address or host name that kdeploy connects to over SSH.")
+    port: Port | None = setting(None, "The SSH port. If unset, it comes from `~/.ssh/config`, or else is 22.")
     user: Annotated[str, spelled(syntax.user)] | None = setting(
-        None, "The SSH user. Unset: from `~/.ssh/config`, else your own name."
+        None, "The SSH user. If unset, it comes from `~/.ssh/config`, or else is your local user name."
     )
     host_key: Annotated[str, spelled(_host_key)] | None = setting(
-        None, "The host's public key line or SHA256 fingerprint."
+        None,
+        "The SSH host key that the host must present, as a public key line or a `SHA256:` fingerprint. If "
+        "unset, kdeploy checks the state file and known_hosts, and otherwise trusts the key on first use.",
     )
 
     def inheriting(self, cluster: SshCredentials, *names: str) -> Self:
@@ -116,14 +134,24 @@ class Bastion(SshLogin):
 
 class Node(SshLogin):
     roles: Annotated[frozenset[RoleName], BeforeValidator(as_list)] = setting(
-        ..., "What the node runs.", alias="role"
+        ...,
+        "What the node runs: `etcd`, the Kubernetes control plane (`controlplane`), your workloads "
+        "(`worker`), or several of these.",
+        alias="role",
     )
-    internal_address: Host = setting("", "The IPv4 address or name that other nodes use. Unset: `address`.")
-    hostname_override: Word | None = setting(None, "The node's name, lower-cased. Unset: `address`.")
-    docker_socket: Annotated[str, spelled(_socket)] = setting("/var/run/docker.sock", "Docker's socket.")
-    pool: PoolName | None = setting(None, "The entry of `pools` whose settings it shares.")
-    labels: Labels = setting(dict, "Labels of the Node object.")
-    taints: Items[Taint] = setting((), "Taints of the Node object.")
+    internal_address: Host = setting(
+        "",
+        "The IPv4 address or host name at which the other nodes reach this node. If unset, `address` is used.",
+    )
+    hostname_override: Word | None = setting(
+        None, "The node's name in Kubernetes, converted to lower case. If unset, `address` is the name."
+    )
+    docker_socket: Annotated[str, spelled(_socket)] = setting(
+        "/var/run/docker.sock", "The path of Docker's socket on the host."
+    )
+    pool: PoolName | None = setting(None, "The name of the entry in `pools` that this node belongs to.")
+    labels: Labels = setting(dict, "Kubernetes labels to set on the node.")
+    taints: Items[Taint] = setting((), "Kubernetes taints to set on the node.")
 
     @model_validator(mode="after")
     def _resolve(self) -> Self:

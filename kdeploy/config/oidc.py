@@ -10,7 +10,7 @@ from kdeploy.config.placeholders import fingerprints_in
 
 def _issuer(url: str) -> str:
     if not url.startswith("https://") or any(sign in url for sign in "@?#"):
-        raise ValueError("must be an https URL without a login, a query or a fragment")
+        raise ValueError("must be an https URL without credentials, a query or a fragment")
     return url
 
 
@@ -22,20 +22,28 @@ def _certificates(text: str) -> str:
     try:
         x509.load_pem_x509_certificates(text.encode())
     except ValueError:
-        raise ValueError("must be certificates as PEM; for a file, write {file: PATH}") from None
+        raise ValueError(
+            "must be certificates in PEM format; to read them from a file, write {file: PATH}"
+        ) from None
     return text
 
 
 class Oidc(Block):
-    issuer_url: Annotated[Url, AfterValidator(_issuer)] = setting(..., "The provider, as its tokens name it.")
-    client_id: Word = setting(..., "The audience that tokens must have.")
+    issuer_url: Annotated[Url, AfterValidator(_issuer)] = setting(
+        ..., "The HTTPS URL of the OIDC provider, exactly as it appears in the `iss` claim of its tokens."
+    )
+    client_id: Word = setting(..., "The client ID that tokens must be issued for (their `aud` claim).")
     ca_cert: Annotated[Content, AfterValidator(_certificates)] | None = setting(
-        None, "The authority of the provider's certificate, as PEM. Unset: the public ones."
+        None,
+        "The CA certificate with which to verify the provider, in PEM format. If unset, the public CAs are "
+        "trusted.",
     )
-    username_claim: Word = setting("sub", "The claim with the user's name.")
+    username_claim: Word = setting("sub", "The token claim that holds the user name.")
     username_prefix: Word | None = setting(
-        None, "Put before that name; `-` for none. Unset: `issuer_url` and `#`, but none for `email`."
+        None,
+        "A prefix for user names, or `-` for none. If unset, the prefix is `issuer_url` followed by `#`, "
+        "except that the claim `email` gets no prefix.",
     )
-    groups_claim: Word = setting("groups", "The claim with the user's groups.")
-    groups_prefix: Word | None = setting(None, "Put before each group.")
-    required_claims: TextMap = setting(dict, "Claims that a token must have, with their values.")
+    groups_claim: Word = setting("groups", "The token claim that holds the user's groups.")
+    groups_prefix: Word | None = setting(None, "A prefix for group names, such as `oidc:`.")
+    required_claims: TextMap = setting(dict, "Claims that every token must have, as `claim: value`.")

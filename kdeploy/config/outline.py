@@ -41,7 +41,11 @@ def suggestion(parent: str, word: str) -> tuple[str, tuple[str, ...]]:
     """Return what the writer of an unknown key may have meant: as advice, and as dotted keys."""
     siblings = blocks()[parent].attributes() if parent in blocks() else {}
     if parent == "nodes.*" and word in ("services", *blocks()["services"].attributes()):
-        return "a node has no settings of its own for a component; give its kubelet's in one of `pools`", ()
+        return (
+            "component settings cannot be set on a single node; for kubelet settings, define a pool under "
+            "`pools` and set the node's `pool`",
+            (),
+        )
     owning_blocks = [key for key, block in blocks().items() if word in block.attributes()]
     guess = _SYNONYMS[word] if _SYNONYMS.get(word) in siblings else closest(word, siblings)
     if owning_blocks and not (guess and (guess == _SYNONYMS.get(word) or abs(len(guess) - len(word)) <= 1)):

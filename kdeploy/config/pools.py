@@ -15,33 +15,59 @@ RUNC_SHIM = "io.containerd.runc.v2"
 
 
 class PoolKubelet(Block):
-    config: KubernetesObject = setting(dict, "Merged over `services.kubelet.config`.")
-    extra_args: Flags = setting(dict, "Merged over `services.kubelet.extra_args`.")
+    config: KubernetesObject = setting(
+        dict,
+        "KubeletConfiguration fields for the pool's nodes. They are merged over `services.kubelet.config`.",
+    )
+    extra_args: Flags = setting(
+        dict, "Kubelet flags for the pool's nodes. They are merged over `services.kubelet.extra_args`."
+    )
 
 
 class RuntimeHandler(Block):
-    name: Annotated[str, spelled(syntax.dns_label)] = setting(..., "The name of its RuntimeClass.")
-    binary: Annotated[str, spelled(syntax.host_path)] | None = setting(
-        None, "A program that stands in for runc, such as `/usr/bin/crun`."
+    name: Annotated[str, spelled(syntax.dns_label)] = setting(
+        ...,
+        "The name of the runtime handler and of its RuntimeClass. Pods select it with `runtimeClassName`.",
     )
-    type: Word = setting(RUNC_SHIM, "containerd's `runtime_type`, for a runtime with its own shim.")
-    options: KubernetesObject = setting(dict, "containerd's `options` for it.")
+    binary: Annotated[str, spelled(syntax.host_path)] | None = setting(
+        None,
+        "The path on the hosts of a binary to use in place of runc, such as `/usr/bin/crun`. Give `binary` "
+        "or `type`.",
+    )
+    type: Word = setting(
+        RUNC_SHIM, "containerd's `runtime_type`. Set it for a runtime that has its own shim."
+    )
+    options: KubernetesObject = setting(dict, "containerd's `options` for this runtime.")
 
     @model_validator(mode="after")
     def _require_a_runtime(self) -> Self:
         if self.name == "runc":
-            raise ValueError("runc is the default handler; choose another `name`")
+            raise ValueError(
+                "the name runc is reserved for the default runtime handler; choose another `name`"
+            )
         if not self.binary and self.type == RUNC_SHIM:
             raise ValueError("needs a `binary` or a `type`")
         return self
 
 
 class Pool(Block):
-    labels: Labels = setting(dict, "Labels of its nodes. A node's own win.")
-    taints: Items[Taint] = setting((), "Taints of its nodes. A node's own win.")
-    files: Items[HostFile] = setting((), "Files for its nodes. They win over `files` of the same path.")
-    kubelet: PoolKubelet = setting(PoolKubelet, "Settings of its kubelets.")
-    runtime_handlers: Items[RuntimeHandler] = setting((), "More runtimes for its pods.")
+    labels: Labels = setting(
+        dict,
+        "Kubernetes labels for the pool's nodes. A node's own label with the same key overrides the pool's.",
+    )
+    taints: Items[Taint] = setting(
+        (),
+        "Kubernetes taints for the pool's nodes. A node's own taint with the same key and effect overrides "
+        "the pool's.",
+    )
+    files: Items[HostFile] = setting(
+        (),
+        "Files to write to the pool's nodes. Each overrides a top-level entry of `files` that has the same path.",
+    )
+    kubelet: PoolKubelet = setting(PoolKubelet, "Kubelet settings for the pool's nodes.")
+    runtime_handlers: Items[RuntimeHandler] = setting(
+        (), "Extra container runtimes for pods on the pool's nodes. kdeploy creates a RuntimeClass for each."
+    )
 
     def applied_to(self, node: Node) -> Node:
         """Return a copy of a node with this pool's labels and taints added. The node's own win."""

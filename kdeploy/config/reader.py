@@ -82,7 +82,7 @@ class Reading:
             raise InputError(
                 "\n".join(problem.describe(file) for problem in self.errors),
                 code="bad_config",
-                remedy="Correct that; `kdeploy validate` checks it without connecting to any host.",
+                remedy="Fix the config file. `kdeploy validate` checks it without connecting to any host.",
             )
         return self.config
 
@@ -104,7 +104,7 @@ def require_file(path: Path) -> None:
         raise InputError(
             f"{path}: {failure.strerror}",
             code="bad_config",
-            remedy="Name the cluster file with --config, or write one with `kdeploy init`.",
+            remedy="Give the path of your cluster.yml with --config, or create one with `kdeploy init`.",
         ) from None
 
 
@@ -174,7 +174,10 @@ def read_given(
     """Check a script's mapping or model as a file would be checked."""
     if isinstance(given, ClusterConfig):
         if ssh_agent_auth and not given.ssh_agent_auth:
-            raise InputError("a model has its own `ssh_agent_auth`", remedy="Set it there.")
+            raise InputError(
+                "`ssh_agent_auth` cannot be passed together with a ClusterConfig object",
+                remedy="Set `ssh_agent_auth` in the ClusterConfig instead.",
+            )
         problems = [*check(given), *check_files(given), *(also(given) if also else ())]
         usable = all(problem.level == "warning" for problem in problems)
         written = Written.of_model(given)
@@ -184,7 +187,7 @@ def read_given(
     try:
         text = json.dumps(dict(given), default=os.fspath, ensure_ascii=False)
     except (TypeError, ValueError) as failure:
-        return unreadable(UnreadableError(f"holds a value that a cluster file cannot: {failure}"))
+        return unreadable(UnreadableError(f"holds a value that cannot be written in cluster.yml: {failure}"))
     reading = read_text(text, folder=folder, strict=strict, ssh_agent_auth=ssh_agent_auth, also=also)
     return replace(reading, problems=[p if p.file else replace(p, line=None) for p in reading.problems])
 

@@ -112,7 +112,7 @@ def recall(recording: Recording, finder: ValueFinder, *, or_present: bool = Fals
             "this kdeploy does not accept the applied configuration: "
             + "; ".join(f"{problem.key} {problem.message}" for problem in refused),
             code="applied_config_invalid",
-            remedy="Correct that key in the cluster file, and run `kdeploy up` first.",
+            remedy="Fix that key in cluster.yml, run `kdeploy up`, and then run this command again.",
         )
     return Recalled(result.config, missing)
 

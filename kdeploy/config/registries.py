@@ -35,13 +35,23 @@ RegistryHost = Annotated[str, spelled(_registry_host)]
 
 
 class PrivateRegistry(Block):
-    url: Registry = setting("docker.io", "The registry, as `host[:port][/path]`.")
-    user: Annotated[Content, AfterValidator(syntax.one_line)] | None = setting(None, "The login's name.")
-    password: Secret | None = setting(None, "The login's password.")
-    is_default: bool = setting(False, "Pull all of kdeploy's images from here.")
-    ca_cert: Content | None = setting(None, "The authority of the registry's certificate, as PEM.")
+    url: Registry = setting("docker.io", "The address of the registry, as `host[:port][/path]`.")
+    user: Annotated[Content, AfterValidator(syntax.one_line)] | None = setting(
+        None, "The user name for the registry."
+    )
+    password: Secret | None = setting(None, "The password or token for the registry.")
+    is_default: bool = setting(
+        False,
+        "Pull all of kdeploy's own images from this registry instead of the public ones. Only one registry "
+        "can be the default.",
+    )
+    ca_cert: Content | None = setting(
+        None, "The CA certificate with which to verify the registry, in PEM format."
+    )
     insecure: bool = setting(
-        False, "Let pods pull from it without checking its certificate, or over HTTP. `http://` sets this."
+        False,
+        "Let containerd pull pods' images from this registry without verifying its certificate, or over "
+        "plain HTTP. A `url` that starts with `http://` turns this on.",
     )
 
     @model_validator(mode="before")
@@ -75,7 +85,7 @@ def _comma_separated(value: Any) -> Any:
 
 def _no_proxy_entry(text: str) -> str:
     if not re.fullmatch(r"[\w.*:/\[\]-]+", text, re.ASCII):
-        raise ValueError("must be one host, domain or range")
+        raise ValueError("must be one host, domain or CIDR")
     return text
 
 
@@ -83,11 +93,15 @@ ProxyUrl = Annotated[Content, AfterValidator(_proxy_url)]
 
 
 class Proxy(Block):
-    http: ProxyUrl | None = setting(None, "The proxy for HTTP.", repr=False)
-    https: ProxyUrl | None = setting(None, "The proxy for HTTPS.", repr=False)
+    http: ProxyUrl | None = setting(None, "The URL of the proxy for HTTP requests.", repr=False)
+    https: ProxyUrl | None = setting(None, "The URL of the proxy for HTTPS requests.", repr=False)
     no_proxy: Annotated[
         tuple[Annotated[str, spelled(_no_proxy_entry)], ...], BeforeValidator(_comma_separated)
-    ] = setting((), "Hosts, domains and ranges to reach directly.")
+    ] = setting(
+        (),
+        "Hosts, domains and CIDRs to reach without the proxy. kdeploy adds loopback, the nodes, the pod "
+        "and Service CIDRs and the cluster's domain.",
+    )
 
 
 def image_keys() -> list[str]:
@@ -97,7 +111,7 @@ def image_keys() -> list[str]:
 
 class SystemImages(RootModel[dict[Word, Image]]):
     model_config = ConfigDict(frozen=True, defer_build=True)
-    root: dict[Word, Image] = setting(dict, "Images by key.")
+    root: dict[Word, Image] = setting(dict, "Images to run in place of kdeploy's defaults, as `key: image`.")
 
     @model_validator(mode="before")
     @classmethod

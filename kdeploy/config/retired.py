@@ -20,14 +20,20 @@ class Retired(NamedTuple):
 
 RETIRED = (
     Retired(
-        ("rotate_certificates",), True, "`up` does not rotate; remove this and run `kdeploy cert rotate`"
+        ("rotate_certificates",),
+        True,
+        "`up` does not rotate certificates; remove this key and run `kdeploy cert rotate`",
     ),
     Retired(
         ("rotate_encryption_key",),
         True,
-        "`up` does not rotate; remove this and run `kdeploy encrypt rotate-key`",
+        "`up` does not rotate the encryption key; remove this key and run `kdeploy encrypt rotate-key`",
     ),
-    Retired(("restore",), True, "`up` does not restore; remove this and run `kdeploy etcd snapshot-restore`"),
+    Retired(
+        ("restore",),
+        True,
+        "`up` does not restore snapshots; remove this key and run `kdeploy etcd snapshot-restore`",
+    ),
     Retired(
         (
             "win_prefix_path",
@@ -37,7 +43,7 @@ RETIRED = (
             "services.*.win_extra_env",
         ),
         True,
-        "Windows nodes are not supported; use Linux hosts and remove this",
+        "Windows nodes are not supported; use Linux hosts and remove this key",
     ),
     Retired(
         (
@@ -54,12 +60,14 @@ RETIRED = (
     Retired(
         ("cloud_provider.useInstanceMetadataHostname",),
         True,
-        "names are not read from the cloud; give each node its instance's name as `hostname_override`",
+        "kdeploy does not read node names from the cloud; set each node's `hostname_override` to the name "
+        "of its instance",
     ),
     Retired(
         ("private_registries.*.ecr_credential_plugin",),
         True,
-        "not supported; use `user: AWS` and `password: {env: NAME}` with `aws ecr get-login-password`",
+        "the ECR credential plugin is not supported; set `user: AWS` and `password: {env: NAME}`, and put "
+        "the output of `aws ecr get-login-password` into that variable",
     ),
     Retired(
         ("network.weave_network_provider", "network.aci_network_provider"),
@@ -71,7 +79,7 @@ RETIRED = (
         False,
         "ignored: pods run on containerd, without cri-dockerd",
     ),
-    Retired(("services.*.image",), False, "ignored, as by RKE; use `system_images`"),
+    Retired(("services.*.image",), False, "ignored, as it is by RKE; set the image under `system_images`"),
     Retired(
         ("services.kube-api.pod_security_policy",),
         False,
@@ -87,12 +95,12 @@ RETIRED = (
             "services.etcd.backup_config.safe_timestamp",
         ),
         False,
-        "ignored: it has no effect in RKE's command either",
+        "ignored: this key has no effect in the RKE CLI either",
     ),
     Retired(
         ("bastion_host.ignore_proxy_env_vars",),
         False,
-        "ignored: calls through SSH never use the proxy variables",
+        "ignored: connections through SSH never use the HTTP proxy variables",
     ),
 )
 

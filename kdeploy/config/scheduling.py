@@ -40,11 +40,21 @@ Batch = Annotated[str, spelled(_batch), ZeroIsUnset]
 
 
 class Toleration(Block):
-    key: LabelKey | None = setting(None, "The taint's key. Unset: every key.")
-    operator: Choice[Literal["Equal", "Exists"]] = setting("Equal", "How to match the value.")
-    value: LabelValue = setting("", "The taint's value.")
-    effect: Effect | None = setting(None, "The taint's effect. Unset: every effect.")
-    tolerationseconds: int | None = setting(None, "Seconds until eviction; `tolerationSeconds` also works.")
+    key: LabelKey | None = setting(
+        None, "The key of the taint to tolerate. If unset, the toleration matches every key."
+    )
+    operator: Choice[Literal["Equal", "Exists"]] = setting(
+        "Equal", "`Equal` matches a taint that has this `value`. `Exists` matches any value."
+    )
+    value: LabelValue = setting("", "The value of the taint to tolerate.")
+    effect: Effect | None = setting(
+        None, "The effect of the taint to tolerate. If unset, the toleration matches every effect."
+    )
+    tolerationseconds: int | None = setting(
+        None,
+        "For how many seconds a pod may stay on a node with a matching `NoExecute` taint. You can also "
+        "spell it `tolerationSeconds`.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -62,36 +72,75 @@ class Toleration(Block):
 
 
 class RollingUpdate(Block):
-    max_unavailable: Share | None = setting(None, "Pods that may be down at once.", alias="maxUnavailable")
-    max_surge: Share | None = setting(None, "Extra pods that may run at once.", alias="maxSurge")
+    max_unavailable: Share | None = setting(
+        None,
+        "How many pods may be unavailable during an update: a number or a percentage.",
+        alias="maxUnavailable",
+    )
+    max_surge: Share | None = setting(
+        None, "How many extra pods may run during an update: a number or a percentage.", alias="maxSurge"
+    )
 
 
 class UpdateStrategy(Block):
     strategy: Choice[Literal["RollingUpdate", "OnDelete", "Recreate"]] = setting(
-        "RollingUpdate", "How pods are replaced."
+        "RollingUpdate",
+        "The Kubernetes update strategy. `OnDelete` is only for `network`, `ingress` and `dns.nodelocal`. "
+        "`Recreate` is only for `dns` and `monitoring`.",
     )
-    rolling_update: RollingUpdate = setting(RollingUpdate, "The pace.", alias="rollingUpdate")
+    rolling_update: RollingUpdate = setting(
+        RollingUpdate, "How many pods a `RollingUpdate` replaces at a time.", alias="rollingUpdate"
+    )
 
 
 class Workload(Block):
-    node_selector: Labels = setting(dict, "Run only on nodes with these labels.")
-    tolerations: Items[Toleration] = setting((), "The pods' tolerations.")
-    update_strategy: UpdateStrategy = setting(UpdateStrategy, "How the pods are replaced.")
+    node_selector: Labels = setting(dict, "Run the add-on's pods only on nodes that have these labels.")
+    tolerations: Items[Toleration] = setting(
+        (), "Tolerations for the add-on's pods, so that they can run on tainted nodes."
+    )
+    update_strategy: UpdateStrategy = setting(
+        UpdateStrategy, "How the add-on's pods are replaced when they change."
+    )
 
 
 class NodeDrainInput(Block):
-    force: bool = setting(False, "Also evict pods that no controller owns.")
-    ignore_daemonsets: bool = setting(True, "Go on although DaemonSet pods remain.")
-    delete_local_data: bool = setting(False, "Also evict pods with emptyDir volumes.")
-    grace_period: Annotated[int, Field(ge=-1), ZeroIsUnset] = setting(
-        -1, "Seconds for a pod to stop; -1 for the pod's own."
+    force: bool = setting(
+        False, "Also evict pods that no controller manages. With `false`, such a pod blocks the drain."
     )
-    timeout: Count = setting(120, "Seconds that a drain may take.")
+    ignore_daemonsets: bool = setting(
+        True, "Leave DaemonSet pods running, and continue. With `false`, such a pod blocks the drain."
+    )
+    delete_local_data: bool = setting(
+        False,
+        "Also evict pods with emptyDir volumes, whose data is then lost. With `false`, such a pod blocks "
+        "the drain.",
+    )
+    grace_period: Annotated[int, Field(ge=-1), ZeroIsUnset] = setting(
+        -1, "How many seconds each pod gets to shut down. -1 uses the pod's own grace period."
+    )
+    timeout: Count = setting(120, "How many seconds the drain of one node may take.")
 
 
 class UpgradeStrategy(Block):
-    max_unavailable_worker: Batch = setting("10%", "Workers that change at once: a number or a percentage.")
-    max_unavailable_controlplane: Batch = setting("1", "Control-plane nodes that may be down at once.")
-    drain: bool = setting(False, "Drain each node before changing it.")
-    node_drain_input: NodeDrainInput = setting(NodeDrainInput, "How to drain.")
-    pod_trial: bool = setting(True, "Prove changes and the pod network, and put back a change that fails.")
+    max_unavailable_worker: Batch = setting(
+        "10%",
+        "How many workers are changed at the same time: a number, or a percentage of the workers (rounded "
+        "down, and at least 1).",
+    )
+    max_unavailable_controlplane: Batch = setting(
+        "1",
+        "Accepted from RKE's files, but has no effect: control-plane nodes are always changed one at a time.",
+    )
+    drain: bool = setting(
+        False,
+        "Drain each worker before an upgrade or another change restarts its components. With `false`, its "
+        "pods stay on the node.",
+    )
+    node_drain_input: NodeDrainInput = setting(
+        NodeDrainInput, "Options for draining a node, like the flags of `kubectl drain`."
+    )
+    pod_trial: bool = setting(
+        True,
+        "Check each changed node and the pod network with test pods, check that restarted controllers "
+        "work, and roll back a change that fails. `false` skips these checks.",
+    )

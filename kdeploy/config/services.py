@@ -36,26 +36,44 @@ ClusterRange = Annotated[str, spelled(syntax.cluster_range)]
 
 
 class Service(Block):
-    extra_args: Flags = setting(dict, "Flags, as `name: value`. Each replaces kdeploy's flag of that name.")
-    extra_args_array: RepeatedFlags = setting(dict, "Flags to repeat, once for each value.")
+    extra_args: Flags = setting(
+        dict,
+        "Extra command-line flags for the component, as `name: value`. A flag replaces kdeploy's own flag "
+        "of the same name.",
+    )
+    extra_args_array: RepeatedFlags = setting(
+        dict,
+        "Flags to pass several times, as `name: [value, value]`. The flag is repeated once for each value.",
+    )
     extra_binds: Items[Annotated[Text, AfterValidator(syntax.bind)]] = setting(
-        (), "Docker binds, as `/host:/container[:options]`."
+        (),
+        "Extra Docker bind mounts for the component's container, as `/host/path:/container/path[:options]`.",
     )
     extra_env: Items[Annotated[Text, AfterValidator(syntax.variable)]] = setting(
-        (), "Environment variables, as `NAME=value`."
+        (), "Extra environment variables for the component, as `NAME=value`."
     )
 
 
 class S3Backup(Block):
-    bucket_name: Word = setting(..., "The bucket.")
-    endpoint: Word = setting("s3.amazonaws.com", "The S3 server.")
-    region: Word | None = setting(None, "The bucket's region.")
-    folder: Word | None = setting(None, "A folder inside the bucket.")
-    access_key: Secret | None = setting(None, "The access key.")
-    secret_key: Secret | None = setting(None, "The secret key.")
-    custom_ca: Content | None = setting(None, "The authority of the server's certificate, as PEM.")
+    bucket_name: Word = setting(..., "The name of the S3 bucket.")
+    endpoint: Word = setting(
+        "s3.amazonaws.com", "The address of the S3 server. Set it for S3-compatible storage outside AWS."
+    )
+    region: Word | None = setting(None, "The region of the bucket.")
+    folder: Word | None = setting(None, "The folder (key prefix) for snapshots inside the bucket.")
+    access_key: Secret | None = setting(
+        None,
+        "The S3 access key ID. Set it together with `secret_key`. If both are unset, the usual AWS "
+        "credentials are looked up, such as an instance's IAM role.",
+    )
+    secret_key: Secret | None = setting(None, "The S3 secret access key.")
+    custom_ca: Content | None = setting(
+        None, "The CA certificate with which to verify the S3 server, in PEM format."
+    )
     unencrypted: bool = setting(
-        False, "Upload without a passphrase. Whoever can read the bucket then has every key of the cluster."
+        False,
+        "Allow unencrypted uploads when no state passphrase is set. Anyone who can read the bucket then "
+        "has every key of the cluster.",
     )
 
 
@@ -67,25 +85,49 @@ UnlessBlank = BeforeValidator(_none_if_blank)
 
 
 class BackupConfig(Block):
-    enabled: bool = setting(True, "Take recurring snapshots.")
-    interval_hours: Count = setting(12, "Hours between snapshots.")
-    retention: Count = setting(6, "How many snapshots to keep.")
-    timeout: Count = setting(300, "Seconds that one snapshot may take.")
-    s3backupconfig: Annotated[S3Backup | None, UnlessBlank] = setting(None, "Where to upload snapshots.")
+    enabled: bool = setting(True, "Take etcd snapshots on a schedule.")
+    interval_hours: Count = setting(12, "The number of hours between recurring snapshots.")
+    retention: Count = setting(6, "How many recurring snapshots to keep.")
+    timeout: Count = setting(300, "How many seconds one snapshot may take.")
+    s3backupconfig: Annotated[S3Backup | None, UnlessBlank] = setting(
+        None, "An S3 bucket to upload snapshots to."
+    )
 
 
 class Etcd(Service):
-    external_urls: Items[Url] = setting((), "Client URLs of an etcd that kdeploy does not run.")
-    ca_cert: Content | None = setting(None, "The external etcd's authority, as PEM.")
-    cert: Content | None = setting(None, "A client certificate for the external etcd, as PEM.")
-    key: Secret | None = setting(None, "That certificate's key, as PEM.")
-    path: Word | None = setting(None, "The key prefix in the external etcd.")
-    uid: Number = setting(0, "The user that etcd runs as.")
-    gid: Number = setting(0, "The group that etcd runs as.")
-    snapshot: bool = setting(True, "Take recurring snapshots.")
-    creation: Duration = setting("12h", "Time between snapshots, without `backup_config`.")
-    retention: Duration = setting("72h", "How long to keep snapshots, without `backup_config`.")
-    backup_config: BackupConfig = setting(BackupConfig, "Recurring snapshots.")
+    external_urls: Items[Url] = setting(
+        (),
+        "The client URLs of an external etcd cluster that you run yourself. It requires `ca_cert`, `cert`, "
+        "`key` and `path`, and no node may have the `etcd` role.",
+    )
+    ca_cert: Content | None = setting(None, "The CA certificate of the external etcd, in PEM format.")
+    cert: Content | None = setting(
+        None, "The client certificate with which the API servers connect to the external etcd, in PEM format."
+    )
+    key: Secret | None = setting(None, "The private key of `cert`, in PEM format.")
+    path: Word | None = setting(
+        None,
+        "The prefix under which Kubernetes stores its keys in the external etcd, such as `/registry`. It "
+        "cannot change once the cluster exists.",
+    )
+    uid: Number = setting(
+        0, "The numeric user ID that etcd runs as. `profile: cis` changes the default to 52034."
+    )
+    gid: Number = setting(
+        0, "The numeric group ID that etcd runs as. `profile: cis` changes the default to 52034."
+    )
+    snapshot: bool = setting(
+        True, "Take etcd snapshots on a schedule. `false` here or in `backup_config.enabled` turns them off."
+    )
+    creation: Duration = setting(
+        "12h", "The time between recurring snapshots. Ignored if `backup_config` is set."
+    )
+    retention: Duration = setting(
+        "72h", "How long to keep recurring snapshots. Ignored if `backup_config` is set."
+    )
+    backup_config: BackupConfig = setting(
+        BackupConfig, "The schedule and retention of recurring etcd snapshots, and their upload to S3."
+    )
 
     @property
     def recurring_snapshots(self) -> bool:
@@ -120,9 +162,12 @@ def _with_secrets(value: Any, info: ValidationInfo) -> Any:
 
 
 class SecretsEncryption(Block):
-    enabled: bool = setting(True, "Encrypt Secrets in etcd.")
+    enabled: bool = setting(True, "Encrypt Kubernetes Secrets before they are stored in etcd.")
     custom_config: Annotated[KubernetesObject, BeforeValidator(_with_secrets)] | None = setting(
-        None, "Your own EncryptionConfiguration. Each `secret` in it may be a reference.", repr=False
+        None,
+        "Your own EncryptionConfiguration, in place of the one that kdeploy generates. Each `secret` in it "
+        "can be `{env: NAME}` or `{file: PATH}`.",
+        repr=False,
     )
 
 
@@ -131,48 +176,81 @@ def _audit_path(text: str) -> str:
 
 
 class AuditConfiguration(Block):
-    max_age: Number = setting(30, "Days to keep old logs; 0 for no limit.")
-    max_backup: Number = setting(10, "How many old logs to keep; 0 for no limit.")
-    max_size: Count = setting(100, "Megabytes at which the log is rotated.")
+    max_age: Number = setting(30, "For how many days to keep rotated audit log files. 0 means no limit.")
+    max_backup: Number = setting(10, "How many rotated audit log files to keep. 0 means no limit.")
+    max_size: Count = setting(100, "The size in megabytes at which the audit log is rotated.")
     path: Annotated[str, spelled(_audit_path)] = setting(
-        "/var/log/kube-audit/audit-log.json", "The log file, or `-` for standard output."
+        "/var/log/kube-audit/audit-log.json",
+        "The path of the audit log on each control-plane host, or `-` for the API server's standard output.",
     )
-    format: Choice[Literal["json", "legacy"]] = setting("json", "The format.")
-    policy: KubernetesObject | None = setting(None, "An audit Policy. Unset: every request's metadata.")
+    format: Choice[Literal["json", "legacy"]] = setting("json", "The format of the audit log.")
+    policy: KubernetesObject | None = setting(
+        None, "Your own audit Policy object. If unset, the metadata of every request is logged."
+    )
 
 
 class AuditLog(Block):
-    enabled: bool = setting(True, "Write an audit log.")
-    configuration: AuditConfiguration = setting(AuditConfiguration, "What to log, and where.")
+    enabled: bool = setting(True, "Have the API server write an audit log.")
+    configuration: AuditConfiguration = setting(
+        AuditConfiguration, "The audit policy, and the log's path, format and rotation."
+    )
 
 
 class EventRateLimit(Block):
-    enabled: bool = setting(False, "Limit the rate of Events.")
-    configuration: KubernetesObject | None = setting(None, "The EventRateLimit plugin's Configuration.")
+    enabled: bool = setting(
+        False,
+        "Limit the rate at which the API server accepts Events. `profile: cis` changes the default to `true`.",
+    )
+    configuration: KubernetesObject | None = setting(
+        None,
+        "Your own limits, as the plugin's Configuration object. If unset, each API server accepts 5,000 "
+        "Events per second, with bursts of 20,000.",
+    )
 
 
 class KubeApi(Service):
     service_cluster_ip_range: ClusterRange = setting(
-        "10.43.0.0/16", "The addresses of Services. For dual stack, IPv6 follows after a comma."
+        "10.43.0.0/16",
+        "The CIDR for the cluster IPs of Services. For dual stack, add an IPv6 CIDR here and in "
+        "`cluster_cidr`, as in `10.43.0.0/16,fd00:43::/112`. It cannot change once the cluster exists.",
     )
     service_node_port_range: Annotated[str, spelled(syntax.port_range)] = setting(
-        "30000-32767", "The ports of NodePort Services."
+        "30000-32767", "The range of ports for NodePort Services."
     )
-    always_pull_images: bool = setting(False, "Turn on the AlwaysPullImages admission plugin.")
+    always_pull_images: bool = setting(
+        False,
+        "Turn on the AlwaysPullImages admission plugin, which sets every pod's image pull policy to Always.",
+    )
     pod_security_configuration: Choice[Literal["privileged", "restricted"]] = setting(
-        "privileged", "The default Pod Security level."
+        "privileged",
+        "The Pod Security Standard to enforce in namespaces that do not set their own. `kube-system` and "
+        "`ingress-nginx` are exempt. `profile: cis` changes the default to `restricted`.",
     )
-    secrets_encryption_config: SecretsEncryption = setting(SecretsEncryption, "Encryption at rest.")
-    audit_log: AuditLog = setting(AuditLog, "The audit log.")
-    event_rate_limit: EventRateLimit = setting(EventRateLimit, "The EventRateLimit admission plugin.")
-    admission_configuration: KubernetesObject | None = setting(None, "An AdmissionConfiguration.")
+    secrets_encryption_config: SecretsEncryption = setting(
+        SecretsEncryption, "Encryption of Secrets at rest."
+    )
+    audit_log: AuditLog = setting(AuditLog, "The API server's audit log.")
+    event_rate_limit: EventRateLimit = setting(
+        EventRateLimit,
+        "The EventRateLimit admission plugin, which protects the API server from floods of Events.",
+    )
+    admission_configuration: KubernetesObject | None = setting(
+        None,
+        "Your own AdmissionConfiguration object. Each plugin in it replaces kdeploy's configuration of "
+        "that plugin.",
+    )
 
 
 class KubeController(Service):
     cluster_cidr: ClusterRange = setting(
-        "10.42.0.0/16", "The addresses of pods. For dual stack, IPv6 follows after a comma."
+        "10.42.0.0/16",
+        "The CIDR for pod IPs. For dual stack, add an IPv6 CIDR here and in `service_cluster_ip_range`, as "
+        "in `10.42.0.0/16,fd00:42::/56`. It cannot change once the cluster exists.",
     )
-    service_cluster_ip_range: ClusterRange = setting("", "Follows `kube-api`'s range, and must equal it.")
+    service_cluster_ip_range: ClusterRange = setting(
+        "",
+        "You can leave this unset. If you set it, it must equal `services.kube-api.service_cluster_ip_range`.",
+    )
 
     def node_range_size(self, family: int) -> str:
         """Return the prefix length of each node's share of the pod range, for IP version 4 or 6."""
@@ -181,29 +259,49 @@ class KubeController(Service):
 
 
 class KubeProxy(Service):
-    enabled: bool = setting(True, "Run kube-proxy. Turn it off for a network that takes its place.")
+    enabled: bool = setting(
+        True,
+        "Run kube-proxy on the nodes. Set it to `false` if your network plugin replaces kube-proxy, which "
+        "requires `network.plugin: none`.",
+    )
 
 
 class Kubelet(Service):
-    config: KubernetesObject = setting(dict, "KubeletConfiguration fields, merged over kdeploy's own.")
-    cluster_domain: Domain = setting("cluster.local", "The cluster's DNS domain.")
-    cluster_dns_server: Ipv4 = setting("", "The DNS Service's address. Unset: the tenth of the range.")
-    fail_swap_on: bool = setting(False, "Refuse to start on a host with swap.")
-    infra_container_image: Image | None = setting(None, "The same as `system_images.pod_infra_container`.")
+    config: KubernetesObject = setting(
+        dict,
+        "KubeletConfiguration fields, such as `maxPods`. They are merged over kdeploy's own kubelet "
+        "configuration.",
+    )
+    cluster_domain: Domain = setting(
+        "cluster.local", "The cluster's DNS domain. It cannot change once the cluster exists."
+    )
+    cluster_dns_server: Ipv4 = setting(
+        "",
+        "The cluster IP of the DNS Service. If unset, the tenth address of the Service CIDR, such as "
+        "10.43.0.10. It cannot change once the cluster exists.",
+    )
+    fail_swap_on: bool = setting(False, "Have the kubelet refuse to start on a host that has swap turned on.")
+    infra_container_image: Image | None = setting(
+        None, "The pause (sandbox) image of pods. It overrides `system_images.pod_infra_container`."
+    )
     generate_serving_certificate: Annotated[bool, AfterValidator(lambda _: True)] = setting(
-        True, "Always on: every kubelet has a serving certificate."
+        True, "Accepted from RKE's files, but has no effect: every kubelet always gets a serving certificate."
     )
 
 
 class Services(Block):
-    etcd: Etcd = setting(Etcd, "etcd.")
-    kube_api: KubeApi = setting(KubeApi, "The API server.", alias="kube-api")
+    etcd: Etcd = setting(Etcd, "Settings of etcd and its snapshots, or the address of an external etcd.")
+    kube_api: KubeApi = setting(KubeApi, "Settings of the API server (kube-apiserver).", alias="kube-api")
     kube_controller: KubeController = setting(
-        KubeController, "The controller manager.", alias="kube-controller"
+        KubeController,
+        "Settings of the controller manager (kube-controller-manager).",
+        alias="kube-controller",
     )
-    scheduler: Service = setting(Service, "The scheduler.")
-    kubelet: Kubelet = setting(Kubelet, "The kubelet.")
-    kubeproxy: KubeProxy = setting(KubeProxy, "kube-proxy.")
+    scheduler: Service = setting(Service, "Settings of the scheduler (kube-scheduler).")
+    kubelet: Kubelet = setting(
+        Kubelet, "Settings of the kubelet on every node. Use `pools` for settings of only some nodes."
+    )
+    kubeproxy: KubeProxy = setting(KubeProxy, "Settings of kube-proxy.")
 
     @property
     def ranges(self) -> list[str]:

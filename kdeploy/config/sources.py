@@ -112,7 +112,7 @@ class Sources:
         """Return `node_defaults` without the keys that cannot be shared, and report those."""
         for name in defaults.keys() & OWN_KEYS:
             key = f"{NODE_DEFAULTS}.{name}"
-            problem = error(key, "differs for each node, so give it in the node's own entry")
+            problem = error(key, "must be different for each node, so set it in each node's own entry")
             self.problems.append(problem.at(self.layers.place_of(key)))
         return {key: value for key, value in defaults.items() if key not in OWN_KEYS and value is not None}
 

@@ -66,7 +66,10 @@ def parse_node(text: str) -> dict[str, Any]:
     login, _, roles = text.partition("=")
     entry = parse_login(login)
     if ":" in entry["address"]:
-        remedy = "Write the file with `kdeploy init --empty`, and give it those keys."
+        remedy = (
+            "Create the file with `kdeploy init --empty`, then set the node's `address`, "
+            "`hostname_override` and `internal_address` in it."
+        )
         raise InputError(f"{entry['address']} needs a name and an IPv4 internal_address", remedy=remedy)
     return entry | {"role": parse_roles(roles)}
 
@@ -82,7 +85,7 @@ def _is_cluster_file(path: Path) -> bool:
     return isinstance(settings, dict) and not settings.keys().isdisjoint(ClusterConfig.attributes())
 
 
-CLUSTER_FILE = OutputKind("a cluster file", _is_cluster_file)
+CLUSTER_FILE = OutputKind("a kdeploy config file", _is_cluster_file)
 
 
 def write(path: Path, text: str) -> None:
@@ -104,7 +107,7 @@ def finish(draft: Draft, folder: Path) -> tuple[str, list[Problem]]:
     if reading.errors:
         lines = [f"{_describe_key(problem.key, draft)}: {problem.message}" for problem in reading.errors]
         raise InputError(
-            "\n".join(["these settings do not make a valid cluster file:", *lines]),
+            "\n".join(["these settings do not make a valid cluster.yml:", *lines]),
             code="bad_config",
             remedy="Correct them and run the command again. Nothing was written.",
         )

@@ -36,7 +36,9 @@ def host(text: str) -> str:
     if (address := ip_or_none(bare)) and re.fullmatch(r"[\w:.%-]+", bare, re.ASCII):
         return str(address)
     if re.fullmatch(r"[0-9.]+", text):
-        raise ValueError(f"{shown(text)} is not an IP address: write four numbers from 0 to 255, unpadded")
+        raise ValueError(
+            f"{shown(text)} is not an IP address: write four numbers from 0 to 255, without leading zeros"
+        )
     if not re.fullmatch(r"\w[\w.-]{0,252}", text, re.ASCII):
         raise ValueError(
             f"{shown(text.rpartition('@')[2])} must be an IP address or a host name alone, "
@@ -126,7 +128,9 @@ def registry(text: str) -> str:
     """
     server, _, path = re.sub(r"^https?://", "", text).rstrip("/").partition("/")
     if "@" in text or not re.fullmatch(r"([a-z0-9][a-z0-9._-]*(/[a-z0-9][a-z0-9._-]*)*)?", path):
-        raise ValueError("must be a registry as host[:port][/path], with a lower-case path and no login")
+        raise ValueError(
+            "must be a registry as host[:port][/path], with a lower-case path and no credentials"
+        )
     server = endpoint(server)
     if server in ("index.docker.io", "registry-1.docker.io"):
         server = "docker.io"
@@ -149,10 +153,11 @@ def cluster_range(text: str) -> str:
     except ValueError:
         networks = []
     if len(networks) != len(parts):
-        raise ValueError(f"{shown(text)} is not an IPv4 range such as 10.42.0.0/16")
+        raise ValueError(f"{shown(text)} is not an IPv4 CIDR such as 10.42.0.0/16")
     if [network.version for network in networks] not in ([4], [4, 6]):
         raise ValueError(
-            "must be one IPv4 range, or for dual stack that and then an IPv6 one: 10.42.0.0/16,fd00:42::/56"
+            "must be one IPv4 CIDR or, for dual stack, an IPv4 CIDR followed by an IPv6 CIDR, as in "
+            "10.42.0.0/16,fd00:42::/56"
         )
     return ",".join(map(str, networks))
 
@@ -238,7 +243,7 @@ def host_path(text: str) -> str:
 def interface(text: str) -> str:
     """Validate a network interface's name."""
     if not re.fullmatch(r"\w[\w.@:-]{0,14}", text, re.ASCII):
-        raise ValueError(f"{shown(text)} is not a network interface's name")
+        raise ValueError(f"{shown(text)} is not a network interface name such as eth0")
     return text
 
 

@@ -35,7 +35,7 @@ def problems(settings: Settings) -> Iterator[Problem]:
             yield error(key, f"is still encrypted by SOPS (`ENC[...]`); decrypt the file, as in {_DECRYPT}")
         elif fingerprints_in(text):
             source = "`kdeploy history show` or `validate --print`"
-            yield error(key, f"holds a placeholder from {source}; put the real value in its place")
+            yield error(key, f"holds a placeholder from {source}; replace it with the real value")
         elif (variable := _VARIABLE.search(text)) and not _PROGRAM_TEXT.fullmatch(key):
             yield _unexpanded(key, variable)
 
@@ -43,7 +43,9 @@ def problems(settings: Settings) -> Iterator[Problem]:
 def _unexpanded(key: str, variable: re.Match[str]) -> Problem:
     if variable.string.strip() != variable[0]:  # it may be part of a password, and so is not shown
         return warning(
-            key, "has `${...}` in it, which kdeploy does not expand; if it is a variable, use envsubst"
+            key,
+            "has `${...}` in it, which kdeploy does not expand; if it is a variable, pass the file through "
+            "envsubst",
         )
     message = (
         f"is the unexpanded variable ${{{variable[1]}}}; "

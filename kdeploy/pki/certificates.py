@@ -218,7 +218,7 @@ def usages_of(request: Request) -> list[x509.ObjectIdentifier]:
 def _der_certificates(pem: str) -> list[bytes]:
     """Decode each certificate in a PEM text. Raises ValueError if there is none."""
     if not (bodies := _PEM.findall(pem)):
-        raise ValueError("it holds no certificate")
+        raise ValueError("it contains no certificate")
     return [base64.b64decode(body) for body in bodies]
 
 

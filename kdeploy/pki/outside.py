@@ -19,7 +19,8 @@ AUTHORITY_FILES = {
     "front-proxy": "kube-apiserver-requestheader-ca",
 }
 SIGN = (
-    "Run `kdeploy cert generate-csr`, have each request signed as it is, and run `kdeploy up --custom-certs`."
+    "Run `kdeploy cert generate-csr`, have your CA sign each certificate signing request (CSR) unchanged, "
+    "and run `kdeploy up --custom-certs`."
 )
 
 
@@ -51,7 +52,7 @@ class CertDir:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         path, key = self.file(f"{name}-csr"), self._read_key(name)
         kind = OutputKind(
-            "an earlier request for this certificate", lambda file: _asks_for(file, request, key)
+            "an earlier request (CSR) for this certificate", lambda file: _asks_for(file, request, key)
         )
         kind.check(path)
         if not key:
@@ -84,15 +85,18 @@ class CertDir:
         extensions = [extension.value for extension in pki.load_certificate(chain[0]).extensions]
         if not any(isinstance(value, x509.BasicConstraints) and value.ca for value in extensions):
             raise bad_certificate(
-                f"{path} is not an authority", "Put the issuing authority's certificate there."
+                f"{path} is not a CA certificate", "Put the certificate of the issuing CA into that file."
             )
         # The api-proxy accepts no chain that stops short of a root.
         if not all(map(pki.issued_by, chain, [*chain[1:], chain[-1]])):
-            remedy = "List the issuing authority first, then each one above it."
-            raise bad_certificate(f"{path} does not lead to a self-signed root", remedy)
+            remedy = "Put the whole chain into that file: the issuing CA first, then each CA above it, up to the root."
+            raise bad_certificate(
+                f"the certificate chain in {path} does not lead to a self-signed root", remedy
+            )
         if key and not pki.is_key_of(key, chain[0]):
             raise bad_certificate(
-                f"the key beside {path} is not its own", "Correct the key, or leave it out."
+                f"the private key next to {path} does not match that certificate",
+                "Replace the key file with the CA's own key, or remove it.",
             )
         return pki.KeyPair("".join(chain), key or "")
 
@@ -105,7 +109,7 @@ class CertDir:
             return None
         key = self._read_key(name)
         if not key or not pki.is_key_of(key, chain[0]):
-            raise bad_certificate(f"{self.file(f'{name}-key')} is missing, or is not its certificate's key")
+            raise bad_certificate(f"{self.file(f'{name}-key')} is missing, or does not match its certificate")
         if problem := objection(chain[0], request, authority):
             raise bad_certificate(f"{self.file(name)} {problem}")
         return pki.KeyPair(chain[0], key)
@@ -117,7 +121,7 @@ class CertDir:
         try:
             return pki.split(content.decode())
         except ValueError:
-            raise bad_certificate(f"{self.file(name)} holds no PEM certificate") from None
+            raise bad_certificate(f"{self.file(name)} contains no PEM certificate") from None
 
     def _read_key(self, name: str) -> str | None:
         """Read the private key that goes with a certificate, or return None if there is no such file."""
@@ -127,7 +131,7 @@ class CertDir:
             return pki.key_text(pki.load_key(content.decode()))
         except (ValueError, TypeError, UnsupportedAlgorithm):
             remedy = "Use an ECDSA or RSA key in PEM format, without a passphrase."
-            raise bad_certificate(f"{path} holds no usable key", remedy) from None
+            raise bad_certificate(f"{path} contains no usable key", remedy) from None
 
 
 def objection(pem: str, request: pki.Request, authority: pki.KeyPair) -> str | None:

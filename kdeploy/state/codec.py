@@ -20,7 +20,7 @@ from kdeploy.support.errors import RefusedError
 
 FORMAT = 3
 CIPHER = "scrypt-aes-256-gcm"
-RECOVER = "Run `kdeploy state recover` to fetch the copy from the control-plane hosts."
+RECOVER = "Run `kdeploy state recover` to fetch a copy of the state file from the control-plane hosts."
 
 
 def encode(header: Header, state: State, passphrase: str | None) -> bytes:
@@ -120,14 +120,17 @@ def _encrypt(plain: bytes, bound: bytes, passphrase: str) -> dict[str, str]:
 
 
 def _decrypt(bound: bytes, sealed: dict[str, str], source: str, passphrase: str | None) -> bytes:
-    remedy = "Put the passphrase in KDEPLOY_STATE_PASSPHRASE, or its file in KDEPLOY_STATE_PASSPHRASE_FILE."
+    remedy = (
+        "Set KDEPLOY_STATE_PASSPHRASE to the passphrase, or KDEPLOY_STATE_PASSPHRASE_FILE to the path of a "
+        "file that contains it."
+    )
     if passphrase is None:
         raise RefusedError(f"{source} is encrypted", code="state_passphrase", remedy=remedy)
     salt, nonce, data = (base64.b64decode(sealed[part]) for part in ("salt", "nonce", "data"))
     try:
         return AESGCM(derived_keys(passphrase, salt)[0]).decrypt(nonce, data, bound)
     except InvalidTag:
-        message = f"the passphrase does not open {source}, or the file was altered"
+        message = f"the passphrase does not decrypt {source}: it is wrong, or the file was altered"
         raise RefusedError(message, code="state_passphrase", remedy=remedy) from None
 
 

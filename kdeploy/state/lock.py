@@ -14,7 +14,10 @@ from kdeploy.state.store import writer
 from kdeploy.support.atomic import write_private
 from kdeploy.support.errors import RefusedError
 
-WAIT_OR_UNLOCK = "Wait for it, or pass --lock-timeout SECONDS. If it is gone, run `kdeploy state unlock`."
+WAIT_OR_UNLOCK = (
+    "Wait for that run to finish, or pass --lock-timeout SECONDS to wait for the lock. If that run has "
+    "died, run `kdeploy state unlock`."
+)
 
 
 class Holder(Record):

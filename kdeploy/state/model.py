@@ -151,8 +151,8 @@ class Leftover(Record):
         """A sentence that names this host beyond doubt, as its name may be another's by now."""
         command = f"kdeploy reset-host {self.login.place}"
         return (
-            f"the host at {self.login.place}, which was {self.name}, has left the cluster and is not clean: "
-            f"run `{command}` once it is up, or `{command} --forget` if it is gone for good"
+            f"the host at {self.login.place}, which was {self.name}, has left the cluster and is not "
+            f"cleaned up yet: run `{command}` once it is up, or `{command} --forget` if it is gone for good"
         )
 
 

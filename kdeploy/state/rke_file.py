@@ -105,11 +105,14 @@ def parse(content: bytes, label: str) -> RkeState:
     except KeyError as error:
         problem = f"it has no {error.args[0]}"
     except _MALFORMED:
-        problem = "it is not laid out as RKE writes it"
+        problem = "it does not have the structure of an .rkestate file"
     raise InputError(
         f"{label} is not an RKE state: {problem}",
         code="bad_rke_state",
-        remedy="Name another copy with --from: a file, one of RKE's snapshots, or `cluster`.",
+        remedy=(
+            "Use --from to give another copy of RKE's state: an .rkestate file, an RKE snapshot, or "
+            "`cluster` to read it from the running cluster."
+        ),
     )
 
 

@@ -40,7 +40,7 @@ def passphrase_from_environment() -> str | None:
 
 def read_passphrase(name: str | Path, named_by: str) -> str:
     """Read a passphrase from a file. `named_by` is the flag or variable that errors name."""
-    remedy = f"Point {named_by} at a UTF-8 file that holds the passphrase."
+    remedy = f"Set {named_by} to the path of a UTF-8 file that contains the passphrase."
     try:
         passphrase = Path(name).expanduser().read_text(encoding="utf-8-sig").rstrip("\r\n")
     except (OSError, UnicodeError) as error:
@@ -93,7 +93,7 @@ class Store:
         """Write the state file, unless something else has changed it. The former one goes into the history."""
         if self._read() not in (self._on_disk, None):
             raise KdeployError(
-                f"something else has changed {self.path} since this run read it, so it was left alone",
+                f"something else has changed {self.path} since this run read it, so kdeploy did not overwrite it",
                 code="state_stale",
                 remedy="Run the command again.",
             )

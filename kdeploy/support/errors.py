@@ -59,7 +59,8 @@ class RateLimitedError(TransientError):
 
     default_code = "image_pull"
     default_remedy = (
-        "Log in under `private_registries`, use a mirror, or raise `timeouts.pull` to wait longer."
+        "Add credentials for the registry under `private_registries`, use a mirror, or raise "
+        "`timeouts.pull` to wait longer."
     )
 
 

@@ -21,7 +21,7 @@ class OutputKind:
     """For messages, such as "a saved plan"."""
     recognises: Callable[[Path], bool] | None = None
     """Whether an existing file is of this kind, and so may be replaced. Without it, the file has to be new."""
-    remedy: str = "Name another file, or move this one."
+    remedy: str = "Choose another file name, or move the existing file away."
 
     def check(self, path: Path) -> None:
         """Raise InputError unless such a file may be written at `path`. Call it before any slow work, too."""
@@ -54,15 +54,19 @@ def require_place(path: Path) -> None:
     """Raise InputError unless `path` names a file in a folder that exists."""
     require_file_name(path)
     if not (folder := path.resolve().parent).is_dir():
-        raise InputError(f"there is no directory {folder}", remedy="Create it, or name another place.")
+        raise InputError(
+            f"there is no directory {folder}", remedy="Create the directory, or choose another path."
+        )
 
 
 def require_file_name(path: Path) -> None:
     """Raise InputError for `-`, by which users mean standard output, and for a folder, a device or a pipe."""
     if path == Path("-"):
-        raise InputError("this cannot be written to standard output", remedy="Name a file in place of `-`.")
+        raise InputError(
+            "this command cannot write its file to standard output", remedy="Give a file name instead of `-`."
+        )
     if path.exists() and not path.is_file():
-        raise InputError(f"{path} is not a regular file", remedy="Name a file.")
+        raise InputError(f"{path} is not a regular file", remedy="Give the path of a regular file.")
 
 
 def tar_starts_with(path: Path, *names: str) -> bool:

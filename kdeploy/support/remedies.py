@@ -7,31 +7,34 @@ STALE_ENDPOINT = r"endpoint with name \S+ already exists in network host"
 _REMEDIES_BY_PATTERN = (
     (
         r"database space exceeded|alarm:NOSPACE",
-        "etcd is full. Run `kdeploy up`, which makes room or says what it needs.",
+        "etcd is full. Run `kdeploy up`, which frees space in its database or tells you what to change.",
     ),
     (
         r"no space left on device|disk quota exceeded",
-        "A disk is full. Free some space there, then run the command again.",
+        "A disk is full. Free some space on it, then run the command again.",
     ),
     (
         r"read-only file system|input/output error",
-        "A file system is read-only or failing. Mend it, then run the command again.",
+        "A file system is read-only or failing. Repair it, then run the command again.",
     ),
     (
         STALE_ENDPOINT,
-        "Docker could not tidy up after a container, as on a full disk. Run `kdeploy up`, or restart Docker there.",
+        "Docker could not clean up after a container, which can happen on a full disk. Run `kdeploy up`, "
+        "or restart Docker on that host.",
     ),
     (
         r"address already in use",
-        "Another program has that port; `ss -tulnp` on the host names it. Stop it, then run the command again.",
+        "Another program has that port open. Find it with `ss -tulnp` on the host, stop it, then run the "
+        "command again.",
     ),
     (
         r"certificate has expired or is not yet valid|certificate is not yet valid",
-        "Check the clocks of the hosts and of this machine, and see `kdeploy cert list`.",
+        "Check the clocks of the hosts and of this machine, and check the expiry dates with `kdeploy cert list`.",
     ),
     (
         r"failed calling webhook",
-        "Mend the pods behind that webhook, or delete its configuration. Then run the command again.",
+        "Fix the pods that serve that admission webhook, or delete its webhook configuration. Then run the "
+        "command again.",
     ),
 )
 

@@ -29,7 +29,10 @@ class ScriptOutputError(KdeployError):
     """A script left out a key, or printed a value of the wrong type."""
 
     default_code = "host_unfit"
-    default_remedy = "Check that it is a Linux host with the usual tools. If it is, report this as a bug."
+    default_remedy = (
+        "Check that the host runs Linux and has the standard command-line tools. If it does, report this "
+        "as a kdeploy bug."
+    )
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,7 @@ def load_private_key(data: bytes, passphrase: str | None) -> PrivateKey:
     encrypted = is_encrypted(text)
     if encrypted and not passphrase:
         raise KeyProblemError(
-            "the key needs a passphrase; give it, or run ssh-add and set ssh_agent_auth: true"
+            "the key needs a passphrase; set ssh_key_passphrase, or run ssh-add and set ssh_agent_auth: true"
         )
     password = passphrase.encode() if passphrase and encrypted else None
     try:

@@ -11,7 +11,7 @@ _NO_FLEX_VOLUME = "Calico no longer has a FlexVolume driver"
 _WITHOUT_EFFECT = {
     "canal_flex_volume_plugin_dir": _NO_FLEX_VOLUME,
     "calico_flex_volume_plugin_dir": _NO_FLEX_VOLUME,
-    "calico_cloud_provider": "`calico_backend` chooses the tunnel, in every cloud",
+    "calico_cloud_provider": "the option `calico_backend` selects the encapsulation, whichever cloud you use",
 }
 
 
@@ -51,12 +51,16 @@ def check_dns(config: ClusterConfig) -> Iterator[Problem]:
         if name.startswith("kube_dns_"):
             yield warning(f"dns.options.{name}", "ignored: kube-dns is not used", Kind.IGNORED)
         elif name == "coredns_autoscaler_priority_class_name":
-            yield warning(f"dns.options.{name}", "ignored: `up` scales CoreDNS, with no pod", Kind.IGNORED)
+            yield warning(
+                f"dns.options.{name}",
+                "ignored: there is no autoscaler pod, because `up` sets the number of CoreDNS replicas",
+                Kind.IGNORED,
+            )
         elif name not in DNS_OPTIONS:
             message = f"unknown key; the options are {' and '.join(DNS_OPTIONS)}"
             yield warning(f"dns.options.{name}", message, Kind.UNKNOWN)
     if config.dns.provider == "none" and config.dns.nodelocal.ip_address:
-        yield warning("dns.nodelocal", "ignored: the provider is none", Kind.IGNORED)
+        yield warning("dns.nodelocal", "ignored: `dns.provider` is none", Kind.IGNORED)
     scaling = config.dns.linear_autoscaler_params
     if scaling.max and scaling.max < scaling.min:
         yield error("dns.linear_autoscaler_params.max", f"is less than min, {scaling.min}")
@@ -76,15 +80,21 @@ def check_ingress(config: ClusterConfig) -> Iterator[Problem]:
     if ingress.provider == "traefik":
         for name in ("options", "default_backend", "default_http_backend_priority_class_name"):
             if getattr(ingress, name):
-                message = "ignored: it is for `provider: nginx`, and the provider is traefik"
+                message = "ignored: this key is only for `provider: nginx`, and the provider is traefik"
                 yield warning(f"ingress.{name}", message, Kind.IGNORED)
         if ingress.extra_args and not ingress.is_set("provider"):
-            message = "these go to Traefik, the default here; for RKE's default, set `provider: nginx`"
+            message = (
+                "these flags are passed to Traefik, the default ingress controller in kdeploy; if they are "
+                "for ingress-nginx, RKE's default, set `provider: nginx`"
+            )
             yield warning("ingress.extra_args", message)
     if ingress.provider != "none" and ingress.http_port == ingress.https_port:
         yield error("ingress.https_port", "must differ from http_port")
     if ingress.provider != "none" and ingress.dns_policy == "None":
-        yield error("ingress.dns_policy", "None needs a dnsConfig, which this file cannot give; use Default")
+        yield error(
+            "ingress.dns_policy",
+            "the policy None needs a dnsConfig, which cluster.yml cannot set; use Default",
+        )
 
 
 def check_strategies(config: ClusterConfig) -> Iterator[Problem]:
@@ -101,4 +111,6 @@ def check_strategies(config: ClusterConfig) -> Iterator[Problem]:
     ):
         for key, block in blocks.items():
             if block.update_strategy.strategy == wrong:  # type: ignore[attr-defined]
-                yield error(f"{key}.update_strategy.strategy", f"must be RollingUpdate or {right} here")
+                yield error(
+                    f"{key}.update_strategy.strategy", f"must be RollingUpdate or {right} for this add-on"
+                )

@@ -27,13 +27,15 @@ def _is_false(value: str) -> bool:
 
 def _overrides_key(flags: str, key: str) -> Rule:
     """Make the rule for flags that override what a key of the cluster file sets."""
-    return Rule(flags, f"it takes the place of `{key}`; use that key")
+    return Rule(flags, f"this flag overrides `{key}`; set that key instead")
 
 
 def _replaces_certificate(flags: str) -> Rule:
     """Make the rule for flags that replace one of kdeploy's certificates or keys."""
     return Rule(
-        flags, "it replaces a certificate or key that kdeploy issues, renews and rotates", _is_not_rke_ca_path
+        flags,
+        "this flag replaces a certificate or key that kdeploy issues, renews and rotates",
+        _is_not_rke_ca_path,
     )
 
 
@@ -42,24 +44,34 @@ def _is_not_rke_ca_path(value: str) -> bool:
     return not re.fullmatch(r"/etc/kubernetes/ssl/kube-ca(-key)?\.pem", value)
 
 
-_ANONYMOUS = Rule("anonymous-auth", "anonymous requests are no longer refused", _is_true)
+_ANONYMOUS = Rule("anonymous-auth", "with this flag, anonymous requests are no longer refused", _is_true)
 _TLS = "client-ca-file|tls-cert-file|tls-private-key-file|requestheader-client-ca-file"
 RULES = {
     "etcd": (
-        Rule("(peer-)?client-cert-auth", "etcd no longer insists on a certificate", _is_false),
-        Rule("listen-(client|peer)-urls", "etcd answers without TLS there", lambda value: "http://" in value),
+        Rule(
+            "(peer-)?client-cert-auth",
+            "with this flag, etcd no longer requires a client certificate",
+            _is_false,
+        ),
+        Rule(
+            "listen-(client|peer)-urls",
+            "etcd accepts connections without TLS at an http:// URL",
+            lambda value: "http://" in value,
+        ),
         _replaces_certificate("(peer-)?(trusted-ca|cert|key)-file"),
     ),
     "kube-api": (
         _ANONYMOUS,
         Rule(
             "authorization-mode",
-            "it takes the place of `authorization.mode`, and nodes or users are no longer confined",
+            "this flag overrides `authorization.mode`, and removes limits on what nodes or users may do; "
+            "include both Node and RBAC, and leave out AlwaysAllow",
             lambda value: "AlwaysAllow" in value or not ("Node" in value and "RBAC" in value),
         ),
         Rule(
             "disable-admission-plugins",
-            "it turns off a plugin that confines nodes, shuts out removed hosts, or that another key asks for",
+            "this flag turns off an admission plugin that kdeploy uses to restrict nodes, to block removed "
+            "hosts, or to apply another key of cluster.yml",
             lambda value: bool(
                 re.search(
                     "NodeRestriction|ValidatingAdmissionPolicy|PodSecurity|EventRateLimit|AlwaysPullImages",
@@ -69,7 +81,8 @@ RULES = {
         ),
         Rule(
             "feature-gates|runtime-config",
-            "removed hosts are no longer shut out",
+            "this flag turns off ValidatingAdmissionPolicy, which kdeploy uses to block removed hosts from "
+            "the API",
             lambda value: bool(
                 re.search(r"(ValidatingAdmissionPolicy|admissionregistration\.k8s\.io/v1)=false", value)
             ),
@@ -104,10 +117,14 @@ RULES = {
         _ANONYMOUS,
         Rule(
             "authorization-mode",
-            "whoever reaches a kubelet may run commands in its pods",
+            "with this flag, anyone who can reach a kubelet may run commands in its pods",
             lambda value: value != "Webhook",
         ),
-        Rule("read-only-port", "anyone may list a node's pods, without a login", lambda value: value != "0"),
+        Rule(
+            "read-only-port",
+            "with this flag, anyone can list a node's pods without authentication",
+            lambda value: value != "0",
+        ),
         _overrides_key("cluster-dns", "services.kubelet.cluster_dns_server"),
         _overrides_key("cluster-domain", "services.kubelet.cluster_domain"),
         _overrides_key("node-ip", "internal_address"),

@@ -34,4 +34,8 @@ def check_profile(config: ClusterConfig) -> Iterator[Problem]:
         ("services.etcd.uid", not etcd.uid and not etcd.external_urls, "1.1.12"),
     ):
         if goes_against:
-            yield choice(key, f"it wins over `profile: cis`, so the benchmark's {checks} will not hold")
+            yield choice(
+                key,
+                f"this setting overrides `profile: cis`, so the cluster will not meet {checks} of the CIS "
+                "benchmark",
+            )

@@ -16,12 +16,15 @@ def check_version(config: ClusterConfig) -> Iterator[Problem]:
         return
     key = "system_images.kubernetes"
     if wanted and not f"{tagged}.".startswith(f"{wanted}."):
-        yield error(key, f"its tag means {tagged}, but kubernetes_version is {wanted}; remove this image")
+        yield error(
+            key,
+            f"the image's tag means Kubernetes {tagged}, but kubernetes_version is {wanted}; remove this image",
+        )
         return
     try:
         supported_version(tagged)
     except ValueError as failure:
-        yield error(key, f"its tag sets the version, and {failure}", Kind.UNSUPPORTED)
+        yield error(key, f"the image's tag sets the Kubernetes version, and {failure}", Kind.UNSUPPORTED)
 
 
 def end_of_life(config: ClusterConfig, today: date) -> list[Problem]:
@@ -36,7 +39,7 @@ def end_of_life(config: ClusterConfig, today: date) -> list[Problem]:
         return []
     message = (
         f"Kubernetes {series}{'' if chosen else ', the default,'} reached its end of life on "
-        f"{releases[series].end_of_life}; `kdeploy versions` shows which minors are supported and which have run"
+        f"{releases[series].end_of_life}; `kdeploy versions` shows which versions are supported and tested"
     )
     return [warning("kubernetes_version", message)]
 
@@ -53,7 +56,7 @@ def check_system_images(config: ClusterConfig) -> Iterator[Problem]:
             yield warning(f"system_images.{key}", f"unknown key; {advice}", Kind.UNKNOWN)
     if ignored := [key for key in unused if key in RKE_IMAGE_KEYS]:
         names = ", ".join(ignored[:4]) + (f" and {len(ignored) - 4} more" if len(ignored) > 4 else "")
-        message = f"ignored: {names}. RKE's images do not fit kdeploy, which runs upstream's"
+        message = f"ignored: {names}. kdeploy runs the upstream images, and cannot use RKE's"
         yield warning("system_images", message, Kind.IGNORED)
 
 
@@ -69,6 +72,9 @@ def check_registries(config: ClusterConfig) -> Iterator[Problem]:
             yield error(f"{key}.is_default", "only one registry can be the default")
         if (registry.user is None) != (registry.password is None):
             missing = "password" if registry.user else "user"
-            yield warning(f"{key}.{missing}", "is not set, so there is no login for this registry")
+            yield warning(
+                f"{key}.{missing}",
+                "is not set, so kdeploy has no credentials for this registry; set both `user` and `password`",
+            )
         seen.add(registry.url)
         has_default |= registry.is_default

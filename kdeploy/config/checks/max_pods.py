@@ -37,9 +37,9 @@ def check_max_pods(config: ClusterConfig) -> Iterator[Problem]:
         lower = "lower it" if key else "set `services.kubelet.config.maxPods`"
         yield warning(
             key or f"{_CONTROLLER_FLAGS}.{flag}",
-            f"a node accepts {limit} pods, but its /{prefix_length} has {addresses} addresses, so the rest "
-            f"would never start; {lower} to {addresses} or less, or give a new cluster's nodes larger "
-            f"ranges with `{_CONTROLLER_FLAGS}.{flag}`",
+            f"a node accepts {limit} pods, but its /{prefix_length} has {addresses} addresses, so the other "
+            f"pods would never start; {lower} to {addresses} or less, or give a new cluster's nodes larger "
+            f"pod CIDRs with `{_CONTROLLER_FLAGS}.{flag}`",
         )
 
 

@@ -17,14 +17,20 @@ def check_roles(config: ClusterConfig) -> Iterator[Problem]:
     members = count[Role.ETCD]
     if config.services.etcd.external_urls:
         if members:
-            yield error("services.etcd.external_urls", "cannot be used with nodes of role etcd; choose one")
+            yield error(
+                "services.etcd.external_urls",
+                "cannot be used with nodes of role etcd; remove this key, or remove the etcd role from every node",
+            )
     elif not members:
-        yield error("nodes", "no node has the role etcd; add it, or set services.etcd.external_urls")
+        yield error(
+            "nodes",
+            "no node has the role etcd; add it to at least one node, or set services.etcd.external_urls",
+        )
     elif members % 2 == 0:
         advice = f"{members} etcd members survive no more failures than {members - 1}; use an odd number"
         yield choice("nodes", advice)
     if not count[Role.CONTROLPLANE]:
-        yield error("nodes", "no node has the role controlplane; add it to at least one")
+        yield error("nodes", "no node has the role controlplane; add it to at least one node")
     if not count[Role.WORKER]:
         yield choice("nodes", "no node has the role worker, so ordinary pods have nowhere to run")
 
@@ -57,15 +63,17 @@ def check_addresses(config: ClusterConfig) -> Iterator[Problem]:
         key = _internal_address_key(index, node)
         internal_ip = syntax.ip_or_none(node.internal_address)
         if (first := by_ssh_endpoint.setdefault(_ssh_endpoint(node), node)) is not node:
-            message = f"duplicate address {node.address}, also that of node {first.name}; list a host once"
+            message = (
+                f"duplicate address {node.address}, which node {first.name} has too; list each host only once"
+            )
             yield error(f"nodes.{index}.address", message)
         elif (first := by_internal_address.setdefault(node.internal_address.lower(), node)) is not node:
-            message = f"duplicate internal address {node.internal_address}, also that of node {first.name}"
+            message = f"duplicate internal address {node.internal_address}, which node {first.name} has too"
             yield error(key, f"{message}; give each node its own `internal_address`")
         elif internal_ip and internal_ip.version == 6:
             yield error(key, "nodes talk to each other over IPv4; give an IPv4 `internal_address`")
         elif internal_ip and (internal_ip.is_unspecified or internal_ip.is_multicast):
-            yield error(key, f"{internal_ip} is not the address of one host")
+            yield error(key, f"{internal_ip} is not the address of one host; use the node's own IPv4 address")
         elif node.internal_address == "localhost" or (internal_ip and internal_ip.is_loopback):
             yield warning(key, "pods and other nodes cannot reach a loopback address; set `internal_address`")
 
@@ -79,7 +87,10 @@ def check_logins(config: ClusterConfig) -> Iterator[Problem]:
     without_user = [index for index, node in enumerate(config.nodes) if node.user is None]
     if without_user:
         others = f" here and on {len(without_user) - 1} more" if len(without_user) > 1 else ""
-        message = f"is not set{others}, so ~/.ssh/config decides, else your own user name"
+        message = (
+            f"is not set{others}, so kdeploy logs in as the user in ~/.ssh/config, or else with your local "
+            "user name"
+        )
         yield warning(f"nodes.{without_user[0]}.user", message)
     if config.bastion_host and config.bastion_host.sudo:
         yield warning("bastion_host.sudo", "ignored: no command runs on the bastion", Kind.IGNORED)

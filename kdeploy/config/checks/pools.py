@@ -12,7 +12,7 @@ from kdeploy.config.problems import Kind, Problem, choice, error, shown, warning
 _ISSUED = "kdeploy issues and renews the kubelet's certificates"
 _RESERVED_FIELDS = {
     "containerRuntimeEndpoint": "pods run on kdeploy's own containerd",
-    "cgroupDriver": "the pod runtime uses systemd",
+    "cgroupDriver": "kdeploy's containerd uses the systemd cgroup driver",
     "clusterDNS": "use `services.kubelet.cluster_dns_server`",
     "clusterDomain": "use `services.kubelet.cluster_domain`",
     "registerWithTaints": "use `taints`",
@@ -36,10 +36,14 @@ def check_pools(config: ClusterConfig) -> Iterator[Problem]:
     for name, pool in config.pools.items():
         if name in names:
             yield error(
-                f"pools.{name}", "is also a node's name, so --limit could mean either; rename the pool"
+                f"pools.{name}",
+                "a node has the same name as this pool, so --limit could mean either; rename the pool",
             )
         for flag in {"port", "healthz-port"} & pool.kubelet.extra_args.keys():
-            yield error(f"pools.{name}.kubelet.extra_args.{flag}", "must be the same on every node")
+            yield error(
+                f"pools.{name}.kubelet.extra_args.{flag}",
+                "must be the same on every node; set it under `services.kubelet.extra_args`",
+            )
 
 
 def check_files(config: ClusterConfig) -> Iterator[Problem]:
@@ -53,7 +57,11 @@ def check_files(config: ClusterConfig) -> Iterator[Problem]:
             is_twice = other.path == file.path and other_block == block
             is_nested = file.path.startswith(f"{other.path}/") or other.path.startswith(f"{file.path}/")
             if (is_twice or is_nested) and (both := nodes & its_nodes):
-                yield error(f"{key}.path", f"clashes with {shown(other.path)} on {min(both)}; keep one")
+                yield error(
+                    f"{key}.path",
+                    f"clashes with {shown(other.path)} on {min(both)}: the paths are the same, or one is "
+                    "inside the other; keep one of the two files",
+                )
         earlier.append((block, file, nodes))
 
 
@@ -70,9 +78,15 @@ def _check_fields(block: str, settings: Mapping[str, Any]) -> Iterator[Problem]:
     for field, value in settings.items():
         key = f"{block}.{field}"
         if field in _RESERVED_FIELDS and value is not False:
-            yield error(key, f"kdeploy depends on its own value: {_RESERVED_FIELDS[field]}", Kind.UNSUPPORTED)
+            yield error(
+                key,
+                f"you cannot set this field, because kdeploy depends on its own value; {_RESERVED_FIELDS[field]}",
+                Kind.UNSUPPORTED,
+            )
         elif field in _SECURITY_FIELDS and value:
-            yield choice(key, "it may open the kubelet to callers that kdeploy shuts out")
+            yield choice(
+                key, "this field may open the kubelet's API to clients that kdeploy would otherwise block"
+            )
         elif field not in FIELDS:
             bare = field.lower().replace("-", "").replace("_", "")
             if guess := get_close_matches(bare, by_spelling, n=1, cutoff=0.85):
@@ -80,7 +94,11 @@ def _check_fields(block: str, settings: Mapping[str, Any]) -> Iterator[Problem]:
                     key, f"is not a field of KubeletConfiguration; did you mean {by_spelling[guess[0]]}?"
                 )
             else:
-                yield warning(key, "is no field that kdeploy knows; `up` asks the kubelet before it is used")
+                yield warning(
+                    key,
+                    "is not a KubeletConfiguration field that kdeploy knows; `up` checks it with the "
+                    "kubelet before applying it",
+                )
 
 
 def _all_files(config: ClusterConfig) -> Iterator[tuple[str, HostFile]]:

@@ -23,7 +23,7 @@ def check_ranges(config: ClusterConfig) -> Iterator[Problem]:
         )
     if pods.overlaps(services):
         key = _POD_RANGE_KEY if controller.is_set("cluster_cidr") else _SERVICE_RANGE_KEY
-        yield error(key, f"the pod range {pods} overlaps the Service range {services}; move one of them")
+        yield error(key, f"the pod CIDR {pods} overlaps the Service CIDR {services}; change one of them")
     yield from check_dual_stack(config)
     yield from _check_service_range(config, services)
     yield from _check_room_for_nodes(config, pods)
@@ -46,12 +46,12 @@ def check_dual_stack(config: ClusterConfig) -> Iterator[Problem]:
             )
             yield error(
                 _POD_RANGE_KEY if pods else _SERVICE_RANGE_KEY,
-                f"for dual stack, {lacking} needs IPv6 too, as in {example}",
+                f"for dual stack, {lacking} needs an IPv6 CIDR too, as in {example}",
             )
         return
     if pods.overlaps(services):
         yield error(
-            _POD_RANGE_KEY, f"the pod range {pods} overlaps the Service range {services}; move one of them"
+            _POD_RANGE_KEY, f"the pod CIDR {pods} overlaps the Service CIDR {services}; change one of them"
         )
     if not 108 <= services.prefixlen <= 124:
         yield error(_SERVICE_RANGE_KEY, f"{services} must be from a /108 to a /124, such as a /112")
@@ -61,12 +61,14 @@ def check_dual_stack(config: ClusterConfig) -> Iterator[Problem]:
     size = controller.node_range_size(6)
     if not (size.isdecimal() and 0 <= int(size) - pods.prefixlen <= 16 and int(size) <= 124):
         yield error(
-            _POD_RANGE_KEY, f"{pods} must hold from 1 to 65,536 nodes' /{size}s, as a /56 holds 256 /64s"
+            _POD_RANGE_KEY,
+            f"{pods} must split into 1 to 65,536 /{size} subnets, one for each node; for example, a /56 "
+            "splits into 256 /64s",
         )
     elif 2 ** (int(size) - pods.prefixlen) < len(config.nodes):
         yield error(
             _POD_RANGE_KEY,
-            f"{pods} has no /{size} for each of the {len(config.nodes)} nodes; use a larger range",
+            f"{pods} is too small to give a /{size} to each of the {len(config.nodes)} nodes; use a larger CIDR",
         )
 
 
@@ -80,9 +82,11 @@ def _check_service_range(config: ClusterConfig, services: IPv4Network) -> Iterat
         return
     key = "services.kubelet.cluster_dns_server"
     if server not in services:
-        yield error(key, f"{server} is outside the Service range {services}; use {services[10]} or remove it")
+        yield error(
+            key, f"{server} is outside the Service CIDR {services}; use {services[10]}, or remove this key"
+        )
     elif server in (services[0], services[1], services[-1]):
-        yield error(key, f"{server} is reserved in the Service range {services}; use {services[10]}")
+        yield error(key, f"{server} is reserved in the Service CIDR {services}; use {services[10]}")
 
 
 def _check_room_for_nodes(config: ClusterConfig, pods: IPv4Network) -> Iterator[Problem]:
@@ -97,13 +101,17 @@ def _check_room_for_nodes(config: ClusterConfig, pods: IPv4Network) -> Iterator[
     room = 2**spare_bits if spare_bits >= 0 else 0
     if spare_bits > 16:
         yield error(
-            _POD_RANGE_KEY, f"{pods} is too large: Kubernetes splits a range into at most 65,536 /{size}s"
+            _POD_RANGE_KEY,
+            f"{pods} is too large: Kubernetes splits the pod CIDR into at most 65,536 /{size} subnets; use "
+            "a smaller CIDR",
         )
     elif room < len(config.nodes):
-        message = f"{pods} has a /{size} for {room} nodes, and there are {len(config.nodes)}"
+        message = (
+            f"{pods} has room for {room} nodes with a /{size} each, but the cluster has {len(config.nodes)}"
+        )
         # Calico hands out its own, smaller blocks, and a network of the user's choice may too.
         report = warning if config.network.plugin in ("calico", "none") else error
-        yield report(_POD_RANGE_KEY, f"{message}; use a larger range")
+        yield report(_POD_RANGE_KEY, f"{message}; use a larger CIDR")
 
 
 def _check_nodes_outside(config: ClusterConfig, ranges: dict[str, IPv4Network]) -> Iterator[Problem]:
@@ -116,5 +124,7 @@ def _check_nodes_outside(config: ClusterConfig, ranges: dict[str, IPv4Network]) 
                 if address and address in network:
                     # An address that only SSH uses may be translated, and never seen by the host.
                     report = error if text == node.internal_address else warning
-                    message = f"{address} overlaps {key}, {network}; choose a range that no host is in"
+                    message = (
+                        f"{address} overlaps {key}, {network}; choose a CIDR that contains no host's address"
+                    )
                     yield report(f"nodes.{index}.{name}", message)

@@ -18,7 +18,7 @@ _RESERVED_FLAGS = {
         **dict.fromkeys(
             ("data-dir", "wal-dir"), "remove it, and after `up` run `kdeploy etcd move-data FOLDER`"
         ),
-        "config-file": "give its settings as flags",
+        "config-file": "remove it, and set that file's settings as flags under `extra_args`",
         **dict.fromkeys(
             ("initial-cluster", "initial-cluster-state", "initial-cluster-token"), _REMOVE_ADVICE
         ),
@@ -26,7 +26,7 @@ _RESERVED_FLAGS = {
         "force-new-cluster": "use `kdeploy etcd recover`",
     },
     "kube-api": {
-        "secure-port": "put a load balancer in front, and name it in `api_endpoint`",
+        "secure-port": "to use another port, put a load balancer in front of the API servers and set `api_endpoint`",
         "etcd-servers": "use `services.etcd.external_urls`",
     },
     "kube-controller": {"kubeconfig": _REMOVE_ADVICE},
@@ -34,7 +34,7 @@ _RESERVED_FLAGS = {
     "kubelet": {
         "root-dir": _MOVE_ADVICE,
         "hostname-override": _NAME_ADVICE,
-        "config": "give its settings under `services.kubelet.config`",
+        "config": "remove it, and put that file's settings under `services.kubelet.config`",
         "kubeconfig": _REMOVE_ADVICE,
         "container-runtime-endpoint": "pods run on kdeploy's own containerd, so remove it",
     },
@@ -55,7 +55,7 @@ def check_etcd(config: ClusterConfig) -> Iterator[Problem]:
     if etcd.external_urls:
         for name in ("extra_args", "extra_args_array", "extra_binds", "extra_env", "uid", "gid"):
             if getattr(etcd, name):
-                message = "ignored: kdeploy does not run an external etcd"
+                message = "ignored: with `external_urls`, kdeploy does not run etcd"
                 yield warning(f"services.etcd.{name}", message, Kind.IGNORED)
         if (
             etcd.snapshot
@@ -70,7 +70,10 @@ def check_etcd(config: ClusterConfig) -> Iterator[Problem]:
     s3 = etcd.backup_config.s3backupconfig
     if s3 and (s3.access_key is None) != (s3.secret_key is None):
         missing = "secret_key" if s3.access_key else "access_key"
-        yield error(f"services.etcd.backup_config.s3backupconfig.{missing}", "is required with the other key")
+        yield error(
+            f"services.etcd.backup_config.s3backupconfig.{missing}",
+            "is required: set both `access_key` and `secret_key`, or neither",
+        )
 
 
 def check_webhook(config: ClusterConfig) -> Iterator[Problem]:
@@ -89,9 +92,15 @@ def check_api_server(config: ClusterConfig) -> Iterator[Problem]:
     """Check the authorization mode, the certificates' lifetime, and the API server's embedded documents."""
     api = config.services.kube_api
     if config.authorization.mode == "none":
-        yield choice("authorization.mode", "every pod's token and every node may do anything; prefer rbac")
+        yield choice(
+            "authorization.mode",
+            "with `none`, every service account and every node may do anything in the cluster; prefer rbac",
+        )
     if config.pki.is_set("certificate_days") and config.pki.certificate_days > config.pki.authority_days:
-        yield warning("pki.certificate_days", "certificates stop working when their authority expires")
+        yield warning(
+            "pki.certificate_days",
+            "is more than `pki.authority_days`, but certificates stop working when their CA expires",
+        )
 
     encryption, audit, limit = api.secrets_encryption_config, api.audit_log, api.event_rate_limit
     for key, content, kind, enabled in (
@@ -115,10 +124,10 @@ def check_kubelet(config: ClusterConfig) -> Iterator[Problem]:
     """Warn of kubelet flags and binds that have no effect, or that newer kubelets refuse."""
     for flag, instead in (
         ("register-with-taints", "use each node's `taints`"),
-        ("provider-id", "let the cloud's controller set it"),
+        ("provider-id", "let the cloud controller manager set the provider ID"),
     ):
         if flag in config.services.kubelet.extra_args:
-            message = f"ignored: kdeploy registers the Node, not the kubelet; {instead}"
+            message = f"ignored: the Node object is created by kdeploy, not by the kubelet; {instead}"
             yield warning(f"services.kubelet.extra_args.{flag}", message, Kind.IGNORED)
     for block, flag, _ in given_flags(config, "kubelet"):
         if flag == "pod-infra-container-image":
@@ -130,7 +139,10 @@ def check_kubelet(config: ClusterConfig) -> Iterator[Problem]:
     for index, bind in enumerate(config.services.kubelet.extra_binds):
         source, *rest = bind.split(":")
         if rest and rest[0].rstrip("/") != source.rstrip("/"):
-            message = f"has no effect: the kubelet sees the host's own files, so it finds this at {source}"
+            message = (
+                "has no effect: the kubelet sees the host's file system directly, so use the host's path, "
+                f"{source}"
+            )
             yield warning(f"services.kubelet.extra_binds.{index}", message, Kind.IGNORED)
 
 
@@ -141,5 +153,7 @@ def check_reserved_flags(config: ClusterConfig) -> Iterator[Problem]:
             continue
         for block, flag, value in given_flags(config, name):
             if flag in reserved and value != _RESERVED_VALUES.get((name, flag)):
-                message = f"kdeploy depends on its own value of this flag; {reserved[flag]}"
+                message = (
+                    f"you cannot set this flag, because kdeploy depends on its own value; {reserved[flag]}"
+                )
                 yield error(f"{block}.{flag}", message, Kind.UNSUPPORTED)

@@ -35,7 +35,10 @@ def import_inventory(path: Path, *, user: str | None = None) -> Draft:
         raise InputError(
             f"{path}:{failure.line}: {failure}" if failure.line else f"{path}: {failure}",
             code="bad_inventory",
-            remedy="Give an Ansible inventory file in INI or YAML form, as docs/getting-started/cluster-file.md describes.",
+            remedy=(
+                "Give an Ansible inventory file in INI or YAML format. "
+                "docs/getting-started/cluster-file.md describes what kdeploy imports from it."
+            ),
         ) from None
     draft.notes = list(dict.fromkeys(draft.notes))
     return draft
@@ -56,7 +59,9 @@ def _file_in(folder: Path) -> Path:
             else "has no hosts or inventory file"
         )
         raise InputError(
-            f"the folder {folder} {problem}", code="bad_inventory", remedy="Name the file itself."
+            f"the folder {folder} {problem}",
+            code="bad_inventory",
+            remedy="Give the path of the inventory file instead of its folder.",
         )
     return found[0]
 

@@ -25,7 +25,7 @@ def import_vip(host: Variables, draft: Draft) -> str | None:
     if interface := plain_value(host, draft, "kube_vip_interface"):
         draft.settings["api_vip.interface"] = interface
     if is_on(host.get("kube_vip_bgp_enabled")):
-        draft.notes.append("kdeploy announces api_vip on the link, not by BGP.")
+        draft.notes.append("kdeploy announces api_vip by ARP on the local network, not by BGP.")
     return str(address)
 
 
@@ -63,7 +63,10 @@ def _import_metallb(host: Variables, draft: Draft) -> None:
         defaults = _as_mapping(layer3.get("defaults"))
         draft.settings["load_balancer.peers"] = [_peer(defaults | _as_mapping(peer), draft) for peer in peers]
     if len(pools) > 1:
-        draft.notes.append("MetalLB's pools became one. To keep them apart, add IPAddressPools under addons.")
+        draft.notes.append(
+            "MetalLB's address pools were merged into one. To keep them separate, add IPAddressPool "
+            "manifests under addons."
+        )
 
 
 def _peer(peer: dict[str, Any], draft: Draft) -> dict[str, Any]:

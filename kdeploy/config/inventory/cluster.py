@@ -44,7 +44,7 @@ def import_settings(inventory: Inventory, host: Variables, draft: Draft) -> None
             draft.settings[key] = value.removesuffix(".") if isinstance(value, str) else value
     for key, name in _PROXY_VARIABLES.items():
         if "@" in str(value := plain_value(host, draft, name)):
-            draft.notes.append(f"{name} holds a password and was not copied; set {key} to {{env: NAME}}.")
+            draft.notes.append(f"{name} contains a password and was not copied; set {key} to {{env: NAME}}.")
         elif value:
             draft.settings[key] = value
     _note_other_case(host, draft)
@@ -64,7 +64,9 @@ def _note_other_case(host: Variables, draft: Draft) -> None:
     by_lower_case = {name.lower(): name for name in known}
     for name in host.values:
         if (meant := by_lower_case.get(name.lower(), name)) != name:
-            draft.notes.append(f"{name} was not imported: case matters to Ansible, and the name is {meant}.")
+            draft.notes.append(
+                f"{name} was not imported: Ansible variables are case-sensitive, and the correct name is {meant}."
+            )
 
 
 def _import_version(host: Variables, draft: Draft) -> None:
@@ -81,7 +83,9 @@ def _import_network(host: Variables, draft: Draft) -> None:
         return
     if plugin not in ("calico", "canal", "flannel"):
         draft.settings["network.plugin"] = "none"
-        draft.notes.append(f"kdeploy does not install the network {plugin}: install it after `up`.")
+        draft.notes.append(
+            f"kdeploy does not install the network plugin {plugin}: install it yourself after `up`."
+        )
     else:
         draft.settings["network.plugin"] = plugin
 

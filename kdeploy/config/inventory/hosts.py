@@ -47,7 +47,9 @@ def import_hosts(inventory: Inventory, draft: Draft, user: str | None) -> Variab
     draft.nodes += entries.values()
     import_pools(inventory, variables, draft, entries)
     if left_out:
-        draft.notes.append(f"Left out, since they have no Kubernetes role: {', '.join(left_out)}.")
+        draft.notes.append(
+            f"These hosts were not imported, because they have no Kubernetes role: {', '.join(left_out)}."
+        )
     _move_to_top_level(draft, "ssh_key_path")
     _move_to_top_level(draft, "ssh_proxy_command")
     _adopt_jump_host(draft)
@@ -98,7 +100,7 @@ def _login(host: Variables, draft: Draft, user: str | None) -> dict[str, Any]:
         raise UnreadableError(f"ansible_host of {host.host} is a template; write the address itself")
     login = {key: plain_value(host, draft, *names) for key, names in LOGIN_VARIABLES.items()}
     if user and login["user"] not in (None, user):
-        draft.notes.append(f"The inventory's ansible_user wins over --user {user}, as it does in Ansible.")
+        draft.notes.append(f"The inventory's ansible_user overrides --user {user}, as it does in Ansible.")
     login |= {"address": login["address"] or host.host, "user": login["user"] or user}
     if re.fullmatch("[0-9]{1,5}", str(login["port"])):
         login["port"] = int(login["port"])

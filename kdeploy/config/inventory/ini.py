@@ -23,7 +23,9 @@ def parse(text: str) -> Inventory:
         if section := _SECTION.fullmatch(line):
             group, kind = section[1], section[2] or "hosts"
             if kind not in ("hosts", "children", "vars"):
-                raise UnreadableError("a section is [group], [group:children] or [group:vars]", number)
+                raise UnreadableError(
+                    "a section header must be [group], [group:children] or [group:vars]", number
+                )
             inventory.group(group)
         elif kind == "vars":
             name, value = _variable(line, number)
@@ -31,7 +33,7 @@ def parse(text: str) -> Inventory:
         elif kind == "children":
             child, *rest = _words(line, number)
             if rest or "[" in child:
-                raise UnreadableError("expected one group's name", number)
+                raise UnreadableError("expected one group name on each line of a :children section", number)
             inventory.group(child)
             inventory.group(group).children[group_name(child)] = None
         else:
@@ -53,7 +55,7 @@ def _words(line: str, number: int) -> list[str]:
     except ValueError:
         raise UnreadableError("has a quote that is not closed", number) from None
     if not words or not words[0]:
-        raise UnreadableError("expected a name", number)
+        raise UnreadableError("expected a host or group name", number)
     for word in words:
         _check_characters(word.partition("=")[2] or word, number)
     return words

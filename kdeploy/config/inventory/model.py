@@ -138,7 +138,9 @@ class Inventory:
             if not deeper:
                 return depths
             depths |= {child: depth for depth, child in sorted(deeper)}
-        raise UnreadableError(f"the group {shown(deeper[0][1])} is among its own children")
+        raise UnreadableError(
+            f"the group {shown(deeper[0][1])} is listed among its own children; remove the cycle"
+        )
 
 
 def _expand(pattern: str, line: int | None) -> Iterator[str]:
@@ -162,4 +164,7 @@ def _expand(pattern: str, line: int | None) -> Iterator[str]:
         is_empty = False
         yield from _expand(pattern[: match.start()] + item + pattern[match.end() :], line)
     if is_empty:
-        raise UnreadableError(f"the range {match[0]} must run upwards, in numbers or in letters", line)
+        raise UnreadableError(
+            f"the range {match[0]} must go from low to high, with either numbers or letters at both ends",
+            line,
+        )

@@ -46,7 +46,9 @@ def note_skipped(inventory: Inventory, draft: Draft, imported: Collection[str]) 
     }
     for pattern, related_key in _RELATED_KEYS.items():
         if names := {name for name in skipped if re.fullmatch(pattern, name)}:
-            draft.notes.append(f"Not imported, so see {related_key}: {_join_names(names)}.")
+            draft.notes.append(
+                f"Not imported (in cluster.yml, use {related_key} instead): {_join_names(names)}."
+            )
             skipped -= names
     if skipped:
         draft.notes.append(f"Not imported: {_join_names(skipped)}.")

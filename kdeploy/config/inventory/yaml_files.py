@@ -15,7 +15,9 @@ def parse(text: str) -> Inventory:
     """Parse a YAML inventory. Raises UnreadableError with the line of a mistake."""
     parsed = _parse_yaml(text)
     if isinstance(parsed.data, dict) and isinstance(parsed.data.get("nodes"), list):
-        raise UnreadableError("is a cluster file already; use it with --config")
+        raise UnreadableError(
+            "is already a kdeploy config file, not an Ansible inventory; use it with --config"
+        )
     inventory = Inventory()
     for name, body in _mapping(parsed.data, parsed, "").items():
         _add_group(inventory, name, body, parsed, name)
@@ -43,7 +45,9 @@ def _add_group(inventory: Inventory, name: str, body: Any, parsed: document.Docu
     for section, content in _mapping(body, parsed, key).items():
         place = f"{key}.{section}"
         if section not in ("hosts", "vars", "children"):
-            message = f"a group has hosts, vars and children, not {shown(section)}; check the indentation"
+            message = (
+                f"a group can have only hosts, vars and children, not {shown(section)}; check the indentation"
+            )
             raise UnreadableError(message, parsed.line_of(place))
         entries = {content: None} if content and isinstance(content, str) else content
         for entry, value in _mapping(entries, parsed, place).items():

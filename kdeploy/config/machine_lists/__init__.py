@@ -16,18 +16,22 @@ _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 def refuse_workbook(path: Path) -> None:
     """Raise UnreadableError for a spreadsheet's own format."""
     if path.suffix.lower() in _WORKBOOKS:
-        raise UnreadableError("is a workbook; save the sheet as CSV, and name that file")
+        raise UnreadableError(
+            "is a spreadsheet workbook, which kdeploy cannot read; save the sheet as CSV, and use that file"
+        )
 
 
 def parse(text: str, path: Path, wanted: MachineList) -> tuple[list[Row], list[Problem]]:
     """Return a list's machines and its problems. Raises UnreadableConfigError unless the list is whole."""
     try:
         if not text.strip():
-            raise UnreadableError("is empty, as if writing it had failed; write it again")
+            raise UnreadableError("is empty, perhaps because writing it failed; generate it again")
         if path.suffix.lower() not in _TABLES:
             rows, problems = structured.parse(text, path, wanted.output)
         elif wanted.output:
-            raise UnreadableError("is a table, so it has no Terraform `output`; take that key out")
+            raise UnreadableError(
+                "is a CSV table, so it has no Terraform `output`; remove `output` from its entry in `nodes_from`"
+            )
         else:
             rows, problems = spreadsheet.parse(text, path)
         if len(rows) > MAX_NODES:
@@ -35,7 +39,8 @@ def parse(text: str, path: Path, wanted: MachineList) -> tuple[list[Row], list[P
         if not (rows or wanted.may_be_empty):
             entry = f"{{path: {wanted.path}, may_be_empty: true}}"
             raise UnreadableError(
-                f"lists no machine; write it again, or if that is right, name it as `{entry}`"
+                "lists no machines; generate it again or, if it may be empty, write its entry in "
+                f"`nodes_from` as `{entry}`"
             )
         _require_all_named(rows)
     except UnreadableError as failure:
@@ -48,6 +53,6 @@ def _require_all_named(rows: list[Row]) -> None:
     nameless = [row for row in rows if "hostname_override" not in row.entry]
     if 0 < len(nameless) < len(rows):
         message = (
-            "has a machine without `name`, though others have one; give it a name, which may be its address"
+            "has a machine without `name`, though others have one; give it a name (you can use its address)"
         )
         raise UnreadableError(message, nameless[0].line)

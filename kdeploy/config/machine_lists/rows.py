@@ -94,7 +94,7 @@ def unknown_columns(lines: Mapping[str, int | None], file: Path) -> list[Problem
             message = f"unknown column; did you mean `{meant}`? Rename it, or to have it ignored, {way_out}"
             problem = Problem("error", "nodes_from", None, message, Kind.UNKNOWN)
         else:
-            message = f"ignored: no key of a node; to say that it is yours, {way_out}"
+            message = f"ignored: this column is not a node key; to silence this warning, {way_out}"
             problem = Problem("warning", "nodes_from", None, message, Kind.UNKNOWN)
         problems.append(problem.at(Place(file, line, column)))
     return problems

@@ -75,7 +75,10 @@ def _records(text: str, delimiter: str) -> Iterator[_Record]:
             cells = list(map(_cell_text, written))
             # A stray quote takes the rows below it into its cell, and their machines would be missing.
             if any(cell.partition("\n")[2].count(delimiter) >= max(len(cells) - 1, 2) for cell in cells):
-                raise UnreadableError("has a cell that swallows the rows below it; close its quotes", line)
+                raise UnreadableError(
+                    "has an unclosed quote, so the rows below it are read as part of one cell; close the quote",
+                    line,
+                )
             if any(cells) and not re.match(r"#(?!$)", cells[0]):
                 yield _Record(line, cells)
             line = reader.line_num + 1
@@ -97,7 +100,8 @@ def _require_whole(text: str, header: _Record, records: list[_Record]) -> None:
     is_short = any(header.cells[len(last.cells) :]) and not text.endswith(("\n", "\r"))
     if in_quotes or is_short:
         raise UnreadableError(
-            "ends in the middle of this row, as if it was cut short; write it again", last.line
+            "ends in the middle of this row, so the file may have been cut short; generate it again",
+            last.line,
         )
 
 
@@ -106,6 +110,7 @@ def _require_headings(header: _Record, record: _Record) -> None:
     width = max(index for index, heading in enumerate(header.cells, 1) if heading)
     if any(record.cells[width:]):
         raise UnreadableError(
-            f"has more cells than the header's {width}; put a list of roles in quotes, or name the column",
+            f"has more cells than the header's {width}; put quotes around a list of roles, or add a heading "
+            "for the extra column",
             record.line,
         )

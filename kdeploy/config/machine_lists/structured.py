@@ -43,7 +43,9 @@ def _parse(text: str) -> document.Document:
         return document.parse(text)
     except UnreadableError as failure:
         if text.lstrip()[0] in "[{" and len(re.findall(r"[\[{]", text)) > len(re.findall(r"[\]}]", text)):
-            message = "has a bracket that is never closed, as if it was cut short; write it again"
+            message = (
+                "has a bracket that is never closed, so the file may have been cut short; generate it again"
+            )
             raise UnreadableError(message, failure.line) from None
         raise
 
@@ -60,7 +62,9 @@ def _holder(data: Any, output: str | None) -> tuple[str, Any]:
     if isinstance(data, dict) and (name := output or "nodes") in data:
         return name, data[name]
     if output:
-        raise UnreadableError(f"has no output `{output}`; apply the configuration, and {_WRITE_JSON}")
+        raise UnreadableError(
+            f"has no output `{output}`; apply your Terraform configuration, then {_WRITE_JSON}"
+        )
     return "", data
 
 
@@ -78,7 +82,7 @@ def _machines(parsed: document.Document, key: str, holder: Any) -> Iterator[tupl
         for index, machine in enumerate(holder):
             yield f"{key}.{index}", _values(machine, parsed.line_of(f"{key}.{index}"))
     elif holder is not None:
-        advice = "write a list of machines; a table's name has to end in .csv"
+        advice = "write a list of machines or, if this is a CSV file, give it a name that ends in .csv"
         raise UnreadableError(f"has text where the machines should be; {advice}", parsed.line_of(key))
 
 
@@ -87,6 +91,6 @@ def _values(machine: Any, line: int | None) -> Settings:
     values = {"address": machine} if isinstance(machine, str) else machine
     if not (isinstance(values, dict) and any(rows.key_of(k) == "address" and v for k, v in values.items())):
         raise UnreadableError(
-            "has a machine without `address`; give each its address, or write the list again", line
+            "has a machine without `address`; give every machine an address, or generate the list again", line
         )
     return values

@@ -75,7 +75,7 @@ def merged_mappings(key: Element, value: Element) -> list[Element]:
     """List the mappings that a `<<` key brings in. Of two that have a key, the later in this list wins."""
     sources = [value] if value.is_mapping else value.children or [value]
     if not all(source.is_mapping for source in sources):
-        raise UnreadableError("`<<` takes a mapping or a list of mappings", key.line)
+        raise UnreadableError("the value of `<<` must be a mapping or a list of mappings", key.line)
     return sources[::-1]
 
 
@@ -140,7 +140,9 @@ class _Composer:
         try:
             return masking.unmasked(value, double_quoted=double_quoted)
         except ValueError:
-            raise UnreadableError("has an escape for an invalid character; remove it", element.line) from None
+            raise UnreadableError(
+                "has an escape sequence for an invalid character; remove it", element.line
+            ) from None
 
     def _read_collection(self, event: Any, element: Element, depth: int) -> None:
         element.is_mapping = isinstance(event, yaml.MappingStartEvent)
@@ -162,7 +164,9 @@ class _Composer:
                 raise UnreadableError(f"has more than {limits.entries:,} entries in one block", element.line)
             if element.values > limits.values or element.characters > limits.characters:
                 limit = f"{limits.values:,} values or {limits.characters // 1_000_000} MB"
-                raise UnreadableError(f"is too large: with aliases expanded it passes {limit}", child.line)
+                raise UnreadableError(
+                    f"is too large: with its YAML aliases expanded, it exceeds {limit}", child.line
+                )
         if element.is_flow:
             element.end = inner.end_mark.index
         element.content = (

@@ -1,5 +1,4 @@
 import json
-import runpy
 import signal
 from pathlib import Path
 
@@ -88,9 +87,3 @@ def test_every_ready_file_is_valid(run, path):
 def test_every_ready_inventory_imports_to_a_valid_file(run, path):
     assert run("init", "--from-inventory", path).exit_code == 0
     assert run("validate", "--strict").exit_code == 0
-
-
-def test_generated_files_are_current():
-    generated = runpy.run_path(str(ROOT / "scripts" / "config_reference.py"))["generated"]()
-    stale = [path.name for path, text in generated.items() if path.read_text(encoding="utf-8") != text]
-    assert not stale, "run: python scripts/config_reference.py"

@@ -149,13 +149,13 @@ service_cidr=10.68.0.0/16
         (ROLES + "b ansible_host='x", "hosts:6: .*quote"),
         (ROLES + "b ansible_user=\u201cx\u201d", "hosts:6: .*curly"),
         (ROLES + "b ansible_host={{ elsewhere }}", "template"),
-        (ROLES + "b[9:1]", "upwards"),
+        (ROLES + "b[9:1]", "from low to high"),
         (ROLES + "b[1:999999999]", "5,000"),
         (ROLES + "b ansible_host=a", "node b: address: duplicate"),
         (ROLES + "[x:children]\ny\n[y:children]\nx", "own children"),
         ("all:\n  host:\n    a:\n", "hosts:2: .*indentation"),
         ("all:\n\thosts:\n", "hosts:2: .*tab"),
-        ("nodes: [{address: a}]", "cluster file already"),
+        ("nodes: [{address: a}]", "already a kdeploy config file"),
     ],
 )
 def test_bad_inventories(text, words):

@@ -99,7 +99,7 @@ def test_each_problem_names_the_file_and_line_that_it_came_from(write):
         ({"a.yml": "sudo: x\nsops:\n  mac: x\n"}, r"a.yml:2: is encrypted by SOPS"),
         (
             {"a.yml": "node_defaults: {address: a}\n"},
-            r"a.yml:1: node_defaults.address: differs for each node",
+            r"a.yml:1: node_defaults.address: must be different for each node",
         ),
         ({"a.yml": "includes: [b.yml]\n"}, r"a.yml:1: includes: unknown key; did you mean `include`"),
         ({"a.yml": "nodes_form: [m.csv]\n"}, r"a.yml:1: nodes_form: unknown key; did you mean `nodes_from`"),

@@ -105,7 +105,7 @@ def test_labels_and_taints_fit_into_cells_and_rows_follow_the_files_own_nodes(re
         (
             "m.csv",
             'address,role,x-note\na,etcd controlplane,"5 inch\nb,,\nc,,"\n',
-            r"m.csv:2: .*close its quotes",
+            r"m.csv:2: .*close the quote",
         ),
         ("m.csv", "address,role\n192.0.2.1,controlplane,etcd\n", r"m.csv:2: has more cells.*quotes"),
         ("m.csv", CSV + "Total: 2,,,\n", r"m.csv:4: has a row without `address`"),

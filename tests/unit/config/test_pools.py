@@ -28,7 +28,7 @@ def file(path, more=""):
     [
         ("    pool: bgi\npools: {big: {}}", "there is no pool bgi; the pools are big"),
         (file("/a", "pools: [big]"), "there is no pool big"),
-        *((file(path), "puts no file of yours") for path in OURS),
+        *((file(path), "you cannot put a file at") for path in OURS),
         (file("/etc/../etc/kdeploy/x"), "without . or .."),
         (file("etc/x"), "absolute"),
         (file(r"/a\nb"), "line break"),
@@ -97,7 +97,7 @@ def test_the_files_own_keys_win_over_the_profile_with_a_warning():
     assert (services.kube_api.pod_security_configuration, services.etcd.uid) == ("restricted", 52034)
     text = NODE + "profile: cis\nservices: {kube-api: {pod_security_configuration: privileged}}"
     assert config_of(text).services.kube_api.pod_security_configuration == "privileged"
-    assert any("wins over `profile: cis`" in problem.message for problem in problems_of(text))
+    assert any("overrides `profile: cis`" in problem.message for problem in problems_of(text))
 
 
 def test_an_inventorys_groups_and_kubelet_settings_become_pools():

@@ -71,7 +71,7 @@ ERRORS = [
     (
         "services: {kube-controller: {cluster_cidr: 10.42.0.0/25}}",
         "services.kube-controller.cluster_cidr",
-        "larger range",
+        "larger CIDR",
     ),
     (
         "services: {kubelet: {cluster_dns_server: 10.1.0.10}}",

@@ -21,14 +21,14 @@ def with_argument(service, flag, value, block="extra_args"):
     [
         ("kube-api", "anonymous-auth", "true", "anonymous"),
         ("kube-api", "anonymous_auth", "True", "anonymous"),
-        ("kube-api", "authorization-mode", "RBAC", "confined"),
-        ("kube-api", "disable-admission-plugins", "NodeRestriction", "confines nodes"),
+        ("kube-api", "authorization-mode", "RBAC", "removes limits"),
+        ("kube-api", "disable-admission-plugins", "NodeRestriction", "restrict nodes"),
         ("kube-api", "admission-control-config-file", "/a.yml", "admission_configuration"),
         ("kube-api", "encryption-provider-config", "/a.yml", "secrets_encryption_config"),
         ("kube-api", "audit-log-path", "''", "audit_log"),
         ("kube-api", "kubelet-certificate-authority", "''", "certificate"),
         ("kube-controller", "cluster-cidr", "10.9.0.0/16", "cluster_cidr"),
-        ("kubelet", "read-only-port", "10255", "without a login"),
+        ("kubelet", "read-only-port", "10255", "without authentication"),
         ("kubelet", "authorization-mode", "AlwaysAllow", "run commands"),
         ("etcd", "client-cert-auth", "false", "certificate"),
         ("etcd", "listen-client-urls", "'http://127.0.0.1:2379'", "without TLS"),
@@ -69,7 +69,7 @@ def test_an_unknown_key_knows_what_it_may_be_a_slip_for(text, meant):
 
 @pytest.mark.parametrize("key", ["kubelet", "services"])
 def test_a_nodes_own_component_settings_are_not_called_an_indentation_slip(key):
-    assert "in one of `pools`" in only_problem(f"{NODE}    {key}: {{a: b}}").message
+    assert "define a pool under `pools`" in only_problem(f"{NODE}    {key}: {{a: b}}").message
 
 
 @pytest.mark.parametrize(
@@ -161,8 +161,8 @@ def test_every_variable_that_is_left_behind_is_named_without_its_value():
     variables = "kube_oidc_url=hunter2\nkubelet_bind_address=a\nsome_secret=hunter2\nhelm_enabled=false"
     _, notes = imported(f"{ROLES}[all:vars]\n{variables}", user="ops")
     assert notes == [
-        "Not imported, so see authentication.oidc: kube_oidc_url.",
-        "Not imported, so see services.kubelet: kubelet_bind_address.",
+        "Not imported (in cluster.yml, use authentication.oidc instead): kube_oidc_url.",
+        "Not imported (in cluster.yml, use services.kubelet instead): kubelet_bind_address.",
         "Not imported: some_secret.",
     ]
 
