@@ -1,4 +1,4 @@
-"""For a pipeline: exits 4 if any of the clusters differs from its files, and changes nothing.
+"""A drift check for CI: exits with code 4 if any cluster differs from its cluster.yml. It changes nothing.
 
 Usage: python examples/drift_check.py dev/cluster.yml stage/cluster.yml prod/cluster.yml
 """

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Runs kube-bench on a kdeploy node, as root. Usage: kube_bench.sh CFG_FOLDER [kube-bench's flags]
-# It points a copy of kube-bench's own checks at kdeploy's files. No check is skipped, and no condition is changed.
+# It copies kube-bench's checks, and changes the paths in the copy to those of kdeploy's files.
+# No check is skipped, and no pass condition is changed.
 set -eu
 benchmark=${BENCHMARK:-cis-1.12}
 copy=$(mktemp -d)
@@ -8,7 +9,8 @@ trap 'rm -rf "$copy"' EXIT
 cp -R "$1/." "$copy"
 shift
 
-# Docker's record of a container is what a static pod's manifest or a unit file is elsewhere.
+# kdeploy runs the components as Docker containers. So where kube-bench expects a static pod manifest or a
+# systemd unit file, give it Docker's config file for the container.
 record() {
   id=$(docker inspect --type container --format '{{.Id}}' "$1" 2>/dev/null) || id=absent
   echo "$(docker info --format '{{.DockerRootDir}}')/containers/$id/config.v2.json"
@@ -33,7 +35,8 @@ node:
   proxy: {kubeconfig: [/etc/kdeploy/kube-proxy/kubeconfig]}
 END
 
-# These paths are written into the checks. The administrator's credential is in the state's copy.
+# These paths are hard-coded in the checks. kdeploy has no admin.conf: the administrator's credentials are in
+# the host's copy of the state file.
 sed -i -e 's|find /etc/kubernetes/pki/|find /etc/kdeploy/kube*|' \
   -e 's|in /etc/kubernetes/admin.conf /etc/kubernetes/super-admin.conf;|in /etc/kdeploy/state/cluster.kdstate;|' \
   -e "s|find \$etcdconf -name '\*etcd\*'|find \$etcdconf|" "$copy/$benchmark/master.yaml"

@@ -1,6 +1,8 @@
-"""From machines that are still booting to a verified cluster. Run it again whenever a machine list changes.
+"""Waits for the hosts to boot, prepares them, builds the cluster and verifies it.
 
-Usage: python examples/provision.py cluster.yml [--yes]    (--yes removes the nodes that have left a list)
+Run it again whenever a machine list changes.
+
+Usage: python examples/provision.py cluster.yml [--yes]    (--yes removes nodes that are no longer listed)
 """
 
 import sys

@@ -1,4 +1,4 @@
-"""Gives a live or dead node's place to a new, bare host. If it is interrupted, run it again.
+"""Replaces a running or dead node with a new host, which needs no Docker yet. If interrupted, run it again.
 
 Usage: python examples/replace_node.py cluster.yml NAME [USER@]ADDRESS
 """

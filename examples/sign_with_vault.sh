@@ -1,6 +1,8 @@
 #!/bin/sh
-# Has Vault sign the requests of `kdeploy cert generate-csr`. Usage: sign_with_vault.sh [FOLDER]
-# It needs three PKI mounts, so that a certificate of one authority is no good at another.
+# Signs the certificate signing requests (CSRs) from `kdeploy cert generate-csr` with Vault.
+# Usage: sign_with_vault.sh [FOLDER]
+# Vault needs three PKI mounts, one for each CA: kdeploy-cluster, kdeploy-etcd and kdeploy-front-proxy (PKI_PREFIX
+# replaces `kdeploy`). With separate CAs, a certificate for the API server, for example, gives no access to etcd.
 set -eu
 mounts=${PKI_PREFIX:-kdeploy}
 cd "${1:-cluster_certs}"

@@ -1,8 +1,9 @@
-# Hosts that reach only your own registry. `kdeploy images list --upstream` lists what to copy there,
-# each image under its own path: registry.k8s.io/pause becomes registry.example.com:5000/pause.
+# An air-gapped (offline) install, for hosts that can reach only your own registry.
+# `kdeploy images list --upstream` lists the images to copy there. Keep each image's path, and replace only the host:
+# registry.k8s.io/pause becomes registry.example.com:5000/pause.
 cluster_name: air-gapped
 
-# An exact version, so that the images you copied stay the ones that are asked for.
+# Pin an exact patch version, so that kdeploy asks for the same images that you copied.
 kubernetes_version: 1.36.6
 
 nodes:
@@ -15,5 +16,5 @@ private_registries:
     is_default: true
     user: puller
     password: {env: REGISTRY_PASSWORD}
-    # For a registry whose certificate comes from your own authority:
+    # If your own CA signed the registry's certificate, give the CA certificate:
     # ca_cert: {file: registry-ca.pem}

@@ -1,15 +1,15 @@
-# Hosts on a private network. Only the bastion's SSH port has to be open to you.
+# Hosts on a private network, behind a bastion (jump host). Your machine needs to reach only the bastion's SSH port.
 cluster_name: private
 
-# Its sshd must allow TCP forwarding.
+# The bastion's sshd must allow TCP forwarding.
 bastion_host:
   address: bastion.example.com
   user: jump
 
-# Keys come from your SSH agent. To use a file instead, set ssh_key_path.
+# Log in with the keys in your SSH agent. To use a key file instead, replace this line with ssh_key_path.
 ssh_agent_auth: true
 
-# Addresses as the bastion sees them.
+# Give the addresses at which the bastion reaches the nodes.
 nodes:
   - {address: 192.0.2.11, hostname_override: node1, user: ops, role: [controlplane, etcd, worker]}
   - {address: 192.0.2.12, hostname_override: node2, user: ops, role: [controlplane, etcd, worker]}

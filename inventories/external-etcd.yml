@@ -13,9 +13,9 @@ services:
       - https://etcd1.example.com:2379
       - https://etcd2.example.com:2379
       - https://etcd3.example.com:2379
-    # Give each Kubernetes cluster its own prefix.
+    # The key prefix in etcd. If several Kubernetes clusters share this etcd, give each its own prefix.
     path: /registry
-    # Put these PEM files beside this one.
+    # etcd's CA certificate, and a client certificate with its key. Put these PEM files in the same folder as this file.
     ca_cert: {file: etcd-ca.pem}
     cert: {file: etcd-client.pem}
     key: {file: etcd-client-key.pem}

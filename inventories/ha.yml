@@ -1,4 +1,4 @@
-# Three hosts with every role. The cluster survives the loss of any one.
+# A highly available cluster: three hosts, each with every role. It survives the loss of any one host.
 cluster_name: ha
 
 nodes:
@@ -15,5 +15,6 @@ nodes:
     user: ops
     role: [controlplane, etcd, worker]
 
-# With a load balancer in front of port 6443, name it here. Nodes do not need one.
+# If you have a load balancer in front of the API servers (port 6443), give its address here.
+# It is for kubectl and other clients. The nodes reach the API servers without it.
 # api_endpoint: k8s.example.com

@@ -1,4 +1,5 @@
-# A highly available cluster that needs nothing from a cloud. docs/guides/production.md explains each key.
+# A highly available bare-metal cluster, with a virtual IP for the API, LoadBalancer Services and local volumes.
+# docs/guides/production.md explains each key.
 nodes:
   - {address: 192.0.2.11, hostname_override: node1, user: ops, role: [controlplane, etcd, worker]}
   - {address: 192.0.2.12, hostname_override: node2, user: ops, role: [controlplane, etcd, worker]}
@@ -22,7 +23,8 @@ charts:
       hostname: shop.example.com
       volume: true
 
-# Dual stack cannot be added later. Take these lines out if the hosts have no IPv6 addresses.
+# Dual stack (IPv4 and IPv6). You cannot turn it on or off once the cluster exists.
+# Remove this block if the hosts have no IPv6 addresses.
 services:
   kube-controller:
     cluster_cidr: 10.42.0.0/16,fd00:42::/56

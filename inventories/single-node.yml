@@ -1,4 +1,4 @@
-# One host that does everything. Good for trials; it has no redundancy.
+# One host with every role. Use it to try kdeploy: it has no redundancy.
 nodes:
   - address: 192.0.2.10
     hostname_override: node1

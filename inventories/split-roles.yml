@@ -1,4 +1,4 @@
-# etcd, the control plane and workloads each on their own hosts.
+# Separate hosts for etcd, for the control plane and for workloads.
 cluster_name: split
 
 nodes:
@@ -11,7 +11,7 @@ nodes:
 
   - {address: 192.0.2.31, hostname_override: worker1, user: ops, role: [worker]}
   - {address: 192.0.2.32, hostname_override: worker2, user: ops, role: [worker]}
-  # Only pods that tolerate the taint run here.
+  # Only pods that tolerate its taint run on this node.
   - address: 192.0.2.33
     hostname_override: database1
     user: ops

@@ -1,9 +1,9 @@
-# Alerts on the metrics of `kdeploy status --output prometheus`, for a run every five minutes.
+# Alerts on the metrics of `kdeploy status --output prometheus`. They assume that it runs every five minutes.
 # See docs/guides/monitoring.md.
 groups:
   - name: kdeploy
     rules:
-      # The first three say that the others cannot be trusted.
+      # While one of these three alerts fires, the metrics are old or missing, so the other alerts are not reliable.
       - alert: KdeployMetricsStale
         # abs() also catches a clock that is ahead.
         expr: abs(time() - kdeploy_status_timestamp_seconds) > 20 * 60
@@ -11,7 +11,7 @@ groups:
         annotations:
           summary: "The metrics of {{ $labels.cluster }} are old. Check the timer that runs kdeploy status."
       - alert: KdeployMetricsMissing
-        # A cluster that you have removed stops firing after a day.
+        # For a cluster that you have removed, this alert stops firing after a day.
         expr: >-
           (group by (cluster) (last_over_time(kdeploy_status_success[1d])) unless on (cluster) kdeploy_status_success)
           or absent(kdeploy_status_success)
@@ -67,7 +67,7 @@ groups:
         annotations:
           summary: "A certificate of {{ $labels.cluster }} expires within 30 days. See kdeploy cert list."
       - alert: KdeploySnapshotOld
-        # Without recurring snapshots there is no interval, and no alert.
+        # If recurring snapshots are off, the interval metric is absent, so this alert does not fire.
         expr: abs(time() - kdeploy_snapshot_timestamp_seconds) > 2 * kdeploy_snapshot_interval_seconds
         for: 30m
         labels: {severity: warning}

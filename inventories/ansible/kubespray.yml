@@ -1,3 +1,4 @@
+# A sample kubespray inventory. To convert it to a cluster.yml, run:
 # kdeploy init --from-inventory inventories/ansible/kubespray.yml
 all:
   vars:

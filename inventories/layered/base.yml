@@ -1,4 +1,4 @@
-# What dev, stage and prod share. A change here shows in the plan of each.
+# Settings that the dev, stage and prod clusters share. Each includes this file, so a change here affects all three.
 kubernetes_version: "1.36"
 node_defaults:
   user: ops

@@ -2,6 +2,6 @@ global:
   image: docker.io/library/busybox:1.37.0
 greeting: Hello
 port: 8080
-# With a host name, the page is served through the cluster's Gateway.
+# Set a host name to serve the page through the cluster's Gateway (needs ingress.gateway_api in cluster.yml).
 hostname: ""
 volume: false

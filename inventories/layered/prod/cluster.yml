@@ -1,4 +1,4 @@
-# The hosts come from Terraform: `terraform output -json > machines.json`, with main.tf.
+# The nodes come from Terraform. Apply main.tf, then run `terraform output -json > machines.json`.
 include: [../base.yml]
 nodes_from:
   - {path: machines.json, output: nodes}

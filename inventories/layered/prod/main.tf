@@ -1,4 +1,4 @@
-# In real use, the addresses are attributes of the resources that make your machines.
+# These addresses are placeholders. In real use, take them from the resources that create your machines.
 variable "control_plane" {
   type    = map(string)
   default = { prod-1 = "203.0.113.11", prod-2 = "203.0.113.12", prod-3 = "203.0.113.13" }

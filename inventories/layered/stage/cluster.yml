@@ -1,3 +1,3 @@
-# The hosts come from a spreadsheet.
+# The nodes come from a spreadsheet that was saved as CSV.
 include: [../base.yml]
 nodes_from: [machines.csv]
