@@ -94,7 +94,7 @@ class ClusterBase:
         if any(problem.kind is not Kind.ABSENT for problem in reading.errors):
             fault = "does not exist" if is_missing else "has errors"
             self._listener(
-                Notice(f"{self.files.label} {fault}; going on with the applied configuration", warning=True)
+                Notice(f"{self.files.label} {fault}; continuing with the applied configuration", warning=True)
             )
         applied = AppliedConfig.of(store.state, store, self.files.folder, reading.written)
         options = self._run_options(run_config(applied, reading, files_nodes=files_nodes), reading, bundle)
@@ -113,8 +113,9 @@ class ClusterBase:
         except InputError as error:
             if os.path.isfile(self.files.state):  # noqa: PTH113 - never raises
                 error.remedy = (
-                    "Name the cluster file with --config. To get the applied one back, "
-                    "save the output of `kdeploy history show N` for the last revision in `kdeploy history`."
+                    "Pass the path of your cluster.yml with --config. If the file is lost, find the "
+                    "last revision in `kdeploy history`, and save the output of "
+                    "`kdeploy history show N` as the new file."
                 )
             raise
 

@@ -47,7 +47,7 @@ class ConfigSource:
         elif sys.stdin and not sys.stdin.isatty():
             text = decode(read_limited(sys.stdin.buffer))
         else:
-            raise UnreadableError("is no pipe; run this as `COMMAND | kdeploy ... --config -`")
+            raise UnreadableError("is not a pipe; run this as `COMMAND | kdeploy ... --config -`")
         if not text.strip():
             raise UnreadableError("is empty; the command that writes to the pipe may have failed")
         return text

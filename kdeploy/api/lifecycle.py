@@ -91,7 +91,9 @@ class Lifecycle(ClusterBase):
         )
         if prepare and (plan or init):
             job = "--init only writes the state" if init else "--plan runs only the saved steps"
-            raise InputError(f"{job}, so it takes no --prepare", remedy="Run `kdeploy prepare` first.")
+            raise InputError(
+                f"{job}, so you cannot use it with --prepare", remedy="Run `kdeploy prepare` first."
+            )
         run = partial(up_in_rounds, readiness=hosts) if hosts.is_wanted else up.up
         if plan:
             return up.up_as_planned(self._options(bundle), request, Path(plan), run)
@@ -118,7 +120,10 @@ class Lifecycle(ClusterBase):
         from kdeploy.features.takeover.import_rke import import_rke
 
         if source and from_cluster:
-            raise InputError("RKE's state comes from a file or from the cluster", remedy="Give only one.")
+            raise InputError(
+                "RKE's state can come from a file or from the cluster, but not from both",
+                remedy="Give only one.",
+            )
         path = None if from_cluster else Path(source or self.files.rke_state)
         return import_rke(self._options(), path, skipped(skip_checks), dry_run=dry_run)
 

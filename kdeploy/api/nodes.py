@@ -158,7 +158,8 @@ def _once_ready(
 
     if request.dry_run and waiting.prepare:
         raise InputError(
-            "--dry-run changes no host, so it takes no --prepare", remedy="Give only one of the two."
+            "--dry-run changes no host, so you cannot use it with --prepare",
+            remedy="Give only one of the two.",
         )
     options = options.with_own_entries(request.newcomers.nodes)
     with StepLog() as log:

@@ -67,7 +67,7 @@ class Recovery(ClusterBase):
         if not source or (file and (name or s3)):
             raise InputError(
                 "name one snapshot to restore",
-                remedy="Give either --name, as `kdeploy etcd snapshot-list` shows it, or --file.",
+                remedy="Pass either --name with a name from `kdeploy etcd snapshot-list`, or --file.",
             )
         supplied = Path(cert_dir) if cert_dir else None
         request = restore.Request(
@@ -93,7 +93,8 @@ class Recovery(ClusterBase):
 
         if new == "":
             raise InputError(
-                "the new passphrase is empty", remedy="To drop the passphrase, say so: --drop, or None."
+                "the new passphrase is empty",
+                remedy="To remove the passphrase, pass --drop (in Python, pass None).",
             )
         change = passphrase.change(self._applied_options(), new)
         self._passphrase = new
@@ -121,7 +122,9 @@ def _checked(settings: S3Settings | None) -> "S3Backup | None":
 
     given = {key: value for key, value in settings.items() if value}
     if unknown := sorted(given.keys() - S3Backup.model_fields.keys()):
-        raise InputError(f"{unknown[0]} is no S3 setting", remedy=f"Use {', '.join(S3Backup.model_fields)}.")
+        raise InputError(
+            f"{unknown[0]} is not an S3 setting", remedy=f"Use {', '.join(S3Backup.model_fields)}."
+        )
     if "bucket_name" not in given:
         raise InputError("no S3 bucket was named", remedy="Add --bucket-name.")
     if ("access_key" in given) != ("secret_key" in given):

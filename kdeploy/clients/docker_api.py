@@ -40,13 +40,13 @@ _BROKEN_EXCHANGE = (
 _STATUS = r"(?:http|status|status code|code)\b:? |: "
 _PERMANENT_PULL_FAILURES = (
     (r"no space left|disk quota", "Free some space in Docker's data directory on the host."),
-    (r"x509|unknown authority", "Make the host's Docker trust the registry's certificate authority."),
+    (r"x509|unknown authority", "Make Docker on the host trust the registry's CA certificate."),
     (r"http response to https client", "Serve the registry over TLS, or list it in insecure-registries."),
     (r"no such host", "Check the registry's name, and the host's DNS and proxy settings."),
     (r"connection refused", "Check that the registry is running, and its port."),
     (
         rf"unauthorized|denied|forbidden|authentication required|no basic auth|(?:{_STATUS})40[13]\b",
-        "Check the image's name, the login under private_registries, and any proxy in between.",
+        "Check the image's name, the credentials under private_registries, and any proxy in between.",
     ),
     (
         rf"manifest unknown|not found|no matching manifest|(?:{_STATUS})404\b",
@@ -113,7 +113,7 @@ class DockerApi:
         except StreamTimeoutError:
             if not self._answers_a_ping():
                 raise TransientError(
-                    f"Docker has stalled: it answered no call within {limit:g} s, and then not even a ping",
+                    f"Docker has stalled: it answered no call within {limit:g} s, and does not answer a ping",
                     code="docker_slow",
                     node=self._node,
                     remedy="See `journalctl -u docker` and the load on the host. Restart Docker if it hangs.",
@@ -213,7 +213,7 @@ class DockerApi:
                 if isinstance(cause, StreamTimeoutError):
                     raise cause from None
                 cause = cause.__cause__ or cause.__context__
-            raise self._interrupted("its reply was cut short") from error
+            raise self._interrupted("Docker's reply was incomplete") from error
         except sdk_errors.DockerException as error:
             raise KdeployError(
                 f"Docker cannot do this: {error}",
@@ -260,7 +260,7 @@ class DockerApi:
             code, message = "docker_cli", f"`docker system dial-stdio` failed: {said or error.status}"
             remedy = "Check that `docker version` works for the SSH user, with Docker 18.09 or newer."
         else:
-            return self._interrupted(said or "it closed the connection without a reply")
+            return self._interrupted(said or "Docker closed the connection without a reply")
         return kind(message, code=code, node=self._node, remedy=remedy)
 
     def _interrupted(self, cause: str) -> TransientError:
@@ -285,7 +285,10 @@ class DockerApi:
             return RateLimitedError(message, node=self._node)
         remedy = next((fix for sign, fix in _PERMANENT_PULL_FAILURES if re.search(sign, evidence)), None)
         if remedy is None and _TRANSIENT_PULL_FAILURE.search(evidence):
-            remedy = "Check the registry and the host's way to it. If it is only slow, raise timeouts.pull."
+            remedy = (
+                "Check the registry and the host's network connection to it. If it is only "
+                "slow, raise timeouts.pull."
+            )
             return TransientError(message, code="image_pull", node=self._node, remedy=remedy)
         remedy = remedy or f"Try `docker pull {reference}` on the host."
         return KdeployError(message, code="image_pull", node=self._node, remedy=remedy)

@@ -138,7 +138,9 @@ class ImageServer:
 
     def dismiss(self) -> None:
         """Tell the script to stop serving and to delete its archives, without waiting for it."""
-        self.failure = self.failure or KdeployError("it has stopped serving", node=self.host.name)
+        self.failure = self.failure or KdeployError(
+            "this host has stopped sharing images", node=self.host.name
+        )
         if stream := self._stream:
             with suppress(KdeployError, OSError):
                 stream.shutdown_write()
@@ -153,7 +155,9 @@ class ImageServer:
     def _give_way(self) -> None:
         """Stop serving where sshd allows so few sessions that renewing the lock could find none."""
         if self._stream and not self.failure and self.host.ssh.allows_fewer_sessions_than(_SESSIONS_NEEDED):
-            self.failure = KdeployError(f"its MaxSessions is below {_SESSIONS_NEEDED}", node=self.host.name)
+            self.failure = KdeployError(
+                f"MaxSessions in this host's sshd_config is below {_SESSIONS_NEEDED}", node=self.host.name
+            )
             self._stream.close()
 
     def _offer(self, key: str, write: str, content: Iterable[bytes] = ()) -> Offer:
@@ -209,7 +213,7 @@ class ImageServer:
         line = b""
         while not line.endswith(b"\n"):
             if not (chunk := self._stream.recv(65536)):
-                cause = self._stream.stderr_text().strip() or "its script has ended"
+                cause = self._stream.stderr_text().strip() or "the script that shares images has ended"
                 raise KdeployError(cause, node=self.host.name)
             line += chunk
         return line.decode(errors="replace")

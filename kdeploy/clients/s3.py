@@ -114,15 +114,13 @@ def _translate_errors(place: S3Place, verb: str) -> Iterator[None]:
         yield
     except (Boto3Error, exceptions.BotoCoreError, exceptions.ClientError, ValueError) as error:
         cause = error.__context__ if isinstance(error, Boto3Error) and error.__context__ else error
-        text, remedy = " ".join(str(cause).split()), "Check `endpoint`, and the way to it from this machine."
+        text, remedy = " ".join(str(cause).split()), "Check `endpoint`, and that this machine can reach it."
         if isinstance(cause, exceptions.ClientError):
             details = cause.response.get("Error", {})
             text = f"{details.get('Code')}: {details.get('Message')}"
             remedy = _REMEDIES.get(details.get("Code", ""), _CREDENTIALS_REMEDY)
         elif isinstance(cause, exceptions.SSLError):
-            remedy = (
-                "Give the server's authority as `custom_ca`. For plain HTTP, start `endpoint` with http://."
-            )
+            remedy = "Set `custom_ca` to the server's CA certificate. For plain HTTP, start `endpoint` with http://."
         elif isinstance(cause, exceptions.NoCredentialsError):
             remedy = _CREDENTIALS_REMEDY
         elif isinstance(cause, exceptions.ParamValidationError):

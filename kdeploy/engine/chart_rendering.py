@@ -132,7 +132,7 @@ class _Renderer:
             if not (may_be_cured or (_lacks_kind(outcome) and self._new_groups)):
                 raise _bad_chart(release, outcome)
             self._warn(
-                f"the objects of {release.name} are known only at its turn; for now, {outcome.message}"
+                f"the objects of {release.name} cannot be listed until its step runs; for now, {outcome.message}"
             )
             return Rendering(None)
         objects, hooks = objects_and_hooks(self._api, outcome, release.namespace, self._coming)
@@ -163,7 +163,7 @@ class _Renderer:
 
 
 def _parse(text: str, release: HelmRelease) -> list[Json]:
-    return parse(text, f"what Helm made of the chart of {release.name}", as_rendered=True)
+    return parse(text, f"the rendered chart of {release.name}", as_rendered=True)
 
 
 def _lacks_kind(error: HelmError) -> bool:

@@ -28,8 +28,9 @@ def with_dropped_config(
         document = reduce(encryption.united, map(json.loads, texts))
     except (ValueError, TypeError):
         raise RefusedError(
-            f"the cluster's data needs its `custom_config`, and the hosts have no intact {_PATH}",
+            "`custom_config` was removed from cluster.yml, but the cluster's data still needs its keys, and the "
+            f"hosts have no intact {_PATH}",
             code="encryption_unknown",
-            remedy=f"Put `{ENCRYPTION}.custom_config` back and run `kdeploy up`. Then take it out again.",
+            remedy=f"Restore `{ENCRYPTION}.custom_config` and run `kdeploy up`. Then remove it again.",
         ) from None
     return state.moving(document)

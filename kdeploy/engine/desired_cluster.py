@@ -51,7 +51,7 @@ def _state_change(session: Session, observations: HostObservations) -> str | Non
         words = (f"revision {state.history[-1].number}" if key == "history" else key for key in changed)
         return f"record {', '.join(words).replace('_', ' ')}"
     if store.awaits_encryption:
-        return "encrypt it with the passphrase"
+        return "encrypt the state with the passphrase"
     return copies_to_renew(session, observations)
 
 

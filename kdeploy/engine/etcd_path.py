@@ -79,11 +79,9 @@ def _obstacle(config: ClusterConfig, observations: HostObservations) -> str | No
         *(record for record in membership.staying if not record.joined),
     ]
     if any(Role.ETCD in record.roles for record in changing):
-        return "its members are changing"
+        return "etcd members are being added or removed"
     if "enable-v2" in service.extra_args or any(
         text.startswith("ETCD_ENABLE_V2=") for text in service.extra_env
     ):
-        return (
-            "its v2 API is configured; check each member with `etcdutl check v2store`, then drop that setting"
-        )
+        return "etcd's v2 API is configured; check each member with `etcdutl check v2store`, then remove that setting"
     return None

@@ -94,7 +94,8 @@ class Lease:
         """Abort the run if no renewal has succeeded for so long that the lock is about to expire."""
         if self._hosts and (silence := abs(self._clock() - self._renewed)) > EXPIRY - _MARGIN:
             message = (
-                f"the lock lapsed after {silence:.0f} s in which this run was suspended, or reached no host"
+                f"the cluster lock expired after {silence:.0f} s in which this run was suspended or "
+                "could not reach any host"
             )
             self._abort_run(message, "Run the command again.")
 
@@ -124,9 +125,11 @@ class Lease:
             if not (reply := host.ssh.run("sh", stdin=script.encode(), timeout=EXPIRY).stdout.decode()):
                 self._renewed = max(self._renewed, asked)
             elif other := _parse_holder(reply.strip()):
-                self._abort_run(f"{other} took the lock over", "Let that run finish.", host.name)
+                self._abort_run(f"{other} took over the cluster lock", "Let that run finish.", host.name)
             else:
-                self._abort_run("the lock was taken away", "Run the command again.", host.name)
+                self._abort_run(
+                    "the cluster lock was released by someone else", "Run the command again.", host.name
+                )
 
     def _abort_run(self, cause: str, remedy: str, node: str | None = None) -> None:
         if not self.released.is_set():
@@ -204,7 +207,7 @@ def _parse_holder(text: str) -> Holder | str | None:
     try:
         return Holder.model_validate_json(text) if text else None
     except ValueError:
-        return "another release of kdeploy"
+        return "another version of kdeploy"
 
 
 def _release(host: Host, holder: Holder) -> None:

@@ -192,10 +192,10 @@ def _refuse_changed_node(listing: Listing) -> None:
     ):
         roles = ",".join(sorted(node.roles))
         raise InputError(
-            f"this host is the node {node.name} at {node.login.place}, with the roles {roles}",
+            f"this host is already the node {node.name} at {node.login.place}, with the roles {roles}",
             code="duplicate_host",
             node=entry.name,
-            remedy="To change its address or its roles, edit its entry and run `kdeploy up`.",
+            remedy="To change its address or its roles, edit its entry in cluster.yml and run `kdeploy up`.",
         )
 
 
@@ -261,7 +261,9 @@ def _complete(
     for record, sighting in zip(unlisted, pool.observe(list(contacts.values())), strict=True):
         if isinstance(sighting, HostSeen) and not is_host_of(record, sighting):
             blank.add(record.name)
-            sighting = KdeployError(f"{record.login.address} no longer holds this node", node=record.name)
+            sighting = KdeployError(
+                f"the host at {record.login.address} is no longer this node", node=record.name
+            )
         sightings[record.name] = sighting
     _check_fresh(session, sightings)
 

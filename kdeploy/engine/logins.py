@@ -70,7 +70,7 @@ def pinning_jump_hosts(config: ClusterConfig, state: State, shown: dict[str, str
     for name, key in shown.items():
         if name != named_in_file and state.bastion_host_keys.get(name, key) != key:
             raise RefusedError(
-                f"the jump host {name} shows another SSH key than the one in the state",
+                f"the SSH host key of the jump host {name} differs from the one in the state file",
                 code="host_key_changed",
                 remedy="Another machine may be answering. "
                 f"If the host was rebuilt, run `kdeploy trust {shlex.quote(name)}`.",

@@ -38,16 +38,24 @@ def require_values(applied: AppliedConfig | None, parts: Iterable[tuple[str | No
     """Refuse to put any of these parts on its node if it holds a placeholder."""
     for node, part in parts if applied else ():
         if applied and (marks := placeholders_in(part)):
-            raise missing_value(applied.missing_keys(marks), f"its {part.name} has to be set up again", node)
+            raise missing_value(
+                applied.missing_keys(marks), f"{part.name} has to be set up again on this node", node
+            )
 
 
 def missing_value(keys: list[str], need: str, node: str | None = None) -> RefusedError:
     """Return the error for values of these keys that are gone. Without keys, it is a certificate that is."""
     named = ", ".join(f"`{key}`" for key in keys)
     cause = (
-        f"this machine lacks the value of {named} that was applied" if keys else "an `up` has not finished"
+        f"the value that was last applied for {named} is not available on this machine"
+        if keys
+        else "the last `up` has not finished"
     )
-    remedy = "Put that value back, in the cluster file or where it refers to, or run" if keys else "Run"
+    remedy = (
+        "Restore that value in cluster.yml, or in the file or variable that it refers to. Or run"
+        if keys
+        else "Run"
+    )
     return RefusedError(
         f"{need}, and {cause}",
         code="applied_value_missing",

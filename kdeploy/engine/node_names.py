@@ -40,7 +40,9 @@ def resolve_one(session: Session, word: str) -> str:
     """Return the name of the one node that a word means."""
     name, *others = resolve(session, [word])
     if others:
-        raise InputError(f"`kdeploy {session.command}` takes one node", remedy="Give one name or address.")
+        raise InputError(
+            f"`kdeploy {session.command}` works on one node only", remedy="Give one name or address."
+        )
     return name
 
 
@@ -87,7 +89,7 @@ class Names:
             raise InputError(
                 f"{word!r} could mean {' or '.join(meanings)}",
                 code="ambiguous_node",
-                remedy="Name each host in a way that fits no other: by its address, as ADDRESS:PORT, or by its name.",
+                remedy="Use a name that matches only one host: its address, ADDRESS:PORT, or its node name.",
             )
         return hosts or pool
 
@@ -107,7 +109,7 @@ class Names:
         raise InputError(
             f"there is no node {word!r}{hint}; the nodes are {some(names)}",
             code="unknown_node",
-            remedy="Give one of these names, its address, or a pool that has nodes.",
+            remedy="Give a node's name or address, or the name of a pool that has nodes.",
         )
 
     def is_gone(self, word: str) -> bool:

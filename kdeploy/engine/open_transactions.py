@@ -19,7 +19,9 @@ def roll_back_open_transactions(context: Context, plan: Plan, outcome: Outcome) 
 
     def roll_back(node: str) -> None:
         for line in transaction.roll_back(context, node, commits[node].spec).lines:
-            context.control.emit(Notice(f"its change was not finished. {line}", node, warning=True))
+            context.control.emit(
+                Notice(f"the change to this node did not finish. {line}", node, warning=True)
+            )
 
     with suppress(StoppedError):  # the lock is lost, so the next run has to do it
         for node in (node for node in commits if node in context.critical):

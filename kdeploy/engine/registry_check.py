@@ -16,10 +16,12 @@ from kdeploy.support import parallel
 from kdeploy.support.image_reference import ImageReference, is_listed
 
 _REMEDY = (
-    "Give it a way there, or see `proxy`, `private_registries` and `registry_mirrors`. "
-    "In an air gap, run `kdeploy images load` first, or use `kdeploy up --bundle`."
+    "Give the host network access to the registry, or set `proxy`, `private_registries` or `registry_mirrors`. "
+    "For an air-gapped (offline) install, run `kdeploy images load` first, or use `kdeploy up --bundle`."
 )
-_FROM_THE_CLUSTER = "It can take the cluster's own images from the control plane, but not those of your pods."
+_FROM_THE_CLUSTER = (
+    "The host can take the cluster's own images from the control plane, but not the images of your pods."
+)
 
 
 def unreachable_registries(session: Session, subjects: Sequence[Subject]) -> list[Finding]:
@@ -68,6 +70,8 @@ def _findings(session: Session, subject: Subject, needed: Sequence[str]) -> Iter
             yield Finding(REGISTRY, subject.node.name, "warning", message, _FROM_THE_CLUSTER)
         else:
             remedy = (
-                "Give its authority as `ca_cert` under `private_registries`." if "x509" in cause else _REMEDY
+                "Add the registry's CA certificate as `ca_cert` under `private_registries`."
+                if "x509" in cause
+                else _REMEDY
             )
             yield Finding(REGISTRY, subject.node.name, "error", message, remedy)

@@ -49,8 +49,8 @@ def with_reservations(session: Session, observations: HostObservations, scope: S
             session.control.warn(describe_shortfall(name, reservation), name)
     if unknown := {name: answer for name, answer in answers.items() if isinstance(answer, KdeployError)}:
         session.control.warn(
-            f"no more CPU and memory is reserved on {some(list(unknown))} until a later `kdeploy up` can see "
-            f"what the pods need: {next(iter(unknown.values())).message}"
+            f"the CPU and memory reservations on {some(list(unknown))} are not raised until a later `kdeploy up` "
+            f"can read what the pods request: {next(iter(unknown.values())).message}"
         )
     by_host_id = {records[name].host_id: value for name, value in settled.items()}
     return observations.with_records(lambda r: r.but(reservation=by_host_id.get(r.host_id, r.reservation)))

@@ -43,10 +43,10 @@ def as_cluster_file(applied: AppliedConfig) -> RevisionFile:
             return found
         cause = "this machine does not have that secret" if wanted else "SSH keys are not recorded"
         if not slot.takes_reference:
-            warnings.append(f"{slot.key}: {cause}; put it in place of its placeholder")
+            warnings.append(f"{slot.key}: {cause}; replace the placeholder with the real value")
             return slot.value
         variable = "KDEPLOY_" + re.sub(r"[^A-Z0-9]+", "_", slot.key.upper())
-        warnings.append(f"{slot.key}: {cause}; set {variable}, or write it there")
+        warnings.append(f"{slot.key}: {cause}; set {variable}, or write the value in the file")
         return {"env": variable}
 
     text = as_yaml(rewritten(recording.settings, supply))

@@ -16,14 +16,14 @@ from kdeploy.steps.control import Control, StoppedError
 from kdeploy.support.errors import KdeployError, RefusedError, combine
 
 _WAYS_OUT = {
-    "reboot": "To give it up, run `kdeploy reboot --cancel`.",
-    "cert rotate": "To give it up, run `kdeploy cert rotate --cancel`.",
-    "cert rotate --rotate-ca": "To give it up, run `kdeploy cert rotate --cancel`.",
-    "cert rotate --all-keys": "To give it up, run `kdeploy cert rotate --cancel`.",
-    "encrypt rotate-key": "To give it up, run `kdeploy encrypt rotate-key --cancel`.",
-    "etcd recover": "To give it up, restore a snapshot with `kdeploy etcd snapshot-restore`.",
-    "etcd snapshot-restore": "To give it up, restore another snapshot.",
-    REMOVAL: "To have the cluster back, then restore its last snapshot with `kdeploy etcd snapshot-restore`.",
+    "reboot": "To cancel it, run `kdeploy reboot --cancel`.",
+    "cert rotate": "To cancel it, run `kdeploy cert rotate --cancel`.",
+    "cert rotate --rotate-ca": "To cancel it, run `kdeploy cert rotate --cancel`.",
+    "cert rotate --all-keys": "To cancel it, run `kdeploy cert rotate --cancel`.",
+    "encrypt rotate-key": "To cancel it, run `kdeploy encrypt rotate-key --cancel`.",
+    "etcd recover": "To abandon it, restore a snapshot with `kdeploy etcd snapshot-restore`.",
+    "etcd snapshot-restore": "To abandon it, restore another snapshot.",
+    REMOVAL: "If you want the cluster back, restore its last snapshot afterwards with `kdeploy etcd snapshot-restore`.",
 }
 
 
@@ -54,7 +54,7 @@ class Session(RunOptions):
             raise RefusedError(
                 "the takeover from RKE has not finished",
                 code="unfinished",
-                remedy="Finish it with `kdeploy up`, or go back with `kdeploy import-rke --undo`.",
+                remedy="Finish it with `kdeploy up`, or roll it back with `kdeploy import-rke --undo`.",
             )
 
     def check_intent(self) -> None:

@@ -75,7 +75,7 @@ def fetch_newest(session: Session, *, keep: bool = True) -> list[HostSeen]:
         raise RefusedError(
             "the listed hosts and the state file do not all belong to one cluster",
             code="foreign_host",
-            remedy="Check the addresses, and move a state file of another cluster out of the way.",
+            remedy="Check the addresses in cluster.yml. If the state file belongs to another cluster, move it away.",
         )
     holders = {
         entry.name: session.pool.host(entry)

@@ -6,7 +6,8 @@ from kdeploy.engine.run_config import S3_KEY
 from kdeploy.support.errors import RefusedError
 
 SET_A_PASSPHRASE = (
-    "Set KDEPLOY_STATE_PASSPHRASE, keep it safe away from the cluster, and run the command again."
+    "Set KDEPLOY_STATE_PASSPHRASE, store the passphrase safely outside the cluster, and run "
+    "the command again."
 )
 
 
@@ -22,7 +23,8 @@ def require_encryption(
     """Refuse a way to S3 on which snapshots would be readable, unless it says `unencrypted`."""
     if target and not (passphrase or target.unencrypted):
         raise RefusedError(
-            f"without a passphrase, whoever can read {S3Place.of(target)} would have every key of the cluster",
+            "without a passphrase, snapshots are uploaded unencrypted, and anyone who can read "
+            f"{S3Place.of(target)} would have every key of the cluster",
             code="s3_unencrypted",
-            remedy=f"{remedy} To upload readable snapshots, set `{S3_KEY}.unencrypted: true`.",
+            remedy=f"{remedy} To allow unencrypted uploads, set `{S3_KEY}.unencrypted: true`.",
         )

@@ -55,7 +55,10 @@ def vip_findings(session: Session, nodes: Sequence[Node]) -> Iterator[Finding]:
     is_ours = any(answer.served_by_kube_vip for answer in answers.values())
     for name, answer in answers.items():
         if not answer.on_link:
-            message = f"{vip.address} is not on its link {answer.link or vip.interface}"
+            message = (
+                f"the virtual IP {vip.address} is not in the subnet of the network interface "
+                f"{answer.link or vip.interface}"
+            )
             remedy = "Choose an address in the control-plane hosts' subnet, or set `api_vip.interface`."
             yield Finding(API_VIP, name, "error", message, remedy)
         elif (answer.on_this_host or answer.other_machine) and not is_ours:

@@ -59,7 +59,7 @@ def _missing(chart: Chart) -> Iterator[tuple[str, Chart | Path]]:
         elif ((source := folder / locked.repository.removeprefix(_LOCAL)) / "Chart.yaml").is_file():
             yield path, source
         else:
-            raise sources.chart_error(chart, f"{source} holds no chart", "Correct it in Chart.yaml.")
+            raise sources.chart_error(chart, f"there is no chart at {source}", "Correct it in Chart.yaml.")
 
 
 def _is_in(folder: Path, name: str) -> bool:
@@ -78,7 +78,7 @@ def _locked(chart: Chart, lock: Path, wanted: _Dependency) -> _Dependency:
         is_same_source = entry.repository == wanted.repository or "://" not in wanted.repository
         if entry.name == wanted.name and fits and is_same_source:
             return entry
-    cause = f"it needs {wanted.name} {wanted.version}, which neither its `charts` folder nor Chart.lock has"
+    cause = f"the dependency {wanted.name} {wanted.version} is neither in the chart's `charts` folder nor in Chart.lock"
     raise sources.chart_error(chart, cause, f"Run `helm dependency update` in {lock.parent}.")
 
 

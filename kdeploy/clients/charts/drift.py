@@ -128,7 +128,10 @@ def _drift(api: KubernetesClient, place: Place, manifest: Json, live: Json | Non
     if _content(mended) == _content(live):
         return None
     return Drift(
-        wanted, live, mended, "that would delete claims" if data_loss.scales_claims_away(live, mended) else ""
+        wanted,
+        live,
+        mended,
+        "that would delete PersistentVolumeClaims" if data_loss.scales_claims_away(live, mended) else "",
     )
 
 

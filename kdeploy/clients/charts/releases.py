@@ -50,7 +50,7 @@ def _read_values(chart: Chart, path: Path) -> list[Json]:
     try:
         for root in tree.documents(read_text_file(path), GENEROUS):
             if not isinstance(values := as_kubectl_reads(root), dict | None):
-                raise UnreadableError("must hold keys and their values", root.line)
+                raise UnreadableError("must be a mapping of keys to values", root.line)
             documents.append(values or {})
     except UnreadableError as error:
         place = f"{path}, line {error.line}," if error.line else path

@@ -63,11 +63,13 @@ def load_package(config: ClusterConfig, chart: Chart) -> Package:
             package = _from_archive(chart, chart.path.read_bytes())
     except OSError as error:
         raise chart_error(
-            chart, f"{error.filename}: {error.strerror}", "Correct `chart`; a name needs `repository`."
+            chart,
+            f"{error.filename}: {error.strerror}",
+            "Correct `chart`. If it is a chart's name and not a path, also set `repository`.",
         ) from None
     if chart.version and chart.version.removeprefix("v") != package.version.removeprefix("v"):
         raise chart_error(
-            chart, f"it has the version {package.version}, not {chart.version}", "Correct `version`."
+            chart, f"its version is {package.version}, not {chart.version}", "Correct `version`."
         )
     return package
 
@@ -99,7 +101,9 @@ def _from_archive(chart: Chart, content: bytes) -> Package:
             description = (archive.extractfile(member) or io.BytesIO()).read()
     except (tarfile.TarError, StopIteration, EOFError, OSError, zlib.error):
         raise chart_error(
-            chart, "it is not a chart's archive", "Name what `helm package` has made."
+            chart,
+            "it is not a chart's archive",
+            "Set `chart` to a folder, or to an archive that `helm package` has made.",
         ) from None
     return _build_package(chart, description, {"chart.tgz": content})
 
@@ -133,7 +137,9 @@ def _download_from_repository(chart: Chart) -> bytes:
             chart, f"its repository lists no chart {chart.chart}", "Correct `chart` or `repository`."
         ) from None
     if url.startswith(OCI):
-        raise chart_error(chart, f"its repository points to {url}", "Give that as `chart`, without its tag.")
+        raise chart_error(
+            chart, f"its repository points to {url}", "Set `chart` to that URL, without its tag."
+        )
     # The login is the repository's, and an index may point to any server.
     content = manifests.download(url, login=login if urlsplit(url)[:2] == urlsplit(base)[:2] else None)
     return manifests.verified(content, entry.get("digest") or None, manifests.shown_url(url))
@@ -159,7 +165,7 @@ def _download_from_registry(config: ClusterConfig, chart: Chart) -> bytes:
     failure = sources.every_source_failed(failures)
     if not isinstance(failure, TransientError) and "HTTP 404" in failure.message:
         raise chart_error(
-            chart, f"its registry has no version {chart.version} of it", "Correct `chart` or `version`."
+            chart, f"its registry has no version {chart.version}", "Correct `chart` or `version`."
         )
     raise failure
 

@@ -100,9 +100,11 @@ class Repository:
             content = b""
             for chunk in response.iter_content(1 << 16):
                 if len(content := content + chunk) > _MAX_MANIFEST_BYTES:
-                    raise self.failure("its manifest is too large", "Check the registry's address.")
+                    raise self.failure("the image's manifest is too large", "Check the registry's address.")
         if digest and digest != f"sha256:{hashlib.sha256(content).hexdigest()}":
-            raise self.failure(f"its manifest does not match {digest}", "Check the registry and any proxy.")
+            raise self.failure(
+                f"the image's manifest does not match {digest}", "Check the registry and any proxy."
+            )
         return content
 
     def download(self, digest: str, size: int, path: Path) -> None:
@@ -149,7 +151,7 @@ class Repository:
                 self._authorizations[_origin(url)] = self._log_in(url, challenge)
             else:
                 return response
-        raise self.failure("it redirects without end", "Check the registry and any proxy.")
+        raise self.failure("the registry redirects too many times", "Check the registry and any proxy.")
 
     def _request(
         self, url: str, authorization: str | None, accept: str, *, redirects: bool
@@ -184,7 +186,10 @@ class Repository:
         if not (token_url := tokens.token_url(challenge, repository)):
             return basic
         if not token_url.startswith("https://"):
-            raise self.failure("it asks for a login over plain HTTP", "Serve its token service over TLS.")
+            raise self.failure(
+                "the registry asks for credentials over plain HTTP",
+                "Serve the registry's token service over TLS.",
+            )
         with self._request(token_url, basic, "application/json", redirects=True) as response:
             self._require_success(response, asked_by=url)
             if not (token := tokens.token_in(response.content)):
@@ -198,7 +203,10 @@ class Repository:
             remedy = _REMEDIES.get(status, "Check the registry.")
             place = urlsplit(asked_by or response.url)
             if status == 401 and place.hostname != urlsplit(self._base).hostname:
-                remedy = f"It redirects to {place.netloc}; give that host's login under `private_registries`."
+                remedy = (
+                    f"The registry redirects to {place.netloc}; add credentials for that host under "
+                    "`private_registries`."
+                )
             raise self.failure(f"HTTP {status} {response.reason}", remedy, passing=status >= 500)
 
     def _connection_error(self, error: requests.RequestException) -> KdeployError:
@@ -209,7 +217,9 @@ class Repository:
             cause = inner
         message = re.sub(r"\w+://\S+", "", str(cause))[:200]
         if isinstance(error, requests.exceptions.SSLError):
-            return self.failure(message, "Give its authority as `ca_cert` under `private_registries`.")
+            return self.failure(
+                message, "Add the registry's CA certificate as `ca_cert` under `private_registries`."
+            )
         through = "the proxy failed: " if isinstance(error, requests.exceptions.ProxyError) else ""
         is_transient = not re.search(r"refused|not known|failed: 4\d\d", message)
         remedy = "Check the registry's name, and HTTPS_PROXY and NO_PROXY on this machine."

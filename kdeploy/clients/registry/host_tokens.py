@@ -43,7 +43,9 @@ def fetch_token(host: Host, image: ImageReference, login: tokens.Login | None, a
                 "GET", path, headers={"Host": parts.netloc, **headers}, timeout=host.timeout
             )
         except ValueError:
-            raise failure("the registry gives no valid address for it", _DOCKER_TRUST_REMEDY) from None
+            raise failure(
+                "the registry gives no valid address for that service", _DOCKER_TRUST_REMEDY
+            ) from None
         except KdeployError as error:
             if error.code == "tls":
                 raise failure(error.message, _CA_REMEDY) from None
@@ -52,7 +54,7 @@ def fetch_token(host: Host, image: ImageReference, login: tokens.Login | None, a
     manifest = f"{tokens.repository_url(image)}/manifests/{image.digest or image.tag}"
     url = tokens.token_url(get(manifest, {}).headers.get("www-authenticate", ""), image.repository)
     if not (url and url.startswith("https://")):
-        raise failure("the registry does not name one to kdeploy", _DOCKER_TRUST_REMEDY)
+        raise failure("the registry gave kdeploy no HTTPS address for that service", _DOCKER_TRUST_REMEDY)
     answer = get(url, {"Authorization": tokens.basic_authorization(login)} if login else {})
     if answer.status == 429:
         raise RateLimitedError(f"cannot pull {image}: its token service answers HTTP 429", node=host.name)

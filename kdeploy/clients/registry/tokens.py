@@ -10,7 +10,7 @@ from kdeploy.support.image_reference import DOCKER_HUB, ImageReference
 Login = tuple[str, str]
 """A user and a password."""
 
-LOGIN_REMEDY = "Check the image's name, the login under `private_registries`, and any proxy in between."
+LOGIN_REMEDY = "Check the image's name, the credentials under `private_registries`, and any proxy in between."
 
 
 def repository_url(image: ImageReference) -> str:

@@ -1,1 +1,1 @@
-"""Snapshot files: their format (see docs/guides/backups.md), and the places where they are kept."""
+"""Snapshot files: their format (see docs/reference/snapshot-format.md), and the places where they are kept."""

@@ -65,12 +65,12 @@ def read(
         try:
             return _read_any(file, label, passphrase, scratch, sink)
         except _MALFORMED as error:
-            raise _damaged_error(label, "it was cut short or altered") from error
+            raise _damaged_error(label, "it is truncated or was altered") from error
         except OSError as error:
             # A damaged zip can make the reader seek to before its start. A full disk is another matter.
             if error.errno not in (None, errno.EINVAL):
                 raise
-            raise _damaged_error(label, "it was cut short or altered") from error
+            raise _damaged_error(label, "it is truncated or was altered") from error
         except ValueError as error:
             raise _damaged_error(label, str(error)) from error
 

@@ -67,12 +67,12 @@ def for_new(text: str | None) -> str:
     name = without_suffix(text.strip())
     if not _NAME.fullmatch(name):
         raise InputError(
-            f"{text!r} cannot name a snapshot",
+            f"{text!r} is not a valid snapshot name",
             remedy="Use up to 200 letters, digits and the characters _ . : + -, starting with a letter or digit.",
         )
     if name.startswith((f"{RECURRING}-", f"{BEFORE_CHANGE}-")):
         raise InputError(
-            f"{name} looks like an automatic snapshot, and those are deleted as they age",
+            f"{name} looks like the name of an automatic snapshot, and kdeploy deletes old automatic snapshots",
             remedy="Start the name with another word.",
         )
     return name

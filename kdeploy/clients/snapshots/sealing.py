@@ -24,7 +24,7 @@ _RCLONE_MAGIC = b"RCLONE\0\0"
 # What rclone salts a password with, unless it is given a second one.
 _RCLONE_SALT = bytes.fromhex("a80df43a8fbd0308a7cab83e581f86b1")
 _FORMAT_1_PIECE = 1 << 20
-_ALTERED = "it ends early, or was altered"
+_ALTERED = "it is truncated or was altered"
 
 
 def seal(source: IO[bytes], passphrase: str) -> Iterator[bytes]:
@@ -56,7 +56,7 @@ def unseal(source: IO[bytes], passphrase: str | None, label: str) -> Iterator[by
         raise ValueError(_ALTERED)
     key = SnapshotKey.derive(passphrase, bytes.fromhex(words[1].decode()))
     if key.header != header:
-        raise _needs_passphrase(f"the passphrase does not open {label}")
+        raise _needs_passphrase(f"the passphrase does not decrypt {label}")
     return _unseal_rclone(source, key)
 
 
@@ -70,7 +70,7 @@ def too_new(label: str) -> RefusedError:
 
 
 def _needs_passphrase(message: str) -> RefusedError:
-    remedy = "Put the passphrase that it was saved with in KDEPLOY_STATE_PASSPHRASE."
+    remedy = "Set KDEPLOY_STATE_PASSPHRASE to the passphrase that the snapshot was saved with."
     return RefusedError(message, code="state_passphrase", remedy=remedy)
 
 
@@ -105,7 +105,7 @@ def _unseal_format_1(source: IO[bytes], passphrase: str, label: str) -> Iterator
     try:
         cipher.decrypt(bytes(12), proof, None)
     except InvalidTag:
-        raise _needs_passphrase(f"the passphrase does not open {label}") from None
+        raise _needs_passphrase(f"the passphrase does not decrypt {label}") from None
     for number in count(1):
         piece = source.read(_FORMAT_1_PIECE + _TAG_BYTES)
         is_last = len(piece) < _FORMAT_1_PIECE + _TAG_BYTES

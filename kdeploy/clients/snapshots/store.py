@@ -38,7 +38,7 @@ class SnapshotStore:
             lambda n: on_host.listing(self.hosts[n], self.paths), self.hosts
         ):
             if isinstance(outcome, KdeployError):
-                self.warn(f"its snapshots cannot be listed: {outcome.message}", node)
+                self.warn(f"cannot list the snapshots on this host: {outcome.message}", node)
                 continue
             copies += outcome[0]
             failures |= {node: outcome[1]} if outcome[1] else {}
@@ -70,7 +70,7 @@ class SnapshotStore:
                 failure = error
         places = [*self.hosts, *([str(self.bucket.place)] if self.bucket else [])]
         raise failure or InputError(
-            f"there is no snapshot {name} in {', '.join(places) or 'reach'}",
+            f"there is no snapshot {name} in {', '.join(places) or 'any reachable location'}",
             code="snapshot_missing",
             remedy="`kdeploy etcd snapshot-list` shows the names. For a file on this machine, use --file.",
         )

@@ -247,7 +247,7 @@ class SshConnection:
             said = last_words(stream.stderr_text())
             if stream.exit_status(timeout) == _NOT_FOUND or "No such file" in said:
                 raise KdeployError(
-                    f"sshd forbids TCP forwarding, and bash cannot stand in for it: {said}",
+                    f"sshd forbids TCP forwarding, and the fallback through bash failed: {said}",
                     code="ssh_forwarding",
                     node=self.target.name,
                     remedy="Set `AllowTcpForwarding local` in the host's sshd_config, or install bash.",

@@ -119,7 +119,11 @@ class Dialer:
                 wire.spawn(route.proxy_command)
             except OSError as error:
                 message = f"cannot start the ProxyCommand: {error.strerror}"
-                raise KdeployError(message, code="ssh_proxy", remedy="Check this machine's limits.") from None
+                raise KdeployError(
+                    message,
+                    code="ssh_proxy",
+                    remedy="Check this machine's limits on processes and open files.",
+                ) from None
         else:
             try:
                 wire.connect(route.host, route.port, route.address_family, self._timeout)

@@ -131,7 +131,8 @@ class Handshake(paramiko.MissingHostKeyPolicy):
             if "publickey" not in further:
                 raise self._refusal(
                     f"sshd accepted {label} but also wants {' or '.join(further)}",
-                    "kdeploy never prompts. Let this user in by key alone (AuthenticationMethods).",
+                    "kdeploy never prompts. Allow this user to log in with a key alone "
+                    "(AuthenticationMethods in sshd_config).",
                 )
         raise self._refusal(
             "; ".join([f"sshd accepted none of: {', '.join(tried)}", *self._identities.passed_over]),
@@ -162,14 +163,14 @@ class Handshake(paramiko.MissingHostKeyPolicy):
         if not self._route.allowed(keyword, algorithms):
             line = self._route.algorithm_limits[keyword]
             self._warn(
-                f"{line.place}: {line.written} is not honoured; kdeploy needs {' or '.join(algorithms[:3])}"
+                f"{line.place}: {line.written} is ignored; kdeploy needs {' or '.join(algorithms[:3])}"
             )
 
     def _report_if_short(self, key: paramiko.PKey) -> None:
         line = self._route.minimum_rsa_size
         if line and key.get_name() == "ssh-rsa" and key.get_bits() < int(line.value):
             self._warn(
-                f"{line.place}: {line.written} is not honoured; an RSA key of {key.get_bits()} bits is used"
+                f"{line.place}: {line.written} is ignored; an RSA key of {key.get_bits()} bits is used"
             )
 
     def _refusal(self, reason: str, remedy: str) -> KdeployError:
@@ -191,12 +192,12 @@ class Handshake(paramiko.MissingHostKeyPolicy):
             return KdeployError(
                 f"{place} does not speak SSH; it said: {link.wire.foreign_greeting}",
                 code="ssh_protocol",
-                remedy="Check the node's port, and that the host lets this machine in.",
+                remedy="Check the node's port, and that the host accepts connections from this machine.",
             )
         if waited:
             said = f"; the ProxyCommand said: {proxy_output}" if proxy_output else ""
             return TransientError(
-                f"{place} took the connection but did not finish the SSH login within {waited:g} s{said}",
+                f"{place} accepted the connection but did not finish the SSH login within {waited:g} s{said}",
                 code="ssh_slow",
                 remedy=f"Check the host's load, and that this is its SSH port. {SLOW_REMEDY}",
             )

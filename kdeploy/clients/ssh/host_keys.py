@@ -100,7 +100,7 @@ class HostKeyCheck:
             raise RefusedError(
                 f"{target.address} shows the SSH key of {owner}, so the two addresses may be swapped",
                 code="host_key_changed",
-                remedy="Give each node the address of its own host in the cluster file.",
+                remedy="Give each node the address of its own host in cluster.yml.",
             )
 
     def _check_known_hosts(self, key: str, certificate: str | None) -> None:

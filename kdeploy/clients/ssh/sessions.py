@@ -137,7 +137,7 @@ class Sessions:
                 remedy=_REMEDY,
             )
         return TransientError(
-            f"no SSH session came free within {waited:.3g} s; at most {self._most_held} could run at a time",
+            f"no SSH session became free within {waited:.3g} s; at most {self._most_held} could run at a time",
             code="ssh_sessions_busy",
             node=self.link.node,
             remedy=_REMEDY if self._refused else "Check the host's load, and run the command again.",

@@ -51,7 +51,7 @@ class SshConfig:
             found = self._look_up(route.jump)
             place = line.place if (line := found.line("proxyjump")) else place
             route = _route(found, route.jump)
-        raise config_error(f"{place}: the ProxyJump hosts lead back to each other")
+        raise config_error(f"{place}: the ProxyJump hosts form a loop")
 
     def _undecided_blocks(self, found: Lookup, target: SshTarget, route: Route) -> Iterator[Unhonoured]:
         """Yield each Match line that kdeploy cannot evaluate, if the login would differ with its block."""

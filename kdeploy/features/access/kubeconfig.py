@@ -51,7 +51,7 @@ def merge(options: RunOptions, identity: Identity, path: Path | None) -> MergedK
     files = [file for file in files if file.resolve() != options.files.kubeconfig.resolve()]
     if not files:
         raise InputError(
-            f"cannot merge into {options.files.kubeconfig}, which is this cluster's own kubeconfig",
+            f"cannot merge into {options.files.kubeconfig}, because kdeploy keeps that file for this cluster alone",
             remedy="Unset KUBECONFIG to merge into ~/.kube/config, or name another file with --file.",
         )
     access = _access(options, identity)
@@ -70,14 +70,17 @@ def merge(options: RunOptions, identity: Identity, path: Path | None) -> MergedK
 def _access(options: RunOptions, identity: Identity) -> ClusterAccess:
     """Find a healthy API server, and the certificate to log in with."""
     if identity.user is None and (identity.groups or identity.ttl is not None):
-        raise InputError("--group and --ttl need --user", remedy="Name the user whom the certificate is for.")
+        raise InputError(
+            "--group and --ttl need --user",
+            remedy="Add --user with the name of the user that the certificate is for.",
+        )
     with reading(options, "kubeconfig") as session:
         state, user = session.require_state(), None
         if identity.user is not None:
             ttl = DEFAULT_TTL if identity.ttl is None else identity.ttl
             user = identity.user, _short_lived(session, identity.user, identity.groups, ttl)
         elif pki.expiry(state.certificates["admin"].cert) <= datetime.now(UTC):
-            session.control.warn("the administrator's certificate has expired; `kdeploy up` renews it")
+            session.control.warn("the admin client certificate has expired; run `kdeploy up` to renew it")
         return ClusterAccess.of(session.config, state, lambda node: _serves(session, node), user)
 
 
@@ -85,14 +88,19 @@ def _short_lived(session: Session, user: str, groups: tuple[str, ...], ttl: floa
     """Issue a client certificate for a user and groups."""
     state = session.require_state()
     if not 0 < ttl <= 36500 * 86400:
-        raise InputError("--ttl must be more than zero, and at most 100 years", remedy="Give one such as 8h.")
+        raise InputError(
+            "--ttl must be more than zero, and at most 100 years", remedy="Pass a duration such as 8h."
+        )
     if not all(name.strip() and name.isprintable() and len(name.encode()) <= 64 for name in (user, *groups)):
-        raise InputError("a user or group must be 1 to 64 printable characters", remedy="Correct the name.")
+        raise InputError(
+            "the name of a user or group must have 1 to 64 printable characters", remedy="Correct the name."
+        )
     if not state.authorities["cluster"].key:
         raise RefusedError(
-            "kdeploy does not have the key of this cluster's authority",
+            "kdeploy cannot sign a user certificate: the cluster uses an external CA, and "
+            "kdeploy does not have its key",
             code="outside_authority",
-            remedy="Have that authority issue the user's certificate.",
+            remedy="Ask the external CA to issue the user's certificate.",
         )
     issuing.check_authorities(state)
     return issuing.Issuer(session.config, state).issue(

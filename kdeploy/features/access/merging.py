@@ -57,7 +57,10 @@ def merge(own: Kubeconfig, files: Sequence[Path], warn: Callable[[str], None]) -
     changed = [_add(path, entries) for path, entries in additions.items()]
     with_key = file_for("users")
     if os.name == "posix" and with_key.stat().st_mode & (stat.S_IRGRP | stat.S_IROTH):
-        warn(f"other users may read {with_key}, which holds a key of this cluster; `chmod 600` prevents that")
+        warn(
+            f"other users may read {with_key}, which contains a private key for this cluster; protect "
+            "it with `chmod 600`"
+        )
     return MergedKubeconfig(file_for("contexts").absolute(), context, current == context, any(changed))
 
 
@@ -103,7 +106,7 @@ def _locked(path: Path) -> Iterator[None]:
         raise RefusedError(
             f"another program is editing {path}",
             code="kubeconfig_locked",
-            remedy=f"Run the command again. If no such program runs, delete {lock.lock_file}.",
+            remedy=f"Run the command again. If no other program is editing the file, delete {lock.lock_file}.",
         ) from None
     try:
         yield

@@ -31,9 +31,9 @@ def rendered_images(
     if sys.platform != "linux":
         for chart in (chart for chart in config.charts if not chart.images):
             raise InputError(
-                f"only on Linux can kdeploy find the images of the chart of {chart.name}",
+                f"kdeploy cannot find the images that the chart of {chart.name} uses, because that works only on Linux",
                 code="bad_chart",
-                remedy="Save the bundle on Linux, or list them under the chart's `images`.",
+                remedy="Save the bundle on Linux, or list the images under the chart's `images` key in cluster.yml.",
             )
         return []
     objects: list[Json] = []
@@ -46,7 +46,10 @@ def rendered_images(
                 if not chart_files.may_fail_by_lookup(release.package.files, error.message):
                     raise
                 if not any(c.images for c in config.charts if (c.namespace, c.name) == release.place):
-                    error.remedy = "It renders only against its cluster. List its images under its `images`."
+                    error.remedy = (
+                        "This chart cannot be rendered without a running cluster. List its images under the "
+                        "chart's `images` key in cluster.yml."
+                    )
                     raise
     return sorted({str(ImageReference.parse(name)) for name in _images_in(objects)})
 
@@ -63,7 +66,9 @@ def _extract_helm(config: ClusterConfig, image: str, blobs: Path, folder: Path) 
                     program.chmod(0o700)
                     return program
     raise KdeployError(
-        f"{image} has no /{helm.PROGRAM}", code="image_pull", remedy="Check `system_images.helm`."
+        f"the image {image} does not contain the binary /{helm.PROGRAM}",
+        code="image_pull",
+        remedy="Check `system_images.helm`.",
     )
 
 
@@ -86,7 +91,9 @@ def _render(program: Path, release: HelmRelease, version: str, served: list[str]
     if done.returncode:
         cause = Redactor(release.secrets)(done.stderr.strip())
         raise InputError(
-            f"the chart of {release.name}: {cause}", code="bad_chart", remedy="Correct it or its values."
+            f"the chart of {release.name}: {cause}",
+            code="bad_chart",
+            remedy="Correct the chart or its values.",
         )
     return parse(done.stdout, f"the chart of {release.name}", as_rendered=True)
 

@@ -153,9 +153,11 @@ def _parse(repository: Repository, content: bytes) -> _Document:
     try:
         return _Document.model_validate_json(content)
     except ValidationError:
-        raise repository.failure("its answer is no manifest", "Check the registry and any proxy.") from None
+        raise repository.failure(
+            "the registry did not answer with an image manifest", "Check the registry and any proxy."
+        ) from None
 
 
 def _no_such_platform(repository: Repository, wanted: _Platform) -> KdeployError:
     remedy = "Check `--platform`, or name another image under `system_images`."
-    return repository.failure(f"it is not built for linux/{wanted.architecture}", remedy)
+    return repository.failure(f"the image is not built for linux/{wanted.architecture}", remedy)

@@ -80,8 +80,8 @@ def save(options: RunOptions, path: Path, platforms: Sequence[str], extra: Seque
     _BUNDLE_FILE.check(path)
     if not (options.config.kubernetes_version or options.files.state.exists()):
         Control(options.config, options.listener).warn(
-            f"this bundle is for a new cluster, with Kubernetes {catalogue.default_version()}; for one that "
-            "exists, set `kubernetes_version` or save beside its state file"
+            f"this bundle is for a new cluster with Kubernetes {catalogue.default_version()}; for an existing "
+            "cluster, set `kubernetes_version`, or run this command where the cluster's state file is"
         )
     with TemporaryDirectory(
         dir=path.resolve().parent, prefix=f".{path.name}.", ignore_cleanup_errors=True
@@ -128,7 +128,7 @@ def _plan_loads(session: Session, reached: Sequence[tuple[Node, HostSeen]]) -> P
             graph, node.name, seen, through_docker, bundle, session.pool.paths, isolated=True
         )
     if absent:
-        session.control.warn(f"not in {bundle.path}: {', '.join(sorted(absent))}")
+        session.control.warn(f"these images are not in {bundle.path}: {', '.join(sorted(absent))}")
     return graph.finish()
 
 
@@ -144,8 +144,9 @@ def _loadable(wanted: dict[str, bool]) -> dict[str, bool]:
     """Return `wanted`, after refusing any image for Docker that is pinned by digest."""
     if pinned := [r for r, for_pods in wanted.items() if not for_pods and ImageReference.parse(r).digest]:
         raise InputError(
-            f"Docker cannot find a loaded image by its digest: {', '.join(pinned)}",
-            remedy="Name it by its tag alone under `system_images`.",
+            "these images are pinned by digest, and Docker cannot find an image from a bundle by its digest: "
+            f"{', '.join(pinned)}",
+            remedy="Under `system_images`, give each of them a tag and no digest.",
         )
     return wanted
 

@@ -15,4 +15,4 @@ def _is_snapshot(path: Path) -> bool:
     return tar_starts_with(path, archive.MANIFEST, archive.STATE)
 
 
-SNAPSHOT_FILE = OutputKind("a snapshot of kdeploy's", _is_snapshot)
+SNAPSHOT_FILE = OutputKind("a kdeploy snapshot", _is_snapshot)

@@ -8,7 +8,7 @@ from kdeploy.state import codec, rke_file
 from kdeploy.state.model import EncryptionKey, State
 from kdeploy.support.errors import InputError, RefusedError
 
-_USE_LOCAL = "If the state file still has the keys of that time, pass --use-local-state."
+_USE_LOCAL = "If your state file still has the keys from when the snapshot was taken, pass --use-local-state."
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,11 @@ def read(contents: Contents, label: str, passphrase: str | None, *, use_state: b
         try:
             _, state = codec.decode(contents.state, f"the state in {label}", passphrase)
         except RefusedError as error:
-            needs = "Set the passphrase of that time. " if error.code == "state_passphrase" else ""
+            needs = (
+                "Set KDEPLOY_STATE_PASSPHRASE to the passphrase that was in use when the snapshot was taken. "
+                if error.code == "state_passphrase"
+                else ""
+            )
             error.remedy = error.remedy if error.code == "state_too_new" else needs + _USE_LOCAL
             raise
         version = version or state.kubernetes_version

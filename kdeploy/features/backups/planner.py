@@ -66,11 +66,11 @@ def check_restorable(plan_input: PlanInput) -> None:
     for record in membership.leaving:
         if record.name in observed.hosts:
             raise RefusedError(
-                f"this node at {record.login.address} is alive, and the cluster file does not list it",
+                f"this node is still running at {record.login.address}, but cluster.yml does not list it",
                 code="node_unlisted",
                 node=record.name,
-                remedy="List it again, and remove it after the restore. "
-                "To try a snapshot beside a live cluster, run `kdeploy up` on the new hosts first.",
+                remedy="Add the node to cluster.yml again, and remove it after the restore. To test a snapshot "
+                "on other hosts while the cluster is running, first run `kdeploy up` on those hosts.",
             )
     unreached = [record for record in membership.staying if record.name not in observed.hosts]
     serving = {member.peer_url for member in observed.members if member.healthy}
@@ -79,10 +79,12 @@ def check_restorable(plan_input: PlanInput) -> None:
         gone = record in membership.replaced or record.name in membership.blank
         if peer_url(record.ip) in serving or (record.is_critical and not gone and record.name in live):
             raise RefusedError(
-                f"the host at {record.login.address} still serves the cluster, and cannot be reached to stop it",
+                f"the host at {record.login.address} still serves the cluster, and kdeploy cannot reach "
+                "it over SSH to stop it",
                 code="host_down",
                 node=record.name,
-                remedy="List it and repair its SSH, or turn it off and try again in a minute.",
+                remedy="List the host in cluster.yml and fix SSH access to it, or power it off and try "
+                "again in a minute.",
             )
     if not any(record.name in observed.hosts for record in plan_input.staying(Role.ETCD)):
         raise guards.last_of_role("working etcd")
@@ -123,41 +125,54 @@ def plan_swap(plan_input: PlanInput, state: State, seed: Seed, next_stage: str) 
         for name, spec in specs.items()
     }
     unpacked = [
-        graph.add(r.name, UnpackSnapshot(containers[r.name], seed, r, members), "check it", pulls.get(r.name))
+        graph.add(
+            r.name,
+            UnpackSnapshot(containers[r.name], seed, r, members),
+            "verify the snapshot before anything stops",
+            pulls.get(r.name),
+        )
         for r in records
     ]
-    noted = graph.add(None, actions.SaveState(state), "note the restore", *unpacked, *pulls.values())
+    noted = graph.add(
+        None, actions.SaveState(state), "record that the restore has started", *unpacked, *pulls.values()
+    )
     stopped = _stop(graph, plan_input, noted)
     swapped = []
     for name, spec in specs.items():
         host, last = plan_input.observed.hosts[name], stopped
         identity = host.facts.identity
         if stale := identity and identity.host_id != spec.record.host_id and identity.host_id:
-            last = graph.add(name, actions.CleanHost(stale), "it still holds a removed node", last)
+            last = graph.add(
+                name, actions.CleanHost(stale), "the host still has the files of a removed node", last
+            )
         if stale or layout.IDENTITY not in host.files:
             last = graph.add(name, actions.ClaimHost(spec.record.host_id), "new host", last)
         if name in containers:
-            reason = "its old data is set aside" if host.has_etcd_data else "new member"
+            reason = "the current etcd data is moved aside" if host.has_etcd_data else "new member"
             last = graph.add(name, SwapEtcdData(containers[name]), reason, last)
         elif drift.installed(layout.ETCD, host) and not stale:
-            last = graph.add(name, actions.Uninstall((layout.ETCD,)), "it gave up the role", last)
+            last = graph.add(
+                name, actions.Uninstall((layout.ETCD,)), "the node no longer has the etcd role", last
+            )
         swapped.append(last)
     formed = graph.add(None, actions.FormEtcd(tuple(containers.items())), "from the snapshot", *swapped)
-    graph.add(None, NoteStage(next_stage), "the data is back", formed)
+    graph.add(None, NoteStage(next_stage), "record that the etcd data is restored", formed)
     return graph.finish()
 
 
 def plan_tidy(plan_input: PlanInput, next_stage: str) -> Plan:
     graph = Graph()
-    tidied = graph.add(None, TidyRestored(plan_input.desired.addons), "nodes and leaders have changed since")
-    graph.add(None, NoteStage(next_stage), "only the ordinary start remains", tidied)
+    tidied = graph.add(
+        None, TidyRestored(plan_input.desired.addons), "the snapshot has outdated Nodes and leader leases"
+    )
+    graph.add(None, NoteStage(next_stage), "record that only the normal start is left", tidied)
     return graph.finish()
 
 
 def _stop(graph: Graph, plan_input: PlanInput, noted: Step) -> Step:
     candidates = [each for name in _STOPPED for each in (name, layout.previous(name))]
     halted = [
-        graph.add(node, Halt(present), "the data is replaced", noted)
+        graph.add(node, Halt(present), "the etcd data is about to be replaced", noted)
         for node, host in plan_input.observed.hosts.items()
         if (present := tuple(name for name in candidates if name in host.containers))
     ]

@@ -48,9 +48,9 @@ def recover(options: RunOptions, survivor: str, *, confirm: Confirm | None) -> R
 def _member_named(name: str, observations: HostObservations, plan_input: PlanInput) -> str:
     """Return the name of a node, or raise an error unless it is an etcd node that answers."""
     if name not in (members := [record.name for record in plan_input.staying(Role.ETCD)]):
-        known = ", ".join(members) or "none, as its etcd is external"
+        known = ", ".join(members) or "none, because the cluster uses an external etcd"
         raise InputError(
-            f"{name} is not an etcd node of this cluster", remedy=f"Its etcd nodes are: {known}."
+            f"{name} is not an etcd node of this cluster", remedy=f"The etcd nodes are: {known}."
         )
     if name in observations.absent:
         raise observations.absent[name]
@@ -63,19 +63,21 @@ def _require_rebuildable(name: str, plan_input: PlanInput, confirm: Confirm | No
         _require_lost_quorum(plan_input.observed)
     if not plan_input.observed.hosts[name].has_etcd_data:
         raise RefusedError(
-            "this host has no etcd data", code="no_data", node=name, remedy="Name another member."
+            "this host has no etcd data", code="no_data", node=name, remedy="Name another etcd node."
         )
-    if confirm and not confirm(f"Make {name} the only etcd member? Writes that never reached it are lost."):
-        raise RefusedError("etcd was left as it is", code="not_confirmed")
+    if confirm and not confirm(
+        f"Make {name} the only etcd member? Any writes that this member did not receive will be lost."
+    ):
+        raise RefusedError("the recovery was not confirmed, so etcd was left as it is", code="not_confirmed")
 
 
 def _require_lost_quorum(observed: Observed) -> None:
     # An API server is ready only while it can read from etcd.
     if observed.members or any(host.api_ready for host in observed.hosts.values()):
         raise RefusedError(
-            "etcd has its quorum, so there is nothing to recover",
+            "etcd has quorum, so there is nothing to recover",
             code="has_quorum",
-            remedy="`kdeploy up` repairs members, and `kdeploy remove-node` takes dead ones out.",
+            remedy="To repair an etcd member, run `kdeploy up`. To remove a dead one, run `kdeploy remove-node`.",
         )
     refuse_in_doubt(observed)
 
@@ -84,20 +86,28 @@ def _plan_rebuild(plan_input: PlanInput, survivor: str) -> Plan:
     """Plan to stop etcd and the API servers, rebuild the survivor, and set the other members' data aside."""
     graph, hosts = Graph(), plan_input.observed.hosts
     noted = graph.add(
-        None, actions.SaveState(plan_input.state.but(intent=Intent(command=COMMAND))), "note the recovery"
+        None,
+        actions.SaveState(plan_input.state.but(intent=Intent(command=COMMAND))),
+        "record that the recovery has started",
     )
     for name, seen in hosts.items():
         # An API server's cache may be ahead of the survivor's data.
         if running := tuple(filter(seen.runs, _STOPPED)):
-            graph.add(name, actions.StopContainers(running), "nothing may write meanwhile", noted)
+            graph.add(
+                name, actions.StopContainers(running), "nothing may write to etcd during the recovery", noted
+            )
     stopped = graph.everything_so_far()
     spec = plan_input.specs[survivor].containers[layout.ETCD]
-    rebuilt = graph.add(survivor, actions.RebuildEtcd(spec), "it becomes the only member", stopped)
+    rebuilt = graph.add(
+        survivor, actions.RebuildEtcd(spec), "this node becomes the only etcd member", stopped
+    )
     cleared = [
-        graph.add(name, actions.Uninstall((layout.ETCD,)), "its data belongs to the old membership", rebuilt)
+        graph.add(
+            name, actions.Uninstall((layout.ETCD,)), "this member's data is from before the recovery", rebuilt
+        )
         for name, seen in hosts.items()
         if name != survivor and seen.has_etcd_data
     ]
     state = plan_input.state.but(nodes=without_lost_members(plan_input.state.nodes, hosts), intent=_REBUILT)
-    graph.add(None, actions.SaveState(state), "record the new membership", rebuilt, *cleared)
+    graph.add(None, actions.SaveState(state), "record the new etcd members", rebuilt, *cleared)
     return graph.finish()

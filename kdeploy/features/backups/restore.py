@@ -116,7 +116,9 @@ def _plan_start(session: Session, request: Request, scope: Scope) -> Change:
     except InputError as error:
         if error.code != "bad_chart":
             raise
-        session.control.warn(f"charts and manifests are left for `kdeploy up`: {error.message}")
+        session.control.warn(
+            f"the restore skips your charts and manifests, so run `kdeploy up` afterwards: {error.message}"
+        )
         builtin = tuple(addon for addon in plan_input.desired.addons if not addon.is_users)
         desired = replace(plan_input.desired, addons=builtin, charts=None)
         change = Change.of(session, observations, replace(plan_input, desired=desired))
@@ -154,7 +156,7 @@ def _verify(session: Session, request: Request, scratch: Path) -> _Verified:
             contents = archive.read(file, label, passphrase, scratch, keep)
         found = origin.read(contents, label, passphrase, use_state=not request.use_local_state)
         taken = f", taken at {contents.manifest.created}," if contents.manifest else ""
-        session.control.emit(Notice(f"{label}{taken} is whole"))
+        session.control.emit(Notice(f"{label}{taken} passed the integrity check"))
         return _Verified(found, database, frozenset(name.decode() for name in key_names))
 
     if isinstance(request.source, Path):
@@ -238,13 +240,17 @@ def _starting_state(session: Session, request: Request, found: origin.Origin) ->
     if store.state:
         session.check_takeover()
         if found.service_account_key is None and not request.use_local_state:
-            session.control.warn("the snapshot carries no state, so the state file's keys must fit it")
+            session.control.warn(
+                "the snapshot contains no state file, so your state file must have the keys that its data needs"
+            )
         return store.state, True
     if found.service_account_key is None:
         raise RefusedError(
-            f"there is no state file at {session.files.state}, and none is taken from the snapshot",
+            f"there is no state file at {session.files.state}, and the snapshot has no state or "
+            "--use-local-state was given",
             code="state_missing",
-            remedy="Leave out --use-local-state. For a snapshot without a state, run `kdeploy up` first.",
+            remedy="Run the command without --use-local-state. If the snapshot contains no state, run "
+            "`kdeploy up` first.",
         )
     if not found.state:
         return restore_state.new_state(session.config, found), False
@@ -262,7 +268,7 @@ def _ask(request: Request, *, foreign: bool) -> None:
     if request.yes or (request.confirm(question) if request.confirm else not foreign):
         return
     raise RefusedError(
-        f"{request.label} is of another cluster" if foreign else "nothing was restored",
+        f"{request.label} is a snapshot of another cluster" if foreign else "nothing was restored",
         code="not_confirmed",
-        remedy="Pass --yes to replace this cluster's data with it.",
+        remedy="Pass --yes to replace this cluster's data with the snapshot.",
     )

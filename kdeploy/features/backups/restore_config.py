@@ -47,8 +47,8 @@ def check_values(session: Session, observations: HostObservations, plan_input: P
         missing_values.require_values(applied, ((name, part) for part in parts))
     if keys := applied.missing_keys():
         session.control.warn(
-            f"this machine lacks the applied value of {', '.join(keys)}. Where a container or a new host needs "
-            "one, it gets the cluster file's present value; run `kdeploy up` afterwards"
+            f"the value that was last applied for {', '.join(keys)} is not available on this machine. Containers "
+            "and new hosts that need it get the current value from cluster.yml; run `kdeploy up` afterwards"
         )
 
 

@@ -68,18 +68,21 @@ def _able_to_read(state: State, origin: Origin, key_names: Collection[str]) -> S
     if origin.service_account_key is None:
         if now == "on" and key_names and held.isdisjoint(key_names):
             raise RefusedError(
-                f"the snapshot's Secrets need the key {min(key_names)}, which the state file does not have",
+                f"the snapshot's Secrets are encrypted with the key {min(key_names)}, which the state "
+                "file does not have",
                 code="snapshot_keys",
-                remedy="Leave out --use-local-state, or give the key in `secrets_encryption_config.custom_config`.",
+                remedy="Run the command without --use-local-state, or add the key to "
+                "`secrets_encryption_config.custom_config`.",
             )
         then = "off" if held.isdisjoint(key_names) else "on"
     if {"custom", MOVING} & {now, then}:
         # Plain data is read under any setting, and RKE's keys are the user's to put in a custom_config.
         if origin.state and then not in (now, "off"):
             raise RefusedError(
-                f"{ENCRYPTION} is {then} in the snapshot and {now} in this cluster, which could not read its Secrets",
+                f"{ENCRYPTION} is {then} in the snapshot and {now} in this cluster, so the cluster could not read "
+                "the restored Secrets",
                 code="snapshot_keys",
-                remedy="Restore it onto new hosts, with the cluster file of that time.",
+                remedy="Restore the snapshot onto new hosts, with the cluster.yml from when it was taken.",
             )
         return state
     added = {key.name: key for key in origin.encryption_keys if key.name not in held}
@@ -100,7 +103,7 @@ def _version(config: ClusterConfig, state: State, origin: Origin) -> catalogue.V
     wanted = versions.wanted(config.kubernetes_version, *map(catalogue.resolve, known))
     if origin.minor is not None and wanted.minor not in (origin.minor, origin.minor + 1):
         raise RefusedError(
-            f"the snapshot is of Kubernetes 1.{origin.minor}, and the cluster would run {wanted}",
+            f"the snapshot was taken on Kubernetes 1.{origin.minor}, and cannot be restored on {wanted}",
             code="snapshot_version",
             remedy=f"Set `kubernetes_version` to 1.{origin.minor} or 1.{origin.minor + 1}, and upgrade afterwards.",
         )
@@ -113,7 +116,7 @@ def _check_settings(config: ClusterConfig, origin: Origin) -> None:
     for key, value in guards.fixed_settings(config).items():
         if key not in ("prefix_path", ENCRYPTION) and then.get(key, value) != value:
             raise RefusedError(
-                f"{key} is {then[key]} in the snapshot and {value} in the cluster file",
+                f"{key} is {then[key]} in the snapshot and {value} in cluster.yml",
                 code="immutable",
-                remedy="Restore it into a cluster that has the snapshot's value.",
+                remedy="This setting cannot change. Restore the snapshot into a cluster that has the same value.",
             )

@@ -80,7 +80,7 @@ def listing(options: RunOptions, settings: S3Backup | None) -> list[Snapshot]:
                 raise combine(failures)
             copies, failed = snapshots.on_hosts()
             for node, reason in failed.items():
-                session.control.warn(f"its last recurring snapshot failed: {reason}", node)
+                session.control.warn(f"the last recurring snapshot on this host failed: {reason}", node)
             try:
                 copies += snapshots.in_s3()
             except KdeployError as error:
@@ -120,7 +120,8 @@ def download(options: RunOptions, name: str, settings: S3Backup | None, destinat
 def require_own_etcd(options: RunOptions) -> None:
     if options.config.services.etcd.external_urls:
         raise InputError(
-            "this cluster's etcd is external", remedy="Back it up and restore it with etcdctl and etcdutl."
+            "this cluster uses an external etcd, which kdeploy does not manage",
+            remedy="Use etcdctl and etcdutl to back up and restore an external etcd.",
         )
 
 
@@ -157,7 +158,8 @@ def _check_upload(session: Session, given: S3Backup | None) -> None:
         uploads.require_encryption(target, None)
     elif not target.unencrypted:
         session.control.warn(
-            "the snapshot goes to S3 with the cluster's keys readable, which ends with the next `up`"
+            "the snapshot is uploaded to S3 unencrypted, so the cluster's keys in it are readable; after the "
+            "next `up`, uploads need a passphrase"
         )
 
 
@@ -167,7 +169,7 @@ def _connect(session: Session, *, only_s3: bool) -> list[KdeployError]:
     start_helpers(session.pool, entries)
     failures = session.pool.failures(entries)
     for failure in failures:
-        session.control.warn(f"its snapshots cannot be listed: {failure.message}", failure.node)
+        session.control.warn(f"cannot list the snapshots on this host: {failure.message}", failure.node)
     return failures
 
 
@@ -206,7 +208,7 @@ def _copy_to_members(
 
     for node, problem in parallel.outcomes(send, others):
         if problem:
-            session.control.warn(f"has no copy of {name}: {problem.message}", node)
+            session.control.warn(f"could not copy {name} to this host: {problem.message}", node)
     return [copy for copy in snapshots.on_hosts()[0] if copy.path == path]
 
 
@@ -234,7 +236,7 @@ def _take(session: Session, observations: HostObservations, name: str, file: Pat
             on_host.download(host, on_host.path_of(paths, name), file)
             archive.read(file, f"the copy of {name} on {node}", None, file.parent)
         except KdeployError as error:
-            session.control.warn(f"could not take it: {error.message}", node)
+            session.control.warn(f"could not take the snapshot on this host: {error.message}", node)
             failures.append(KdeployError(error.message, code="snapshot", node=node, remedy=error.remedy))
         else:
             return node

@@ -45,7 +45,9 @@ def unpack_snapshot(context: Context, node: str, action: UnpackSnapshot) -> None
         revision=seed.revision,
         least_bump=_MIN_REVISION_BUMP,
     )
-    remedy = f"Check the free space in {context.paths.etcd}: it needs twice the database's size."
+    remedy = (
+        f"Check the free space in {context.paths.etcd}: the restore needs twice the size of the database."
+    )
     host.root.run(script, timeout=context.config.services.etcd.backup_config.timeout, remedy=remedy)
 
 
@@ -90,7 +92,7 @@ def tidy_restored(context: Context, _: str, action: TidyRestored) -> None:
             if is_system and context.api.get(path := context.api.path_of(body)):
                 context.api.patch(path, {"spec": {"template": {"metadata": mark}}})
 
-    context.control.obtain("the API to take changes", tidy)
+    context.control.obtain("the API to accept changes", tidy)
 
 
 def note_stage(context: Context, _: str, action: NoteStage) -> None:

@@ -34,7 +34,7 @@ def give(session: Session, plan_input: PlanInput, clients: ClusterClients) -> No
         session.control.warn(warning)
     bucket = session.config.services.etcd.backup_config.s3backupconfig
     if bucket and bucket.unencrypted and session.store.passphrase:
-        session.control.warn(f"`{S3_KEY}.unencrypted` has no effect, as a passphrase is set")
+        session.control.warn(f"`{S3_KEY}.unencrypted` has no effect, because a passphrase is set")
     if (
         session.config.services.kube_api.pod_security_configuration == "restricted"
         and plan_input.observed.api
@@ -104,14 +104,24 @@ def removed_apis(metrics: str, target: catalogue.Version) -> Iterator[str]:
 def expiring(recorded: State, planned: State, now: datetime) -> Iterator[str]:
     """Yield a warning for each CA and each group of certificates that is near its end."""
     if recorded.former_token_keys:
-        yield "the former token key is still accepted; run `kdeploy cert rotate --all-keys`"
+        yield (
+            "a key rotation is unfinished, and the old service account token key is still accepted; run "
+            "`kdeploy cert rotate --all-keys`"
+        )
     elif recorded.former_authorities:
-        yield "the former authorities are still trusted; finish with `kdeploy cert rotate --rotate-ca`"
+        yield (
+            "a CA rotation is unfinished, and the old CAs are still trusted; finish it with "
+            "`kdeploy cert rotate --rotate-ca`"
+        )
     for name, pair in planned.authorities.items():
         end = pki.expiry(pair.cert)
         if pki.in_last_third(pair.cert, now) and end - now < _AUTHORITY_NOTICE:
-            remedy = "run `kdeploy cert rotate --rotate-ca`" if pair.key else "have its owner renew it"
-            yield f"the {name} authority {_ends(end, now)}; {remedy}"
+            remedy = (
+                "run `kdeploy cert rotate --rotate-ca`"
+                if pair.key
+                else "it is an external CA, so ask its owner to renew it"
+            )
+            yield f"the {name} CA {_ends(end, now)}; {remedy}"
     kept = {pair.cert for _, _, pair in planned.leaves()}
     staying = {None, *(record.name for record in planned.nodes)}
     ends: dict[str, list[datetime]] = defaultdict(list)

@@ -208,20 +208,26 @@ class Change:
             warn(f"left as it is: {error.message}", name)
         if observations.unlisted and not self.plan_input.scope.membership_only:
             names = ", ".join(observations.unlisted)
-            warn(f"{names}: not removed while a new entry, perhaps the same host, does not answer")
+            warn(
+                f"{names}: not removed yet, because a new node in cluster.yml does not answer and may be the same host"
+            )
         if outside := observations.outside:
             count = counted(len(outside), "worker")
             self.session.control.emit(
-                Notice(f"{count} outside the limit went unchecked; a full `up` checks all")
+                Notice(f"skipped {count} outside the limit; run `up` without --limit to check every node")
             )
         if self.stranded_volumes:
             warn(
-                f"these claims lose their volumes, whose files stay on the host: {', '.join(self.stranded_volumes)}"
+                "these PersistentVolumeClaims lose their volumes (the files stay on the host): "
+                f"{', '.join(self.stranded_volumes)}"
             )
         if self.plan.held:
             warn(self.held_back)
         for name, keys in self.lost_values.items():
-            warn(f"taking over the release {name} drops these of its values: {', '.join(keys)}")
+            warn(
+                f"taking over the Helm release {name} drops these values, which cluster.yml does not "
+                f"set: {', '.join(keys)}"
+            )
         for message in _lasting_edits(self.plan_input):
             warn(message)
         left: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -231,13 +237,13 @@ class Change:
             warn(f"left for a full `up`: {action}{f' on {some(nodes)}' if nodes else ''} ({reason})")
         pulls = (step.action for step in self.plan.steps if isinstance(step.action, actions.PullImages))
         if bundle and (pulled := sorted({reference for pull in pulls for reference in pull.references})):
-            warn(f"not in {bundle.path}, so to be pulled: {', '.join(pulled)}")
+            warn(f"these images are not in {bundle.path} and will be pulled: {', '.join(pulled)}")
         for leftover in observations.state.leftovers:
             warn(leftover.advice)
         if namesakes := _namesakes_that_can_read(self.session.config, self.plan_input):
             warn(
-                f"the host that was {some(namesakes)} before would run its successor's pods if it boots: "
-                "keep it off until it is reinstalled, or see docs/reference/security.md"
+                f"the old host of {some(namesakes)} was never cleaned, and would run the new node's pods if it "
+                "boots: keep it powered off until it is reinstalled, or see docs/reference/security.md"
             )
 
 
@@ -258,8 +264,8 @@ def warn_of_left_addons(session: Session, observations: HostObservations, *, wit
     """Say so if a command leaves the add-ons alone, because it cannot tell what was applied."""
     if observations.applied and not observations.applied.sources(with_charts=with_charts):
         session.control.warn(
-            f"add-ons{' and charts' if with_charts else ''} are left as they are, since a manifest, a chart or one "
-            "of their secrets is no longer what was applied; run `kdeploy up` afterwards"
+            f"add-ons{' and charts' if with_charts else ''} are left as they are, because a manifest, a chart or "
+            "one of their secrets is missing or has changed since it was applied; run `kdeploy up` afterwards"
         )
 
 
@@ -280,7 +286,7 @@ def _lasting_edits(plan_input: PlanInput) -> Iterator[str]:
         for ref, drift in live[release.place].drift.items() if release.place in live else ():
             if drift.obstacle:
                 cause = Redactor(release.secrets)(drift.obstacle)
-                yield f"{ref} of the release {release.name} was edited, and cannot be put back: {cause}"
+                yield f"{ref} of the release {release.name} was edited, and cannot be restored: {cause}"
 
 
 def _joins_node(action: actions.Action | None) -> bool:

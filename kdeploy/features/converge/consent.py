@@ -27,13 +27,15 @@ class Consent:
         for name, lost in _lost_roles(before, membership).items():
             if not self.remove:
                 raise RefusedError(
-                    f"the cluster file no longer gives it {lost}, and --no-remove was given",
+                    f"cluster.yml removes {lost} from this node's roles, and --no-remove was given",
                     code="removal_declined",
                     node=name,
-                    remedy="Put its roles back, or run `kdeploy up` without --no-remove.",
+                    remedy="Restore the node's roles in cluster.yml, or run `kdeploy up` without --no-remove.",
                 )
             if not self.yes and self.confirm and not self.confirm(f"Take {lost} away from {name}?"):
-                raise RefusedError(f"{name} keeps its roles", code="removal_declined")
+                raise RefusedError(
+                    f"the change was not confirmed, so {name} keeps its roles", code="removal_declined"
+                )
 
     def require(self, membership: Membership) -> None:
         """Ask before nodes are removed. Refuse that with --no-remove, and for most of the nodes without --yes."""
@@ -41,14 +43,14 @@ class Consent:
             return
         if not self.remove:
             raise RefusedError(
-                f"the cluster file no longer lists {names}, and --no-remove was given",
+                f"cluster.yml no longer lists {names}, and --no-remove was given",
                 code="removal_declined",
-                remedy="List them again, or run `kdeploy remove-node` for them.",
+                remedy="Add the nodes to cluster.yml again, or remove them with `kdeploy remove-node`.",
             )
         if not self.yes:
             guards.check_removal_size(membership)
             if self.confirm and not self.confirm(f"Drain {names} and remove from the cluster?"):
-                raise RefusedError(f"{names} stay in the cluster", code="removal_declined")
+                raise RefusedError(f"the removal of {names} was not confirmed", code="removal_declined")
 
     def require_for(self, change: Change) -> None:
         """Get consent for all that a change takes away."""
@@ -72,20 +74,22 @@ class Consent:
         losses += (f"take {lost} away from {name}" for name, lost in lost_roles.items())
         if losses:
             raise RefusedError(
-                f"this would {some(losses)}, and a machine list may have been cut short",
+                f"this would {some(losses)}, which could be the result of a truncated machine list",
                 code="not_confirmed",
-                remedy="Check that the lists of `nodes_from` are whole, then pass --yes or run `kdeploy remove-node`.",
+                remedy="Check that the machine lists under `nodes_from` are complete. Then pass --yes, or run "
+                "`kdeploy remove-node`.",
             )
 
     def require_for_values(self, change: Change) -> None:
         """Ask before a release that is taken over loses values. A script has to pass --yes."""
         for name, keys in () if self.yes else change.lost_values.items():
-            loss = f"the release {name} has values that the cluster file lacks: {some(keys)}"
-            if not (self.confirm and self.confirm(f"Take it over, although {loss}?")):
+            loss = f"the Helm release {name} has values that cluster.yml does not set: {some(keys)}"
+            if not (self.confirm and self.confirm(f"Take over the release, although {loss}?")):
                 raise RefusedError(
                     loss,
                     code="not_confirmed",
-                    remedy="List a copy of `helm get values` in `values_files`, or pass --yes to drop them.",
+                    remedy="To keep the values, save the output of `helm get values` to a file and list it in "
+                    "`values_files`. To drop them, pass --yes.",
                 )
 
     def require_for_nodes(self, change: Change) -> None:
@@ -93,25 +97,31 @@ class Consent:
         membership, observed = change.plan_input.membership, change.plan_input.observed
         loss = ""
         if stranded := change.stranded_volumes:
-            loss = f"these claims would lose their volumes: {', '.join(stranded)}"
+            loss = f"these PersistentVolumeClaims would lose their volumes: {', '.join(stranded)}"
         elif not observed.api and any(r.joined and r.name in observed.hosts for r in membership.leaving):
-            loss = "the API is down, so it is not known which claims would lose their volumes"
+            loss = "the API is down, so kdeploy cannot check which PersistentVolumeClaims would lose their volumes"
         if not loss or self.yes or not self.remove:
             self.require(membership)
             return
         guards.check_removal_size(membership)
         names = ", ".join(record.name for record in membership.leaving)
         if not self.confirm:
-            raise RefusedError(loss, code="not_confirmed", remedy="Move their data first, or pass --yes.")
+            raise RefusedError(
+                loss,
+                code="not_confirmed",
+                remedy="Move the data off the nodes first, or pass --yes to remove them anyway.",
+            )
         if not self.confirm(f"Remove {names}, although {loss}?"):
-            raise RefusedError(f"{names} stay in the cluster", code="removal_declined")
+            raise RefusedError(f"the removal of {names} was not confirmed", code="removal_declined")
 
     def require_nothing_more(self, agreed: Membership, plan_input: PlanInput, plan: Plan) -> None:
         """Refuse a run's second plan if it deletes what the first one, which was agreed to, did not."""
         if not self.remove:
             typo_guard.refuse_deletions(plan_input, plan)
         if more := {r.name for r in plan_input.membership.leaving} - {r.name for r in agreed.leaving}:
-            raise RefusedError(f"nobody agreed to remove {', '.join(sorted(more))}", code="removal_declined")
+            raise RefusedError(
+                f"the removal of {', '.join(sorted(more))} was not confirmed", code="removal_declined"
+            )
 
 
 def _lost_roles(before: State | None, membership: Membership) -> dict[str, str]:

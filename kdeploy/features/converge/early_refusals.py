@@ -26,7 +26,7 @@ def before_waiting(session: Session, request: Request) -> None:
     if state := session.store.state:
         next_state.with_settings(session.config, state)
     elif request.limit:
-        raise limit.unsafe("the cluster has no API that answers")
+        raise limit.unsafe("the cluster is new, or its state file is missing")
 
 
 def before_installing(session: Session, subjects: Collection[Subject], request: Request) -> None:

@@ -88,7 +88,7 @@ class ClusterAccess:
         # A link can lead anywhere, so its name says nothing.
         any_cluster = is_default and not path.is_symlink()
         kind = OutputKind(
-            "a kubeconfig of this cluster alone",
+            "a kubeconfig for this cluster only",
             lambda file: self.owns(file, any_cluster=any_cluster),
             "Name another file. To add this cluster to a kubeconfig, use `kdeploy kubeconfig --merge`.",
         )
@@ -136,8 +136,8 @@ def refresh_kubeconfig(session: Session, access: ClusterAccess) -> Path | None:
         return access.write(session.files.kubeconfig, is_default=True).absolute()
     except InputError as error:
         session.control.warn(
-            f"no kubeconfig was written: {error.message}. Move it and run `kdeploy kubeconfig`, "
-            "or run `kdeploy kubeconfig --merge`"
+            f"no kubeconfig was written: {error.message}. Move that file away and run `kdeploy kubeconfig`, or "
+            "run `kdeploy kubeconfig --merge`"
         )
         return None
 
@@ -150,7 +150,7 @@ def delete_kubeconfig(session: Session) -> None:
     if ClusterAccess.through(session.config, state, session.config.api_endpoint_url).owns(path):
         path.unlink()
     else:
-        session.control.warn(f"{path} is kept, as it is not a kubeconfig of this cluster alone")
+        session.control.warn(f"{path} was not deleted, because it is not a kubeconfig for this cluster only")
 
 
 def _marked_cluster_id(cluster: dict[str, Any]) -> str | None:

@@ -21,6 +21,6 @@ def require_same_source(session: Session, state: State, *, yes: bool) -> None:
         f"{applied.writer} applied a configuration from a script or a pipe, "
         f"and {session.files.config} differs from it{f' in {some(keys)}' if keys else ''}",
         code="config_stale",
-        remedy=f"Apply it the same way again, or take the output of `kdeploy history show {applied.number}` as "
-        "your file. To apply the file as it is, pass --yes.",
+        remedy="Apply your changes from the same script or pipe, or replace your file with the output of "
+        f"`kdeploy history show {applied.number}`. To apply the file as it is, pass --yes.",
     )

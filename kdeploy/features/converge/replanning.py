@@ -41,7 +41,9 @@ def _plan_to_rejoin(first: Change, request: Request, failure: KdeployError) -> C
     steps = second.plan.steps if second else ()
     if not any(isinstance(step.action, actions.JoinEtcd) and step.node == failure.node for step in steps):
         return None
-    first.session.control.warn(f"{failure.message}. It joins again with fresh data.", failure.node)
+    first.session.control.warn(
+        f"{failure.message}. The member will rejoin etcd with fresh data.", failure.node
+    )
     return second
 
 

@@ -60,7 +60,7 @@ class SavedPlan(BaseModel):
         if header and header.revisions[0] != self.revision:
             raise stale(f"{header.writer} has changed the cluster")
         if self.kdeploy != version("kdeploy"):
-            raise stale(f"kdeploy {self.kdeploy} made it, and this is {version('kdeploy')}")
+            raise stale(f"it was saved by kdeploy {self.kdeploy}, and this is kdeploy {version('kdeploy')}")
 
     def require_same(self, change: Change, steps: tuple[StepReport, ...], cert_dir: Path | None) -> None:
         """Refuse a plan whose inputs or steps differ from those of now."""
@@ -122,7 +122,9 @@ def read(path: Path) -> SavedPlan:
     try:
         document = json.loads(read_text_file(path))
         if document["format"] > FORMAT:
-            raise InputError(f"a newer kdeploy wrote {path}", code="bad_plan", remedy=_AGAIN)
+            raise InputError(
+                f"{path} was written by a newer version of kdeploy", code="bad_plan", remedy=_AGAIN
+            )
         if document.pop("checksum") != _checksum(document):
             raise InputError(f"{path} has been damaged or edited", code="bad_plan", remedy=_AGAIN)
         return SavedPlan.model_validate(document)

@@ -36,9 +36,11 @@ def compare_after_recovery(session: Session, replaced: State | None, *, offer: b
     if before and (
         lacking := _lacking(history.recording_of(before), history.recording_of(newest), recording)
     ):
-        session.control.warn(f"{name} lacks changes of {made}: {some(lacking)}")
+        session.control.warn(f"{name} is missing changes from {made}: {some(lacking)}")
     elif not before and (same := [r for r in state.history if r.digest == recording.digest()]):
-        session.control.warn(f"{name} is revision {same[-1].number}, so `up` would undo {made}")
+        session.control.warn(
+            f"{name} matches the older revision {same[-1].number}, so `up` would undo {made}"
+        )
         offer = offer and session.command == "state recover"
     else:
         offer = False
@@ -64,8 +66,8 @@ def require_reconciled(session: Session, state: State, *, yes: bool) -> None:
     raise RefusedError(
         f"{session.files.label} would undo changes that {saved.history[-1].writer} applied",
         code="config_stale",
-        remedy=f"Get their cluster file, or take what yours lacks from {session.files.applied} and delete that. "
-        "To apply yours as it is, pass --yes.",
+        remedy=f"Get the cluster.yml that they applied, or copy the missing changes from {session.files.applied} "
+        "into yours and then delete that file. To apply yours as it is, pass --yes.",
     )
 
 
@@ -98,16 +100,18 @@ def _offer(session: Session, state: State) -> None:
     path, newest = session.files.applied, state.history[-1]
     if path.exists() and not _offered(session):
         raise RefusedError(
-            f"the state is recovered, but the applied configuration cannot be written: {path} exists",
+            f"the state was recovered, but the applied configuration cannot be written, because {path} already exists",
             code="config_stale",
-            remedy=f"Compare your file with the output of `kdeploy history show {newest.number}` before any `up`.",
+            remedy="Before you run `up`, compare your cluster.yml with the output of "
+            f"`kdeploy history show {newest.number}`.",
         )
     present = session.cluster_file.written
     shown = as_cluster_file(AppliedConfig.of(state, session.store, session.files.folder, present, newest))
     notes = "".join(f"# {' '.join(note.splitlines())}\n" for note in shown.warnings)
     write_private(path, _HEADING + f" Revision {newest.number}.\n{notes}{shown.text}".encode())
     session.control.warn(
-        f"the applied configuration is in {path}; `up` refuses to undo it while that file exists"
+        f"the applied configuration was written to {path}, and `up` refuses to undo it while that file exists; "
+        f"copy the missing changes to your cluster.yml, then delete {path}"
     )
 
 

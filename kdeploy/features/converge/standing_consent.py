@@ -6,7 +6,7 @@ from kdeploy.features.converge.change import Change
 from kdeploy.features.converge.consent import Consent
 from kdeploy.support.errors import RefusedError
 
-_RUN_AGAIN = "See `kdeploy plan`, and run the command again."
+_RUN_AGAIN = "Check the changes with `kdeploy plan`, then run the command again."
 
 
 @dataclass
@@ -40,7 +40,7 @@ class StandingConsent(Consent):
         def ask_once(question: str) -> bool:
             if question not in agreed and has_asked:
                 raise RefusedError(
-                    f"a late host raises a question that was not asked before: {question}",
+                    f"a host that became ready later needs a confirmation that you have not given yet: {question}",
                     code="not_confirmed",
                     remedy=_RUN_AGAIN,
                 )
@@ -63,13 +63,14 @@ class StandingConsent(Consent):
             memory.revisions = {revision.digest for revision in (*applied, found) if revision}
         if more := [record.name for record in membership.leaving if record.host_id not in memory.removable]:
             raise RefusedError(
-                f"nobody agreed to remove {', '.join(more)}, which joined while this run waited",
+                f"the removal of {', '.join(more)}, which joined while this run was waiting, was not confirmed",
                 code="removal_declined",
                 remedy=_RUN_AGAIN,
             )
         if found and found.digest not in memory.revisions:
             raise RefusedError(
-                f"{found.writer} applied revision {found.number} while this run waited, and it would undo that",
+                f"{found.writer} applied revision {found.number} while this run was waiting, "
+                "and this run would undo it",
                 code="config_stale",
                 remedy=_RUN_AGAIN,
             )

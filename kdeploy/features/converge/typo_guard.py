@@ -35,15 +35,16 @@ def check(config: ClusterConfig, problems: Sequence[Problem], plan_input: PlanIn
                 raise RefusedError(
                     f"this would {deletion}, and `{problem.written_key or problem.key}`"
                     f"{f' on line {problem.line}' if problem.line else ''}"
-                    f"{f' of {problem.file}' if problem.file else ''} looks like a slip for `{meant}`",
+                    f"{f' of {problem.file}' if problem.file else ''} looks like a typo for `{meant}`",
                     code="near_miss",
-                    remedy="Correct that key, or take it out if you mean the deletion.",
+                    remedy="Correct that key. If you do want this change, delete the key.",
                 )
         if keys == _ADDON_KEYS[USER_ADDONS] and (empty := manifests.empty_files(config)):
             raise RefusedError(
-                f"this would {deletion}, and {empty[0]} is empty, as if writing it had failed",
+                f"this would {deletion} because {empty[0]} is empty, which may be a mistake",
                 code="near_miss",
-                remedy="Write that file again. If you mean the deletion, put a comment in it or stop including it.",
+                remedy="Restore the file's content. If you do want the deletion, put a comment in the file or "
+                "remove it from `addons_include`.",
             )
 
 
@@ -59,10 +60,11 @@ def _refuse_emptied_values(config: ClusterConfig, plan: Plan) -> None:
             and (lost := list(missing_keys(install.seen.values, install.release.values)))
         ):
             raise RefusedError(
-                f"this would drop {some(lost)} from {install.release.name}, and {empty} is empty, "
-                "as if writing it had failed",
+                f"this would drop {some(lost)} from {install.release.name} because {empty} is empty, "
+                "which may be a mistake",
                 code="near_miss",
-                remedy="Write that file again. If you mean that, put a comment in it or stop listing it.",
+                remedy="Restore the file's content. If you do want to drop the values, put a comment in the file "
+                "or remove it from `values_files`.",
             )
 
 
@@ -73,20 +75,20 @@ def refuse_deletions(plan_input: PlanInput, plan: Plan) -> None:
             raise RefusedError(
                 f"this would {step.action.title}, and --no-remove was given",
                 code="removal_declined",
-                remedy="List it again, or run `kdeploy up` without --no-remove.",
+                remedy="Add the chart to cluster.yml again, or run `kdeploy up` without --no-remove.",
             )
         if isinstance(step.action, InstallChart) and (deleted := step.action.change.departures.deleted):
             raise RefusedError(
                 f"this would delete {short_list(deleted)}, and --no-remove was given",
                 code="removal_declined",
-                remedy="Put the chart and its values back, or run `kdeploy up` without --no-remove.",
+                remedy="Undo your change to the chart or its values, or run `kdeploy up` without --no-remove.",
             )
     for name, objects in _addon_deletions(plan_input, plan):
         if name == USER_ADDONS or (name in _ADDON_KEYS and not plan_input.upgrading):
             raise RefusedError(
                 f"this would delete {objects}, and --no-remove was given",
                 code="removal_declined",
-                remedy=f"Put {name} back as it was, or run `kdeploy up` without --no-remove.",
+                remedy=f"Undo your change to {name}, or run `kdeploy up` without --no-remove.",
             )
 
 
@@ -120,14 +122,14 @@ def _deletions(config: ClusterConfig, plan_input: PlanInput, plan: Plan) -> Iter
             if len(taints or ()) < len(live["spec"].get("taints") or ()):
                 yield rf"nodes\.({entry}|\*)\.taints|pools\.[^.]+\.taints", f"take taints off {step.node}"
         if isinstance(step.action, actions.Uninstall) and step.action.names == (cis.ETCD_ACCOUNT,):
-            yield "profile", "undo the profile's settings"
+            yield "profile", "undo the host settings of `profile`"
         if (
             isinstance(step.action, actions.RunContainer)
             and _OIDC_FILE in plan_input.observed.hosts[step.node or ""].files
         ):
-            yield r"authentication(\.oidc)?", "restart the API server without company login"
+            yield r"authentication(\.oidc)?", "restart the API server without OIDC authentication"
         if isinstance(step.action, PlaceFiles):
-            yield r"(pools\.[^.]+\.)?files(\.[\d*]+\.\w+)?", f"change which files {step.node} has"
+            yield r"(pools\.[^.]+\.)?files(\.[\d*]+\.\w+)?", f"change the `files` on {step.node}"
         if isinstance(step.action, RemoveChart):
             yield r"charts(\.[\d*]+\.namespace)?", step.action.title
         if isinstance(step.action, InstallChart) and step.action.change.seen:

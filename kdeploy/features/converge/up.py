@@ -87,8 +87,8 @@ def up_as_planned(
     """Apply a saved plan with `run`. Fail without changes if the cluster or the file has changed since."""
     if request.limit or request.update_only or request.init:
         raise InputError(
-            "a saved plan runs as it is, so --plan takes no --limit, --update-only or --init",
-            remedy="Give --limit to `plan --out`, which saves it with the plan.",
+            "you cannot use --limit, --update-only or --init with --plan, because a saved plan runs unchanged",
+            remedy="To limit a saved plan, pass --limit to `kdeploy plan --out`.",
         )
     reviewed = saved_plan.read(path)
     try:
@@ -169,8 +169,8 @@ def _refuse_if_all_is_held(change: Change) -> None:
             f"{change.held_back} while {cause.node} is down: {cause.message}",
             code="host_down",
             node=cause.node,
-            remedy=f"{cause.remedy or 'Bring it back.'} "
-            f"If it is gone for good, run `kdeploy remove-node {cause.node}`.",
+            remedy=f"{cause.remedy or 'Bring the host back up.'} If the host is permanently lost, run "
+            f"`kdeploy remove-node {cause.node}`.",
         )
 
 

@@ -12,14 +12,19 @@ def scope(session: Session, observations: HostObservations) -> Scope:
     """Return the scope of --update-only. It has no effect while etcd or control-plane nodes come or go."""
     before, after = session.store.state, observations.state
     if after.is_converting:
-        raise InputError("--update-only cannot take over from RKE", remedy="Run `kdeploy up` without it.")
+        raise InputError(
+            "you cannot use --update-only for the takeover from RKE",
+            remedy="Run `kdeploy up` without --update-only.",
+        )
     if not before or _critical(before) != _critical(after.but(nodes=observations.staying)):
-        session.control.warn("--update-only has no effect while etcd or control-plane nodes come or go")
+        session.control.warn(
+            "--update-only has no effect when etcd or control-plane nodes are added or removed"
+        )
         return EVERYTHING
     if before.kubernetes_version != after.kubernetes_version:
         raise InputError(
-            "--update-only cannot change the Kubernetes version: the control plane has to go first",
-            remedy="Run `kdeploy up` without it.",
+            "--update-only cannot change the Kubernetes version, because the control plane must be upgraded first",
+            remedy="Run `kdeploy up` without --update-only.",
         )
     return Scope(spares_control_plane=True)
 

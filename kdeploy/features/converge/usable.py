@@ -155,7 +155,7 @@ def require_endpoint(session: Session, observations: HostObservations) -> None:
         raise KdeployError(
             f"the cluster is ready, but {fault.message if fault else error.message}",
             code="endpoint_unreachable",
-            remedy=f"{ENDPOINT_REMEDY} If it is to be set up later, pass `--skip-check {findings.ENDPOINT}`.",
+            remedy=f"{ENDPOINT_REMEDY} If you will set up the endpoint later, pass `--skip-check {findings.ENDPOINT}`.",
         ) from None
     if fault:
         session.control.warn(fault.message)

@@ -46,20 +46,22 @@ def _why_no_state(session: Session, holders: Sequence[Node], members: Sequence[N
     no_file = f"there is no state file at {session.files.state}"
     if failures := session.pool.failures(holders):  # such a host may have a cluster
         error = combine(failures)
-        error.message += f"\nThe cluster's health is not known: {no_file}, and no host gave its copy."
+        error.message += (
+            f"\nThe cluster's health is not known: {no_file}, and no host's copy of it could be read."
+        )
         return error
     if members:
         return RefusedError(
             f"{no_file}, and no copy of it on {some([entry.name for entry in members])}",
             code="state_missing",
-            remedy="Run `kdeploy up` on a machine that has the state file, which writes the copies again.",
+            remedy="Run `kdeploy up` on a machine that has the state file. That writes the hosts' copies again.",
         )
     is_rkes = session.files.rke_state.exists()
     return RefusedError(
-        f"there is no cluster: kdeploy has set up none of its etcd and control-plane hosts "
+        "there is no cluster: kdeploy has not set up any of the etcd and control-plane hosts "
         f"({some([entry.name for entry in holders])}), and {no_file}",
         code="no_cluster",
-        remedy="To take RKE's cluster over, run `kdeploy import-rke`."
+        remedy="To take over the cluster that RKE built, run `kdeploy import-rke`."
         if is_rkes
         else "Check the hosts' addresses. To create the cluster, run `kdeploy up`.",
     )

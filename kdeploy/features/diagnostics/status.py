@@ -55,8 +55,8 @@ def status(options: RunOptions) -> ClusterStatus:
                         raise
                     stale = error
     stale.remedy = (
-        "If another run is changing the cluster, try again once it has ended. "
-        "Otherwise check that the cluster file lists every etcd and control-plane host."
+        "If another run is changing the cluster, try again once it has ended. Otherwise check that cluster.yml "
+        "lists every etcd and control-plane host."
     )
     raise stale
 
@@ -180,7 +180,7 @@ class Examination:
         except EtcdUnknownError as error:
             return error.message
         except KdeployError:
-            return "no etcd member that answers has a quorum"
+            return "no reachable etcd member has quorum"
         return "etcd had no quorum a moment ago"
 
     def _prove(self, ready: Mapping[str, Json]) -> None:
@@ -201,7 +201,7 @@ class Examination:
             failures = [error]
         for failure in failures:
             is_known = isinstance(failure, pod_trial.PodTrialError)
-            verdict = "cannot start pods" if is_known else "whether pods start is not known"
+            verdict = "cannot start pods" if is_known else "could not check that pods start"
             self._problems.append(_about(failure.node, f"{verdict}: {failure.message}"))
 
     def _component(self, name: str, wanted: Container) -> str:
@@ -218,7 +218,7 @@ class Examination:
     def _member(self, record: NodeRecord) -> EtcdStatus:
         """Examine one etcd member, and note its problems."""
         name, seen = record.name, self.observations.seen.get(record.name)
-        if seen and (damage := seen.etcd_damage if seen.has_etcd_data else "it is gone"):
+        if seen and (damage := seen.etcd_damage if seen.has_etcd_data else "the data is missing"):
             self._problems.append(Finding(f"etcd's data is damaged: {damage}", (name,)))
         if seen and seen.runs(layout.ETCD):
             with suppress(KdeployError):
@@ -286,7 +286,7 @@ class Examination:
             return None
         if absent := [problem for problem in self._session.warnings if problem.kind is Kind.ABSENT]:
             self._warnings.append(
-                Finding(f"drift is not known without `{absent[0].key}`: {absent[0].message}")
+                Finding(f"cannot check for drift without `{absent[0].key}`: {absent[0].message}")
             )
             return None
         try:
@@ -298,7 +298,7 @@ class Examination:
             steps = change_for(session, listed, with_helm=False).plan.steps
             return tuple(step.report() for step in steps if not isinstance(step.action, Commit))
         except KdeployError as error:
-            self._warnings.append(_about(error.node, f"`up` would stop: {error.message}"))
+            self._warnings.append(_about(error.node, f"`kdeploy up` would fail: {error.message}"))
             return None
 
 
@@ -307,9 +307,9 @@ def _lost_parts(spec: NodeSpec, seen: HostSeen, plugin: str) -> Iterator[str]:
     if lost_service_rules(spec.containers.values(), seen):
         yield "kube-proxy's iptables rules are gone"
     if plugin != "none" and seen.lost_host_ports:
-        yield "the iptables rules for its pods' host ports are gone"
+        yield "the iptables rules for the pods' host ports are gone"
     if plugin != "none" and not seen.has_cni_config:
-        yield "it has no CNI configuration"
+        yield "the node has no CNI configuration"
     for name, setup in spec.setups.items():
         if setup.pod_trial and not seen.setups.get(name):
             yield f"{setup.purpose}: damaged or missing"

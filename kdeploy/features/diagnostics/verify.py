@@ -99,7 +99,7 @@ class _Trial:
         fault = endpoint_fault(self._config, self._clients, self._observations.state.trusted("cluster"))
         if fault and fault.is_only_here:
             return [Check("endpoint", Outcome.SKIPPED, fault.message)]
-        detail = "the kubeconfig's `api_endpoint` leads to the API"
+        detail = "the API answers at `api_endpoint`"
         return [_judged("endpoint", detail, [Finding(fault.message)] if fault else [])]
 
     def _apply(self, body: Json) -> Json:
@@ -113,13 +113,15 @@ class _Trial:
         def reaches(name: str) -> str | None:
             done = self._shell(name, f"timeout 2 wget -q -O - http://{service}:{PEER_PORT}/")
             return (
-                None if self._namespace in done.output else f"its pod cannot reach the Service at {service}"
+                None
+                if self._namespace in done.output
+                else f"the test pod cannot reach the Service at {service}"
             )
 
         def resolves(name: str) -> str | None:
             host = f"probe.{self._namespace}.svc.{self._observations.state.fixed['services.kubelet.cluster_domain']}"
             done = self._shell(name, f"timeout 3 nslookup -type=a {host}.")
-            return None if service in done.output.split() else f"its pod cannot resolve {host}"
+            return None if service in done.output.split() else f"the test pod cannot resolve {host}"
 
         checks = [logs, runs, self._network(usable)]
         checks.append(self._check("service", "each pod reaches a Service", usable, reaches))
@@ -144,7 +146,7 @@ class _Trial:
             if not self._shell(
                 name, f"timeout 3 wget -q -O /dev/null http://[{address}]:{PEER_PORT}/large"
             ).succeeded:
-                return f"its pod cannot reach {target} at {address}"
+                return f"the test pod cannot reach {target} at {address}"
         return None
 
     def _start(self, daemons: Json, started: dict[str, Json], name: str) -> str | None:
@@ -157,10 +159,10 @@ class _Trial:
             if pods and not rollout.pod_problem(pods[0]) and pods[0]["status"].get("podIP"):
                 started[name] = pods[0]
                 return None
-            return watch.look(daemons) or "it has no running pod"
+            return watch.look(daemons) or "the test pod is not running"
 
         try:
-            self._control.wait("its pod to start", check, name, limit="addons")
+            self._control.wait("the test pod to start", check, name, limit="addons")
         except KdeployError as error:
             return error.message + (
                 rollout.explain(self._api, daemons, name) if error.code == "timeout" else ""
@@ -170,7 +172,9 @@ class _Trial:
     def _read_log(self, name: str) -> str | None:
         reply = self._api.request("GET", f"{rollout.pod_path(self._pods[name])}/log")
         found = reply.status == 200 and self._namespace in reply.text
-        return None if found else f"its pod's log came back as {reply.status}: {reply.text[:300]}"
+        return (
+            None if found else f"reading the test pod's log returned HTTP {reply.status}: {reply.text[:300]}"
+        )
 
     def _echo(self, name: str) -> str | None:
         done = self._shell(name, "cat /www/index.html")
@@ -178,7 +182,9 @@ class _Trial:
 
     def _network(self, usable: Collection[str]) -> Check:
         if len(self._pods) < 2 or not usable:
-            return Check("network", Outcome.SKIPPED, "it needs pods on two workers, and exec")
+            return Check(
+                "network", Outcome.SKIPPED, "needs test pods on two workers, and a passed exec check"
+            )
         mtus: set[str] = set()
         broken: dict[str, dict[str, str]] = {}
 
@@ -190,7 +196,7 @@ class _Trial:
             output = PodNetworkOutput.parse(done.output, name, done.errors)
             mtus.add(str(output.mtu))
             broken[name] = {peers[address]: output.describe(fault) for address, fault in output.faults}
-            return f"no way to {', '.join(broken[name])}" if broken[name] else None
+            return f"cannot reach {', '.join(broken[name])}" if broken[name] else None
 
         failed = _on_each(usable, lambda name: self._settled(name, probe))
         pairs = {tuple(sorted((name, peer))): text for name in broken for peer, text in broken[name].items()}
@@ -219,7 +225,7 @@ class _Trial:
         if problem := rollout.pod_problem(pod):
             return problem
         if name not in self._observations.hosts:
-            return "SSH does not reach it, so its ingress port could not be tried"
+            return "the host is not reachable over SSH, so its ingress port could not be tested"
         port = next(port for port in pod["spec"]["containers"][0]["ports"] if port.get("name") == "http")
         address = pod["status"]["hostIP" if "hostPort" in port else "podIP"]
         client = self._observations.hosts[name].http(
@@ -236,7 +242,7 @@ class _Trial:
             plugin = self._config.network.plugin
             return Check("policy", Outcome.SKIPPED, f"`network.plugin` is {plugin}")
         if not (nodes := self._guarded.keys() & set(usable)):
-            return Check("policy", Outcome.SKIPPED, "it needs exec")
+            return Check("policy", Outcome.SKIPPED, "needs a passed exec check")
 
         def enforced(denied: str, name: str) -> str | None:
             """Check that the policy blocks one direction. The other has to pass, or the network is merely broken."""
@@ -250,7 +256,9 @@ class _Trial:
                 if passes and direction == denied:
                     return f"a policy that denies its pod all {denied.lower()} is not enforced"
                 if not passes and direction != denied:
-                    return f"its pod's {direction.lower()} is blocked, though no policy denies it"
+                    return (
+                        f"the test pod's {direction.lower()} is blocked, although no NetworkPolicy denies it"
+                    )
             return None
 
         problems: list[Finding] = []
@@ -271,7 +279,7 @@ class _Trial:
         self, name: str, detail: str, nodes: Collection[str], test: Callable[[str], str | None]
     ) -> Check:
         if not nodes:
-            return Check(name, Outcome.SKIPPED, "it needs exec")
+            return Check(name, Outcome.SKIPPED, "needs a passed exec check")
         return _judged(name, detail, _on_each(nodes, lambda node: self._settled(node, test)))
 
     def _settled(self, name: str, test: Callable[[str], str | None]) -> str | None:

@@ -40,7 +40,7 @@ class BareMetalTrial:
         if self._config.load_balancer:
             yield self._load_balancer()
         if self._config.storage.provider != "none":
-            detail = "a claim is bound, and a pod writes to it"
+            detail = "a PersistentVolumeClaim is bound, and a pod writes to it"
             yield self._judged("storage", detail, self._storage)
         if self._config.ingress.gateway_api:
             yield self._judged("gateway", "an HTTPRoute is served through the Gateway", self._gateway)
@@ -94,7 +94,10 @@ class BareMetalTrial:
             )
         if self._config.bastion_host or self._config.ssh_proxy_command:
             return Check(
-                name, Outcome.SKIPPED, f"a Service got {addresses[0]}, but only SSH leads there from here"
+                name,
+                Outcome.SKIPPED,
+                f"a Service got {addresses[0]}, but this machine reaches the cluster only through an "
+                "SSH bastion or proxy",
             )
         detail = f"a Service answers this machine at {addresses[0]}"
         return self._judged(name, detail, lambda: self._from_here(addresses[0]))
@@ -106,18 +109,23 @@ class BareMetalTrial:
                 connection.request("GET", "/")
                 if self._namespace.encode() in connection.getresponse().read():
                     return None
-            return f"something else answers at {address}"
+            return f"something other than the test Service answers at {address}"
         except (OSError, http.client.HTTPException) as error:
             return f"this machine gets no answer from a Service at {address}: {error}"
 
     def _storage(self) -> str | None:
         claim, pod = self._apply("PersistentVolumeClaim", "Pod")
         if claim["status"].get("phase") != "Bound":
-            return " ".join(["a claim is not bound", *map(str.strip, rollout.events(self._api, claim)[-1:])])
+            return " ".join(
+                [
+                    "the test PersistentVolumeClaim is not bound",
+                    *map(str.strip, rollout.events(self._api, claim)[-1:]),
+                ]
+            )
         return (
             None
             if pod["status"].get("phase") == "Succeeded"
-            else rollout.pod_problem(pod) or "it has not written"
+            else rollout.pod_problem(pod) or "the test pod has not written to its volume"
         )
 
     def _gateway(self) -> str | None:

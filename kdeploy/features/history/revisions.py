@@ -73,8 +73,8 @@ def _numbered(state: State, number: int) -> Revision:
     if found := next((revision for revision in state.history if revision.number == number), None):
         return found
     remedy = (
-        "`kdeploy history` lists those that it keeps."
+        "Run `kdeploy history` to list the revisions."
         if state.history
-        else "The next `up` records the first."
+        else "The next `kdeploy up` records the first revision."
     )
     raise InputError(f"the state has no revision {number}", code="unknown_revision", remedy=remedy)

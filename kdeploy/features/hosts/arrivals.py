@@ -47,7 +47,11 @@ class Arrivals(AbstractContextManager["Arrivals"]):
         return {
             name: delay.as_error("still waiting")
             if delay
-            else KdeployError("it is late, and has its turn next", code="host_not_ready", node=name)
+            else KdeployError(
+                "this host became ready late, and will be set up in the next round",
+                code="host_not_ready",
+                node=name,
+            )
             for name, delay in delays.items()
         }
 
@@ -85,7 +89,9 @@ class Arrivals(AbstractContextManager["Arrivals"]):
         answers = parallel.outcomes(lambda name: self._watches[name].has_rebooted(), names)
         rebooted = {name for name, answer in answers if answer is True}
         for name in sorted(rebooted):
-            self._session.control.warn("it has rebooted or gone down, and is waited for again", name)
+            self._session.control.warn(
+                "it has rebooted or gone down, so kdeploy is waiting for it again", name
+            )
         self._start_watching(rebooted)
         return rebooted
 
@@ -113,7 +119,7 @@ class Arrivals(AbstractContextManager["Arrivals"]):
     def _warn_of_cloud_init(self, arrived: Iterable[Node]) -> None:
         for entry in arrived:
             if (seen := self._watches[entry.name].started) and seen.cloud_init_failed and not seen.is_claimed:
-                message = "cloud-init ended with an error; see `cloud-init status --long` there"
+                message = "cloud-init ended with an error; run `cloud-init status --long` on the host"
                 self._session.control.warn(message, entry.name)
 
     def _start_watching(self, names: Iterable[str]) -> None:

@@ -31,7 +31,7 @@ class Delay:
     def as_error(self, lead: str) -> KdeployError:
         """Return the cause with its code, and a message such as "LEAD for sshd: CAUSE"."""
         cause = self.cause
-        remedy = f"{cause.remedy or ''} If it only needs more time, raise --wait-for-hosts.".lstrip()
+        remedy = f"{cause.remedy or ''} If the host only needs more time, raise --wait-for-hosts.".lstrip()
         message = f"{lead} for {self.condition}: {cause.message}"
         return KdeployError(message, code=cause.code, node=cause.node, remedy=remedy)
 
@@ -134,7 +134,8 @@ class HostWatch:
         if self.host_key:
             if error.code == "host_key_changed" and not self.entry.host_key:
                 error.remedy = (
-                    "Another machine may be answering. If the host made new keys, run the command again."
+                    "Another machine may be answering. If the host has generated new SSH host keys, "
+                    "run the command again."
                 )
             return None
         # cloud-init may have yet to install the key that was named for the host. No other is logged in to.

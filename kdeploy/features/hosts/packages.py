@@ -43,7 +43,8 @@ def docker_repository(url: str | None, *, system_packages: bool) -> str | None:
         )
     if url and not re.fullmatch(r"(https?|ftp|file)://\S+", url):
         raise InputError(
-            f"{url!r} is not a repository's URL", remedy=f"Give the mirror's copy of {DOCKER_REPOSITORY}."
+            f"{url!r} is not the URL of a package repository",
+            remedy=f"Pass the URL of your mirror of {DOCKER_REPOSITORY}.",
         )
     return None if system_packages else (url or DOCKER_REPOSITORY).rstrip("/")
 
@@ -98,7 +99,8 @@ class Apt:
         """Return the commands that add Docker's repository."""
         if not self.facts.os_codename:
             raise KdeployError(
-                "its /etc/os-release has no codename, so Docker's repository has no packages for it",
+                "/etc/os-release on this host has no codename, so kdeploy cannot choose packages from "
+                "Docker's repository",
                 code="host_unfit",
                 node=self.node,
                 remedy="Use `kdeploy prepare --system-packages`.",
@@ -164,5 +166,5 @@ def package_manager(node: str, facts: FitnessOutput, repository: str | None, wan
         f"kdeploy cannot install packages on {facts.os[0] if facts.os else 'this system'}",
         code="host_unfit",
         node=node,
-        remedy=f"Install {wanted} there yourself, then run `kdeploy prepare` again.",
+        remedy=f"Install {wanted} on the host yourself, then run `kdeploy prepare` again.",
     )

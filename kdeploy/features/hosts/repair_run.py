@@ -21,7 +21,9 @@ from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError
 
 _PACKAGE_SECONDS = 1800
-_SHOW_AND_RETRY = "`kdeploy prepare --dry-run` shows the commands. Fix the cause and run it again."
+_SHOW_AND_RETRY = (
+    "`kdeploy prepare --dry-run` shows the commands. Fix the cause, then run your command again."
+)
 
 
 class RepairHost(Action):
@@ -103,7 +105,8 @@ def _require_root(host: Host, shell: str) -> None:
             f"the SSH user is not root, and sudo needs a password or is refused: {answer.stderr.strip()}",
             code="no_root",
             node=host.name,
-            remedy="Use a user with NOPASSWD sudo, or run the commands of `kdeploy prepare --dry-run` as root.",
+            remedy="Use an SSH user with passwordless sudo (NOPASSWD), or run the commands that "
+            "`kdeploy prepare --dry-run` prints as root.",
         )
 
 

@@ -93,7 +93,7 @@ def _module_repairs(subject: Subject) -> list[Repair]:
     """Install RHEL 10's extra kernel modules, without which Docker does not start."""
     if not (subject.lacks_extra_modules and (package := subject.facts.extra_modules_package)):
         return []
-    advice = "If the repositories no longer have this kernel, run `dnf upgrade` there and reboot it."
+    advice = "If the repositories no longer have this kernel, run `dnf upgrade` on the host and reboot it."
     return [_installation(subject, f"install {package}", packages.install_extra_modules(package), advice)]
 
 
@@ -184,7 +184,7 @@ def _proxy_repairs(subject: Subject) -> list[Repair]:
         '[ -n "$(docker ps --quiet)" ] || systemctl restart docker',
     ]
     private = f"proxy_settings={quote(http_proxy.environment_file(variables))}\n"
-    return [Repair("give Docker the proxy", tuple(commands), private)]
+    return [Repair("configure Docker's HTTP proxy", tuple(commands), private)]
 
 
 def _proxy_variables(subject: Subject) -> dict[str, str]:

@@ -36,7 +36,7 @@ def restart(options: RunOptions, component: str, names: Iterable[str]) -> Result
             return _restart_runtimes(session, running)
         if not (nodes := [node for node in running.chosen if name in running.components_on(node)]):
             raise InputError(
-                f"{name} runs on none of {', '.join(running.chosen)}", remedy="See `kdeploy status`."
+                f"{name} does not run on {', '.join(running.chosen)}", remedy="See `kdeploy status`."
             )
         running.require_peers(name, nodes)
         running.require_up(nodes)
@@ -117,7 +117,9 @@ def _start_log(host: Host, name: str, tail: int, follow: bool) -> Stream:
         )
     if not containers.inspect(host, name):
         raise InputError(
-            f"it has no {name}", node=host.name, remedy="`kdeploy status` lists each node's roles."
+            f"this node has no {name} container",
+            node=host.name,
+            remedy="`kdeploy status` lists each node's roles.",
         )
     script = f"{start}exec {host.docker_cli} logs --tail {tail}{following} {name} 2>&1"
     return host.ssh.start(f"sh -c {quote(script)}")

@@ -16,7 +16,7 @@ from kdeploy.steps.context import Context, DrainOptions
 from kdeploy.steps.dispatch import Performers
 from kdeploy.support.errors import KdeployError, RefusedError
 
-_FORCE_REMEDY = "Move these pods, or pass --force to evict them all the same."
+_FORCE_REMEDY = "Move these pods, or pass --force to evict them anyway."
 
 
 def drain_node(options: RunOptions, name: str, draining: DrainOptions) -> Result:
@@ -58,7 +58,7 @@ def _evict(context: Context, node: str, _: actions.Evict) -> None:
     try:
         upgrade.evict(context, node, without_ssh=frozenset({node} - context.hosts.keys()))
     except KdeployError as error:
-        error.message += f"\nIt stays cordoned until `kdeploy uncordon {node}`."
+        error.message += f"\nThe node stays cordoned until you run `kdeploy uncordon {node}`."
         raise
 
 

@@ -30,10 +30,11 @@ def defragment(options: RunOptions, *, compact: bool) -> Defragmentation:
         before = _report(running)
         for member in (member for member in before.members if not member.healthy):
             raise RefusedError(
-                f"its etcd member is down, so no other may pause: {member.problem}",
+                "the etcd member on this node is down, so it is not safe to pause another one for "
+                f"defragmentation: {member.problem}",
                 code="quorum",
                 node=member.node,
-                remedy=f"Bring it back with `kdeploy up`, or run `kdeploy remove-node {member.node}`.",
+                remedy=f"Repair the member with `kdeploy up`, or run `kdeploy remove-node {member.node}`.",
             )
         order = [member.node for member in sorted(before.members, key=lambda member: member.leader)]
         is_full = any(FULL in member.alarms for member in before.members)
@@ -44,7 +45,10 @@ def defragment(options: RunOptions, *, compact: bool) -> Defragmentation:
 
 def _report(running: Running) -> EtcdReport:
     if not (nodes := names_with(Role.ETCD, running.records.values())):
-        raise InputError("kdeploy does not run this cluster's etcd", remedy="Use etcdctl on its own hosts.")
+        raise InputError(
+            "this cluster uses an external etcd, which kdeploy does not manage",
+            remedy="Use etcdctl on the hosts of the external etcd.",
+        )
     return EtcdReport(tuple(parallel.each(partial(_member_status, running), nodes)))
 
 
@@ -54,7 +58,7 @@ def _member_status(running: Running, node: str) -> EtcdMember:
     if node in observations.absent:
         return EtcdMember(node, problem=observations.absent[node].message)
     if not observations.seen[node].runs(layout.ETCD):
-        return EtcdMember(node, problem="its container is not running")
+        return EtcdMember(node, problem="the etcd container is not running")
     client = observations.clients.etcd(node)
     try:
         reply, has_quorum = client.status(), client.is_healthy()
@@ -62,7 +66,7 @@ def _member_status(running: Running, node: str) -> EtcdMember:
         raised = client.alarms() if has_quorum and reply.get("errors") else ()
         return EtcdMember(
             node,
-            problem=None if has_quorum else "it has no quorum",
+            problem=None if has_quorum else "this member has no quorum",
             leader=reply.get("leader") == member_id,
             version=reply.get("version"),
             size=int(reply["dbSize"]),

@@ -24,14 +24,16 @@ from kdeploy.support.templating import render
 def move_data(options: RunOptions, folder: str, names: Iterable[str]) -> Result:
     """Move the data of the members on the named nodes, or of all, into `folder` on their hosts."""
     if not folder.startswith("/") or not folder.isprintable():
-        raise InputError(f"{folder!r} is no absolute path", remedy="Give a folder such as /mnt/fast/etcd.")
+        raise InputError(
+            f"{folder!r} is not an absolute path", remedy="Give a folder such as /mnt/fast/etcd."
+        )
     folder = posixpath.normpath(folder)
     with changing(options, "etcd move-data") as session:
         session.check_intent()
         running = Running(session, names)
         if not (nodes := [node for node in running.chosen if layout.ETCD in running.components_on(node)]):
             raise InputError(
-                f"etcd runs on none of {', '.join(running.chosen)}", remedy="See `kdeploy status`."
+                f"etcd does not run on {', '.join(running.chosen)}", remedy="See `kdeploy status`."
             )
         running.require_up(nodes)
         context = context_for(session, running.observations)
@@ -46,11 +48,12 @@ def _is_still_to_move(context: Context, running: Running, node: str, folder: str
     refusal = partial(RefusedError, code="cannot_move", node=node)
     if f"{context.paths.etcd}:{DATA_DIR}" not in running.specs[node].containers[layout.ETCD].binds:
         raise refusal(
-            "`services.etcd.extra_binds` decides where its data is", remedy="Mount the disk at that path."
+            "cannot move etcd's data, because `services.etcd.extra_binds` sets its location",
+            remedy="Mount the new disk at the path that `extra_binds` names.",
         )
     verdict = context.host(node).root.run(_script(context, folder, only_check=True)).strip()
     if verdict not in ("", "moved"):
-        raise refusal(verdict, remedy="Mend that, or name another folder. Nothing was changed.")
+        raise refusal(verdict, remedy="Fix that, or name another folder. Nothing was changed.")
     return not verdict
 
 
@@ -61,7 +64,7 @@ def _move(context: Context, node: str, action: actions.MoveEtcdData) -> None:
     context.host(node).root.run(
         _script(context, action.folder, only_check=False),
         timeout=context.config.timeouts.component,
-        remedy="The member goes on with its data where it was. Mend the cause, then run the command again.",
+        remedy="The etcd member still uses its old data folder. Fix the cause, then run the command again.",
     )
     health.wait_healthy(context, node, action.container, insist=True)
 

@@ -33,15 +33,18 @@ class ExecRequest:
         if not all(isinstance(word, str) and "\0" not in word for word in self.words):
             raise InputError(
                 "each word of the command must be text without a NUL character",
-                remedy="Give the program and each argument as a string of its own.",
+                remedy="Pass the program and each of its arguments as separate strings.",
             )
         if not self.words or not self.words[0] or self.words[0].startswith("-"):
             raise InputError(
                 "the command does not begin with a program",
-                remedy="Give options before `--`, and the program after it: `kdeploy exec --root -- uptime`.",
+                remedy="Put kdeploy's options before `--` and the program after it: `kdeploy exec --root -- uptime`.",
             )
         if self.limit == ():  # a script's filter that matched nothing must not reach every host
-            raise InputError("the limit names no host", remedy="Name a host, or give no limit for all.")
+            raise InputError(
+                "the limit names no host",
+                remedy="Name at least one host. To run on all hosts, leave out the limit.",
+            )
         if self.timeout is not None and not 0 < self.timeout < math.inf:
             raise InputError("the timeout must be above 0", remedy="Give a number of seconds, such as 60.")
 

@@ -23,16 +23,18 @@ def change(options: RunOptions, new: str | None) -> PassphraseChange:
         observations = observe_recorded(session, check_settings=False)
         for name in (r.name for r in observations.staying if r.is_critical and r.name in observations.absent):
             raise RefusedError(
-                f"it is down, so its copy would keep the old passphrase: {observations.absent[name].message}",
+                "this host is down, so its copy of the state would keep the old passphrase: "
+                f"{observations.absent[name].message}",
                 code="host_down",
                 node=name,
-                remedy=f"Bring it back, or run `kdeploy remove-node {name}`.",
+                remedy=f"Bring the host back up, or run `kdeploy remove-node {name}`.",
             )
         store.passphrase = new
         context_for(session, observations).writer.note_change()
         if unopened := store.reseal_history(options.passphrase):
             session.control.warn(
-                f"left as they are, as neither passphrase opens them: {', '.join(map(str, unopened))}"
+                "these older state files were not changed, because neither passphrase decrypts them: "
+                f"{', '.join(map(str, unopened))}"
             )
         return PassphraseChange(store.path.absolute(), new is not None, tuple(observations.state_holders))
 

@@ -36,17 +36,24 @@ def plan_reboots(
     def turn(node: str, last: Step | None) -> Step:
         spec, peers = specs[node], tuple(peer for peer in critical if peer.record.name != node)
         if request.drain and node not in begun:
-            last = graph.add(node, Vacate(control_plane), "its host reboots", last)
+            last = graph.add(node, Vacate(control_plane), "the host is about to reboot", last)
         if request.command and node not in begun:
             last = graph.add(node, actions.RunCommand(request.command, run), "given with --run", last)
         pauses = any(_causes_outage(specs, name) for name in REPLICATED if name in spec.containers)
         reason = (
-            "it was under way" if node in begun else "if it needs one" if request.if_required else "asked for"
+            "an earlier run started this reboot"
+            if node in begun
+            else "if the host needs a reboot"
+            if request.if_required
+            else "asked for"
         )
-        reason += "; the API will be down meanwhile, as too few nodes run etcd or an API server" * pauses
+        reason += (
+            "; the API will be down during the reboot, because too few nodes run etcd or an API server"
+            * pauses
+        )
         last = graph.add(node, actions.Reboot(spec, peers, request.if_required, pauses), reason, last)
-        last = graph.add(node, actions.ProveNode(spec), "before the next node's turn", last)
-        return graph.add(node, actions.Reopen(), "its turn is over", last)
+        last = graph.add(node, actions.ProveNode(spec), "check the node before the next one reboots", last)
+        return graph.add(node, actions.Reopen(), "the node is healthy again", last)
 
     roll_out(graph, [specs[node].record for node in nodes], turn, batch=batch, unfinished=begun)
     return graph.finish()

@@ -62,7 +62,11 @@ def cancel(options: RunOptions) -> Result:
         if current := Round.of(session.require_state()):
             writer = context_for(session, Running(session).observations).writer
             writer.update(replace(current, waiting={}).recorded_in)
-            session.control.emit(Notice(f"not rebooted, or not proved: {some(list(current.waiting))}"))
+            session.control.emit(
+                Notice(
+                    f"these nodes were not rebooted, or not checked after their reboot: {some(list(current.waiting))}"
+                )
+            )
         return Result()
 
 
@@ -86,9 +90,7 @@ def _resume_or_start_round(running: Running, request: RebootRequest) -> Round:
     earlier = Round.of(session.store.state)
     asked = digest(sorted(running.chosen) if request.nodes else (), request.command, request.if_required)
     if earlier and earlier.request == asked:
-        session.control.emit(
-            Notice(f"going on where an earlier run stopped, with {some(list(earlier.waiting))}")
-        )
+        session.control.emit(Notice(f"resuming an earlier run with {some(list(earlier.waiting))}"))
         return earlier
     nodes = list(running.chosen)
     # A corrected command may take the place of one that failed.
@@ -97,7 +99,8 @@ def _resume_or_start_round(running: Running, request: RebootRequest) -> Round:
             f"the command of an earlier `kdeploy reboot --run` has not finished on {some(left)}",
             code="unfinished",
             node=left[0],
-            remedy="Run that again, or with a corrected command. To give it up, run `kdeploy reboot --cancel`.",
+            remedy="Run the same `kdeploy reboot` again, or pass a corrected --run command. To cancel it, run "
+            "`kdeploy reboot --cancel`.",
         )
     if request.if_required and not request.command:
         running.require_up(nodes)
@@ -130,7 +133,9 @@ def _confirm(consent: Consent, plan: Plan, nodes: list[str]) -> None:
     pauses = any(report.impact.pauses_api for report in plan.reports)
     if consent.yes or not nodes or not (pauses or consent.confirm):
         return
-    outage = " The API will be down meanwhile, as too few nodes run etcd or an API server." * pauses
+    outage = (
+        " The API will be down during the reboot, because too few nodes run etcd or an API server." * pauses
+    )
     if not (consent.confirm and consent.confirm(f"Reboot {some(nodes)}?{outage}")):
         raise RefusedError(
             f"nothing was rebooted.{outage}", code="not_confirmed", remedy="Pass --yes to confirm."

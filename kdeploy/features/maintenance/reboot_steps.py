@@ -34,7 +34,7 @@ _REBOOT = "systemd-run --quiet --unit=kdeploy-reboot --on-active=1 --timer-prope
 _PROBE_SECONDS = 10
 # What the kubelet writes in a pod that it stops for a shutdown, and in one that it turns away meanwhile.
 _SHUTDOWN_REASONS = ("Terminated", "NodeShutdown")
-_RESUME_ADVICE = "Then run the same command again, which goes on from this node."
+_RESUME_ADVICE = "Then run the same command again to continue from this node."
 
 
 def run_command(context: Context, node: str, action: actions.RunCommand) -> None:
@@ -62,14 +62,14 @@ def run_command(context: Context, node: str, action: actions.RunCommand) -> None
     status, output = outcome.status, "\n".join(outcome.last_lines)
     tail = "".join(f"\n  {line}" for line in Redactor()(output).splitlines())
     if status != 0:
-        how = "was cut short" if status is None else f"exited with status {status}"
+        how = "was interrupted" if status is None else f"exited with status {status}"
         raise KdeployError(
             f"the command {how}{tail}",
             code="command_failed",
-            remedy=f"The host was not rebooted, and its node is left as it is. Mend the cause. {_RESUME_ADVICE}",
+            remedy=f"The host was not rebooted, and its node is left as it is. Fix the cause. {_RESUME_ADVICE}",
         )
     if tail:
-        context.control.emit(Notice(f"the command's output ends:{tail}", node))
+        context.control.emit(Notice(f"the last lines of the command's output:{tail}", node))
 
 
 def _wait_for_earlier_command(context: Context, node: str, unless_in: str = "") -> None:
@@ -81,7 +81,7 @@ def _wait_for_earlier_command(context: Context, node: str, unless_in: str = "") 
             None if context.host(node).root.run(script).strip() in ("", unless_in) else "it is still running"
         )
 
-    context.control.wait("the command of an earlier round to end", ended, node, limit="command")
+    context.control.wait("the --run command of an earlier reboot to end", ended, node, limit="command")
 
 
 def is_required(host: Host) -> bool:
@@ -97,7 +97,7 @@ def reboot(context: Context, node: str, action: actions.Reboot) -> None:
         return
     _wait_for_earlier_command(context, node)
     if not before and action.if_required and not is_required(host):
-        context.control.emit(Notice("it needs no reboot", node))
+        context.control.emit(Notice("this host needs no reboot", node))
         return
     for name in (name for name in REPLICATED if name in action.spec.containers):
         for peer in (peer for peer in action.peers if name in peer.containers):
@@ -121,7 +121,7 @@ def wait_until_back(control: Control, host: Host, boot: str, *, may_be_untouched
     def check() -> str | None:
         try:
             if _boot_id(host) == boot and not (may_be_untouched and _stays_up(host)):
-                return "it has not gone down yet"
+                return "the host has not gone down yet"
             host.root.run("true", timeout=_PROBE_SECONDS)
         except RefusedError:
             raise
@@ -137,8 +137,8 @@ def wait_until_back(control: Control, host: Host, boot: str, *, may_be_untouched
         if error.code == "timeout":
             error.code = "reboot_failed"
             error.remedy = (
-                f"See the host's console, or raise `timeouts.reboot`. {_RESUME_ADVICE} "
-                f"If the host is gone for good, first run `kdeploy remove-node {host.name}`."
+                f"Check the host's console, or raise `timeouts.reboot`. {_RESUME_ADVICE} If the host is "
+                f"permanently lost, first run `kdeploy remove-node {host.name}`."
             )
         raise
 
@@ -160,7 +160,9 @@ def prove_node(context: Context, node: str, action: actions.ProveNode) -> None:
         pods = (pod for workload in ours for pod in rollout.pods_of(context.api, workload, node))
         return next(filter(None, map(rollout.pod_problem, pods)), None)
 
-    context.control.wait("the add-ons' pods to be ready there", daemons, node, limit="addons", insist=True)
+    context.control.wait(
+        "the add-ons' pods on this node to be ready", daemons, node, limit="addons", insist=True
+    )
     context.control.obtain(
         "the API to delete replaced pods", partial(_delete_replaced_pods, context, node), node
     )
@@ -189,7 +191,7 @@ def _was_ended_by_shutdown(status: Json) -> bool:
 def reopen(context: Context, node: str, _: actions.Reopen) -> None:
     """Uncordon a node, and record that its turn is over."""
     context.control.wait(
-        "the API to uncordon it", partial(drain.lift_own_cordon, context.api, node), node, insist=True
+        "the API to uncordon the node", partial(drain.lift_own_cordon, context.api, node), node, insist=True
     )
     context.writer.update(lambda state: with_node(state, node, None))
 
@@ -206,7 +208,7 @@ def _wait_components(context: Context, spec: NodeSpec) -> None:
             context.control.wait(f"{name} to be healthy", check, node, insist=True)
         except KdeployError as error:
             error.message += health.CrashWatch(context, [(node, name)]).log_tail()
-            error.remedy = f"Mend the host, or run `kdeploy up`. {_RESUME_ADVICE}"
+            error.remedy = f"Repair the host, or run `kdeploy up`. {_RESUME_ADVICE}"
             raise
 
 

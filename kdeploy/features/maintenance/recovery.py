@@ -24,8 +24,9 @@ def recover(options: RunOptions) -> Path:
                 KdeployError(
                     "none of the listed hosts has a copy of the state",
                     code="state_missing",
-                    remedy=f"List a control-plane host of the cluster, or look in {session.store.history}. "
-                    "If the cluster is gone for good, clean each of its hosts with `kdeploy reset-host ADDRESS --yes`.",
+                    remedy="Add one of the cluster's control-plane hosts to cluster.yml, or look for an older "
+                    f"state file in {session.store.history}. If the cluster is permanently lost, clean "
+                    "each of its hosts with `kdeploy reset-host ADDRESS --yes`.",
                 )
             )
         serving = {seen.facts.ip for seen in sightings if seen.runs(layout.API_SERVER)}

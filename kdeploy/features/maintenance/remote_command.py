@@ -41,11 +41,11 @@ def start_as_root(host: Host, words: Sequence[str], helper: HelperContainer) -> 
             helper.install(host)
     except KdeployError as error:
         raise KdeployError(
-            f"the SSH user is not root and has no sudo without a password, and Docker gave no root shell: "
-            f"{error.message}",
+            "the SSH user is not root and has no passwordless sudo, and kdeploy could not get a root shell "
+            f"through Docker: {error.message}",
             code="no_root",
             node=host.name,
-            remedy="Log in as a user with NOPASSWD sudo, or leave out --root.",
+            remedy="Use an SSH user with passwordless sudo (NOPASSWD), or leave out --root.",
         ) from error
     return host.root.start(script)
 

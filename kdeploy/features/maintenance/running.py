@@ -42,8 +42,12 @@ class Running:
         """Refuse if any of the nodes did not answer."""
         for name in filter(self.observations.absent.__contains__, nodes):
             error = self.observations.absent[name]
-            remedy = f"{error.remedy or 'Bring it back.'} Or name the other nodes, to leave it out."
-            raise RefusedError(f"it is down: {error.message}", code="host_down", node=name, remedy=remedy)
+            remedy = (
+                f"{error.remedy or 'Bring the host back up.'} To skip this node, name only the other nodes."
+            )
+            raise RefusedError(
+                f"this host is down: {error.message}", code="host_down", node=name, remedy=remedy
+            )
 
     def require_peers(self, component: str, stopping: Collection[str], excused: Collection[str] = ()) -> None:
         """Refuse to stop a component on each of `stopping` in turn, unless its other copies work."""
@@ -56,10 +60,10 @@ class Running:
         for name in copies:
             if name not in healthy and name not in excused and affected != {name}:
                 raise RefusedError(
-                    f"its {component} is down, so no other may stop",
+                    f"{component} is down on this node, so it is not safe to stop {component} on another node",
                     code="quorum" if tier is Tier.DATASTORE else "host_down",
                     node=name,
-                    remedy=f"Bring it back with `kdeploy up`, or run `kdeploy remove-node {name}`.",
+                    remedy=f"Repair the node with `kdeploy up`, or run `kdeploy remove-node {name}`.",
                 )
 
     def _healthy_servers(self, nodes: list[str]) -> set[str]:

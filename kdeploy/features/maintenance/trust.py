@@ -64,5 +64,6 @@ def _check_fingerprint(key: str, expected: str, target: SshTarget) -> None:
             f"the host shows the key {fingerprint(key)}, not {expected}",
             code="host_key_changed",
             node=target.name,
-            remedy="Compare with `ssh-keygen -lf` on each of /etc/ssh/ssh_host_*_key.pub, at the host's console.",
+            remedy="At the host's console, run `ssh-keygen -lf` on each /etc/ssh/ssh_host_*_key.pub "
+            "and compare the fingerprints.",
         )

@@ -34,8 +34,8 @@ def find_newcomers(options: RunOptions, hosts: Sequence[str], keys: Settings, *,
     """Work out the entry for each `[USER@]HOST[:PORT][=ROLE,...]`, asking no host. `keys` are those of the flags."""
     if not hosts or (len(hosts) > 1 and keys.keys() - {"pool"}):
         raise InputError(
-            "give at least one host, and just one with --name, --internal-address or --host-key",
-            remedy="Add one host at a time, or list them in the cluster file and run `kdeploy up`.",
+            "give at least one host, and exactly one if you use --name, --internal-address or --host-key",
+            remedy="Add one host at a time, or list the hosts in cluster.yml and run `kdeploy up`.",
         )
     with reading(options, "add-node") as session:
         applied = newcomers.require_applied(session)
@@ -84,9 +84,9 @@ def _find(entries: Sequence[Settings], asked: Settings) -> Settings | None:
     }
     if facts := [fact for fact, differs in differences.items() if differs]:
         raise InputError(
-            f"{asked['address']} is listed already, with {' and '.join(facts)}",
+            f"{asked['address']} is already listed, with {' and '.join(facts)}",
             code="duplicate_host",
-            remedy="To change a node, edit its entry and run `kdeploy up`.",
+            remedy="To change a node, edit its entry in cluster.yml and run `kdeploy up`.",
         )
     return entry
 
@@ -128,10 +128,10 @@ def _require_own_name(entry: Settings, others: Sequence[Settings]) -> None:
 
 def _name_in_use(name: str, place: str) -> RefusedError:
     return RefusedError(
-        f"the node at {place} has this name",
+        f"the node at {place} already has this name",
         code="name_in_use",
         node=name,
-        remedy=f"Choose another --name, or give the new host its place with `kdeploy replace-node {name} ADDRESS`.",
+        remedy=f"Choose another --name, or replace that node with the new host: `kdeploy replace-node {name} ADDRESS`.",
     )
 
 
@@ -140,10 +140,13 @@ def _with_edit(session: Session, found: Newcomers, entries: Sequence[Settings], 
     names, path = ", ".join(map(node_name, entries)), newcomers.file_of_entries(session)
     if not may_edit:
         return replace(
-            found, advice=f"add {names} to {session.files.label}, or `up` with it removes that again"
+            found, advice=f"add {names} to {session.files.label}, or the next `up` will undo this command"
         )
     (edit := editing.addition(path, entries)).check()
     sources, advice = session.cluster_file.sources, None
     if sources and sources.has_machine_lists:
-        advice = f"{names} goes under `nodes` in {path}; take it out there if you add it to a machine list's source"
+        advice = (
+            f"{names} will be added under `nodes` in {path}; delete the entry there if you later add "
+            "the host to a machine list"
+        )
     return replace(found, edit=edit, advice=advice)

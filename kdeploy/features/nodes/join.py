@@ -56,7 +56,7 @@ def carry_out(change: Change, request: JoinRequest) -> Result:
         newcomers.edit.write()
     result = change.apply()
     if change.plan.held:
-        remedy = "Bring back or remove the hosts that are down, and run the command again."
+        remedy = "Bring up or remove the hosts that are down, then run the command again."
         raise result.failing(KdeployError(change.held_back, code="incomplete", remedy=remedy))
     return result
 

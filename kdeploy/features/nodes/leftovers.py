@@ -31,12 +31,15 @@ def clean_leftovers(
         try:
             found = examine(session, contact, may_pull=not dry_run)
         except KdeployError as error:
-            forget = f"If it is gone for good, run `kdeploy reset-host {leftover.login.place} --forget`."
+            forget = (
+                f"If the host is permanently lost, run `kdeploy reset-host {leftover.login.place} --forget`."
+            )
             if must_answer:
                 error.remedy = f"{error.remedy or ''} {forget}".strip()
                 raise
             session.control.warn(
-                f"its host still cannot be cleaned: {error.message}. {forget}", leftover.name
+                f"the host of this removed node still cannot be cleaned: {error.message}. {forget}",
+                leftover.name,
             )
         else:
             is_there = found.known_as is not None and found.known_as.host_id == leftover.host_id

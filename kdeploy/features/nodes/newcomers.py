@@ -40,7 +40,11 @@ def require_applied(session: Session) -> AppliedConfig:
     session.check_intent()
     state = session.require_state()
     if not session.applied or state.upgrade or not any(node.joined for node in state.nodes):
-        cause = "an upgrade has not finished" if state.upgrade else "no `up` of this kdeploy has finished yet"
+        cause = (
+            "an upgrade has not finished"
+            if state.upgrade
+            else "`kdeploy up` has not yet finished on this cluster with this version of kdeploy"
+        )
         raise RefusedError(cause, code="unfinished", remedy="Run `kdeploy up` first.")
     session.cluster_file.require_nodes(session.files.label)
     return session.applied
@@ -104,5 +108,7 @@ def _require_valid(config: ClusterConfig, before: ClusterConfig) -> None:
         is_of_pool = any(problem.key.endswith(".pool") for problem in errors)
         raise InputError(
             "\n".join(problem.message for problem in errors),
-            remedy="Apply a new pool with `kdeploy up` first." if is_of_pool else "Nothing was changed.",
+            remedy="If the pool is new, run `kdeploy up` first to apply it."
+            if is_of_pool
+            else "Nothing was changed.",
         )

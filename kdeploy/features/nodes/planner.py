@@ -24,7 +24,9 @@ def plan_teardown(state: State, membership: Membership, reached: Collection[str]
     etcd's data is deleted if there is a last `snapshot`, and otherwise set aside.
     """
     graph, intent = Graph(), Intent(command=REMOVAL, details={LAST_SNAPSHOT: snapshot})
-    noted = graph.add(None, actions.SaveState(state.but(intent=intent)), "note the removal")
+    noted = graph.add(
+        None, actions.SaveState(state.but(intent=intent)), "record that the removal has started"
+    )
     for record in membership.staying:
         if record.name in reached:
             action = actions.CleanHost(record.host_id, keep_etcd_data=not snapshot)
@@ -38,11 +40,15 @@ def plan_leftovers(reached: Mapping[Leftover, bool | None], keeper: str | None) 
     `reached` says of each whether it has snapshots, which `keeper` takes, or has None if another system answers
     there. The steps go by address, as a node may have taken the name.
     """
-    graph, reason = Graph(), "it was down when it left the cluster"
+    graph, reason = Graph(), "the host was down when its node was removed"
     for leftover, has_snapshots in reached.items():
         place = leftover.login.place
         if has_snapshots is None:
-            graph.add(place, actions.ForgetLeftover(leftover, clean=True), "nothing is left of it there")
+            graph.add(
+                place,
+                actions.ForgetLeftover(leftover, clean=True),
+                "the host at this address has nothing left of the node",
+            )
             continue
         moved = graph.add(place, actions.MoveSnapshots(keeper), reason) if has_snapshots and keeper else None
         graph.add(place, actions.CleanHost(leftover.host_id), reason, moved)

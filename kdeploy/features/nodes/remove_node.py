@@ -118,15 +118,20 @@ def _drop_entries(session: Session, entries: set[str], may_edit: bool) -> None:
     """Take the entries out of their file, or say where they still stand."""
     warn, rows = session.control.warn, _rows(session, entries)
     if not session.cluster_file.salvaged:
-        warn("the cluster file cannot be read: if it lists a removed node, `up` adds that again")
+        warn(
+            "cluster.yml cannot be read: if it still lists a removed node, the next `up` will add that node again"
+        )
         return
     for name, row in rows.items():
-        warn(f"{row} still lists {name}: take it out at that list's source, or `up` adds it again")
+        warn(
+            f"{row} still lists {name}: remove it from the source of that machine list, or the next "
+            "`up` will add it again"
+        )
     if (removal := _removal(session, entries)) and may_edit:
         removal.write()
     elif removal:
         warn(
-            f"the cluster file still lists {', '.join(sorted(entries - rows.keys()))}: `up` would add it again"
+            f"cluster.yml still lists {', '.join(sorted(entries - rows.keys()))}: the next `up` would add it again"
         )
 
 

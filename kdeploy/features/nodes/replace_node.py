@@ -46,7 +46,12 @@ def replace_node(options: RunOptions, request: JoinRequest, consent: Consent, dr
         with opening(options.with_own_entries([unlisted_entry(options.config, old)]), _COMMAND) as session:
             removed = log.add(_remove(session, old, consent, drain, dry_run=request.dry_run))
         if request.dry_run:
-            options.listener(Notice(f"the new host then joins as {name}; those steps depend on the removal"))
+            options.listener(
+                Notice(
+                    f"the new host then joins as {name}; a dry run cannot list those steps, because "
+                    "they depend on the removal"
+                )
+            )
             return removed
 
         with changing(options, _COMMAND) as session:
@@ -94,12 +99,18 @@ def _require_consent(change: Change, old: NodeRecord, consent: Consent) -> None:
     claims = []
     if change.plan_input.observed.api:
         claims = change.session.control.retry(lambda: volumes.stranded(change.observations, [old]))
-    loss = f"these claims would lose their volumes: {', '.join(claims)}" if claims else ""
+    loss = f"these PersistentVolumeClaims would lose their volumes: {', '.join(claims)}" if claims else ""
     if loss and not consent.confirm:
-        raise RefusedError(loss, code="not_confirmed", remedy="Bring the old host back, or pass --yes.")
+        raise RefusedError(
+            loss,
+            code="not_confirmed",
+            remedy="Bring the old host back up, or pass --yes to replace it anyway.",
+        )
     question = f"{old.name} at {old.login.place} is dead. Replace it{f', although {loss}' if loss else ''}?"
     if consent.confirm and not consent.confirm(question):
-        raise RefusedError(f"{old.name} stays as it is", code="removal_declined")
+        raise RefusedError(
+            f"the replacement was not confirmed, so {old.name} stays as it is", code="removal_declined"
+        )
 
 
 def _fetch_images(session: Session, observations: HostObservations, name: str, *, dry_run: bool) -> Result:
@@ -122,7 +133,7 @@ def _remove(
     observations = observe_recorded(session, {old.name})
     if [record.host_id for record in observations.membership.leaving] not in ([], [old.host_id]):
         raise RefusedError(
-            "another run has just replaced it",
+            "another kdeploy run has just replaced this node",
             code="state_stale",
             node=old.name,
             remedy="See `kdeploy history`.",
@@ -132,8 +143,9 @@ def _remove(
     except RefusedError as refusal:
         if refusal.code == "last_node":
             refusal.remedy = (
-                f"Add the new host under a name of its own with `kdeploy add-node HOST={','.join(sorted(old.roles))}`, "
-                f"then run `kdeploy remove-node {old.name}`."
+                "Add the new host under a different name with "
+                f"`kdeploy add-node HOST={','.join(sorted(old.roles))}`, then run "
+                f"`kdeploy remove-node {old.name}`."
             )
         raise
     change.refuse_unintended()

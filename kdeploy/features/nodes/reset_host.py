@@ -40,11 +40,14 @@ def _forget(session: Session, word: str, named: Named | None, names: Names) -> R
         return Result()
     if not (named and named.leftover):
         raise InputError(
-            f"{word} is no host that has left the cluster unclean",
+            f"{word} is not a removed host that still needs cleaning, so there is nothing to forget",
             code="unknown_node",
-            remedy="`kdeploy status` names those. To take a node out, run `kdeploy remove-node`.",
+            remedy="`kdeploy status` lists the hosts that still need cleaning. To remove a node, run "
+            "`kdeploy remove-node`.",
         )
-    plan = plan_one(named.place, actions.ForgetLeftover(named.leftover, clean=False), "it is gone for good")
+    plan = plan_one(
+        named.place, actions.ForgetLeftover(named.leftover, clean=False), "the host is permanently lost"
+    )
     return run_plan(context_for(session, observe_recorded(session, check_settings=False)), plan).require()
 
 
@@ -70,7 +73,7 @@ def _reset_stranger(session: Session, contact: Node, *, yes: bool, confirm: Conf
     pool, state, place = session.pool, session.store.state, place_of(contact.address, contact.port)
     found = examine(session, contact, may_pull=True)
     if not (identity := found.known_as):
-        session.control.emit(Notice(f"{place} holds nothing of kdeploy's"))
+        session.control.emit(Notice(f"kdeploy has installed nothing on {place}"))
         return Result()
     for leftover in state.leftovers if state else ():
         if leftover.host_id == identity.host_id:  # it has another address now
@@ -84,12 +87,15 @@ def _reset_stranger(session: Session, contact: Node, *, yes: bool, confirm: Conf
             raise RefusedError(
                 f"the host at {place} is a node of a live cluster: {sign}",
                 code="host_in_use",
-                remedy=f"With that cluster's file, run `kdeploy remove-node {place}`, or `kdeploy remove` to take "
-                "it all down. Without its state file, first run `kdeploy state recover`.",
+                remedy=f"With that cluster's cluster.yml, run `kdeploy remove-node {place}`, or `kdeploy remove` "
+                "to delete the whole cluster. If you do not have its state file, first run "
+                "`kdeploy state recover`.",
             )
         if state and state.cluster_id == identity.cluster_id:
             session.check_intent()  # a restore, say, stops the cluster for a while and still needs this host
-        question = f"End all pods on {place}, and take the node off it? Snapshots and etcd's data stay."
+        question = (
+            f"Stop all pods on {place}, and remove Kubernetes from it? Snapshots and etcd's data are kept."
+        )
         if not (yes or (confirm and confirm(question))):
             raise RefusedError(
                 f"{place} was not reset", code="not_confirmed", remedy="Pass --yes to confirm."
@@ -99,7 +105,7 @@ def _reset_stranger(session: Session, contact: Node, *, yes: bool, confirm: Conf
         hosts.wipe(context, node, action, pool.paths, pool.version)
 
     context = HostContext(session.config, session.control, {place: pool.host(contact)}, (), pool.images)
-    plan = plan_one(place, actions.CleanHost(identity.host_id), "it is no node of a live cluster")
+    plan = plan_one(place, actions.CleanHost(identity.host_id), "the host is not part of a running cluster")
     return run_plan(context, plan, {actions.CleanHost: wipe}).require()
 
 

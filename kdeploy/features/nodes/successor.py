@@ -24,7 +24,7 @@ def find_successor(options: RunOptions, word: str, host: str, keys: Settings, *,
         name = _node_meant(session, word, asked)
         if not (old := recorded.get(name) or listed.get(name)):
             raise InputError(
-                "neither the cluster file nor the applied configuration has an entry for it",
+                "this node is neither in cluster.yml nor in the applied configuration",
                 code="unknown_node",
                 node=name,
                 remedy=f"Add the host with `kdeploy add-node {host} --name {name}`.",
@@ -33,7 +33,7 @@ def find_successor(options: RunOptions, word: str, host: str, keys: Settings, *,
             raise InputError(
                 f"{asked['address']} is the address of {taken}",
                 code="duplicate_host",
-                remedy=f"Give a host that is no node. To free this one, run `kdeploy remove-node {taken}`.",
+                remedy=f"Choose a host that is not a node yet. To free this host, run `kdeploy remove-node {taken}`.",
             )
         of_file = listed.get(name, old)
         changes = _changes(name, of_file, asked)
@@ -66,7 +66,7 @@ def _changes(name: str, entry: Settings, asked: Settings) -> Settings:
             and "internal_address" not in asked
         ):
             raise InputError(
-                f"the other nodes reach it at {entry['internal_address']}, which is not its SSH address",
+                f"the other nodes reach this node at {entry['internal_address']}, which is not its SSH address",
                 node=name,
                 remedy="Give the new host's address on that network with --internal-address.",
             )
@@ -89,7 +89,8 @@ def _with_edit(
     """Return the successor with the edit of its entry, or with the advice on what to change."""
     if changes is None:
         return replace(
-            found, advice=f"{session.files.label} does not list {name}, so `up` with it removes that node"
+            found,
+            advice=f"{session.files.label} does not list {name}, so the next `up` will remove that node",
         )
     if not changes:
         return found

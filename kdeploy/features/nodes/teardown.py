@@ -49,9 +49,11 @@ def _last_snapshot(context: Context, observations: HostObservations, log: StepLo
             log.add(outcome.require())
             context.control.emit(Notice(f"the last snapshot is {on_host.path_of(context.paths, name)}", node))
             return name
-        context.control.warn(f"it could take no snapshot: {outcome.errors[0].message}", node)
+        context.control.warn(f"could not take a snapshot on this host: {outcome.errors[0].message}", node)
     if any(seen.has_etcd_data for seen in observations.own.values()):
-        context.control.warn("there is no last snapshot, so etcd's data is set aside and not deleted")
+        context.control.warn(
+            "no final snapshot could be taken, so etcd's data is moved aside instead of deleted"
+        )
     return ""
 
 
@@ -75,14 +77,17 @@ def _uncleaned_host_errors(session: Session, observations: HostObservations) -> 
     """
     for name, error in observations.absent.items():
         if name in observations.entries:
-            error.remedy = "Run `kdeploy remove` again once it is up. To give it up, first delete its entry."
+            error.remedy = (
+                "Run `kdeploy remove` again once the host is up. To skip the host, first delete its "
+                "entry from cluster.yml."
+            )
             yield error
         elif name not in observations.membership.blank:
             session.control.warn(f"not cleaned: {error.message}", name)
     for leftover in observations.state.leftovers:
         place = leftover.login.place
         session.control.warn(
-            f"not cleaned: run `kdeploy reset-host {place} --yes` once it is up", leftover.name
+            f"not cleaned: run `kdeploy reset-host {place} --yes` once the host is up", leftover.name
         )
 
 
@@ -92,5 +97,5 @@ def _remove_without_state(session: Session) -> Result:
     match(entries, session.pool.observe(entries), None)
     if failures := session.pool.failures(entries):
         raise combine(failures)
-    session.control.emit(Notice("these hosts hold no cluster"))
+    session.control.emit(Notice("there is no cluster on these hosts"))
     return Result()

@@ -27,10 +27,10 @@ from kdeploy.support.errors import KdeployError, RefusedError
 COMMAND = "cert rotate --all-keys"
 ACCEPT, SIGN, RENEW, DROP = "accept", "sign", "renew", "drop"
 _STAGES = {
-    ACCEPT: "API servers accept a new token key, and Secrets get a new encryption key",
-    SIGN: "the new token key signs, and every component gets certificates from new CAs",
+    ACCEPT: "API servers accept a new service account token key, and Secrets get a new encryption key",
+    SIGN: "tokens are signed with the new key, and every component gets certificates from new CAs",
     RENEW: "pods, the network plugin and token Secrets get new tokens",
-    DROP: "the old CAs and the old token key are refused, and etcd drops the old forms of Secrets",
+    DROP: "the old CAs and the old token key are rejected, and old versions of Secrets are deleted from etcd",
 }
 
 
@@ -80,7 +80,7 @@ def _observe(session: Session) -> HostObservations:
     if not observations.state.intent:
         issuing.check_authorities(observations.state)
         if observations.state.encryption_stage:
-            raise stages.unsettled("a change of encryption")
+            raise stages.unsettled("a change to Secrets encryption")
     return observations
 
 
@@ -160,9 +160,9 @@ def _require_no_outside_authority(state: State) -> None:
     """Fail if a CA has stayed, as the old copy's certificates then still work."""
     if staying := new_keys.outside_authorities(state):
         raise KdeployError(
-            f"all other keys are replaced, but the earlier certificates of the {staying[0]} CA stay valid: "
-            "it is an outside one",
+            f"all other keys were replaced, but the old certificates of the {staying[0]} CA stay valid, because "
+            "it is an external CA",
             code="outside_authority",
-            remedy="If they have leaked, run `kdeploy etcd snapshot-save`, build a cluster under a new CA, "
-            "and restore that snapshot there.",
+            remedy="If those certificates have leaked, run `kdeploy etcd snapshot-save`, build a cluster with a "
+            "new CA, and restore that snapshot there.",
         )

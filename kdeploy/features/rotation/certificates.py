@@ -58,7 +58,7 @@ def _as_planned(entry: Node, state: State, folder: outside.CertDir) -> NodeRecor
     except ValueError:
         if not old:
             raise InputError(
-                f"its certificates need its IP address, and {entry.internal_address} is none",
+                f"this node's certificates need its IP address, and {entry.internal_address} is not an IPv4 address",
                 code="bad_address",
                 node=entry.name,
                 remedy="Set the node's `internal_address` to an IPv4 address.",

@@ -42,7 +42,7 @@ def with_new_certificates(config: ClusterConfig, state: State, names: Collection
     """Return the state with new keys and certificates under these names."""
     if supplied := sorted(_from_keyless_authorities(state).intersection(names)):
         raise RefusedError(
-            f"the certificate {supplied[0]} comes from an outside authority",
+            f"the certificate {supplied[0]} was issued by an external CA, so kdeploy cannot renew it",
             code="outside_authority",
             remedy=outside.SIGN,
         )
@@ -67,9 +67,9 @@ def with_new_authorities(config: ClusterConfig, state: State, names: Collection[
         old = state.authorities[name]
         if name in outside_authorities(state):
             raise RefusedError(
-                f"the {name} authority is an outside one, which kdeploy cannot replace",
+                f"the {name} CA is an external CA, which kdeploy cannot replace",
                 code="outside_authority",
-                remedy="Have it renewed with the same key, then run `kdeploy up --custom-certs`.",
+                remedy="Ask its owner to renew it with the same key, then run `kdeploy up --custom-certs`.",
             )
         subject = f"kdeploy-{name}-ca-{secrets.token_hex(4)}"
         authorities[name] = pki.new_authority(subject, config.pki.key_algorithm, lifetime)

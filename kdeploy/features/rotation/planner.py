@@ -50,14 +50,19 @@ def plan_token_renewal(
     def turn(node: str, last: Step | None) -> Step:
         if node in with_pods:
             last = graph.add(
-                node, RenewPodTokens(specs[node].containers[layout.KUBELET]), "some are old", last
+                node,
+                RenewPodTokens(specs[node].containers[layout.KUBELET]),
+                "some pods have tokens from the old key",
+                last,
             )
         if node in with_network:
-            last = graph.add(node, RenewNetworkToken(), "its kubeconfig has an old one", last)
+            last = graph.add(
+                node, RenewNetworkToken(), "the network plugin's kubeconfig has an old token", last
+            )
         return graph.milestone("renewed", last)
 
-    secrets = graph.add(None, RenewTokenSecrets(), "the new key signs now")
+    secrets = graph.add(None, RenewTokenSecrets(), "tokens are now signed with the new key")
     records = [specs[node].record for node in specs if node in with_pods or node in with_network]
     renewed = roll_out(graph, records, turn, secrets, batch=batch)
-    graph.add(None, AwaitTokenReads(), "they read their tokens once a minute", renewed)
+    graph.add(None, AwaitTokenReads(), "clients reload their tokens once a minute", renewed)
     return graph.finish()

@@ -40,11 +40,13 @@ def rotate_authorities(options: RunOptions) -> Result:
             stages.require_up(observations, observations.absent)
             state = new_keys.with_new_authorities(stages.issuing_config(session), state, state.authorities)
         if state.former_authorities:
-            session.control.emit(Notice("stage 1 of 2: new certificates, with both authorities trusted"))
+            session.control.emit(
+                Notice("stage 1 of 2: new certificates, with both the old and the new CAs trusted")
+            )
             log.add(stages.roll(session, observations, state.but(intent=intent))[0])
             observations = stages.observe(session)
             state = new_keys.without_former_authorities(observations.state)
-        session.control.emit(Notice("stage 2 of 2: only the new authorities are trusted"))
+        session.control.emit(Notice("stage 2 of 2: only the new CAs are trusted"))
         result, change = stages.roll(session, observations, state.but(intent=intent))
         log.add(result)
         published = log.add(stages.publish_authorities(change))
@@ -57,7 +59,9 @@ def rotate_encryption_key(options: RunOptions) -> Result:
     settings = options.config.services.kube_api.secrets_encryption_config
     if settings.custom_config or not settings.enabled:
         raise InputError(
-            "its keys are in your `custom_config`" if settings.enabled else "Secrets are not encrypted",
+            "kdeploy cannot rotate the encryption keys, because your `custom_config` sets them"
+            if settings.enabled
+            else "Secrets are not encrypted, so there is no key to rotate",
             code="no_encryption_key",
             remedy=f"Edit `{ENCRYPTION}` and run `kdeploy up`.",
         )
@@ -66,7 +70,7 @@ def rotate_encryption_key(options: RunOptions) -> Result:
         state = observations.state
         if not state.intent:
             if state.encryption != "on":
-                raise stages.unsettled("a change of encryption")
+                raise stages.unsettled("a change to Secrets encryption")
             state = new_keys.with_new_encryption_key(state).but(intent=stages.intent_of(session))
         result, change = stages.roll(session, observations, state)
         change.end_intent()

@@ -38,14 +38,14 @@ def observe(session: Session) -> HostObservations:
         or observations.membership.replaced
         or not all(record.joined or record.name in observations.absent for record in observations.staying)
     ):
-        raise unsettled("a change of nodes")
+        raise unsettled("adding or removing a node")
     require_up(observations, [r.name for r in observations.staying if r.is_critical])
     if (
         session.applied
         and not state.intent
         and state.encryption != fixed_settings(session.config)[ENCRYPTION]
     ):
-        raise unsettled("a change of encryption")
+        raise unsettled("a change to Secrets encryption")
     return observations
 
 
@@ -78,7 +78,7 @@ def require_up(observations: HostObservations, names: Collection[str]) -> None:
             f"keys cannot be rotated while {name} is down: {observations.absent[name].message}",
             code="host_down",
             node=name,
-            remedy=f"Bring it back, or run `kdeploy remove-node {name}`.",
+            remedy=f"Bring the host back up, or run `kdeploy remove-node {name}`.",
         )
 
 
@@ -101,5 +101,5 @@ def roll(session: Session, observations: HostObservations, state: State) -> tupl
 def publish_authorities(change: Change) -> Result:
     """End the extension servers' trust in the former CAs."""
     graph = Graph()
-    graph.add(None, PublishAuthorities(), "the former ones are no longer trusted")
+    graph.add(None, PublishAuthorities(), "the old CAs are no longer trusted")
     return run_plan(context_for(change.session, change.observations), graph.finish()).require()

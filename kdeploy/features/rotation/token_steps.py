@@ -34,7 +34,7 @@ def _renew_token_secrets(context: Context, _: str, __: RenewTokenSecrets) -> Non
             for secret in changeable
             if not secret.get("data", {}).get("token") or tokens.holds_old_token(secret, context.state)
         ]
-        return f"it has not for {some(waiting)}" if waiting else None
+        return f"no new token yet in {some(waiting)}" if waiting else None
 
     context.control.wait("the controller manager to write new tokens", check)
 
@@ -49,7 +49,7 @@ def _renew_pod_tokens(context: Context, node: str, action: RenewPodTokens) -> No
 
     def check() -> str | None:
         pods = old_tokens_on(context, node).pods
-        return f"it has not for {some(pods)}" if pods else None
+        return f"no new token yet in {some(pods)}" if pods else None
 
     context.control.wait("the kubelet to renew its pods' tokens", check, node, limit="node")
 
@@ -65,7 +65,7 @@ def _renew_network_token(context: Context, node: str, _: RenewNetworkToken) -> N
 
     def check() -> str | None:
         files = old_tokens_on(context, node).network_files
-        return f"{some(sorted(files))} still has the old one" if files else None
+        return f"{some(sorted(files))} still has the old token" if files else None
 
     try:
         context.control.wait("the network plugin to write a new token", check, node, limit="trial")
@@ -73,7 +73,7 @@ def _renew_network_token(context: Context, node: str, _: RenewNetworkToken) -> N
         if error.code == "timeout":
             error.code = "old_token"
             error.remedy = (
-                "Have the program that wrote that file write it again, or delete it if nothing uses it. "
+                "Make the program that wrote this file write it again, or delete the file if nothing uses it. "
                 "Then run the command again."
             )
         raise
@@ -94,7 +94,7 @@ def _await_token_reads(context: Context, _: str, __: AwaitTokenReads) -> None:
         left = end - time.monotonic()
         return f"{left:.0f} s are left" if left > 0 else None
 
-    context.control.wait("programs to read their new tokens", check, seconds=2 * _TOKEN_CACHE_SECONDS)
+    context.control.wait("clients to read their new tokens", check, seconds=2 * _TOKEN_CACHE_SECONDS)
 
 
 PERFORMERS: Performers = {

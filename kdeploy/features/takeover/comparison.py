@@ -18,7 +18,7 @@ from kdeploy.support.errors import InputError
 _WRONG_STATE_REMEDY = (
     "Import the state of this cluster's last `rke up`, or use `kdeploy import-rke --from cluster`."
 )
-_MATCH_RKE_REMEDY = "Make the cluster file say what RKE deployed, and change it after the takeover."
+_MATCH_RKE_REMEDY = "Set cluster.yml to what RKE deployed, and make your change after the takeover."
 _ROLES = {"etcd": Role.ETCD, "kube-apiserver": Role.CONTROLPLANE}
 
 
@@ -50,9 +50,9 @@ def with_file(rke: RkeState, config: ClusterConfig, fixed: Mapping[str, str]) ->
     """Compare RKE's state with the cluster file, and yield each mismatch. This needs no host."""
     if unusable := rke.unusable_keys():
         yield Blocker(
-            f"these keys are missing from the state, or were removed from it: {', '.join(unusable)}",
-            "Use a whole copy, or `--from cluster`. With custom certificates, "
-            "put each authority's key into a copy as its `keyPEM`.",
+            f"these private keys are missing from RKE's state, or were removed from it: {', '.join(unusable)}",
+            "Use a complete copy of RKE's state, or `--from cluster`. If you use custom certificates, copy the "
+            "state file and add each CA's key to the copy as its `keyPEM`.",
         )
     try:
         version = catalogue.resolve(rke.version)
@@ -60,29 +60,32 @@ def with_file(rke: RkeState, config: ClusterConfig, fixed: Mapping[str, str]) ->
         yield Blocker(error.message, error.remedy or "")
     else:
         if config.kubernetes_version not in (None, version.series, str(version)):
-            message = f"it runs Kubernetes {version}, and the cluster file says {config.kubernetes_version}"
+            message = (
+                f"the cluster runs Kubernetes {version}, but cluster.yml says {config.kubernetes_version}"
+            )
             yield Blocker(message, _MATCH_RKE_REMEDY)
     if config.services.is_dual_stack:
         yield Blocker(
-            "kdeploy cannot take over a dual-stack cluster", "Build a new one, and move the workloads."
+            "kdeploy cannot take over a dual-stack cluster",
+            "Build a new cluster, and move the workloads to it.",
         )
     for key, value in rke.settings.items():
         if fixed[key] != value:
             yield Blocker(
-                f"{key} is {value} in the state and {fixed[key]} in the cluster file", _MATCH_RKE_REMEDY
+                f"{key} is {value} in RKE's state and {fixed[key]} in cluster.yml", _MATCH_RKE_REMEDY
             )
     if fixed[ENCRYPTION] == "custom" and rke.encryption != _custom_encryption(config):
-        yield Blocker(f"`{ENCRYPTION}.custom_config` is not the one in the state", _MATCH_RKE_REMEDY)
+        yield Blocker(f"`{ENCRYPTION}.custom_config` is not the one in RKE's state", _MATCH_RKE_REMEDY)
     elif fixed[ENCRYPTION] != "custom" and rke.encryption.mode == "custom":
-        remedy = f"Put the state's `encryptionConfig` under `{ENCRYPTION}.custom_config`."
-        yield Blocker("its Secrets are encrypted with settings that RKE did not generate", remedy)
+        remedy = f"Copy `encryptionConfig` from RKE's state to `{ENCRYPTION}.custom_config`."
+        yield Blocker("the cluster's Secrets are encrypted with settings that RKE did not generate", remedy)
 
 
 def with_host(config: ClusterConfig, state: State, record: NodeRecord, host: RkeHost) -> Iterator[Blocker]:
     """Compare what RKE runs on a host with the cluster file and the state, and yield each mismatch."""
     if "kubelet" not in host.containers:
-        remedy = "Take it out of the cluster file, and add it after the takeover."
-        yield Blocker("it has no kubelet of RKE's", remedy, record.name)
+        remedy = "Remove the node from cluster.yml, and add it after the takeover."
+        yield Blocker("this host has no RKE kubelet container", remedy, record.name)
         return
     for message, remedy in (
         *_layout_mismatches(config, state, record, host),
@@ -100,27 +103,36 @@ def with_members(state: State, members: Sequence[Member]) -> Iterator[Blocker]:
     for member in members:
         if member.name not in listed:
             command = f"docker exec etcd etcdctl member remove {int(member.id):x}"
-            remedy = f"List its host. If that is gone, run `{command}` on another etcd host."
-            yield Blocker(f"etcd has the member {member.name or member.peer_url}, which no node is", remedy)
+            remedy = (
+                f"Add its host to cluster.yml. If that host is gone, run `{command}` on another etcd host."
+            )
+            yield Blocker(
+                f"etcd has the member {member.name or member.peer_url}, which is not an etcd node in cluster.yml",
+                remedy,
+            )
         elif not member.healthy:
-            yield Blocker("its etcd member is down", "Repair it with RKE first.", listed[member.name])
+            yield Blocker(
+                "the etcd member on this node is down", "Repair it with RKE first.", listed[member.name]
+            )
     for name in sorted(listed.keys() - {member.name for member in members}):
-        yield Blocker("it is not a member of this etcd cluster", "Repair it with RKE first.", listed[name])
+        yield Blocker(
+            "this node is not a member of the etcd cluster", "Repair it with RKE first.", listed[name]
+        )
 
 
 def with_nodes(state: State, nodes: Sequence[Json]) -> Iterator[Blocker]:
     """Compare the live Nodes with the state, and yield each that is unlisted, missing or on another version."""
     live = {node["metadata"]["name"]: node for node in nodes}
     for name in sorted(live.keys() - {record.name for record in state.nodes}):
-        remedy = f"List its host. If that is gone, run `kubectl delete node {name}`."
-        yield Blocker("this Node is not in the cluster file", remedy, name)
+        remedy = f"Add its host to cluster.yml. If that host is gone, run `kubectl delete node {name}`."
+        yield Blocker("this Node is not in cluster.yml", remedy, name)
     for record in state.nodes:
         if not (node := live.get(record.name)):
             yield Blocker("Kubernetes has no Node of this name", "Repair it with RKE first.", record.name)
             continue
         running = node.get("status", {}).get("nodeInfo", {}).get("kubeletVersion", "no version")
         if running.removeprefix("v").partition("-")[0].partition("+")[0] != state.kubernetes_version:
-            message = f"its kubelet is {running}, and the state says {state.kubernetes_version}"
+            message = f"the kubelet's version is {running}, but RKE's state says {state.kubernetes_version}"
             yield Blocker(message, "Let `rke up` finish its upgrade, and import again.", record.name)
 
 
@@ -132,33 +144,37 @@ def _layout_mismatches(
         if (name in host.containers) != (role in record.roles):
             has = "has" if name in host.containers else "lacks"
             yield (
-                f"it {has} RKE's {name}, which does not fit its roles in the cluster file",
+                f"this host {has} RKE's {name} container, which does not match its roles in cluster.yml",
                 _MATCH_RKE_REMEDY,
             )
     kubelet, prefix = host.containers["kubelet"], state.fixed["prefix_path"].rstrip("/")
     if (name := kubelet.flag("hostname-override").lower()) not in ("", record.name):
-        yield f"its Node is called {name}", f"Set `hostname_override: {name}`."
+        yield f"this host's Node is called {name}", f"Set `hostname_override: {name}`."
     if (root := kubelet.flag("root-dir")) not in ("", f"{prefix}/var/lib/kubelet"):
         actual = root.removesuffix("/var/lib/kubelet")
-        remedy = "Move it back with RKE." if actual == root else f"Set `prefix_path: {actual or '/'}`."
-        yield f"its kubelet's directory is {root}", remedy
+        remedy = (
+            "Use RKE to move the directory back to its default location."
+            if actual == root
+            else f"Set `prefix_path: {actual or '/'}`."
+        )
+        yield f"the kubelet's root directory is {root}", remedy
     ours = "external" if config.cloud_provider.external else ""
     if (cloud := kubelet.flag("cloud-provider")) != config.services.kubelet.extra_args.get(
         "cloud-provider", ours
     ):
         remedies = {
-            "": "Drop `cloud_provider` for now.",
+            "": "Remove `cloud_provider` until the takeover has finished.",
             "external": "Set `cloud_provider: {name: external}`.",
         }
         yield (
-            f"its kubelet's cloud provider is {cloud or 'none'}, unlike the cluster file's",
+            f"the kubelet's cloud provider is {cloud or 'none'}, which does not match cluster.yml",
             remedies.get(cloud, "Move the cluster to an external cloud provider with RKE first."),
         )
     if etcd := host.containers.get("etcd"):
         if (data := etcd.mounts.get(rke.ETCD_DATA)) != f"{prefix}/var/lib/etcd":
             yield (
                 f"etcd's data is in {data}",
-                f"Mount that at {prefix}/var/lib/etcd, or correct `prefix_path`.",
+                f"Mount that folder at {prefix}/var/lib/etcd, or correct `prefix_path`.",
             )
         if (uid := etcd.user.partition(":")[0] or "0") != str(config.services.etcd.uid):
             yield f"etcd runs as user {uid}", f"Set `services.etcd.uid: {uid}`."
@@ -168,7 +184,7 @@ def _layout_mismatches(
         ("kubelet", "cluster-domain", "services.kubelet.cluster_domain"),
     ):
         if (value := host.containers.get(name, RkeContainer()).flag(flag)) not in ("", state.fixed[key]):
-            yield f"its {name} has --{flag}={value}, and {key} is {state.fixed[key]}", _WRONG_STATE_REMEDY
+            yield f"{name} runs with --{flag}={value}, but {key} is {state.fixed[key]}", _WRONG_STATE_REMEDY
 
 
 def _key_mismatches(config: ClusterConfig, state: State, host: RkeHost) -> Iterator[tuple[str, str]]:
@@ -183,9 +199,9 @@ def _key_mismatches(config: ClusterConfig, state: State, host: RkeHost) -> Itera
         )
     for name, key in expected.items():
         if not _matches_key(host.files.get(name, ""), key):
-            yield f"its {rke.SSL_DIR}/{name} is not the one in the state", _WRONG_STATE_REMEDY
+            yield f"its {rke.SSL_DIR}/{name} is not the one in RKE's state", _WRONG_STATE_REMEDY
     if server and not _has_same_encryption(config, state, host, server):
-        yield "its API server's encryption keys are not those in the state", _WRONG_STATE_REMEDY
+        yield "the API server's encryption keys are not those in RKE's state", _WRONG_STATE_REMEDY
 
 
 def _matches_key(pem: str, key: str) -> bool:

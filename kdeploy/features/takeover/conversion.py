@@ -42,14 +42,14 @@ def convert_node(context: Context, node: str, action: ConvertNode) -> None:
         for spec in ours[:-1]:
             _switch(context, node, spec)
         _switch_runtime(context, node, ours[-1])
-        context.control.obtain("the API to uncordon it", partial(drain.uncordon, context, node), node)
+        context.control.obtain("the API to uncordon the node", partial(drain.uncordon, context, node), node)
         comeback.wait_for_owners(context, node)
     except KdeployError as error:
         # A passing fault is retried, and the retry goes on from here.
         if not isinstance(error, TransientError):
             error.message += f"\n{_roll_back(context, node, action.spec)}"
         raise
-    context.control.obtain("the API to take the Node", partial(comeback.forget, context.api, node), node)
+    context.control.obtain("the API to update the Node", partial(comeback.forget, context.api, node), node)
     context.writer.update(partial(_with_converted, node=node))
 
 
@@ -67,9 +67,9 @@ def revert_node(context: Context, node: str, action: RevertNode) -> None:
     had_our_pods = found[-1] is not None and not _is_rke_container(found[-1])
     _restore_rke_containers(context, node, action.spec, _LONGEST_GRACE)
     comeback.wait_for_pods(context, node, [], restarted=had_our_pods)
-    control.obtain("the API to uncordon it", partial(drain.uncordon, context, node), node)
+    control.obtain("the API to uncordon the node", partial(drain.uncordon, context, node), node)
     comeback.wait_for_owners(context, node)
-    control.obtain("the API to take the Node", partial(comeback.forget, api, node), node)
+    control.obtain("the API to update the Node", partial(comeback.forget, api, node), node)
     context.writer.update(partial(_with_converted, node=node, is_converted=False))
 
 
@@ -106,7 +106,11 @@ def _wait_serving(context: Context, spec: NodeSpec, names: tuple[str, ...]) -> N
 
     def check(name: str) -> str | None:
         if COMPONENTS[name].tier is Tier.DATASTORE:
-            return None if context.clients.etcd(node).is_healthy() else "it has no quorum, or is down"
+            return (
+                None
+                if context.clients.etcd(node).is_healthy()
+                else "the etcd member has no quorum, or is down"
+            )
         return context.clients.probe(node, spec.containers[name].probe)
 
     for name in (name for name in names if name in spec.containers):
@@ -116,12 +120,15 @@ def _wait_serving(context: Context, spec: NodeSpec, names: tuple[str, ...]) -> N
 def _vacate(context: Context, node: str, *, drained: bool) -> None:
     """Cordon a node, and if `drained` is set, evict the pods that may move. After a failure, uncordon it."""
     control, api = context.control, context.api
-    control.obtain("the API to take the Node", partial(comeback.remember, api, node), node)
+    control.obtain("the API to update the Node", partial(comeback.remember, api, node), node)
     try:
-        control.obtain("the API to cordon it", partial(drain.cordon, api, node), node)
+        control.obtain("the API to cordon the node", partial(drain.cordon, api, node), node)
         if drained:
             _wait_for_leaders(context)
-            remedy = "Make room for these pods, relax their budgets, or allow more time with --drain-timeout."
+            remedy = (
+                "Make room for these pods on other nodes, relax their PodDisruptionBudgets, or allow more time "
+                "with --drain-timeout."
+            )
             drain.wait_evicted(
                 context, [node], seconds=context.drain.timeout, remedy=remedy, which=workloads.may_move
             )
@@ -132,7 +139,9 @@ def _vacate(context: Context, node: str, *, drained: bool) -> None:
 
 def _copy_images(context: Context, node: str, *, drained: bool) -> None:
     """Copy the images of the pods that stay from Docker to the new pod runtime."""
-    pods = context.control.obtain("the API to list its pods", partial(drain.pods_on, context.api, node), node)
+    pods = context.control.obtain(
+        "the API to list the node's pods", partial(drain.pods_on, context.api, node), node
+    )
     staying = (pod for pod in pods if not (drained and workloads.may_move(pod)))
     images = sorted({c["image"] for pod in staying for c in placement.containers(pod["spec"])})
     script = render("host/rke-images.sh.j2", ctr=runtime.CTR, images=images)
@@ -147,7 +156,7 @@ def _wait_for_leaders(context: Context) -> None:
         for name in (layout.CONTROLLER_MANAGER, layout.SCHEDULER):
             lease = context.api.get(f"{LEADER_LEASES}/{name}")
             if lease and first.setdefault(name, renewed(lease)) == renewed(lease):
-                return f"nobody has renewed {name}'s lease"
+                return f"the leader lease of {name} has not been renewed"
         return None
 
     context.control.wait("the controllers to have leaders", check)
@@ -186,7 +195,9 @@ def _launch(context: Context, node: str, spec: Container) -> None:
 def _switch_runtime(context: Context, node: str, kubelet: Container) -> None:
     """Replace RKE's kubelet, which moves the node's pods from Docker to kdeploy's runtime."""
     host = context.host(node)
-    pods = context.control.obtain("the API to list its pods", partial(drain.pods_on, context.api, node), node)
+    pods = context.control.obtain(
+        "the API to list the node's pods", partial(drain.pods_on, context.api, node), node
+    )
     _set_aside(host, kubelet.name)
     if not containers.inspect(host, kubelet.name):
         graceful_stop.stop_pods(context, node, pods)
@@ -224,9 +235,9 @@ def _roll_back(context: Context, node: str, whole: NodeSpec) -> str:
     try:
         _restore_rke_containers(context, node, whole)
     except KdeployError as error:
-        return f"Putting RKE's containers back failed too: {error.message.splitlines()[0]}"
+        return f"The rollback to RKE's containers failed too: {error.message.splitlines()[0]}"
     drain.try_to_uncordon(context, node)
-    return "The node is back as RKE had it."
+    return "The conversion was rolled back, so the node is back as RKE had it."
 
 
 def _revive(host: Host, name: str) -> None:

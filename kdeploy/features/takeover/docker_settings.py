@@ -33,22 +33,30 @@ def lost(config: ClusterConfig, docker: DockerSettings, pods_images: str) -> Ite
         host, path = str(file.parent), f"{runtime.DOCKER_AUTHORITIES}/{file}"
         if file.suffix == ".cert":
             remedy = (
-                "kdeploy sends no client certificate. Give the registry a login under `private_registries`."
+                "kdeploy does not support client certificates for registries. Add credentials for the registry "
+                "under `private_registries`."
             )
-            yield f"Docker logs in to {host} with {path}", remedy
+            yield f"Docker authenticates to {host} with the client certificate {path}", remedy
         elif file.suffix == ".crt" and host not in {
             *runtime.authorities(config),
             *runtime.insecure_hosts(config),
         }:
             entry = f"- {{url: '{host}', ca_cert: {{file: {file.name}}}}}"
-            yield f"Docker trusts {path}", f"Copy it here, and add `{entry}` to `private_registries`."
+            yield (
+                f"Docker trusts the CA certificate {path}",
+                f"Copy the file next to cluster.yml, and add `{entry}` to `private_registries`.",
+            )
     if (name := docker.info.get("DefaultRuntime", "runc")) not in _RUNC and not docker.has_default_runtime:
-        remedy = f"Define it in a drop-in in {layout.RUNTIME_DROP_INS}, with `default_runtime_name`."
+        remedy = (
+            f"Define that runtime in a containerd drop-in file in {layout.RUNTIME_DROP_INS}, and set "
+            "`default_runtime_name` there."
+        )
         yield f"Docker's default runtime is {name}", remedy
     if docker.loses_its_disk:
         yield (
-            f"Docker's images are on the disk of {docker.info['DockerRootDir']}, and pods' would fill the root's",
-            f"Mount a disk, or a folder of that one, at {pods_images}.",
+            f"Docker keeps its images on a separate disk ({docker.info['DockerRootDir']}), but the pods' images "
+            "would fill the root disk",
+            f"Mount a disk, or a folder on Docker's disk, at {pods_images}.",
         )
 
 
@@ -58,17 +66,20 @@ def _lost_registry_settings(config: ClusterConfig, settings: Json) -> Iterator[t
     if not {url.partition("://")[2].lower() for url in mirrors} <= set(
         config.registry_mirrors.get("docker.io", ())
     ):
-        yield "Docker has mirrors", f"Add `docker.io: {mirrors}` to `registry_mirrors`."
+        yield (
+            "Docker uses registry mirrors that cluster.yml does not list",
+            f"Add `docker.io: {mirrors}` to `registry_mirrors`.",
+        )
     insecure = runtime.insecure_hosts(config)
     for host, index in (settings.get("IndexConfigs") or {}).items():
         if not index["Secure"] and host not in insecure:
             yield (
-                f"Docker takes {host} as insecure",
+                f"Docker treats {host} as insecure",
                 f"Add `- {{url: '{host}', insecure: true}}` to `private_registries`.",
             )
     ranges = map(ipaddress.ip_network, settings.get("InsecureRegistryCIDRs") or ())
     if not insecure and (insecure_ranges := [str(network) for network in ranges if not network.is_loopback]):
         yield (
-            f"Docker takes every registry in {', '.join(insecure_ranges)} as insecure",
-            "Add `- {url: HOST, insecure: true}` to `private_registries` for each that pods use.",
+            f"Docker treats every registry in {', '.join(insecure_ranges)} as insecure",
+            "Add `- {url: HOST, insecure: true}` to `private_registries` for each of these registries that pods use.",
         )

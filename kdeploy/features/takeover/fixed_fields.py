@@ -58,4 +58,4 @@ def _release_pods(api: KubernetesClient, live: Json, labels: Json) -> None:
         api.patch(dependent, {"metadata": {"labels": labels | {"pod-template-generation": None}}})
     api.delete(path, {"propagationPolicy": "Orphan"})
     if api.get(path):
-        raise TransientError(f"{rollout.label(live)} has not let go of its pods")
+        raise TransientError(f"{rollout.label(live)} is still being deleted (its pods are kept)")

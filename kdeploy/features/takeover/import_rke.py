@@ -55,9 +55,11 @@ def import_rke(
         if before and not before.is_converting:
             raise _already_managed_error(session)
         rke = _read_state_file(source) if source else _read_state_from_cluster(session)
-        subject = f"RKE's cluster {rke.name} ({rke.version or 'of no known version'})"
+        subject = f"RKE's cluster {rke.name} ({rke.version or 'unknown version'})"
         if not rke.has_run:
-            session.control.warn("RKE's state records no finished `rke up`; going by what that was to deploy")
+            session.control.warn(
+                "RKE's state records no finished `rke up`, so kdeploy uses the desired state from that file"
+            )
         if blockers := list(comparison.with_file(rke, config, guards.fixed_settings(config))):
             raise TakeoverBlockedError(subject, blockers)
 
@@ -85,20 +87,22 @@ def import_rke(
 
 def _already_managed_error(session: Session) -> RefusedError:
     return RefusedError(
-        f"kdeploy already runs the cluster in {session.files.state}",
+        f"kdeploy already manages this cluster, and its state is in {session.files.state}",
         code="already_imported",
-        remedy="Go on with `kdeploy up`.",
+        remedy="Continue with `kdeploy up`.",
     )
 
 
 def _read_state_file(path: Path) -> RkeState:
     """Read RKE's state from a state file, or from one of RKE's snapshots."""
-    remedy = "Name RKE's state or one of its snapshots with --from, or use `--from cluster`."
+    remedy = "Pass RKE's state file or an RKE snapshot to --from, or use `--from cluster`."
     with suppress(OSError), path.open("rb") as file:
         if file.read(2) == b"PK":
             if content := archive.read(path, str(path), None, path.parent).rke_state:
                 return rke_file.parse(content, f"the state in {path}")
-            raise InputError(f"the snapshot {path} carries no state", code="bad_rke_state", remedy=remedy)
+            raise InputError(
+                f"the snapshot {path} does not contain RKE's state", code="bad_rke_state", remedy=remedy
+            )
     try:
         return rke_file.parse(text_files.read_bytes(path), str(path))
     except text_files.UnreadableError as error:
@@ -128,9 +132,9 @@ def _read_state_from_cluster(session: Session) -> RkeState:
     if servers and (text := session.control.retry(lambda: read("configmaps"))):
         return rke_file.parse(text.encode(), label)
     raise InputError(
-        "the listed hosts run no RKE cluster with a copy of its state",
+        "found no RKE cluster with a copy of its state on the listed hosts",
         code="bad_rke_state",
-        remedy="Name RKE's state or one of its snapshots with --from.",
+        remedy="Pass RKE's state file or an RKE snapshot to --from.",
     )
 
 
@@ -141,7 +145,7 @@ def _observe(session: Session) -> tuple[list[Listing], dict[str, RkeHost]]:
     sightings = pool.observe(entries)
     if failures := [sighting for sighting in sightings if isinstance(sighting, KdeployError)]:
         failure = combine(failures)
-        need = "A takeover needs every node. If this one is gone for good, delete its entry."
+        need = "A takeover needs every node. If this host is permanently lost, delete its entry from cluster.yml."
         failure.remedy = f"{failure.remedy or ''} {need}".strip()
         raise failure
     seen = {e.name: s for e, s in zip(entries, sightings, strict=True) if isinstance(s, HostSeen)}
@@ -234,7 +238,7 @@ def _describe_changes(config: ClusterConfig, state: State, rke: RkeState) -> Ite
         yield "A snapshot of etcd is taken first."
     yield "One node at a time is drained, gets kdeploy's containers, and moves its pods from Docker to containerd."
     if count[Role.ETCD] in (1, 2) or count[Role.CONTROLPLANE] == 1:
-        yield "With so few etcd or control-plane nodes, the API is away while one of them converts."
+        yield "With so few etcd or control-plane nodes, the API is down while one of them is converted."
     if count[Role.WORKER] == 1:
         yield "The only worker is not drained: its pods stop, and start again in place."
     for block, provider in rke.providers.items():
@@ -243,16 +247,16 @@ def _describe_changes(config: ClusterConfig, state: State, rke: RkeState) -> Ite
             yield f"RKE's {provider} stays as it is, until `replace_rke_addons` lists `{block}`."
         elif provider != "none":
             yield f"RKE's {provider} " + (
-                "is removed." if wanted == "none" else f"gives way to kdeploy's {wanted}."
+                "is removed." if wanted == "none" else f"is replaced by kdeploy's {wanted}."
             )
         elif wanted != "none":
-            yield f"{wanted} is deployed. To go on without it, set `{block}.provider: none`."
+            yield f"{wanted} is deployed. If you do not want it, set `{block}.provider: none`."
     encrypts = config.services.kube_api.secrets_encryption_config.enabled
     if encrypts and state.encryption == "off":
-        yield "Secrets get encrypted. To keep them plain, set `secrets_encryption_config.enabled: false`."
+        yield "Secrets get encrypted. To keep them unencrypted, set `secrets_encryption_config.enabled: false`."
     elif not encrypts and state.encryption != "off":
-        yield "Secrets get decrypted, as the cluster file says."
+        yield "Secrets get decrypted, because cluster.yml turns encryption off."
     for record in state.nodes:
         if state.rke and (known := state.rke.addresses[record.name]) != record.ip and record.is_critical:
-            yield f"The other nodes come to reach {record.name} at {record.ip}, not at {known}."
-    yield f"Last, RKE's containers, accounts, state Secret and keys in {rke_layout.SSL_DIR} are deleted."
+            yield f"The other nodes will reach {record.name} at {record.ip} instead of {known}."
+    yield f"Finally, RKE's containers, service accounts, state Secret and keys in {rke_layout.SSL_DIR} are deleted."

@@ -82,7 +82,7 @@ def _pending(plan_input: PlanInput) -> list[NodeSpec]:
             "a takeover needs every node, and this one does not answer",
             code="host_down",
             node=name,
-            remedy="Bring it back. If it is gone for good, delete its entry from the cluster file.",
+            remedy="Bring the host back up. If it is permanently lost, delete its entry from cluster.yml.",
         )
     done = plan_input.state.rke.converted
     return sorted(
@@ -100,7 +100,7 @@ def _convert_nodes(graph: Graph, plan_input: PlanInput, pending: Sequence[NodeSp
         ready = _begin(graph, plan_input, ready)
 
     def turn(name: str, last: Step | None) -> Step:
-        reason = "RKE runs it" if is_untouched(seen[name]) else "its conversion is not whole"
+        reason = "RKE runs it" if is_untouched(seen[name]) else "an earlier conversion did not finish"
         action = ConvertNode(specs[name], peers_of(name, specs), has_refuge(plan_input, name))
         return graph.add(name, action, reason, last)
 
@@ -124,7 +124,7 @@ def plan_closing(graph: Graph, plan_input: PlanInput, control_plane_restarted: S
         return
     for addon in plan_input.desired.addons:
         if addon.rke_block and not addon.kept:
-            graph.add(None, ReplaceRkeAddon(addon), "it takes the place of RKE's", control_plane_restarted)
+            graph.add(None, ReplaceRkeAddon(addon), "replaces RKE's add-on", control_plane_restarted)
     replaced = {addon.rke_block for addon in plan_input.desired.addons if not addon.kept}
     kept = {block: digest for block, digest in takeover.kept_addons.items() if block not in replaced}
     after, reason = takeover.but(kept_addons=kept), "RKE's add-ons are replaced"
@@ -135,11 +135,19 @@ def plan_closing(graph: Graph, plan_input: PlanInput, control_plane_restarted: S
     ):
         action = CloseRkeAccess(tuple(addon for addon in plan_input.desired.addons if addon.kept))
         closed = graph.add(
-            None, action, "nothing uses its shared identity and accounts", graph.everything_so_far()
+            None,
+            action,
+            "RKE's shared node identity and service accounts are no longer used",
+            graph.everything_so_far(),
         )
         for name, spec in plan_input.specs.items():
-            graph.add(name, RemoveRke(_files_in_use(spec)), "its containers and keys are left", closed)
-        after, reason = after.but(stage="done"), "nothing of RKE's runs"
+            graph.add(
+                name,
+                RemoveRke(_files_in_use(spec)),
+                "RKE's containers and keys are still on the host",
+                closed,
+            )
+        after, reason = after.but(stage="done"), "RKE's containers no longer run"
     if after != takeover:
         graph.add(None, RecordTakeover(after), reason, graph.everything_so_far())
 

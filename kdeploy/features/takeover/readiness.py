@@ -21,8 +21,8 @@ from kdeploy.support.script_output import ScriptOutput
 
 _NODE_AGENT = "/apis/apps/v1/namespaces/cattle-system/daemonsets/cattle-node-agent"
 _RANCHER_BLOCKER = Blocker(
-    "Rancher provisioned it, and its node agent would start RKE's containers again",
-    "Cut the cluster off from Rancher, but do not delete it there, which would destroy it. Then run "
+    "Rancher provisioned this cluster, and its node agent would start RKE's containers again",
+    "Disconnect the cluster from Rancher, but do not delete it in Rancher, which would destroy it. Then run "
     "`kubectl -n cattle-system delete daemonset/cattle-node-agent deployment/cattle-cluster-agent`.",
 )
 
@@ -69,7 +69,7 @@ def assess(
                 yield Blocker(f"[{DOCKER_SETTINGS}] {message}", remedy, node)
         for program, workload in needs.get(node, {}).items():
             if program not in programs and MOUNT_HELPERS not in skip:
-                message = f"[{MOUNT_HELPERS}] it lacks {program}, which a volume of {workload} needs"
+                message = f"[{MOUNT_HELPERS}] this host lacks {program}, which a volume of {workload} needs"
                 yield Blocker(message, f"Install {mount_helpers.PACKAGES[program]}.", node)
 
     blockers = [_RANCHER_BLOCKER] if retry(lambda: api.get(_NODE_AGENT)) else []

@@ -67,7 +67,7 @@ def replace_rke_addon(context: Context, node: str, action: ReplaceRkeAddon) -> N
     """Take over the objects of one of RKE's add-ons, and apply kdeploy's manifest in their place."""
     context.control.retry(lambda: inheritance.hand_over(context.api, action.addon.name))
     context.control.obtain(
-        "RKE's objects to make room",
+        "RKE's conflicting objects to be deleted",
         partial(fixed_fields.make_room, context.api, action.addon),
         limit="addons",
     )
@@ -77,12 +77,14 @@ def replace_rke_addon(context: Context, node: str, action: ReplaceRkeAddon) -> N
 
 def close_rke_access(context: Context, _: str, action: CloseRkeAccess) -> None:
     """Delete the accounts and secrets that RKE left in the API, and start to watch the add-ons that are kept."""
-    context.control.obtain("the API to take the changes", partial(_delete_rke_access, context.api))
+    context.control.obtain("the API to accept the changes", partial(_delete_rke_access, context.api))
     for addon in action.kept:
         try:
             context.control.retry(partial(inheritance.mark_workloads, context.api, addon.name))
         except InputError as error:
-            context.control.warn(f"{addon.name} goes on running, but is not watched: {error.message}")
+            context.control.warn(
+                f"{addon.name} keeps running, but kdeploy cannot check its health: {error.message}"
+            )
 
 
 def remove_rke(context: Context, node: str, action: RemoveRke) -> None:
@@ -99,15 +101,17 @@ def remove_rke(context: Context, node: str, action: RemoveRke) -> None:
         if folders := stranded.folders(written, found):
             kept = kubelet
             context.control.warn(
-                f"the container {kubelet} is kept, as it has the only copy of {', '.join(folders)}. "
-                "Save that with `docker cp`, then delete the container",
+                f"the container {kubelet} is kept, because it has the only copy of {', '.join(folders)}. Save the "
+                "data with `docker cp`, then delete the container",
                 node,
             )
     script = render(
         "host/rke-remove.sh.j2", rke=rke, paths=context.paths, in_use=action.files_in_use, kept=kept
     )
     if spared := context.host(node).root.run(script).split():
-        message = f"kept in {rke.SSL_DIR}, as the cluster file names them: {', '.join(spared)}"
+        message = (
+            f"these files are kept in {rke.SSL_DIR}, because cluster.yml refers to them: {', '.join(spared)}"
+        )
         context.control.warn(message, node)
 
 

@@ -59,18 +59,19 @@ def _require_safe_replacements(config: ClusterConfig, takeover: Takeover) -> Non
     replaced = {block for block in config.replace_rke_addons if takeover.kept_addons.get(block)}
     if "ingress" in replaced and "provider" not in config.ingress.model_fields_set:
         raise RefusedError(
-            "Traefik, the default, would take the place of RKE's nginx, and does not serve Ingresses of its class",
+            "Traefik, the default, would replace RKE's nginx, and does not serve Ingresses of the nginx class",
             code="unsafe_replacement",
-            remedy="Set `ingress.provider: nginx` to keep them served, or name `traefik` if that is what you want.",
+            remedy="Set `ingress.provider: nginx` to keep serving them, or set it to `traefik` if you "
+            "do want to switch.",
         )
     usual = {"port": "8472", "vni": "1"}
     unusual = [key for key, value in usual.items() if (config.network.flannel_option(key) or value) != value]
     if "network" in replaced and config.network.plugin == "canal" and unusual:
         raise RefusedError(
-            f"RKE's Canal ignores `canal_flannel_backend_{unusual[0]}` and kdeploy's does not, "
-            "so nodes would lose each other while they change",
+            f"RKE's Canal ignores `canal_flannel_backend_{unusual[0]}` but kdeploy's Canal uses it, so pod "
+            "traffic between nodes would break during the replacement",
             code="unsafe_replacement",
-            remedy="Take that option out of `network.options`, and the network stays as it runs now.",
+            remedy="Remove that option from `network.options` to keep the network as it runs now.",
         )
 
 
@@ -78,7 +79,7 @@ def require_import(files: ClusterFiles) -> None:
     """Refuse to go on if there is an RKE state file and none of kdeploy's, as RKE's hosts are in use."""
     if files.rke_state.exists() and not files.state.exists():
         raise RefusedError(
-            f"{files.rke_state} says that RKE runs this cluster",
+            f"{files.rke_state} exists, so this cluster is managed by RKE",
             code="rke_cluster",
             remedy="Run `kdeploy import-rke` to take it over. If that cluster is gone, move the file away.",
         )
@@ -90,21 +91,21 @@ def require_as_imported(session: Session, observations: HostObservations) -> Non
     RKE may have run, or the cluster file have been edited, since the import.
     """
     recorded = {record.host_id: (record.roles, record.ip) for record in session.require_state().nodes}
-    later = "Put the cluster file back, and make that change after the takeover."
+    later = "Undo the change in cluster.yml, and make it after the takeover."
     blockers = [
-        Blocker("it is new, or its roles or address have changed", later, record.name)
+        Blocker("this node is new since the import, or its roles or address have changed", later, record.name)
         for record in observations.staying
         if recorded.get(record.host_id) != (record.roles, record.ip)
     ]
     blockers += [
-        Blocker("it still answers, and the cluster file no longer lists it", later, record.name)
+        Blocker("this host still answers, but cluster.yml no longer lists it", later, record.name)
         for record in observations.membership.leaving
         if record.name in observations.seen or record.name in observations.membership.blank
     ]
     if [observations.state.fixed[ENCRYPTION], fixed_settings(session.config)[ENCRYPTION]].count(
         "custom"
     ) == 1:
-        blockers.append(Blocker("`custom_config` has been added or taken out", later))
+        blockers.append(Blocker("`custom_config` has been added or removed", later))
     if observations.state.upgrade:
         blockers.append(Blocker("`kubernetes_version` has changed", later))
 
@@ -143,8 +144,8 @@ def warn_of_old_keys(session: Session, before: State) -> None:
     is_over = before.rke and state.rke and before.rke.stage != state.rke.stage == "done"
     if is_over and state.authorities["etcd"] == state.authorities["cluster"]:
         session.control.warn(
-            "copies of RKE's certificates and keys stay valid, and every node's certificate opens etcd, "
-            "until you run `kdeploy cert rotate --all-keys`"
+            "copies of RKE's certificates and keys stay valid, and every node's certificate gives access to "
+            "etcd, until you run `kdeploy cert rotate --all-keys`"
         )
 
 
@@ -154,4 +155,7 @@ def addon_warnings(config: ClusterConfig, state: State) -> Iterator[str]:
         return
     for block, digest in takeover.kept_addons.items():
         if takeover.keeps(block, config.replace_rke_addons) and settings_digest(config, block) != digest:
-            yield f"changes to `{block}` are not applied to RKE's add-on; list it under `replace_rke_addons`"
+            yield (
+                f"changes to `{block}` are not applied to RKE's add-on; to apply them, list it under "
+                "`replace_rke_addons`"
+            )

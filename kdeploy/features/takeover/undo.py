@@ -28,19 +28,23 @@ def undo(options: RunOptions, drain: DrainOptions, *, dry_run: bool) -> Result:
         raise RefusedError(
             f"no takeover is under way: there is no state file at {options.files.state}",
             code="no_way_back",
-            remedy="If `up` has begun, fetch the state with `kdeploy state recover`. Otherwise go on with RKE.",
+            remedy="If `kdeploy up` has already started the takeover, fetch the state with "
+            "`kdeploy state recover`. Otherwise keep using RKE.",
         )
     with changing(options, COMMAND) as session:
         if not session.require_state().is_converting:
             raise RefusedError(
-                "RKE runs no node of this cluster",
+                "the takeover cannot be undone, because RKE no longer runs any node of this cluster",
                 code="no_way_back",
-                remedy="Once every node has converted, only a snapshot leads back to RKE; see docs/guides/takeover.md.",
+                remedy="Once every node is converted, you can return to RKE only by restoring a snapshot; see "
+                "docs/guides/takeover.md.",
             )
         observations = observe_listed(session)
         if observations.absent:
             failure = combine(list(observations.absent.values()))
-            failure.remedy = "Bring it back. If it is gone for good, delete its entry from the cluster file."
+            failure.remedy = (
+                "Bring the host back up. If it is permanently lost, delete its entry from cluster.yml."
+            )
             raise failure
         plan = _plan(gather_plan_input(session, observations, MEMBERSHIP))
         if dry_run:
@@ -70,10 +74,10 @@ def _plan(plan_input: PlanInput) -> Plan:
             action = RevertNode(
                 specs[name], planner.peers_of(name, specs), planner.has_refuge(plan_input, name)
             )
-            last = graph.add(name, action, "kdeploy runs it", last)
+            last = graph.add(name, action, "kdeploy has converted this node", last)
     if claimed := [name for name in specs if hosts[name].facts.identity]:
         unused = actions.ApplyAddon(replace(access.kubelet_access(), objects=()))
-        last = graph.add(None, unused, "only kdeploy's API servers used it", last)
+        last = graph.add(None, unused, "only kdeploy's API servers needed this access", last)
     for name in claimed:
-        graph.add(name, ReleaseHost(), "kdeploy's runtime and files are left", last)
+        graph.add(name, ReleaseHost(), "kdeploy's container runtime and files are still on the host", last)
     return graph.finish()

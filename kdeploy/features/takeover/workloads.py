@@ -81,7 +81,7 @@ def moves(found: Workloads, workers: Collection[str]) -> tuple[WorkloadMove, ...
         evicted, ends = is_evicted(pods[0], workers), pods[0]["spec"].get("restartPolicy") == "Never"
         notes = [note for pod in pods for note in _notes(found, pod, evicted=evicted)]
         if evicted and len(nodes[name]) == 1:
-            notes.insert(0, "it has no pod on another node, so it is down meanwhile")
+            notes.insert(0, "it has no pod on another node, so it is down while its pods move")
         effect = "moves" if evicted else "ends" if ends else "restarts"
         return WorkloadMove(node, name, len(pods), effect, tuple(dict.fromkeys(notes)))
 
@@ -101,17 +101,17 @@ def name_of(pod: Json) -> str:
 def _notes(found: Workloads, pod: Json, *, evicted: bool) -> Iterator[str]:
     """Yield each way in which the conversion may disturb this pod, such as lost local data."""
     if evicted and (budget := found.spent_budgets.get(pod["metadata"]["uid"])):
-        yield f"the budget {budget} allows no eviction now, and the drain will wait for it"
+        yield f"the PodDisruptionBudget {budget} allows no eviction now, and the drain will wait for it"
     for volume in found.volumes_of(pod):
         path = volume.get("hostPath", {}).get("path")
         if path and any(map(PurePosixPath(path).is_relative_to, _DOCKER_PATHS)):
-            yield f"it mounts {path}, where it will find no pods"
+            yield f"it mounts {path}, but pods no longer run in Docker after the takeover"
         elif evicted and "nodeAffinity" in volume and (path or "local" in volume):
-            yield "its volume is on this node, so it waits for the node"
+            yield "its volume is on this node, so its pod cannot start until the node is back"
         elif evicted and path:
             yield f"what it keeps in {path} stays on this node"
         elif evicted and "emptyDir" in volume:
             yield f"its emptyDir {volume['name']} is emptied"
     for container in placement.containers(pod["spec"]):
         if evicted and container.get("imagePullPolicy") == "Never":
-            yield f"{container['image']} is never pulled, and converted nodes lack it"
+            yield f"{container['image']} has `imagePullPolicy: Never`, and converted nodes do not have that image"

@@ -121,7 +121,7 @@ def test_a_subchart_that_is_there_is_not_downloaded(vendored):
 @pytest.mark.parametrize(("wanted", "locked"), [("1.x", None), ("2.0.0", "1.2.3")])
 def test_a_lock_that_is_missing_or_stale_is_refused(wanted, locked):
     depend_on("https://example.com", wanted, locked)
-    with pytest.raises(InputError, match="neither its `charts` folder nor Chart") as caught:
+    with pytest.raises(InputError, match="neither in the chart's `charts` folder nor in Chart") as caught:
         releases.load(config())
     assert "helm dependency update" in caught.value.remedy
 

@@ -59,7 +59,7 @@ def test_an_edited_template_is_another_package(shop):
     [
         ("chart: absent", "No such file"),
         ("chart: shop/Chart.yaml", "not a chart's archive"),
-        ("chart: shop, version: 2.0.0", "has the version 1.0.0, not 2.0.0"),
+        ("chart: shop, version: 2.0.0", "its version is 1.0.0, not 2.0.0"),
         (f"chart: shop, sha256: {'a' * 64}", "is a folder"),
     ],
 )
@@ -112,6 +112,6 @@ def test_a_registry_that_a_chart_is_redirected_to_gets_its_own_login(shop, tmp_p
         return sources.archive_of(config, config.charts[0])
 
     with serving("127.0.0.2", serve_chart, ca) as back, serving("127.0.0.1", redirect, ca) as front:
-        with pytest.raises(KdeployError, match=f"redirects to {back.place}; give that host's login"):
+        with pytest.raises(KdeployError, match=f"redirects to {back.place}; add credentials for that host"):
             download()
         assert download({"url": back.place, "user": "guest", "password": "welcome"}) == archive

@@ -56,7 +56,7 @@ def test_the_first_releases_etcd_goes_straight_to_3_6_on_1_34_and_stays_on_1_33(
         (["3.5.33", "3.5.33", "3.5.31"], {}, "3.5.32 or later"),
         (["3.5.33"] * 3, {"sick": 1}, "healthy"),
         (["3.5.33"] * 2, {}, "healthy"),
-        (["3.5.33"] * 3, {"joined": False}, "members are changing"),
+        (["3.5.33"] * 3, {"joined": False}, "members are being added or removed"),
         (["3.5.33"] * 3, V2, "check v2store"),
         (["3.5.16"] * 3, {"recorded": "3.6"}, "3.5.32 or later"),
     ],

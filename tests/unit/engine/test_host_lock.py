@@ -93,7 +93,7 @@ def test_only_an_expired_lock_is_taken_and_its_old_holder_cannot_release_the_new
 def test_a_lock_that_cannot_be_read_still_holds_until_it_is_cleared(hosts, holding):
     hosts[0].lock.parent.mkdir()
     hosts[0].lock.write_text("a later format")
-    with pytest.raises(RefusedError, match="another release"), holding("first", hosts):
+    with pytest.raises(RefusedError, match="another version"), holding("first", hosts):
         pass
     assert clear(hosts[0])
     with holding("first", hosts):

@@ -45,21 +45,21 @@ def test_one_host_that_answers_keeps_the_lock(run):
 def test_a_run_that_slept_until_another_could_start_renews_nothing(run):
     run.now, untouched = EXPIRY - 1, host(b"")
     run.lease.renew(untouched)
-    assert "lapsed" in why_it_stopped(run)
+    assert "lock expired" in why_it_stopped(run)
     untouched.ssh.run.assert_not_called()
 
 
 def test_a_run_that_reaches_no_host_stops_before_its_lock_expires(run):
     for run.now in range(1, EXPIRY):
         run.lease.renew(host(TransientError("no route")))
-    assert "lapsed" in why_it_stopped(run)
+    assert "lock expired" in why_it_stopped(run)
 
 
 def test_a_lock_that_another_run_has_is_lost(run):
     run.lease.renew(host(b"\n" + run.holder.but(run="other", pid=7).model_dump_json().encode()))
-    assert "process 7 took the lock over" in why_it_stopped(run)
+    assert "process 7 took over the cluster lock" in why_it_stopped(run)
 
 
 def test_a_lock_that_another_run_took_and_released_is_lost(run):
     run.lease.renew(host(b"\n"))
-    assert "taken away" in why_it_stopped(run)
+    assert "released by someone else" in why_it_stopped(run)

@@ -64,7 +64,7 @@ def test_a_jump_host_does_not_jump_through_itself(home):
         ("Match host\n", "line 1: Match host has no value"),
         ("IdentityFile %z\n", "line 1: IdentityFile cannot use %z"),
         ("Include config\n", "line 1: the file includes itself"),
-        ("Host a\n ProxyJump b\nHost b\n ProxyJump a\n", "line [24]: .* lead back"),
+        ("Host a\n ProxyJump b\nHost b\n ProxyJump a\n", "line [24]: .* form a loop"),
         ("ProxyJump b:ssh\n", "line 1: ProxyJump"),
     ],
 )

@@ -85,12 +85,12 @@ def test_another_host_gets_neither_the_login_nor_the_registrys_token(registry, a
 def test_another_host_that_needs_a_login_is_named_and_then_gets_its_own(registry):
     back = registry(OTHER_HOST, OTHER_LOGIN)
     front = registry(OWN_HOST, LOGIN, f"https://{back.place}/v2/back")
-    with pytest.raises(KdeployError, match=f"redirects to {back.place}; give that host's login"):
+    with pytest.raises(KdeployError, match=f"redirects to {back.place}; add credentials for that host"):
         manifest(front.place)
     assert back.sent == {None}
     assert manifest(front.place, {back.place: OTHER_LOGIN}) == b"back"
 
 
 def test_a_loop_of_redirects_ends(registry):
-    with pytest.raises(KdeployError, match="redirects without end"):
+    with pytest.raises(KdeployError, match="redirects too many times"):
         manifest(registry(OWN_HOST, LOGIN, "/v2/app").place)

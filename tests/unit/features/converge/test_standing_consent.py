@@ -66,12 +66,12 @@ def test_yes_covers_a_deferred_removal_but_no_node_that_joined_since():
     consent = StandingConsent(yes=True)
     consent.require_for(a_round((N1, N2, N3), deferred=("n3",)))
     consent.require_for(a_round((N1, N2), leaving=(N3,), found="new"))
-    with pytest.raises(RefusedError, match="nobody agreed to remove n4"):
+    with pytest.raises(RefusedError, match=r"the removal of n4, which joined .* was not confirmed"):
         consent.require_for(a_round((N1, N2), leaving=(N4,), found="new"))
 
 
 def test_yes_does_not_cover_undoing_a_revision_that_was_applied_since():
     consent = StandingConsent(yes=True)
     consent.require_for(a_round((N1,)))
-    with pytest.raises(RefusedError, match="eve applied revision 7 while this run waited"):
+    with pytest.raises(RefusedError, match="eve applied revision 7 while this run was waiting"):
         consent.require_for(a_round((N1,), found="another"))

@@ -98,7 +98,7 @@ def test_a_slip_stops_the_deletion_of_its_own_addon_and_of_no_other(addon, other
     ],
 )
 def test_a_slip_does_not_take_a_guard_a_file_or_a_login_away(setting, slip):
-    with pytest.raises(RefusedError, match="looks like a slip"):
+    with pytest.raises(RefusedError, match="looks like a typo"):
         check_on_hosts(FILE + slip, before=FILE + setting)
     check_on_hosts(FILE + slip)
 
@@ -106,8 +106,8 @@ def test_a_slip_does_not_take_a_guard_a_file_or_a_login_away(setting, slip):
 @pytest.mark.parametrize(
     ("key", "text", "complaint"),
     [
-        ("values_files", "\n", r"drop size from shop, and .*shop\.yaml is empty"),
-        ("value_files", "a: 1", "a slip"),
+        ("values_files", "\n", r"drop size from shop because .*shop\.yaml is empty"),
+        ("value_files", "a: 1", "a typo"),
         ("values_files", "# none", None),
     ],
 )

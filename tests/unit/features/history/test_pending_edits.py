@@ -67,7 +67,9 @@ def test_a_pending_edit_changes_no_plan_of_another_command(live, edit):
 def test_errors_are_warnings_unless_strict(live):
     live.write(EDITS["invalid value"])
     live.session()
-    assert "dns.provider" in live.notices[0] and "going on with the applied configuration" in live.notices[-1]
+    assert (
+        "dns.provider" in live.notices[0] and "continuing with the applied configuration" in live.notices[-1]
+    )
     live.write(EDITS["typo"])
     live.cluster = Cluster(live.files.config, strict=True)
     with pytest.raises(InputError, match="authentcation"):

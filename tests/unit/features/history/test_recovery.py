@@ -66,7 +66,7 @@ def test_their_file_is_not_mentioned(behind):
 def test_without_a_state_an_earlier_revision_may_be_a_revert(behind, command, is_offered):
     behind.files.state.unlink()
     recover(behind, command)
-    assert "is revision 1" in behind.notices[0] and behind.files.applied.exists() == is_offered
+    assert "matches the older revision 1" in behind.notices[0] and behind.files.applied.exists() == is_offered
 
 
 def test_a_manifest_that_they_changed_counts(operator):

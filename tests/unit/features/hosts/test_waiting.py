@@ -168,9 +168,9 @@ def test_check_still_reports_a_host_that_is_down_as_a_finding(folder):  # noqa: 
     [
         ({"firewall": True}, "--firewall has no effect without --prepare"),
         ({"system_packages": True}, "--system-packages has no effect"),
-        ({"prepare": True, "docker_repository": "nowhere"}, "not a repository's URL"),
-        ({"prepare": True, "init": True}, "takes no --prepare"),
-        ({"prepare": True, "plan": "saved.json"}, "takes no --prepare"),
+        ({"prepare": True, "docker_repository": "nowhere"}, "not the URL of a package repository"),
+        ({"prepare": True, "init": True}, "cannot use it with --prepare"),
+        ({"prepare": True, "plan": "saved.json"}, "cannot use it with --prepare"),
         ({"wait_for_hosts": -1}, "cannot wait"),
     ],
 )

@@ -108,7 +108,7 @@ def test_a_key_that_was_seen_before_the_state_was_fetched_replaces_no_pin(site):
     site.create("ProxyJump")
     site.record(shown := site.log_in())
     site.rebuild_gate()
-    with pytest.raises(RefusedError, match="another SSH key") as caught:
+    with pytest.raises(RefusedError, match=r"jump host .* differs from the one in the state") as caught:
         site.record(dict.fromkeys(shown, site.new_key))
     site.follow(caught.value)
     site.record(dict.fromkeys(shown, site.new_key))

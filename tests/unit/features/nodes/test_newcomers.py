@@ -87,9 +87,9 @@ def test_a_host_key_counts_even_for_a_host_that_is_listed(live):
         ([NEW], {"pool": "absent"}, "no pool absent"),
         ([NEW], {"internal_address": address("n1")}, "duplicate internal address"),
         ([NEW], {"host_key": "x"}, "host_key: must be"),
-        ([NEW, address("n8")], {"hostname_override": "n9"}, "just one with --name"),
+        ([NEW, address("n8")], {"hostname_override": "n9"}, "exactly one if you use --name"),
         ([f"{NEW}=boss"], {}, "not a role"),
-        ([f"{address('n2')}=etcd"], {}, "listed already, with the roles worker"),
+        ([f"{address('n2')}=etcd"], {}, "already listed, with the roles worker"),
         ([address("n3")], {"hostname_override": "n9", "pool": "x"}, "the name n3 and the pool gpu"),
     ],
 )
@@ -116,7 +116,7 @@ def test_a_node_is_not_given_other_roles_by_joining_again(live):
     newcomers = add(live, address("n2"))
     session = session_with(live, newcomers)
     promoted = newcomers.nodes[0].model_copy(update={"roles": frozenset({"etcd"})})
-    with pytest.raises(KdeployError, match="this host is the node n2"):
+    with pytest.raises(KdeployError, match="this host is already the node n2"):
         observe_joining(session.with_own_entries([promoted]), None)
 
 
@@ -168,7 +168,7 @@ def test_a_list_takes_away_nothing_unasked(from_table, table, loss):
     (from_table.folder / "m.csv").write_text(table)
     change = from_table.plan_up()
     vars(change)["stranded_volumes"] = []  # the model has no volumes to ask for
-    with pytest.raises(RefusedError, match=f"this would {loss}.*cut short"):
+    with pytest.raises(RefusedError, match=f"this would {loss}.*truncated machine list"):
         Consent().require_for(change)
     questions = []
     Consent(confirm=lambda question: questions.append(question) or True).require_for(change)

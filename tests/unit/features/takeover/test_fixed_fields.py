@@ -87,7 +87,7 @@ def test_a_workload_with_another_selector_leaves_its_pods_to_its_successor():
 def test_its_successor_waits_until_it_has_gone():
     api = Api(workload(app="old"))
     api.delete = lambda *_: None
-    with pytest.raises(TransientError, match="has not let go"):
+    with pytest.raises(TransientError, match="is still being deleted"):
         fixed_fields.make_room(api, Addon("ingress", (workload(name="new"),)))
 
 

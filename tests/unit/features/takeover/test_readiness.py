@@ -68,7 +68,7 @@ def test_each_workload_is_listed_by_node_with_what_happens_to_it():
             "DaemonSet shop/c-x1",
             1,
             "restarts",
-            "it mounts /var/lib/docker/containers, where it will find no pods",
+            "it mounts /var/lib/docker/containers, but pods no longer run in Docker after the takeover",
         ),
         ("n1", "Deployment shop/a", 2, "moves", "its emptyDir cache is emptied"),
         ("n1", "Pod shop/d1", 1, "ends", ""),
@@ -77,15 +77,15 @@ def test_each_workload_is_listed_by_node_with_what_happens_to_it():
             "StatefulSet shop/b-x1",
             1,
             "moves",
-            "it has no pod on another node, so it is down meanwhile; "
-            "its volume is on this node, so it waits for the node",
+            "it has no pod on another node, so it is down while its pods move; "
+            "its volume is on this node, so its pod cannot start until the node is back",
         ),
         (
             "n2",
             "Deployment shop/a",
             1,
             "moves",
-            "the budget keep allows no eviction now, and the drain will wait for it",
+            "the PodDisruptionBudget keep allows no eviction now, and the drain will wait for it",
         ),
     ]
 

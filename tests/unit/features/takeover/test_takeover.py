@@ -104,7 +104,7 @@ def before(step):
         ({"files": {"kube-service-account-token-key.pem": "other"}}, "token-key.pem is not the one"),
         ({"files": {"encryption.yaml": files.encryption(["two"], "identity")}}, "encryption keys"),
         ({"containers": {"etcd": None}}, "lacks RKE's etcd"),
-        ({"containers": {"kubelet": None}}, "no kubelet"),
+        ({"containers": {"kubelet": None}}, "no RKE kubelet"),
         ({"containers": {"kubelet": RkeContainer(("--hostname-override=old",))}}, "hostname_override: old"),
         (
             {"containers": {"kubelet": RkeContainer(("--root-dir=/opt/rke/var/lib/kubelet",))}},
