@@ -99,7 +99,7 @@ def _resume_or_start_round(running: Running, request: RebootRequest) -> Round:
             f"the command of an earlier `kdeploy reboot --run` has not finished on {some(left)}",
             code="unfinished",
             node=left[0],
-            remedy="Run the same `kdeploy reboot` again, or pass a corrected --run command. To cancel it, run "
+            remedy="Run that command again, as it was or with a corrected --run. To cancel it, run "
             "`kdeploy reboot --cancel`.",
         )
     if request.if_required and not request.command:
