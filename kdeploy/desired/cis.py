@@ -38,7 +38,7 @@ def etcd_account(config: ClusterConfig) -> Setup:
         purpose="the user etcd",
         apply=undo + render_for_digest("host/etcd-account.sh.j2", uid=uid, gid=gid),
         check=f'test "$(id -u etcd):$(id -g etcd)" = {uid}:{gid}\n',
-        remedy="If the host has a user etcd, give its numbers as `services.etcd.uid` and `gid`.",
+        remedy="If the host already has a user named etcd, set its UID and GID as `services.etcd.uid` and `gid`.",
         undo=undo,
         needs=(layout.ETCD,),
     )

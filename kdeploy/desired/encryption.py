@@ -51,9 +51,10 @@ def providers_by_resource(document: Json | None) -> dict[str, list[Json]]:
         for resource in entry.get("resources") or ():
             if "*" in resource:
                 raise InputError(
-                    f"a live cluster cannot move to or from a `custom_config` that has the wildcard {resource}",
+                    f"a live cluster cannot switch to or from a `custom_config` that has the wildcard {resource}",
                     code="not_built",
-                    remedy=f"Name each resource under `{ENCRYPTION}`. Wildcards can be added once the move is over.",
+                    remedy=f"List each resource under `{ENCRYPTION}`. You can add wildcards after the "
+                    "switch has finished.",
                 )
             found.setdefault(resource, []).extend(entry.get("providers") or ())
     return found

@@ -25,16 +25,17 @@ def with_outside_authorities(state: State, supplied: CertDir, *, is_new: bool) -
     if "cluster" not in found:
         raise outside.bad_certificate(
             f"{supplied.file(outside.AUTHORITY_FILES['cluster'])} does not exist",
-            "Put the authority's certificate there, or name the folder with --cert-dir.",
+            "Put the CA certificate there, or give the right directory with --cert-dir.",
         )
     for name, pair in ({} if is_new else dict(found)).items():
         before = state.authorities[name]
         old, new = pki.load_certificate(before.cert), pki.load_certificate(pair.cert)
         if (old.subject, old.public_key()) != (new.subject, new.public_key()):
             raise RefusedError(
-                f"{supplied.file(outside.AUTHORITY_FILES[name])} is not this cluster's {name} authority",
+                f"{supplied.file(outside.AUTHORITY_FILES[name])} is not this cluster's {name} CA",
                 code="immutable",
-                remedy="A live cluster takes only a renewed certificate of its authority, with the same key.",
+                remedy="You cannot switch a live cluster to another CA. Supply a renewed certificate of "
+                "the same CA, with the same subject and key.",
             )
         found[name] = pki.KeyPair(pair.cert, pair.key or before.key)
     return state.but(authorities=state.authorities | found)
@@ -45,11 +46,11 @@ def check_authorities(state: State) -> None:
     for name, pair in state.authorities.items():
         if (end := pki.expiry(pair.cert)) <= datetime.now(UTC):
             raise RefusedError(
-                f"the {name} authority expired on {end:%Y-%m-%d}",
+                f"the {name} CA expired on {end:%Y-%m-%d}",
                 code="authority_expired",
                 remedy="Run `kdeploy cert rotate --rotate-ca`."
                 if pair.key
-                else "Have it renewed, then run `kdeploy up --custom-certs`.",
+                else "Have the external CA's certificate renewed, then run `kdeploy up --custom-certs`.",
             )
 
 
@@ -119,7 +120,7 @@ class Issuer:
         problem = outside.objection(held.cert, request, authority) if held else "is missing"
         if problem or not held:
             raise outside.bad_certificate(
-                f"the certificate {name} {problem}, and kdeploy does not have its authority's key"
+                f"the certificate {name} {problem}, and kdeploy does not have the CA key to issue a new one"
             )
         return held
 
@@ -129,6 +130,7 @@ class Issuer:
         if supplied.file(name).exists() and not authority_file.exists():
             raise outside.bad_certificate(
                 f"{supplied.file(name)} must come from {authority_file.name}, which is missing",
-                f"Add {authority_file.name}, or delete the certificates of that authority to let kdeploy be it.",
+                f"Add {authority_file.name}, or delete that CA's certificates from the directory so that "
+                "kdeploy uses its own CA.",
             )
         return supplied.leaf(name, request, self.state.authorities[request.authority])

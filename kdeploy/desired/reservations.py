@@ -1,6 +1,6 @@
 """How much CPU and memory a node keeps back from pods, for the programs that the scheduler cannot see.
 
-docs/guides/nodes.md prints the two tables below.
+docs/reference/reservations.md prints the two tables below.
 """
 
 import re

@@ -93,7 +93,7 @@ class Bundle:
         except OSError as error:
             raise self._unusable_error(f"cannot be read: {error.strerror}") from None
         except tarfile.TarError as error:
-            raise self._unusable_error(f"is cut short, compressed or not a bundle ({error})") from None
+            raise self._unusable_error(f"is truncated, compressed or not a bundle ({error})") from None
         if not {CATALOGUE, CHECKSUM} <= self._spans.keys():
             raise self._unusable_error("is not a bundle")
         text, checksum = (b"".join(self._member(name).read()) for name in (CATALOGUE, CHECKSUM))
@@ -156,7 +156,8 @@ class Bundle:
             raise InputError(
                 f"{self.path} has no {reference} for linux/{architecture}",
                 code="bad_bundle",
-                remedy=f"Make it again, adding `--platform linux/{architecture}`.",
+                remedy="Create the bundle again with `kdeploy images save`, "
+                f"adding `--platform linux/{architecture}`.",
             )
         return variant
 
@@ -179,7 +180,7 @@ class Bundle:
         return member
 
     def _unusable_error(self, problem: str) -> InputError:
-        remedy = "Copy it again, or make it with `kdeploy images save`."
+        remedy = "Copy the bundle again, or create a new one with `kdeploy images save`."
         return InputError(f"{self.path} {problem}", code="bad_bundle", remedy=remedy)
 
 

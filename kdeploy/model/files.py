@@ -80,8 +80,10 @@ class ClusterFiles:
             return self.config
         if not self.named_state:
             raise InputError(
-                f"the configuration comes from a pipe ({self.label}), so the state file has no place beside it",
-                remedy="Name the state file with --state FILE or KDEPLOY_STATE, the same for every command.",
+                f"the configuration comes from a pipe ({self.label}), so there is no default location for "
+                "the state file",
+                remedy="Set the state file with --state FILE or KDEPLOY_STATE, and use the same file for "
+                "every command.",
             )
         return self.state.with_name(f"{self.state.stem}.yml")
 

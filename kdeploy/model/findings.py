@@ -91,7 +91,7 @@ def failure(errors: Sequence[Finding]) -> KdeployError:
     lines = "\n".join(f"  {finding}" for finding in errors)
     if foreign := [finding for finding in errors if finding.check == FOREIGN]:
         return RefusedError(
-            f"another installer has been at work here, so nothing was changed:\n{lines}",
+            f"found a Kubernetes or etcd installation from another tool, so nothing was changed:\n{lines}",
             code="foreign_host",
             node=foreign[0].node,
         )
@@ -102,7 +102,8 @@ def failure(errors: Sequence[Finding]) -> KdeployError:
         f"{counted(len(errors), 'check')} failed:\n{lines}",
         code="preflight",
         node=nodes.pop() if len(nodes) == 1 else None,
-        remedy="Put these right and run the command again" + (f", or waive them: {flags}" if names else "."),
+        remedy="Fix these problems and run the command again"
+        + (f", or skip the checks: {flags}" if names else "."),
     )
 
 

@@ -12,8 +12,8 @@ from kdeploy.support.errors import KdeployError
 
 _TIMEOUT_SECONDS = 5
 REMEDY = (
-    f"Make it pass TCP on to port {API_PORT} of the control-plane nodes, without ending TLS, "
-    "or correct `api_endpoint`."
+    f"Configure the load balancer to forward TCP to port {API_PORT} of the control-plane nodes without "
+    "terminating TLS, or correct `api_endpoint`."
 )
 
 
@@ -37,7 +37,10 @@ def endpoint_fault(config: ClusterConfig, clients: ClusterClients, authority: st
         return None
     host, port = syntax.split_port(config.api_endpoint)
     if clients.api_nodes and _is_reachable_from_node(clients, clients.api_nodes[0], host, port or API_PORT):
-        message = f"the hosts reach `api_endpoint` {config.api_endpoint}, but kubectl on this machine will not: {cause}"
+        message = (
+            f"the hosts reach `api_endpoint` {config.api_endpoint}, but kubectl on this machine will not "
+            f"reach it: {cause}"
+        )
         return EndpointFault(message, is_only_here=True)
     return EndpointFault(f"`api_endpoint` {config.api_endpoint} does not lead to the API: {cause}", False)
 
@@ -61,8 +64,8 @@ def _local_request_failure(url: str, authority: str) -> str | None:
             )
         except requests.exceptions.SSLError as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                return "what answers there does not have this cluster's certificate for that name"
-            return "what answers there does not finish a TLS handshake"
+                return "the server at that address does not have this cluster's certificate for that name"
+            return "the server at that address does not complete a TLS handshake"
         except requests.Timeout:
             return f"no answer within {_TIMEOUT_SECONDS} s"
         except requests.RequestException as error:

@@ -10,7 +10,7 @@ from kdeploy.model.observed import Alarm, Member
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError, TransientError
 
-UNKNOWN = "whether etcd has a quorum is not known"
+UNKNOWN = "cannot tell whether etcd has a quorum"
 # How a member behaves that is down, or that has started and is still waiting for its peers.
 _DOWN_ERROR_CODES = ("timeout", "connection_refused", "connection_closed")
 

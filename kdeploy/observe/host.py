@@ -92,7 +92,7 @@ def observe_host(
     except NoHelperImageError as error:
         if not facts.identity:
             return seen
-        error.remedy = "Run `kdeploy up`, which pulls it."
+        error.remedy = "Run `kdeploy up` to pull the image."
         raise
 
 
@@ -153,21 +153,21 @@ def _facts(output: FactsOutput, host: Host, internal_address: str) -> Facts:
             "cannot list the host's IPv4 addresses",
             code="host_unfit",
             node=host.name,
-            remedy="Install iproute2 there, and give it an IPv4 address.",
+            remedy="Install iproute2 on the host, and give the host an IPv4 address.",
         )
     if not output.device or output.ip.startswith("127."):
         raise InputError(
             f"{internal_address} is not an address of this host, which has {' '.join(output.addresses)}",
             code="bad_address",
             node=host.name,
-            remedy="Set the node's `internal_address` to the one that the other nodes reach it at.",
+            remedy="Set the node's `internal_address` to the address that the other nodes use to reach this host.",
         )
     if not (version := version_in(output.containerd_version)):
         raise KdeployError(
             "the host has no containerd, which comes with Docker",
             code="host_unfit",
             node=host.name,
-            remedy="Install Docker from the system's or Docker's packages, not as a snap.",
+            remedy="Install Docker from your distribution's or Docker's own packages, not as a snap.",
         )
     may_raise_limits = bool(int(output.capabilities, 16) & _CAP_SYS_RESOURCE)
     own_limit = _OPEN_FILES if output.open_files == "unlimited" else output.open_files

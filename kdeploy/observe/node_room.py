@@ -25,7 +25,7 @@ def read_room(api: KubernetesClient, node: str, kubelet: Kubelet) -> Resources:
     """Ask the API for the largest reservation that the node's pods allow. Raises if that cannot be known."""
     capacity = (api.get(f"/api/v1/nodes/{node}") or {}).get("status", {}).get("capacity", {})
     if not {"cpu", "memory"} <= capacity.keys():
-        raise TransientError("its Node reports no capacity", node=node)
+        raise TransientError("the Node object reports no capacity", node=node)
     unfinished = "status.phase!%3DSucceeded,status.phase!%3DFailed"
     pods = api.items(f"/api/v1/pods?fieldSelector=spec.nodeName%3D{node},{unfinished}")
     return room_beside(pods, _memory_in_use(api, node) if pods else 0, capacity, kubelet)
@@ -75,4 +75,4 @@ def _memory_in_use(api: KubernetesClient, node: str) -> int:
     for group in groups:
         if group["name"] == "pods" and "workingSetBytes" in group.get("memory", {}):
             return int(group["memory"]["workingSetBytes"])
-    raise TransientError("its kubelet does not report how much memory its pods use", node=node)
+    raise TransientError("the kubelet does not report how much memory the node's pods use", node=node)

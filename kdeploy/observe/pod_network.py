@@ -37,7 +37,9 @@ class PodNetworkOutput(ScriptOutput):
         """Say what a fault means for a pair of nodes."""
         if kind == "unreachable":
             return "their pods cannot reach each other"
-        return f"small packets pass between their pods, but not those of {self.mtu} bytes; see `network.mtu`"
+        return (
+            f"small packets pass between their pods, but not those of {self.mtu} bytes; check `network.mtu`"
+        )
 
 
 class Attempt(NamedTuple):

@@ -46,7 +46,7 @@ def release_problems(api: KubernetesClient, charts: Sequence[Chart]) -> dict[str
         if seen.status != "deployed":
             return f"its last revision is {seen.status}"
         if missing := [ref for ref, found in seen.drift.items() if not found.live]:
-            return f"it has lost {short_list(missing)}; run `kdeploy up`"
+            return f"the release has lost {short_list(missing)}; run `kdeploy up`"
         return next(filter(None, (rollout.not_rolled_out(w, usable) for w in workloads_of(api, place))), None)
 
     return {chart.name: problem((chart.namespace, chart.name)) for chart in charts}

@@ -101,7 +101,7 @@ def not_rolled_out(live: Json, usable: int) -> str | None:
     if available and any(rule.get("minDomains", 0) > usable for rule in spread):
         return None  # the other replicas wait for a node that is cordoned or tainted
     if status.get("observedGeneration", 0) < live["metadata"]["generation"]:
-        return f"{label(live)} has not been taken up by its controller"
+        return f"{label(live)} has not been processed by its controller yet"
     if available < wanted:
         return f"{label(live)} has {available} of {wanted} pods available"
     if updated < wanted or total > wanted:
@@ -260,7 +260,7 @@ class PodWatch:
             waiting, image = status["state"].get("waiting", {}), images.get(status["name"])
             restarts = status["restartCount"]
             if restarts - self._restarts.setdefault((uid, status["name"]), restarts) >= CRASHES:
-                remedy = "Correct what its log names, then run the command again."
+                remedy = "Fix the error that the pod's log shows, then run the command again."
                 raise self._failure(
                     pod, workload, f"keeps crashing in {status['name']}", "crash_loop", remedy
                 )
@@ -276,8 +276,9 @@ class PodWatch:
                 continue  # the kubelet goes on trying, for as long as the wait lasts
             if image in current and (_REFUSED.search(message) or time.monotonic() - since > PULL_PATIENCE):
                 remedy = (
-                    "Check that the node reaches the registry and that the image is there; see "
-                    "`private_registries`, `registry_mirrors` and `system_images`. Then run the command again."
+                    "Check that the node reaches the registry and that the image exists; see "
+                    "`private_registries`, `registry_mirrors` and `system_images`. "
+                    "Then run the command again."
                 )
                 raise self._failure(pod, workload, f"cannot pull {image}: {message}", "image_pull", remedy)
 

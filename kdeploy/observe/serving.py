@@ -28,7 +28,7 @@ def not_served(api: KubernetesClient, service: Json) -> str | None:
         return None  # the user has turned the combined list off
     versions = (v for item in listed["items"] if item["metadata"]["name"] == group for v in item["versions"])
     is_current = any(v["version"] == version and v.get("freshness") != "Stale" for v in versions)
-    return None if is_current else f"it does not list {group} yet"
+    return None if is_current else f"API discovery does not list {group} yet"
 
 
 def missing_metrics(api: KubernetesClient, monitoring: Monitoring, nodes: Collection[str]) -> str | None:
@@ -37,7 +37,7 @@ def missing_metrics(api: KubernetesClient, monitoring: Monitoring, nodes: Collec
     of_nodes, of_pods = ((found or {}).get("items") or () for found in parallel.each(api.get, paths))
     measured = {item["metadata"]["name"] for item in of_nodes}
     if "node-selector" not in monitoring.options and (missing := sorted(set(nodes) - measured)):
-        return f"there are no metrics of {', '.join(missing[:5])}; see metrics-server's log"
+        return f"there are no metrics for {', '.join(missing[:5])}; see metrics-server's log"
     return None if of_pods else "no pod has metrics yet"
 
 
@@ -51,4 +51,7 @@ def without_address(api: KubernetesClient, service: Json) -> str | None:
     """Return why a Service has no load balancer address, or None if it has one."""
     if addresses_of(api, service):
         return None
-    return " ".join(line.strip() for line in rollout.events(api, service)[-1:]) or "it has none"
+    return (
+        " ".join(line.strip() for line in rollout.events(api, service)[-1:])
+        or "no load balancer has assigned one yet"
+    )

@@ -54,7 +54,7 @@ def sign_of_life(host: Host, found: StrayHostOutput) -> str | None:
             if api.request("GET", "/readyz").status == 200:
                 node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": _node_name(tls)}}
                 if access.RETIRED_POLICY not in reason(api.request("POST", f"{NODES}?dryRun=All", node)):
-                    return "its cluster's API answers, and admits it"
+                    return "its cluster's API answers and accepts its kubelet"
     return None
 
 

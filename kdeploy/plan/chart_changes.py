@@ -111,7 +111,7 @@ class Repair:
     @property
     def reason(self) -> str:
         missing = [ref for ref, found in self.drift.items() if not found.live]
-        return summary({"create": missing, "put back": [ref for ref in self.drift if ref not in missing]})
+        return summary({"create": missing, "restore": [ref for ref in self.drift if ref not in missing]})
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ class Removal:
 
     @property
     def reason(self) -> str:
-        return str(self.departures) or "it is no longer listed"
+        return str(self.departures) or "the release is no longer listed under `charts`"
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,9 @@ def cause_for_helm(wanted: HelmRelease, seen: ReleaseSeen | None) -> str | None:
     if not chart_values.are_equal(seen.values, wanted.values):
         return "its values differ"
     if seen.digest != package.digest:
-        return "the chart's files differ" if seen.digest else "kdeploy takes it over"
+        return (
+            "the chart's files differ" if seen.digest else "take over a release that kdeploy did not install"
+        )
     # A repair brings back the CRDs among the templates, but knows nothing of `crds/`.
     defined = kinds.scopes_of(seen.objects.values())
     if unserved := [

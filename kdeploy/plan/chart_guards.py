@@ -35,7 +35,7 @@ def _wanted_twice(install: Install, changes: ChartChanges) -> Iterator[Objection
     for ref in install.after:
         others = [claimant for claimant in changes.claims[ref] if claimant != install.place]
         if others and ref not in install.before:
-            yield ref, f"is also in {ownership.describe(others[0])}", "Take it out of one of the two."
+            yield ref, f"is also in {ownership.describe(others[0])}", "Remove the object from one of the two."
 
 
 def _not_ours(install: Install, api: ApiSeen) -> Iterator[Objection]:
@@ -45,12 +45,15 @@ def _not_ours(install: Install, api: ApiSeen) -> Iterator[Objection]:
         if ref in install.before:
             continue
         if isinstance(owner, tuple) and owner in api.other_releases:
-            remedy = "Give it another name in the values, or uninstall that release."
+            remedy = "Give the object another name in the chart's values, or uninstall the other release."
             yield ref, f"belongs to {ownership.describe(owner)}, which the cluster file does not list", remedy
         elif owner is None:
             marks = ownership.marks_of(install.place)
             label, annotations = (" ".join(map("=".join, marks[part].items())) for part in marks)
-            remedy = f"Delete it, or let the release adopt it with the label {label} and the annotations {annotations}."
+            remedy = (
+                f"Delete the object, or let the release adopt it by adding the label {label} and the "
+                f"annotations {annotations}."
+            )
             yield ref, "exists, and belongs to no release", remedy
 
 

@@ -11,7 +11,8 @@ from kdeploy.support.errors import RefusedError
 # A certificate is valid from BACKDATE before it is made, so two clocks that each err by half of that still agree.
 _TOLERANCE = BACKDATE.total_seconds() / 2
 _SET_IT = (
-    "Set whichever clock is wrong, and keep it set with `timedatectl set-ntp true`. Nothing was changed."
+    "Correct the clock that is wrong, and turn on time synchronization with `timedatectl set-ntp true`. "
+    "Nothing was changed."
 )
 
 
@@ -26,9 +27,7 @@ def check_own_clock(hosts: Collection[HostSeen]) -> None:
         return
     offset = common_offset(offsets)
     if abs(offset) > _TOLERANCE:
-        message = (
-            f"this machine's clock is {_span(offset)} {'behind' if offset > 0 else 'ahead of'} the hosts'"
-        )
+        message = f"this machine's clock is {_span(offset)} {'behind' if offset > 0 else 'ahead of'} the hosts' clocks"
         raise RefusedError(message, code="clock", remedy=_SET_IT)
 
 

@@ -33,7 +33,12 @@ def start_api_servers(run: Run, saved: Step, etcd_ready: Step, ready: ByNode) ->
             last = graph.milestone("ready for its API server", etcd_ready, ready[name])
             proxy = (layout.API_PROXY, layout.API_SERVERS)
             if in_the_way := tuple(other for other in proxy if drift.installed(other, node.host)):
-                last = graph.add(name, actions.Uninstall(in_the_way), "the API server takes its port", last)
+                last = graph.add(
+                    name,
+                    actions.Uninstall(in_the_way),
+                    "the node's new API server needs the api-proxy's port",
+                    last,
+                )
             started[name] = transactions.start_part(graph, node, part, last)
     all_started = graph.milestone("API servers started", etcd_ready, *started.values())
     is_usable = run.plan_input.has_ready_api_server and not run.plan_input.observed.alarms

@@ -28,10 +28,13 @@ class Defragment(Action):
 def plan_defragmentation(members: Sequence[str], *, compact: bool, is_full: bool) -> Plan:
     """Plan the defragmentation of `members`, in their order."""
     graph, pauses = Graph(), pauses_api(layout.ETCD, len(members))
-    last = graph.add(None, CompactEtcd(), "drop its history") if compact else None
-    reason = "free its unused space" + "; the API waits meanwhile, as too few nodes run etcd" * pauses
+    last = graph.add(None, CompactEtcd(), "delete etcd's history") if compact else None
+    reason = (
+        "free the unused space in the member's database"
+        + "; API requests pause meanwhile, because too few nodes run etcd" * pauses
+    )
     for node in members:
         last = graph.add(node, Defragment(pauses), reason, last)
     if is_full:
-        graph.add(None, ClearEtcdAlarms(), "it is full, and refuses writes", last)
+        graph.add(None, ClearEtcdAlarms(), "etcd is full and refuses writes", last)
     return graph.finish()

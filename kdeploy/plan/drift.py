@@ -27,23 +27,27 @@ def of_container(wanted: Container, host: HostSeen) -> Drift | None:
     found = host.containers.get(wanted.name)
     interrupted = has_rollback(wanted.name, host)
     if not found:
-        return Drift("it has no container", exists=False, untried=interrupted)
+        return Drift("the container does not exist yet", exists=False, untried=interrupted)
     if not found.running:
         untried = interrupted or found.spec != wanted.digest
-        return Drift("its container is not running", exists=True, untried=untried)
+        return Drift("the container is not running", exists=True, untried=untried)
     differing = differing_files(wanted.files, host)
     if found.spec != wanted.digest:
-        return Drift(
-            f"{differing or 'its image or settings'} changed", exists=True, running=True, untried=True
-        )
+        return Drift(f"{differing or 'image or settings'} changed", exists=True, running=True, untried=True)
     if differing:
         reason = f"{differing} on the host is damaged or missing"
         return Drift(reason, exists=True, running=True, damaged=True, untried=interrupted)
     if found.altered:
-        reason = f"its container's {found.altered} was changed on the host"
+        reason = f"the container's {found.altered} was changed on the host"
         return Drift(reason, exists=True, running=True, damaged=True, untried=interrupted)
     if interrupted:
-        return Drift("its replacement was interrupted", exists=True, running=True, damaged=True, untried=True)
+        return Drift(
+            "an earlier run was interrupted while replacing the container",
+            exists=True,
+            running=True,
+            damaged=True,
+            untried=True,
+        )
     return None
 
 
@@ -51,7 +55,7 @@ def of_setup(wanted: Setup, host: HostSeen) -> Drift | None:
     """Say how a host's set-up differs from the wanted one, if it does."""
     applied = host.setups.get(wanted.name)
     if has_rollback(wanted.name, host):
-        reason = f"the change of {wanted.purpose} was interrupted"
+        reason = f"an earlier run was interrupted while changing {wanted.purpose}"
         return Drift(reason, exists=True, running=True, damaged=True, untried=True)
     if applied is None:
         return Drift(f"install {wanted.purpose}", exists=False)
@@ -60,7 +64,7 @@ def of_setup(wanted: Setup, host: HostSeen) -> Drift | None:
     if not applied or differing_files(wanted.files, host):
         return Drift(f"repair {wanted.purpose}", exists=True, running=bool(applied), damaged=True)
     if wanted.name in host.outdated_setups:
-        reason = f"{wanted.purpose} still runs a program that has been upgraded"
+        reason = f"{wanted.purpose} still runs the old binary after a package upgrade"
         return Drift(reason, exists=True, running=True, untried=True)
     return None
 

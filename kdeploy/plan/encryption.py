@@ -16,12 +16,12 @@ from kdeploy.plan.run import Run
 from kdeploy.state.model import ENCRYPTION, MOVING, EncryptionKey, State
 
 _REASONS = {
-    "reading": "read encrypted Secrets, and write plain ones",
+    "reading": "read encrypted Secrets, but write them unencrypted",
     "writing": "encrypt Secrets with the new key",
-    "on": "drop the old encryption key",
-    "off": "encryption is off",
-    MOVING: "read with the old and the new encryption settings",
-    "custom": "encrypt as `custom_config` says",
+    "on": "remove the old encryption key",
+    "off": "turn Secrets encryption off",
+    MOVING: "read Secrets with both the old and the new encryption settings",
+    "custom": "encrypt Secrets as set in `custom_config`",
 }
 
 
@@ -93,7 +93,7 @@ def change_encryption(run: Run) -> None:
         if not state.encryption_stage:
             form = "unencrypted" if state.encryption == "off" else "with the new key"
             rewrite = RewriteSecrets(tuple(providers_by_resource(before.encryption_config)) or ("secrets",))
-            last = graph.add(None, rewrite, f"store them {form}", last)
+            last = graph.add(None, rewrite, f"store every Secret {form}", last)
         changed = {
             node: spec
             for node, spec in specs.items()

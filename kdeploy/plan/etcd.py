@@ -20,7 +20,12 @@ def update_revocations(run: Run, ready: ByNode) -> ByNode:
         # A container that is replaced gets the list with its other files.
         file = wanted.revocations if wanted and found and found.spec == wanted.digest else None
         if file and drift.differing_files((file,), node.host):
-            updated[name] = run.graph.add(name, actions.WriteRevocations(file), "it differs", ready[name])
+            updated[name] = run.graph.add(
+                name,
+                actions.WriteRevocations(file),
+                "etcd's list of revoked certificates is out of date or damaged",
+                ready[name],
+            )
     return {**ready, **updated}
 
 
@@ -36,7 +41,7 @@ def found_cluster(run: Run, saved: Step, ready: ByNode) -> tuple[ByNode, Step]:
         graph.add(
             name,
             actions.Uninstall((layout.ETCD,)),
-            "an earlier attempt did not finish",
+            "an earlier attempt to create the etcd cluster did not finish",
             ready.get(name, saved),
         )
         for name, host in run.plan_input.observed.hosts.items()
@@ -72,7 +77,7 @@ def add_members(run: Run, after: Step, ready: ByNode) -> Step:
         name = record.name
         snapshot = run.graph.add(_snapshot_node(run), actions.SnapshotEtcd(), f"before {name} joins", last)
         join = actions.JoinEtcd(run.nodes[name].spec.containers[layout.ETCD], record.ip)
-        last = run.graph.add(name, join, "not a member yet", snapshot, ready[name])
+        last = run.graph.add(name, join, "the node is not an etcd member yet", snapshot, ready[name])
     return last
 
 
@@ -90,7 +95,11 @@ def snapshot_before_restarts(run: Run, after: Step, ready: ByNode) -> Step:
         min(intact, key=lambda name: not run.graph.covers(name)),
         plan_input.state.kubernetes_version,
     )
-    reason = f"before the upgrade to {version}" if plan_input.upgrading else "before the restarts"
+    reason = (
+        f"before the upgrade to {version}"
+        if plan_input.upgrading
+        else "before etcd or the control plane restarts"
+    )
     return run.graph.add(node, actions.SnapshotEtcd(), reason, after, ready[node])
 
 
@@ -103,8 +112,8 @@ def make_writable(run: Run, after: Step, ready: ByNode) -> Step:
     last = transactions.restart_nodes(run, Round.ETCD, ready, after, then=announce_address)
     if not (alarms := run.plan_input.observed.alarms):
         return last
-    cause = "it is full" if alarms[0].kind == FULL else "it has found corrupt data"
-    return run.graph.add(None, actions.ClearEtcdAlarms(), f"{cause}, and refuses writes", last)
+    cause = "etcd is full" if alarms[0].kind == FULL else "etcd has found corrupt data"
+    return run.graph.add(None, actions.ClearEtcdAlarms(), f"{cause} and refuses writes", last)
 
 
 def remove_members(run: Run, after: Step) -> Step:
@@ -125,7 +134,9 @@ def _remove(run: Run, leavers: Sequence[Leaver], snapshot_node: str | None, last
 def _update_address(run: Run, node: str, after: Step) -> Step | None:
     if not (address := run.etcd.new_addresses.get(node)):
         return None
-    return run.graph.add(node, actions.MoveEtcdMember(address), f"its address is now {address}", after)
+    return run.graph.add(
+        node, actions.MoveEtcdMember(address), f"the node's address changed to {address}", after
+    )
 
 
 def _snapshot_node(run: Run) -> str | None:

@@ -13,7 +13,7 @@ from kdeploy.state.model import NodeRecord
 from kdeploy.support.errors import RefusedError
 
 RECOVER = (
-    "Bring the missing etcd hosts back. If they are gone for good, "
+    "Bring the missing etcd hosts back online. If they are permanently lost, "
     "`kdeploy etcd recover --from NAME` rebuilds etcd from a surviving member's data."
 )
 RESTORE = "Restore a snapshot with `kdeploy etcd snapshot-restore`; `kdeploy etcd snapshot-list` shows them."
@@ -35,8 +35,10 @@ class Leaver:
     @property
     def reason(self) -> str:
         if self.member.learner:
-            return "its join was interrupted"
-        return self.data_loss or ("no longer an etcd node" if self.member.healthy else "its member is down")
+            return "an earlier attempt to join etcd was interrupted"
+        return self.data_loss or (
+            "no longer an etcd node" if self.member.healthy else "the node's etcd member is down"
+        )
 
 
 @dataclass(frozen=True)
@@ -195,7 +197,7 @@ def _data_loss_reason(observed: Observed, node: str, member: Member) -> str | No
     if host.etcd_damage:
         return f"its data is damaged: {host.etcd_damage}"
     is_corrupt = any((alarm.member_id, alarm.kind) == (member.id, CORRUPT) for alarm in observed.alarms)
-    return "etcd has found its data corrupt" if is_corrupt else None
+    return "etcd reports that its data is corrupt" if is_corrupt else None
 
 
 def _require_quorum_throughout(
@@ -222,7 +224,9 @@ def _require_quorum_throughout(
         members.remove(leaver.member)
         if not has_quorum(members):
             up = sum(member.healthy for member in members)
-            message = f"without this member etcd would have {up} of {len(members)} up: no quorum"
+            message = (
+                f"removing this node's etcd member would leave {up} of {len(members)} members up: no quorum"
+            )
             raise quorum_refusal(message, leaver.node)
 
 
@@ -230,11 +234,12 @@ def _require_intact_quorum(intact: list[Member], damaged: Leaver, reached: Colle
     names = {member_name(node) for node in reached}
     if not (has_quorum(intact) and any(member.healthy and member.name in names for member in intact)):
         raise RefusedError(
-            f"its etcd member still runs, but {damaged.data_loss}, and the others are no quorum without it",
+            f"its etcd member still runs, but {damaged.data_loss}, and the other members have no quorum without it",
             code="etcd_damaged",
             node=damaged.node,
-            remedy="Bring back the etcd hosts that are down, if there are any. Otherwise export what you need "
-            f"with kubectl while it lasts: a restart or a new snapshot ends it. {RESTORE}",
+            remedy="If any etcd hosts are down, bring them back online. Otherwise export what you need "
+            "with kubectl now, because the member stops working at its next restart or snapshot. "
+            f"{RESTORE}",
         )
 
 

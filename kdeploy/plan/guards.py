@@ -37,9 +37,12 @@ def check_fixed(recorded: Mapping[str, str], wanted: Mapping[str, str]) -> None:
     for key, value in wanted.items():
         # `up` changes the encryption in stages.
         if (before := recorded.get(key, value)) != value and key != ENCRYPTION:
-            message = f"{key} is {before} in the live cluster and {value} in the cluster file"
+            message = f"{key} is {before} in the live cluster and {value} in cluster.yml"
             raise RefusedError(
-                message, code="immutable", remedy="Put it back: only a new cluster can change it."
+                message,
+                code="immutable",
+                remedy="Restore the old value in cluster.yml. This setting cannot be changed after a "
+                "cluster is created.",
             )
 
 
@@ -55,8 +58,8 @@ def check_fresh(local: Header, copies: Mapping[str, Header]) -> None:
             f"{newest.writer} wrote generation {newest.generation}",
             code="state_stale",
             node=name,
-            remedy="Get their cluster.yml, or this one would undo their work. "
-            "Then take their state file, or fetch it with `kdeploy state recover`.",
+            remedy="Get the cluster.yml that was used for that run, because yours could undo its changes. "
+            "Then copy the newer state file, or fetch it with `kdeploy state recover`.",
         )
 
 
@@ -101,7 +104,7 @@ def check_upgrade(plan_input: PlanInput) -> None:
             f"Kubernetes cannot be upgraded while {name} is down",
             code="host_down",
             node=name,
-            remedy=f"Bring it back, or {revert_version} and run `kdeploy remove-node {name}`.",
+            remedy=f"Bring the host back online, or {revert_version} and run `kdeploy remove-node {name}`.",
         )
     joining = any(not spec.record.joined for spec in plan_input.specs.values())
     if joining and any(record.joined for record in plan_input.membership.leaving):
@@ -109,7 +112,8 @@ def check_upgrade(plan_input: PlanInput) -> None:
         raise RefusedError(
             "one run cannot add nodes, remove nodes and upgrade Kubernetes",
             code="mixed_change",
-            remedy=f"First {revert_version} and change the nodes; then upgrade.",
+            remedy=f"First {revert_version} and run `kdeploy up` to add and remove the nodes. Then upgrade "
+            "in a second run.",
         )
 
 
@@ -124,7 +128,7 @@ def check_etcd_leavers(plan_input: PlanInput, live_leavers: Sequence[str]) -> No
                 f"removing a live etcd member restarts the API servers, which is unsafe while {down} is down",
                 code="host_down",
                 node=live_leavers[0],
-                remedy=f"Bring {down} back, or run `kdeploy remove-node {down}` first.",
+                remedy=f"Bring {down} back online, or run `kdeploy remove-node {down}` first.",
             )
 
 
@@ -136,7 +140,7 @@ def check_removal_size(membership: Membership) -> None:
         raise RefusedError(
             f"this would remove {len(leaving)} of the {total} nodes: {', '.join(leaving)}",
             code="mass_removal",
-            remedy="Check that this is the right cluster file, then pass --yes.",
+            remedy="Check that this is the right cluster.yml, then pass --yes.",
         )
 
 
@@ -145,14 +149,14 @@ def check_not_occupied(name: str, host: HostSeen) -> None:
     containers = host.containers
     if any(containers[c].by_rke for c in COMPONENTS if c in containers):
         raise RefusedError(
-            "RKE runs this host",
+            "this host is a node of an RKE cluster",
             code="rke_cluster",
             node=name,
-            remedy="Run `kdeploy import-rke` to take its cluster over, or clean the host with `rke remove`.",
+            remedy="Run `kdeploy import-rke` to take over that cluster, or clean the host with `rke remove`.",
         )
     if foreign := [c for c in COMPONENTS if c in containers and containers[c].spec is None]:
         raise RefusedError(
-            f"this host has containers that kdeploy did not make: {', '.join(foreign)}",
+            f"this host has containers that kdeploy did not create: {', '.join(foreign)}",
             code="foreign_host",
             node=name,
             remedy="Remove the other installation with its own tool, or use another host.",
@@ -168,11 +172,11 @@ def _check_replaced_node_is_gone(name: str, address: str, plan_input: PlanInput)
     )
     if member_up or (observed.api and name in observed.api.live_nodes):
         raise RefusedError(
-            f"the node of this name at {address} is still alive",
+            f"a node with the same name is still alive at {address}",
             code="name_in_use",
             node=name,
-            remedy="Give the new host another name, or put the old address back and "
-            f"run `kdeploy remove-node {name}` first.",
+            remedy="Give the new host another name, or restore the old address in cluster.yml and run "
+            f"`kdeploy remove-node {name}` first.",
         )
 
 

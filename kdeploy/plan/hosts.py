@@ -22,10 +22,13 @@ def claim_hosts(run: Run, saved: Step, pulls: ByNode) -> ByNode:
         last = run.graph.milestone("images pulled", saved, pulls[name]) if name in pulls else saved
         if name in run.to_wipe:
             last = run.graph.add(
-                name, actions.CleanHost(run.to_wipe[name]), "it still holds a removed node", last
+                name,
+                actions.CleanHost(run.to_wipe[name]),
+                "the host was not cleaned when its node was removed",
+                last,
             )
         if layout.IDENTITY not in node.host.files:
-            reason = "its identity file is missing" if record.joined else "new host"
+            reason = "the host's identity file is missing" if record.joined else "new host"
             action = actions.ClaimHost(record.host_id)
             last = run.graph.add(name, action, reason, last, isolated=node.is_isolated)
         claimed[name] = last

@@ -15,7 +15,11 @@ from kdeploy.support.errors import InputError, RefusedError, some
 
 def unsafe(cause: str, needed: list[str] | None = None) -> RefusedError:
     """Return the refusal of a limit. `needed` are the nodes that would make it safe."""
-    remedy = f"Add {some(needed)} to it, or leave it out." if needed else "Run the command without it."
+    remedy = (
+        f"Add {some(needed)} to --limit, or run the command without --limit."
+        if needed
+        else "Run the command without --limit."
+    )
     return RefusedError(f"--limit is not safe here: {cause}", code="unsafe_limit", remedy=remedy)
 
 
@@ -26,19 +30,19 @@ def refuse_unsafe_scope(graph: Graph, plan_input: PlanInput) -> None:
     records_stage = any(isinstance(step.action, actions.RecordsStage) for step in graph.steps)
     if plan_input.scope.spares_control_plane and graph.left and (plan_input.state.upgrade or records_stage):
         raise InputError(
-            "--update-only would leave out restarts that an upgrade or a change of encryption depends on",
-            remedy="Run `kdeploy up` without it.",
+            "--update-only would skip restarts that an upgrade or a change of Secrets encryption needs",
+            remedy="Run `kdeploy up` without --update-only.",
         )
 
 
 def _check_limit(graph: Graph, plan_input: PlanInput) -> None:
     if not plan_input.observed.api:
-        raise unsafe("the cluster has no API that answers")
+        raise unsafe("the cluster is new, or no API server answers")
     if plan_input.observed.alarms:
-        raise unsafe("etcd has an alarm, which concerns all of its members")
+        raise unsafe("etcd has an alarm, which affects all of its members")
     outside = [r.name for r in plan_input.staying(Role.CONTROLPLANE) if not plan_input.scope.covers(r.name)]
     if outside and plan_input.desired.encryption_stages:
-        raise unsafe("every API server has to follow a change of encryption", outside)
+        raise unsafe("a change of Secrets encryption must be applied to every API server", outside)
     for cause, steps in _needs(graph.left, plan_input):
         if needed := sorted({step.node for step in steps if step.node}):
             raise unsafe(cause, needed)
@@ -48,7 +52,7 @@ def _needs(left: list[Step], plan_input: PlanInput) -> Iterator[tuple[str, list[
     """Yield each cause for a refusal, with the steps that were left and that the run would need."""
     if _changes_members(plan_input):
         yield (
-            "every node has to follow when a node leaves, or when etcd or the control plane changes hosts",
+            "every node must be updated when a node is removed, or when etcd or control-plane nodes change",
             left,
         )
     starts = [
@@ -56,17 +60,18 @@ def _needs(left: list[Step], plan_input: PlanInput) -> Iterator[tuple[str, list[
     ]
     if plan_input.upgrading:
         yield (
-            "in an upgrade, every API server goes first",
+            "every API server must be upgraded before the other Kubernetes components",
             [s for s, name in starts if COMPONENTS[name].tier is Tier.API],
         )
     joining = {name for name, spec in plan_input.specs.items() if not spec.record.joined}
     if joining & set(plan_input.state.shut_out_hosts.values()):
         yield (
-            "every API server has to shut out the unclean host whose name a new node takes",
+            "a new node reuses the name of a removed host that was not cleaned, so every API server must "
+            "be updated to reject the old host",
             [s for s, name in starts if COMPONENTS[name].tier is Tier.API],
         )
     yield (
-        "an etcd member or an API server has stopped, and has to start first",
+        "an etcd member or an API server has stopped and must be started first",
         [
             step
             for step, name in starts

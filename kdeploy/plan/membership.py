@@ -15,7 +15,7 @@ class OutsideLimitError(KdeployError):
     """Stands for a worker that was not observed, as it is outside `--limit`. It stays as it is recorded."""
 
     def __init__(self, record: NodeRecord) -> None:
-        super().__init__("it is outside the limit", node=record.name)
+        super().__init__("the node is outside --limit", node=record.name)
         self.record = record
 
 
@@ -112,7 +112,7 @@ def _match_by_identity(
         return None
     if not (record := by_id.get(identity.host_id)):
         raise RefusedError(
-            "this host was added by a run that the state file does not know of",
+            "the state file is out of date: this host was added by a later run",
             code="state_stale",
             node=entry.name,
             remedy="Get the newer state file, or run `kdeploy state recover`.",
@@ -122,12 +122,13 @@ def _match_by_identity(
             f"this host is the live node {record.name}, and Kubernetes cannot rename a node",
             code="rename",
             node=entry.name,
-            remedy=f"Put the name back, or run `kdeploy remove-node {record.name}` and add it again.",
+            remedy=f"Restore the old name in cluster.yml, or run `kdeploy remove-node {record.name}` and "
+            "add the host again under the new name.",
         )
     # At a new address, or before the state was recovered, the connection could not know which key to expect.
     if not entry.host_key and seen.host_key not in (record.host_key, state.trusted_host_keys.get(entry.name)):
         raise RefusedError(
-            f"this host says that it is {record.name}, but has another host key",
+            f"this host identifies itself as {record.name}, but its SSH host key differs from the recorded one",
             code="host_key_changed",
             node=entry.name,
             remedy=f"If the key was changed on purpose, run `kdeploy trust {entry.name}`.",
@@ -142,16 +143,17 @@ def require_own_cluster(entry: Node, cluster_id: str, state: State | None) -> St
             "this host is part of a cluster, but there is no state file",
             code="state_missing",
             node=entry.name,
-            remedy="Run `kdeploy state recover` to fetch the copy from the control-plane hosts. "
-            f"If that cluster is gone for good, clean this host with `{_reset(entry)}`.",
+            remedy="Run `kdeploy state recover` to fetch the copy from the control-plane hosts. If that "
+            f"cluster no longer exists, clean this host with `{_reset(entry)}`.",
         )
     if cluster_id != state.cluster_id:
         raise RefusedError(
             f"this host belongs to another cluster ({cluster_id})",
             code="foreign_host",
             node=entry.name,
-            remedy="Check its address. To move it, first run `kdeploy remove-node` or `remove` for that cluster. "
-            f"If that cluster is gone for good, run `{_reset(entry)}`.",
+            remedy="Check the node's address. To move the host to this cluster, first run "
+            "`kdeploy remove-node` or `kdeploy remove` for the other cluster. "
+            f"If that cluster no longer exists, run `{_reset(entry)}`.",
         )
     return state
 
@@ -184,13 +186,13 @@ def _reject_duplicate_hosts(entries: Sequence[Node], sightings: Sequence[Sightin
             seen.facts.machine: ("are the same machine", "Remove one of the two entries."),
             seen.facts.ip: (
                 f"have the same internal address, {seen.facts.ip}",
-                "Give each its own `internal_address`.",
+                "Give each node its own `internal_address`.",
             ),
         }
         if seen.facts.identity:
             marks[seen.facts.identity.host_id] = (
-                "are copies of one disk",
-                "Reinstall the copy, or leave it out.",
+                "have the same kdeploy host ID, so they are copies of one disk",
+                "Reinstall the cloned host, or remove it from cluster.yml.",
             )
         for mark, (problem, remedy) in marks.items():
             if mark and first.setdefault(mark, entry.name) != entry.name:
@@ -204,7 +206,7 @@ def _reject_shared_names(listings: Sequence[Listing]) -> None:
     for listing in listings:
         if (other := first.setdefault(listing.name, listing)) is not listing:
             raise InputError(
-                f"the hosts at {other.entry.address} and {listing.entry.address} would both have this name",
+                f"the hosts at {other.entry.address} and {listing.entry.address} would both have this node name",
                 code="duplicate_host",
                 node=listing.name,
                 remedy="A node keeps its name when its address changes. Give the new host a `hostname_override`.",

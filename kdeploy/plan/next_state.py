@@ -172,10 +172,12 @@ def _with_ipv6(
     def completed(record: NodeRecord) -> NodeRecord:
         if not (offered := facts[record.name].ipv6_addresses):
             raise KdeployError(
-                f"dual stack needs a lasting IPv6 address on its link {facts[record.name].device}",
+                "dual stack needs a lasting IPv6 address (not a temporary one) on the network interface "
+                f"{facts[record.name].device}",
                 code="host_unfit",
                 node=record.name,
-                remedy="Give it one; a private address such as fd00::11/64 will do. Nothing was changed.",
+                remedy="Add one to that interface. A private address such as fd00::11/64 is enough. "
+                "Nothing was changed.",
             )
         address = known if (known := before.get(record.host_id)) in offered else offered[0]
         return record.but(ip6=address, pod_cidr6=record.pod_cidr6 or next(free_ranges))
@@ -198,9 +200,9 @@ def _free_pod_ranges(config: ClusterConfig, state: State, family: int = 4) -> It
             str(part) for part in whole.subnets(new_prefix=int(size)) if not any(map(part.overlaps, used))
         )
     raise InputError(
-        f"the pod range {whole} has no free /{size} for another node",
+        f"the pod CIDR {whole} has no free /{size} for another node",
         code="pod_range_full",
-        remedy="Remove a node first, or give a new cluster a larger `services.kube-controller.cluster_cidr`.",
+        remedy="Remove a node first, or create a new cluster with a larger `services.kube-controller.cluster_cidr`.",
     )
 
 

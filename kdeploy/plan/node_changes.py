@@ -227,11 +227,11 @@ def _round_of_files(
     if len(readers) > 1 and not drift.has_rollback(layout.FILES, host):
         first, second, *_ = readers.values()
         raise RefusedError(
-            f"its `files` change, and this run cannot restart {first[0]} and {second[0]} together, "
-            "so a file that breaks one of them could not be rolled back",
+            f"`files` changes on this node, but this run cannot restart {first[0]} and {second[0]} "
+            "together, so a file that breaks one of them could not be rolled back",
             code="mixed_change",
             node=node,
-            remedy="Put `files` back and run `kdeploy up`. Then change them in a run of their own.",
+            remedy="Undo your change to `files` and run `kdeploy up`. Then change `files` in a separate run.",
         )
     # The pod runtime may be given a handler whose program is one of the files.
     with_runtime = (key for key, parts in transactions.items() if any(_restarts_setup(p) for p in parts))

@@ -104,7 +104,7 @@ def uninstall_unwanted_parts(run: Run, network: Step | None, ready: ByNode) -> N
         present = {*node.host.setups, *(part for part in optional if drift.installed(part, node.host))}
         kept = {*node.spec.containers, *node.spec.setups, *node.spec.left_alone}
         for part in sorted(present - kept - {*layout.CORE_SETUPS, layout.FILES}):
-            action, reason = actions.Uninstall((part,)), "it is no longer configured"
+            action, reason = actions.Uninstall((part,)), "no longer configured in cluster.yml"
             run.graph.add(name, action, reason, ready[name], network, isolated=node.is_isolated)
 
 
@@ -137,6 +137,6 @@ def _start(
 
 
 def _sync_node(run: Run, node: NodeChanges, *needs: Step | None, exists: bool) -> Step:
-    reason = "its labels, taints or cordon differ" if exists else "register it"
+    reason = "the Node's labels, taints or cordon need updating" if exists else "create the Node object"
     action = actions.SyncNode(node.spec.node_object)
     return run.graph.add(node.name, action, reason, *needs, isolated=node.is_isolated)

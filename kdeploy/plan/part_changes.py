@@ -141,9 +141,9 @@ def _node_container_change(plan_input: PlanInput, node: str, wanted: Container) 
     found = drift.of_container(wanted, host)
     # Until it has reached the API, it has no rules to write.
     if not found and api and drift.lost_service_rules([wanted], host):
-        found = Drift("its iptables rules are gone", exists=True, running=True, damaged=True)
+        found = Drift("the iptables rules for Services are missing", exists=True, running=True, damaged=True)
     if not found and component.runs_pods and api and node not in api.nodes:
-        found = Drift("its Node was deleted", exists=True, running=True, damaged=True)
+        found = Drift("the Node object was deleted", exists=True, running=True, damaged=True)
     if not found:
         return None
     action = actions.RunContainer(
@@ -200,7 +200,7 @@ def files_change(spec: NodeSpec, host: HostSeen) -> PartChange | None:
     if wanted := spec.setups.get(layout.FILES):
         found = drift.of_setup(wanted, host)
     elif drift.installed(layout.FILES, host) or drift.has_rollback(layout.FILES, host):
-        found = Drift("they are no longer configured", exists=True, running=True, untried=True)
+        found = Drift("`files` lists nothing for this node any more", exists=True, running=True, untried=True)
     else:
         found = None
     if not found:

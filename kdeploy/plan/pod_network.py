@@ -19,9 +19,16 @@ def repair_nodes(run: Run) -> None:
         if not (node.spec.record.joined and name in api.nodes):
             continue
         if network and not (host.has_cni_config and network.cni_program in host.cni_programs):
-            repairs.append((actions.RestartNetworkPod(network), "its CNI configuration or program is gone"))
+            repairs.append(
+                (actions.RestartNetworkPod(network), "the CNI configuration or binary is missing on the host")
+            )
         if uses_portmap and host.lost_host_ports:
-            repairs.append((actions.RestoreHostPorts(host.lost_host_ports), "their iptables rules are gone"))
+            repairs.append(
+                (
+                    actions.RestoreHostPorts(host.lost_host_ports),
+                    "the iptables rules for pods' `hostPort`s are missing",
+                )
+            )
         for action, reason in repairs:
             after = after or run.graph.everything_so_far()
             run.graph.add(name, action, reason, after, isolated=node.is_isolated)

@@ -14,4 +14,9 @@ def withdraw_roots(run: Run) -> None:
     """Take an intermediate CA's root out of that ConfigMap, once no API server would put it back."""
     graph, api = run.graph, run.plan_input.observed.api
     if api and api.publishes_outside_issuer and not (graph.held or graph.left or run.plan_input.scope.down):
-        graph.add(None, PublishAuthorities(), "only the intermediate is trusted", graph.everything_so_far())
+        graph.add(
+            None,
+            PublishAuthorities(),
+            "make extension API servers trust only the intermediate CA, not its root",
+            graph.everything_so_far(),
+        )

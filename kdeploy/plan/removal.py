@@ -11,12 +11,12 @@ from kdeploy.plan.graph import ByNode, Step
 from kdeploy.plan.nodes import is_demoted
 from kdeploy.plan.run import Run
 
-_LEAVING = "it is leaving the cluster"
+_LEAVING = "the node is being removed"
 
 
 def retire_replaced_nodes(run: Run, api_answers: Step) -> ByNode:
     """Delete the nodes whose name a new host takes. Return, by name, the step after which it is free."""
-    graph, reason = run.graph, "another host takes its name"
+    graph, reason = run.graph, "a new host replaces the node under the same name"
     freed: dict[str, Step] = {}
     for record in run.plan_input.membership.replaced:
         name = record.name
@@ -35,14 +35,16 @@ def drain_nodes(run: Run, saved: Step, apis_started: Step, connected: ByNode, st
     if not (names := (*leaving, *(name for name in run.nodes if is_demoted(plan_input, name)))):
         return apis_started
     routed = [
-        graph.add(name, actions.ApplySetup(setup), "reach the joining nodes", saved)
+        graph.add(name, actions.ApplySetup(setup), "add pod routes to the new nodes", saved)
         for name, setup in plan_input.desired.interim_routes.items()
         if name in leaving and drift.of_setup(setup, hosts[name])
     ]
     newcomers = [started[name] for name, node in run.nodes.items() if node.is_new]
     action = actions.Drain(names, frozenset(names) - hosts.keys())
     node, reason = (
-        (names[0], "move its pods") if len(names) == 1 else (None, f"move the pods of {', '.join(names)}")
+        (names[0], "evict the node's pods")
+        if len(names) == 1
+        else (None, f"evict the pods on {', '.join(names)}")
     )
     return graph.add(node, action, reason, apis_started, *connected.values(), *newcomers, *routed)
 
@@ -58,9 +60,9 @@ def stop_dropped_control_plane(run: Run, after: Step, ready: ByNode) -> tuple[St
         parts += [layout.STATE] if spec and not spec.record.is_critical else []
         if not (unwanted := tuple(part for part in parts if drift.installed(part, host))):
             continue
-        reason = "it gave up the role" if spec else "the node is leaving"
+        reason = "the node no longer has this role" if spec else "the node is being removed"
         if spec and Role.CONTROLPLANE in spec.record.roles:
-            reason = "it is no longer configured"
+            reason = "no longer configured in cluster.yml"
         stopped[name] = run.graph.add(name, actions.Uninstall(unwanted), reason, after, ready.get(name))
     return run.graph.milestone("old control plane stopped", after, *stopped.values()), stopped
 
@@ -72,7 +74,13 @@ def uninstall_dropped_etcd(run: Run, shrunk: Step, ready: ByNode) -> None:
     for name, node in run.nodes.items():
         if Role.ETCD not in node.spec.record.roles and drift.installed(layout.ETCD, node.host):
             moved = _move_snapshots(run, name, shrunk)
-            run.graph.add(name, actions.Uninstall((layout.ETCD,)), "it gave up the role", moved, ready[name])
+            run.graph.add(
+                name,
+                actions.Uninstall((layout.ETCD,)),
+                "the node no longer has this role",
+                moved,
+                ready[name],
+            )
 
 
 def remove_nodes(run: Run, shrunk: Step, names_freed: ByNode) -> None:
@@ -88,7 +96,7 @@ def remove_nodes(run: Run, shrunk: Step, names_freed: ByNode) -> None:
                 name, actions.CleanHost(record.host_id), reason, _move_snapshots(run, name, last)
             )
         elif name not in membership.blank:
-            reason = "its host did not answer and stays uncleaned"
+            reason = "the host did not answer, so it is not cleaned"
         graph.add(name, actions.ForgetNode(record, name in hosts or name in membership.blank), reason, last)
 
 
@@ -104,7 +112,10 @@ def _revoke_certificates(run: Run, *after: Step) -> list[Step]:
     }
     return [
         run.graph.add(
-            name, actions.WriteRevocations(replace(file, content=content)), "a host has left", *after
+            name,
+            actions.WriteRevocations(replace(file, content=content)),
+            "revoke the etcd certificates of removed hosts",
+            *after,
         )
         for name, file in lists.items()
         if file
@@ -118,5 +129,5 @@ def _move_snapshots(run: Run, name: str, after: Step) -> Step:
     target = next((r.name for r in run.plan_input.staying(Role.ETCD) if r.name in hosts), None)
     if not (target and (hosts[name].has_snapshots or gets_one)):
         return after
-    reason = f"to {target}: they hold the cluster's keys"
+    reason = f"to {target}, because snapshots contain the cluster's keys"
     return run.graph.add(name, actions.MoveSnapshots(target), reason, after)

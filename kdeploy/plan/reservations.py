@@ -46,6 +46,6 @@ def describe_shortfall(node: str, reservation: Reservation) -> str:
     full, granted = reservation.full, reservation.granted
     return (
         f"its pods leave room to reserve only {granted.millicores}m of {full.millicores}m CPU and "
-        f"{granted.memory_mib}Mi of {full.memory_mib}Mi memory for the system and Kubernetes; for the rest, "
-        f"run `kdeploy drain {node}`, `kdeploy up` and `kdeploy uncordon {node}`"
+        f"{granted.memory_mib}Mi of {full.memory_mib}Mi memory for the system and Kubernetes; to reserve "
+        f"the full amount, run `kdeploy drain {node}`, `kdeploy up` and `kdeploy uncordon {node}`"
     )

@@ -8,7 +8,7 @@ from kdeploy.state.model import NodeRecord
 
 Turn = Callable[[str, Step | None], Step]
 """Adds the named node's steps after the given one, and returns the step that ends with the node proven."""
-LEADER_NOTE = "; the leader restarts too, so that this copy can prove itself as leader"
+LEADER_NOTE = "; the current leader restarts too, so that this instance can be tested as leader"
 
 
 def roll_out(
@@ -43,5 +43,5 @@ def pauses_api(component: str, copies: int) -> bool:
 
 def outage_note(component: str, copies: int) -> str:
     """Return the end of a step's reason that warns of an outage, or empty text if there is none."""
-    note = f"; the API will be down for a few seconds, as too few nodes run {component}"
+    note = f"; the API will be down for a few seconds, because too few nodes run {component}"
     return note if pauses_api(component, copies) else ""

@@ -96,7 +96,12 @@ def _change_network(
         action = actions.ApplySetup(wanted[name], trial=not changed, transaction=nodes[name].spec)
         changed.append(graph.add(name, action, reasons[name], ready[name], *changed[:1]))
     if len(order) > 1 and run.plan_input.observed.api:
-        last = graph.add(None, actions.ProveNetwork(tuple(order)), "its settings have changed", *changed)
+        last = graph.add(
+            None,
+            actions.ProveNetwork(tuple(order)),
+            "check pod traffic between nodes with the new network settings",
+            *changed,
+        )
     else:
         last = graph.milestone("network changed", *changed)
     return {name: transactions.commit(graph, nodes[name].spec, [wanted[name].name], last) for name in order}

@@ -71,7 +71,7 @@ def change_node(
     last, is_drained = _change_parts(graph, plan_input, spec, parts, after)
     resumes = drift.has_open_transaction(plan_input.observed.hosts[node])
     last = commit(graph, spec, [*earlier, *(part.name for part in parts)], last, resumes=resumes)
-    return graph.add(node, actions.Uncordon(), "its restarts are done", last) if is_drained else last
+    return graph.add(node, actions.Uncordon(), "the node's restarts are done", last) if is_drained else last
 
 
 def start_part(graph: Graph, node: NodeChanges, part: PartChange, *needs: Step | None) -> Step:
@@ -90,7 +90,7 @@ def commit(
     if not graph.covers(spec.record.name):
         return graph.milestone("left for a later run", after)
     action = actions.Commit(spec, tuple(parts), resumes)
-    return graph.add(spec.record.name, action, f"drop the rollback copies of {', '.join(parts)}", after)
+    return graph.add(spec.record.name, action, f"delete the rollback copies of {', '.join(parts)}", after)
 
 
 def _change_parts(
@@ -101,7 +101,7 @@ def _change_parts(
     for part in parts:
         if part.disturbs_pods and not is_drained and _can_drain(plan_input, spec):
             drain = actions.Vacate(tuple(plan_input.specs_with(Role.CONTROLPLANE)))
-            last, is_drained = graph.add(node, drain, f"its {part.name} restarts", last), True
+            last, is_drained = graph.add(node, drain, f"before {part.name} restarts", last), True
         last = graph.add(node, replace(part.action, transaction=spec), part.reason, last)
     return last, is_drained
 

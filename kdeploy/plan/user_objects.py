@@ -59,7 +59,11 @@ def _namespaces(plan_input: PlanInput, charts: ChartChanges) -> Iterator[Entry]:
     for name, labels in namespace_labels(plan_input).items():
         claimants = charts.claims.get(Ref("v1", "Namespace", "", name), [])
         owner = next((claimant for claimant in claimants if isinstance(claimant, tuple)), None)
-        reason = "its labels differ" if api and name in api.namespaces else "a release is to go there"
+        reason = (
+            "the namespace's labels need updating"
+            if api and name in api.namespaces
+            else "a Helm release needs this namespace"
+        )
         yield Entry(PrepareNamespace(name, labels, owner), reason)
 
 

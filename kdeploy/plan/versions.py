@@ -32,7 +32,8 @@ def moved(state: State, text: str | None) -> State:
         raise RefusedError(
             f"the API servers run Kubernetes {api_version}, and {target} would be a downgrade",
             code="downgrade",
-            remedy=f"Set `kubernetes_version: v{api_version}`. The only way back is to restore an older snapshot.",
+            remedy=f"Set `kubernetes_version: v{api_version}`. The only way to downgrade is to restore a "
+            "snapshot from before the upgrade.",
         )
     if target.minor > oldest.minor + 1:
         step = (
@@ -77,18 +78,21 @@ def check_etcd_step(running: Iterable[Version], target: Version) -> None:
     if target < oldest:
         problem, remedy = "cannot be downgraded", f"Use an image of etcd {oldest.series}"
     elif target[:2] != (oldest.major, oldest.minor + 1):
-        problem, remedy = "cannot skip a minor version", f"First go to etcd {oldest.major}.{oldest.minor + 1}"
+        problem, remedy = (
+            "cannot skip a minor version",
+            f"First upgrade to etcd {oldest.major}.{oldest.minor + 1}",
+        )
     elif oldest < min_patch:
         problem, remedy = (
-            f"must reach {min_patch} first",
-            f"First go to etcd {min_patch} or a later {oldest.series}",
+            f"must be upgraded to {min_patch} first",
+            f"First upgrade to etcd {min_patch} or a later {oldest.series}",
         )
     else:
         return
     raise RefusedError(
-        f"etcd runs {oldest} and {problem}, but its image has {target}",
+        f"etcd runs {oldest} and {problem}, but the configured image is etcd {target}",
         code="etcd_version",
-        remedy=f"{remedy}, with `system_images.etcd`.",
+        remedy=f"{remedy}, by setting `system_images.etcd`.",
     )
 
 
@@ -116,5 +120,8 @@ def next_etcd_series(
     if obstacle:
         return current, obstacle
     if min(running) < (min_patch := _ETCD_MIN_PATCH_FOR_UPGRADE.get(current, min(running))):
-        return current, f"every member must run {min_patch} or later first, which this run sees to"
+        return (
+            current,
+            f"every member must run {min_patch} or later first, and this run installs that patch release",
+        )
     return f"{major}.{minor + 1}", None

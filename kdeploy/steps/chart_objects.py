@@ -19,7 +19,7 @@ from kdeploy.support.redaction import Redactor
 def prepare_namespace(context: Context, _: str, action: PrepareNamespace) -> None:
     """Create a release's namespace, and give it its labels."""
     ensure = partial(namespaces.ensure, context.api, action.name, action.labels, action.owner)
-    context.control.obtain("the API to take the namespace", ensure)
+    context.control.obtain("the API to accept the namespace", ensure)
 
 
 def apply_crds(context: Context, change: Install) -> None:
@@ -28,7 +28,7 @@ def apply_crds(context: Context, change: Install) -> None:
     # An earlier release of this run may have made one of them.
     find = partial(crds.outdated, api, change.place, change.rendering.crds, listed)
     due = context.control.obtain("the API to list CRDs", find)
-    context.control.obtain("its CRDs", partial(crds.apply, api, change.place, due), limit="addons")
+    context.control.obtain("the chart's CRDs", partial(crds.apply, api, change.place, due), limit="addons")
 
 
 def wait_until_admitted(context: Context, change: Install) -> None:
@@ -86,9 +86,10 @@ def repair_chart(context: Context, _: str, action: RepairChart) -> None:
             if isinstance(error, UnknownKindError) or kinds.is_too_early(error.message):
                 raise TransientError(f"{ref}: {error.message}") from error
             raise KdeployError(
-                Redactor(release.secrets)(f"{ref} cannot be put back: {error.message}"),
+                Redactor(release.secrets)(f"{ref} cannot be restored: {error.message}"),
                 code="chart_failed",
-                remedy="Take away what refuses it, or change the release's values so that it has no such object.",
+                remedy="Fix the cause of the rejection, or change the release's values so that the chart "
+                "does not create this object.",
             ) from None
 
     def repair() -> None:
@@ -104,7 +105,7 @@ def repair_chart(context: Context, _: str, action: RepairChart) -> None:
         )
         return next(filter(None, (rollout.not_rolled_out(workload, usable) for workload in repaired)), None)
 
-    context.control.obtain(f"the API to take the objects of {release.name}", repair, limit="addons")
+    context.control.obtain(f"the API to accept the objects of {release.name}", repair, limit="addons")
     context.control.wait(
         f"the pods of {release.name}", not_rolled_out, limit="addons", seconds=release.timeout
     )

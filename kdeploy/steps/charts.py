@@ -48,7 +48,8 @@ def install_chart(context: Context, node: str, action: InstallChart) -> None:
         raise KdeployError(
             f"{error.message}{evidence}\n{_roll_back(context, program, change, seen)}",
             code="chart_failed",
-            remedy="Correct the chart or its values. If it is only slow, raise its `timeout`.",
+            remedy="Correct the chart or its values. If the release only needs more time, raise the "
+            "chart's `timeout`.",
         ) from None
     _finish_departures(context, release.place, departures)
 
@@ -67,7 +68,9 @@ def remove_chart(context: Context, node: str, action: RemoveChart) -> None:
         with records.leaving_out(context.api, latest, lambda ref: ref not in departures.deleted):
             Helm(context.host(node), action.image, context.state).uninstall(place, timeout)
     except HelmError as error:
-        error.remedy = "Mend what its hooks or finalizers are waiting for, then run the command again."
+        error.remedy = (
+            "Fix whatever the release's hooks or finalizers are waiting for, then run the command again."
+        )
         raise
     _finish_departures(context, place, departures)
 
@@ -101,7 +104,7 @@ def _not_in_plan(loss: str) -> KdeployError:
     return KdeployError(
         f"{loss}, which the plan did not show",
         code="incomplete",
-        remedy="Review `kdeploy plan`, which shows that now, and run `kdeploy up` again.",
+        remedy="Run `kdeploy plan` to review this change, then run `kdeploy up` again.",
     )
 
 
@@ -143,12 +146,12 @@ def _roll_back(context: Context, program: Helm, change: Install, before: Release
     if not seen or (before and seen.revision == before.revision):
         return "The release was not changed."
     if not (before and before.deployed_revision):
-        return "The release stays as it is, marked as failed. The next `up` tries it again."
+        return "The release stays as it is, marked as failed. The next `kdeploy up` tries again."
     good = _revision(context, place, before.deployed_revision)
     staying = _ask(context, partial(records.objects_of, context.api, good))
     live = _ask(context, partial(context.api.existing, data_loss.at_risk(staying, {})))
     for ref, problem, _ in data_loss.objections(staying, {}, live):
-        return f"It is not rolled back, as {ref} {problem}."
+        return f"The release was not rolled back, because {ref} {problem}."
     # Only what the failed revision has made goes, or what was to go anyway.
     earlier = {*change.adopted, *before.owners} - {*change.departures.deleted}
     leaving = Departures.of(place, seen, staying, {})
@@ -165,7 +168,7 @@ def _roll_back(context: Context, program: Helm, change: Install, before: Release
             program.roll_back(change.release, before.deployed_revision)
     except HelmError as error:
         return f"The rollback has failed too: {error.message}{kept}"
-    return f"The previous revision is in place.{kept}"
+    return f"The release was rolled back. The previous revision is in place.{kept}"
 
 
 def _delete_unlisted(context: Context, start: Json, deleted: Collection[Ref]) -> None:
@@ -176,7 +179,9 @@ def _delete_unlisted(context: Context, start: Json, deleted: Collection[Ref]) ->
 
 def _free_data(context: Context, deleted: Collection[Ref]) -> None:
     if freed := _ask(context, partial(handover.free_data, context.api, deleted)):
-        context.control.warn(f"kept, though their owner is deleted: {', '.join(map(str, freed))}")
+        context.control.warn(
+            f"these objects are kept, though their owner is deleted: {', '.join(map(str, freed))}"
+        )
 
 
 def _finish_departures(context: Context, place: Place, departures: Departures) -> None:
@@ -206,7 +211,7 @@ def _wait_for_other_helm(context: Context, place: Place, patience: float) -> Non
             for node in context.clients.api_nodes
             if containers.inspect(context.host(node), helm.CONTAINER)
         )
-        return next((f"it still runs on {node}" for node in busy), None)
+        return next((f"Helm is still running on {node}" for node in busy), None)
 
     def elsewhere() -> str | None:
         if not (history := records.history(context.api, place)):
@@ -219,9 +224,9 @@ def _wait_for_other_helm(context: Context, place: Place, patience: float) -> Non
             records.mark_failed(context.api, latest)
         return None
 
-    context.control.wait("an earlier run's Helm to end", on_hosts, limit="addons")
+    context.control.wait("Helm from an earlier run to finish", on_hosts, limit="addons")
     seconds = patience + context.config.timeouts.component
-    context.control.wait(f"another Helm to finish with {place[1]}", elsewhere, seconds=seconds)
+    context.control.wait(f"another Helm operation to finish with {place[1]}", elsewhere, seconds=seconds)
 
 
 def _revision(context: Context, place: Place, number: int) -> Json:

@@ -19,7 +19,7 @@ def run_container(context: Context, node: str, action: RunContainer) -> None:
     trial = PodTrial.before_change(context, node, test) if action.trial else None
     with transaction.rolling_back_on_failure(context, node, action.transaction, trial):
         if action.cordon:
-            control.obtain("the API to cordon it", partial(drain.cordon, context.api, node), node)
+            control.obtain("the API to cordon the node", partial(drain.cordon, context.api, node), node)
         if action.replaces:
             container = behaviour.adjusted(context, node, container)
         else:
@@ -28,7 +28,9 @@ def run_container(context: Context, node: str, action: RunContainer) -> None:
         if trial:
             trial.run()
     if action.cordon:
-        control.wait("the API to uncordon it", partial(drain.uncordon, context, node), node, insist=True)
+        control.wait(
+            "the API to uncordon the node", partial(drain.uncordon, context, node), node, insist=True
+        )
 
 
 def _replace(context: Context, node: str, action: RunContainer, container: Container) -> None:

@@ -163,5 +163,7 @@ def _timed_out(
     if unchanged < _STUCK_AFTER or (failure and failure.code == "timeout"):
         remedy = f"If the hosts are only slow, raise `timeouts.{limit}` and run the command again."
         return KdeployError(message, code="timeout", node=node, remedy=remedy)
-    remedy = f"That did not change in the last {unchanged:.0f} s. Mend it, then run the command again."
+    remedy = (
+        f"The status did not change in the last {unchanged:.0f} s. Fix the cause, then run the command again."
+    )
     return StuckError(message, node=node, remedy=(failure and failure.remedy) or remedy)

@@ -17,7 +17,7 @@ def defragment(context: Context, node: str, _: Defragment) -> None:
 
     def check() -> str | None:
         down = [other for other in context.clients.etcd_nodes if not context.clients.etcd(other).is_healthy()]
-        return f"the member on {down[0]} is not" if down else None
+        return f"the member on {down[0]} is not healthy" if down else None
 
     context.control.wait("every etcd member to be healthy", check, node)
     context.behaviours[layout.ETCD].hand_over(context, node)

@@ -24,7 +24,7 @@ def drain(context: Context, _: str, action: Drain) -> None:
     try:
         # All first, or pods would land on the node that is next in line.
         for node in action.nodes:
-            control.obtain("the API to cordon it", partial(cordon, context.api, node), node)
+            control.obtain("the API to cordon the node", partial(cordon, context.api, node), node)
         alive = [
             node
             for node in action.nodes
@@ -33,7 +33,7 @@ def drain(context: Context, _: str, action: Drain) -> None:
         evict_all(context, alive, action.without_ssh)
     except (KdeployError, StoppedError) as error:
         if context.drain.force and isinstance(error, KdeployError) and error.code == "drain_blocked":
-            control.warn(f"going on because of --force, although {error.message}")
+            control.warn(f"continuing because of --force, although {error.message}")
             return
         for node in action.nodes:
             try_to_uncordon(context, node)
@@ -84,8 +84,8 @@ def evict_all(context: Context, nodes: list[str], without_ssh: frozenset[str] = 
     if context.drain.force and seconds is None:
         seconds = min(context.config.timeouts.drain, 60)
     remedy = (
-        "Make room for these pods or relax their budgets, allow more time with --drain-timeout, "
-        "or remove the node regardless with `kdeploy remove-node --force`."
+        "Free capacity for these pods on other nodes, relax their PodDisruptionBudgets, allow more time "
+        "with --drain-timeout, or remove the node anyway with `kdeploy remove-node --force`."
     )
     wait_evicted(context, nodes, seconds=seconds, remedy=remedy, without_ssh=without_ssh)
 
@@ -126,7 +126,11 @@ def wait_evicted(
 
     try:
         context.control.wait(
-            "pods to leave", emptied, nodes[0] if len(nodes) == 1 else None, limit="drain", seconds=seconds
+            "pods to be evicted",
+            emptied,
+            nodes[0] if len(nodes) == 1 else None,
+            limit="drain",
+            seconds=seconds,
         )
     except KdeployError as error:
         if error.code == "timeout":
@@ -151,13 +155,13 @@ def _is_kubelet_alive(context: Context, node: str) -> bool:
             renewals.clear()
             return None
         renewals.add(renewed(lease))
-        return None if len(renewals) > 1 else "SSH fails, but its lease is still held"
+        return None if len(renewals) > 1 else "SSH fails, but the lease has not expired"
 
-    context.control.wait("its lease to be renewed or to expire", decided, node, limit="node")
+    context.control.wait("the kubelet's lease to be renewed or to expire", decided, node, limit="node")
     verdict = (
-        "its kubelet is alive, so it is drained through the API"
+        "SSH fails but the kubelet is alive, so the node is drained through the API"
         if renewals
-        else "it is dead: nothing to drain"
+        else "the node is down, so there is nothing to drain"
     )
     context.control.emit(Notice(verdict, node))
     return bool(renewals)

@@ -55,7 +55,7 @@ class Election:
                 return None
             if _holder(lease):  # the start took longer than the pause
                 is_possible = self._clear_the_way()
-            return "it has not taken the lease" if is_possible else None
+            return "it has not acquired the leader lease" if is_possible else None
 
         health.wait_watching(
             self._context,
@@ -74,7 +74,7 @@ class Election:
         details = containers.inspect(self._context.host(self._candidate), self._name)
         if details and (details["RestartCount"] or details["State"]["Restarting"]):
             raise health.crash_error(
-                self._context, self._candidate, self._name, "crashed when it was to lead"
+                self._context, self._candidate, self._name, "crashed while being tested as leader"
             )
 
     def _candidate_holds(self, lease: Json | None) -> bool:
@@ -94,7 +94,7 @@ class Election:
         if not (lease := api.get(self._lease)) or not _holder(lease) or self._candidate_holds(lease):
             return True
         if _holder(lease) != holder:
-            raise TransientError("another copy has just become the leader")
+            raise TransientError("another instance has just become the leader")
         _give_up(self._context, self._lease, lease)
         return True
 

@@ -58,7 +58,7 @@ def _object_paths(context: Context, resource: str) -> list[str]:
     while True:
         page = context.api.get(f"{kind.path()}?limit={_PAGE_SIZE}&continue={quote(token, safe='')}")
         if page is None:
-            raise ApiError(404, f"it does not list {resource}")
+            raise ApiError(404, f"the API does not list {resource}")
         listed = (item["metadata"] for item in page["items"])
         paths += [f"{kind.path(item.get('namespace'))}/{quote(item['name'], safe='')}" for item in listed]
         if not (token := page["metadata"].get("continue")):

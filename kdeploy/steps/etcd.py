@@ -119,7 +119,7 @@ def join_etcd(context: Context, node: str, action: actions.JoinEtcd) -> None:
     def promoted() -> str | None:
         view = _read_members(context, [other for other in context.clients.etcd_nodes if other != node])
         if not (member := own_member(view)):
-            raise KdeployError("its etcd member was removed while it was joining", code="etcd")
+            raise KdeployError("the node's etcd member was removed while it was joining", code="etcd")
         if member.learner:
             _leader_client(context, view).promote(member.id)
         return None
@@ -132,7 +132,7 @@ def join_etcd(context: Context, node: str, action: actions.JoinEtcd) -> None:
         try:
             members = context.control.obtain("etcd to accept a learner", add, node)
             containers.launch(context, node, etcd.starting_with(action.container, members))
-            condition = "its etcd member to catch up"
+            condition = "the new etcd member to catch up"
             health.wait_watching(context, condition, promoted, [(node, layout.ETCD)], node, insist=True)
         except (KdeployError, StoppedError):
             with suppress(KdeployError):
@@ -166,7 +166,7 @@ def move_etcd_member(context: Context, node: str, action: actions.MoveEtcdMember
             if member.name == member_name(node):
                 _leader_client(context, view).set_peer_url(member.id, peer_url(action.ip))
 
-    context.control.obtain("etcd to take the new address", move, node)
+    context.control.obtain("etcd to accept the member's new address", move, node)
 
 
 def rebuild_etcd(context: Context, node: str, action: actions.RebuildEtcd) -> None:
@@ -195,14 +195,14 @@ def _remove_member(context: Context, member_id: str) -> None:
             return None
         if not has_quorum(remaining):
             down = ", ".join(member.name for member in remaining if not member.healthy)
-            return f"without it etcd would have no quorum, as long as {down} is down"
+            return f"without this member etcd would have no quorum, as long as {down} is down"
         if view.leader == member_id and member_id in view.nodes:
             # A leader that is simply removed leaves the others to find out by an election.
             successor = next(member for member in remaining if member.healthy)
             context.clients.etcd(view.nodes[member_id]).hand_over_leadership(successor.id)
-            return "it was the leader"
+            return "the member was the leader, and is handing over leadership"
         _leader_client(context, view, avoiding=member_id).remove(member_id)
-        return "it is still listed"
+        return "it is still in the member list"
 
     try:
         context.control.wait("the member to leave etcd", gone, insist=True)

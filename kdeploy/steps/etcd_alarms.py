@@ -21,14 +21,15 @@ def clear_alarms(context: Context, _: str, __: ClearEtcdAlarms) -> None:
     for alarm in view.alarms:
         if alarm.kind == CORRUPT and alarm.member_id in ("0", *(member.id for member in view.members)):
             raise KdeployError(
-                "etcd's members disagree about their data, and no member can be replaced to end that",
+                "etcd's members disagree about their data, and kdeploy cannot repair that by replacing a member",
                 code="etcd_damaged",
-                remedy="Bring back any etcd host that is down, or restore with `kdeploy etcd snapshot-restore`.",
+                remedy="Bring back any etcd host that is down, or restore a snapshot with "
+                "`kdeploy etcd snapshot-restore`.",
             )
     if any(alarm.kind == FULL for alarm in view.alarms):
         _make_room(context, clients)
     for alarm in view.alarms:
-        context.control.obtain("etcd to end its alarm", partial(clients[-1].disarm, alarm))
+        context.control.obtain("etcd to clear its alarm", partial(clients[-1].disarm, alarm))
 
 
 def require_writable(context: Context) -> None:
@@ -42,7 +43,7 @@ def require_writable(context: Context) -> None:
         raise KdeployError(
             f"etcd refuses writes: it has raised the alarm {alarms[0].kind}",
             code="etcd_full" if alarms[0].kind == FULL else "etcd_damaged",
-            remedy="Run `kdeploy up` again, which mends that or says what it needs.",
+            remedy="Run `kdeploy up` again. It clears the alarm, or tells you what to do first.",
         )
 
 
@@ -57,7 +58,7 @@ def _make_room(context: Context, clients: list[EtcdClient]) -> None:
     for client in filter(_is_near_quota, clients):
         size, quota = client.size(), client.quota()
         raise KdeployError(
-            f"etcd is full: without its history it still holds {size / 2**20:.0f} MiB, "
+            f"etcd is full: after compaction and defragmentation it still holds {size / 2**20:.0f} MiB, "
             f"and its quota is {quota / 2**20:.0f} MiB",
             code="etcd_full",
             node=client.node,

@@ -73,15 +73,15 @@ def crash_error(context: Context, node: str, name: str, what: str, exists: bool 
         cause, tail = containers.log_excerpt(context.host(node), name)
         message += f": {cause}" + (f"\nThe end of its log:\n{tail}" if cause not in tail else "")
     # Docker restarts what crashes, so something else has stopped it.
-    remedy = "Run the command again, which starts it." if what == _STOPPED else _remedy_for(name)
+    remedy = "Run the command again to start the container." if what == _STOPPED else _remedy_for(name)
     return KdeployError(message, code="crash_loop", node=node, remedy=remedy)
 
 
 def _remedy_for(name: str) -> str:
     """Return the remedy for a component that does not work."""
     service = COMPONENTS[name].service
-    setting = f"`services.{service}` in the cluster file" if service else "the cause"
-    return f"Correct {setting}, or what the log names on the host, then run the command again."
+    setting = f"`services.{service}` in cluster.yml" if service else "the cause"
+    return f"Correct {setting}, or fix the host problem that the log shows, then run the command again."
 
 
 def wait_watching(
@@ -197,13 +197,13 @@ def lease_problem(context: Context, node: str, lease: Json | None) -> str | None
     """Return a problem unless the kubelet has renewed its lease since it last started."""
     if renewed_since_start(context, node, layout.KUBELET, lease):
         return None
-    return "its kubelet has not renewed its lease"
+    return "the kubelet has not renewed its lease"
 
 
 def wait_pods_adopted(context: Context, node: str, *, insist: bool = False) -> None:
     """Wait until a restarted kubelet knows its pods. It is Ready a moment earlier, while `logs` and `exec` fail."""
     check = partial(unadopted_pods, context.api, node)
-    condition = "its kubelet to know its pods"
+    condition = "the restarted kubelet to list the node's pods"
     wait_watching(context, condition, check, [(node, layout.KUBELET)], node, insist=insist)
 
 
@@ -214,7 +214,7 @@ def unadopted_pods(api: KubernetesClient, node: str) -> str | None:
     # An API server that cannot ask the kubelet is for `verify` to report; it must not stop a rolling change.
     if known is None or running <= known:
         return None
-    return f"it lacks {len(running - known)} of {len(running)}"
+    return f"{len(running - known)} of {len(running)} running pods are not listed yet"
 
 
 def _pods_known_to_kubelet(api: KubernetesClient, node: str) -> set[str] | None:

@@ -30,5 +30,6 @@ def restore_host_ports(context: Context, node: str, action: RestoreHostPorts) ->
                 f"printf %s {quote(json.dumps(request))} | CNI_COMMAND=ADD CNI_PATH={_PLUGINS} "
                 f"CNI_CONTAINERID={quote(record['containerId'])} CNI_NETNS={quote(namespace)} "
                 f"CNI_IFNAME={quote(record['ifName'])} {_PLUGINS}/portmap >&2",
-                remedy="Delete the pods there that have a `hostPort`. Their successors get new rules.",
+                remedy="Delete the pods on this node that use a `hostPort`. Their replacements get new "
+                "iptables rules.",
             )

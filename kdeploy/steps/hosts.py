@@ -65,7 +65,8 @@ def forget_leftover(context: Context, _: str, action: ForgetLeftover) -> None:
     )
     if not action.clean:
         context.control.warn(
-            f"{host.login.place} still has keys; if others can get its disk, run `kdeploy cert rotate --all-keys`"
+            f"{host.login.place} still has keys of this cluster on its disk; if others can access that "
+            "disk, run `kdeploy cert rotate --all-keys`"
         )
 
 
@@ -85,6 +86,6 @@ def wipe(
         keep_etcd_data=action.keep_etcd_data,
     )
     remedy = (
-        "Deal with that on the host, then run the same command again. Nothing was deleted through a mount."
+        "Fix that on the host, then run the same command again. Nothing inside a mounted volume was deleted."
     )
     context.host(node).root.run(script, timeout=context.config.timeouts.component, remedy=remedy)

@@ -50,7 +50,7 @@ def _leaving_to_the_kubelet(context: Context, node: str) -> Iterator[None]:
     try:
         yield
     except KdeployError as error:
-        context.control.emit(Notice(f"{error.message}; the kubelet will try by itself", node))
+        context.control.emit(Notice(f"{error.message}; the kubelet will try to pull the image itself", node))
 
 
 def load_pod_images(context: HostContext, node: str, action: LoadPodImages) -> None:

@@ -114,7 +114,7 @@ class NetworkProof:
                 reply = api.preferred_server.request("GET", path, timeout=_KUBELET_SECONDS)
                 return None if reply.status == 200 else reply.text.strip()[:300]
             api.get("/version")  # this turns to another server, if the fault is that one's
-            return "it does not answer"
+            return "the kubelet does not answer"
 
         try:
             self._context.control.wait(
@@ -129,8 +129,8 @@ class NetworkProof:
             if error.code == "timeout":
                 error.code = "kubelet_unreachable"
                 error.remedy = (
-                    f"Open port {self._kubelet_port}/tcp on it for the control-plane hosts. "
-                    f"To do without such proofs, set `{SWITCH}: false`."
+                    f"Open port {self._kubelet_port}/tcp on this node for the control-plane hosts. To skip "
+                    f"this check and the test pods, set `{SWITCH}: false`."
                 )
             raise
 

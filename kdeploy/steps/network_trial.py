@@ -61,7 +61,7 @@ def change_network(context: Context, addon: Addon, apply: Callable[[Addon], None
             retry(lambda: api.delete(api.path_of(_ROLLBACK_CONFIG_MAP)))
         except KdeployError as second:
             error.message += (
-                f"\nPutting the previous settings back failed too: {second.message.splitlines()[0]}"
+                f"\nRolling back to the previous settings failed too: {second.message.splitlines()[0]}"
             )
         else:
             error.message += "\nThe previous settings are back."
@@ -151,14 +151,14 @@ def replace_pod(context: Context, daemon_set: Json, node: str) -> None:
         nonlocal old
         live = api.get(api.path_of(daemon_set)) or {}
         if live.get("status", {}).get("observedGeneration", 0) < live["metadata"]["generation"]:
-            return "its controller has not taken the change up"
+            return "the DaemonSet controller has not processed the change yet"
         pods = rollout.pods_of(api, live, node)
         if old is None:
             for pod in pods:
                 api.delete(rollout.pod_path(pod))
             old = {pod["metadata"]["uid"] for pod in pods}
         if not (new := [pod for pod in pods if pod["metadata"]["uid"] not in old]):
-            return "it has no new pod"
+            return "the new pod has not been created yet"
         return watch.look(live) or rollout.pod_problem(new[0]) or rollout.unsteady(api, live, node)
 
     context.control.wait("the network plugin's new pod", check, node, limit="addons", insist=True)

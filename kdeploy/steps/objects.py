@@ -34,7 +34,7 @@ def sync_node(context: Context, node: str, action: SyncNode) -> None:
             patch["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"]
             context.api.patch(f"{NODES}/{node}", patch)
 
-    context.control.obtain("the API to take the Node", sync, node)
+    context.control.obtain("the API to accept the Node", sync, node)
 
 
 def apply_addon(context: Context, _: str, action: ApplyAddon) -> None:
@@ -46,7 +46,7 @@ def apply_addon(context: Context, _: str, action: ApplyAddon) -> None:
     def apply(addon: Addon) -> None:
         application = Application(context.api, addon, action.portion)
         try:
-            kept = context.control.obtain(f"the API to take {addon.name}", application.run, limit="addons")
+            kept = context.control.obtain(f"the API to accept {addon.name}", application.run, limit="addons")
         except RejectedError as error:
             error.message = _message_with_location(context, error)
             raise
@@ -97,7 +97,9 @@ def retire_node(context: Context, node: str, action: RetireNode) -> None:
     record, api = action.record, context.api
     context.writer.update(lambda state: state.retiring([record.host_id]))
     apply_addon(context, node, ApplyAddon(access.retired_hosts(context.state.retired_hosts, context.version)))
-    context.control.wait("its kubelet to be shut out", lambda: _still_admitted(context, record), node)
+    context.control.wait(
+        "the API servers to reject the removed node's kubelet", lambda: _still_admitted(context, record), node
+    )
 
     def delete() -> None:
         api.delete(f"{NODES}/{node}")
@@ -126,7 +128,7 @@ def _still_admitted(context: Context, record: NodeRecord) -> str | None:
         except TransientError:
             continue  # a server that starts later loads the policy before it admits anything
         if response.status != 401 and access.RETIRED_POLICY not in reason(response):
-            return f"the API server on {server} still admits it"
+            return f"the API server on {server} still accepts it"
     return None
 
 

@@ -54,8 +54,13 @@ class PeerPods:
         except KdeployError as error:
             if error.code == "timeout" and self._faults:
                 raise self._verdict() from None
-            error.message = f"the pod network is in doubt, and pods could not try it: {error.message}"
-            error.remedy = f"{error.remedy or 'Mend that.'} To do without such proofs, set `{SWITCH}: false`."
+            error.message = (
+                f"the pod network may be broken, and the test pods could not check it: {error.message}"
+            )
+            error.remedy = (
+                f"{error.remedy or 'Fix the cause.'} "
+                f"To skip this check and the test pods, set `{SWITCH}: false`."
+            )
             raise
         finally:
             with suppress(KdeployError, StoppedError):
@@ -66,7 +71,7 @@ class PeerPods:
         if problem := next(filter(None, map(rollout.pod_problem, pods.values())), None):
             return problem
         parallel.each(lambda node: self._call_peers(node, pods), {source for source, _ in self._unproven})
-        return f"there is no way from {' to '.join(min(self._unproven))}" if self._unproven else None
+        return f"pod traffic does not get from {' to '.join(min(self._unproven))}" if self._unproven else None
 
     def _pod_on(self, node: str) -> Json:
         """Return a node's pod as it is now. Start one if there is none, or it has ended."""
@@ -92,7 +97,7 @@ class PeerPods:
         script = PodNetworkOutput.script(port=PEER_PORT, addresses=peers)
         done = execute(self._api, rollout.pod_path(pods[node]), ["sh", "-c", script])
         if not done.succeeded:
-            raise TransientError(f"the pod on {node} could not run its test: {done.errors}")
+            raise TransientError(f"the test pod on {node} could not run its check: {done.errors}")
         output = PodNetworkOutput.parse(done.output, node, done.errors)
         faults = dict(output.faults)
         for address, peer in peers.items():
@@ -112,6 +117,6 @@ class PeerPods:
         return PodNetworkError(
             "\n".join(lines),
             node=shared.pop() if len(shared) == 1 else None,
-            remedy=f"Let {ports.pod_traffic(self._context.config)} pass between these hosts at full size, in their "
-            "firewalls and in any between them. Each host must also forward pods' packets.",
+            remedy=f"Let {ports.pod_traffic(self._context.config)} pass between these hosts at full size, "
+            "in their firewalls and in any between them. Each host must also forward pod traffic.",
         )

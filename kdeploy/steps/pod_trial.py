@@ -31,8 +31,8 @@ class PodTrialError(KdeployError):
 
     default_code = "pod_trial"
     default_remedy = (
-        "Mend what this names; `docker logs kubelet` on the host may say more. If the host is only slow, "
-        "raise `timeouts.trial`."
+        "Fix the cause shown above; `docker logs kubelet` on the host may say more. If the host is only "
+        "slow, raise `timeouts.trial`."
     )
 
 
@@ -64,7 +64,9 @@ class PodTrial:
     def is_possible(self) -> bool:
         """Whether the API and the node would take the pod. If not, warn."""
         if obstacle := self._obstacle():
-            self._context.control.warn(f"not tried with a pod, because {obstacle}", self._node)
+            self._context.control.warn(
+                f"the node was not checked with a test pod, because {obstacle}", self._node
+            )
         return not obstacle
 
     def run(self, seconds: float | None = None) -> None:
@@ -117,7 +119,7 @@ class PodTrial:
             self.run()
         except PodTrialError:
             error.message += "\nA new pod fails there without the change too."
-            error.remedy = f"{error.remedy} To make the change untried, set `{SWITCH}: false`."
+            error.remedy = f"{error.remedy} To apply the change without a test pod, set `{SWITCH}: false`."
         except KdeployError:
             return
         else:
@@ -133,7 +135,7 @@ class PodTrial:
             if not rollout.has_ended(pod) and pod["metadata"]["name"] != self._name
         ]
         if str(allowed.get("pods")).isdecimal() and len(others) >= int(allowed["pods"]):
-            return f"it already has its {allowed['pods']} pods"
+            return f"it is at its limit of {allowed['pods']} pods"
         body = self._manifest({"service": "true"})
         body["metadata"]["name"] += "-dry"
         try:
@@ -147,7 +149,7 @@ class PodTrial:
         live = self._api.get(rollout.pod_path(self._pod)) if self._pod else None
         if not live:
             self._start()
-            return "it has just been made"
+            return "the pod was just created"
         if live["status"].get("phase") == "Failed":
             # The kubelet turned it away, perhaps over a condition that passes.
             self._start()

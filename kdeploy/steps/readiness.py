@@ -207,7 +207,7 @@ def _wait_served(context: Context, specs: Collection[NodeSpec], service: Json) -
     def wait(node: str) -> None:
         check = partial(serving.not_served, context.clients.api_on(node), service)
         context.control.wait(
-            f"its API server to serve {service['metadata']['name']}", check, node, limit="addons"
+            f"the node's API server to serve {service['metadata']['name']}", check, node, limit="addons"
         )
 
     def wait_for_metrics() -> None:
@@ -222,12 +222,12 @@ def _leader_problem(context: Context, name: str, nodes: list[str]) -> str | None
     """Say why an elected component has no current leader, or return None."""
     lease = context.api.get(f"{LEADER_LEASES}/{name}")
     if not lease or not is_held(lease, context.api):
-        return "nobody holds its lease"
+        return "no instance holds the leader lease"
     holder = lease["spec"].get("holderIdentity", "").rpartition("_")[0]
     if node := next((node for node in nodes if containers.short_name(node) == holder), None):
         if health.renewed_since_start(context, node, name, lease):
             return None
-        return f"an earlier {name} on {node} still holds its lease"
+        return f"an earlier {name} on {node} still holds the leader lease"
     # The leader may be on a node that only SSH cannot reach.
     known = holder in map(containers.short_name, names_with(Role.CONTROLPLANE, context.state.nodes))
-    return None if known else f"its lease is still held by {holder or 'nobody'}"
+    return None if known else f"the leader lease is still held by {holder or 'nobody'}"

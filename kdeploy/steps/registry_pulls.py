@@ -85,7 +85,7 @@ class RegistryPuller:
             if error.code != "image_pull":
                 raise
             if "x509" in error.message:
-                error.remedy = "Give the registry's authority as `ca_cert` under `private_registries`."
+                error.remedy = "Set the registry's CA certificate as `ca_cert` under `private_registries`."
             return error
         return None
 

@@ -41,14 +41,15 @@ def fitted_to_pods(context: Context, node: str, spec: Container) -> Container:
     if context.writer.command == "up":
         try:
             context.control.wait(
-                "the API to say what its pods need",
+                "the API to report the CPU and memory that the node's pods need",
                 lambda: rooms.append(read_room(context.api, node, settings)),
                 node,
                 seconds=_API_WAIT_SECONDS,
             )
         except KdeployError as error:
             context.control.warn(
-                f"no more CPU and memory is reserved until a later `kdeploy up`: {error.message}", node
+                f"the node's CPU and memory reservation is not raised until a later `kdeploy up`: {error.message}",
+                node,
             )
     fitting = granted.capped_at(present.raised_to(rooms[0] if rooms else NOTHING))
     if fitting != granted:

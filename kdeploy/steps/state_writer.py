@@ -117,7 +117,8 @@ class StateWriter:
                     f"{Header.model_validate_json(other).writer} has written the state since this run began",
                     code="state_stale",
                     node=node,
-                    remedy="Get their cluster.yml, and fetch the state with `kdeploy state recover`.",
+                    remedy="Get the cluster.yml that was used for that run, and fetch the state with "
+                    "`kdeploy state recover`.",
                 )
 
         parallel.each(send, nodes)

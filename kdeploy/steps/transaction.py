@@ -83,14 +83,14 @@ def roll_back(context: Context, node: str, spec: NodeSpec) -> Rollback:
             replaced = [c for c in wanted if containers.inspect(host, layout.previous(c.name))]
             staying = [c for c in replaced if _must_stay(context, node, c, rollback)]
         except KdeployError as error:
-            return Rollback(problems=[f"It could not be rolled back: {_cause(error)}"])
+            return Rollback(problems=[f"The node could not be rolled back: {_cause(error)}"])
         _roll_back_setups(host, rollback, keep_files=any(container.reads for container in staying))
         for container in (container for container in replaced if container not in staying):
             try:
                 _roll_back_container(context, node, container)
             except KdeployError as error:
                 rollback.problems.append(
-                    f"Putting the previous {container.name} back failed too: {_cause(error)}"
+                    f"Rolling back to the previous {container.name} failed too: {_cause(error)}"
                 )
             else:
                 rollback.containers.append(container.name)
@@ -104,7 +104,7 @@ def _must_stay(context: Context, node: str, container: Container, rollback: Roll
     if reason := behaviour.why_no_rollback(context, node):
         containers.remove(context.host(node), layout.previous(name))
         context.host(node).root.run(f"rm -rf {layout.directory(layout.previous(name))}")
-        rollback.problems.append(f"The previous {name} was not put back: {reason}.")
+        rollback.problems.append(f"{name} was not rolled back: {reason}.")
         return True
 
     def works_on(other: str) -> bool:
@@ -113,7 +113,9 @@ def _must_stay(context: Context, node: str, container: Container, rollback: Roll
     # One that works is rolled back only over another part's failure, which must not cost the cluster its API.
     others = [other for other in behaviour.nodes_with_copies(context) if other != node]
     if others and works_on(node) and (down := next((other for other in others if not works_on(other)), None)):
-        rollback.problems.append(f"The new {name} stays, as it works and the one on {down} does not.")
+        rollback.problems.append(
+            f"The new {name} was not rolled back, because it works and the one on {down} does not."
+        )
         return True
     return False
 
@@ -124,7 +126,7 @@ def _roll_back_setups(host: Host, rollback: Rollback, *, keep_files: bool) -> No
     try:
         rollback.has_settings = bool(host.root.run(script))
     except KdeployError as error:
-        rollback.problems.append(f"Putting the previous settings back failed too: {_cause(error)}")
+        rollback.problems.append(f"Rolling back to the previous settings failed too: {_cause(error)}")
 
 
 def _roll_back_container(context: Context, node: str, container: Container) -> None:

@@ -33,7 +33,7 @@ def vacate(context: Context, node: str, action: Vacate) -> None:
             raise undrainable(found)
 
     try:
-        context.control.obtain("the API to cordon it", start, node)
+        context.control.obtain("the API to cordon the node", start, node)
         evict(context, node)
     except (KdeployError, StoppedError):
         drain.try_to_uncordon(context, node)
@@ -47,7 +47,8 @@ def evict(context: Context, node: str, without_ssh: frozenset[str] = frozenset()
         context,
         [node],
         seconds=settings.timeout if context.drain.timeout is None else context.drain.timeout,
-        remedy=f"Make room for these pods, relax their budgets, or raise `{_DRAIN_SETTINGS_KEY}.timeout`.",
+        remedy="Free capacity for these pods on other nodes, relax their PodDisruptionBudgets, or raise "
+        f"`{_DRAIN_SETTINGS_KEY}.timeout`.",
         without_ssh=without_ssh,
         grace=settings.grace_period if settings.grace_period >= 0 else None,
     )
@@ -69,15 +70,15 @@ def objections(context: Context, pods: list[Json], settings: NodeDrainInput) -> 
 def undrainable(objected: list[str]) -> KdeployError:
     """Return the error for a drain that these objections block."""
     return KdeployError(
-        f"cannot drain it: {'; '.join(objected[:10])}",
+        f"cannot drain the node: {'; '.join(objected[:10])}",
         code="drain_blocked",
-        remedy=f"Move these pods, or change the named keys under `{_DRAIN_SETTINGS_KEY}`.",
+        remedy=f"Move these pods, or change the `{_DRAIN_SETTINGS_KEY}` settings named in parentheses.",
     )
 
 
 def uncordon(context: Context, node: str, _: Uncordon) -> None:
     """Lift kdeploy's cordon from a node."""
-    context.control.obtain("the API to uncordon it", partial(drain.uncordon, context, node), node)
+    context.control.obtain("the API to uncordon the node", partial(drain.uncordon, context, node), node)
 
 
 def objection(pod: Json, settings: NodeDrainInput) -> str | None:

@@ -26,12 +26,12 @@ def move_away(context: Context, node: str) -> None:
         return
 
     def moved() -> str | None:
-        return "nobody has taken it" if _lease_holder(context) in (None, node) else None
+        return "no other host holds the virtual IP yet" if _lease_holder(context) in (None, node) else None
 
     containers.stop(host, layout.KUBE_VIP)
     try:
         context.control.wait(
-            "another host to take `api_vip`", moved, node, seconds=_HANDOVER_SECONDS, insist=True
+            "another host to take over `api_vip`", moved, node, seconds=_HANDOVER_SECONDS, insist=True
         )
     finally:
         containers.start(host, layout.KUBE_VIP)

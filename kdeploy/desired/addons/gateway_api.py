@@ -15,7 +15,8 @@ def _objects(inputs: AddonInputs) -> list[Json]:
     config = inputs.cluster.config
     if inputs.cluster.version.minor < _OLDEST_MINOR:
         raise InputError(
-            f"`ingress.gateway_api` needs Kubernetes 1.{_OLDEST_MINOR} or later", remedy="Upgrade first."
+            f"`ingress.gateway_api` needs Kubernetes 1.{_OLDEST_MINOR} or later",
+            remedy="Upgrade Kubernetes first.",
         )
     gateway_objects = placement.from_template(
         "gateway", served=_WITH_STATUS, port=listening_ports(config.ingress)["http"]

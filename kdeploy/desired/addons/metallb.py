@@ -32,7 +32,7 @@ def _objects(inputs: AddonInputs) -> list[Json]:
         raise InputError(
             "`load_balancer.manifest` does not have the layout of MetalLB's metallb-native.yaml",
             code="bad_manifest",
-            remedy="Name a copy of upstream's file.",
+            remedy="Set `load_balancer.manifest` to a copy of MetalLB's own metallb-native.yaml.",
         ) from None
     # Traffic enters the cluster at the node that announces its address.
     placement.select_nodes(speakers, {ROLE_LABEL + Role.WORKER: "true"})

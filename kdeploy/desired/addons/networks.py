@@ -55,7 +55,8 @@ def _patched_manifest(
         raise InputError(
             f"`network.manifest` does not have the layout of {network.plugin}'s release manifest",
             code="bad_manifest",
-            remedy="Start from upstream's file, or set `plugin: none` and list yours under `addons_include`.",
+            remedy="Base your file on the plugin's release manifest, or set `plugin: none` and list your "
+            "manifest under `addons_include`.",
         ) from None
     return objects
 

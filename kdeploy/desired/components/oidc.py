@@ -19,7 +19,7 @@ def configuration(oidc: Oidc, version: Version) -> Json:
     if version.minor < 30:
         raise InputError(
             "`authentication.oidc` needs Kubernetes 1.30 or later",
-            remedy="Upgrade first, or give the `oidc-*` flags under `services.kube-api.extra_args`.",
+            remedy="Upgrade Kubernetes first, or set the `oidc-*` flags under `services.kube-api.extra_args`.",
         )
     prefix = oidc.username_prefix or ("-" if oidc.username_claim == "email" else f"{oidc.issuer_url}#")
     issuer = {"url": oidc.issuer_url, "audiences": [oidc.client_id]}

@@ -24,8 +24,8 @@ def objections(objects: Objects, hooks: Objects, live: Objects) -> Iterator[Obje
         if ref.kind != "StatefulSet":
             yield ref, "is a hook, so Helm would delete it", "Make it an ordinary object of the chart."
         elif scales_claims_away(live[ref], objects[ref]):
-            remedy = "Set `whenScaled: Retain`, or scale it down with kubectl first."
-            yield ref, "would delete the claims of the replicas that go", remedy
+            remedy = "Set `whenScaled: Retain`, or scale the StatefulSet down with kubectl first."
+            yield ref, "would delete the PersistentVolumeClaims of the replicas that are removed", remedy
 
 
 def scales_claims_away(live: Json, new: Json) -> bool:

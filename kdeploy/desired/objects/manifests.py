@@ -45,7 +45,8 @@ def network_objects(config: ClusterConfig) -> list[Json]:
     except KdeployError as error:
         if not config.network.manifest:
             error.remedy = (
-                "Download it elsewhere and name the copy in `network.manifest`, or use `kdeploy images load`."
+                "Download the manifest on another machine and set `network.manifest` to the copy, or use "
+                "`kdeploy images load`."
             )
         raise
 
@@ -182,7 +183,7 @@ def _read_file(path: Path, sha256: str | None) -> bytes:
     try:
         return verified(text_files.read_bytes(path), sha256, str(path))
     except text_files.UnreadableError as failure:
-        raise _manifest_error(f"{path} {failure}", "Correct the path in the cluster file.") from None
+        raise _manifest_error(f"{path} {failure}", "Correct the path in cluster.yml.") from None
 
 
 def _fetch(url: str, sha256: str | None) -> bytes:
@@ -209,7 +210,7 @@ def _download_once(url: str, login: tuple[str, str] | None, limit: int) -> bytes
     import requests
 
     def failure(kind: type[KdeployError], cause: str) -> KdeployError:
-        remedy = "Check the URL and this machine's network or proxy, or name a local copy instead."
+        remedy = "Check the URL and this machine's network or proxy, or use a local copy instead."
         return kind(f"cannot download {shown_url(url)}: {cause}", code="download", remedy=remedy)
 
     content = bytearray()
@@ -230,7 +231,7 @@ def _download_once(url: str, login: tuple[str, str] | None, limit: int) -> bytes
     except requests.Timeout:
         raise failure(TransientError, f"no answer within {_DOWNLOAD_SECONDS} s") from None
     except requests.RequestException:
-        raise failure(TransientError, "the server cannot be reached, or hung up") from None
+        raise failure(TransientError, "the server cannot be reached, or closed the connection") from None
     return bytes(content)
 
 
@@ -253,7 +254,7 @@ def _decode(content: bytes, origin: str) -> str:
     try:
         return text_files.decode(content)
     except text_files.UnreadableError as failure:
-        raise _manifest_error(f"{origin} {failure}", "Name a YAML or JSON manifest.") from None
+        raise _manifest_error(f"{origin} {failure}", "Use a manifest in YAML or JSON.") from None
 
 
 def _manifest_error(message: str, remedy: str) -> InputError:

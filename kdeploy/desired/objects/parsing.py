@@ -100,7 +100,8 @@ def _validated_objects(document: Any) -> Iterator[Json]:
     hooks = set(re.findall(r"[\w-]+", str(metadata.get("annotations", {}).get("helm.sh/hook") or "")))
     if hooks and hooks <= _DELETE_AND_ROLLBACK_HOOKS:
         raise ValueError(
-            f"this is a Helm {min(hooks)} hook, which would run at once; render with `helm template --no-hooks`"
+            f"this is a Helm {min(hooks)} hook, which would run as soon as it is applied; "
+            "render with `helm template --no-hooks`"
         )
     yield normalised(document | {"metadata": metadata})
 

@@ -55,26 +55,27 @@ def _check_foreign_installation(subject: Subject) -> Iterator[Verdict]:
     if signs:
         yield (
             "error",
-            f"it has {', '.join(dict.fromkeys(signs))}, which kdeploy did not install",
-            "Remove that installation with its own tool, or use another host. "
-            "If it is RKE's, `kdeploy import-rke` takes it over.",
+            f"the host has {', '.join(dict.fromkeys(signs))}, which kdeploy did not install",
+            "Remove that installation with its own tool, or use another host. If RKE installed it, take "
+            "the cluster over with `kdeploy import-rke`.",
         )
 
 
 def _check_systemd(subject: Subject) -> Iterator[Verdict]:
     if not subject.facts.systemd:
-        yield "error", "it was not booted with systemd", "Use a system that is."
+        yield "error", "the host was not booted with systemd", "Use a Linux distribution that runs systemd."
 
 
 def _check_tools(subject: Subject) -> Iterator[Verdict]:
     """Check that the host has the required programs, and that the node's internal address is its own."""
     if missing := subject.facts.missing_tools:
-        yield "error", f"it lacks {', '.join(missing)}", _PREPARE_REMEDY
+        yield "error", f"the host lacks {', '.join(missing)}", _PREPARE_REMEDY
     elif not subject.facts.device or subject.host.ip.startswith("127."):
         yield (
             "error",
-            f"{subject.node.internal_address} is not one of its addresses ({' '.join(subject.facts.addresses)})",
-            "Set `internal_address` to the one that the other nodes reach it at.",
+            f"{subject.node.internal_address} is not one of the host's addresses "
+            f"({' '.join(subject.facts.addresses)})",
+            "Set `internal_address` to the address that the other nodes use to reach this host.",
         )
 
 
@@ -84,9 +85,13 @@ def _check_docker(subject: Subject) -> Iterator[Verdict]:
     if isinstance(docker, KdeployError):
         yield "error", docker.message, docker.remedy or _PREPARE_REMEDY
     elif docker.rootless:
-        yield "error", "its Docker is rootless", "Point `docker_socket` at a Docker that runs as root."
+        yield (
+            "error",
+            "Docker runs in rootless mode",
+            "Point `docker_socket` at a Docker daemon that runs as root.",
+        )
     elif docker.remaps_users:
-        yield "error", "its Docker remaps user IDs", "Take `userns-remap` out of Docker's settings."
+        yield "error", "Docker remaps user IDs", "Remove `userns-remap` from Docker's settings."
 
 
 def _check_docker_version(subject: Subject) -> Iterator[Verdict]:
@@ -98,7 +103,11 @@ def _check_docker_version(subject: Subject) -> Iterator[Verdict]:
 def _check_containerd_version(subject: Subject) -> Iterator[Verdict]:
     if not subject.containerd:
         if isinstance(subject.host.docker, DockerSeen):
-            yield "error", "it has no containerd on the PATH", "Install the system's or Docker's packages."
+            yield (
+                "error",
+                "the host has no containerd on the PATH",
+                "Install containerd from your distribution's or Docker's own packages.",
+            )
     elif faults := subject.containerd_faults:
         # An error would keep a cluster from being repaired or upgraded, and its distribution may have no better.
         yield (
@@ -119,7 +128,9 @@ def _containerd_remedy(subject: Subject) -> str:
             "To get Docker's current packages, run `kdeploy prepare --stage-upgrade` "
             f"and then `kdeploy reboot {subject.node.name} --run 'sh {STAGED_UPGRADE}'`."
         )
-    when = "" if subject.may_restart_docker else ", once Docker answers and runs no container"
+    when = (
+        "" if subject.may_restart_docker else ", provided that Docker answers and has no running containers"
+    )
     return f"Before the host becomes a node, `kdeploy prepare` installs Docker's current packages{when}."
 
 
@@ -127,8 +138,8 @@ def _check_snap_docker(subject: Subject) -> Iterator[Verdict]:
     if subject.facts.has_only_snap_docker:
         yield (
             "error",
-            "its Docker is a snap, which cannot reach the host's files",
-            "Run `snap remove docker` there, which deletes its containers, and then `kdeploy prepare`.",
+            "Docker is installed as a snap, which cannot reach the host's files",
+            "Run `snap remove docker` on the host (this deletes its containers), and then `kdeploy prepare`.",
         )
 
 
@@ -136,11 +147,15 @@ def _check_cgroups(subject: Subject) -> Iterator[Verdict]:
     """Check that the host has the cgroup controllers and the cgroup version that Kubernetes needs."""
     if missing := [name for name in _CONTROLLERS if name not in subject.facts.controllers]:
         options = " ".join(f"cgroup_enable={name}" for name in missing)
-        yield "error", f"it lacks the cgroup controllers {', '.join(missing)}", f"Boot it with `{options}`."
+        yield (
+            "error",
+            f"the host lacks the cgroup controllers {', '.join(missing)}",
+            f"Boot the host with the kernel options `{options}`.",
+        )
     if subject.version.minor <= _LAST_MINOR_FOR_CGROUP_V1 or subject.facts.cgroup == "cgroup2fs":
         return
-    message = f"it uses cgroup v1, and Kubernetes {subject.version.series} expects v2"
-    boot = "Boot it with cgroup v2 (the kernel option `systemd.unified_cgroup_hierarchy=1`)"
+    message = f"the host uses cgroup v1, and Kubernetes {subject.version.series} expects v2"
+    boot = "Boot the host with cgroup v2 (the kernel option `systemd.unified_cgroup_hierarchy=1`)"
     if not subject.running:
         older = f'`kubernetes_version: "1.{_LAST_MINOR_FOR_CGROUP_V1}"`'
         yield "error", message, f"{boot}, or set {older}, which is past its end of life."
@@ -160,8 +175,8 @@ def _check_processor(subject: Subject) -> Iterator[Verdict]:
     if missing := [flag for flag in _X86_64_V2_FLAGS if flag not in flags]:
         yield (
             "error",
-            f"Calico needs x86-64-v2, and its processor, {subject.facts.cpu_model}, lacks {', '.join(missing)}",
-            "Give the virtual machine the processor type `host` or `x86-64-v2`, or use `network.plugin: flannel`.",
+            f"Calico needs x86-64-v2, and the host's CPU, {subject.facts.cpu_model}, lacks {', '.join(missing)}",
+            "Give the virtual machine the CPU type `host` or `x86-64-v2`, or use `network.plugin: flannel`.",
         )
 
 
@@ -172,17 +187,18 @@ def _check_interface(subject: Subject) -> Iterator[Verdict]:
         problem = "has no IPv4 address" if network.interface in subject.facts.links else "does not exist"
         yield (
             "error",
-            f"the link {network.interface}, which `{network.plugin}_iface` names, {problem}",
-            f"Name one that every node has (here: {', '.join(links)}), or drop the option to use each node's address.",
+            f"the network interface {network.interface}, set in `{network.plugin}_iface`, {problem}",
+            f"Set an interface that every node has (this host has {', '.join(links)}), or remove the option "
+            "to use each node's address.",
         )
 
 
 def _check_kernel_modules(subject: Subject) -> Iterator[Verdict]:
     if missing := subject.missing_modules:
-        remedy = "Install the running kernel's modules, or reboot it if the kernel has been upgraded."
+        remedy = "Install the running kernel's modules, or reboot the host if the kernel has been upgraded."
         if subject.lacks_extra_modules:
             remedy = f"Run `kdeploy prepare`, which installs {subject.facts.extra_modules_package}."
-        yield "error", f"its kernel has no module {', '.join(missing)}", remedy
+        yield "error", f"the kernel has no module {', '.join(missing)}", remedy
 
 
 def _check_swap(subject: Subject) -> Iterator[Verdict]:
@@ -206,14 +222,14 @@ def _check_clock(subject: Subject) -> Iterator[Verdict]:
     median_offset = common_offset([sum(host.clock) / 2 for host in subject.peers.values()])
     least, most = subject.host.clock
     skew = max(least - median_offset, median_offset - most)
-    remedy = "Set its clock, and keep it set: `timedatectl set-ntp true`."
+    remedy = "Correct the host's clock, and turn on time synchronization: `timedatectl set-ntp true`."
     if skew > _SKEW_WARNING:
         side = "ahead of" if least > median_offset else "behind"
-        message = f"its clock is {skew:.0f} s {side} the others"
+        message = f"its clock is {skew:.0f} s {side} the other hosts"
         yield "error" if skew > _SKEW_ERROR else "warning", message, remedy
     elif most < -_CERTIFICATE_BACKDATE_SECONDS:
         message = f"its clock is {-most:.0f} s behind this machine's, so it would reject new certificates"
-        yield "error", message, "Set whichever clock is wrong."
+        yield "error", message, "Correct the clock that is wrong."
 
 
 def _check_ports_free(subject: Subject) -> Iterator[Verdict]:
@@ -229,7 +245,7 @@ def _check_ports_free(subject: Subject) -> Iterator[Verdict]:
             yield (
                 "warning" if port in ingress else "error",
                 f"port {port} is in use" + (f" by {program}" if program else ""),
-                f"Stop what listens there; `ss -lnp sport = :{port.number}` names it.",
+                f"Stop the process that uses the port. To find it, run `ss -lnp sport = :{port.number}`.",
             )
 
 
@@ -243,11 +259,22 @@ def _check_resolv_conf(subject: Subject) -> Iterator[Verdict]:
         or "resolv-conf" in subject.config.services.kubelet.extra_args
     ):
         return
-    remedy = "Set `dns.upstreamnameservers`, or point the kubelet's `resolv-conf` at a file of real servers."
+    remedy = (
+        "Set `dns.upstreamnameservers`, or point the kubelet's `resolv-conf` at a file that lists upstream "
+        "DNS servers."
+    )
     if looping := [server for server in servers if server.startswith("127.") or server == "::1"]:
-        yield "error", f"{path} names {looping[0]}, so the cluster's DNS would ask itself", remedy
+        yield (
+            "error",
+            f"{path} names {looping[0]}, so the cluster's DNS would forward queries to itself in a loop",
+            remedy,
+        )
     elif not servers:
-        yield "warning", f"{path} names no server, so pods will resolve only the cluster's names", remedy
+        yield (
+            "warning",
+            f"{path} lists no nameserver, so pods will resolve only names inside the cluster",
+            remedy,
+        )
 
 
 def _check_leftovers(subject: Subject) -> Iterator[Verdict]:
@@ -265,7 +292,7 @@ def _check_leftovers(subject: Subject) -> Iterator[Verdict]:
             if any(path.startswith("/etc/cni/") and plugin_name not in path for path in found)
             else "warning",
             f"an earlier installation left {', '.join(found)}",
-            "Move these away and reboot the host, unless that cluster is still wanted.",
+            "If you no longer need that cluster, move these files away and reboot the host.",
         )
 
 
@@ -273,7 +300,7 @@ def _check_selinux(subject: Subject) -> Iterator[Verdict]:
     if subject.facts.selinux_enforcing:
         yield (
             "warning",
-            "SELinux is enforcing; kdeploy labels no files and has not been run under it",
+            "SELinux is enforcing; kdeploy sets no SELinux labels and has not been tested with SELinux",
             "If components are denied access, run `setenforce 0` and set SELINUX=permissive.",
         )
 
@@ -285,11 +312,11 @@ def _check_firewall(subject: Subject) -> Iterator[Verdict]:
             f"\n    {line}"
             for line in firewall.opening(kind, subject.config, subject.node, subject.addresses)
         )
-        remedy = f"`kdeploy prepare --firewall` opens what is needed:{commands}"
+        remedy = f"`kdeploy prepare --firewall` opens the required ports with these commands:{commands}"
         if subject.host.firewall_rules and (
             port := firewall.closed_to_pods(subject.host.firewall_rules, subject.config, subject.node)
         ):
-            yield "error", f"{kind} is on, and keeps pods from port {port}", remedy
+            yield "error", f"{kind} is on, and blocks pods from reaching port {port}", remedy
         else:
             yield "warning", f"{kind} is on", remedy
 
@@ -297,7 +324,11 @@ def _check_firewall(subject: Subject) -> Iterator[Verdict]:
 def _check_proxy(subject: Subject) -> Iterator[Verdict]:
     """Check that Docker has a proxy if the cluster file sets one."""
     if subject.lacks_proxy:
-        yield "warning", "`proxy` is set, but Docker, which pulls kdeploy's images, has none", _PREPARE_REMEDY
+        yield (
+            "warning",
+            "`proxy` is set, but Docker, which pulls kdeploy's images, has no proxy configured",
+            _PREPARE_REMEDY,
+        )
 
 
 _CHECKS = {

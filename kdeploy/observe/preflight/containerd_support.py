@@ -46,5 +46,5 @@ def faults(found: Version, backports: Collection[str], kubernetes: Version, toda
     if found < advised:
         problems.append(f"is older than the {advised} that is advised for Kubernetes {kubernetes.series}")
     if found < _FIRST_TO_PIN_IMAGES:
-        problems.append("lets the kubelet collect images that came from a bundle")
+        problems.append("lets the kubelet garbage-collect images that came from a bundle")
     return problems

@@ -15,7 +15,7 @@ from kdeploy.support.errors import KdeployError, some
 
 _CHECK = "ports-open"
 _FIRST_UNPRIVILEGED = 1024
-_REMEDY = "Open it in the host's firewall and in any between the hosts."
+_REMEDY = "Open the port in the host's firewall and in any firewall between the hosts."
 
 
 class PortCheck:
@@ -93,7 +93,7 @@ class PortCheck:
                 continue
             connections = [flow for flow in by_source[source] if flow.port.protocol == "tcp"]
             if connections and not outcome:
-                yield _untested_warning(source, "it has no bash")
+                yield _untested_warning(source, "the host has no bash")
                 continue
             for flow in connections:
                 if (result := outcome.get(self._destination(flow), "no result")) != reach.OPEN:
@@ -104,8 +104,9 @@ class PortCheck:
                     _CHECK,
                     source,
                     "error" if len(down) == len(external) else "warning",
-                    f"it cannot reach the external etcd at {address}:{number}: {outcome[address, number]}",
-                    "Check `services.etcd.external_urls`, that etcd runs there, and the firewalls between.",
+                    f"the host cannot reach the external etcd at {address}:{number}: {outcome[address, number]}",
+                    "Check that `services.etcd.external_urls` is correct, that etcd is running, and that "
+                    "no firewall blocks the port.",
                 )
         for (target, port, result), sources in blocked.items():
             message = f"port {port} cannot be reached from {some(sorted(sources))}: {result}"
@@ -140,4 +141,4 @@ def _token(flow: Flow) -> str:
 
 
 def _untested_warning(node: str, cause: str) -> Finding:
-    return Finding(_CHECK, node, "warning", f"some ports were not tried: {cause}", "Check them by hand.")
+    return Finding(_CHECK, node, "warning", f"some ports were not checked: {cause}", "Check them by hand.")

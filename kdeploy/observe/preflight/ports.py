@@ -58,7 +58,7 @@ def pod_traffic(config: ClusterConfig) -> str:
     """Say what must pass between two hosts for their pods to reach each other."""
     needed = [f"port {port.number}/{port.protocol}" for port in _pod_network_ports(config)]
     needed += ["IP-in-IP (protocol 4)"] if overlay(config) == "ipip" else []
-    return " and ".join(needed) or f"the pod range {config.services.pods_ipv4}"
+    return " and ".join(needed) or f"the pod CIDR {config.services.pods_ipv4}"
 
 
 def flows(config: ClusterConfig, nodes: Sequence[Node]) -> Iterator[Flow]:

@@ -53,7 +53,10 @@ class Listeners:
             self._stream.settimeout(host.timeout)
             while self._output.count("Listening on") < sum(map(len, numbers.values())):
                 if (fault := re.search(r"(?im)^.*(failed|not found).*$", self._output)) or not self._read():
-                    raise KdeployError(fault[0] if fault else "the listener ended", node=host.name)
+                    raise KdeployError(
+                        fault[0] if fault else "the temporary listener for the port check exited",
+                        node=host.name,
+                    )
         except BaseException:
             self.close()
             raise

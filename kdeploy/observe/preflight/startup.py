@@ -55,17 +55,19 @@ class StartupOutput(ScriptOutput):
     def obstacle(self, seconds_left: float) -> Obstacle | None:
         """Return what the host is still busy with. A shutdown that is due after the wait has ended is ignored."""
         if self.is_going_down:
-            return Obstacle("its reboot", "it is shutting down", "systemctl list-jobs")
+            return Obstacle("the host to reboot", "it is shutting down", "systemctl list-jobs")
         if self.seconds_to_shutdown is not None and self.seconds_to_shutdown < max(seconds_left, 1):
-            return Obstacle("its reboot", "a shutdown is scheduled", "shutdown --show")
+            return Obstacle("the host to reboot", "a shutdown is scheduled", "shutdown --show")
         stages = [unit for unit in _CLOUD_INIT_UNITS if f"{unit}.service" in self.starting_units]
         if stages or (self.cloud_init_runs and not self.is_claimed):
             status = f"{stages[0]}.service has not finished" if stages else "it is still running"
             return Obstacle("cloud-init", status, "cloud-init status --long")
         if self.refuses_logins and self.system_state in ("initializing", "starting"):
-            return Obstacle("its boot", "only root may log in yet", "systemctl list-jobs")
+            return Obstacle(
+                "the host to finish booting", "only root can log in so far", "systemctl list-jobs"
+            )
         if "docker.service" in self.starting_units:
-            return Obstacle("its boot", "Docker is starting", "journalctl -u docker")
+            return Obstacle("the host to finish booting", "Docker is starting", "journalctl -u docker")
         # On a node, routine updates hold these, and `up` installs no package there.
         if self.package_locks and not self.is_claimed:
             path, pid, program = self.package_locks[0]

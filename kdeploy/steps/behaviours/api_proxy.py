@@ -23,6 +23,6 @@ class ApiProxy(Behaviour):
                 # The second process is the worker that takes connections.
                 if len(host.docker.call(lambda client: client.top(name))["Processes"] or ()) > 1:
                     return None
-            return "it has no worker"
+            return "HAProxy has not started its worker process"
 
         health.wait_watching(context, f"{name} to listen", listening, [(node, name)], node, insist=True)

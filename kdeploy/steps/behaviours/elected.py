@@ -54,7 +54,9 @@ class Elected(Behaviour):
                 self._give_job(context, node, election.require_no_crash)
             else:
                 context.control.warn(
-                    f"its {self.name} was not tried as leader: SSH does not reach the leader", node
+                    f"{self.name} was not tested as leader, because the current leader's host is not "
+                    "reachable over SSH",
+                    node,
                 )
 
     def prove_at_work(self, context: Context, seconds: float | None = None) -> None:
@@ -107,7 +109,7 @@ class Elected(Behaviour):
             )
         except ApiError as error:
             context.control.warn(
-                f"{self.name} was not given a job to prove itself, because {error.message}", node
+                f"{self.name} was not checked with a test object, because {error.message}", node
             )
         finally:
             with suppress(KdeployError, StoppedError):

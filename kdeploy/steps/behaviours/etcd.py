@@ -47,7 +47,8 @@ class Etcd(Behaviour):
             code="etcd_damaged",
             node=node,
             remedy="If the other members have a quorum, `kdeploy up` replaces this one. Otherwise run "
-            "`kdeploy etcd recover --from NAME` for an intact member, or `kdeploy etcd snapshot-restore`.",
+            "`kdeploy etcd recover --from NAME` with the name of an undamaged etcd node, or run "
+            "`kdeploy etcd snapshot-restore`.",
         )
 
     def why_no_rollback(self, context: Context, node: str) -> str | None:
@@ -61,7 +62,7 @@ class Etcd(Behaviour):
             log = host.docker.call(lambda client: client.logs(layout.ETCD)).decode(errors="replace")
             reached += [(int(major), int(minor)) for major, minor in _VERSION_RAISED.findall(log)]
         has_risen = old is not None and any(version > old[:2] for version in reached)
-        return "etcd's cluster version has risen past it" if has_risen else None
+        return "the etcd cluster has already moved to a newer minor version" if has_risen else None
 
     def after_removal(self, context: Context, node: str) -> None:
         set_etcd_data_aside(context, node)

@@ -236,7 +236,7 @@ def test_containerd_below_a_security_floor_is_named_unless_its_package_has_the_f
     ("facts", "others", "remedy"),
     [
         ({}, {}, "`kdeploy prepare` installs Docker's current packages."),
-        ({}, {"docker": replace(DOCKER, runs_containers=True)}, "runs no container"),
+        ({}, {"docker": replace(DOCKER, runs_containers=True)}, "has no running containers"),
         ({}, {"is_ours": True}, "--stage-upgrade` and then `kdeploy reboot 192.0.2.1 --run"),
         (
             {"containerd": "/usr/local/bin/containerd"},

@@ -26,7 +26,7 @@ def test_an_api_counts_once_kubectl_would_find_it(status, freshness, problem):
     ("nodes", "pods", "options", "problem"),
     [
         (["n1", "n2"], ["dns"], {}, None),
-        (["n1"], ["dns"], {}, "no metrics of n2"),
+        (["n1"], ["dns"], {}, "no metrics for n2"),
         (["n1"], ["dns"], {"node-selector": "a=b"}, None),
         (["n1", "n2"], [], {}, "no pod"),
     ],

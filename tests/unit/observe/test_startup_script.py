@@ -74,16 +74,16 @@ def test_a_running_dnf_is_named(host):
 @runs("host/startup")
 def test_only_a_shutdown_that_is_due_within_the_wait_counts(host):
     host.write("/run/systemd/shutdown/scheduled", f"USEC={NOW + 60}000000\nWARN_WALL=1\nMODE=reboot\n")
-    assert awaited(host, seconds_left=600) == "its reboot: a shutdown is scheduled"
+    assert awaited(host, seconds_left=600) == "the host to reboot: a shutdown is scheduled"
     assert awaited(host, seconds_left=30) is None
 
 
 @pytest.mark.parametrize(
     ("systemd", "wanted"),
     [
-        ({"state": "stopping"}, "its reboot: it is shutting down"),
-        ({"state": "starting"}, "its boot: only root may log in yet"),
-        ({"jobs": "7 docker.service start running"}, "its boot: Docker is starting"),
+        ({"state": "stopping"}, "the host to reboot: it is shutting down"),
+        ({"state": "starting"}, "the host to finish booting: only root can log in so far"),
+        ({"jobs": "7 docker.service start running"}, "the host to finish booting: Docker is starting"),
         ({"jobs": "7 plymouth-quit-wait.service start running"}, None),
     ],
 )

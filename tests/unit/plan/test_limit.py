@@ -56,10 +56,10 @@ def test_limited_runs_add_up_to_a_full_one(seed):
     ("roles", "settings", "nodes", "cause"),
     [
         (ROLES | {"n6": "w"}, {}, ["n6"], "static network"),
-        (ROLES | {"n6": "ec"}, {}, ["n6"], "changes hosts"),
-        ({name: roles for name, roles in ROLES.items() if name != "n5"}, {}, ["n4"], "a node leaves"),
+        (ROLES | {"n6": "ec"}, {}, ["n6"], "etcd or control-plane nodes change"),
+        ({name: roles for name, roles in ROLES.items() if name != "n5"}, {}, ["n4"], "a node is removed"),
         (ROLES, {"network": {"plugin": "static", "mtu": 1300}}, ["n4"], "static network"),
-        (ROLES, {"kubernetes_version": NEXT_MINOR}, ["n1", "n2"], "every API server goes first"),
+        (ROLES, {"kubernetes_version": NEXT_MINOR}, ["n1", "n2"], "every API server must be upgraded before"),
     ],
 )
 def test_unsafe_limits(roles, settings, nodes, cause):

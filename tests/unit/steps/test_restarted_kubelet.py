@@ -20,8 +20,8 @@ def listing(**phases):
 @pytest.mark.parametrize(
     ("kubelet", "expected"),
     [
-        (listing(), "it lacks 2 of 2"),
-        (listing(web="Pending"), "it lacks 1 of 2"),
+        (listing(), "2 of 2 running pods are not listed yet"),
+        (listing(web="Pending"), "1 of 2 running pods are not listed yet"),
         (listing(web="Pending", db="Running"), None),
         (Response(503, b"no route to the kubelet"), None),
         (TransientError("timed out"), None),
