@@ -16,31 +16,62 @@ def _lifetime(value: str) -> float:
     return int(days) * 86400 if value.strip().endswith("d") and days.isdecimal() else seconds(value)
 
 
-_User = Annotated[str | None, typer.Option(metavar="NAME", help="Issue a certificate for this user.")]
+_User = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="Issue a short-lived client certificate for this Kubernetes user. "
+        "Without --user, you get the administrator's kubeconfig.",
+    ),
+]
 _Groups = Annotated[
-    list[str] | None, typer.Option(metavar="NAME", help="A group of the user. May be repeated.")
+    list[str] | None,
+    typer.Option(
+        metavar="NAME", help="With --user: a Kubernetes group that the user belongs to. Can be repeated."
+    ),
 ]
 _Ttl = Annotated[
     float | None,
-    typer.Option(parser=_lifetime, metavar="DURATION", help="How long it lasts: 30m, 8h (default), 7d."),
+    typer.Option(
+        parser=_lifetime,
+        metavar="DURATION",
+        help="With --user: how long the certificate is valid, such as 30m or 7d. The default is 8h.",
+    ),
 ]
-_File = Annotated[Path | None, typer.Option(help="Where to write it; `-` prints it.")]
+_File = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="PATH", help="The file to write, or to merge into. Use `-` to print the kubeconfig."
+    ),
+]
 
 
 def kubeconfig(
     run: Run,
     merge: Annotated[
-        bool, typer.Option("--merge", help="Add it to $KUBECONFIG, ~/.kube/config or --file.")
+        bool,
+        typer.Option(
+            "--merge",
+            help="Add the cluster to kubectl's kubeconfig ($KUBECONFIG or ~/.kube/config), or to --file. "
+            "Other entries are kept.",
+        ),
     ] = False,
-    print_only: Annotated[bool, typer.Option("--print", help="Print it, and write nothing.")] = False,
+    print_only: Annotated[
+        bool, typer.Option("--print", help="Print the kubeconfig instead of writing a file.")
+    ] = False,
     user: _User = None,
     group: _Groups = None,
     ttl: _Ttl = None,
     file: _File = None,
 ) -> None:
-    """Merge the kubeconfig into kubectl's own, print it, or write it beside the cluster file."""
+    """Write, print or merge a kubeconfig for kubectl.
+
+    By default, the administrator's kubeconfig is written next to cluster.yml.
+    """
     if print_only and (merge or file):
-        raise InputError("--print writes nothing", remedy="Leave out --print, or --merge and --file.")
+        raise InputError(
+            "you cannot use --print with --merge or --file", remedy="To write a file, leave out --print."
+        )
     if merge:
         merged = run.cluster.merge_kubeconfig(user, groups=group or (), ttl=ttl, path=file)
         run.add(kubeconfig=merged.path, context=merged.context, current=merged.is_current)
@@ -67,5 +98,5 @@ def get_kubeconfig(
     file: _File = None,
     _any_docker: AnyDocker = False,
 ) -> None:
-    """The same as `kubeconfig`, without --merge and --print."""
+    """The same as `kdeploy kubeconfig`, without --merge and --print."""
     kubeconfig(run, user=user, group=group, ttl=ttl, file=file)

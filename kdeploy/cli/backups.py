@@ -16,26 +16,52 @@ from kdeploy.support.errors import InputError
 @dataclass
 class S3Flags:
     s3: Annotated[
-        bool, typer.Option("--s3", help="Use the S3 flags in place of the cluster file's S3 block.")
+        bool,
+        typer.Option(
+            "--s3", help="Use the S3 bucket that the flags below describe, instead of the one in cluster.yml."
+        ),
     ] = False
-    endpoint: Annotated[str | None, typer.Option("--s3-endpoint", help="By default s3.amazonaws.com.")] = None
-    custom_ca: Annotated[
-        Path | None, typer.Option("--s3-endpoint-ca", help="A PEM file with its authority.")
+    endpoint: Annotated[
+        str | None,
+        typer.Option(
+            "--s3-endpoint", metavar="HOST", help="With --s3: the S3 server. The default is s3.amazonaws.com."
+        ),
     ] = None
-    access_key: Annotated[str | None, typer.Option(help="Without it, AWS_ACCESS_KEY_ID.")] = None
-    secret_key: Annotated[str | None, typer.Option(help="Without it, AWS_SECRET_ACCESS_KEY.")] = None
-    bucket_name: Annotated[str | None, typer.Option(help="The bucket.")] = None
-    region: Annotated[str | None, typer.Option(help="The bucket's region.")] = None
-    folder: Annotated[str | None, typer.Option(help="A folder inside the bucket.")] = None
+    custom_ca: Annotated[
+        Path | None,
+        typer.Option(
+            "--s3-endpoint-ca",
+            metavar="FILE",
+            help="With --s3: a PEM file with the CA certificate of the S3 server.",
+        ),
+    ] = None
+    access_key: Annotated[
+        str | None,
+        typer.Option(metavar="KEY", help="With --s3: the access key. The default is $AWS_ACCESS_KEY_ID."),
+    ] = None
+    secret_key: Annotated[
+        str | None,
+        typer.Option(metavar="KEY", help="With --s3: the secret key. The default is $AWS_SECRET_ACCESS_KEY."),
+    ] = None
+    bucket_name: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With --s3: the name of the bucket.")
+    ] = None
+    region: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With --s3: the region of the bucket.")
+    ] = None
+    folder: Annotated[
+        str | None, typer.Option(metavar="PATH", help="With --s3: a folder inside the bucket.")
+    ] = None
 
     def settings(self) -> dict[str, str | None] | None:
         """Return the S3 settings that the flags give, if they give any."""
-        given = asdict(self) | {"custom_ca": _read_authority(self.custom_ca) if self.custom_ca else None}
+        given = asdict(self) | {"custom_ca": _read_ca_certificate(self.custom_ca) if self.custom_ca else None}
         if given.pop("s3"):
             return given
         if any(given.values()):
             raise InputError(
-                "the S3 flags count only together with --s3", remedy="Add --s3, or leave them out."
+                "the S3 flags need --s3",
+                remedy="Add --s3, or leave out the S3 flags to use the settings in cluster.yml.",
             )
         return None
 
@@ -43,12 +69,25 @@ class S3Flags:
 def snapshot_save(
     run: LockingRun,
     s3: S3Flags,
-    name: Annotated[str | None, typer.Option(help="By default, manual- and the time.")] = None,
-    download: Annotated[Path | None, typer.Option(help="Also copy it to this file or directory.")] = None,
+    name: Annotated[
+        str | None,
+        typer.Option(
+            "--name",
+            metavar="NAME",
+            help="The snapshot's name. The default is `manual-` followed by the time.",
+        ),
+    ] = None,
+    download: Annotated[
+        Path | None,
+        typer.Option(metavar="PATH", help="Also download the snapshot to this file or directory."),
+    ] = None,
     yes: Yes = False,
     _any_docker: AnyDocker = False,
 ) -> None:
-    """Take a snapshot, and keep it on every etcd host and in S3, if configured."""
+    """Take an etcd snapshot.
+
+    The snapshot is stored on every etcd host, and in S3 if S3 is configured.
+    """
     snapshot = run.cluster.save_snapshot(name, s3=s3.settings(), download=download, replace=yes)
     run.add(snapshot=_as_json(snapshot))
     places = [*snapshot.places, *([str(snapshot.file)] if snapshot.file else [])]
@@ -56,7 +95,10 @@ def snapshot_save(
 
 
 def snapshot_list(run: Run, s3: S3Flags) -> None:
-    """List the snapshots on the hosts and in S3."""
+    """List the snapshots on the etcd hosts and in S3.
+
+    This also works without the state file, and while etcd is down.
+    """
     snapshots = run.cluster.snapshots(s3=s3.settings())
     run.add(snapshots=[_as_json(snapshot) for snapshot in snapshots])
     run.say(_table(snapshots) if snapshots else "There are no snapshots.")
@@ -65,10 +107,20 @@ def snapshot_list(run: Run, s3: S3Flags) -> None:
 def snapshot_download(
     run: LockingRun,
     s3: S3Flags,
-    name: Annotated[str, typer.Option(help="As snapshot-list shows it.")],
-    destination: Annotated[Path, typer.Option("--to", help="A file or a directory.")] = Path(),
+    name: Annotated[
+        str,
+        typer.Option(
+            "--name", metavar="NAME", help="The snapshot's name, as `kdeploy etcd snapshot-list` shows it."
+        ),
+    ],
+    destination: Annotated[
+        Path, typer.Option("--to", metavar="PATH", help="The file or directory to save the snapshot in.")
+    ] = Path(),
 ) -> None:
-    """Copy a snapshot to this machine, and verify it."""
+    """Download a snapshot to this machine, and verify it.
+
+    If the state file has a passphrase, the download is encrypted with that passphrase.
+    """
     path = run.cluster.download_snapshot(name, destination, s3=s3.settings())
     run.add(file=path)
     run.say(f"The snapshot is in {path}.")
@@ -78,19 +130,38 @@ def snapshot_restore(
     run: LockingRun,
     s3: S3Flags,
     waivers: Waivers,
-    name: Annotated[str | None, typer.Option(help="As snapshot-list shows it.")] = None,
-    file: Annotated[Path | None, typer.Option(help="A snapshot on this machine, in place of --name.")] = None,
+    name: Annotated[
+        str | None,
+        typer.Option(
+            "--name", metavar="NAME", help="The snapshot's name, as `kdeploy etcd snapshot-list` shows it."
+        ),
+    ] = None,
+    file: Annotated[
+        Path | None,
+        typer.Option(metavar="PATH", help="Restore this snapshot file from your machine, instead of --name."),
+    ] = None,
     use_local_state: Annotated[
-        bool, typer.Option("--use-local-state", help="Do not read the state inside the snapshot.")
+        bool,
+        typer.Option(
+            "--use-local-state",
+            help="Use only your state file, and ignore the copy of the state inside the snapshot.",
+        ),
     ] = False,
     yes: Yes = False,
     custom_certs: CustomCerts = False,
     cert_dir: CertDir = None,
     bundle: BundlePath = None,
 ) -> None:
-    """Replace the cluster's data with a snapshot's, on the hosts that the cluster file lists."""
+    """Restore the cluster from a snapshot.
+
+    The snapshot replaces all of the cluster's data, so every change since it was taken is lost. It is restored onto
+    the hosts that cluster.yml lists.
+
+    On a terminal, kdeploy asks for confirmation. In a script it does not ask, and needs --yes only for a snapshot
+    of another cluster.
+    """
     if cert_dir and not custom_certs:
-        raise InputError("--cert-dir counts only together with --custom-certs", remedy="Add --custom-certs.")
+        raise InputError("--cert-dir needs --custom-certs", remedy="Add --custom-certs.")
     supplied = (cert_dir or run.cluster.files.certificates) if custom_certs else None
     result = run.steps(
         lambda: run.cluster.restore_snapshot(
@@ -110,7 +181,7 @@ def snapshot_restore(
         run.say(f"If they are gone for good, run: kdeploy remove-node {lost}")
 
 
-def _read_authority(path: Path) -> str:
+def _read_ca_certificate(path: Path) -> str:
     try:
         return path.expanduser().read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:

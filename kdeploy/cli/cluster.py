@@ -17,6 +17,7 @@ from kdeploy.cli.options import (
     DrainTimeout,
     Limit,
     SkipChecks,
+    UnusedYes,
     Waivers,
     Yes,
 )
@@ -32,27 +33,53 @@ from kdeploy.support.errors import InputError, counted
 
 CHANGES_PENDING = 4
 
-_Local = Annotated[bool, typer.Option("--local", hidden=True)]
-_Dind = Annotated[bool, typer.Option("--dind", hidden=True)]
-_DindSetting = Annotated[str | None, typer.Option(hidden=True)]
+_Local = Annotated[
+    bool,
+    typer.Option(
+        "--local",
+        hidden=True,
+        help="Not supported: exits 2. List this machine as a node with its network address.",
+    ),
+]
+_NO_DIND = "Not supported: exits 2. For test hosts on this machine, use `kdeploy lab`."
+_Dind = Annotated[bool, typer.Option("--dind", hidden=True, help=_NO_DIND)]
+_DindSetting = Annotated[str | None, typer.Option(hidden=True, help=_NO_DIND)]
 
 
 def plan(
     run: Run,
     detailed_exitcode: Annotated[
-        bool, typer.Option("--detailed-exitcode", help="Exit 4 if there are steps.")
+        bool,
+        typer.Option(
+            "--detailed-exitcode",
+            help="Exit with code 4 if there are changes to apply, and 0 if there are none.",
+        ),
     ] = False,
     bundle: BundlePath = None,
     custom_certs: CustomCerts = False,
     cert_dir: CertDir = None,
     limit: Limit = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the plan, for `up --plan`.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Save the plan to this file, to apply it later with `kdeploy up --plan`."
+        ),
+    ] = None,
     recover_state: Annotated[
-        bool, typer.Option("--recover-state", help="Read the state from the hosts, and write no file.")
+        bool,
+        typer.Option(
+            "--recover-state", help="Read the state from the copy on the hosts, without writing a state file."
+        ),
     ] = False,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="Print the plan as Markdown, for a pull request.")
+    ] = False,
 ) -> None:
-    """Show what `up` would do, with old and new values. Changes nothing."""
+    """Show what `up` would change, without changing anything.
+
+    The plan lists each step with its reason and the old and new values. It also says what would restart and which
+    nodes would be drained.
+    """
     result = run.steps(
         lambda: run.cluster.plan(
             bundle=bundle,
@@ -71,7 +98,9 @@ def plan(
         run.say(as_markdown((), result.left))
     else:
         run.say(
-            "No changes within the limit." if result.left else "No changes: the cluster matches its file."
+            "No changes on the nodes that --limit names."
+            if result.left
+            else "No changes: the cluster matches its config file."
         )
 
 
@@ -81,21 +110,47 @@ def up(
     hosts: HostFlags,
     yes: Yes = False,
     no_remove: Annotated[
-        bool, typer.Option("--no-remove", help="Refuse to remove nodes or their roles.")
+        bool,
+        typer.Option(
+            "--no-remove",
+            help="Fail without changes if the run would remove a node or a role, uninstall a chart, or delete "
+            "the objects of your manifests, the ingress controller or the DNS cache.",
+        ),
     ] = False,
     recover_state: Annotated[
-        bool, typer.Option("--recover-state", help="Fetch the state from the hosts, if they have one.")
+        bool,
+        typer.Option(
+            "--recover-state", help="First fetch the state file from the hosts, if they have a copy."
+        ),
     ] = False,
     bundle: BundlePath = None,
     disable_port_check: Annotated[
-        bool, typer.Option("--disable-port-check", help="Skip the checks ports-free and ports-open.")
+        bool,
+        typer.Option(
+            "--disable-port-check",
+            hidden=True,
+            help="The same as `--skip-check ports-free --skip-check ports-open`.",
+        ),
     ] = False,
     update_only: Annotated[
-        bool, typer.Option("--update-only", help="Restart no etcd or control-plane container.")
+        bool,
+        typer.Option(
+            "--update-only",
+            help="Do not replace running etcd or control-plane containers. Has no effect when such nodes are added.",
+        ),
     ] = False,
-    init: Annotated[bool, typer.Option("--init", help="Only write a new cluster's state file.")] = False,
+    init: Annotated[
+        bool,
+        typer.Option(
+            "--init", help="Only write the state file of a new cluster, without deploying Kubernetes."
+        ),
+    ] = False,
     timings: Annotated[
-        bool, typer.Option("--timings", help="Show the critical path: where the time went.")
+        bool,
+        typer.Option(
+            "--timings",
+            help="Afterwards, show the steps that determined how long the run took (its critical path).",
+        ),
     ] = False,
     local: _Local = False,
     dind: _Dind = False,
@@ -106,10 +161,20 @@ def up(
     cert_dir: CertDir = None,
     limit: Limit = None,
     saved: Annotated[
-        Path | None, typer.Option("--plan", metavar="FILE", help="Run what `plan --out` saved, or nothing.")
+        Path | None,
+        typer.Option(
+            "--plan",
+            metavar="FILE",
+            help="Apply a plan saved by `kdeploy plan --out`. "
+            "Fails without changes if the cluster or cluster.yml has changed since.",
+        ),
     ] = None,
 ) -> None:
-    """Create the cluster, or bring it in line with its file."""
+    """Create the cluster, or apply your changes to cluster.yml.
+
+    `up` also upgrades Kubernetes when you change `kubernetes_version`, and repairs components that are broken. It
+    returns once the cluster is usable. After a failure or an interruption, run it again to continue.
+    """
     _refuse_modes("up", local, dind or bool(dind_storage_driver or dind_dns_server))
     with timed(run, wanted=timings) as stopwatch:
         run.listeners.append(stopwatch)
@@ -132,19 +197,24 @@ def up(
         )
         stopwatch.result = result
     if init:
-        run.say(f"{'Wrote' if result.changed else 'There already is'} {run.cluster.files.state}.")
+        state = run.cluster.files.state
+        run.say(f"Wrote {state}." if result.changed else f"{state} already exists, and was not changed.")
     else:
         say_ready(run, result)
 
 
 def remove(
     run: LockingRun,
-    yes: Annotated[bool, typer.Option("--yes", "-y", "--force", help="Do not ask.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", "--force", help="Do not ask for confirmation.")] = False,
     _: AnyDocker = False,
     local: _Local = False,
     dind: _Dind = False,
 ) -> None:
-    """Take the whole cluster down. Snapshots, images and the files on volumes stay."""
+    """Delete the whole cluster and its data.
+
+    kdeploy asks for confirmation, and takes a last etcd snapshot first. Snapshots, images and the files in volumes
+    stay on the hosts. To remove only some nodes, use `kdeploy remove-node`.
+    """
     _refuse_modes("down", local, dind)
     result = run.steps(lambda: run.cluster.remove(yes=yes))
     run.say(f"The cluster is removed ({count_done(result)}).")
@@ -155,7 +225,7 @@ def _refuse_modes(lab_command: str, local: bool, dind: bool) -> None:
     if dind:
         raise InputError(
             "--dind is not supported",
-            remedy=f"For trial hosts on this machine, run `kdeploy lab {lab_command}`.",
+            remedy=f"For test hosts on this machine, run `kdeploy lab {lab_command}`.",
         )
     if local:
         raise InputError(
@@ -168,7 +238,10 @@ def say_ready(report: Report, result: Result) -> None:
     kubeconfig = f" Its kubeconfig is {result.kubeconfig}" if result.kubeconfig else ""
     report.say(f"The cluster is ready ({count_done(result)}).{kubeconfig}")
     if result.left:
-        report.say(f"Left for a full `up`: {counted(len(result.left), 'step')}.")
+        report.say(
+            f"Not applied yet: {counted(len(result.left), 'step')}. "
+            "To apply everything, run `kdeploy up` without --limit."
+        )
 
 
 def import_rke(
@@ -177,17 +250,34 @@ def import_rke(
         str | None,
         typer.Option(
             "--from",
-            metavar="FILE",
-            help="RKE's state, one of its snapshots, or `cluster` for the copy there.",
+            metavar="SOURCE",
+            help="Where to read RKE's state: an .rkestate file, an RKE snapshot, or the word `cluster` for the "
+            "copy stored in the cluster. The default is NAME.rkestate, next to the config file NAME.yml.",
         ),
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Report, and write no state.")] = False,
+    dry_run: Annotated[
+        bool,
+        typer.Option(
+            "--dry-run", help="Only show what would change. Do not write the state file or change a host."
+        ),
+    ] = False,
     skip_check: SkipChecks = None,
-    undo: Annotated[bool, typer.Option("--undo", help="Give a half-converted cluster back to RKE.")] = False,
+    undo: Annotated[
+        bool,
+        typer.Option(
+            "--undo",
+            help="Roll back an unfinished takeover, so that RKE manages the cluster again. "
+            "This works until every node has been converted.",
+        ),
+    ] = False,
     drain_timeout: DrainTimeout = None,
-    _yes: Yes = False,
+    _yes: UnusedYes = False,
 ) -> None:
-    """Adopt RKE's running cluster, for the next `up` to convert. Only --undo changes a host."""
+    """Take over a running RKE1 cluster.
+
+    This command checks the cluster and writes kdeploy's state file. It changes no host, unless you pass --undo. The
+    next `kdeploy up` converts the nodes.
+    """
     if undo:
         undoing = partial(run.cluster.undo_takeover, dry_run=dry_run, drain_timeout=drain_timeout)
         result = run.steps(undoing, ran=not dry_run)

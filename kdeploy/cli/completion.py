@@ -17,8 +17,14 @@ class Shell(StrEnum):
     POWERSHELL = "powershell"
 
 
-def completion(ctx: typer.Context, shell: Annotated[Shell, typer.Argument(help="The shell.")]) -> None:
-    """Print a shell's completion script."""
+def completion(
+    ctx: typer.Context,
+    shell: Annotated[Shell, typer.Argument(metavar="SHELL", help="`bash`, `zsh`, `fish` or `powershell`.")],
+) -> None:
+    """Print the tab completion script for a shell.
+
+    For example, add `source <(kdeploy completion bash)` to ~/.bashrc.
+    """
     from typer.completion import shell_complete
 
     root = ctx.find_root().command
@@ -26,7 +32,7 @@ def completion(ctx: typer.Context, shell: Annotated[Shell, typer.Argument(help="
 
 
 def node_names(ctx: typer.Context, incomplete: str) -> list[str]:
-    """Complete a node's name from the cluster file. A file that cannot be read has none."""
+    """Complete a node's name from cluster.yml. If the file cannot be read, offer no names."""
     from kdeploy import config
 
     files = ClusterFiles(Path(ctx.params.get("config") or DEFAULT_CONFIG))

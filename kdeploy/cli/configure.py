@@ -1,4 +1,4 @@
-"""Commands that work on the cluster file alone: validate, schema and versions."""
+"""Commands that work without a cluster: validate, schema and versions."""
 
 import json
 from dataclasses import asdict
@@ -19,13 +19,21 @@ def validate(
     config: ConfigPath = DEFAULT_CONFIG,
     strict: Strict = False,
     print_merged: Annotated[
-        bool, typer.Option("--print", help="Print the merged configuration, with secrets masked.")
+        bool,
+        typer.Option(
+            "--print",
+            help="Print the configuration after merging included files and machine lists. Secrets are masked.",
+        ),
     ] = False,
     _: Annotated[
-        Path | None, typer.Option("--state", hidden=True)
-    ] = None,  # scripts pass it to every command
+        Path | None,
+        typer.Option("--state", hidden=True, help="Ignored, so that a script can pass it to every command."),
+    ] = None,
 ) -> None:
-    """Check the cluster file and the files that it names, without connecting to any host."""
+    """Check cluster.yml for errors, without connecting to hosts.
+
+    The files that cluster.yml refers to are checked too, and all problems are reported at once.
+    """
     from kdeploy.config import reader
 
     cluster = Cluster(config, strict=strict)
@@ -54,7 +62,7 @@ def validate(
 
 
 def schema(report: Report) -> None:
-    """Print the cluster file's JSON Schema, for editors and linters."""
+    """Print the JSON Schema of cluster.yml, for editors."""
     from kdeploy.config.schema import json_schema
 
     document = json_schema()
@@ -63,12 +71,12 @@ def schema(report: Report) -> None:
 
 
 def versions(report: Report) -> None:
-    """List the Kubernetes versions that kdeploy installs."""
+    """List the Kubernetes versions that kdeploy can install."""
     from kdeploy import catalogue
 
     releases, warning = catalogue.releases(), catalogue.default_expiry_warning(date.today())
     report.add(versions=[asdict(release) for release in releases], warnings=[warning] if warning else [])
-    report.say(f"{'MINOR':<16}{'INSTALLS':<10}{'END OF LIFE':<20}HAS RUN")
+    report.say(f"{'MINOR':<16}{'INSTALLS':<10}{'END OF LIFE':<20}TESTED")
     for release in releases:
         minor = release.minor + (" (default)" if release.default else "")
         end = release.end_of_life + (" (ended)" if release.has_ended(date.today()) else "")

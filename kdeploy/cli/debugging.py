@@ -40,4 +40,4 @@ def describe_failure(error: BaseException) -> str:
         frames = "".join(traceback.format_tb(cause.__traceback__))
         blocks.append(f"Traceback (most recent call last):\n{frames}{type(cause).__name__}{message}")
         cause = cause.__cause__ or (None if cause.__suppress_context__ else cause.__context__)
-    return _redact("\n\nThat led to:\n\n".join(reversed(blocks)))
+    return _redact("\n\nThe error above caused this one:\n\n".join(reversed(blocks)))

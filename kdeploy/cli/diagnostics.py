@@ -23,7 +23,13 @@ class StatusFormat(StrEnum):
 
 
 _StatusOutput = Annotated[
-    StatusFormat, typer.Option("--output", "-o", help="Print text, one JSON document, or metrics.")
+    StatusFormat,
+    typer.Option(
+        "--output",
+        "-o",
+        metavar="FORMAT",
+        help="The format of the result: `text`, `json` for one JSON document, or `prometheus` for metrics.",
+    ),
 ]
 
 
@@ -42,18 +48,33 @@ class StatusRun(Run):
 def status(
     run: StatusRun,
     file: Annotated[
-        Path | None, typer.Option("--file", help="Write the metrics to this file, in one step.")
+        Path | None,
+        typer.Option(
+            "--file",
+            metavar="PATH",
+            help="With `--output prometheus`: write the metrics to this file, replacing it atomically.",
+        ),
     ] = None,
     cluster_label: Annotated[
         str | None,
-        typer.Option("--cluster-label", metavar="NAME", help="The metrics' label; cluster_name by default."),
+        typer.Option(
+            "--cluster-label",
+            metavar="NAME",
+            help="With `--output prometheus`: the value of the `cluster` label. "
+            "The default is `cluster_name`, or else the config file's name.",
+        ),
     ] = None,
 ) -> None:
-    """Show the health of nodes, etcd and add-ons. Exits 1 if something is unhealthy."""
+    """Show the health of the nodes, etcd and add-ons.
+
+    Exits with code 1 if something is unhealthy. This also works while the Kubernetes API is down.
+    """
     if run.wants_metrics:
         found = run.cluster.export_metrics(file or _print_metrics, cluster_label=cluster_label)
     elif file or cluster_label:
-        raise InputError("--file and --cluster-label are for metrics", remedy="Add `--output prometheus`.")
+        raise InputError(
+            "--file and --cluster-label work only with metrics output", remedy="Add `--output prometheus`."
+        )
     else:
         found = run.cluster.status()
         run.add(healthy=found.healthy, **asdict(found))
@@ -61,17 +82,27 @@ def status(
     _fail_on(
         found.problems,
         "unhealthy",
-        "`kdeploy up` mends components, etcd and add-ons. For the rest, see docs/guides/troubleshooting.md.",
+        "Run `kdeploy up` to repair components, etcd and add-ons. "
+        "For other problems, see docs/guides/troubleshooting.md.",
     )
 
 
 def verify(
     run: Run,
     timeout: Annotated[
-        float, typer.Option(parser=seconds, metavar="SECONDS", help="How long each check may take to pass.")
+        float,
+        typer.Option(
+            parser=seconds,
+            metavar="DURATION",
+            help="How long to wait for each check to pass, such as 90s or 5m.",
+        ),
     ] = PATIENCE,
 ) -> None:
-    """Prove that pods, their network, DNS, logs, exec and ingress work."""
+    """Test pods, the pod network, DNS, logs, exec and ingress.
+
+    kdeploy starts test pods in a temporary namespace, and deletes them afterwards. Exits with code 1 if a check
+    fails.
+    """
     found = run.cluster.verify(timeout=timeout)
     run.add(**asdict(found))
     run.say(table([(check.name, check.outcome, check.detail) for check in found.checks]))
@@ -85,21 +116,27 @@ def verify(
 def support_bundle(
     run: Run,
     file: Annotated[
-        Path | None, typer.Argument(help="The .tar.gz file to write.", show_default=False)
+        Path | None,
+        typer.Argument(
+            metavar="[FILE]", help="The archive to write. The default is kdeploy-support-TIME.tar.gz."
+        ),
     ] = None,
 ) -> None:
-    """Collect logs, facts and settings in one archive, with secrets removed."""
+    """Collect logs and settings in an archive for a bug report.
+
+    Secrets are removed, but the archive contains host names and addresses.
+    """
     path = run.cluster.support_bundle(file)
     run.add(path=path.absolute())
     run.say(f"Wrote {path}. It holds host names and addresses, so look through it before you share it.")
 
 
 def version(run: Run) -> None:
-    """Show the versions of kdeploy, the API server and the kubelets."""
+    """Show the versions of kdeploy, the API server and kubelets."""
     found = run.cluster.versions()
     run.add(**asdict(found))
     run.say(f"kdeploy {found.kdeploy}")
-    run.say(f"Server Version: {found.server or f'none, as there is no {run.cluster.files.state}'}")
+    run.say(f"Server Version: {found.server or f'unknown, because {run.cluster.files.state} does not exist'}")
     for name, text in found.kubelets.items():
         run.say(f"kubelet on {name}: {text}")
 
@@ -126,7 +163,7 @@ def _status_lines(found: ClusterStatus) -> Iterator[str]:
     if found.addons:
         yield "\n" + table([("ADD-ON", "STATE"), *found.addons.items()])
     if found.drift:
-        drift = f"`up` has {len(found.drift)} step(s) to do; see `kdeploy plan`"
+        drift = f"`up` would run {counted(len(found.drift), 'step')}; see `kdeploy plan`"
     else:
         drift = "not known" if found.drift is None else "none"
     rows = [

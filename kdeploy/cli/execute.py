@@ -21,20 +21,29 @@ _MOST_CAUSES = 10
 def execute(
     run: Run,
     command: Annotated[
-        list[str], typer.Argument(metavar="COMMAND", help="A program and its arguments, after --.")
+        list[str],
+        typer.Argument(
+            metavar="-- COMMAND...", help="The command and its arguments. They must come after `--`."
+        ),
     ],
     limit: Limit = None,
-    root: Annotated[bool, typer.Option("--root", help="Run it as root, not as the SSH user.")] = False,
+    root: Annotated[
+        bool, typer.Option("--root", help="Run the command as root, instead of as the SSH user.")
+    ] = False,
     timeout: Annotated[
         float | None,
         typer.Option(
-            parser=seconds, metavar="SECONDS", help="How long it may run; timeouts.command by default."
+            parser=seconds,
+            metavar="DURATION",
+            help="How long the command may run on each host, such as 90s or 5m. The default is `timeouts.command`.",
         ),
     ] = None,
 ) -> None:
-    """Run a command on all hosts at once, as in: kdeploy exec -- df -h /
+    """Run a command on all hosts in parallel.
 
-    No shell reads its words. For pipes, variables or wildcards, write: -- sh -c 'SCRIPT'
+    For example: `kdeploy exec -- df -h /`
+
+    The command does not run in a shell. For pipes, variables or wildcards, use `kdeploy exec -- sh -c 'SCRIPT'`.
     """
     hosts: list[dict[str, object]] = []
     run.add(hosts=hosts)
@@ -51,7 +60,8 @@ def execute(
     except KeyboardInterrupt:
         raise InterruptedRunError(
             "interrupted",
-            remedy="The command was ended where it still ran, and may have done part of its work.",
+            remedy="kdeploy stopped the command on the hosts where it was still running. "
+            "It may have done part of its work.",
         ) from None
     run.add(hosts=list(map(_as_json, result.hosts)))
     if not result.ok:
@@ -63,7 +73,7 @@ def _require_separator(command: list[str]) -> None:
     if sys.argv[-len(command) - 1 :] != ["--", *command]:
         raise InputError(
             "the command must follow `--`",
-            remedy="Give options before `--`, and the program after it: `kdeploy exec --root -- uptime`.",
+            remedy="Put kdeploy's options before `--`, and your command after it: `kdeploy exec --root -- uptime`.",
         )
 
 
@@ -71,7 +81,7 @@ def _show(run: Run, output: HostOutput) -> None:
     """Print a host's standard output on ours, and its standard error and exit code on our standard error."""
     with suppress(BrokenPipeError):  # a reader such as `head` must not cut the other hosts' commands short
         if output.truncated:
-            run.note(f"Warning: {output.node}: the output is too long, so only its end follows")
+            run.note(f"Warning: {output.node}: the output is too long, so only its end is shown")
         if output.stdout:
             run.say("\n".join(_labelled_lines(output.node, output.stdout)))
         for line in _labelled_lines(output.node, output.stderr):
@@ -107,5 +117,5 @@ def _failure(result: ExecResult) -> KdeployError:
     return KdeployError(
         "\n  ".join((summary, *causes[:_MOST_CAUSES])),
         code="command_failed",
-        remedy=f"{remedy or ''} To repeat it on some hosts, name them with --limit.".lstrip(),
+        remedy=f"{remedy or ''} To run the command again on only some hosts, name them with --limit.".lstrip(),
     )

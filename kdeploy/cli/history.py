@@ -10,11 +10,16 @@ from kdeploy.cli.reporting import table
 from kdeploy.cli.run import Run
 from kdeploy.support.errors import some
 
-_Revision = Annotated[int, typer.Argument(metavar="N", help="A revision's number.")]
+_Revision = Annotated[
+    int, typer.Argument(metavar="N", help="The number of a revision, as `kdeploy history` shows it.")
+]
 
 
 def history(run: Run) -> None:
-    """List who applied which configuration, and when."""
+    """List who applied which configuration, and when.
+
+    Each configuration that was applied is a numbered revision. This command needs only the state file.
+    """
     revisions = run.cluster.history()
     run.add(revisions=[asdict(revision) | {"time": revision.time.isoformat()} for revision in revisions])
     rows = [
@@ -30,12 +35,18 @@ def history(run: Run) -> None:
     ]
     heading = ("REVISION", "TIME (UTC)", "BY", "COMMAND", "FINISHED", "NODES")
     run.say(
-        table([heading, *rows]) if rows else "No revision is recorded yet. The next `up` records the first."
+        table([heading, *rows])
+        if rows
+        else "No revision is recorded yet. The next `kdeploy up` records the first one."
     )
 
 
 def show(run: Run, number: _Revision) -> None:
-    """Print a revision as a cluster file, with the secrets that this machine has."""
+    """Print the configuration of a revision as a cluster.yml.
+
+    The output includes the secrets that are available on this machine. To roll back, save it as your cluster.yml
+    and run `kdeploy up`.
+    """
     text = run.cluster.show_revision(number)
     run.add(revision=number, text=text)
     run.say(text.removesuffix("\n"))
@@ -44,9 +55,15 @@ def show(run: Run, number: _Revision) -> None:
 def diff(
     run: Run,
     first: _Revision,
-    second: Annotated[int | None, typer.Argument(metavar="[M]", help="Unset: the newest.")] = None,
+    second: Annotated[
+        int | None,
+        typer.Argument(metavar="[M]", help="The revision to compare with. The default is the newest."),
+    ] = None,
 ) -> None:
-    """Show what changes from revision N to revision M, with secrets masked."""
+    """Show what changed between two revisions.
+
+    Secrets are masked.
+    """
     changes = run.cluster.diff_revisions(first, second)
     run.add(changes=[asdict(change) for change in changes])
     run.say("\n".join(difference_lines(changes)) or "No differences.")

@@ -14,16 +14,27 @@ WaitForHosts = Annotated[
         "--wait-for-hosts",
         parser=seconds,
         metavar="DURATION",
-        help="How long to wait for hosts that are still booting, such as 10m.",
+        help="How long to wait for hosts that are still booting, such as 90s or 10m.",
     ),
 ]
-Firewall = Annotated[bool, typer.Option("--firewall", help="Open ports in firewalld or ufw.")]
+Firewall = Annotated[
+    bool,
+    typer.Option("--firewall", help="When preparing hosts, open the cluster's ports in firewalld or ufw."),
+]
 DockerRepository = Annotated[
     str | None,
-    typer.Option("--docker-repository", metavar="URL", help="A mirror of https://download.docker.com/linux."),
+    typer.Option(
+        "--docker-repository",
+        metavar="URL",
+        help="When preparing hosts, install Docker from this mirror of https://download.docker.com/linux.",
+    ),
 ]
 SystemPackages = Annotated[
-    bool, typer.Option("--system-packages", help="Take Docker from the repositories that a host has.")
+    bool,
+    typer.Option(
+        "--system-packages",
+        help="When preparing hosts, install Docker from the package repositories that each host already has.",
+    ),
 ]
 
 
@@ -33,7 +44,12 @@ class HostFlags:
 
     wait_for_hosts: WaitForHosts = 0
     prepare: Annotated[
-        bool, typer.Option("--prepare", help="First install Docker on new hosts. Needs root or sudo there.")
+        bool,
+        typer.Option(
+            "--prepare",
+            help="First install Docker on new hosts, as `kdeploy prepare` does. "
+            "Needs root or passwordless sudo on them.",
+        ),
     ] = False
     system_packages: SystemPackages = False
     docker_repository: DockerRepository = None

@@ -18,11 +18,15 @@ from kdeploy.support.errors import InputError, KdeployError, counted
 DEFAULT_BUNDLE = Path("kdeploy-images.tar")
 
 
-BundleFile = Annotated[Path, typer.Argument(metavar="[FILE]", help="The bundle.")]
+BundleFile = Annotated[Path, typer.Argument(metavar="[FILE]", help="The bundle: a tar file of images.")]
 
 
 def check(run: Run, waivers: Waivers, wait_for_hosts: WaitForHosts = 0) -> None:
-    """Check that the hosts are fit to be nodes and reach each other. Changes nothing."""
+    """Run the preflight checks on the hosts.
+
+    The checks test that each host meets the requirements, and that the hosts can reach each other. Nothing is
+    changed.
+    """
     result = run.cluster.check(skip_checks=waivers.checks(), wait_for_hosts=wait_for_hosts)
     run.add(nodes=result.nodes, findings=[asdict(finding) for finding in result.findings])
     for finding in result.findings:
@@ -34,19 +38,28 @@ def check(run: Run, waivers: Waivers, wait_for_hosts: WaitForHosts = 0) -> None:
 
 def prepare(
     run: Run,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the commands.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only print the commands that would run on each host.")
+    ] = False,
     firewall: Firewall = False,
     docker_repository: DockerRepository = None,
     system_packages: SystemPackages = False,
     stage_upgrade: Annotated[
         bool,
-        typer.Option("--stage-upgrade", help="On nodes, download a newer Docker for `reboot` to install."),
+        typer.Option(
+            "--stage-upgrade",
+            help="On hosts that are already nodes, download a newer Docker without installing it. "
+            "Install it with `kdeploy reboot --run 'sh /run/kdeploy-upgrade-docker'`.",
+        ),
     ] = False,
     skip: SkipChecks = None,
     limit: Limit = None,
     wait_for_hosts: WaitForHosts = 0,
 ) -> None:
-    """Install Docker and set up the hosts. Needs root or sudo there."""
+    """Install Docker and configure the hosts.
+
+    The SSH user must be root or have passwordless sudo. Afterwards, kdeploy runs the preflight checks.
+    """
 
     def work() -> Preparation:
         done = Preparation()
@@ -72,7 +85,7 @@ def prepare(
 
     if dry_run:
         if not work().commands:
-            run.say("# No host needs anything.")
+            run.say("# Every host is already prepared.")
         return
     result = run.steps(work)
     run.say(f"The hosts are ready ({count_done(result)}).")
@@ -82,12 +95,30 @@ def tunnel(
     run: Run,
     words: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[-- COMMAND...]", help="Run this with KUBECONFIG set, then close."),
+        typer.Argument(
+            metavar="[-- COMMAND...]", help="Run this command with KUBECONFIG set, then close the tunnel."
+        ),
     ] = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The local port; 0 takes a free one.")] = 0,
-    kubeconfig: Annotated[Path | None, typer.Option(metavar="FILE", help="Where to write it.")] = None,
+    port: Annotated[
+        int,
+        typer.Option(
+            min=0, max=65535, metavar="NUMBER", help="The local port. With 0, kdeploy picks a free port."
+        ),
+    ] = 0,
+    kubeconfig: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Where to write the tunnel's kubeconfig. "
+            "The file must not exist, and is deleted when the tunnel closes.",
+        ),
+    ] = None,
 ) -> None:
-    """Forward the API to a local port over SSH, with a kubeconfig for it, until Ctrl-C."""
+    """Reach the Kubernetes API through an SSH tunnel.
+
+    kdeploy forwards a local port to the API, and writes a temporary kubeconfig for that port. The tunnel stays open
+    until you press Ctrl-C, or until COMMAND ends.
+    """
     with run.cluster.tunnel(port=port, kubeconfig=kubeconfig) as opened:
         run.add(server=opened.server, kubeconfig=opened.kubeconfig)
         if words:
@@ -110,17 +141,22 @@ def _run(words: list[str], kubeconfig: Path) -> int:
     try:
         status = subprocess.call(words, env=os.environ | {"KUBECONFIG": str(kubeconfig)})
     except OSError as error:
-        raise InputError(f"cannot run {words[0]}: {error.strerror}", remedy="Check its name.") from None
+        raise InputError(
+            f"cannot run {words[0]}: {error.strerror}", remedy="Check the command's name and your PATH."
+        ) from None
     return status if status >= 0 else 128 - status
 
 
 def list_images(
     run: Run,
     upstream: Annotated[
-        bool, typer.Option("--upstream", help="Their names outside your default registry.")
+        bool,
+        typer.Option(
+            "--upstream", help="Print the images' upstream names, without your default private registry."
+        ),
     ] = False,
 ) -> None:
-    """Print the images that the cluster needs, one a line."""
+    """Print the images that the cluster needs, one per line."""
     references = run.cluster.list_images(upstream=upstream)
     run.add(images=references)
     run.say("\n".join(references))
@@ -130,19 +166,30 @@ def save(
     run: Run,
     file: BundleFile = DEFAULT_BUNDLE,
     platform: Annotated[
-        list[str] | None, typer.Option(metavar="OS/ARCH", help="Repeat it. The default is linux/amd64.")
+        list[str] | None,
+        typer.Option(
+            metavar="OS/ARCH",
+            help="Save the images for this platform. Can be repeated. The default is linux/amd64.",
+        ),
     ] = None,
     image: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Another image, for your own pods; repeat it.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Also save this image, for your own pods. Can be repeated."),
     ] = None,
 ) -> None:
-    """Write the images into one file, straight from their registries."""
+    """Download the cluster's images into one file, a bundle.
+
+    The images come straight from their registries, so this machine does not need Docker.
+    """
     saved = run.cluster.save_images(file, platforms=platform or (), extra_images=image or ())
     run.add(bundle=saved.path.absolute(), sha256=saved.sha256)
     run.say(f"Wrote {saved.path} ({saved.path.stat().st_size / 1e6:.0f} MB, SHA-256 {saved.sha256}).")
 
 
 def load(run: Run, file: BundleFile = DEFAULT_BUNDLE) -> None:
-    """Send each host the images of a bundle that it lacks."""
+    """Load the images of a bundle onto the hosts.
+
+    Each host receives only the images that it needs and does not have yet.
+    """
     result = run.steps(lambda: run.cluster.load_images(file))
     run.say(f"The hosts have the bundle's images ({count_done(result)}).")

@@ -1,4 +1,4 @@
-"""The command `init`, which writes a new cluster file."""
+"""The command `init`, which writes a new cluster.yml."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from kdeploy.cli.options import DEFAULT_CONFIG, ConfigPath, Yes
+from kdeploy.cli.options import DEFAULT_CONFIG, ConfigPath
 from kdeploy.cli.reporting import Report, on_terminal
 from kdeploy.model.cluster_name import name_from_path
 from kdeploy.model.files import ClusterFiles
@@ -17,56 +17,120 @@ if TYPE_CHECKING:
     from kdeploy.config.starter import Draft
 
 
-def _option(*names: str, help: str, metavar: str | None = None) -> Any:
-    return typer.Option(*names, help=help, metavar=metavar, show_default=False)
-
-
 def init(
     report: Report,
     config: ConfigPath = DEFAULT_CONFIG,
-    name: Annotated[Path | None, _option("--name", "-n", help="The same as --config.")] = None,
+    name: Annotated[
+        Path | None, typer.Option("--name", "-n", hidden=True, help="The same as --config.")
+    ] = None,
     node: Annotated[
         list[str] | None,
-        _option(
+        typer.Option(
             metavar="USER@HOST:PORT=ROLES",
-            help="A node; repeat it. Only HOST is required. Roles are comma-separated, and default to all.",
+            help="Add a node. Can be repeated. Only HOST is required. "
+            "ROLES is a comma-separated list of controlplane, etcd and worker; the default is all three.",
         ),
     ] = None,
     node_name: Annotated[
         list[str] | None,
-        _option(
+        typer.Option(
             metavar="NAME",
-            help="A name for each --node, in order; repeat it or use commas. It cannot change later. Default: HOST.",
+            help="The name of each --node, in the same order. Repeat the flag or use commas. "
+            "The default is HOST. A node cannot be renamed after it has joined.",
         ),
     ] = None,
-    from_inventory: Annotated[Path | None, _option(help="Import a kubespray or kubeasz inventory.")] = None,
-    user: Annotated[str | None, _option(help="The SSH user of hosts that name none.")] = None,
-    ssh_key_path: Annotated[str | None, _option(help="The SSH private key file.")] = None,
-    ssh_agent_auth: Annotated[bool, _option("--ssh-agent-auth", help="Log in with the SSH agent.")] = False,
-    bastion: Annotated[str | None, _option(metavar="USER@HOST:PORT", help="The SSH bastion.")] = None,
-    cluster_name: Annotated[str | None, _option(help="The cluster's name in the kubeconfig.")] = None,
-    version: Annotated[
-        str | None, _option("--version", "--kubernetes-version", help="The Kubernetes version.")
+    from_inventory: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Import the hosts from an Ansible inventory of kubespray or kubeasz."
+        ),
     ] = None,
-    network: Annotated[str | None, _option(help="The network plugin.")] = None,
-    api_endpoint: Annotated[str | None, _option(help="Your load balancer for the API.")] = None,
-    empty: Annotated[bool, _option("--empty", "-e", help="Write a skeleton to fill in.")] = False,
-    print_only: Annotated[bool, _option("--print", "-p", help="Print the file instead.")] = False,
-    list_version: Annotated[
-        bool, _option("--list-version", "-l", help="Print the default Kubernetes version.")
+    user: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The SSH user for hosts that are given without one.")
+    ] = None,
+    ssh_key_path: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The SSH private key file.")
+    ] = None,
+    ssh_agent_auth: Annotated[
+        bool,
+        typer.Option(
+            "--ssh-agent-auth", help="Set `ssh_agent_auth`, to log in with the keys in your SSH agent."
+        ),
     ] = False,
-    system_images: Annotated[bool, _option("--system-images", "-s", help="Print the images.")] = False,
-    every_version: Annotated[bool, _option("--all", "-a", help="With -l or -s: every minor.")] = False,
-    yes: Yes = False,
+    bastion: Annotated[
+        str | None,
+        typer.Option(
+            metavar="USER@HOST:PORT", help="The SSH bastion (jump host) through which the hosts are reached."
+        ),
+    ] = None,
+    cluster_name: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The cluster's name in the kubeconfig.")
+    ] = None,
+    version: Annotated[
+        str | None,
+        typer.Option(
+            "--kubernetes-version",
+            "--version",
+            metavar="VERSION",
+            help="The Kubernetes version. `kdeploy versions` lists the choices.",
+        ),
+    ] = None,
+    network: Annotated[
+        str | None, typer.Option(metavar="PLUGIN", help="The network plugin (CNI), as in `network.plugin`.")
+    ] = None,
+    api_endpoint: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="The address of your load balancer for the Kubernetes API."),
+    ] = None,
+    empty: Annotated[
+        bool, typer.Option("--empty", "-e", help="Write a template with one blank node, for you to fill in.")
+    ] = False,
+    print_only: Annotated[
+        bool, typer.Option("--print", "-p", help="Print the result instead of writing a file.")
+    ] = False,
+    list_version: Annotated[
+        bool,
+        typer.Option(
+            "--list-version",
+            "-l",
+            hidden=True,
+            help="Prints the default Kubernetes version, or with --all one for each minor version. "
+            "Use `kdeploy versions`.",
+        ),
+    ] = False,
+    system_images: Annotated[
+        bool,
+        typer.Option(
+            "--system-images",
+            "-s",
+            help="Only print the system images of a Kubernetes version, without those of add-ons. "
+            "Needs no cluster.yml.",
+        ),
+    ] = False,
+    every_version: Annotated[
+        bool,
+        typer.Option(
+            "--all", "-a", help="With --system-images: print the images of every supported minor version."
+        ),
+    ] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Replace an existing file without asking.")
+    ] = False,
 ) -> None:
-    """Write a cluster file: from flags, from an Ansible inventory, or by asking."""
+    """Write a new cluster.yml.
+
+    On a terminal, `init` asks for the hosts and the main settings. In a script, pass --node for each host, or
+    import an Ansible inventory with --from-inventory. No host is contacted.
+    """
     if list_version or system_images:
         _list_catalogue(report, version, every_version, system_images)
         return
     if every_version:
         raise InputError("--all needs --list-version or --system-images")
     if sum(map(bool, (node, from_inventory, empty))) > 1:
-        raise InputError("--node, --from-inventory and --empty exclude each other", remedy="Give one.")
+        raise InputError(
+            "you cannot combine --node, --from-inventory and --empty", remedy="Use only one of them."
+        )
     hosts, names = node or [], [each for text in node_name or () for each in text.split(",")]
     if names and len(names) != len(hosts):
         raise InputError(
@@ -94,7 +158,10 @@ def init(
     for note in draft.notes:
         report.note(f"Note: {note}")
     if hosts and not names:
-        report.note("Note: each node is named after its address, for good. To choose names, add --node-name.")
+        report.note(
+            "Note: each node is named after its address, and cannot be renamed after it has joined. "
+            "To choose the names, add --node-name."
+        )
     for problem in problems:
         report.note(f"Warning: {problem.describe(path)}")
     report.add(notes=draft.notes, problems=[problem.to_json(path) for problem in problems])
@@ -159,7 +226,7 @@ def _draft(
     user: str | None,
     settings: dict[str, Any],
 ) -> "Draft":
-    """Start a cluster file from the flags, an inventory or the user's answers."""
+    """Start a cluster.yml from the flags, an inventory or the user's answers."""
     from kdeploy.cli.init_questions import interview
     from kdeploy.config import starter
     from kdeploy.config.inventory import import_inventory
@@ -179,7 +246,8 @@ def _draft(
         )
     else:
         raise InputError(
-            "there is no terminal to ask on", remedy="Give --node for each host, --from-inventory or --empty."
+            "init cannot ask its questions without a terminal",
+            remedy="Pass --node for each host, or use --from-inventory or --empty.",
         )
     draft.settings |= settings
     if user:
@@ -189,7 +257,7 @@ def _draft(
 
 
 def _next_steps(path: Path, empty: bool) -> str:
-    """Say what to run next. No host was asked, so the command has to suit bare hosts too."""
+    """Say what to run next. No host was contacted, so the command must also work on hosts without Docker."""
     found_by_default = os.environ.get("KDEPLOY_CONFIG") or os.environ.get("RKE_CONFIG") or DEFAULT_CONFIG
     is_found = path == Path(found_by_default)
     command = "`kdeploy up --prepare`" if is_found else f"`kdeploy up --prepare --config {quote(str(path))}`"

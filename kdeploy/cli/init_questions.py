@@ -18,9 +18,9 @@ Answer = TypeVar("Answer")
 # Three etcd members are enough for most clusters.
 _HOSTS_WITH_EVERY_ROLE = 3
 _SETTINGS: tuple[tuple[str, str, Callable[[str], Any]], ...] = (
-    ("bastion_host", "Bastion as [USER@]HOST[:PORT] (empty: none)", starter.parse_login),
-    ("api_endpoint", "Load balancer for the API (empty: none)", syntax.endpoint),
-    ("kubernetes_version", "Kubernetes version (empty: the default)", supported_version),
+    ("bastion_host", "Bastion as [USER@]HOST[:PORT] (Enter for none)", starter.parse_login),
+    ("api_endpoint", "Load balancer for the API (Enter for none)", syntax.endpoint),
+    ("kubernetes_version", "Kubernetes version (Enter for the default)", supported_version),
 )
 
 
@@ -48,11 +48,11 @@ def interview(
     )
     _ask_for_nodes(draft, folder)
     if not user and not all("user" in entry for entry in draft.nodes):
-        user = _ask("SSH user (empty: as in ~/.ssh/config)", syntax.user)
+        user = _ask("SSH user (Enter to use ~/.ssh/config)", syntax.user)
     if not settings.get("ssh_agent_auth"):
         ask_setting(
             "ssh_key_path",
-            "SSH private key file (empty: the usual keys)",
+            "SSH private key file (Enter for your default keys)",
             lambda text: _key_file(text, folder),
         )
     for key, question, read in _SETTINGS:
@@ -86,13 +86,13 @@ def _refuse_errors(draft: Draft, folder: Path, key: str) -> None:
 
 def _ask_for_nodes(draft: Draft, folder: Path) -> None:
     """Ask for hosts until the list ends, and the cluster has the roles that it cannot do without."""
-    _tell("Give each host as [USER@]ADDRESS[:PORT]. An empty answer ends the list.")
+    _tell("Enter each host as [USER@]ADDRESS[:PORT]. Press Enter on an empty line to finish.")
     _tell("A node's name cannot change once the cluster is built.")
     while True:
         if login := _ask(f"Host {len(draft.nodes) + 1}", lambda text: _new_login(text, draft)):
             draft.nodes.append(_ask_about_node(login, draft, folder))
         elif not draft.nodes:
-            _tell("A cluster needs at least one host. Ctrl-C leaves without writing a file.")
+            _tell("A cluster needs at least one host. Press Ctrl-C to quit without writing a file.")
         elif _complete_roles(draft):
             return
 
@@ -106,7 +106,7 @@ def _new_login(text: str, draft: Draft) -> dict[str, Any]:
             login["address"].lower(),
             login.get("port", 22),
         ):
-            raise ValueError(f"That host is {entry['hostname_override']} already.")
+            raise ValueError(f"That host is already listed as {entry['hostname_override']}.")
     is_worker = not roles and len(draft.nodes) >= _HOSTS_WITH_EVERY_ROLE
     return login | {"role": [Role.WORKER.value] if is_worker else starter.parse_roles(roles)}
 
@@ -148,9 +148,9 @@ def _complete_roles(draft: Draft) -> bool:
         return True
     first, roles = draft.nodes[0], " and ".join(missing)
     if not typer.confirm(
-        f"A cluster needs {roles}. Add that to {first['hostname_override']}?", True, err=True
+        f"A cluster needs {roles}. Add {roles} to {first['hostname_override']}?", True, err=True
     ):
-        _tell(f"Then give another host, with {roles}.")
+        _tell(f"Then enter another host, and give it {roles}.")
         return False
     first["role"] = [*missing, *first["role"]]
     return True

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from kdeploy.cli import recovery
-from kdeploy.cli.options import AnyDocker, CertDir, Yes
+from kdeploy.cli.options import AnyDocker, CertDir, UnusedYes, Yes
 from kdeploy.cli.reporting import table
 from kdeploy.cli.run import LockingRun, Run, count_done
 from kdeploy.model.events import Event, Notice
@@ -15,11 +15,13 @@ from kdeploy.model.reports import CertificateReport
 from kdeploy.model.results import Result
 from kdeploy.support.errors import InputError
 
-_Cancel = Annotated[bool, typer.Option("--cancel", help="Give up a rotation that has stopped halfway.")]
+_Cancel = Annotated[
+    bool, typer.Option("--cancel", help="Cancel an unfinished rotation. Run `kdeploy up` afterwards.")
+]
 
 
 def list_certificates(run: Run) -> None:
-    """Show each certificate and when it expires."""
+    """List the certificates and their expiry dates."""
     found = run.cluster.certificates()
     run.add(certificates=[asdict(one) | {"expires": one.expires.isoformat()} for one in found])
     run.say(_table(found))
@@ -29,31 +31,51 @@ def rotate(
     run: LockingRun,
     service: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Only this component, such as kubelet. May be repeated."),
+        typer.Option(
+            metavar="NAME",
+            help="Rotate only the certificates of this component, such as kubelet. Can be repeated.",
+        ),
     ] = None,
-    rotate_ca: Annotated[bool, typer.Option("--rotate-ca", help="Replace the authorities too.")] = False,
+    rotate_ca: Annotated[
+        bool, typer.Option("--rotate-ca", help="Also replace the CAs. Existing kubeconfigs stop working.")
+    ] = False,
     all_keys: Annotated[
         bool,
-        typer.Option("--all-keys", help="End a leak: replace the CAs, the token key and the encryption key."),
+        typer.Option(
+            "--all-keys",
+            help="Replace the CAs, the service account token key and the Secrets encryption key. "
+            "Use this after a state file or a snapshot has leaked.",
+        ),
     ] = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="With --all-keys: only show the stages, and what stops working.")
+        bool,
+        typer.Option(
+            "--dry-run",
+            help="With --all-keys: only show the stages of the rotation, and what would stop working.",
+        ),
     ] = False,
     cancel: _Cancel = False,
     yes: Yes = False,
     _any_docker: AnyDocker = False,
 ) -> None:
-    """Replace certificates and their keys, one node at a time."""
+    """Replace certificates and their keys.
+
+    Components restart one node at a time. The CAs are kept, unless you pass --rotate-ca or --all-keys.
+    """
     if dry_run and (cancel or not all_keys):
         raise InputError(
-            "--dry-run goes only with --all-keys", remedy="Leave it out, or give only those two."
+            "--dry-run needs --all-keys, and cannot be used with --cancel",
+            remedy="Run `kdeploy cert rotate --all-keys --dry-run`, or leave out --dry-run.",
         )
     if cancel:
         _cancel(run, encryption_key=False)
         return
     if service and (rotate_ca or all_keys):
         flag = "--all-keys" if all_keys else "--rotate-ca"
-        raise InputError(f"{flag} replaces every certificate", remedy="Leave out --service.")
+        raise InputError(
+            f"you cannot use --service with {flag}, which replaces every certificate",
+            remedy="Leave out --service.",
+        )
     if all_keys:
         _rotate_all_keys(run, yes=yes, dry_run=dry_run)
         return
@@ -66,7 +88,8 @@ def rotate(
     if rotate_ca:
         _name_the_kubeconfig(run, result)
         run.say(
-            "The token key and the encryption key stay. After a leak, run `kdeploy cert rotate --all-keys`."
+            "The service account token key and the Secrets encryption key were not replaced. "
+            "After a leak, run `kdeploy cert rotate --all-keys`."
         )
 
 
@@ -83,7 +106,9 @@ def _rotate_all_keys(run: LockingRun, *, yes: bool, dry_run: bool) -> None:
     if not dry_run:
         run.say(f"Every key is replaced ({count_done(result)}).")
         _name_the_kubeconfig(run, result)
-        run.say("Earlier snapshots have the old keys, so take a new one with `kdeploy etcd snapshot-save`.")
+        run.say(
+            "Earlier snapshots contain the old keys, so take a new snapshot with `kdeploy etcd snapshot-save`."
+        )
 
 
 def _name_the_kubeconfig(run: LockingRun, result: Result) -> None:
@@ -96,18 +121,28 @@ def _name_the_kubeconfig(run: LockingRun, result: Result) -> None:
 
 
 def generate_csr(run: Run, cert_dir: CertDir = None) -> None:
-    """Write keys and signing requests for an outside authority."""
+    """Write keys and CSRs for an external CA to sign.
+
+    Have your CA sign each certificate signing request (CSR), then run `kdeploy up --custom-certs`. No host is
+    contacted.
+    """
     requests = run.cluster.generate_csrs(cert_dir)
     run.add(requests=[{"path": one.path.absolute(), "authority": one.authority} for one in requests])
     for one in sorted(requests, key=lambda one: one.authority):
         run.say(f"{one.path}  (for {one.authority})")
-    run.say("Save the certificate for each NAME-csr.pem as NAME.pem, then run `kdeploy up --custom-certs`.")
+    run.say(
+        "Have your CA sign each NAME-csr.pem and save the certificate as NAME.pem. "
+        "Then run `kdeploy up --custom-certs`."
+    )
 
 
 def rotate_key(
-    run: LockingRun, cancel: _Cancel = False, _yes: Yes = False, _any_docker: AnyDocker = False
+    run: LockingRun, cancel: _Cancel = False, _yes: UnusedYes = False, _any_docker: AnyDocker = False
 ) -> None:
-    """Encrypt every Secret with a new key."""
+    """Re-encrypt every Secret with a new key.
+
+    The old key is removed afterwards.
+    """
     if cancel:
         _cancel(run, encryption_key=True)
         return
@@ -119,14 +154,14 @@ def _cancel(run: LockingRun, *, encryption_key: bool) -> None:
     was_under_way = run.cluster.cancel_rotation(encryption_key=encryption_key)
     run.add(changed=was_under_way)
     run.say(
-        "The rotation is given up. Run `kdeploy up` to bring every node to the keys that it had saved."
+        "The rotation is cancelled. Run `kdeploy up` to install the keys that were already created on every node."
         if was_under_way
-        else "No such rotation is under way."
+        else "There is no unfinished rotation of this kind to cancel."
     )
 
 
 def get_state_file(run: LockingRun, _any_docker: AnyDocker = False) -> None:
-    """The same as `state recover`."""
+    """The same as `kdeploy state recover`."""
     recovery.recover(run)
 
 

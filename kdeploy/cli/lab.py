@@ -20,13 +20,31 @@ if TYPE_CHECKING:
 
 
 DEFAULT_DIRECTORY = Path("lab")
-Directory = Annotated[Path, typer.Option("--dir", help="The lab's directory.")]
-Kubernetes = Annotated[str | None, typer.Option(help="A version, or a minor for its tested patch.")]
-Images = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="Also serve the image archives in this folder.")
+Directory = Annotated[
+    Path,
+    typer.Option("--dir", metavar="DIR", help="The directory for the lab's files, such as its cluster.yml."),
 ]
-Defaults = Annotated[bool, typer.Option("--defaults", help="Use kdeploy's default network and add-ons.")]
-Name = Annotated[str, typer.Argument(help="A host, such as n1.")]
+Kubernetes = Annotated[
+    str | None,
+    typer.Option(
+        metavar="VERSION",
+        help="The Kubernetes version. A minor version, such as 1.33, selects its tested patch release.",
+    ),
+]
+Images = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR", help="Also serve the image archives in this directory from the lab's registry."
+    ),
+]
+Defaults = Annotated[
+    bool,
+    typer.Option(
+        "--defaults",
+        help="Use kdeploy's default network plugin and add-ons. Supply their images with --images.",
+    ),
+]
+Name = Annotated[str, typer.Argument(metavar="HOST", help="The name of a lab host, such as n1.")]
 
 
 @dataclass
@@ -44,13 +62,19 @@ def build(
     run: LabRun,
     kubernetes: Kubernetes = None,
     preload: Annotated[
-        bool, typer.Option("--preload", help="Also prepare disks for `up --preload`.")
+        bool,
+        typer.Option("--preload", help="Also build the host disks that `kdeploy lab up --preload` needs."),
     ] = False,
     images: Images = None,
     defaults: Defaults = False,
-    modern: Annotated[bool, typer.Option("--modern", help="Also build the host for `up --modern`.")] = False,
+    modern: Annotated[
+        bool, typer.Option("--modern", help="Also build the host image that `kdeploy lab up --modern` needs.")
+    ] = False,
 ) -> None:
-    """Build the host image and the container images. Nothing else downloads."""
+    """Build the lab's host image and container images.
+
+    This is the only step that downloads anything. `kdeploy lab up` runs it when needed.
+    """
     built = run.lab.build(kubernetes, preload=preload, image_folder=images, defaults=defaults, modern=modern)
     run.add(kubernetes=str(built.version), images=built.images)
     run.say(f"The lab is built for Kubernetes {built.version}.")
@@ -58,40 +82,71 @@ def build(
 
 def up(
     run: LabRun,
-    nodes: Annotated[int | None, typer.Option(help="Hosts with every role; 3 by default.")] = None,
-    workers: Annotated[int | None, typer.Option(help="Further hosts that are only workers.")] = None,
-    spare: Annotated[int | None, typer.Option(help="Further hosts, left out of cluster.yml.")] = None,
-    bare: Annotated[int | None, typer.Option(help="Further spare hosts, without Docker.")] = None,
+    nodes: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="The number of hosts that have all three roles. The default is 3."),
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", help="The number of extra hosts that are only workers.")
+    ] = None,
+    spare: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="The number of extra hosts that are booted but not listed in cluster.yml."
+        ),
+    ] = None,
+    bare: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="The number of extra spare hosts that have no Docker installed."),
+    ] = None,
     modern: Annotated[
         list[str] | None,
-        typer.Option(metavar="HOST", help="Give this host the newest Docker and containerd."),
+        typer.Option(
+            metavar="HOST", help="Use the newest Docker and containerd on this host. Can be repeated."
+        ),
     ] = None,
     legacy_iptables: Annotated[
-        list[str] | None, typer.Option(metavar="HOST", help="Give this host iptables' legacy back end.")
+        list[str] | None,
+        typer.Option(metavar="HOST", help="Use the legacy iptables backend on this host. Can be repeated."),
     ] = None,
     real_names: Annotated[
-        bool, typer.Option("--real-names", help="Pull images by their upstream names, through a mirror.")
+        bool,
+        typer.Option(
+            "--real-names", help="Pull images by their upstream names, with the lab's registry as a mirror."
+        ),
     ] = False,
     kubernetes: Kubernetes = None,
-    preload: Annotated[bool, typer.Option("--preload", help="Boot hosts that hold every image.")] = False,
+    preload: Annotated[
+        bool, typer.Option("--preload", help="Boot the hosts with the cluster's images already loaded.")
+    ] = False,
     no_deploy: Annotated[
-        bool, typer.Option("--no-deploy", help="Stop before `kdeploy up`, or `rke up`.")
+        bool,
+        typer.Option(
+            "--no-deploy", help="Only boot the hosts and write cluster.yml. Do not create the cluster."
+        ),
     ] = False,
     as_rke: Annotated[
-        bool, typer.Option("--as-rke", help="Build the cluster as RKE would, to rehearse a takeover.")
+        bool,
+        typer.Option(
+            "--as-rke", help="Create a cluster that imitates one built by RKE, to practise a takeover."
+        ),
     ] = False,
     rke: Annotated[
-        Path | None, typer.Option(metavar="PROGRAM", help="Build the cluster with this `rke`, from --images.")
+        Path | None,
+        typer.Option(
+            metavar="BINARY",
+            help="Create the cluster with this `rke` binary. Supply RKE's images with --images.",
+        ),
     ] = None,
     images: Images = None,
     defaults: Defaults = False,
 ) -> None:
-    """Boot hosts, write a cluster.yml for them and deploy it."""
+    """Boot test hosts, write their cluster.yml and create a cluster."""
     from kdeploy.lab import Layout
 
     if as_rke and no_deploy:
         raise InputError(
-            "--as-rke builds a cluster, and --no-deploy asks for none",
+            "you cannot use --no-deploy with --as-rke, which always creates a cluster",
             remedy="Leave out --no-deploy: --as-rke never runs `kdeploy up`.",
         )
     if as_rke and (images or defaults or rke):
@@ -103,7 +158,11 @@ def up(
             "--rke needs RKE's images", remedy="Name the folder of their archives with --images."
         )
     if real_names and (as_rke or rke):
-        raise InputError("RKE's cluster file cannot name mirrors", remedy="Leave out --real-names.")
+        raise InputError(
+            "you cannot use --real-names with --as-rke or --rke, because RKE's cluster.yml has no "
+            "setting for mirrors",
+            remedy="Leave out --real-names.",
+        )
     counts = {"nodes": nodes, "workers": workers, "spare": spare, "bare": bare}
     kinds = {"modern": modern, "legacy_iptables": legacy_iptables, "real_names": real_names or None}
     given: dict[str, Any] = {name: value for name, value in (counts | kinds).items() if value is not None}
@@ -130,8 +189,7 @@ def up(
         lab.deploy_with_rke(rke)
     if as_rke or rke:
         run.say(
-            "The cluster is up, as RKE leaves one. Take it over with:\n"
-            f"  kdeploy import-rke {config}\n  kdeploy up {config}"
+            f"The RKE cluster is up. Take it over with:\n  kdeploy import-rke {config}\n  kdeploy up {config}"
         )
         return
     deploying = Run(run.output, lab.config_path)
@@ -145,10 +203,17 @@ def ssh(
     run: LabRun,
     name: Name,
     words: Annotated[
-        list[str] | None, typer.Argument(metavar="-- COMMAND", help="A shell by default.")
+        list[str] | None,
+        typer.Argument(
+            metavar="[-- COMMAND...]",
+            help="The command to run. A single word is run as a shell script. The default is an interactive shell.",
+        ),
     ] = None,
 ) -> None:
-    """Run a command as root on a host, even one whose cable is cut. A single word is a shell script."""
+    """Run a command as root on a lab host.
+
+    This also works on a host that `kdeploy lab cut` has disconnected.
+    """
     words = words or ["exec bash"]
     arguments = run.lab.host(name).command(*(["bash", "-c", *words] if len(words) == 1 else words))
     # Python ignores SIGPIPE, and the command would inherit that.
@@ -157,30 +222,30 @@ def ssh(
 
 
 def stop(run: LabRun, name: Name) -> None:
-    """Cut a host's power."""
+    """Power off a host, as in a power cut."""
     run.lab.stop(name)
     run.say(f"{name} is off.")
 
 
 def start(run: LabRun, name: Name) -> None:
-    """Boot a host from cold."""
+    """Boot a host that is powered off."""
     run.lab.start(name)
     run.say(f"{name} is up.")
 
 
 def cut(run: LabRun, name: Name) -> None:
-    """Pull a host's network cable."""
+    """Disconnect a host from the network."""
     run.lab.cut(name)
     run.say(f"{name} is unplugged.")
 
 
 def heal(run: LabRun, name: Name) -> None:
-    """Plug a host's network cable back in."""
+    """Reconnect a host to the network."""
     run.lab.heal(name)
     run.say(f"{name} is plugged in.")
 
 
 def down(run: LabRun) -> None:
-    """Remove the hosts, their disks and the lab's files."""
+    """Delete the lab's hosts, their disks and the lab's files."""
     run.lab.down()
     run.say("The lab is down.")

@@ -7,39 +7,69 @@ import typer
 
 from kdeploy.api.maintenance import LOG_LINES
 from kdeploy.cli.completion import node_names
-from kdeploy.cli.options import DrainTimeout, Format, Limit, Yes
+from kdeploy.cli.options import DrainTimeout, Format, Limit, UnusedYes, Yes
 from kdeploy.cli.reporting import table
 from kdeploy.cli.run import LockingRun, Run, count_done
 from kdeploy.model.reports import EtcdMember, EtcdReport
 from kdeploy.support.errors import InputError, KdeployError
 
-_Node = Annotated[str, typer.Argument(help="A node's name or address.", autocompletion=node_names)]
-_Component = Annotated[str, typer.Argument(help="Such as etcd, kube-apiserver or kubelet.")]
+_Node = Annotated[
+    str, typer.Argument(metavar="NODE", help="The node's name or address.", autocompletion=node_names)
+]
+_Component = Annotated[
+    str, typer.Argument(metavar="COMPONENT", help="The component, such as etcd, kube-apiserver or kubelet.")
+]
 
 
 def reboot(
     run: LockingRun,
     nodes: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[NODE]...", help="All by default.", autocompletion=node_names),
+        typer.Argument(
+            metavar="[NODE]...",
+            help="The nodes or pools to reboot. The default is all nodes.",
+            autocompletion=node_names,
+        ),
     ] = None,
     command: Annotated[
-        str | None, typer.Option("--run", metavar="COMMAND", help="Run this as root, after the drain.")
+        str | None,
+        typer.Option(
+            "--run",
+            metavar="COMMAND",
+            help="Run this shell command as root on each host, after the drain and before the reboot.",
+        ),
     ] = None,
     if_required: Annotated[
-        bool, typer.Option("--if-required", help="Reboot only hosts that ask for it.")
+        bool,
+        typer.Option(
+            "--if-required",
+            help="Reboot only hosts whose operating system reports that a reboot is required, such as with "
+            "/run/reboot-required.",
+        ),
     ] = False,
-    no_drain: Annotated[bool, typer.Option("--no-drain", help="Leave pods where they are.")] = False,
+    no_drain: Annotated[bool, typer.Option("--no-drain", help="Do not drain the nodes first.")] = False,
     drain_timeout: DrainTimeout = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the steps.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only show the steps, without changing anything.")
+    ] = False,
     cancel: Annotated[
-        bool, typer.Option("--cancel", help="Forget a round that has stopped halfway.")
+        bool,
+        typer.Option(
+            "--cancel", help="Cancel an unfinished rolling reboot. The next `kdeploy up` uncordons its nodes."
+        ),
     ] = False,
     yes: Yes = False,
 ) -> None:
-    """Drain, reboot, prove and uncordon nodes in turn. Run it again to go on where it stopped."""
+    """Reboot nodes in turn, with a drain and a health check.
+
+    Each node is drained, rebooted, checked and uncordoned. After a failure or an interruption, run the same command
+    again to continue where it stopped.
+    """
     if cancel and (nodes or command or if_required or dry_run):
-        raise InputError("--cancel forgets the whole round", remedy="Give it alone.")
+        raise InputError(
+            "you cannot use --cancel with node names, --run, --if-required or --dry-run",
+            remedy="Run `kdeploy reboot --cancel` alone. It cancels the reboot for all nodes.",
+        )
     if cancel:
         run.steps(run.cluster.cancel_reboot)
         run.say("No reboot is under way.")
@@ -66,24 +96,34 @@ def drain(
     run: LockingRun,
     node: _Node,
     force: Annotated[
-        bool, typer.Option("--force", help="Also evict pods with emptyDir volumes or no controller.")
+        bool,
+        typer.Option(
+            "--force",
+            help="Also evict pods that have emptyDir volumes or no controller. PodDisruptionBudgets still apply.",
+        ),
     ] = False,
     drain_timeout: DrainTimeout = None,
-    _yes: Yes = False,
+    _yes: UnusedYes = False,
 ) -> None:
-    """Move a node's pods away, and keep new ones off it until `uncordon`."""
+    """Cordon a node and evict its pods.
+
+    The node stays cordoned until you run `kdeploy uncordon`.
+    """
     run.steps(lambda: run.cluster.drain(node, force=force, drain_timeout=drain_timeout))
     run.say(f"{node} is drained. To use it again, run: kdeploy uncordon {node}")
 
 
-def uncordon(run: LockingRun, node: _Node, _yes: Yes = False) -> None:
-    """Let a node take pods again."""
+def uncordon(run: LockingRun, node: _Node, _yes: UnusedYes = False) -> None:
+    """Allow pods to be scheduled on a node again."""
     result = run.steps(lambda: run.cluster.uncordon(node))
-    run.say(f"{node} takes pods ({count_done(result)}).")
+    run.say(f"{node} is schedulable ({count_done(result)}).")
 
 
-def restart(run: LockingRun, component: _Component, limit: Limit = None, _yes: Yes = False) -> None:
-    """Restart a component as it is, on one node after another."""
+def restart(run: LockingRun, component: _Component, limit: Limit = None, _yes: UnusedYes = False) -> None:
+    """Restart a component, such as the kubelet, node by node.
+
+    The component keeps its current settings. To apply changes to cluster.yml, use `kdeploy up`.
+    """
     result = run.steps(lambda: run.cluster.restart(component, *limit or ()))
     run.say(f"{component} has restarted, and is healthy ({count_done(result)}).")
 
@@ -92,10 +132,17 @@ def logs(
     run: Run,
     node: _Node,
     component: _Component,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until interrupted.")] = False,
-    tail: Annotated[int, typer.Option(min=0, metavar="LINES", help="How many earlier lines.")] = LOG_LINES,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep printing new lines until you press Ctrl-C.")
+    ] = False,
+    tail: Annotated[
+        int, typer.Option(min=0, metavar="LINES", help="How many of the most recent lines to show.")
+    ] = LOG_LINES,
 ) -> None:
-    """Show a component's log on one node. `runtime` is the pods' containerd."""
+    """Show the log of a component on one node.
+
+    For the log of the containerd that runs the pods, use the component name `runtime`.
+    """
     lines: list[str] = []
     run.add(lines=lines)
     for line in run.cluster.logs(node, component, tail=tail, follow=follow):
@@ -105,7 +152,10 @@ def logs(
 
 
 def etcd_status(run: Run) -> None:
-    """Show each member's size, use, quota and alarms, and the leader. Exits 1 if one is unhealthy."""
+    """Show the health, size and alarms of each etcd member.
+
+    The table also shows the leader, the space in use and the quota. Exits with code 1 if a member is unhealthy.
+    """
     report = run.cluster.etcd_status()
     run.add(healthy=report.healthy, members=_as_json(report))
     run.say(
@@ -116,16 +166,21 @@ def etcd_status(run: Run) -> None:
             member.problem or f"etcd refuses writes: it has raised the alarm {member.alarms[0]}",
             code="unhealthy",
             node=member.node,
-            remedy="`kdeploy up` mends etcd, or says what it needs.",
+            remedy="Run `kdeploy up`. It repairs etcd, or tells you what to do.",
         )
 
 
 def defrag(
     run: LockingRun,
-    no_compact: Annotated[bool, typer.Option("--no-compact", help="Keep the last minutes' history.")] = False,
-    _yes: Yes = False,
+    no_compact: Annotated[
+        bool, typer.Option("--no-compact", help="Do not compact etcd's key history before defragmenting.")
+    ] = False,
+    _yes: UnusedYes = False,
 ) -> None:
-    """Give etcd's unused space back: one member at a time, the leader last."""
+    """Defragment etcd to free unused disk space.
+
+    Members are defragmented one at a time, the leader last.
+    """
     result = run.steps(lambda: run.cluster.defragment_etcd(compact=not no_compact))
     run.add(before=_as_json(result.before), after=_as_json(result.after))
     pairs = zip(result.before.members, result.after.members, strict=True)
@@ -138,11 +193,16 @@ def defrag(
 
 def move_data(
     run: LockingRun,
-    folder: Annotated[str, typer.Argument(help="An empty folder on the hosts, on the other disk.")],
+    folder: Annotated[
+        str, typer.Argument(metavar="DIRECTORY", help="An empty directory on the new disk of each etcd host.")
+    ],
     limit: Limit = None,
-    _yes: Yes = False,
+    _yes: UnusedYes = False,
 ) -> None:
-    """Move etcd's data to another disk, one member at a time."""
+    """Move etcd's data to another disk.
+
+    Members are moved one at a time.
+    """
     result = run.steps(lambda: run.cluster.move_etcd_data(folder, *limit or ()))
     run.say(f"etcd's data is in {folder} ({count_done(result)}).")
 

@@ -6,20 +6,33 @@ import typer
 
 from kdeploy.cli.completion import node_names
 from kdeploy.cli.host_options import HostFlags
-from kdeploy.cli.options import BundlePath, CertDir, CustomCerts, DrainTimeout, Waivers, Yes
+from kdeploy.cli.options import BundlePath, CertDir, CustomCerts, DrainTimeout, UnusedYes, Waivers, Yes
 from kdeploy.cli.run import LockingRun, count_done
 
-_DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show the steps.")]
-_KeepConfig = Annotated[bool, typer.Option("--keep-config", help="Leave the cluster file as it is.")]
+_DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show the steps, without changing anything.")]
+_KeepConfig = Annotated[
+    bool, typer.Option("--keep-config", help="Do not edit cluster.yml. You then have to update it yourself.")
+]
 _Force = Annotated[
-    bool, typer.Option("--force", help="Go on if the drain is blocked. Never overrides quorum.")
+    bool,
+    typer.Option(
+        "--force",
+        help="Continue even if pods cannot be evicted. A removal that would break etcd's quorum is still refused.",
+    ),
 ]
 _InternalAddress = Annotated[
     str | None,
-    typer.Option(metavar="ADDRESS", help="The new host's address for other nodes, if that differs."),
+    typer.Option(
+        metavar="ADDRESS",
+        help="The address at which other nodes reach the new host, if it differs from the SSH address.",
+    ),
 ]
 _HostKey = Annotated[
-    str | None, typer.Option(metavar="FINGERPRINT", help="The SSH host key that the new host must show.")
+    str | None,
+    typer.Option(
+        metavar="FINGERPRINT",
+        help="Accept the new host only if its SSH host key has this SHA256 fingerprint.",
+    ),
 ]
 
 
@@ -31,11 +44,21 @@ def add_node(
         list[str],
         typer.Argument(
             metavar="[USER@]HOST[:PORT][=ROLE,...]...",
-            help="The hosts. Without roles, a host gets those of `node_defaults`, or else is a worker.",
+            help="The hosts to add. "
+            "A host given without roles gets the roles in `node_defaults`, or else becomes a worker.",
         ),
     ],
-    name: Annotated[str | None, typer.Option(help="The node's name, for good. Unset: its address.")] = None,
-    pool: Annotated[str | None, typer.Option(help="The pool that the nodes join.")] = None,
+    name: Annotated[
+        str | None,
+        typer.Option(
+            "--name",
+            metavar="NAME",
+            help="The node's name, which cannot be changed later. The default is its address.",
+        ),
+    ] = None,
+    pool: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Add the nodes to this pool from cluster.yml.")
+    ] = None,
     internal_address: _InternalAddress = None,
     host_key: _HostKey = None,
     dry_run: _DryRun = False,
@@ -43,9 +66,12 @@ def add_node(
     bundle: BundlePath = None,
     custom_certs: CustomCerts = False,
     cert_dir: CertDir = None,
-    _yes: Annotated[bool, typer.Option("--yes", "-y", hidden=True)] = False,  # it asks nothing
+    _yes: UnusedYes = False,
 ) -> None:
-    """Join hosts to the cluster, and write their entries into its file."""
+    """Add hosts to the cluster and to cluster.yml.
+
+    Other edits that you have made to cluster.yml are not applied until the next `kdeploy up`.
+    """
     result = run.steps(
         lambda: run.cluster.add_node(
             *hosts,
@@ -73,7 +99,10 @@ def replace_node(
     waivers: Waivers,
     host_flags: HostFlags,
     name: Annotated[
-        str, typer.Argument(metavar="NAME", help="The node's name or address.", autocompletion=node_names)
+        str,
+        typer.Argument(
+            metavar="NODE", help="The name or address of the node to replace.", autocompletion=node_names
+        ),
     ],
     host: Annotated[str, typer.Argument(metavar="[USER@]ADDRESS[:PORT]", help="The new host.")],
     internal_address: _InternalAddress = None,
@@ -87,7 +116,11 @@ def replace_node(
     custom_certs: CustomCerts = False,
     cert_dir: CertDir = None,
 ) -> None:
-    """Give a live or dead node's name, roles and pool to a new host."""
+    """Replace a node's host with a new machine.
+
+    The new host gets the node's name, roles and pool, and cluster.yml is updated. The old host may be running or
+    dead.
+    """
     result = run.steps(
         lambda: run.cluster.replace_node(
             name,
@@ -116,7 +149,9 @@ def remove_node(
     names: Annotated[
         list[str],
         typer.Argument(
-            metavar="NAME...", help="Nodes' names or addresses, or pools.", autocompletion=node_names
+            metavar="NODE...",
+            help="The names or addresses of the nodes to remove, or the names of pools.",
+            autocompletion=node_names,
         ),
     ],
     yes: Yes = False,
@@ -125,7 +160,10 @@ def remove_node(
     keep_config: _KeepConfig = False,
     drain_timeout: DrainTimeout = None,
 ) -> None:
-    """Drain nodes, take them out of the cluster and its file, and clean their hosts."""
+    """Remove nodes from the cluster and from cluster.yml.
+
+    kdeploy drains each node, removes it from the cluster and cleans its host. Dead nodes can be removed too.
+    """
     result = run.steps(
         lambda: run.cluster.remove_node(
             *names,
@@ -143,12 +181,21 @@ def remove_node(
 
 def reset_host(
     run: LockingRun,
-    address: Annotated[str, typer.Argument(metavar="[USER@]ADDRESS[:PORT]", help="The host.")],
+    address: Annotated[str, typer.Argument(metavar="[USER@]ADDRESS[:PORT]", help="The host to clean.")],
     forget: Annotated[
-        bool, typer.Option("--forget", help="Give up a removed host that is gone for good.")
+        bool,
+        typer.Option(
+            "--forget",
+            help="Do not clean the host, and stop warning about it. "
+            "Use this for a removed host that will never come back.",
+        ),
     ] = False,
     yes: Yes = False,
 ) -> None:
-    """Clean a host that has left its cluster, or whose cluster is gone."""
+    """Clean up a host that is no longer part of a cluster.
+
+    Use this for a host that was down when its node was removed, or whose cluster no longer exists. kdeploy refuses
+    to clean a node of a running cluster.
+    """
     result = run.steps(lambda: run.cluster.reset_host(address, forget=forget, yes=yes))
-    run.say(f"{address} is {'given up' if forget else 'clean'} ({count_done(result)}).")
+    run.say(f"{address} is {'forgotten' if forget else 'clean'} ({count_done(result)}).")

@@ -6,13 +6,16 @@ from typing import Annotated
 
 import typer
 
-from kdeploy.cli.options import Yes
+from kdeploy.cli.options import UnusedYes, Yes
 from kdeploy.cli.run import LockingRun, Run, count_done
 from kdeploy.support.errors import InputError
 
 
 def recover(run: LockingRun) -> None:
-    """Fetch the state file from the control-plane hosts, and write the kubeconfig."""
+    """Fetch the state file from the control-plane hosts.
+
+    Use this if your state file is lost, damaged or out of date. The kubeconfig is written too.
+    """
     path = run.cluster.recover_state()
     run.add(state=path.absolute(), kubeconfig=run.cluster.files.kubeconfig.absolute())
     run.say(f"The state is in {path}.")
@@ -21,33 +24,53 @@ def recover(run: LockingRun) -> None:
 def passphrase(
     run: LockingRun,
     new_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The new passphrase. On a terminal, it can be typed.")
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Read the new passphrase from this file. Without this flag, kdeploy prompts for it on a terminal.",
+        ),
     ] = None,
-    drop: Annotated[bool, typer.Option("--drop", help="Leave the state in plain text.")] = False,
-    _yes: Yes = False,
+    drop: Annotated[
+        bool, typer.Option("--drop", help="Remove the passphrase, and store the state unencrypted.")
+    ] = False,
+    _yes: UnusedYes = False,
 ) -> None:
-    """Set, change or drop the passphrase of the state, its history and the hosts' copies."""
+    """Set, change or remove the passphrase of the state file.
+
+    The change also applies to earlier versions of the state file, and to the copies on the hosts. Supply the
+    current passphrase in KDEPLOY_STATE_PASSPHRASE or KDEPLOY_STATE_PASSPHRASE_FILE.
+    """
     from kdeploy.state.store import read_passphrase
 
     if (new_file and drop) or not (new_file or drop or run.may_ask):
-        raise InputError("say what the passphrase is to be", remedy="Give either --new-file or --drop.")
+        raise InputError(
+            "exactly one of --new-file and --drop is needed",
+            remedy="Pass --new-file to set a passphrase, or --drop to remove it.",
+        )
     new = read_passphrase(new_file, "--new-file") if new_file else None
     if not (new_file or drop):
         new = typer.prompt("New passphrase", hide_input=True, confirmation_prompt=True, err=True)
     change = run.cluster.change_passphrase(new)
     run.add(**asdict(change))
     form = "has the new passphrase" if change.encrypted else "is in plain text"
-    run.say(f"The state {form}, here and on {', '.join(change.nodes)}. Earlier snapshots keep what they had.")
+    run.say(f"The state {form}, on this machine and on {', '.join(change.nodes)}.")
+    run.say("Existing snapshots are not changed: each keeps the passphrase that it was taken with, if any.")
     if change.encrypted:
-        run.say("From now on, give it in KDEPLOY_STATE_PASSPHRASE or KDEPLOY_STATE_PASSPHRASE_FILE.")
+        run.say(
+            "From now on, supply the passphrase in KDEPLOY_STATE_PASSPHRASE or KDEPLOY_STATE_PASSPHRASE_FILE."
+        )
     else:
         run.say(
-            "Unset KDEPLOY_STATE_PASSPHRASE and KDEPLOY_STATE_PASSPHRASE_FILE, or `up` encrypts it again."
+            "Unset KDEPLOY_STATE_PASSPHRASE and KDEPLOY_STATE_PASSPHRASE_FILE, or the next `up` encrypts "
+            "the state again."
         )
 
 
-def unlock(run: Run, _yes: Yes = False) -> None:
-    """Clear the lock of a run that is gone."""
+def unlock(run: Run, _yes: UnusedYes = False) -> None:
+    """Clear a lock left by a run that has died.
+
+    First make sure that nobody is still running kdeploy on this cluster.
+    """
     holders = run.cluster.unlock()
     run.add(holders=holders)
     run.say(f"Cleared the lock of {'; '.join(holders)}." if holders else "The cluster was not locked.")
@@ -55,10 +78,16 @@ def unlock(run: Run, _yes: Yes = False) -> None:
 
 def recover_etcd(
     run: LockingRun,
-    survivor: Annotated[str, typer.Option("--from", metavar="NAME", help="The member whose data to keep.")],
+    survivor: Annotated[
+        str, typer.Option("--from", metavar="NODE", help="The surviving etcd node whose data is kept.")
+    ],
     yes: Yes = False,
 ) -> None:
-    """Rebuild etcd from one member's current data, after its quorum is lost."""
+    """Rebuild etcd from one member after quorum is lost.
+
+    This uses the current data of the member that you name, and needs no snapshot. On a terminal, kdeploy asks for
+    confirmation. In a script it does not ask.
+    """
     run.may_ask &= not yes
     result = run.steps(lambda: run.cluster.recover_etcd(survivor))
     run.say(f"etcd has a quorum again ({count_done(result)}).")
@@ -69,13 +98,19 @@ def recover_etcd(
 
 def trust(
     run: Run,
-    name: Annotated[str, typer.Argument(help="A node's name or address, `bastion`, or a ProxyJump host.")],
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="HOST", help="A node's name or address, the word `bastion`, or a ProxyJump host."
+        ),
+    ],
     fingerprint: Annotated[
-        str | None, typer.Option(help="Accept only the key with this SHA256 fingerprint.")
+        str | None,
+        typer.Option(metavar="SHA256:...", help="Accept the new key only if it has this fingerprint."),
     ] = None,
-    _yes: Yes = False,
+    _yes: UnusedYes = False,
 ) -> None:
-    """Accept the host key of a rebuilt host."""
+    """Accept the new SSH host key of a reinstalled host."""
     accepted = run.cluster.trust(name, fingerprint=fingerprint)
     run.add(fingerprint=accepted)
     run.say(f"{name} is now known by the key {accepted}.")

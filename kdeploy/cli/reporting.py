@@ -30,7 +30,7 @@ class Verbosity:
     log_format: Format = Format.TEXT
 
 
-# Set once, from the flags that may stand anywhere on the command line.
+# Set once, from the global flags.
 verbosity = Verbosity()
 
 
@@ -132,7 +132,7 @@ def group_command(function: Callable[..., None]) -> Callable[..., None]:
         if not ctx.invoked_subcommand:
             inner(**values)
         elif any(getattr(ctx.get_parameter_source(name), "name", "") == "COMMANDLINE" for name in values):
-            ctx.fail(f"Give the options after `{ctx.invoked_subcommand}`.")
+            ctx.fail(f"Put the options after `{ctx.invoked_subcommand}`.")
 
     context = Parameter("ctx", Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context)
     vars(invoke).update(__signature__=Signature([context, *signature(inner).parameters.values()]))

@@ -71,5 +71,5 @@ def _report(report: Report, stopwatch: Stopwatch) -> None:
     report.add(timings={"seconds": round(total, 2), "critical_path": stretches})
     rows = [(f"{s.started:5.1f}", f"{s.seconds:7.1f}", s.node or CLUSTER, s.action) for s in path]
     report.say(
-        table([("START", "SECONDS", "NODE", "CRITICAL PATH"), *rows, ("", f"{total:7.1f}", "", "in all")])
+        table([("START", "SECONDS", "NODE", "CRITICAL PATH"), *rows, ("", f"{total:7.1f}", "", "total")])
     )
