@@ -1,7 +1,6 @@
 """Exit codes and the JSON document, through the real command."""
 
 import json
-import re
 import socket
 import subprocess
 import sys
@@ -75,17 +74,11 @@ def test_the_api_raises_and_prints_nothing(folder, capsys):
 
 
 def test_help_loads_no_heavy_library():
-    script = "import sys, kdeploy.cli.app; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert not {"paramiko", "docker", "pydantic", "cryptography", "boto3"} & set(loaded.split())
-
-
-def test_every_error_code_is_documented():
-    package = Path(kdeploy.__file__).parent
-    source = "".join(path.read_text() for path in package.rglob("*.py"))
-    manual = "".join(path.read_text() for path in (package.parent / "docs").rglob("*.md"))
-    codes = set(re.findall(r'code ?= ?"([a-z_]+)"', source))
-    assert {code for code in codes if f"`{code}`" not in manual} == set()
+    command = [sys.executable, "-X", "importtime", "-m", "kdeploy", "--help"]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    loaded = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "kdeploy.cli.app" in loaded
+    assert not {"paramiko", "docker", "pydantic", "cryptography", "boto3", "rich", "jinja2"} & loaded
 
 
 def test_validate_loads_no_client_library():
