@@ -1,4 +1,4 @@
-# Sourced by scripts/lab and scripts/test, from the top of the checkout.
+# Sourced by scripts/docs, scripts/lab and scripts/test, from the top of the checkout.
 
 # Installs those of the named apt packages that are missing. Fails, saying why, where it cannot.
 apt_install() {

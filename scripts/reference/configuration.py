@@ -1,7 +1,6 @@
-"""Regenerates docs/reference/configuration.md."""
+"""Generates the reference of cluster.yml from the configuration's model."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from kdeploy.config import document, network, outline, reader, retired
@@ -14,21 +13,25 @@ from kdeploy.config.schema import strict_schema
 from kdeploy.config.services import Service
 from kdeploy.support import text_files
 from kdeploy.support.templating import render
+from reference.markdown import cell
 
-ROOT = Path(__file__).resolve().parent.parent
 # Keys that several blocks share are described once.
 SHARED: dict[type[Block], tuple[str, str]] = {
     SshCredentials: (
         "SSH keys",
-        "Given at the top level, these apply to every host that has none of its own.",
+        "At the top level of cluster.yml, these keys apply to every host that does not set its own.",
     ),
-    Service: ("Service keys", "All six services take these. `scheduler` takes no others."),
-    Workload: ("Placement keys", "`network`, `dns`, `ingress` and `monitoring` take these."),
+    Service: ("Service keys", "You can set these keys for all six services. `scheduler` has no other keys."),
+    Workload: (
+        "Placement keys",
+        "You can set these keys under `network`, `dns`, `ingress` and `monitoring`.",
+    ),
 }
 TYPE_NAMES = {"string": "text", "secret": "secret", "go-duration": "duration", "path": "path"}
 
 
 def type_of(schema: dict[str, Any], definitions: dict[str, Any]) -> str:
+    """Name the type of a key in words, from its JSON Schema."""
     if "$ref" in schema:
         target = definitions[schema["$ref"].rpartition("/")[2]]
         return "block" if "properties" in target else type_of(target, definitions)
@@ -45,6 +48,7 @@ def type_of(schema: dict[str, Any], definitions: dict[str, Any]) -> str:
 
 
 def default_of(value: Any) -> str:
+    """Format a default as it is written in YAML, or return nothing if it is empty."""
     if value in (None, "", []):
         return ""
     return (
@@ -55,15 +59,17 @@ def default_of(value: Any) -> str:
 
 
 def rows(block: type[Block], keys: list[str], definitions: dict[str, Any]) -> Iterator[list[str]]:
+    """Yield the table cells for these keys of a block."""
     schema = definitions[block.__name__]
     for key in keys:
         field = schema["properties"][key]
         default = "required" if key in schema.get("required", ()) else default_of(field.get("default"))
         cells = [f"`{key}`", type_of(field, definitions), default, field["description"]]
-        yield [cell.replace("|", "\\|") for cell in cells]
+        yield list(map(cell, cells))
 
 
 def sections() -> Iterator[dict[str, Any]]:
+    """Yield a section for each block of cluster.yml, then one for each set of shared keys."""
     definitions = strict_schema()
     places: dict[type[Block], list[str]] = {}
     for key, block in outline.blocks().items():
@@ -75,9 +81,9 @@ def sections() -> Iterator[dict[str, Any]]:
             continue
         bases = [base for base in SHARED if issubclass(block, base)]
         own = [key for key in block.attributes() if not any(key in base.attributes() for base in bases)]
-        remarks = [f"Also {', '.join(names[1:])}."] if names[1:] else []
+        remarks = [f"The same keys apply to {', '.join(names[1:])}."] if names[1:] else []
         for title, _ in (SHARED[base] for base in bases):
-            remarks.append(f"Also takes the [{title}](#{title.lower().replace(' ', '-')}).")
+            remarks.append(f"You can also set the [{title}](#{title.lower().replace(' ', '-')}).")
         yield {"title": names[0], "remarks": remarks, "rows": list(rows(block, own, definitions))}
     for base, (title, remark) in SHARED.items():
         example = next(block for block in places if issubclass(block, base))
@@ -88,7 +94,8 @@ def sections() -> Iterator[dict[str, Any]]:
         }
 
 
-def reference() -> str:
+def page() -> str:
+    """Return the text of docs/reference/configuration.md."""
     return render(
         "config/reference.md.j2",
         limits=f"{text_files.MAX_BYTES // 10**6} MB, {MAX_NODES:,} nodes, "
@@ -101,12 +108,3 @@ def reference() -> str:
         image_keys=image_keys(),
         retired=retired.RETIRED,
     )
-
-
-def generated() -> dict[Path, str]:
-    return {ROOT / "docs/reference/configuration.md": reference()}
-
-
-if __name__ == "__main__":
-    for path, text in generated().items():
-        path.write_text(text, encoding="utf-8")
