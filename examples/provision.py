@@ -11,4 +11,4 @@ from kdeploy import Cluster
 
 cluster = Cluster(sys.argv[1])
 print(cluster.up(prepare=True, wait_for_hosts=600, yes="--yes" in sys.argv).kubeconfig)
-sys.exit("\n".join(cluster.verify(timeout=60).problems) or 0)
+sys.exit("\n".join(map(str, cluster.verify(timeout=60).problems)) or 0)

@@ -11,16 +11,19 @@ from kdeploy.model.events import Event, Notice, Planned, Pulling, StepFinished, 
 from kdeploy.model.findings import CheckResult, Finding
 from kdeploy.model.preparation import Preparation
 from kdeploy.model.reports import (
+    CertificateReport,
     ClusterStatus,
     Defragmentation,
     EtcdMember,
     EtcdReport,
     ExecResult,
+    HealthProblem,
     HostOutput,
     MergedKubeconfig,
     PassphraseChange,
     RevisionReport,
     RkeImport,
+    SigningRequest,
     Snapshot,
     Verification,
     Versions,
@@ -34,6 +37,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Blocker",
+    "CertificateReport",
     "CheckResult",
     "Cluster",
     "ClusterConfig",
@@ -45,6 +49,7 @@ __all__ = [
     "Event",
     "ExecResult",
     "Finding",
+    "HealthProblem",
     "HostOutput",
     "Impact",
     "InputError",
@@ -61,6 +66,7 @@ __all__ = [
     "RevisionReport",
     "RkeImport",
     "SavedBundle",
+    "SigningRequest",
     "Snapshot",
     "Status",
     "StepFinished",

@@ -12,7 +12,7 @@ from kdeploy.api.diagnostics import PATIENCE
 from kdeploy.cli.options import Format, seconds
 from kdeploy.cli.reporting import table
 from kdeploy.cli.run import Run
-from kdeploy.model.reports import HEALTHY, ClusterStatus, Dated, EtcdStatus, Finding, NodeStatus
+from kdeploy.model.reports import HEALTHY, ClusterStatus, Dated, EtcdStatus, HealthProblem, NodeStatus
 from kdeploy.support.errors import InputError, KdeployError, counted
 
 
@@ -146,7 +146,7 @@ def _print_metrics(text: str) -> None:
     typer.echo(text.encode(), nl=False)
 
 
-def _fail_on(problems: Sequence[Finding], code: str, remedy: str) -> None:
+def _fail_on(problems: Sequence[HealthProblem], code: str, remedy: str) -> None:
     if problems:
         named = {name for problem in problems for name in problem.nodes}
         message = "\n  ".join((f"{counted(len(problems), 'problem')}:", *map(str, problems)))

@@ -25,7 +25,9 @@ class MergedKubeconfig:
 
 
 @dataclass(frozen=True)
-class Finding:
+class HealthProblem:
+    """Something that `status` or `verify` has found wrong, and the nodes that it concerns."""
+
     message: str
     nodes: tuple[str, ...] = ()
 
@@ -148,8 +150,8 @@ class ClusterStatus:
     newest_snapshot: Dated | None
     drift: tuple[StepReport, ...] | None
     """What `up` would do; None if that cannot be planned."""
-    problems: tuple[Finding, ...]
-    warnings: tuple[Finding, ...]
+    problems: tuple[HealthProblem, ...]
+    warnings: tuple[HealthProblem, ...]
     snapshot_interval: float | None = None
     """Seconds between recurring snapshots; None if the cluster takes none."""
 
@@ -170,7 +172,7 @@ class Check:
     outcome: Outcome
     detail: str
     """What was tried, or why it was not."""
-    problems: tuple[Finding, ...] = ()
+    problems: tuple[HealthProblem, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -178,7 +180,7 @@ class Verification:
     checks: tuple[Check, ...]
 
     @property
-    def problems(self) -> tuple[Finding, ...]:
+    def problems(self) -> tuple[HealthProblem, ...]:
         return tuple(problem for check in self.checks for problem in check.problems)
 
 

@@ -20,7 +20,15 @@ from kdeploy.engine.session import Session, reading, unfinished
 from kdeploy.features.converge.change import change_for
 from kdeploy.features.diagnostics import hosts_state
 from kdeploy.model.observed import FULL, HostSeen, Json
-from kdeploy.model.reports import HEALTHY, ClusterStatus, Dated, EtcdStatus, Finding, NodeStatus, Versions
+from kdeploy.model.reports import (
+    HEALTHY,
+    ClusterStatus,
+    Dated,
+    EtcdStatus,
+    HealthProblem,
+    NodeStatus,
+    Versions,
+)
 from kdeploy.model.results import StepReport
 from kdeploy.observe import rollout
 from kdeploy.observe.api import NODES, not_ready
@@ -91,8 +99,8 @@ class Examination:
         self._records = self.observations.staying
         self._specs = node_specs(session.config, self.observations.state, self.observations)
         self._plugin = session.config.network.plugin
-        self._problems: list[Finding] = []
-        self._warnings: list[Finding] = []
+        self._problems: list[HealthProblem] = []
+        self._warnings: list[HealthProblem] = []
 
     def status(self) -> ClusterStatus:
         state, limit = self.observations.state, self._session.config.concurrency
@@ -102,15 +110,17 @@ class Examination:
         if live is not None:
             self._prove({name: node for name, node in live.items() if not not_ready(node)})
             if fault := endpoint_fault(self._session.config, self.clients, state.trusted("cluster")):
-                (self._warnings if fault.is_only_here else self._problems).append(Finding(fault.message))
+                (self._warnings if fault.is_only_here else self._problems).append(
+                    HealthProblem(fault.message)
+                )
         if members and not any(member.healthy for member in members):
-            self._problems.append(Finding(self._without_quorum()))
+            self._problems.append(HealthProblem(self._without_quorum()))
         if state.is_converting:
-            self._problems.append(Finding("the takeover from RKE has not finished; run `kdeploy up`"))
+            self._problems.append(HealthProblem("the takeover from RKE has not finished; run `kdeploy up`"))
         if state.intent:
             refusal = unfinished(state.intent)
-            self._problems.append(Finding(f"{refusal.message}. {refusal.remedy}"))
-        self._warnings += [Finding(leftover.advice) for leftover in state.leftovers]
+            self._problems.append(HealthProblem(f"{refusal.message}. {refusal.remedy}"))
+        self._warnings += [HealthProblem(leftover.advice) for leftover in state.leftovers]
         etcd = self._session.config.services.etcd
         return ClusterStatus(
             kubernetes_version=state.kubernetes_version,
@@ -132,7 +142,7 @@ class Examination:
         try:
             return {live["metadata"]["name"]: live for live in self.clients.api.items(NODES)}
         except KdeployError as error:
-            self._problems.append(Finding(f"the API is down: {error.message}"))
+            self._problems.append(HealthProblem(f"the API is down: {error.message}"))
             return None
 
     def _node(self, record: NodeRecord, live: Mapping[str, Json] | None) -> NodeStatus:
@@ -143,23 +153,25 @@ class Examination:
             components = {key: self._component(name, wanted) for key, wanted in containers.items()}
             restarts = {key: seen.containers[key].restarts for key in containers if key in seen.containers}
             self._problems += [
-                Finding(text, (name,)) for text in _lost_parts(self._specs[name], seen, self._plugin) if live
+                HealthProblem(text, (name,))
+                for text in _lost_parts(self._specs[name], seen, self._plugin)
+                if live
             ]
         else:
-            self._problems.append(Finding(self.observations.absent[name].message, (name,)))
+            self._problems.append(HealthProblem(self.observations.absent[name].message, (name,)))
         self._problems += [
-            Finding(f"{key} {text}", (name,)) for key, text in components.items() if text != HEALTHY
+            HealthProblem(f"{key} {text}", (name,)) for key, text in components.items() if text != HEALTHY
         ]
         self._warnings += [
-            Finding(f"{key} has crashed {count} times since it was started", (name,))
+            HealthProblem(f"{key} has crashed {count} times since it was started", (name,))
             for key, count in restarts.items()
             if count >= health.CRASHES
         ]
         cause = not_ready(live.get(name)) if live is not None else None
         if cause:
-            self._problems.append(Finding(f"not Ready: {cause}", (name,)))
+            self._problems.append(HealthProblem(f"not Ready: {cause}", (name,)))
         if live and live.get(name, {}).get("spec", {}).get("unschedulable"):
-            self._warnings.append(Finding("cordoned", (name,)))
+            self._warnings.append(HealthProblem("cordoned", (name,)))
         return NodeStatus(
             name=name,
             address=record.login.address,
@@ -219,7 +231,7 @@ class Examination:
         """Examine one etcd member, and note its problems."""
         name, seen = record.name, self.observations.seen.get(record.name)
         if seen and (damage := seen.etcd_damage if seen.has_etcd_data else "the data is missing"):
-            self._problems.append(Finding(f"etcd's data is damaged: {damage}", (name,)))
+            self._problems.append(HealthProblem(f"etcd's data is damaged: {damage}", (name,)))
         if seen and seen.runs(layout.ETCD):
             with suppress(KdeployError):
                 client = self.clients.etcd(name)
@@ -244,13 +256,13 @@ class Examination:
                     causes = filter(None, map(rollout.pod_problem, rollout.pods_of(api, workload)))
                     addons[name] = "; ".join(filter(None, (problem, next(causes, None), obstacle)))
                     (self._warnings if obstacle else self._problems).append(
-                        Finding(f"{name}: {addons[name]}")
+                        HealthProblem(f"{name}: {addons[name]}")
                     )
             for name, problem in release_problems(api, self._session.config.charts).items():
                 addons[f"chart {name}"] = problem or HEALTHY
-                self._problems += [Finding(f"chart {name}: {problem}")] if problem else []
+                self._problems += [HealthProblem(f"chart {name}: {problem}")] if problem else []
         except KdeployError as error:
-            self._problems.append(Finding(f"cannot read the add-ons: {error.message}"))
+            self._problems.append(HealthProblem(f"cannot read the add-ons: {error.message}"))
         return addons
 
     def _first_expiry(self) -> Dated:
@@ -276,7 +288,7 @@ class Examination:
         hosts = {name: host for name, host in self.observations.hosts.items() if name in members}
         copies, failures = SnapshotStore(hosts, self._session.pool.paths, None, warn).on_hosts()
         for name, failure in failures.items():
-            self._problems.append(Finding(f"the last recurring snapshot failed: {failure}", (name,)))
+            self._problems.append(HealthProblem(f"the last recurring snapshot failed: {failure}", (name,)))
         found = (Dated(copy.name, copy.node, copy.modified) for copy in copies)
         return max(found, key=lambda dated: dated.time, default=None)
 
@@ -286,7 +298,7 @@ class Examination:
             return None
         if absent := [problem for problem in self._session.warnings if problem.kind is Kind.ABSENT]:
             self._warnings.append(
-                Finding(f"cannot check for drift without `{absent[0].key}`: {absent[0].message}")
+                HealthProblem(f"cannot check for drift without `{absent[0].key}`: {absent[0].message}")
             )
             return None
         try:
@@ -315,11 +327,11 @@ def _lost_parts(spec: NodeSpec, seen: HostSeen, plugin: str) -> Iterator[str]:
             yield f"{setup.purpose}: damaged or missing"
 
 
-def _reported(text: str, node: str) -> Finding:
+def _reported(text: str, node: str) -> HealthProblem:
     """Turn an error that an etcd member reports into a finding. Every member lists every member's alarm."""
     if FULL in text:
-        return Finding(f"etcd is full, and refuses writes ({FULL})")
-    return Finding(f"etcd reports: {text}", (node,))
+        return HealthProblem(f"etcd is full, and refuses writes ({FULL})")
+    return HealthProblem(f"etcd reports: {text}", (node,))
 
 
 def _expiries(state: State) -> Iterator[Dated]:
@@ -332,5 +344,5 @@ def _kubelet_version(live: Json) -> str | None:
     return live.get("status", {}).get("nodeInfo", {}).get("kubeletVersion") or None
 
 
-def _about(node: str | None, message: str) -> Finding:
-    return Finding(message, (node,) if node else ())
+def _about(node: str | None, message: str) -> HealthProblem:
+    return HealthProblem(message, (node,) if node else ())

@@ -15,7 +15,7 @@ from kdeploy.features.diagnostics.status import look_at_api
 from kdeploy.features.diagnostics.verify_bare_metal import BareMetalTrial
 from kdeploy.model.events import Notice
 from kdeploy.model.observed import Json
-from kdeploy.model.reports import Check, Finding, Outcome, Verification
+from kdeploy.model.reports import Check, HealthProblem, Outcome, Verification
 from kdeploy.observe import rollout, serving
 from kdeploy.observe.api import NODES, not_ready
 from kdeploy.observe.endpoint import endpoint_fault
@@ -55,7 +55,9 @@ class _Trial:
 
     def run(self) -> list[Check]:
         if not (workers := [record.name for record in self._cluster.by_role[Role.WORKER]]):
-            return [_judged("pods", "a pod starts on every worker", [Finding("the cluster has no worker")])]
+            return [
+                _judged("pods", "a pod starts on every worker", [HealthProblem("the cluster has no worker")])
+            ]
         provider, takeover = self._config.ingress.provider, self._cluster.state.rke
         if provider != "none" and takeover and "ingress" in takeover.kept_addons:
             provider = "nginx"  # RKE's, whatever the file's default is
@@ -73,7 +75,7 @@ class _Trial:
         try:
             made = [self._apply(body) for body in objects]
             [service], daemon_sets = (placement.of_kind(made, kind) for kind in ("Service", "DaemonSet"))
-            failures: list[Finding] = []
+            failures: list[HealthProblem] = []
             for daemons, pods in zip(daemon_sets, (self._pods, self._guarded), strict=False):
                 failures += _on_each(workers, partial(self._start, daemons, pods))
                 workers = list(pods)
@@ -100,7 +102,7 @@ class _Trial:
         if fault and fault.is_only_here:
             return [Check("endpoint", Outcome.SKIPPED, fault.message)]
         detail = "the API answers at `api_endpoint`"
-        return [_judged("endpoint", detail, [Finding(fault.message)] if fault else [])]
+        return [_judged("endpoint", detail, [HealthProblem(fault.message)] if fault else [])]
 
     def _apply(self, body: Json) -> Json:
         return self._control.retry(lambda: self._api.apply(body))
@@ -200,7 +202,7 @@ class _Trial:
 
         failed = _on_each(usable, lambda name: self._settled(name, probe))
         pairs = {tuple(sorted((name, peer))): text for name in broken for peer, text in broken[name].items()}
-        problems = [Finding(text, pair) for pair, text in sorted(pairs.items())]
+        problems = [HealthProblem(text, pair) for pair, text in sorted(pairs.items())]
         problems += [finding for finding in failed if not broken.get(finding.nodes[0])]
         return _judged(
             "network", f"pods reach each other across nodes at MTU {', '.join(sorted(mtus))}", problems
@@ -217,7 +219,7 @@ class _Trial:
             p["spec"].get("nodeName"): p for daemons in found for p in rollout.pods_of(self._api, daemons)
         }
         if not (controllers := {name: pod for name, pod in pods.items() if name}):
-            return _judged("ingress", detail, [Finding("the ingress controller has no pods")])
+            return _judged("ingress", detail, [HealthProblem("the ingress controller has no pods")])
         return self._check("ingress", detail, controllers, lambda name: self._request(name, controllers))
 
     def _request(self, name: str, controllers: Mapping[str, Json]) -> str | None:
@@ -261,7 +263,7 @@ class _Trial:
                     )
             return None
 
-        problems: list[Finding] = []
+        problems: list[HealthProblem] = []
         for denied in ("Ingress", "Egress"):
             self._apply(*placement.from_template("verify-policy", namespace=self._namespace, denied=denied))
             problems += self._check("policy", "", nodes, partial(enforced, denied)).problems
@@ -273,7 +275,7 @@ class _Trial:
             return Check("metrics", Outcome.SKIPPED, "`monitoring.provider` is none")
         nodes = [record.name for record in self._cluster.nodes]
         problem = self._settled("", lambda _: serving.missing_metrics(self._api, monitoring, nodes))
-        return _judged("metrics", "nodes and pods have metrics", [Finding(problem)] if problem else [])
+        return _judged("metrics", "nodes and pods have metrics", [HealthProblem(problem)] if problem else [])
 
     def _check(
         self, name: str, detail: str, nodes: Collection[str], test: Callable[[str], str | None]
@@ -302,11 +304,11 @@ class _Trial:
         return execute(self._api, rollout.pod_path(self._pods[name]), ["sh", "-c", script])
 
 
-def _on_each(nodes: Collection[str], test: Callable[[str], str | None]) -> list[Finding]:
+def _on_each(nodes: Collection[str], test: Callable[[str], str | None]) -> list[HealthProblem]:
     names = sorted(nodes)
     problems = parallel.each(test, names, _AT_ONCE)
-    return [Finding(problem, (name,)) for name, problem in zip(names, problems, strict=True) if problem]
+    return [HealthProblem(problem, (name,)) for name, problem in zip(names, problems, strict=True) if problem]
 
 
-def _judged(name: str, detail: str, problems: list[Finding]) -> Check:
+def _judged(name: str, detail: str, problems: list[HealthProblem]) -> Check:
     return Check(name, Outcome.FAILED if problems else Outcome.PASSED, detail, tuple(problems))

@@ -11,7 +11,7 @@ from kdeploy.desired.inputs import ClusterInputs
 from kdeploy.desired.objects import placement
 from kdeploy.engine.host_observations import HostObservations
 from kdeploy.model.observed import Json
-from kdeploy.model.reports import Check, Finding, Outcome
+from kdeploy.model.reports import Check, HealthProblem, Outcome
 from kdeploy.observe import rollout, serving
 from kdeploy.observe.releases import release_problems
 
@@ -56,7 +56,7 @@ class BareMetalTrial:
     def _judged(self, name: str, detail: str, test: Callable[[], str | None]) -> Check:
         problem = self._settled("", lambda _: test())
         return (
-            Check(name, Outcome.FAILED, detail, (Finding(problem),))
+            Check(name, Outcome.FAILED, detail, (HealthProblem(problem),))
             if problem
             else Check(name, Outcome.PASSED, detail)
         )

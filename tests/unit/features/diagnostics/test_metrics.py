@@ -9,7 +9,7 @@ import pytest
 
 from kdeploy import Cluster, KdeployError, StepReport
 from kdeploy.features.diagnostics.metrics import as_text
-from kdeploy.model.reports import HEALTHY, ClusterStatus, Dated, EtcdStatus, Finding, NodeStatus
+from kdeploy.model.reports import HEALTHY, ClusterStatus, Dated, EtcdStatus, HealthProblem, NodeStatus
 from tests import CHECKOUT
 from tests.unit.cli.test_contract import folder, run  # noqa: F401
 
@@ -75,7 +75,7 @@ def test_what_is_unknown_does_not_look_healthy():
         etcd=(EtcdStatus("n1", healthy=False),),
         newest_snapshot=None,
         drift=None,
-        problems=(Finding("the API is down"),),
+        problems=(HealthProblem("the API is down"),),
     )
     found = values(as_text(status, "prod"))
     for name in ("cluster_healthy", 'node_ready{node="n1"}', "drift_known", "snapshot_timestamp_seconds"):
