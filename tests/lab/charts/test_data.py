@@ -244,10 +244,10 @@ def test_a_claim_outlives_the_statefulset_that_owns_it_and_is_no_hook(lab):
         "its owner",
     )
     want(lab, release("db", "owned", database(0)))
-    assert "would delete the claims" in bad_input(lab)["message"]
+    assert "would delete the PersistentVolumeClaims" in bad_input(lab)["message"]
     lab.kubectl("scale", "-n", "owned", "statefulset/db", "--replicas=2")
     want(lab, release("db", "owned", database(1)))
-    assert "would delete the claims" in bad_input(lab, "plan")["message"]
+    assert "would delete the PersistentVolumeClaims" in bad_input(lab, "plan")["message"]
     want(lab, release("db", "owned", claim("data-db-0", annotations={"helm.sh/hook": "pre-upgrade"})))
     assert "is a hook, so Helm would delete it" in bad_input(lab)["message"]
     want(lab, release("db", "owned", config_map("instead")))

@@ -52,7 +52,7 @@ def lab(boot):
 def test_a_new_cluster_gets_manifests_and_charts_that_need_each_other_in_one_run(lab):
     assert all(lab.first_objects)
     assert "CustomResourceDefinition signers.certs.example.com" in lab.first_plan.stdout
-    assert "the objects of reader are known only at its turn" in lab.first_plan.stderr
+    assert "the objects of reader cannot be listed until its step runs" in lab.first_plan.stderr
     own = [action for action in lab.first_steps if "chart" in action or "user-addons" in action]
     assert own == ["apply user-addons", "install chart reader", "install chart signing", "apply user-addons"]
     assert lab.last_steps.index("remove user-addons") < lab.last_steps.index("remove chart signing")

@@ -64,7 +64,9 @@ def test_a_firewall_that_keeps_pods_from_the_api_is_found_before_anything_is_bui
     run(host.command("sh", "-ec", f"{start[firewall]}; cp -r /home/{lab.user}/.ssh /root/"))
     with lab.edit() as config:
         config["nodes"] = [other_hosts.entry(lab, host, ALL_ROLES)]
-    assert f"{firewall} is on, and keeps pods from port 6443" in failed(lab, "up")["error"]["message"]
+    assert (
+        f"{firewall} is on, and blocks pods from reaching port 6443" in failed(lab, "up")["error"]["message"]
+    )
     assert not (lab.directory / "cluster.kdstate").exists()
 
     with lab.edit() as config:

@@ -90,7 +90,7 @@ def test_the_guides_to_running_a_cluster(boot, read):
         read(page, lab).follow()
 
     certificates = read("guides/certificates", lab)
-    certificates.follow(until="Use an outside authority")
+    certificates.follow(until="Use an external CA")
     lab.kdeploy("remove", "--yes")
     certificates.paste_next()
     requests = lab.kdeploy("cert", "generate-csr", "--output=json").json["requests"]

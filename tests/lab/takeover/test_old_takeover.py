@@ -33,7 +33,7 @@ def test_a_1_29_cluster_is_given_back_then_taken_over_loses_a_worker_and_upgrade
     lab = boot(nodes=1, workers=2, kubernetes="1.29.4", as_rke=True)
     populate(lab)
     it_is_given_back_halfway(lab)
-    assert "the API is away" in lab.kdeploy("import-rke").stdout
+    assert "the API is down" in lab.kdeploy("import-rke").stdout
     with writing(lab, ["n1"]):
         up(lab)
     assert planned(lab) == []

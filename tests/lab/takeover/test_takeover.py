@@ -93,7 +93,7 @@ def test_a_state_that_does_not_match_the_hosts_is_refused(lab):
     message = refused(lab, "import-rke")["message"]
     lab.config_path.write_text(text)
     assert "etcd has the member etcd-n3" in message
-    assert "n3: this Node is not in the cluster file" in message
+    assert "n3: this Node is not in cluster.yml" in message
     assert not (lab.directory / "cluster.kdstate").exists()
     assert hosts_now(lab) == before
 

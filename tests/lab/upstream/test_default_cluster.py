@@ -92,7 +92,7 @@ def test_a_link_that_no_host_has_stops_the_run_at_once_or_at_its_first_node(lab)
     with for_now(lab):
         set_options(lab, canal_iface="eth9")
         error = failed(lab, "up")["error"]
-        assert error["code"] == "preflight" and error["message"].count("the link eth9") == 4
+        assert error["code"] == "preflight" and error["message"].count("the network interface eth9") == 4
         assert canal_pods(lab) == before
 
         error = failed(lab, "up", "--skip-check=interface")["error"]

@@ -39,7 +39,7 @@ def writes(lab):
 def test_only_a_free_address_on_the_link_is_taken(lab):
     for address, complaint in (
         (lab.hub_address, "is in use, by the machine"),
-        ("10.213.99.1", "not on its link"),
+        ("10.213.99.1", "not in the subnet of the network interface"),
     ):
         set_vip(lab, address)
         error = failed(lab, "up")["error"]
