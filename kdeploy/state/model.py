@@ -1,4 +1,4 @@
-"""What kdeploy remembers about a cluster. docs/guides/state.md describes each key."""
+"""What kdeploy remembers about a cluster. docs/reference/state-format.md describes each key."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, Self
