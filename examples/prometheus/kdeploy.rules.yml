@@ -54,13 +54,13 @@ groups:
         for: 6h
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.cluster }} differs from its cluster file. See kdeploy plan."
+          summary: "{{ $labels.cluster }} differs from its cluster.yml. See kdeploy plan."
       - alert: KdeployDriftUnknown
         expr: kdeploy_drift_known == 0
         for: 6h
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.cluster }} cannot be compared with its cluster file. kdeploy status says why."
+          summary: "{{ $labels.cluster }} cannot be compared with its cluster.yml. kdeploy status says why."
       - alert: KdeployCertificateExpiring
         expr: kdeploy_certificate_expiry_timestamp_seconds - time() < 30 * 86400
         labels: {severity: warning}

@@ -89,7 +89,7 @@ def reboot(
     if not result.steps:
         run.say("No host needs a reboot.")
     elif not dry_run:
-        run.say(f"Every node has had its turn, and works ({count_done(result)}).")
+        run.say(f"Every node is done, and healthy ({count_done(result)}).")
 
 
 def drain(

@@ -128,7 +128,8 @@ DrainTimeout = Annotated[
         parser=seconds,
         metavar="DURATION",
         help="How long to wait for a node's pods to be evicted, such as 90s or 5m. "
-        "Overrides `upgrade_strategy.node_drain_input.timeout`.",
+        "The default is `timeouts.drain` for a node that is being removed, and otherwise "
+        "`upgrade_strategy.node_drain_input.timeout`.",
     ),
 ]
 CertDir = Annotated[

@@ -65,7 +65,11 @@ def supported_version(text: str) -> str:
 class Timeouts(Block):
     ssh: Seconds = setting(20.0, "How long to wait for an SSH connection and login.")
     docker: Seconds = setting(120.0, "How long one call to a host's Docker may take.")
-    pull: Seconds = setting(300.0, "How long an image pull may go without progress.")
+    pull: Seconds = setting(
+        300.0,
+        "How long Docker's pull of an image may go without progress. A copy between hosts, and the pull of an "
+        "add-on's image, must finish within this time.",
+    )
     component: Seconds = setting(
         300.0, "How long to wait for etcd or a Kubernetes component to become healthy."
     )

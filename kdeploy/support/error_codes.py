@@ -266,7 +266,7 @@ ERROR_CODES: dict[Subject, tuple[ErrorCode, ...]] = {
             "Set `internal_address` to the address at which the other nodes reach the host."),
         ErrorCode("duplicate_host", (2,),
             "Two entries lead to the same machine or would get the same node name, or the host that you are adding "
-            "is already a node.",
+            "is already a node with another name, roles, pool or internal address.",
             "Correct the address, remove one entry, or give the new host a `hostname_override`."),
         ErrorCode("foreign_host", (3,),
             "The host belongs to another cluster, or another Kubernetes installer has been used on it.",
