@@ -4,7 +4,7 @@ import subprocess
 
 from kdeploy import catalogue
 from kdeploy.lab import conda, debian, machine
-from tests.lab import fault_operations, oldest_libraries, other_hosts
+from tests.lab import fault_operations, installations, oldest_libraries, other_hosts
 from tests.lab.harness import KDEPLOY
 from tests.lab.hosts import first_boot
 
@@ -34,6 +34,7 @@ def for_long():
     other_hosts.build()
     conda.opentofu(print)
     first_boot.with_cloud_init()
+    installations.fetch_all()
 
 
 def for_faults():

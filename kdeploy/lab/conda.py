@@ -66,7 +66,7 @@ def _programs(name: str, specs: list[str], progress: Progress) -> Path:
 
     def build(target: Path) -> None:
         progress(f"Fetching {name}")
-        asyncio.run(_install(specs, target))
+        asyncio.run(install(specs, target))
         (target / "prefix/bin").rename(target / "bin")
         cache.delete(target / "prefix")
         cache.delete(target / "downloads")
@@ -74,7 +74,8 @@ def _programs(name: str, specs: list[str], progress: Progress) -> Path:
     return cache.cached(name, specs, build) / "bin"
 
 
-async def _install(specs: list[str], target: Path) -> None:
+async def install(specs: list[str], target: Path) -> None:
+    """Install conda packages into the folder `prefix` of `target`."""
     try:
         import rattler
     except ImportError as error:

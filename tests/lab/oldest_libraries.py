@@ -1,17 +1,15 @@
 """A folder with the oldest release of each library that pyproject.toml allows."""
 
-import re
 import subprocess
 import sys
-import tomllib
+import sysconfig
 
 from kdeploy.lab import cache
-from tests import CHECKOUT
+from tests.lab import installations
 
 
 def pins():
-    dependencies = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
-    return dict(re.match(r"([\w.-]+)>=([\d.]+)", dependency).groups() for dependency in dependencies)
+    return installations.oldest_allowed(sysconfig.get_python_version())
 
 
 def folder():
