@@ -79,7 +79,7 @@ def test_status_and_version_describe_a_healthy_cluster(lab):
     lab.kubectl("label", "node", "n2", "node-role.kubernetes.io/etcd-")
     text = lab.kdeploy("status").stdout
     print(text)
-    assert "`up` has 1 step" in text
+    assert "`up` would run 1 step" in text
     up(lab)
 
 
