@@ -133,8 +133,8 @@ def test_a_takeover_from_helm_3_that_fails_is_rolled_back_and_its_saved_values_n
         helm(lab, *words, "--create-namespace", "--set=db.size=big,off=null", version=conda.HELM_3_VERSION)
     first = uid(lab, "undone", "deployment/page")
     for kept, lost in (
-        ({"db": {"size": "big"}}, "lacks: off"),
-        ({"db": {"other": 1}, "off": None}, "lacks: db.size"),
+        ({"db": {"size": "big"}}, "does not set: off"),
+        ({"db": {"other": 1}, "off": None}, "does not set: db.size"),
     ):
         want(lab, release("old", "undone", values=kept | {"objects": []}))
         assert refused(lab, "up")["message"].endswith(lost)
