@@ -10,6 +10,8 @@ ADVISORY = "CVE-2026-53488"
 """A label in an image runs a command on the host, as root."""
 # The first patch of each series that has the fix. Later series have it from their start.
 _FIXED_IN = {"1.7": 33, "2.0": 10, "2.1": 9, "2.2": 5, "2.3": 2}
+# 1.6 ended before the fix, so it is vulnerable like every version below this one.
+_FIRST_FIXED = Version(1, 7, _FIXED_IN["1.7"])
 # A series that is not listed is newer than these, and counts as supported.
 _END_OF_LIFE = {
     "1.6": date(2025, 8, 23),
@@ -29,7 +31,12 @@ def is_vulnerable(found: Version, backports: Collection[str]) -> bool:
 
     `backports` are the advisories that its package's changelog names as fixed.
     """
-    return found.patch < _FIXED_IN.get(found.series, 0) and ADVISORY not in backports
+    return found < _fixed_version(found) and ADVISORY not in backports
+
+
+def _fixed_version(found: Version) -> Version:
+    """Return the first version with the fix in this version's series, or else in a later one."""
+    return max(found._replace(patch=_FIXED_IN.get(found.series, 0)), _FIRST_FIXED)
 
 
 def faults(found: Version, backports: Collection[str], kubernetes: Version, today: date) -> list[str]:
@@ -38,7 +45,7 @@ def faults(found: Version, backports: Collection[str], kubernetes: Version, toda
         return ["is too old"]
     problems = []
     if is_vulnerable(found, backports):
-        fixed = found._replace(patch=_FIXED_IN[found.series])
+        fixed = _fixed_version(found)
         problems.append(f"lets an image run commands on the host ({ADVISORY}, fixed in {fixed})")
     if _END_OF_LIFE.get(found.series, today) < today:
         problems.append("is past its end of life")
