@@ -36,8 +36,8 @@ def check_network(config: ClusterConfig) -> Iterator[Problem]:
             yield warning(key, f"ignored: the plugin is {network.plugin}{advice}", Kind.IGNORED)
         else:
             yield warning(key, f"unknown key for plugin {network.plugin}{advice}", Kind.UNKNOWN)
-    if network.plugin == "static":
-        yield choice("network.plugin", "the static network does not enforce NetworkPolicy")
+    if network.plugin in ("flannel", "static"):
+        yield choice("network.plugin", f"the {network.plugin} network does not enforce NetworkPolicy")
     if network.plugin in ("static", "none"):
         unused = ["manifest", "node_selector", "tolerations", "update_strategy"]
         for name in unused + ["mtu"] * (network.plugin == "none"):

@@ -105,3 +105,10 @@ def check_taints(config: ClusterConfig) -> Iterator[Problem]:
                 message = f"duplicate taint {taint.key}:{taint.effect}; keep one"
                 yield error(f"nodes.{index}.taints.{position}", message)
             seen.add((taint.key, taint.effect))
+
+
+def check_upgrade_strategy(config: ClusterConfig) -> Iterator[Problem]:
+    """Warn if the file asks for several control-plane nodes to be changed at once."""
+    if config.upgrade_strategy.max_unavailable_controlplane != "1":
+        message = "ignored: control-plane nodes are always changed one at a time"
+        yield warning("upgrade_strategy.max_unavailable_controlplane", message, Kind.IGNORED)

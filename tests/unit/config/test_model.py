@@ -175,6 +175,16 @@ addons_include: [https://example.com/a.yml, {{path: b.yml, sha256: {"a" * 64}}}]
     assert sources == ["https://example.com/a.yml", Path.cwd() / "b.yml"]
 
 
+def test_flannel_is_said_to_enforce_no_network_policy():
+    problem = only_problem(NODE + "network: {plugin: flannel}", strict=True)
+    assert problem.is_choice and "NetworkPolicy" in problem.message
+
+
+def test_a_batch_of_control_plane_nodes_is_said_to_be_ignored():
+    problem = only_problem(NODE + "upgrade_strategy: {max_unavailable_controlplane: 2}", strict=True)
+    assert (problem.level, problem.key) == ("warning", "upgrade_strategy.max_unavailable_controlplane")
+
+
 def test_static_network_options():
     text = NODE + "network: {plugin: static, options: {static_backend: direct, static_vxlan_port: 4789}}"
     network = config_of(text).network
