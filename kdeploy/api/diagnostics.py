@@ -15,7 +15,7 @@ from kdeploy.support.errors import KdeployError
 if TYPE_CHECKING:
     from kdeploy.engine.run_options import RunOptions
 
-PATIENCE = 20.0
+PATIENCE = 20
 
 
 class Diagnostics(ClusterBase):

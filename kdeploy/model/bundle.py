@@ -27,6 +27,11 @@ class Variant(BaseModel, frozen=True, defer_build=True):
     config: Digest
     layers: tuple[Digest, ...]
 
+    @property
+    def contents(self) -> tuple[str, ...]:
+        """The blobs that the manifest lists."""
+        return (self.config, *self.layers)
+
 
 class BundledImage(BaseModel, frozen=True, defer_build=True):
     """One image in a bundle, with its platforms."""
@@ -123,17 +128,18 @@ class Bundle:
     def verify(self, references: Iterable[str], architecture: str) -> None:
         """Raise an error if one of these images is damaged, or is not there for the architecture."""
         for variant in (self._variant(reference, architecture) for reference in references):
-            for digest in (variant.config, *variant.layers):
+            for digest in variant.contents:
                 self._blob(digest)
 
     def for_docker(self, references: Iterable[str], architecture: str) -> Archive:
         """Return an archive of these images that `docker load` reads."""
-        entries, digests = [], []
+        entries = []
+        digests: list[str] = []
         for reference in references:
             variant = self._variant(reference, architecture)
             layers = [_blob_name(layer) for layer in variant.layers]
             entries.append({"Config": _blob_name(variant.config), "RepoTags": [reference], "Layers": layers})
-            digests += [variant.config, *variant.layers]
+            digests += variant.contents
         return Archive([Member.of("manifest.json", json.dumps(entries).encode()), *map(self._blob, digests)])
 
     def for_containerd(self, references: Iterable[str], architecture: str) -> Archive:
@@ -146,7 +152,7 @@ class Bundle:
             image, variant = self.catalogue.images[reference], self._variant(reference, architecture)
             root = {"mediaType": image.media_type, "digest": image.root, "size": self._blob(image.root).size}
             entries.append(root | {"annotations": {"io.containerd.image.name": runtime_name(reference)}})
-            digests += [image.root, variant.manifest, variant.config, *variant.layers]
+            digests += [image.root, variant.manifest, *variant.contents]
         layout = Member.of("oci-layout", b'{"imageLayoutVersion": "1.0.0"}')
         index = Member.of("index.json", json.dumps({"schemaVersion": 2, "manifests": entries}).encode())
         return Archive([layout, index, *map(self._blob, digests)])
