@@ -23,7 +23,8 @@ from kdeploy.steps.control import Check
 from kdeploy.support import parallel
 from kdeploy.support.errors import KdeployError
 
-_SERVICE_ACCOUNTS = "/api/v1/namespaces/default/serviceaccounts"
+# No pod is admitted without its namespace's account. Users' first pods go into one, and test pods into the other.
+_SERVICE_ACCOUNTS = tuple(f"/api/v1/namespaces/{name}/serviceaccounts" for name in ("default", "kube-system"))
 _NODE_SAMPLE_SIZE = 64
 
 Placed = tuple[str, str]
@@ -93,7 +94,7 @@ def _not_yet_working(
 
 
 def wait_controllers(context: Context, specs: Collection[NodeSpec]) -> None:
-    """Wait until the controller manager and the scheduler have leaders, and the default ServiceAccount exists."""
+    """Wait until the controller manager and the scheduler have leaders, and the default ServiceAccounts exist."""
     nodes = [spec.record.name for spec in specs if Role.CONTROLPLANE in spec.record.roles]
 
     def wait(condition: str, check: Check, container: str, changes: str) -> None:
@@ -106,16 +107,14 @@ def wait_controllers(context: Context, specs: Collection[NodeSpec]) -> None:
             check = partial(_leader_problem, context, name, nodes)
             wait(f"{name} to have a leader", check, name, of_object(LEADER_LEASES, name))
 
-    def no_account() -> str | None:
-        return None if context.api.get(f"{_SERVICE_ACCOUNTS}/default") else "it does not exist"
+    def wait_account(collection: str) -> None:
+        def check() -> str | None:
+            return None if context.api.get(f"{collection}/default") else "it does not exist"
+
+        wait("the default ServiceAccount", check, layout.CONTROLLER_MANAGER, of_object(collection, "default"))
 
     parallel.each(wait_leader, (layout.CONTROLLER_MANAGER, layout.SCHEDULER))
-    wait(
-        "the default ServiceAccount",
-        no_account,
-        layout.CONTROLLER_MANAGER,
-        of_object(_SERVICE_ACCOUNTS, "default"),
-    )
+    parallel.each(wait_account, _SERVICE_ACCOUNTS)
 
 
 def wait_addons(

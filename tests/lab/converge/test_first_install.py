@@ -1,5 +1,7 @@
 """A first install that fails in one way after another, and then finishes."""
 
+import time
+
 import pytest
 
 from tests.lab import workloads as w
@@ -62,13 +64,15 @@ def a_crashing_controller_manager_is_named_and_not_its_symptom(lab):
 
 
 def up_waits_for_the_default_service_account_itself(lab):
-    """Founding case C: here the account comes only when the test makes it."""
+    """Founding case C: here the accounts come only when the test makes them."""
     with lab.edit() as config:
         config["services"]["kube-controller"] = {"extra_args": {"controllers": "*,-serviceaccount"}}
     process = lab.spawn("up")
     w.read_until(process, "waiting for the default ServiceAccount")
     lab.sh("n2", "cat >/root/admin.pem", input="".join(w.state_of(lab)["certificates"]["admin"].values()))
     create = """curl -sfk --cert /root/admin.pem --json '{"metadata": {"name": "default"}}'"""
-    lab.sh("n2", f"{create} https://127.0.0.1:6443/api/v1/namespaces/default/serviceaccounts")
+    for namespace in ("default", "kube-system"):
+        time.sleep(3)  # as a slow controller manager would, so that no test pod may come between them
+        lab.sh("n2", f"{create} https://127.0.0.1:6443/api/v1/namespaces/{namespace}/serviceaccounts")
     _, errors = process.communicate()
     assert process.returncode == 0, errors
