@@ -149,12 +149,15 @@ def deploy(boot, minor, plugin):
         config["monitoring"] = {"provider": "metrics-server"}
         config["dns"] = {"nodelocal": {"ip_address": "169.254.20.10"}}
         config["services"]["kube-api"] = {"pod_security_configuration": "restricted"}
-    result = failed(lab, "up")
-    error = result["error"]
-    assert (error["code"], error["node"]) == ("image_pull", "n1"), error
-    assert error["message"].startswith(f"{plugin}: pod {DAEMONS[plugin]}-")
-    assert f"cannot pull {lab.registry}/" in error["message"]
-    applied = {step["action"] for step in result["steps"] if step["status"] == "done"}
+    applied = set()
+    # In the first run, the add-ons that are not urgent wait for a Ready node. The second applies them.
+    for _ in range(2):
+        result = failed(lab, "up")
+        error = result["error"]
+        assert (error["code"], error["node"]) == ("image_pull", "n1"), error
+        assert error["message"].startswith(f"{plugin}: pod {DAEMONS[plugin]}-")
+        assert f"cannot pull {lab.registry}/" in error["message"]
+        applied |= {step["action"] for step in result["steps"] if step["status"] == "done"}
     assert {f"apply {name}" for name in (plugin, "ingress", "metrics-server", "node-local-dns")} <= applied
     return lab
 
@@ -254,6 +257,8 @@ def test_without_a_plugin_the_addons_are_applied_and_pending(boot):
 def test_a_first_run_that_failed_on_the_networks_image_finishes_once_that_is_corrected(boot):
     lab = boot(nodes=1)
     (lab.directory / "network.yml").write_text(ONE_NODE_NETWORK)
+    # Docker drops forwarded packets. flanneld would add this rule, and the script has no iptables.
+    lab.sh("n1", "iptables --append FORWARD --source 10.42.0.0/16 --jump ACCEPT")
     with lab.edit() as config:
         config["network"] = {"plugin": "flannel", "manifest": "network.yml"}
     assert failed(lab, "up")["error"]["code"] == "image_pull"
