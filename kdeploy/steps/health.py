@@ -80,7 +80,7 @@ def crash_error(context: Context, node: str, name: str, what: str, exists: bool 
 def _remedy_for(name: str) -> str:
     """Return the remedy for a component that does not work."""
     service = COMPONENTS[name].service
-    setting = f"`services.{service}` in cluster.yml" if service else "the cause"
+    setting = f"`services.{service}` or `system_images` in cluster.yml" if service else "the cause"
     return f"Correct {setting}, or fix the host problem that the log shows, then run the command again."
 
 

@@ -149,12 +149,17 @@ class TestBadChanges:
             'case "$*" in *--version) exit 0;; esac; echo "panic: broken"; exit 2',
         )
         before = everything(lab)
+        lease = lab.kubectl_json("get", "lease", "-n", "kube-system", "kube-scheduler")
+        leader = lease["spec"]["holderIdentity"].partition("_")[0]
         with for_now(lab):
             set_image(lab, "kube_scheduler", image)
             error = failed(lab, "up")["error"]
         assert error["node"] == "n1" and "panic: broken" in error["message"]
-        assert touched(lab, before) == [("n1", "kube-scheduler")]
-        assert everything(lab)["n1", "kube-scheduler"][0] == before["n1", "kube-scheduler"][0]
+        assert "`system_images`" in error["remedy"]
+        # The leader, which may be on any node, has restarted to let the new copy lead.
+        assert set(touched(lab, before)) == {("n1", "kube-scheduler"), (leader, "kube-scheduler")}
+        after = everything(lab)
+        assert [key for key in before if after[key][0] != before[key][0]] == []
         assert planned(lab) == []
 
     def test_etcd_takes_no_unsupported_step(self, lab):
