@@ -28,6 +28,7 @@ ROUND_TRIP = 0.05
 _CHECKOUT = Path(__file__).parents[2]
 _BOOKKEEPING = {LOCK, layout.STATE_COPY, layout.UPLOAD_KEY, layout.STATE_HEADER}
 _USER = "deploy"
+_EXPECTED_WARNING = "the flannel network does not enforce NetworkPolicy"
 
 
 class SimulationError(Exception):
@@ -93,7 +94,8 @@ class Simulation:
             raise SimulationError(f"`kdeploy up` failed:\n{progress[-2000:]}")
         # A skipped check or a retry would make this the time of some other run.
         for line in progress.splitlines():
-            if line.startswith("Warning:") or "trying again" in line:
+            is_warning = line.startswith("Warning:") and _EXPECTED_WARNING not in line
+            if is_warning or "trying again" in line:
                 raise SimulationError(f"`kdeploy up` did not run cleanly: {line}")
         return Run(
             seconds=round(seconds, 1),
