@@ -206,7 +206,11 @@ def containerd_finding(version, facts=(), **others):
 @pytest.mark.parametrize(
     ("version", "minor", "said"),
     [
-        ("1.6.20~ds1", 34, ["end of life", "the 1.6.39", "from a bundle"]),
+        (
+            "1.6.20~ds1",
+            34,
+            ["1.6.20 lets an image", "is past its end of life", "the 1.6.39", "from a bundle"],
+        ),
         ("1.6.39", 34, ["CVE-2026-53488, fixed in 1.7.33", "end of life"]),
         ("1.7.24~ds1", 34, ["CVE-2026-53488", "end of life", "older than the 1.7.28"]),
         ("1.7.33", 34, ["1.7.33 is past its end of life"]),
