@@ -283,8 +283,13 @@ class Addon:
     is_urgent: bool = False
     """A new cluster waits longest for it, so its images are pulled before the others'."""
     cni_program: str = ""
-    """For the pod network: the CNI plugin that its pod installs on each node."""
+    """For the pod network: the CNI plugin that its pod installs on each node, if it installs one."""
     lists_retired_hosts: bool = False
     """It is made again from the state each time that it is applied."""
     leaves_nothing: bool = False
     """Once it is turned off, its Namespaces and CRDs go too, unless the user has objects of its kinds."""
+
+    @property
+    def is_own_network(self) -> bool:
+        """Whether it is the pod network, and its pods are kdeploy's and no longer RKE's."""
+        return self.is_network and bool(self.objects) and not self.rke_block

@@ -1,5 +1,7 @@
 """The phase that restores what the network plugin once wrote on a host, and does not write again by itself."""
 
+from kdeploy.desired.model import Addon
+from kdeploy.model.observed import HostSeen
 from kdeploy.plan import actions
 from kdeploy.plan.graph import Step
 from kdeploy.plan.run import Run
@@ -10,7 +12,7 @@ def repair_nodes(run: Run) -> None:
     plan_input, api = run.plan_input, run.plan_input.observed.api
     if not api or plan_input.scope.membership_only:
         return
-    network = next((addon for addon in plan_input.desired.addons if addon.cni_program), None)
+    network = next((addon for addon in plan_input.desired.addons if addon.is_own_network), None)
     # A network of the user's own may serve host ports without iptables.
     uses_portmap = plan_input.state.fixed["network.plugin"] != "none"
     after: Step | None = None
@@ -18,7 +20,7 @@ def repair_nodes(run: Run) -> None:
         host, repairs = node.host, list[tuple[actions.Action, str]]()
         if not (node.spec.record.joined and name in api.nodes):
             continue
-        if network and not (host.has_cni_config and network.cni_program in host.cni_programs):
+        if network and not _is_installed(network, host):
             repairs.append(
                 (actions.RestartNetworkPod(network), "the CNI configuration or binary is missing on the host")
             )
@@ -32,3 +34,8 @@ def repair_nodes(run: Run) -> None:
         for action, reason in repairs:
             after = after or run.graph.everything_so_far()
             run.graph.add(name, action, reason, after, isolated=node.is_isolated)
+
+
+def _is_installed(network: Addon, host: HostSeen) -> bool:
+    """Whether a host has the files that the network's pod writes when it starts."""
+    return host.has_cni_config and (not network.cni_program or network.cni_program in host.cni_programs)

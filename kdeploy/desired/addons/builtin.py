@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from pathlib import PurePosixPath
 
 from kdeploy.catalogue import Version
 from kdeploy.config import ClusterConfig
@@ -33,6 +34,7 @@ BUILTIN: list[BuiltinAddon] = [
     addon for name in _MODULES for addon in import_module(f"{__package__}.{name}").ADDONS
 ]
 _CNI_PROGRAMS = {"canal": "calico", "calico": "calico", "flannel": "flannel"}
+_CNI_BIN_DIR = PurePosixPath("/opt/cni/bin")
 
 
 def access_addons(cluster: ClusterInputs) -> list[Addon]:
@@ -105,9 +107,19 @@ def _addon(declared: BuiltinAddon, inputs: AddonInputs) -> Addon:
         rke_block=block if is_rkes else "",
         is_network=name == config.network.plugin,
         is_urgent=declared.is_urgent,
-        cni_program=_CNI_PROGRAMS.get(name, "") if objects and not is_rkes else "",
+        cni_program=_cni_program(name, objects),
         leaves_nothing=declared.leaves_nothing,
     )
+
+
+def _cni_program(name: str, objects: Iterable[Json]) -> str:
+    """Name the binary that a network's pod installs. The pod of a user's own manifest may install none."""
+    if name not in _CNI_PROGRAMS:
+        return ""
+    mounted = (
+        path for body in placement.of_kind(objects, "DaemonSet") for path in placement.host_paths(body)
+    )
+    return _CNI_PROGRAMS[name] if any(map(_CNI_BIN_DIR.is_relative_to, mounted)) else ""
 
 
 def _with_users(builtin: list[Addon], objects: list[Json], namespace: str) -> list[Addon]:

@@ -1,6 +1,7 @@
 """Puts cluster.yml's placement keys, arguments and images into workloads."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import PurePosixPath
 
 from kdeploy.config import Taint
 from kdeploy.config.scheduling import UpdateStrategy, Workload
@@ -40,6 +41,12 @@ def container(workload: Json, name: str) -> Json:
     """Return a workload's main container of this name."""
     by_name: dict[str, Json] = {entry["name"]: entry for entry in pod_spec(workload)["containers"]}
     return by_name[name]
+
+
+def host_paths(workload: Json) -> list[PurePosixPath]:
+    """Return the paths of the host that a workload's pods mount."""
+    volumes = pod_spec(workload).get("volumes") or ()
+    return [PurePosixPath(volume["hostPath"]["path"]) for volume in volumes if volume.get("hostPath")]
 
 
 def images_of(workload: Json) -> list[str]:

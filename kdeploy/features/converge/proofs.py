@@ -49,7 +49,7 @@ def _prove_network(
     is_whole = len(nodes) == len(given.membership.staying)
     for addon in given.desired.addons if changed and is_whole else ():
         # A node is Ready before the plugin's tunnel is up.
-        for daemon_set in placement.of_kind(addon.objects, "DaemonSet") if addon.cni_program else ():
+        for daemon_set in placement.of_kind(addon.objects, "DaemonSet") if addon.is_own_network else ():
             network_trial.wait_rolled_out(context, daemon_set)
     observed = given.observed.api.nodes if given.observed.api else {}
     live = {name: observed[name] for name in nodes if name in observed and name not in changed}

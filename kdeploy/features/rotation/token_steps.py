@@ -3,6 +3,7 @@
 import time
 from pathlib import PurePosixPath
 
+from kdeploy.desired.objects import placement
 from kdeploy.features.rotation.planner import (
     AwaitTokenReads,
     RenewNetworkToken,
@@ -81,9 +82,8 @@ def _renew_network_token(context: Context, node: str, _: RenewNetworkToken) -> N
 
 def _writes_cni_config(daemon_set: Json) -> bool:
     """Whether its pods mount the folder of CNI configurations, a part of it, or its parent."""
-    volumes = daemon_set["spec"]["template"]["spec"].get("volumes", ())
-    paths = (PurePosixPath(volume["hostPath"]["path"]) for volume in volumes if "hostPath" in volume)
-    return any(path.is_relative_to(PurePosixPath(tokens.CNI_FOLDER).parent) for path in paths)
+    parent = PurePosixPath(tokens.CNI_FOLDER).parent
+    return any(path.is_relative_to(parent) for path in placement.host_paths(daemon_set))
 
 
 def _await_token_reads(context: Context, _: str, __: AwaitTokenReads) -> None:

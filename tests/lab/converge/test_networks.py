@@ -60,15 +60,13 @@ spec:
         command:
         - sh
         - -c
-        - cp /bin/true /plugins/flannel && cp /config/cni-conf.json /cni/10-flannel.conflist && sleep 9999
+        - cp /config/cni-conf.json /cni/10-flannel.conflist && sleep 9999
         volumeMounts:
         - {name: config, mountPath: /config}
         - {name: cni, mountPath: /cni}
-        - {name: plugins, mountPath: /plugins}
       volumes:
       - {name: config, configMap: {name: network}}
       - {name: cni, hostPath: {path: /etc/cni/net.d}}
-      - {name: plugins, hostPath: {path: /opt/cni/bin}}
 """
 
 

@@ -10,7 +10,7 @@ from kdeploy.desired.addons.coredns import replica_count
 from kdeploy.desired.objects import placement
 from kdeploy.model.observed import Unseen
 from kdeploy.support.errors import InputError
-from tests.unit.config.helpers import NODE, config_of, problems_of
+from tests.unit.config.helpers import NODE, SAMPLES, config_of, problems_of
 from tests.unit.desired.addons.helpers import STATIC, addons_of, cache_upstream, container, only, variables
 
 RANGE = "services: {kube-controller: {cluster_cidr: 10.80.0.0/14}}\n"
@@ -72,6 +72,18 @@ def test_calico_takes_the_range_and_the_mtu():
     calico = addons_of(RANGE + "network: {plugin: calico, mtu: 1380}")["calico"]
     assert variables(container(calico, "calico-node"))["CALICO_IPV4POOL_CIDR"] == "10.80.0.0/14"
     assert only(calico, "ConfigMap")["data"]["veth_mtu"] == "1380"
+
+
+@pytest.mark.parametrize(
+    ("plugin", "program"), [("canal", "calico"), ("calico", "calico"), ("flannel", "flannel")]
+)
+def test_a_cni_binary_is_expected_only_from_a_pod_that_can_install_it(tmp_path, plugin, program):
+    cache_upstream()
+    assert addons_of(f"network: {{plugin: {plugin}}}")[plugin].cni_program == program
+    official = next((SAMPLES / "manifests").glob(f"{plugin}-*")).read_text()
+    (tmp_path / "own.yml").write_text(official.replace("/opt/cni/bin", "/opt/elsewhere"))
+    own = addons_of(f"network: {{plugin: {plugin}, manifest: own.yml}}")[plugin]
+    assert own.is_own_network and not own.cni_program
 
 
 def test_a_manifest_of_something_else_is_refused(tmp_path):
