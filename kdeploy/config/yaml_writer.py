@@ -5,6 +5,7 @@ from typing import Any
 
 import yaml
 
+from kdeploy.support.yaml_reader.events import require_libyaml
 from kdeploy.support.yaml_reader.tree import Unquoted
 from kdeploy.support.yaml_reader.values import typed
 
@@ -14,6 +15,7 @@ _NO_WRAPPING = 1 << 30
 
 def as_yaml(data: Any) -> str:
     """Write mappings, lists and text. A scalar that was unquoted stays so, and other text never becomes a number."""
+    require_libyaml()
     events = (
         yaml.StreamStartEvent(),
         yaml.DocumentStartEvent(explicit=False),

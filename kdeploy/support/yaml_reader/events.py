@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from kdeploy.support.errors import KdeployError
 from kdeploy.support.text_files import UnreadableError
 from kdeploy.support.yaml_reader import masking
 
@@ -34,7 +35,18 @@ def events(text: str) -> Iterator[Any]:
         ) from None
 
 
+def require_libyaml() -> None:
+    """Fail if PyYAML was built without libyaml, as it may be where it has no wheel."""
+    if not yaml.__with_libyaml__:
+        raise KdeployError(
+            "the installed PyYAML was built without libyaml, which kdeploy needs",
+            remedy="Install libyaml's headers (libyaml-dev on Debian and Ubuntu), and then run "
+            "`pip install --force-reinstall --no-cache-dir pyyaml`.",
+        )
+
+
 def _parse(text: str) -> Iterator[Any]:
+    require_libyaml()
     return iter(yaml.CBaseLoader(text).get_event, None)
 
 

@@ -81,6 +81,13 @@ def test_help_loads_no_heavy_library():
     assert not {"paramiko", "docker", "pydantic", "cryptography", "boto3", "rich", "jinja2"} & loaded
 
 
+def test_a_pyyaml_without_libyaml_is_named(folder):
+    program = "import runpy, sys; sys.modules['yaml._yaml'] = None; runpy.run_module('kdeploy', run_name='__main__')"
+    command = [sys.executable, "-c", program, "validate"]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert result.returncode == 1 and "libyaml-dev" in result.stderr
+
+
 def test_validate_loads_no_client_library():
     sample = Path(kdeploy.__file__).parents[1] / "inventories/ha.yml"
     command = [sys.executable, "-X", "importtime", "-m", "kdeploy", "validate", "--config", sample]
