@@ -1,7 +1,8 @@
 """Runs one function over many items on a bounded number of threads."""
 
-from collections.abc import Callable, Collection, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from kdeploy.support.errors import KdeployError
@@ -29,6 +30,21 @@ def started(task: Callable[[], Value]) -> Future[Value]:
     future = pool.submit(task)
     pool.shutdown(wait=False)
     return future
+
+
+@contextmanager
+def meanwhile(task: Callable[[], Value]) -> Iterator[Future[Value]]:
+    """Run a task in the background of a block. If the block fails, let the task end before the error goes on.
+
+    This is for a task that works on hosts, which must not outlast the run's locks and its cleaning up.
+    A signal does not wait.
+    """
+    future = started(task)
+    try:
+        yield future
+    except KdeployError:
+        wait([future])
+        raise
 
 
 def together(*tasks: Callable[[], Any]) -> list[Any]:

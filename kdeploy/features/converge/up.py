@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from kdeploy.config import Node
@@ -52,18 +53,13 @@ def up(options: RunOptions, request: Request) -> Result:
         open_connections(session)
         observations, scope = observing.observe_hosts(session, request)
         stale_file.require_reconciled(session, observations.state, yes=request.consent.yes)
+        examine_hosts = partial(preflight.examine_changing, session, observations, request.skip_checks, scope)
         # The checks of new hosts need no plan, so they run while it is made.
-        fitness = parallel.started(
-            lambda: (
-                []
-                if request.init
-                else preflight.examine_changing(session, observations, request.skip_checks, scope)
-            )
-        )
-        plan_input = observing.advised_plan_input(session, observations, scope)
-        change = Change.of(session, observations, plan_input, with_helm=not request.init)
-        if request.reviewed:
-            request.reviewed.require_same(change, review.described(change), request.cert_dir)
+        with parallel.meanwhile(lambda: [] if request.init else examine_hosts()) as fitness:
+            plan_input = observing.advised_plan_input(session, observations, scope)
+            change = Change.of(session, observations, plan_input, with_helm=not request.init)
+            if request.reviewed:
+                request.reviewed.require_same(change, review.described(change), request.cert_dir)
         advice.mention_new_choices(session, change.plan)
         if request.init:
             return _write_first_state(change)
