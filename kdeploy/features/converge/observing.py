@@ -36,6 +36,8 @@ def observe_hosts(session: Session, request: Request) -> tuple[HostObservations,
         raise limit.unsafe("the takeover from RKE has not finished")
     if observations.state.is_converting:
         takeover.require_as_imported(session, observations)
+    if observations.state.rke:  # ahead of the planner's own check, which comes after a manifest's download
+        takeover.require_safe_replacements(session.config, observations.state.rke)
     scope = update_only.scope(session, observations) if request.update_only else EVERYTHING
     scope = replace(scope, only=only)
     observations = with_reservations(session, observations, scope)

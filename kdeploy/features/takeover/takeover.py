@@ -38,7 +38,7 @@ def plan(session: Session, observations: HostObservations, plan_input: PlanInput
     """Plan a run on a cluster that RKE built: the nodes' conversion if that is unfinished, and then the rest."""
     state = plan_input.state
     if state.rke and not observations.applied:
-        _require_safe_replacements(session.config, state.rke)
+        require_safe_replacements(session.config, state.rke)
     if not (state.rke and state.is_converting):
         return ordinary.plan(plan_input.desired, plan_input.observed, plan_input.scope, planner.plan_closing)
     closing = replace(observations, state=state.but(rke=state.rke.but(stage="closing", converted=())))
@@ -54,7 +54,7 @@ def plan(session: Session, observations: HostObservations, plan_input: PlanInput
     )
 
 
-def _require_safe_replacements(config: ClusterConfig, takeover: Takeover) -> None:
+def require_safe_replacements(config: ClusterConfig, takeover: Takeover) -> None:
     """Refuse to replace one of RKE's add-ons where a default, or a setting that RKE ignored, would cut traffic off."""
     replaced = {block for block in config.replace_rke_addons if takeover.kept_addons.get(block)}
     if "ingress" in replaced and "provider" not in config.ingress.model_fields_set:

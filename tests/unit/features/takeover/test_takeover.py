@@ -310,8 +310,6 @@ def test_the_way_back_starts_with_a_half_converted_node_and_leaves_untouched_one
     ],
 )
 def test_a_replacement_that_would_cut_traffic_off_is_refused(state, block, settings, words):
-    takeover._require_safe_replacements(config(**{block: settings}), state.rke)
+    takeover.require_safe_replacements(config(**{block: settings}), state.rke)
     with pytest.raises(RefusedError, match=words) if words else nullcontext():
-        takeover._require_safe_replacements(
-            config(replace_rke_addons=[block], **{block: settings}), state.rke
-        )
+        takeover.require_safe_replacements(config(replace_rke_addons=[block], **{block: settings}), state.rke)
