@@ -14,6 +14,10 @@ from kdeploy.state.model import State
 from kdeploy.support import parallel
 from kdeploy.support.errors import TransientError
 
+# An API server uses etcd's members in turn, and keeps trying one whose host has died for about 15 s.
+# Three checks get past the two members that a cluster of five may lose.
+_ETCD_CHECK_TRIES = 3
+
 
 class ClusterClients:
     """Reaches each component through its host's SSH connection, with the state's admin certificates."""
@@ -75,11 +79,18 @@ class ClusterClients:
         return self.api_at(node).request("GET", "/metrics", timeout=30).text
 
     def probe(self, node: str, probe: Probe) -> str | None:
-        """Ask a component's health endpoint. Return what is wrong, or None if it is healthy."""
-        response = self._prober(node, probe).request("GET", probe.path, timeout=10)
-        if response.status == 200:
-            return None
-        failing = [line.removeprefix("[-]") for line in response.text.splitlines() if line.startswith("[-]")]
+        """Ask a component's health endpoint. Return what is wrong, or None if it is healthy.
+
+        An API server that fails only its checks of etcd is asked again.
+        """
+        for _ in range(_ETCD_CHECK_TRIES):
+            response = self._prober(node, probe).request("GET", probe.path, timeout=10)
+            if response.status == 200:
+                return None
+            lines = response.text.splitlines()
+            failing = [line.removeprefix("[-]") for line in lines if line.startswith("[-]")]
+            if not (failing and all(check.startswith("etcd") for check in failing)):
+                break
         return f"{probe.path} answered {response.status}: {'; '.join(failing[:3]) or response.text.strip()[:200]}"
 
     def hang_up(self, node: str, probe: Probe) -> None:

@@ -105,6 +105,10 @@ class Change:
     def preview(self) -> Result:
         """Return the steps without running them, and give the warnings that a run would."""
         self._warn()
+        if not self.plan_input.observed.api and any(record.joined for record in self.plan_input.state.nodes):
+            self.session.control.warn(
+                "the API is down, so this plan shows Nodes, add-ons and Helm releases as new, even if they exist"
+            )
         return Result(self.plan.reports, tuple(self.absent), left=self._left)
 
     def refuse_unintended(self) -> None:

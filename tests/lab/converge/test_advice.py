@@ -1,9 +1,14 @@
 """What kdeploy says when something is wrong, and that doing as it says helps."""
 
+import time
 from pathlib import Path
 
 import pytest
 
+from kdeploy import Cluster
+from kdeploy.clients.cluster import ClusterClients
+from kdeploy.desired.components.api_server import PROBE
+from kdeploy.engine.session import reading
 from tests.lab import faults, workloads
 from tests.lab.converge.test_upgrades import for_now
 from tests.lab.harness import eventually
@@ -106,6 +111,31 @@ def test_a_host_that_is_down_changes_no_addon(lab):
     finally:
         lab.heal("n2")
     eventually(lambda: planned(lab) == [], "n2 to answer")
+
+
+def test_an_api_server_that_loses_one_etcd_member_is_not_taken_for_down(lab):
+    """It goes on sending every third request to that member, until the connection times out."""
+    rule = f"INPUT -s {lab.address('n1')} -p tcp --dport 2379 -j DROP"
+    with reading(Cluster(lab.config_path)._options(), "status") as session:
+        hosts = {"n1": session.pool.host(session.config.nodes[0])}
+        clients = ClusterClients(hosts, session.require_state(), (), ())
+        lab.sh("n2", f"iptables -I {rule}")
+        try:
+            for _ in range(6):
+                time.sleep(1.1)  # the server checks etcd once a second at most
+                assert clients.probe("n1", PROBE) is None
+        finally:
+            lab.sh("n2", f"iptables -D {rule}")
+
+
+def test_a_plan_without_the_api_says_what_it_could_not_compare(lab):
+    def warns():
+        return "Warning: the API is down" in lab.kdeploy("plan").stderr
+
+    lab.sh("n1", "docker stop kube-apiserver")
+    assert warns()
+    up(lab)
+    assert not warns()
 
 
 @pytest.mark.spoils
