@@ -120,7 +120,9 @@ class Examination:
         if state.intent:
             refusal = unfinished(state.intent)
             self._problems.append(HealthProblem(f"{refusal.message}. {refusal.remedy}"))
-        self._warnings += [HealthProblem(leftover.advice) for leftover in state.leftovers]
+        # The state has them in the order in which parallel removals happened to end.
+        leftovers = sorted(state.leftovers, key=lambda leftover: leftover.name)
+        self._warnings += [HealthProblem(leftover.advice) for leftover in leftovers]
         etcd = self._session.config.services.etcd
         return ClusterStatus(
             kubernetes_version=state.kubernetes_version,
