@@ -2,7 +2,7 @@
 
 import http.client
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 
 from kdeploy.config import Role
 from kdeploy.desired.addons import local_path
@@ -13,8 +13,7 @@ from kdeploy.engine.host_observations import HostObservations
 from kdeploy.model.observed import Json
 from kdeploy.model.reports import Check, HealthProblem, Outcome
 from kdeploy.observe import rollout, serving
-from kdeploy.observe.releases import explain_release, release_problems
-from kdeploy.support.errors import KdeployError
+from kdeploy.observe.releases import release_problems
 
 Settled = Callable[[str, Callable[[str], str | None]], str | None]
 
@@ -52,15 +51,12 @@ class BareMetalTrial:
                 "charts",
                 "each release is deployed, has its objects, and its pods are available",
                 self._charts,
-                self._explain_charts,
             )
 
-    def _judged(
-        self, name: str, detail: str, test: Callable[[], str | None], explain: Callable[[], str] = lambda: ""
-    ) -> Check:
+    def _judged(self, name: str, detail: str, test: Callable[[], str | None]) -> Check:
         problem = self._settled("", lambda _: test())
         return (
-            Check(name, Outcome.FAILED, detail, (HealthProblem(problem + explain()),))
+            Check(name, Outcome.FAILED, detail, (HealthProblem(problem),))
             if problem
             else Check(name, Outcome.PASSED, detail)
         )
@@ -169,9 +165,3 @@ class BareMetalTrial:
     def _charts(self) -> str | None:
         problems = release_problems(self._api, self._config.charts)
         return "; ".join(f"{name}: {problem}" for name, problem in problems.items() if problem) or None
-
-    def _explain_charts(self) -> str:
-        """Say why the releases' pods are not available, with their events and logs."""
-        with suppress(KdeployError):
-            return "".join(explain_release(self._api, (c.namespace, c.name)) for c in self._config.charts)
-        return ""

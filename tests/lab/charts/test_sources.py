@@ -65,20 +65,6 @@ def test_an_endpoint_that_docker_could_not_delete_does_not_block_helm(lab):
     drop_charts(lab)
 
 
-def test_verify_says_why_a_release_has_no_pod(lab):
-    set_chart(lab)
-    up(lab)
-    lab.kubectl("cordon", "n1")
-    try:
-        lab.kubectl("delete", "pods", "-n", "shop", "-l", "app=shop")
-        problems = {c["name"]: c["problems"] for c in failed(lab, "verify", "--timeout=5")["checks"]}
-    finally:
-        lab.kubectl("uncordon", "n1")
-    [message] = (problem["message"] for problem in problems["charts"])
-    assert "shop/shop has 0 of 1 pods available" in message and "were unschedulable" in message
-    drop_charts(lab)
-
-
 def test_a_release_is_installed_upgraded_rolled_back_and_removed(lab, monkeypatch):
     volume = {
         "capacity": {"storage": "1Mi"},
